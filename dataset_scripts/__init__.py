@@ -1,0 +1,1 @@
+"""Every source of referents, read into one schema."""

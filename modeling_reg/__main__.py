@@ -1,0 +1,4 @@
+from modeling_reg.cli.app import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""How much of each word came from each partition: one file per method."""

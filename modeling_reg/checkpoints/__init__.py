@@ -1,0 +1,1 @@
+"""Where models come from: presets, the bundled model, the authors' files."""

@@ -1,0 +1,1 @@
+"""The `refexp` commands. Heavy imports stay inside functions, so that help answers at once."""

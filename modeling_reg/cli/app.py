@@ -1,0 +1,65 @@
+"""The `refexp` entry point: one module per command, and one way for a mistake to end."""
+
+import errno
+import io
+import logging
+import os
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+import typer
+
+from modeling_reg.model.inputs import InputError
+
+COMMANDS = (
+    "describe", "prepare", "train", "generate", "score",
+    "analyze", "report", "convert", "demo", "publish",
+)  # fmt: skip
+
+
+def build_app(*names: str) -> typer.Typer:
+    """All commands, or the named ones; a single command takes its options directly."""
+    app = typer.Typer(
+        help="Say which object a box is, and trace each word to target, location and context.",
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+    )
+    if not names:
+        app.callback()(lambda: None)
+    for name in names or COMMANDS:
+        if find_spec(f"modeling_reg.cli.{name}"):
+            app.command(name)(import_module(f"modeling_reg.cli.{name}").command)
+    return app
+
+
+def _set_up_console() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # consoles that are not UTF-8
+    handler = logging.StreamHandler(sys.stderr)
+    for package in ("modeling_reg", "dataset_scripts"):
+        logger = logging.getLogger(package)
+        logger.handlers = [handler]
+        logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+
+
+def main(*names: str) -> None:
+    _set_up_console()
+    try:
+        build_app(*names)()
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        remedies = {
+            errno.ENOSPC: "Free some space and run the same command again.",
+            errno.EACCES: "Choose a place that you may use.",
+            errno.EROFS: "Choose a place that you may write to.",
+            errno.ENOTDIR: "Check the path.",
+        }
+        if error.errno not in remedies:
+            raise
+        print(f"Error: {error}. {remedies[error.errno]}", file=sys.stderr)
+        sys.exit(2)

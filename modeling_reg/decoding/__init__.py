@@ -1,0 +1,1 @@
+"""Ways to choose the words, and the listener that judges them."""

@@ -1,0 +1,1 @@
+"""Word-overlap scores as local `evaluate` modules."""

@@ -1,0 +1,1 @@
+"""A whole dataset through the model."""

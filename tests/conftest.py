@@ -1,0 +1,20 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Other people's data, read in place. CI may not skip the tests that need it."""
+    folder = Path(os.environ.get("REFEXP_SHARED", ROOT.parent / "shared"))
+    if not (folder / "golden").is_dir():
+        stop = pytest.fail if os.environ.get("REFEXP_NO_SKIPS") else pytest.skip
+        stop(f"No reference data at {folder}; set REFEXP_SHARED.")
+    return folder.resolve()
