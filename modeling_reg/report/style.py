@@ -1,0 +1,47 @@
+"""How every figure looks and is saved. No pyplot, so no display or global backend is needed."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from modeling_reg.model.inputs import InputError
+
+FIGURE_SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
+_SETTINGS: Any = {
+    "font.size": 8,
+    "axes.titlesize": 8.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.linewidth": 0.6,
+    "xtick.major.width": 0.6,
+    "ytick.major.width": 0.6,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "text.parse_math": False,  # a "$" in a user's word or label stays a "$"
+    "text.usetex": False,
+}
+_LOCK = threading.RLock()  # matplotlib's settings are global, and the demo draws from threads
+
+
+@contextmanager
+def figure_style() -> Iterator[None]:
+    with _LOCK, matplotlib.rc_context(_SETTINGS):
+        yield
+
+
+def check_figure_path(path: Path) -> None:
+    if path.suffix.lower() not in FIGURE_SUFFIXES:
+        raise InputError(f"{path}: a figure's name must end in {', '.join(FIGURE_SUFFIXES)}.")
+
+
+def save_figure(figure: Figure, path: Path, dpi: int = 200) -> None:
+    """The suffix chooses the format. A PDF holds no date, so redrawing gives the same bytes."""
+    check_figure_path(path)
+    undated = {"metadata": {"CreationDate": None}} if path.suffix.lower() == ".pdf" else {}
+    with figure_style():
+        figure.savefig(path, dpi=dpi, facecolor="white", **undated)
