@@ -1,1 +1,1 @@
-"""Word-overlap scores as local `evaluate` modules."""
+"""Word-overlap scores. `scoring` computes them; `modules` offers them to `evaluate`."""

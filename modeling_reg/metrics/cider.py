@@ -1,0 +1,79 @@
+"""CIDEr-D (Vedantam et al. 2015), which coco-caption reports as CIDEr. Standard library only."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from modeling_reg.metrics.tokenizer import ngrams, tokenize
+
+ORDERS = (1, 2, 3, 4)
+SIGMA = 6.0  # width of the length penalty, in words
+SCALE = 1000.0  # the metric's own factor of 10, times 100 as papers print it
+
+
+class _Sentence(NamedTuple):
+    weights: list[dict[tuple[str, ...], float]]  # tf-idf of the n-grams, per order
+    norms: list[float]
+    length: int
+
+
+class CiderScorer:
+    """Scores any number of candidates against fixed references, which also set the word weights.
+
+    `references[i]` holds the sentences of item i. An item without any counts for nothing.
+    """
+
+    def __init__(self, references: Sequence[Sequence[str]]) -> None:
+        self._references = [[tokenize(text) for text in item] for item in references]
+        self._frequency: Counter[tuple[str, ...]] = Counter()
+        for item in self._references:
+            self._frequency.update({g for words in item for n in ORDERS for g in ngrams(words, n)})
+        self._items = sum(map(bool, self._references))
+
+    @property
+    def is_defined(self) -> bool:
+        """With one item every word weighs log(1/1), and any candidate would score 0."""
+        return self._items > 1
+
+    def score(self, candidate: str, index: int) -> float:
+        """The candidate's CIDEr (×100) for item `index`; NaN where it is undefined."""
+        references = self._references[index]
+        if not references or not self.is_defined:
+            return math.nan
+        ours = self._weigh(tokenize(candidate))
+        total = sum(_similarity(ours, self._weigh(words)) for words in references)
+        return SCALE * total / len(references)
+
+    def _weigh(self, words: list[str]) -> _Sentence:
+        weights = [
+            {
+                gram: count * math.log(self._items / max(1, self._frequency[gram]))
+                for gram, count in Counter(ngrams(words, n)).items()
+            }
+            for n in ORDERS
+        ]
+        norms = [math.hypot(*order.values()) for order in weights]
+        return _Sentence(weights, norms, max(0, len(words) - 1))  # coco-caption counts bigrams
+
+
+def _similarity(ours: _Sentence, theirs: _Sentence) -> float:
+    """The mean over orders of a clipped cosine, lowered for a difference in length."""
+    total = 0.0
+    for a, b, norm_a, norm_b in zip(
+        ours.weights, theirs.weights, ours.norms, theirs.norms, strict=True
+    ):
+        if norm_a and norm_b:
+            total += sum(min(a[g], b[g]) * b[g] for g in a if g in b) / (norm_a * norm_b)
+    return total / len(ORDERS) * math.exp(-((ours.length - theirs.length) ** 2) / (2 * SIGMA**2))
+
+
+def cider(expressions: Sequence[str], references: Sequence[Sequence[str]]) -> float | None:
+    """Corpus CIDEr (×100) over the items that have references; None for fewer than two."""
+    scorer = CiderScorer(references)
+    scores = [
+        scorer.score(expression, index)
+        for index, (expression, item) in enumerate(zip(expressions, references, strict=True))
+        if len(item)
+    ]
+    return math.fsum(scores) / len(scores) if scorer.is_defined else None

@@ -1,0 +1,180 @@
+"""All scores of a set of expressions: statistics per item first, corpus scores from their sums."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from modeling_reg import __version__
+from modeling_reg.metrics import bleu
+from modeling_reg.metrics.cider import CiderScorer
+from modeling_reg.metrics.meteor import STATISTICS as METEOR_STATISTICS
+from modeling_reg.metrics.meteor import meteor_from_sums, meteor_statistics
+from modeling_reg.metrics.meteor_java import MeteorUnavailable
+from modeling_reg.metrics.rouge import rouge_l
+from modeling_reg.metrics.tokenizer import TOKENIZER
+from modeling_reg.model.inputs import InputError
+
+LABELS = {
+    "bleu1": "BLEU-1",
+    "bleu2": "BLEU-2",
+    "cider": "CIDEr",
+    "meteor": "METEOR",
+    "rouge_l": "ROUGE-L",
+}
+PREFIX = "stat_"
+STATISTICS = ("count", *bleu.STATISTICS, "cider", "rouge_l", *METEOR_STATISTICS)
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a score was computed on. Two scores are comparable where their signatures agree."""
+
+    dataset: str
+    split: str
+    covered: int
+    total: int
+    references: str  # "all" or "first-N"
+    pooled: bool = False
+
+    def __str__(self) -> str:
+        return (
+            f"dataset:{self.dataset}|split:{self.split}|referents:{self.covered}/{self.total}"
+            f"|references:{self.references}{'|idf:per-split' if self.pooled else ''}"
+            f"|tokenizer:{TOKENIZER}|version:{__version__}"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """`items` has a row for each expression. One without references has a `stat_count` of 0."""
+
+    items: pd.DataFrame
+    signature: Signature
+    notes: tuple[str, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        """Each score ×100, or None where it is undefined, with the signature and the notes."""
+        values = aggregate(self.items, np.ones((1, len(self.items))))
+        return {
+            **{name: None if np.isnan(v[0]) else float(v[0]) for name, v in values.items()},
+            "signature": str(self.signature),
+            "notes": list(self.notes),
+        }
+
+
+def aggregate(items: pd.DataFrame, weights: np.ndarray) -> dict[str, np.ndarray]:
+    """Each corpus score (×100, NaN if undefined) for each row of `weights` [resamples, items].
+
+    CIDEr keeps the word weights of the references that `items` was scored against.
+    """
+    values = items[[PREFIX + name for name in STATISTICS]].to_numpy(dtype=float, na_value=np.nan)
+    missing = np.isnan(values) & (values[:, :1] > 0)
+    totals = weights @ np.nan_to_num(values)  # [resamples, statistics]
+    if missing.any():
+        totals[weights @ missing > 0] = np.nan
+    sums = dict(zip(STATISTICS, totals.T, strict=True))
+    count = np.where(sums["count"] > 0, sums["count"], np.nan)
+    scores = {
+        "bleu1": 100 * bleu.bleu_from_sums(sums, 1),
+        "bleu2": 100 * bleu.bleu_from_sums(sums, 2),
+        "cider": sums["cider"] / count,
+        "meteor": 100 * meteor_from_sums(sums),
+        "rouge_l": sums["rouge_l"] / count,
+    }
+    return {name: np.where(np.isnan(count), np.nan, value) for name, value in scores.items()}
+
+
+def fewest_sentences(references: Iterable[Sequence[str]]) -> int:
+    """The n of the `original` protocol. Referents without sentences do not count."""
+    return min((len(item) for item in references if len(item)), default=0)
+
+
+def score(
+    expressions: Sequence[str],
+    references: Sequence[Sequence[str]],
+    *,
+    dataset: str,
+    split: str,
+    total: int | None = None,
+    protocol: str = "default",
+    meteor: bool = True,
+    fewest: int | None = None,
+) -> Scores:
+    """Score each expression against the sentences of its referent.
+
+    Where these are only a part of the split, `total` is the number of its referents that have
+    sentences, and `fewest` its `fewest_sentences`, which the `original` protocol needs.
+    """
+    if protocol not in ("default", "original"):
+        raise InputError(f"Unknown protocol '{protocol}'. Choose default or original.")
+    if len(expressions) != len(references) or any(isinstance(item, str) for item in references):
+        raise InputError("Give one list of reference sentences for each expression.")
+    first = (fewest or fewest_sentences(references)) if protocol == "original" else None
+    scored = {
+        position: (expression, list(item)[:first])
+        for position, (expression, item) in enumerate(zip(expressions, references, strict=True))
+        if len(item)
+    }
+    total = len(scored) if total is None else total
+    signature = Signature(dataset, split, len(scored), total, f"first-{first}" if first else "all")
+    notes = _coverage_notes(signature, left_out=len(expressions) - len(scored))
+
+    items = pd.DataFrame(np.nan, index=range(len(expressions)), columns=list(STATISTICS))
+    items["count"] = 0.0
+    if scored:
+        rows = list(scored)
+        texts, sentences = zip(*scored.values(), strict=True)
+        scorer = CiderScorer(sentences)
+        items.loc[rows, ["count", *bleu.STATISTICS, "cider", "rouge_l"]] = [
+            [1, *bleu.bleu_statistics(text, item), scorer.score(text, i), 100 * rouge_l(text, item)]
+            for i, (text, item) in enumerate(scored.values())
+        ]
+        try:
+            if meteor:
+                items.loc[rows, list(METEOR_STATISTICS)] = meteor_statistics(texts, sentences)
+        except MeteorUnavailable as error:
+            notes.append(str(error))
+    return Scores(items.add_prefix(PREFIX), signature, tuple(notes))
+
+
+def _coverage_notes(signature: Signature, left_out: int) -> list[str]:
+    split, covered, total = signature.split, signature.covered, signature.total
+    notes = []
+    if left_out:
+        notes.append(f"{split}: referents without sentences are left out ({left_out:,}).")
+    if covered < total:
+        notes.append(
+            f"{split}: only {covered:,} of {total:,} referents are covered, so these scores are "
+            "not comparable with those of the whole split."
+        )
+    if covered == 1:
+        notes.append(
+            f"{split}: CIDEr is undefined for one referent, because it weighs a word by how few "
+            "referents have it."
+        )
+    return notes
+
+
+def pool(parts: Sequence[Scores]) -> Scores:
+    """Several splits as one. Each keeps its own references and CIDEr word weights, so that the
+    pooled CIDEr is the mean of the splits', weighted by their referents.
+    """
+    if len(parts) == 1:
+        return parts[0]
+    signatures = [part.signature for part in parts]
+    references = [signature.references for signature in signatures]
+    signature = replace(
+        signatures[0],
+        split="+".join(signature.split for signature in signatures),
+        covered=sum(signature.covered for signature in signatures),
+        total=sum(signature.total for signature in signatures),
+        references="+".join(references) if len(set(references)) > 1 else references[0],
+        pooled=True,
+    )
+    notes = dict.fromkeys(note for part in parts for note in part.notes)
+    return Scores(
+        pd.concat([part.items for part in parts], ignore_index=True), signature, tuple(notes)
+    )
