@@ -1,0 +1,130 @@
+"""From the name that a source gives an image to the file that the user holds."""
+
+import os
+import unicodedata
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from dataset_scripts.records import coco_file_name, coco_id
+from modeling_reg.model.inputs import ZIP_PREFIX, InputError, open_archive
+
+IMAGE_SUFFIXES = (
+    ".jpg", ".jpeg", ".png", ".webp", ".heic", ".heif", ".avif", ".bmp", ".tif", ".tiff", ".gif",
+)  # fmt: skip
+_PARENTS = ("", "images", "coco", "coco/images", "images/mscoco/images")
+_COCO_PARTS = ("", "train2014", "train2017", "val2014", "val2017")
+
+
+def _folded(name: str) -> str:
+    """Windows and macOS ignore case, and macOS splits accents from their letters."""
+    return name.lower() if name.isascii() else unicodedata.normalize("NFC", name).lower()
+
+
+def _spellings(name: str) -> list[str]:
+    number = int(name) if name.isdecimal() else coco_id(name)
+    names = [name]
+    if not name.lower().endswith(IMAGE_SUFFIXES):
+        names += [name + suffix for suffix in IMAGE_SUFFIXES]
+    if number is not None:
+        in_2014 = coco_file_name(number)
+        names += [in_2014, f"{number:012d}.jpg", in_2014.replace("train", "val")]
+    return names
+
+
+class _Folder:
+    def __init__(self, root: Path) -> None:
+        self.root = str(root)
+        self._listings: dict[str, dict[str, str]] = {}
+
+    def _child(self, folder: str, name: str) -> str | None:
+        if folder not in self._listings:
+            entries = os.listdir(folder) if os.path.isdir(folder) else []  # noqa: PTH112, PTH208
+            self._listings[folder] = {_folded(entry): entry for entry in entries}
+        entry = self._listings[folder].get(_folded(name))
+        return entry and f"{folder}{os.sep}{entry}"
+
+    def find(self, name: str, exactly: bool) -> str | None:
+        if exactly:  # strings rather than `Path`s, which cost ten times as much
+            path = os.path.join(self.root, name)  # noqa: PTH118
+            return os.path.abspath(path) if os.path.isfile(path) else None  # noqa: PTH100, PTH113
+        found: str | None = self.root
+        for part in name.split("/"):
+            found = found and (f"{found}/.." if part == ".." else self._child(found, part))
+        return found and self.find(found, exactly=True)
+
+
+class _Archive:
+    def __init__(self, path: Path) -> None:
+        self.root = str(path)
+        try:
+            members = open_archive(path).namelist()
+        except zipfile.BadZipFile:
+            raise InputError(
+                f"{path} is neither a folder nor a whole zip. Check the path, or download it again."
+            ) from None
+        self._by_name: dict[str, list[str]] = {}
+        for member in members:
+            self._by_name.setdefault(_folded(member.rpartition("/")[2]), []).append(member)
+
+    def find(self, name: str, exactly: bool) -> str | None:
+        members = self._by_name.get(_folded(name.rpartition("/")[2]), [])
+        if exactly:
+            members = [member for member in members if member == name]
+        else:
+            members = [m for m in members if _folded(f"/{m}").endswith(_folded(f"/{name}"))]
+        return f"{ZIP_PREFIX}{members[0]}::{self.root}" if len(members) == 1 else None
+
+
+class ImageFinder:
+    """Tries a path as written, then its shorter endings and COCO's other names for the file."""
+
+    def __init__(self, images: Path | None, roots: Sequence[Path]) -> None:
+        if images is not None and not images.exists():
+            raise InputError(f"--images {images}: there is no such folder or zip. Check the path.")
+        self._images = images and images.resolve()
+        self._roots = roots
+        self._places: dict[str, list[_Folder | _Archive]] = {}
+        self._guessed: dict[str, str] = {}
+
+    def _places_for(self, folder: str) -> list[_Folder | _Archive]:
+        if folder not in self._places:
+            own = [Path(folder)] if folder else []
+            found = [*([self._images] if self._images else []), *own]
+            for root in [self._images] if self._images else [*own, *self._roots]:
+                nearby = [root / parent / part for parent in _PARENTS for part in _COCO_PARTS]
+                zips = [path.with_name(f"{path.name}.zip") for path in nearby[1:]]
+                found += [root, *filter(Path.is_dir, nearby), *filter(Path.is_file, zips)]
+            self._places[folder] = [
+                _Folder(path) if path.is_dir() else _Archive(path) for path in dict.fromkeys(found)
+            ]
+        return self._places[folder]
+
+    def _candidates(self, folder: str, name: str) -> Iterator[tuple[str | None, bool]]:
+        """Each with whether folders of the name were dropped to find it."""
+        places = self._places_for(folder)
+        for place in places:
+            yield place.find(name, exactly=True), False
+        *folders, base = [part for part in name.split("/") if part not in ("", ".")] or [""]
+        for start in range(len(folders) + 1):
+            for spelling in _spellings(base):
+                ending = "/".join([*folders[start:], spelling])
+                for exactly in (True, False) if folders or spelling != name else (False,):
+                    for place in places:
+                        yield place.find(ending, exactly), start > 0
+
+    def find(self, folder: str, name: str) -> str | None:
+        if name.startswith(ZIP_PREFIX) and self._images is None:
+            return name
+        for path, shortened in self._candidates(folder, name.partition("::")[0]):
+            if path and shortened and coco_id(name) is None:
+                # a/1.jpg and b/1.jpg cannot both be the one 1.jpg that is at hand.
+                parent = name.rpartition("/")[0]
+                if self._guessed.setdefault(path, parent) != parent:
+                    raise InputError(
+                        f"{name} was not found, and {path} could be it or the file of that name "
+                        f"in {self._guessed[path]}. Pass --images with the folder above those."
+                    )
+            if path:
+                return path
+        return None

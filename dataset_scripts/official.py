@@ -1,0 +1,148 @@
+"""The `refer` layout: `refs(unc).p` beside `instances.json`, unpacked or in its zip."""
+
+import pickle
+import re
+import shutil
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+from typing import Any, NoReturn
+
+from dataset_scripts import cells
+from dataset_scripts.coco import read_instances
+from dataset_scripts.records import Record, Source, split_name
+from modeling_reg.model.inputs import InputError
+
+REFS = re.compile(r"refs ?\((\w+)\)\.p(?:kl)?")
+_PREFERRED = ("unc", "umd", "google")  # what papers report on
+
+
+class _PlainUnpickler(pickle.Unpickler):
+    """Lists, dicts, text and numbers need no names, and only through a name can code run."""
+
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise InputError(f"names {module}.{name}, which could run code, so it was not loaded")
+
+
+def _decoded(value: Any) -> Any:
+    """Python 2 pickled `str` as bytes in no stated encoding."""
+    if isinstance(value, bytes):
+        try:
+            return value.decode("utf-8")
+        except UnicodeDecodeError:
+            return value.decode("latin-1")
+    if isinstance(value, dict):
+        return {
+            _decoded(k): _decoded(v) for k, v in value.items() if k not in ("tokens", b"tokens")
+        }
+    return [_decoded(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def load_refs(path: Path) -> list[Any]:
+    try:
+        with path.open("rb") as file:
+            refs = _PlainUnpickler(file, encoding="bytes").load()
+    except InputError as error:
+        raise InputError(f"{path} {error}. Use the official file, which names none.") from None
+    except Exception as error:  # a damaged pickle raises nearly anything
+        raise InputError(f"{path} is truncated or no pickle ({error}). Get it again.") from None
+    if not isinstance(refs, list):
+        raise InputError(f"{path} does not hold a list of referents. Use the official file.")
+    return refs
+
+
+def _choose(names: list[str], split_by: str | None, place: object) -> str:
+    schemes = {match[1]: name for name in sorted(names) if (match := REFS.fullmatch(name))}
+    scheme = split_by or next(name for name in (*_PREFERRED, *schemes) if name in schemes)
+    if scheme.lower() not in schemes:
+        raise InputError(f"--split-by {split_by}: {place} has only {', '.join(schemes)}.")
+    return schemes[scheme.lower()]
+
+
+def official_folder(folder: Path, name: str, split_by: str | None) -> Source:
+    refs = folder / _choose([file.name for file in folder.iterdir()], split_by, folder)
+    instances = folder / "instances.json"
+    if not instances.is_file():
+        raise InputError(f"{folder} lacks instances.json. Unpack the whole official zip.")
+    return Source(
+        name,
+        [refs, instances],
+        lambda: _records(refs, instances),
+        [folder, *folder.parents[:2]],
+        variant=refs.name,
+        fixed_format=True,
+    )
+
+
+def zipped_datasets(archive: Path) -> dict[str, list[str]]:
+    """The names of the pickles in each folder of a zip."""
+    try:
+        with zipfile.ZipFile(archive) as opened:
+            members = [PurePosixPath(name) for name in opened.namelist()]
+    except zipfile.BadZipFile:
+        raise InputError(f"{archive} is not a whole zip. Download it again.") from None
+    found = defaultdict(list)
+    for member in members:
+        if REFS.fullmatch(member.name) and member.with_name("instances.json") in members:
+            found[str(member.parent)].append(member.name)
+    return dict(found)
+
+
+def official_zip(archive: Path, inner: str, name: str, split_by: str | None) -> Source:
+    refs = _choose(zipped_datasets(archive)[inner], split_by, archive)
+
+    def read() -> Iterator[Record]:
+        with TemporaryDirectory() as scratch, zipfile.ZipFile(archive) as opened:
+            try:
+                for file in (refs, "instances.json"):
+                    member = str(PurePosixPath(inner, file))
+                    with opened.open(member) as packed, Path(scratch, file).open("wb") as out:
+                        shutil.copyfileobj(packed, out)
+            except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+                raise InputError(f"{archive} is damaged ({error}). Download it again.") from None
+            try:
+                yield from _records(Path(scratch, refs), Path(scratch, "instances.json"))
+            except InputError as error:
+                raise InputError(str(error).replace(scratch, str(archive))) from None
+
+    roots = [archive.parent, archive]
+    return Source(name, [archive], read, roots, variant=f"{inner}/{refs}", fixed_format=True)
+
+
+def _records(refs_file: Path, instances_file: Path) -> Iterator[Record]:
+    refs = load_refs(refs_file)
+    boxes, by_image = {}, defaultdict(list)
+    for box in read_instances(instances_file):
+        boxes[box.ann_id] = box
+        if not (box.crowd or box.problem):
+            by_image[box.image_id].append(box)
+    for number, raw in enumerate(refs, 1):
+        record = Record(f"{refs_file.name}, entry {number}")
+        try:
+            ref = _decoded(raw)
+            split, ref_id = split_name(ref["split"]), int(ref["ref_id"])
+            record = Record(f"{refs_file.name}, ref_id {ref_id}", split)
+            box = boxes.get(ref["ann_id"])
+            if box is None or box.image_id != ref["image_id"]:
+                raise InputError(
+                    f"instances.json has no annotation {ref['ann_id']} in image "
+                    f"{ref['image_id']}. Use the one from the same zip."
+                )
+            record = Record(
+                record.where, split, box.problem, box.box, "xywh", box.image,
+                width=box.width, height=box.height, sentences=cells.sentences(ref["sentences"]),
+                category=box.category, ref_id=ref_id, image_id=box.image_id, ann_id=box.ann_id,
+                crowd=box.crowd,
+                objects=[
+                    {"ann_id": other.ann_id, "bbox": other.box, "category": other.category}
+                    for other in by_image[box.image_id]
+                ],
+            )  # fmt: skip
+        except InputError as error:
+            record.problem = str(error)
+        except (KeyError, TypeError, ValueError, RecursionError) as error:
+            record.problem = f"It is not in the official form ({error!r}). Use the official file."
+        yield record

@@ -1,0 +1,91 @@
+"""What every reader yields, and the names that sources share."""
+
+import functools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+UNSPLIT = "all"  # the one split of a table that names none
+BENCHMARKS = ("refcoco", "refcoco+", "refcocog")
+
+_COCO_NAME = re.compile(r"(?:COCO_(?:train|val)2014_(\d{12})(?:_\d+)?|(000000\d{6}))(?:\.\w+)?")
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+    **{f"test{letter.lower()}": f"test{letter}" for letter in "ABC"},
+}
+
+
+@dataclass(slots=True)
+class Record:
+    """A box as its source has it. Records of one image and box become one referent."""
+
+    where: str  # for messages: "boxes.csv, line 3"
+    split: str | None = None
+    problem: str | None = None  # why the row is bad; nothing below is then used
+    box: Sequence[float] = ()
+    box_format: str | None = None  # as far as the source says
+    image: str | None = None  # a path or file name, with forward slashes
+    folder: str = ""  # what `image` is relative to
+    image_bytes: bytes | None = None
+    width: int | None = None
+    height: int | None = None
+    sentences: Sequence[str] = ()
+    category: str | None = None
+    ref_id: int | None = None
+    row_id: int | None = None  # an `id` column, which may count sentences rather than referents
+    image_id: int | None = None
+    ann_id: int | None = None
+    objects: list[dict[str, Any]] | None = None  # pixel xywh
+    crowd: bool = False
+
+
+@dataclass
+class Source:
+    """One dataset that has been found and recognised, but not read."""
+
+    name: str
+    files: Sequence[Path]  # everything that `read` depends on
+    read: Callable[[], Iterator[Record]]
+    image_roots: Sequence[Path] = ()  # where its images may lie
+    variant: str = ""  # whatever else changes what `read` yields
+    fixed_format: bool = False  # --box-format does not apply
+    lists_all_objects: bool = False  # an image's other records are a record's `objects`
+    warnings: list[str] = field(default_factory=list)  # `read` may add to them
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
+
+
+def usual_split(name: str) -> str | None:
+    return _SPLITS.get(re.sub(r"[\s_+-]", "", name).lower())
+
+
+@functools.lru_cache(maxsize=256)
+def split_name(name: str) -> str:
+    """`Validation` is val and `test_a` is testA; an unknown name stays."""
+    return usual_split(name) or name.strip()
+
+
+def dataset_name(name: str) -> str:
+    """`RefCOCOplus` is refcoco+; an unknown name stays."""
+    plain = re.sub(r"[_-]?plus$|(?<=coco)p$", "+", name.lower())
+    return plain if plain in BENCHMARKS else name
+
+
+def file_stem(path: Path) -> str:
+    return Path(path.name.removesuffix(".gz")).stem
+
+
+def coco_id(image: str) -> int | None:
+    """The id within a COCO file name of 2014 or 2017."""
+    match = _COCO_NAME.fullmatch(image.partition("::")[0].rpartition("/")[2])
+    return int(match[1] or match[2]) if match else None
+
+
+def coco_file_name(image_id: int) -> str:
+    return f"COCO_train2014_{image_id:012d}.jpg"

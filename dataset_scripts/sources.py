@@ -1,0 +1,211 @@
+"""One way in for every source: find it, read it, check it, and say what was read."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import datasets
+
+from dataset_scripts import boxes
+from dataset_scripts.builder import Notes, ReferentBuilder, checked_rows, sized_box
+from dataset_scripts.cache import digest
+from dataset_scripts.finder import ImageFinder
+from dataset_scripts.image_check import check_images, create_verdict_table
+from dataset_scripts.locate import locate
+from dataset_scripts.records import UNSPLIT, split_name
+from dataset_scripts.staging import Stage, staged
+from modeling_reg.model.inputs import InputError
+
+logger = logging.getLogger(__name__)
+
+Default = Literal["test", "train", "all"]
+_LISTED = 10  # bad rows that are named on the console
+
+
+@dataclass(frozen=True)
+class DataSpec:
+    """The data options that the commands share."""
+
+    source: str
+    name: str | None = None
+    splits: tuple[str, ...] = ()
+    images: Path | None = None
+    split_by: str | None = None
+    box_format: str | None = None
+    skip_bad: bool = False
+    limit: int | None = None
+
+
+@dataclass
+class Selection:
+    name: str
+    splits: dict[str, datasets.Dataset]  # `image` is not decoded: {"path", "bytes"}, or None
+    available: tuple[str, ...]
+    fingerprint: str  # of the chosen rows and their images, wherever those lie
+    assigned_ids: tuple[str, ...] = ()  # id columns that the source lacks, so others' ids differ
+
+
+def select(
+    spec: DataSpec, *, need_images: bool | None = True, default: Default = "test"
+) -> Selection:
+    """Read the splits that `spec` names, or else those that `default` stands for.
+
+    With `need_images` every image is found and decoded first. Without, none is opened unless the
+    boxes are fractions of an unstated size. None is True, unless no image at all is at hand.
+    """
+    if spec.limit is not None and spec.limit < 1:
+        raise InputError(f"--limit {spec.limit}: give 1 or more.")
+    asked_format = boxes.parse_format(spec.box_format) if spec.box_format else None
+    source = locate(os.fspath(spec.source), spec.name, spec.split_by)
+    if asked_format and source.fixed_format:
+        logger.warning(f"Warning: {source.name} has a fixed box format; --box-format is ignored.")
+        asked_format = None
+    with staged(source) as stage:
+        facts = stage.facts
+        chosen = _choose_splits(source.name, facts.splits, spec.splits, default)
+        convention = boxes.choose_convention(
+            source.name, asked_format, facts.box_format, facts.fractions
+        )
+        if need_images is False and facts.fractions and not facts.sizes_known:
+            need_images = None
+        image_keys = _check_images(stage, chosen, spec, need_images)
+        builders = {
+            split: ReferentBuilder(stage, split, spec.limit, convention.box_format, key)
+            for split, key in image_keys.items()
+        }
+        notes = {split: builder.build() for split, builder in builders.items()}
+        _question_convention(stage, notes, convention, spec.limit)
+        _report(stage, notes, convention, spec.skip_bad)
+        kept = [split for split in chosen if notes[split].referents]
+        if not kept:
+            raise InputError(f"{spec.source} has no usable referent in {', '.join(chosen)}.")
+        return Selection(
+            name=source.name,
+            splits={split: builders[split].dataset() for split in kept},
+            available=tuple(facts.splits),
+            fingerprint=digest(source.name, [(split, notes[split].content) for split in kept]),
+            assigned_ids=tuple(facts.assigned_ids),
+        )
+
+
+def load_referents(
+    source: str | os.PathLike[str],
+    name: str | None = None,
+    split: str | None = None,
+    images: str | os.PathLike[str] | None = None,
+    *,
+    split_by: str | None = None,
+    box_format: str | None = None,
+    skip_bad: bool = False,
+    limit: int | None = None,
+) -> datasets.Dataset:
+    """A row for each referent; the arguments are the commands' data options.
+
+    Without `split`, a source of several gives all their rows, with a further column `split`.
+    `image` is a PIL image, or None where the annotations come without their images.
+    """
+    splits = (str(split),) if split else ()
+    folder = Path(images) if images else None
+    spec = DataSpec(os.fspath(source), name, splits, folder, split_by, box_format, skip_bad, limit)
+    parts = select(spec, need_images=True if images else None, default="all").splits
+    if len(parts) > 1:
+        parts = {key: part.add_column("split", [key] * len(part)) for key, part in parts.items()}
+        dataset = datasets.concatenate_datasets(list(parts.values()))
+    else:
+        (dataset,) = parts.values()
+    return dataset.cast_column("image", datasets.Image())
+
+
+def _choose_splits(
+    name: str, available: Sequence[str], asked: Sequence[str], default: Default
+) -> list[str]:
+    asked = list(dict.fromkeys(map(split_name, asked)))
+    if list(available) == [UNSPLIT]:
+        if set(asked) - {UNSPLIT, "train"}:  # `datasets` calls a lone split train
+            raise InputError(f"{name} names no splits. Leave out --split {asked[0]}.")
+        return [UNSPLIT]
+    if UNSPLIT in asked or (not asked and default == "all"):
+        return list(available)
+    listing = ", ".join(available)
+    if missing := [split for split in asked if split not in available]:
+        raise InputError(f"{name} has no split {missing[0]}. Choose from {listing} with --split.")
+    if default == "train":
+        usual = [split for split in available if split in ("train", "val")]
+    else:
+        usual = [split for split in available if split.lower().startswith("test")]
+        usual = usual or [split for split in available if split == "val"]
+    if not asked and not usual:
+        kind = "train" if default == "train" else "test"
+        raise InputError(f"{name} has no {kind} or val split. Choose from {listing} with --split.")
+    return asked or usual
+
+
+def _check_images(
+    stage: Stage, splits: list[str], spec: DataSpec, need_images: bool | None
+) -> dict[str, str | None]:
+    create_verdict_table(stage)
+    if need_images is False:
+        return dict.fromkeys(splits)
+    images = Path(spec.images).expanduser() if spec.images else None
+    finder = ImageFinder(images, stage.source.image_roots)
+    checked = {split: check_images(stage, split, spec.limit, finder) for split in splits}
+    if not any(result.found for result in checked.values()):
+        if need_images is None:
+            return dict.fromkeys(splits)
+        if row := stage.database.execute("SELECT image FROM verdicts").fetchone():
+            place = f"in {images}" if images else "beside it"
+            raise InputError(
+                f"No image of {spec.source} was found {place}; the first is {row[0]}. "
+                "Pass --images with the folder or zip that holds them."
+            )
+    return {split: result.key for split, result in checked.items()}
+
+
+def _question_convention(
+    stage: Stage, notes: dict[str, Notes], convention: boxes.Convention, limit: int | None
+) -> None:
+    def sized_boxes() -> Iterator[boxes.SizedBox]:
+        for split in notes:
+            yield from map(sized_box, checked_rows(stage, split, limit))
+
+    name = stage.source.files[0].name if len(stage.source.files) == 1 else stage.source.name
+    if any(part.bad_boxes for part in notes.values()):
+        boxes.refuse_contradiction(name, sized_boxes(), convention)
+    if convention.reason == boxes.ASSUMED and boxes.could_be_corners(sized_boxes()):
+        logger.warning(
+            f"Warning: every box of {name} could also be two corners. They were read as xywh; "
+            "pass --box-format xyxy or --box-format xywh to say which they are."
+        )
+
+
+def _report(
+    stage: Stage, notes: dict[str, Notes], convention: boxes.Convention, skip_bad: bool
+) -> None:
+    name = stage.source.name
+    found = [line for split in notes for line in (*stage.problems(split), *notes[split].problems)]
+    problems = list(dict.fromkeys(found))
+    count = f"{len(problems):,} bad row{'s' * (len(problems) != 1)}"
+    listing = "".join(f"\n  {line}" for line in problems[:_LISTED])
+    if len(problems) > _LISTED:
+        file = stage.folder / f"bad-rows-{digest(problems)}.txt"
+        file.write_text("\n".join(problems) + "\n", encoding="utf-8")
+        listing += f"\n  ... and {len(problems) - _LISTED:,} more; all are listed in {file}"
+    if problems and not skip_bad:
+        raise InputError(
+            f"{name} has {count}:{listing}\nMend, or pass --skip-bad to go on without."
+        )
+    scheme = f" ({stage.source.variant})" if "refs(" in stage.source.variant else ""
+    lines = [f"Read {name}{scheme}, with boxes as {convention.box_format} ({convention.reason})."]
+    for split, part in notes.items():
+        bare = f", {part.without_sentences:,} without sentences" if part.without_sentences else ""
+        lines.append(f"  {split}: {part.referents:,} referents, {part.sentences:,} sentences{bare}")
+    if stage.facts.crowds:
+        lines.append(f"  Crowd boxes left out: {stage.facts.crowds:,}")
+    logger.info("\n".join(lines))
+    if problems:
+        logger.warning(f"Warning: skipped {count} of {name}:{listing}")
+    for warning in stage.facts.warnings:
+        logger.warning(f"Warning: {warning}")
