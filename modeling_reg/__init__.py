@@ -1,3 +1,28 @@
 """Referring expressions, with each word traced to the partitions of the model's input."""
 
+from importlib import import_module
+from typing import Any
+
 __version__ = "0.1.0"
+
+_PUBLIC = {
+    "InputError": "model.inputs",
+    "RegConfig": "model.configuration_reg",
+    "RegForConditionalGeneration": "model.modeling_reg",
+    "RegProcessor": "model.processing_reg",
+    "load_pipeline": "pipeline",
+    "register_partition": "model.extra_partitions",
+}
+__all__ = list(_PUBLIC)
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `refexp --help` does not wait for torch."""
+    if name not in _PUBLIC:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import_module(f"{__name__}.pipeline")  # registers the Auto classes and the pipeline task
+    return getattr(import_module(f"{__name__}.{_PUBLIC[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*globals(), *_PUBLIC])

@@ -18,3 +18,19 @@ def shared():
         stop = pytest.fail if os.environ.get("REFEXP_NO_SKIPS") else pytest.skip
         stop(f"No reference data at {folder}; set REFEXP_SHARED.")
     return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def untrained_folder(tmp_path_factory):
+    """A saved `tiny` model with random weights and the scenes' vocabulary."""
+    import torch
+
+    from dataset_scripts.scenes import WORD_SOURCES
+    from modeling_reg.checkpoints.loading import save_checkpoint
+    from modeling_reg.checkpoints.presets import new_model
+
+    torch.manual_seed(0)
+    model, processor = new_model("tiny", [*WORD_SOURCES, "next to a"], styles=["scenes"])
+    folder = tmp_path_factory.mktemp("untrained")
+    save_checkpoint(folder, model, processor, card="Untrained.")
+    return folder

@@ -1,0 +1,156 @@
+"""Seeded synthetic pictures in which it is known what each word depends on.
+
+Each quarter of a picture holds a coloured shape beside a white neighbour. All are drawn
+independently, so in "left red circle next to a cross" the place depends on the location alone,
+colour and shape on the target alone, and the last word on the context alone.
+"""
+
+import io
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from PIL import Image, ImageDraw
+
+SPLITS = ("train", "val", "test")
+TRAINING_PICTURES = 3000
+SIDE = 96
+BACKGROUND = (96, 96, 96)
+
+COLOURS = {
+    "red": (225, 40, 40),
+    "green": (40, 190, 60),
+    "blue": (50, 80, 240),
+    "yellow": (240, 220, 40),
+    "purple": (170, 50, 210),
+}
+SHAPES = ("circle", "square", "triangle")
+NEIGHBOURS = ("cross", "ring", "bar")
+PLACES = (("left", "top"), ("right", "top"), ("left", "bottom"), ("right", "bottom"))
+
+WORD_SOURCES = {
+    **dict.fromkeys((*COLOURS, *SHAPES), "target"),
+    **dict.fromkeys(("left", "right", "top", "bottom"), "location"),
+    **dict.fromkeys(NEIGHBOURS, "context"),
+}
+"""The partition that each content word depends on."""
+
+Square = tuple[int, int, int]  # left, top, side
+
+
+@dataclass(frozen=True)
+class Thing:
+    places: tuple[str, str]
+    colour: str
+    shape: str
+    neighbour: str
+    square: Square
+    neighbour_square: Square
+
+    @property
+    def words(self) -> set[str]:
+        return {*self.places, self.colour, self.shape, self.neighbour}
+
+    @property
+    def sentences(self) -> list[str]:
+        rest = f"{self.colour} {self.shape} next to a {self.neighbour}"
+        return [f"{place} {rest}" for place in self.places]
+
+
+def matching(expression: str, things: Sequence[Thing]) -> list[int]:
+    """The exact listener: the things of which every content word is true."""
+    words = set(expression.lower().split()) & set(WORD_SOURCES)
+    return [index for index, thing in enumerate(things) if words <= thing.words]
+
+
+def _thing(quarter: int, draw: random.Random) -> Thing:
+    half, size, small = SIDE // 2, draw.randint(18, 22), 16
+    left = quarter % 2 * half + draw.randint(2, half - size - small - 4)
+    top = quarter // 2 * half + draw.randint(6, half - size - 6)
+    own, other = (left, left + size + 2) if draw.random() < 0.5 else (left + small + 2, left)
+    return Thing(
+        PLACES[quarter],
+        draw.choice(list(COLOURS)),
+        draw.choice(SHAPES),
+        draw.choice(NEIGHBOURS),
+        (own, top, size),
+        (other, top + (size - small) // 2, small),
+    )
+
+
+def scene(image_id: int) -> list[Thing]:
+    """The four things of a picture, drawn again until each sentence fits one of them."""
+    draw = random.Random(image_id)
+    while True:
+        things = [_thing(quarter, draw) for quarter in range(len(PLACES))]
+        sentences = [sentence for thing in things for sentence in thing.sentences]
+        if all(len(matching(sentence, things)) == 1 for sentence in sentences):
+            return things
+
+
+def picked_out(expression: str, referent: Mapping[str, Any]) -> list[int]:
+    """The `ann_id` of every thing in a scene referent's picture that the expression fits."""
+    image_id = referent["image_id"]
+    return [_ann_id(image_id, index) for index in matching(expression, scene(image_id))]
+
+
+def _ann_id(image_id: int, index: int) -> int:
+    return image_id * 2 * len(PLACES) + index
+
+
+def _paint(canvas: ImageDraw.ImageDraw, shape: str, square: Square, colour: Any) -> None:
+    left, top, side = square
+    right, bottom = left + side - 1, top + side - 1
+    x, y = (left + right) / 2, (top + bottom) / 2
+    if shape == "circle":
+        canvas.ellipse((left, top, right, bottom), fill=colour)
+    elif shape == "square":
+        canvas.rectangle((left, top, right, bottom), fill=colour)
+    elif shape == "triangle":
+        canvas.polygon([(x, top), (right, bottom), (left, bottom)], fill=colour)
+    elif shape == "ring":
+        canvas.ellipse((left, top, right, bottom), outline=colour, width=4)
+    elif shape == "bar":
+        canvas.rectangle((left, y - 2, right, y + 2), fill=colour)
+    else:
+        canvas.line((left + 1, top + 1, right - 1, bottom - 1), fill=colour, width=4)
+        canvas.line((left + 1, bottom - 1, right - 1, top + 1), fill=colour, width=4)
+
+
+def picture(things: Sequence[Thing]) -> bytes:
+    image = Image.new("RGB", (SIDE, SIDE), BACKGROUND)
+    canvas = ImageDraw.Draw(image)
+    for thing in things:
+        _paint(canvas, thing.shape, thing.square, COLOURS[thing.colour])
+        _paint(canvas, thing.neighbour, thing.neighbour_square, "white")
+    image.save(png := io.BytesIO(), "PNG")
+    return png.getvalue()
+
+
+def scene_referents(split: str, pictures: int | None = None) -> Iterator[dict[str, Any]]:
+    """Four referents a picture. `pictures` is train's size; val and test follow from it."""
+    count = pictures or TRAINING_PICTURES
+    if split != "train":
+        count = max(count // (60 if split == "val" else 30), 2)
+    for number in range(count):
+        image_id = number * len(SPLITS) + SPLITS.index(split)
+        things = scene(image_id)
+        image = {"bytes": picture(things), "path": None}
+        drawn = [(thing.shape, thing.square) for thing in things]
+        drawn += [(thing.neighbour, thing.neighbour_square) for thing in things]
+        objects = [
+            {"ann_id": _ann_id(image_id, index), "bbox": [*map(float, (x, y, side, side))],
+             "category": shape}
+            for index, (shape, (x, y, side)) in enumerate(drawn)
+        ]  # fmt: skip
+        for thing, own in zip(things, objects, strict=False):
+            yield own | {
+                "ref_id": own["ann_id"],
+                "image_id": image_id,
+                "image": image,
+                "width": SIDE,
+                "height": SIDE,
+                "sentences": thing.sentences,
+                "objects": [other for other in objects if other is not own],
+            }

@@ -1,0 +1,87 @@
+"""A model and its processor from a folder, a Hub id or the bundle; and back to a folder."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from safetensors import SafetensorError
+from transformers import PreTrainedConfig
+from transformers.utils import logging as transformers_logging
+
+import modeling_reg.checkpoints.auto  # noqa: F401
+from modeling_reg.checkpoints.hub import fetching
+from modeling_reg.checkpoints.provenance import write_training_images
+from modeling_reg.model.configuration_reg import RegConfig
+from modeling_reg.model.inputs import InputError
+from modeling_reg.model.modeling_reg import RegForConditionalGeneration
+from modeling_reg.model.processing_reg import RegProcessor
+
+BUNDLED = "bundled"
+
+
+@contextmanager
+def without_progress_bars() -> Iterator[None]:
+    shown = transformers_logging.is_progress_bar_enabled()
+    transformers_logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if shown:
+            transformers_logging.enable_progress_bar()
+
+
+def locate(name_or_path: str | Path | None) -> str:
+    """The folder or Hub id to load. None and "bundled" name the bundled model."""
+    if name_or_path is None or (name_or_path == BUNDLED and not Path(BUNDLED).exists()):
+        from modeling_reg.checkpoints.bundle import bundled_folder
+
+        return str(bundled_folder())
+    name, path = os.fspath(name_or_path), Path(name_or_path)
+    if path.is_file():
+        raise InputError(
+            f"{name} is a file. Give a checkpoint's folder; `refexp convert` makes one from the "
+            "authors' .pth files."
+        )
+    if path.is_dir() and not (path / "config.json").exists():
+        raise InputError(
+            f"{name} holds no config.json. Give the --output folder of `refexp train`."
+        )
+    if not path.exists() and (path.is_absolute() or name.startswith(".") or len(path.parts) > 2):
+        raise InputError(f"There is no folder {name}. Check the path.")
+    return name
+
+
+def load_checkpoint(name: str) -> tuple[RegForConditionalGeneration, RegProcessor]:
+    """Runs none of the checkpoint's own code, and refuses weights that do not fit."""
+    with fetching(name), without_progress_bars():
+        kind = PreTrainedConfig.get_config_dict(name)[0].get("model_type")
+        if kind != RegConfig.model_type:
+            raise InputError(f"'{name}' is not a model of this package. Give one that is.")
+        try:
+            model, found = RegForConditionalGeneration.from_pretrained(
+                name, output_loading_info=True, use_safetensors=True
+            )
+        except SafetensorError as error:
+            raise InputError(f"The weights of '{name}' are damaged. Copy them again.") from error
+        processor = RegProcessor.from_pretrained(name, trust_remote_code=False)
+    if unmatched := sorted([*found["missing_keys"], *found["unexpected_keys"]]):
+        raise InputError(
+            f"The weights of '{name}' do not fit its config.json ({unmatched[0]}, for one). "
+            "Restore the files that were saved together."
+        )
+    return model.eval(), processor
+
+
+def save_checkpoint(
+    folder: Path,
+    model: RegForConditionalGeneration,
+    processor: RegProcessor,
+    card: str,
+    training_images: Iterable[str] = (),
+) -> None:
+    with without_progress_bars():
+        model.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    (folder / "README.md").write_text(card, encoding="utf-8")
+    write_training_images(folder, training_images)

@@ -1,0 +1,112 @@
+"""The three ready-made shapes, and a new model and processor from a shape."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields
+from typing import Any
+
+from transformers import PreTrainedConfig
+
+from modeling_reg.checkpoints.backbones import describe_backbone, load_backbone_weights
+from modeling_reg.checkpoints.vocabulary import bert_tokenizer, word_tokenizer
+from modeling_reg.model.configuration_reg import PAPER_PARTITIONS, RegConfig
+from modeling_reg.model.extra_partitions import REGISTERED
+from modeling_reg.model.image_processing_reg import RegImageProcessor
+from modeling_reg.model.inputs import InputError
+from modeling_reg.model.modeling_reg import RegForConditionalGeneration
+from modeling_reg.model.processing_reg import RegProcessor
+
+MAX_NEW_TOKENS = 20
+
+_NARROW = {
+    "learned_positions": True,
+    "location_frequencies": 4,
+    "num_attention_heads": 4,
+    "encoder_layers": 1,
+    "decoder_layers": 2,
+    "head_layers": 1,
+    "attention_dropout": 0.0,
+}
+PRESETS: dict[str, dict[str, Any]] = {
+    "paper": {},
+    "small": _NARROW
+    | {
+        "backbone": "facebook/dinov2-small",
+        "freeze_backbone": True,
+        "grid_size": 8,
+        "colour_bins": 4,
+        "hidden_size": 192,
+        "intermediate_size": 384,
+        "feature_dropout": 0.2,
+    },
+    "tiny": _NARROW
+    | {
+        "backbone": "conv",
+        "image_size": 48,
+        "grid_size": 6,
+        "hidden_size": 64,
+        "intermediate_size": 128,
+        "dropout": 0.0,
+    },
+}
+SETTABLE = {field.name: field.type for field in fields(RegConfig)}
+for _derived in (
+    *(field.name for field in fields(PreTrainedConfig)),
+    *("format_version", "backbone_type", "extra_partitions", "vocab_size", "styles", "use_cache"),
+    *("pad_token_id", "decoder_start_token_id", "eos_token_id"),
+    *("training_protocol", "partition_dropout", "smallest_box_share"),
+):
+    del SETTABLE[_derived]
+
+
+def check_changes(changes: Mapping[str, Any]) -> None:
+    for name, value in changes.items():
+        if name not in SETTABLE:
+            raise InputError(f"The model has no option '{name}'. It has: {', '.join(SETTABLE)}.")
+        kind = SETTABLE[name]
+        expected = {float: (int, float)}.get(kind, kind)  # type: ignore[arg-type]
+        if kind in (int, float, bool, str) and not isinstance(value, expected):  # type: ignore[arg-type]
+            raise InputError(f"The model option {name} takes a {kind.__name__}, not {value!r}.")  # type: ignore[union-attr]
+
+
+def new_model(
+    preset: str,
+    sentences: Iterable[str] = (),
+    *,
+    styles: Sequence[str] = (),
+    changes: Mapping[str, Any] | None = None,
+    pretrained: bool = True,
+    min_word_count: int = 1,
+) -> tuple[RegForConditionalGeneration, RegProcessor]:
+    """`paper` has BERT's tokens; the others take their vocabulary from `sentences`."""
+    check_changes(changes or {})
+    shape = PRESETS[preset] | dict(changes or {})
+    shape |= describe_backbone(
+        shape.get("backbone", RegConfig.backbone),
+        shape.get("image_size", RegConfig.image_size),
+        shape.get("backbone_options"),
+    )
+    names = shape.get("partitions") or PAPER_PARTITIONS
+    extras = {name: REGISTERED[name].size for name in sorted(names) if name in REGISTERED}
+    tokenizer = bert_tokenizer() if preset == "paper" else word_tokenizer(sentences, min_word_count)
+    config = RegConfig(**shape, extra_partitions=extras, styles=list(styles))
+    model, processor = assemble(config, tokenizer)
+    if pretrained:
+        load_backbone_weights(model)
+    return model, processor
+
+
+def assemble(config: RegConfig, tokenizer: Any) -> tuple[RegForConditionalGeneration, RegProcessor]:
+    """An untrained model and its processor. The tokeniser sets the config's vocabulary."""
+    tokenizer.model_max_length = config.max_position_embeddings
+    config.vocab_size, config.pad_token_id = len(tokenizer), tokenizer.pad_token_id
+    config.decoder_start_token_id = tokenizer.cls_token_id
+    config.eos_token_id = tokenizer.sep_token_id
+    model = RegForConditionalGeneration(config)
+    generation = model.generation_config
+    generation.max_length = min(MAX_NEW_TOKENS + 1, config.max_position_embeddings)
+    generation.suppress_tokens = sorted(set(tokenizer.all_special_ids) - {config.eos_token_id})
+    generation._from_model_config = False
+    pictures = RegImageProcessor(
+        config.image_size, config.grid_size, config.partitions or (), config.extra_partitions
+    )
+    return model, RegProcessor(pictures, tokenizer, config.styles or ())

@@ -1,0 +1,65 @@
+"""Names for images and weights that depend on their content alone, and the user's cache."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from modeling_reg.model.inputs import open_image
+
+TRAINING_IMAGES = "training_images.json"
+COCO_NAME = re.compile(r"(?:COCO_(?:train|val)2014_)?(\d{12})\.jpg$")
+
+
+def cache_folder(kind: str) -> Path:
+    from huggingface_hub.constants import HF_HOME
+
+    return Path(os.environ.get("REFEXP_CACHE") or Path(HF_HOME) / "refexp") / kind
+
+
+def image_digest(image: Any) -> str:
+    """A hash of the file's bytes, or of the pixels where there is no file."""
+    if isinstance(image, Mapping):
+        image = image["bytes"] or image["path"]
+    if isinstance(image, str | Path) and os.path.isfile(image):  # noqa: PTH113
+        image = Path(image).read_bytes()
+    content = image if isinstance(image, bytes) else open_image(image).tobytes()
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def image_key(referent: Mapping[str, Any]) -> str:
+    """COCO's id where the file's name gives one, as copies are re-compressed; else a hash."""
+    image = referent["image"]
+    name = image.get("path") if isinstance(image, Mapping) else image
+    match = COCO_NAME.search(str(name)) if isinstance(name, str | Path) else None
+    return f"coco:{int(match[1])}" if match else image_digest(image)
+
+
+def weights_digest(weights: Mapping[str, Any]) -> str:
+    import torch
+
+    digest = hashlib.sha256()
+    for name in sorted(weights):
+        digest.update(name.encode())
+        digest.update(weights[name].detach().cpu().reshape(-1).view(torch.uint8).numpy())
+    return digest.hexdigest()[:16]
+
+
+def write_training_images(folder: Path, keys: Iterable[str]) -> None:
+    (folder / TRAINING_IMAGES).write_text(json.dumps(sorted(keys)), encoding="utf-8")
+
+
+def read_training_images(name_or_path: str | Path) -> set[str]:
+    """Empty for a checkpoint that records none."""
+    from transformers.utils import cached_file
+
+    path = cached_file(
+        str(name_or_path),
+        TRAINING_IMAGES,
+        _raise_exceptions_for_missing_entries=False,
+        _raise_exceptions_for_connection_errors=False,
+    )
+    return set(json.loads(Path(path).read_text(encoding="utf-8"))) if path else set()

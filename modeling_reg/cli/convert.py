@@ -1,0 +1,19 @@
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from modeling_reg.cli.options import Overwrite
+
+
+def command(
+    file: Annotated[Path, typer.Argument(help="A .pth file of the authors' code.")],
+    output: Annotated[Path, typer.Option("--output", help="The checkpoint folder to write.")],
+    overwrite: Overwrite = False,
+) -> None:
+    """Turn a checkpoint of the paper authors' code into one of ours."""
+    from modeling_reg.checkpoints.original import convert
+
+    convert(file, output, overwrite)
+    logging.getLogger(__name__).info("Wrote %s", output)

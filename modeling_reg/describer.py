@@ -1,0 +1,226 @@
+"""Referents in; expressions and their readouts out. The pipeline and every command use this."""
+
+import hashlib
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from modeling_reg.attribution.batch import Batch, Encoding, encode
+from modeling_reg.attribution.methods import METHODS
+from modeling_reg.attribution.noise import VIEW_INPUTS, add_noise
+from modeling_reg.attribution.result import Description, Word
+from modeling_reg.attribution.wording import Wording, generated_wording, given_wording
+from modeling_reg.checkpoints.devices import pick_device
+from modeling_reg.checkpoints.loading import BUNDLED, load_checkpoint, locate
+from modeling_reg.checkpoints.provenance import read_training_images, weights_digest
+from modeling_reg.decoding.search import search
+from modeling_reg.decoding.settings import Decoding
+from modeling_reg.model.configuration_reg import RegConfig
+from modeling_reg.model.image_processing_reg import open_images
+from modeling_reg.model.inputs import Box, InputError, check_box
+from modeling_reg.model.modeling_reg import IGNORED, RegForConditionalGeneration
+from modeling_reg.model.processing_reg import RegProcessor
+
+Referent = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Settings:
+    methods: tuple[str, ...] = ("attention",)
+    style: str | None = None
+    protocol: str = "default"
+    max_new_tokens: int = 20
+    decoding: Decoding = field(default_factory=Decoding)
+    layers: tuple[int, ...] | None = None
+    hide: tuple[str, ...] = ()
+    noise: tuple[tuple[str, float], ...] = ()  # a view, and the share of its pixels to replace
+    head_maps: bool = False
+    seed: int = 0
+
+
+@dataclass
+class Prepared:
+    """A batch of referents after the processor."""
+
+    inputs: dict[str, Tensor]
+    boxes: list[Box]
+    box_shares: list[float]
+
+
+class Describer:
+    def __init__(
+        self, model: RegForConditionalGeneration, processor: RegProcessor, name: str | None = None
+    ) -> None:
+        self.model, self.processor, self.config = model.eval(), processor, model.config
+        self.layout = model.config.layout
+        self.name = name or model.name_or_path
+
+    @classmethod
+    def load(cls, name_or_path: str | Path | None = None, device: str | None = None) -> "Describer":
+        place = pick_device(device)
+        model, processor = load_checkpoint(locate(name_or_path))
+        return cls(model.to(place), processor, str(name_or_path or BUNDLED))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        config = {name: getattr(self.config, name) for name in RegConfig.__annotations__}
+        text = f"{config}{weights_digest(self.model.state_dict())}"
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def trained_images(self) -> set[str]:
+        return read_training_images(self.model.name_or_path) if self.model.name_or_path else set()
+
+    def style_for(self, style: str | None, dataset: str | None = None) -> str | None:
+        """The style asked for, else the dataset's name if the model has it, else its first."""
+        styles = self.processor.styles
+        if style is not None:
+            return styles[self.processor.style_id(style)]
+        return dataset if dataset in styles else next(iter(styles), None)
+
+    def check(self, settings: Settings) -> None:
+        for method in settings.methods:
+            if method not in METHODS:
+                raise InputError(f"Unknown method '{method}'. Choose from: {', '.join(METHODS)}.")
+        if settings.protocol not in ("default", "original"):
+            raise InputError(f"Unknown protocol '{settings.protocol}'. Use default or original.")
+        slots = self.config.max_position_embeddings
+        if not 1 <= settings.max_new_tokens <= slots:
+            raise InputError(f"--max-new-tokens must lie between 1 and {slots} for this model.")
+        depth = max(self.config.encoder_layers, self.config.decoder_layers)
+        if any(layer not in range(depth) for layer in settings.layers or ()):
+            raise InputError(f"The model's layers are 0 to {depth - 1}. Change --layers.")
+        for view, level in settings.noise:
+            if view not in self.model.encoder.views or not 0 <= level <= 1:
+                views = " or ".join(self.model.encoder.views)
+                raise InputError(f"Noise {view}={level}: give {views}, and a level from 0 to 1.")
+        self.layout.positions(settings.hide)
+        self.style_for(settings.style)
+
+    def prepare(self, referents: Sequence[Referent], settings: Settings) -> Prepared:
+        images = open_images([referent["image"] for referent in referents])
+        boxes = [
+            check_box(referent["bbox"], *image.size)
+            for referent, image in zip(referents, images, strict=True)
+        ]
+        inputs = dict(self.processor(images, boxes, referents=referents, return_tensors="pt"))
+        inputs["visible"] &= ~torch.from_numpy(self.layout.positions(settings.hide))
+        for view, level in settings.noise:
+            for pixels, box in zip(inputs[VIEW_INPUTS[view]], boxes, strict=True):
+                pixels.copy_(add_noise(pixels, level, key=f"{settings.seed}{view}{box}"))
+        box_shares = inputs["location"][:, -1].tolist()
+        return Prepared({k: v.to(self.model.device) for k, v in inputs.items()}, boxes, box_shares)
+
+    @torch.no_grad()
+    def describe(self, referents: Sequence[Referent], settings: Settings) -> list[Description]:
+        """Generate an expression for each referent, which needs an `image` and a `bbox`."""
+        if not referents:
+            return []
+        prepared, encoding = self._encode(referents, settings)
+        style_ids = self._style_ids(settings, len(referents))
+        device = self.model.device
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            torch.manual_seed(zlib.crc32(f"{settings.seed}{prepared.boxes}".encode()))
+            sequences = search(
+                self.model, encoding.outputs, settings.decoding, settings.max_new_tokens, style_ids
+            )
+        wordings = [generated_wording(ids, self.processor.tokenizer) for ids in sequences]
+        return self._read(prepared, encoding, wordings, list(range(len(referents))), settings)
+
+    @torch.no_grad()
+    def explain(
+        self,
+        referents: Sequence[Referent],
+        expressions: Sequence[Sequence[str]],
+        settings: Settings,
+    ) -> list[list[Description]]:
+        """The same readouts for given expressions, any number for each referent."""
+        groups = list(zip(referents, expressions, strict=True))
+        owners = [index for index, (_, texts) in enumerate(groups) for _ in texts]
+        if not owners:
+            return [[] for _ in groups]
+        wordings = [given_wording(text, self.processor) for _, texts in groups for text in texts]
+        flat = iter(self._read(*self._encode(referents, settings), wordings, owners, settings))
+        return [[next(flat) for _ in texts] for _, texts in groups]
+
+    def _encode(
+        self, referents: Sequence[Referent], settings: Settings
+    ) -> tuple[Prepared, Encoding]:
+        self.check(settings)
+        prepared = self.prepare(referents, settings)
+        attention = "attention" in settings.methods
+        all_queries = attention and settings.protocol == "original"
+        return prepared, encode(self.model, prepared.inputs, attention, all_queries)
+
+    def _style_ids(self, settings: Settings, count: int) -> Tensor | None:
+        if settings.style is None:
+            return None
+        style_id = self.processor.style_id(settings.style)
+        return torch.full((count,), style_id, device=self.model.device)
+
+    def _read(
+        self,
+        prepared: Prepared,
+        encoding: Encoding,
+        wordings: list[Wording],
+        owners: list[int],
+        settings: Settings,
+    ) -> list[Description]:
+        """One teacher-forced pass, so that readouts belong to the words whatever chose them."""
+        ids = [torch.tensor(wording.ids) for wording in wordings]
+        batch = Batch(
+            self.model,
+            encoding,
+            labels=pad_sequence(ids, batch_first=True, padding_value=IGNORED).to(self.model.device),
+            referent_index=torch.tensor(owners, device=self.model.device),
+            words=[wording.tokens for wording in wordings],
+            style_ids=self._style_ids(settings, len(wordings)),
+            layers=settings.layers,
+            protocol=settings.protocol,
+            head_maps=settings.head_maps,
+        )
+        token_log_probs = self.model.token_log_probs(batch.plain_pass[0], batch.labels)
+        log_probs = batch.by_word(token_log_probs, add=True)
+        results = {method: METHODS[method](batch) for method in settings.methods}
+        visible = encoding.visible.cpu().numpy()
+        descriptions = []
+        for index, (wording, owner) in enumerate(zip(wordings, owners, strict=True)):
+            words = [
+                Word(wording.text[start:end], start, end, float(log_prob), is_end=start == end)
+                for (start, end), log_prob in zip(wording.spans, log_probs[index], strict=True)
+            ]
+            descriptions.append(
+                Description(
+                    prepared.boxes[owner],
+                    wording.text,
+                    words,
+                    self.layout,
+                    visible[owner],
+                    {method: result[index] for method, result in results.items()},
+                    self._flags(wording, visible[owner], prepared.box_shares[owner], settings),
+                )
+            )
+        return descriptions
+
+    def _flags(
+        self, wording: Wording, visible: Any, box_share: float, settings: Settings
+    ) -> list[str]:
+        target = self.layout.slices.get("target")
+        hides = bool(settings.hide) or "shapley" in settings.methods
+        raised = {
+            "empty": not wording.text.strip(),
+            "cut_off": not wording.has_end,
+            "small_box": box_share < self.config.smallest_box_share,
+            "no_visible_target": target
+            and "target" not in settings.hide
+            and not visible[target].any(),
+            "no_partition_dropout": hides and not self.config.partition_dropout,
+            "unknown_words": self.processor.tokenizer.unk_token_id in wording.ids,
+        }
+        return [flag for flag, is_raised in raised.items() if is_raised]

@@ -1,0 +1,128 @@
+"""The transformers pipeline: image and box in, expression and readouts out."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from transformers import AutoModelForImageTextToText, Pipeline
+from transformers.pipelines import PIPELINE_REGISTRY
+
+from modeling_reg.attribution.result import Description
+from modeling_reg.checkpoints.loading import save_checkpoint
+from modeling_reg.decoding.settings import Decoding
+from modeling_reg.describer import Describer, Settings
+from modeling_reg.model.inputs import InputError
+
+TASK = "referring-expression-generation"
+BATCH_SIZE = 8
+DECODING_OPTIONS = ("num_beams", "lam", "rationality")
+OPTIONS = (
+    "method", "style", "max_new_tokens", "layers", "hide", "noise", "seed", "decoding",
+    *DECODING_OPTIONS,
+)  # fmt: skip
+
+
+def build_settings(method: str = "attention", **options: Any) -> Settings:
+    options = {name: value for name, value in options.items() if value is not None}
+    tuning = {name: options.pop(name) for name in DECODING_OPTIONS if name in options}
+    decoding = options.pop("decoding", "beam" if tuning.get("num_beams", 1) > 1 else "greedy")
+    for name, single in (("layers", int), ("hide", str)):
+        if name in options:
+            value = options[name]
+            options[name] = (value,) if isinstance(value, single) else tuple(value)  # type: ignore[arg-type]
+    noise = tuple(options.pop("noise", {}).items())
+    return Settings((method,), decoding=Decoding(decoding, **tuning), noise=noise, **options)
+
+
+def referents_of(item: Any) -> Iterator[dict[str, Any]]:
+    """An item has one `box` (or a dataset's `bbox`), or `boxes` that distract from each other."""
+    keys = [key for key in ("box", "bbox", "boxes") if isinstance(item, Mapping) and key in item]
+    if not keys or "image" not in item:
+        raise InputError('Give each item as {"image": path, "box": [x, y, width, height]}.')
+    if keys[0] != "boxes":
+        yield {**item, "bbox": item[keys[0]]}
+        return
+    boxes = list(item["boxes"])
+    for index, box in enumerate(boxes):
+        yield {"distractors": boxes[:index] + boxes[index + 1 :], **item, "bbox": box}
+
+
+class RegPipeline(Pipeline):
+    """Always returns a list with one result per box. docs/python.md lists the options."""
+
+    _load_processor = True
+    _load_image_processor = _load_video_processor = False
+    _load_feature_extractor = _load_tokenizer = False
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.describer = Describer(self.model, self.processor)
+
+    def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], ...]:
+        if unknown := sorted(set(options) - set(OPTIONS)):
+            raise InputError(f"Unknown option {unknown[0]}. Choose from: {', '.join(OPTIONS)}.")
+        return {}, options, {}
+
+    def __call__(
+        self,
+        inputs: Mapping[str, Any] | Iterable[Mapping[str, Any]],
+        batch_size: int | None = None,
+        **options: Any,
+    ) -> list[dict[str, Any]]:
+        # The stock batching pads tensors of single items; here a batch is the unit of work.
+        size = (self._batch_size or BATCH_SIZE) if batch_size is None else batch_size
+        if size < 1:
+            raise InputError("batch_size must be at least 1.")
+        options = self._forward_params | self._sanitize_parameters(**options)[1]
+        items = inputs if isinstance(inputs, Iterable) else [inputs]
+        items = [inputs] if isinstance(inputs, Mapping) else items
+        referents = (referent for item in items for referent in referents_of(item))
+        results = []
+        while batch := list(islice(referents, size)):
+            results += self.run_single(batch, {}, options, {})
+        return results
+
+    def preprocess(self, referents: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        return referents
+
+    def _forward(self, referents: list[dict[str, Any]], **options: Any) -> list[Description]:
+        """An item with an `expression` has that text read out, and nothing generated."""
+        settings = build_settings(**options)
+        given = [row for row in referents if row.get("expression") is not None]
+        open_ = [row for row in referents if row.get("expression") is None]
+        explained = iter(
+            self.describer.explain(given, [[r["expression"]] for r in given], settings)
+        )
+        generated = iter(self.describer.describe(open_, settings))
+        return [
+            next(generated) if row.get("expression") is None else next(explained)[0]
+            for row in referents
+        ]
+
+    def postprocess(self, descriptions: list[Description]) -> list[dict[str, Any]]:
+        return [item.to_dict(*item.attributions) for item in descriptions]
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str]) -> None:
+        """A whole checkpoint; the stock method would leave the processor out."""
+        card = Path(self.model.name_or_path) / "README.md"
+        known = bool(self.model.name_or_path) and card.is_file()
+        text = card.read_text(encoding="utf-8") if known else ""
+        images = self.describer.trained_images()
+        save_checkpoint(Path(save_directory), self.model, self.processor, text, images)
+
+
+def load_pipeline(
+    model: str | Path | None = None, device: str | None = None, **options: Any
+) -> RegPipeline:
+    """The bundled model, or a folder or Hub id. `options` become the defaults of every call."""
+    loaded = Describer.load(model, device)
+    return RegPipeline(
+        loaded.model, processor=loaded.processor, task=TASK, device=loaded.model.device, **options
+    )
+
+
+PIPELINE_REGISTRY.register_pipeline(
+    TASK, pipeline_class=RegPipeline, pt_model=AutoModelForImageTextToText, type="multimodal"
+)

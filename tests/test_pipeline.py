@@ -1,0 +1,104 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from dataset_scripts.scenes import scene_referents
+from modeling_reg import InputError, load_pipeline
+from modeling_reg.attribution.wording import generated_wording, given_wording
+from modeling_reg.checkpoints.presets import new_model
+from modeling_reg.checkpoints.vocabulary import bert_tokenizer
+
+ITEMS = [{"image": row["image"], "box": row["bbox"]} for row in scene_referents("val", 1)][:5]
+
+
+@pytest.fixture(scope="module")
+def pipe(untrained_folder):
+    return load_pipeline(untrained_folder, max_new_tokens=4)
+
+
+def shares(result):
+    return np.array([list(word["shares"].values()) for word in result["words"]])
+
+
+def test_results_have_the_documented_form(pipe):
+    (result,) = json.loads(json.dumps(pipe(ITEMS[0]), allow_nan=False))
+    assert isinstance(pipe, transformers.Pipeline)
+    assert result["box"] == ITEMS[0]["box"]
+    assert result["expression"].split() == [w["word"] for w in result["words"] if not w["is_end"]]
+    assert result["log_prob"] == pytest.approx(sum(word["log_prob"] for word in result["words"]))
+    visible = result["visible"]
+    assert result["chance"]["shares"]["location"] == pytest.approx(5 / sum(visible.values()))
+    assert shares(result).sum(1) == pytest.approx(1)
+    assert set(result["encoder"]) == {"shares", "shares_norm", "delta"}
+
+
+def test_batch_size_changes_nothing(pipe):
+    noise = {"target": 0.5}
+    for alone, together in zip(
+        pipe(ITEMS, batch_size=1, noise=noise), pipe(ITEMS, batch_size=4, noise=noise), strict=True
+    ):
+        assert alone["expression"] == together["expression"]
+        assert shares(alone) == pytest.approx(shares(together), abs=1e-5)
+    assert pipe(ITEMS[0], noise=noise)[0]["log_prob"] != pipe(ITEMS[0])[0]["log_prob"]
+
+
+@torch.no_grad()
+def test_beam_readouts_belong_to_the_returned_words(pipe):
+    results = pipe(ITEMS, num_beams=4)
+    assert [r["expression"] for r in results] != [r["expression"] for r in pipe(ITEMS)]
+    for item, result in zip(ITEMS, results, strict=True):
+        inputs = pipe.processor(
+            [item["image"]], [item["box"]], text=[result["expression"]], return_tensors="pt"
+        )
+        out, count = pipe.model(**inputs, output_attentions=True), len(result["words"])
+        weights = torch.cat(out.cross_attentions).mean((0, 1))[:count]
+        assert shares(result) == pytest.approx(pipe.model.config.layout.shares(weights), abs=1e-5)
+        log_probs = out.logits[0].log_softmax(-1).gather(1, inputs.labels.T)[:count]
+        assert result["log_prob"] == pytest.approx(log_probs.sum().item(), abs=1e-4)
+
+
+def test_a_given_expression_is_read_out_as_typed(pipe):
+    typed, generated = pipe([ITEMS[0] | {"expression": "Red  zebra"}, ITEMS[1]])
+    assert [word["word"] for word in typed["words"]] == ["Red", "zebra", ""]
+    assert typed["flags"] == ["unknown_words"]
+    assert generated == pipe(ITEMS[1])[0]
+
+
+def test_a_hidden_partition_gets_nothing_and_is_flagged(pipe):
+    (result,) = pipe(ITEMS[0], hide="context")
+    assert not shares(result)[:, 2].any()
+    assert "no_partition_dropout" in result["flags"]
+
+
+def test_the_task_is_registered_and_a_saved_pipeline_is_whole(pipe, tmp_path):
+    pipe.save_pretrained(tmp_path)
+    again = transformers.pipeline("referring-expression-generation", model=str(tmp_path))
+    assert again(ITEMS, max_new_tokens=4) == pipe(ITEMS)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"method": "lime"}, "Choose from: attention"),
+        ({"style": "poetry"}, "Choose from: scenes"),
+        ({"layers": [2]}, "0 to 1"),
+        ({"hide": "sky"}, "no partition 'sky'"),
+        ({"noise": {"target": 2}}, "from 0 to 1"),
+        ({"max_new_tokens": 500}, "between 1 and 128"),
+        ({"colour": 1}, "Unknown option"),
+    ],
+)
+def test_bad_options_name_the_remedy(pipe, options, message):
+    with pytest.raises(InputError, match=message):
+        pipe(ITEMS, **options)
+
+
+def test_sub_word_tokens_form_one_word():
+    _, processor = new_model("tiny")
+    processor.tokenizer = bert_tokenizer()
+    given = given_wording("left giraffe", processor)
+    assert given.tokens == [slice(0, 1), slice(1, 4), slice(4, 5)]
+    assert generated_wording(given.ids, processor.tokenizer) == given
