@@ -77,7 +77,13 @@ class ReferentBuilder(datasets.ArrowBasedBuilder):
         self._siblings: tuple[int, list[dict[str, Any]]] = (-1, [])
 
     def build(self) -> Notes:
-        self.download_and_prepare(max_shard_size="100GB")
+        was_quiet = datasets.are_progress_bars_disabled()
+        datasets.disable_progress_bars()  # they would flash by for every split of every source
+        try:
+            self.download_and_prepare(max_shard_size="100GB")
+        finally:
+            if not was_quiet:
+                datasets.enable_progress_bars()
         return Notes(**json.loads((Path(self.cache_dir) / _NOTES).read_text(encoding="utf-8")))
 
     def dataset(self) -> datasets.Dataset:
@@ -143,7 +149,7 @@ class ReferentBuilder(datasets.ArrowBasedBuilder):
         }
 
     def _objects(self, row: sqlite3.Row, width: int | None, height: int | None) -> list[Any]:
-        if not self.stage.source.lists_all_objects:
+        if not self.stage.facts.lists_all_objects:
             listed = json.loads(row["objects"]) if row["objects"] else []
             objects = _usable(listed, "xywh", width, height)
         elif self._siblings[0] == row["first"]:

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -104,7 +104,7 @@ def _columns(keys: tuple[str, ...]) -> _Columns:
     return _Columns(roles, box, box_format, tuple(next(filter(None, numbered), ())))
 
 
-def table_records(path: Path, warn: Callable[[str], None]) -> Iterator[Record]:
+def table_records(path: Path, warn: Callable[[str], None]) -> Generator[Record, None, None]:
     rows = read_rows(path, KNOWN_COLUMNS)
     # Embedded photographs are large, and Parquet's numbers need no decimal mark.
     head = list(islice(rows, 1))
@@ -118,12 +118,14 @@ def table_records(path: Path, warn: Callable[[str], None]) -> Iterator[Record]:
             f"{path} has no box among its columns ({', '.join(layouts[0][0].cells)[:200]}). "
             "Name them x, y, w, h or xmin, ymin, xmax, ymax, or give one column bbox."
         )
-    if layouts and not any(columns.text for _, columns in layouts):
-        if unknown := [key for key in layouts[0][0].cells if key and key not in KNOWN_COLUMNS]:
-            warn(
-                f"{path.name} has no column of sentences. If one of {', '.join(unknown)[:200]} "
-                "holds them, name it `sentence`."
-            )
+    unknown = [
+        key for row, _ in layouts[:1] for key in row.cells if key not in ("", *KNOWN_COLUMNS)
+    ]
+    if unknown and not any(columns.text for _, columns in layouts):
+        warn(
+            f"{path.name} has no column of sentences. If one of {', '.join(unknown)[:200]} "
+            "holds them, name it `sentence`."
+        )
     mark = cells.decimal_mark(row.cells[key] for row, columns in layouts for key in columns.box)
     folder = str(path.parent)
     for row in chain(head, rows):

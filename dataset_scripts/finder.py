@@ -3,10 +3,10 @@
 import os
 import unicodedata
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
-from dataset_scripts.records import coco_file_name, coco_id
+from dataset_scripts.records import Source, coco_file_name, coco_id
 from modeling_reg.model.inputs import ZIP_PREFIX, InputError, open_archive
 
 IMAGE_SUFFIXES = (
@@ -79,22 +79,24 @@ class _Archive:
 class ImageFinder:
     """Tries a path as written, then its shorter endings and COCO's other names for the file."""
 
-    def __init__(self, images: Path | None, roots: Sequence[Path]) -> None:
+    def __init__(self, images: Path | None, source: Source) -> None:
+        images = Path(images).expanduser() if images else None
         if images is not None and not images.exists():
             raise InputError(f"--images {images}: there is no such folder or zip. Check the path.")
         self._images = images and images.resolve()
-        self._roots = roots
+        self._source = source
         self._places: dict[str, list[_Folder | _Archive]] = {}
         self._guessed: dict[str, str] = {}
 
     def _places_for(self, folder: str) -> list[_Folder | _Archive]:
         if folder not in self._places:
-            own = [Path(folder)] if folder else []
+            own = [Path(folder)] if folder and Path(folder).is_dir() else []
             found = [*([self._images] if self._images else []), *own]
-            for root in [self._images] if self._images else [*own, *self._roots]:
+            for root in [self._images] if self._images else [*own, *self._source.image_roots]:
                 nearby = [root / parent / part for parent in _PARENTS for part in _COCO_PARTS]
                 zips = [path.with_name(f"{path.name}.zip") for path in nearby[1:]]
                 found += [root, *filter(Path.is_dir, nearby), *filter(Path.is_file, zips)]
+            found += [self._source.downloads] if self._source.downloads else []
             self._places[folder] = [
                 _Folder(path) if path.is_dir() else _Archive(path) for path in dict.fromkeys(found)
             ]

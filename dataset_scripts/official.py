@@ -54,17 +54,35 @@ def load_refs(path: Path) -> list[Any]:
     return refs
 
 
-def _choose(names: list[str], split_by: str | None, place: object) -> str:
+def _starts_with(path: Path, *starts: bytes) -> bool:
+    with path.open("rb") as file:
+        return file.read(4).startswith(starts)
+
+
+def is_zip(path: Path) -> bool:
+    return _starts_with(path, b"PK\x03\x04")
+
+
+def is_pickle(path: Path) -> bool:
+    return path.suffix in (".p", ".pkl", ".pickle") or _starts_with(path, b"\x80", b"(lp")
+
+
+def holds_refs(folder: Path) -> bool:
+    return any(REFS.fullmatch(file.name) for file in folder.glob("refs*"))
+
+
+def _choose(names: list[str], split_by: str | None, place: Path) -> tuple[str, str]:
+    """The scheme of splits, and its pickle."""
     schemes = {match[1]: name for name in sorted(names) if (match := REFS.fullmatch(name))}
     scheme = split_by or next(name for name in (*_PREFERRED, *schemes) if name in schemes)
     if scheme.lower() not in schemes:
         raise InputError(f"--split-by {split_by}: {place} has only {', '.join(schemes)}.")
-    return schemes[scheme.lower()]
+    return scheme.lower(), schemes[scheme.lower()]
 
 
 def official_folder(folder: Path, name: str, split_by: str | None) -> Source:
-    refs = folder / _choose([file.name for file in folder.iterdir()], split_by, folder)
-    instances = folder / "instances.json"
+    scheme, pickle_name = _choose([file.name for file in folder.iterdir()], split_by, folder)
+    refs, instances = folder / pickle_name, folder / "instances.json"
     if not instances.is_file():
         raise InputError(f"{folder} lacks instances.json. Unpack the whole official zip.")
     return Source(
@@ -72,7 +90,7 @@ def official_folder(folder: Path, name: str, split_by: str | None) -> Source:
         [refs, instances],
         lambda: _records(refs, instances),
         [folder, *folder.parents[:2]],
-        variant=refs.name,
+        split_by=scheme,
         fixed_format=True,
     )
 
@@ -81,7 +99,7 @@ def zipped_datasets(archive: Path) -> dict[str, list[str]]:
     """The names of the pickles in each folder of a zip."""
     try:
         with zipfile.ZipFile(archive) as opened:
-            members = [PurePosixPath(name) for name in opened.namelist()]
+            members = sorted(PurePosixPath(name) for name in opened.namelist())
     except zipfile.BadZipFile:
         raise InputError(f"{archive} is not a whole zip. Download it again.") from None
     found = defaultdict(list)
@@ -92,7 +110,7 @@ def zipped_datasets(archive: Path) -> dict[str, list[str]]:
 
 
 def official_zip(archive: Path, inner: str, name: str, split_by: str | None) -> Source:
-    refs = _choose(zipped_datasets(archive)[inner], split_by, archive)
+    scheme, refs = _choose(zipped_datasets(archive)[inner], split_by, archive)
 
     def read() -> Iterator[Record]:
         with TemporaryDirectory() as scratch, zipfile.ZipFile(archive) as opened:
@@ -109,7 +127,9 @@ def official_zip(archive: Path, inner: str, name: str, split_by: str | None) -> 
                 raise InputError(str(error).replace(scratch, str(archive))) from None
 
     roots = [archive.parent, archive]
-    return Source(name, [archive], read, roots, variant=f"{inner}/{refs}", fixed_format=True)
+    return Source(
+        name, [archive], read, roots, f"{inner}/{refs}", split_by=scheme, fixed_format=True
+    )
 
 
 def _records(refs_file: Path, instances_file: Path) -> Iterator[Record]:

@@ -52,9 +52,14 @@ class Source:
     read: Callable[[], Iterator[Record]]
     image_roots: Sequence[Path] = ()  # where its images may lie
     variant: str = ""  # whatever else changes what `read` yields
+    downloads: Path | None = None  # where images are looked for last, even with --images
+    split_by: str | None = None  # the official layout's choice of splits
+    lone_split: str = "train"  # what --split may call a source that names no splits
+    assigned_ids: Sequence[str] = ()  # ids that an earlier reading had to assign
     fixed_format: bool = False  # --box-format does not apply
+    # `read` may set these two.
     lists_all_objects: bool = False  # an image's other records are a record's `objects`
-    warnings: list[str] = field(default_factory=list)  # `read` may add to them
+    warnings: list[str] = field(default_factory=list)
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:

@@ -15,7 +15,7 @@ from dataset_scripts.cache import digest
 from dataset_scripts.finder import ImageFinder
 from dataset_scripts.image_check import check_images, create_verdict_table
 from dataset_scripts.locate import locate
-from dataset_scripts.records import UNSPLIT, split_name
+from dataset_scripts.records import UNSPLIT, Source, split_name
 from dataset_scripts.staging import Stage, staged
 from modeling_reg.model.inputs import InputError
 
@@ -56,16 +56,23 @@ def select(
     With `need_images` every image is found and decoded first. Without, none is opened unless the
     boxes are fractions of an unstated size. None is True, unless no image at all is at hand.
     """
+    source = locate(os.fspath(spec.source), spec.name, spec.split_by)
+    return read_source(source, spec, need_images=need_images, default=default)
+
+
+def read_source(
+    source: Source, spec: DataSpec, *, need_images: bool | None, default: Default
+) -> Selection:
+    """`select`, for a source that has been located."""
     if spec.limit is not None and spec.limit < 1:
         raise InputError(f"--limit {spec.limit}: give 1 or more.")
     asked_format = boxes.parse_format(spec.box_format) if spec.box_format else None
-    source = locate(os.fspath(spec.source), spec.name, spec.split_by)
     if asked_format and source.fixed_format:
         logger.warning(f"Warning: {source.name} has a fixed box format; --box-format is ignored.")
         asked_format = None
     with staged(source) as stage:
         facts = stage.facts
-        chosen = _choose_splits(source.name, facts.splits, spec.splits, default)
+        chosen = choose_splits(stage, spec.splits, default)
         convention = boxes.choose_convention(
             source.name, asked_format, facts.box_format, facts.fractions
         )
@@ -87,7 +94,7 @@ def select(
             splits={split: builders[split].dataset() for split in kept},
             available=tuple(facts.splits),
             fingerprint=digest(source.name, [(split, notes[split].content) for split in kept]),
-            assigned_ids=tuple(facts.assigned_ids),
+            assigned_ids=tuple(dict.fromkeys(facts.assigned_ids)),
         )
 
 
@@ -119,12 +126,11 @@ def load_referents(
     return dataset.cast_column("image", datasets.Image())
 
 
-def _choose_splits(
-    name: str, available: Sequence[str], asked: Sequence[str], default: Default
-) -> list[str]:
+def choose_splits(stage: Stage, asked: Sequence[str], default: Default) -> list[str]:
+    name, available = stage.source.name, stage.facts.splits
     asked = list(dict.fromkeys(map(split_name, asked)))
     if list(available) == [UNSPLIT]:
-        if set(asked) - {UNSPLIT, "train"}:  # `datasets` calls a lone split train
+        if set(asked) - {UNSPLIT, stage.source.lone_split}:
             raise InputError(f"{name} names no splits. Leave out --split {asked[0]}.")
         return [UNSPLIT]
     if UNSPLIT in asked or (not asked and default == "all"):
@@ -149,18 +155,17 @@ def _check_images(
     create_verdict_table(stage)
     if need_images is False:
         return dict.fromkeys(splits)
-    images = Path(spec.images).expanduser() if spec.images else None
-    finder = ImageFinder(images, stage.source.image_roots)
+    finder = ImageFinder(spec.images, stage.source)
     checked = {split: check_images(stage, split, spec.limit, finder) for split in splits}
     if not any(result.found for result in checked.values()):
-        if need_images is None:
-            return dict.fromkeys(splits)
-        if row := stage.database.execute("SELECT image FROM verdicts").fetchone():
-            place = f"in {images}" if images else "beside it"
-            raise InputError(
-                f"No image of {spec.source} was found {place}; the first is {row[0]}. "
-                "Pass --images with the folder or zip that holds them."
-            )
+        first = stage.database.execute("SELECT image FROM verdicts").fetchone()
+        place = f"in {spec.images}" if spec.images else "beside it"
+        lack = f"No image of {spec.source} was found {place}"
+        lack += f"; one is {first[0]}." if first else ", since it names none."
+        if need_images:
+            raise InputError(f"{lack} Pass --images with the folder or zip that holds them.")
+        logger.warning(f"Warning: {lack} Only the annotations are read.")
+        return dict.fromkeys(splits)
     return {split: result.key for split, result in checked.items()}
 
 
@@ -197,7 +202,7 @@ def _report(
         raise InputError(
             f"{name} has {count}:{listing}\nMend, or pass --skip-bad to go on without."
         )
-    scheme = f" ({stage.source.variant})" if "refs(" in stage.source.variant else ""
+    scheme = f" (split by {stage.source.split_by})" if stage.source.split_by else ""
     lines = [f"Read {name}{scheme}, with boxes as {convention.box_format} ({convention.reason})."]
     for split, part in notes.items():
         bare = f", {part.without_sentences:,} without sentences" if part.without_sentences else ""

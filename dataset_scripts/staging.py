@@ -8,11 +8,12 @@ import re
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
+from tqdm import tqdm
 
 from dataset_scripts.atomic import atomic_folder
 from dataset_scripts.cache import cache_folder, code_digest, digest, files_digest
@@ -42,13 +43,14 @@ _SAME_BOX = "picture, round(a, 4), round(b, 4), round(c, 4), round(d, 4)"
 class Facts:
     """What is known of a whole source once it has been read."""
 
-    splits: list[str]
-    box_format: str | None  # as far as the source says
-    fractions: bool  # most boxes lie within 0 to 1
-    sizes_known: bool
-    crowds: int
     assigned_ids: list[str]
     warnings: list[str]
+    splits: list[str] = field(default_factory=list)
+    box_format: str | None = None  # as far as the source says
+    fractions: bool = False  # most boxes lie within 0 to 1
+    sizes_known: bool = False
+    lists_all_objects: bool = False
+    crowds: int = 0
 
 
 @dataclass
@@ -90,11 +92,13 @@ def staged(source: Source) -> Iterator[Stage]:
 
 
 def _write(source: Source, folder: Path) -> None:
-    facts = Facts([], None, False, False, 0, [], source.warnings)
+    facts = Facts(list(source.assigned_ids), source.warnings)
     with closing(sqlite3.connect(folder / "rows.sqlite")) as database:
         try:
             database.executescript(_TABLES)
-            database.executemany(_INSERT, _rows(source.read(), database, facts, folder))
+            records = tqdm(source.read(), f"Reading {source.name}", delay=2, disable=None)
+            database.executemany(_INSERT, _rows(records, database, facts, folder))
+            facts.lists_all_objects = source.lists_all_objects
             _settle_splits(database, facts)
             _assign_ids(database, facts)
             _find_leaks(database, facts)

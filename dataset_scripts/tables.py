@@ -9,6 +9,7 @@ import json
 import logging
 import re
 import zlib
+from collections import deque
 from collections.abc import Collection, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -55,7 +56,7 @@ def read_rows(path: Path, known: Collection[str]) -> Iterator[Row]:
     with _errors_named(path):
         kind = table_kind(path)
         if kind == "parquet":
-            yield from _parquet_rows(path, known)
+            yield from _parquet_rows(path)
         elif kind == "csv":
             yield from _csv_rows(path, known)
         elif kind == "lines":
@@ -77,7 +78,7 @@ def table_kind(path: Path) -> str:
         for start, cause in _NOT_TABLES.items():
             if head.lstrip().lower().startswith(start.lower()):
                 raise InputError(f"{path} {cause}.")
-        with _open_text(path) as text:
+        with open_text(path) as text:
             lines = iter(lambda: text.readline(MAX_LINE_CHARACTERS), "")
             filled = (line.strip() for line in lines if not _is_filler(line))
             first, second = next(filled, ""), next(filled, "")
@@ -130,7 +131,7 @@ def _open_bytes(path: Path) -> IO[bytes]:
     return cast(IO[bytes], gzip.open(path)) if packed else path.open("rb")
 
 
-def _open_text(path: Path) -> IO[str]:
+def open_text(path: Path) -> IO[str]:
     return io.TextIOWrapper(_open_bytes(path), encoding=_encoding(path), newline="")
 
 
@@ -177,7 +178,7 @@ def _object_row(where: str, item: Any) -> Row:
 
 def _json_lines(path: Path) -> Iterator[Row]:
     name = path.name
-    with _open_text(path) as text:
+    with open_text(path) as text:
         for number, line in enumerate(text, 1):
             if _is_filler(line):
                 continue
@@ -194,7 +195,7 @@ def _json_lines(path: Path) -> Iterator[Row]:
 
 def _load_json(path: Path) -> Any:
     """Several objects in a row, as `jq` prints them, give a list."""
-    with _open_text(path) as file:
+    with open_text(path) as file:
         text = file.read()
     decoder, gap, values = json.JSONDecoder(), re.compile(r"\s*"), []
     position = len(text) - len(text.lstrip())
@@ -236,7 +237,7 @@ def _unwrap(content: Any, known: Collection[str]) -> Iterable[Any]:
     return [content]
 
 
-def _parquet_rows(path: Path, known: Collection[str]) -> Iterator[Row]:
+def _parquet_rows(path: Path) -> Iterator[Row]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -255,7 +256,7 @@ def _parquet_rows(path: Path, known: Collection[str]) -> Iterator[Row]:
 
 def _find_header(path: Path, known: Collection[str]) -> tuple[str, int]:
     """The separator, and the number of lines above the header."""
-    with _open_text(path) as text:
+    with open_text(path) as text:
         lines = [line[:20_000].rstrip("\r\n") for line in islice(text, _TITLE_ROWS)]
     best, found = 1, None
     for number, line in enumerate(lines):
@@ -276,13 +277,25 @@ def _find_header(path: Path, known: Collection[str]) -> tuple[str, int]:
     return found
 
 
+def _parses(path: Path, skipped: int, dialect: dict[str, Any]) -> bool:
+    with open_text(path) as text:
+        try:
+            deque(csv.reader(islice(text, skipped, None), **dialect), maxlen=0)
+        except csv.Error:
+            return False
+    return True
+
+
 def _csv_rows(path: Path, known: Collection[str]) -> Iterator[Row]:
     separator, skipped = _find_header(path, known)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+    dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": True, "strict": True}
+    if separator == "\t" and not _parses(path, skipped, dialect):
+        dialect["quoting"] = csv.QUOTE_NONE  # many programs write tabs with no quoting at all
     name, header = path.name, None
-    with _open_text(path) as text:
+    with open_text(path) as text:
         lines = islice(text, skipped, None)
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+        reader = csv.reader(lines, **dialect)
         while True:
             where = f"{name}, line {skipped + reader.line_num + 1}"
             try:

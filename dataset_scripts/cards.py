@@ -1,0 +1,93 @@
+"""Folders that list their tables in a dataset card: the Hub's, and those from `prepare`."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from dataset_scripts.records import Record, Source, split_name
+from dataset_scripts.table_sets import TABLE_NAME, name_and_split, table_source
+from modeling_reg.model.inputs import InputError
+
+CARD = "README.md"
+MANIFEST = "refexp_dataset.json"  # marks a prepared folder, and holds what a card cannot
+FORMAT_VERSION = 1
+
+Patterns = list[tuple[str | None, str]]  # a split, and a glob of its files
+
+
+def card_configs(folder: Path) -> dict[str, Patterns]:
+    """Empty unless the folder has a card that says where its tables are."""
+    card = folder / CARD
+    text = card.read_text(encoding="utf-8-sig", errors="replace") if card.is_file() else ""
+    if not text.startswith("---"):
+        return {}
+    try:
+        configs = (yaml.safe_load(text[3:].partition("\n---")[0]) or {}).get("configs") or []
+        return {
+            str(config["config_name"]): _patterns(config["data_files"])
+            for config in configs
+            if "data_files" in config
+        }
+    except (yaml.YAMLError, AttributeError, KeyError, TypeError) as error:
+        raise InputError(f"The `configs` of {card} cannot be read ({error}). Mend them.") from None
+
+
+def _patterns(files: Any, split: str | None = None) -> Patterns:
+    if isinstance(files, str):
+        return [(split, files)]
+    if isinstance(files, dict):
+        return _patterns(files["path"], str(files["split"]))
+    return [pattern for entry in files for pattern in _patterns(entry, split)]
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    """The entry of each prepared dataset; empty for other folders."""
+    file = folder / MANIFEST
+    if not file.is_file():
+        return {}
+    try:
+        manifest = json.loads(file.read_text(encoding="utf-8"))
+        version, entries = int(manifest["format_version"]), manifest.get("datasets")
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{file} is damaged. Run `refexp prepare` again.") from None
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{folder} has format version {version}, and this release reads {FORMAT_VERSION}. "
+            "Upgrade refexp-partitions."
+        )
+    return dict(entries or {})
+
+
+def card_source(folder: Path, config: str, name: str) -> Source:
+    entry = read_manifest(folder).get(config, {})
+    files = []
+    for split, pattern in card_configs(folder)[config]:
+        leaves = Path(pattern).is_absolute() or ".." in Path(pattern).parts
+        matches = [] if leaves else sorted(folder.glob(pattern))
+        tables = [file for file in matches if TABLE_NAME.fullmatch(file.name)]
+        if not tables:
+            raise InputError(f"{folder} lacks the tables {pattern} of its card. Get it again.")
+        original = entry.get("splits", {}).get(split) or (split and split_name(split))
+        files += [(original or name_and_split(file.stem)[1], file) for file in tables]
+    source = table_source(name, files, folder)
+    if entry:
+        _mark_as_prepared(source, entry)
+    return source
+
+
+def _mark_as_prepared(source: Source, entry: dict[str, Any]) -> None:
+    read_tables = source.read
+    source.assigned_ids = list(entry.get("assigned_ids", ()))
+
+    def read() -> Iterator[Record]:
+        for record in read_tables():
+            record.box_format = "xywh"
+            if record.image_bytes is None and "image_id" in source.assigned_ids:
+                record.image = None  # a number of ours says nothing about a file's name
+            yield record
+
+    source.read, source.fixed_format = read, True
+    source.variant += repr(entry)

@@ -1,0 +1,92 @@
+"""`refexp prepare`: any source, downloaded if need be, to a folder that stands on its own."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dataset_scripts import download
+from dataset_scripts.atomic import atomic_folder, refuse_existing
+from dataset_scripts.cards import MANIFEST
+from dataset_scripts.export import ENTRIES, write_prepared
+from dataset_scripts.finder import ImageFinder
+from dataset_scripts.locate import dataset_names, locate
+from dataset_scripts.records import BENCHMARKS, Source, coco_id, dataset_name
+from dataset_scripts.sources import DataSpec, Selection, choose_splits, read_source
+from dataset_scripts.staging import EMBEDDED, first_rows, staged
+from modeling_reg.model.inputs import InputError
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Mirrors:
+    """Base addresses, tried in order. Any that are given replace the default."""
+
+    annotations: tuple[str, ...] = ()
+    images: tuple[str, ...] = ()
+
+
+def prepare(
+    spec: DataSpec,
+    output: Path,
+    *,
+    names: Sequence[str] = (),
+    with_images: bool = True,
+    download_images: bool = False,
+    mirrors: Mirrors | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Without `names` or `spec.name`, every dataset of the source becomes a config."""
+    _refuse_output(output, overwrite)
+    mirrors = mirrors or Mirrors()
+    local = Path(spec.source)
+    is_at_hand = local.is_file() or (local.is_dir() and any(local.iterdir()))
+    if dataset_name(spec.source) in BENCHMARKS and not is_at_hand:
+        archive = download.fetch_annotations(dataset_name(spec.source), mirrors.annotations)
+        spec, download_images = replace(spec, source=str(archive)), True
+    selections = []
+    for name in dict.fromkeys(names or ([spec.name] if spec.name else dataset_names(spec.source))):
+        source = locate(spec.source, name, spec.split_by)
+        if with_images and download_images:
+            _download_missing(source, spec, mirrors.images)
+        selections.append(_read(source, spec, with_images, download_images))
+    with atomic_folder(output) as folder:
+        write_prepared(selections, folder)
+        _refuse_output(output, overwrite)  # it may have appeared meanwhile
+    logger.info(f"Wrote {', '.join(selection.name for selection in selections)} to {output}.")
+
+
+def _refuse_output(output: Path, overwrite: bool) -> None:
+    refuse_existing(output, overwrite, MANIFEST)
+    entries = sorted(entry.name for entry in output.iterdir()) if output.is_dir() else []
+    if others := [name for name in entries if name not in (*ENTRIES, ".cache", ".DS_Store")]:
+        raise InputError(
+            f"Replacing {output} would delete {others[0]}, which `prepare` did not write. "
+            "Move that, or choose another output."
+        )
+
+
+def _read(source: Source, spec: DataSpec, with_images: bool, downloaded: bool) -> Selection:
+    insist = True if spec.images or downloaded else None
+    selection = read_source(source, spec, need_images=with_images and insist, default="all")
+    first = next(iter(selection.splits.values()))[0]
+    if with_images and first["image"] is None and first["width"] is None:
+        raise InputError(
+            f"Without its images, the boxes of {selection.name} cannot be checked. "
+            "Pass --images with their folder or zip, or --no-images."
+        )
+    return selection
+
+
+def _download_missing(source: Source, spec: DataSpec, mirrors: Sequence[str]) -> None:
+    finder, sizes = ImageFinder(spec.images, source), {}
+    with staged(source) as stage:
+        for split in choose_splits(stage, spec.splits, "all"):
+            query = f"SELECT DISTINCT folder, image, width, height FROM ({first_rows(spec.limit)})"
+            for folder, image, width, height in stage.database.execute(query, (split,)):
+                number = coco_id(image) if image and folder != EMBEDDED else None
+                if number is not None and not finder.find(folder, image):
+                    sizes[number] = width, height
+    download.fetch_images(sizes, mirrors, spec.skip_bad)
+    source.downloads = download.images_folder()

@@ -1,0 +1,80 @@
+"""`refexp prepare`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from modeling_reg.cli import options
+
+DOWNLOADING = "Downloading"
+
+
+def command(
+    source: Annotated[
+        str,
+        typer.Argument(
+            help="A folder, table, zip, Hub id or 'scenes'; "
+            "or refcoco, refcoco+ or refcocog, to download it."
+        ),
+    ],
+    output: Annotated[Path, typer.Option("--output", help="The folder to write.")],
+    names: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--name", help="Repeatable. Default: every dataset.", rich_help_panel=options.DATA
+        ),
+    ] = None,
+    splits: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--split", help="Repeatable. Default: every split.", rich_help_panel=options.DATA
+        ),
+    ] = None,
+    images: options.Images = None,
+    split_by: options.SplitBy = None,
+    box_format: options.BoxFormat = None,
+    skip_bad: options.SkipBad = False,
+    limit: options.Limit = None,
+    no_images: Annotated[
+        bool, typer.Option("--no-images", help="Write the annotations alone.")
+    ] = False,
+    download_images: Annotated[
+        bool,
+        typer.Option(
+            "--download-images",
+            help="Fetch the COCO images that a source of your own lacks.",
+            rich_help_panel=DOWNLOADING,
+        ),
+    ] = False,
+    annotations_mirror: Annotated[
+        list[str] | None,
+        typer.Option(
+            envvar="REFEXP_ANNOTATIONS_MIRROR",
+            help="Address under which refcoco.zip lies. Repeatable.",
+            rich_help_panel=DOWNLOADING,
+        ),
+    ] = None,
+    images_mirror: Annotated[
+        list[str] | None,
+        typer.Option(
+            envvar="REFEXP_IMAGES_MIRROR",
+            help="Address under which COCO_train2014_*.jpg lie. Repeatable.",
+            rich_help_panel=DOWNLOADING,
+        ),
+    ] = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Turn any source into a Parquet folder that `datasets` and the Hub read."""
+    from dataset_scripts.prepare import Mirrors, prepare
+    from dataset_scripts.sources import DataSpec
+
+    prepare(
+        DataSpec(source, None, tuple(splits or ()), images, split_by, box_format, skip_bad, limit),
+        output,
+        names=names or (),
+        with_images=not no_images,
+        download_images=download_images,
+        mirrors=Mirrors(tuple(annotations_mirror or ()), tuple(images_mirror or ())),
+        overwrite=overwrite,
+    )
