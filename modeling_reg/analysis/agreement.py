@@ -1,0 +1,52 @@
+"""How far each method's ranking of the partitions agrees with what hiding them does."""
+
+import numpy as np
+
+from modeling_reg.analysis.bootstrap import Bootstrap
+from modeling_reg.analysis.folder import Run
+from modeling_reg.analysis.statistic import Statistics, means, under
+
+
+def ranks(values: np.ndarray) -> np.ndarray:
+    """Ranks along the last axis, centred on zero; ties share their mean rank."""
+    return np.sign(values[..., :, None] - values[..., None, :]).sum(-1) / 2
+
+
+def rank_correlation(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Spearman's ρ for each row of [words, partitions]. NaN where a row is all ties."""
+    a, b = ranks(first), ranks(second)
+    with np.errstate(invalid="ignore"):
+        return (a * b).sum(-1) / np.sqrt((a * a).sum(-1) * (b * b).sum(-1))
+
+
+def agreement_measures(
+    shares: np.ndarray, shapley: np.ndarray, hidden_log_probs: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Each argument is [words, partitions]; each result is [words]."""
+    top, others = shares.argmax(1), shares.shape[1] - 1
+    # How much further the word falls without the top partition than without each one.
+    further = hidden_log_probs - np.take_along_axis(hidden_log_probs, top[:, None], axis=1)
+    return {
+        "rank_correlation": rank_correlation(shares, shapley),
+        "same_top": (top == shapley.argmax(1)).astype(float),
+        "hiding_wins": 0.5 + np.sign(further).sum(1) / (2 * others),
+        "hiding_margin": further.sum(1) / others,
+    }
+
+
+def agreement(run: Run, bootstrap: Bootstrap) -> Statistics:
+    """Keys: method, measure. `chance` is what one ranking for all words gets: Shapley's mean."""
+    reference = run.samples("decoder", "shapley")
+    if not reference or reference.rows.empty or len(run.layout.names) < 2:
+        return {}
+    hidden = reference.rows[[f"hidden_{name}" for name in run.layout.names]].to_numpy(float)
+    constant = np.broadcast_to(ranks(reference.shares).mean(0), reference.shares.shape)
+    baseline = agreement_measures(constant, reference.shares, hidden)
+    found: Statistics = {}
+    for method in run.methods:
+        if words := run.samples("decoder", method):
+            values = agreement_measures(words.shares, reference.shares, hidden)
+            if method == "shapley":  # it agrees with itself
+                del values["rank_correlation"], values["same_top"]
+            found |= under((method,), means(bootstrap, words.rows["image_id"], values, baseline))
+    return found

@@ -1,0 +1,116 @@
+"""What a reader must know before trusting a run's figures, or setting runs side by side."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from modeling_reg.analysis.comparison import shared_objects
+from modeling_reg.analysis.folder import Run
+
+_FLAGS = {
+    "empty": "got an empty expression",
+    "cut_off": "had their expression cut off; a larger --max-new-tokens lets it finish",
+    "small_box": "have a smaller box than any that the model was trained on",
+    "no_visible_target": "have a box so thin that no target token is visible",
+    "unknown_words": "have sentences with words that the model does not know",
+}
+_ALIKE: dict[str, Callable[[Run], Any]] = {
+    "protocol": lambda run: run.info["settings"]["protocol"],
+    "expressions": lambda run: run.info["settings"]["expressions"],
+    "layers": lambda run: ",".join(map(str, run.layers or ["all"])),
+    "end token": lambda run: "counted" if run.view.end_token else "left out",
+    "parser": lambda run: "{name} {version}".format(**run.info["parser"]),
+    "partition sizes, on which α-norm and chance depend": lambda run: "+".join(
+        map(str, run.layout.sizes)
+    ),
+}
+_ALIKE_IN_SEEDS: dict[str, Callable[[Run], Any]] = {
+    "dataset": lambda run: run.info["dataset"],
+    "style": lambda run: run.info["settings"]["style"],
+    "decoding": lambda run: "/".join(
+        str(value) for value in run.info["settings"]["decoding"].values() if value is not None
+    ),
+    "methods": lambda run: "+".join(sorted(run.methods)),
+}
+
+
+def setting_cautions(info: Mapping[str, Any]) -> list[str]:
+    """Those that are known before the model runs."""
+    settings, model, found = info["settings"], info["model"], []
+    if settings["protocol"] == "original":
+        if "attention" in settings["methods"] and model["training_protocol"] != "original":
+            found.append(
+                "The original protocol averages padding queries, which this model was never "
+                "trained on, so its decoder figures say little. Use the default protocol, or a "
+                "model trained with --protocol original."
+            )
+        if others := [method for method in settings["methods"] if method != "attention"]:
+            found.append(
+                "The original protocol changes the shares of attention only; those of "
+                f"{', '.join(others)} follow the default."
+            )
+    hides = "shapley" in settings["methods"] or any(i["hide"] for i in info["interventions"])
+    if hides and not model["partition_dropout"]:
+        found.append(
+            "The model was trained without partition dropout, so hiding a partition, as shapley "
+            "and --hide do, gives it input of a kind that it has never seen."
+        )
+    return found
+
+
+def run_cautions(run: Run) -> list[str]:
+    referents = run.referents
+    found = setting_cautions(run.info)
+    if referents["in_training"].any():
+        seen = referents[referents["in_training"]]
+        found.append(
+            f"The model was trained on {seen['image_id'].nunique():,} of the "
+            f"{referents['image_id'].nunique():,} images analysed ({len(seen):,} of "
+            f"{len(referents):,} referents), so these are not held-out figures."
+        )
+    flags = Counter(flag for own in referents["flags"] for flag in own)
+    found += [
+        f"{flags[flag]:,} of {len(referents):,} referents {meaning}."
+        for flag, meaning in _FLAGS.items()
+        if flags[flag]
+    ]
+    return found + [note for split in run.info["splits"].values() for note in split["notes"]]
+
+
+def cautions(groups: Mapping[str, list[Run]]) -> list[str]:
+    runs = [run for seeds in groups.values() for run in seeds]
+    found = _unlike("The runs", runs, _ALIKE)
+    counts = [len(run.referents) for run in runs]
+    shared = [len(run.referents) for run in shared_objects(runs)] if len(runs) > 1 else counts
+    if shared != counts:
+        found.append(
+            f"The runs cover different referents ({', '.join(f'{n:,}' for n in counts)}), and "
+            f"{min(shared):,} objects are in all of them. Each run's figures use its own; a "
+            "difference uses the objects that its two labels share, and is unpaired if none."
+        )
+    labels: dict[str, list[str]] = {}
+    for label, seeds in groups.items():
+        subject = f"The runs labelled {label} are averaged as seeds, but"
+        found += _unlike(subject, seeds, _ALIKE_IN_SEEDS)
+        if len(seeds) > len({(r.info["model"]["fingerprint"], _seed(r)) for r in seeds}):
+            found.append(f"{subject} some come from the same model, which understates the SD.")
+        for caution in dict.fromkeys(c for run in seeds for c in run_cautions(run)):
+            labels.setdefault(caution, []).append(label)
+    if len(groups) == 1:
+        return found + list(labels)
+    return found + [f"{', '.join(names)}: {caution}" for caution, names in labels.items()]
+
+
+def _seed(run: Run) -> int | None:
+    """The seed, where it changes the expressions."""
+    settings = run.info["settings"]
+    return settings["seed"] if settings["decoding"]["name"] == "sample" else None
+
+
+def _unlike(subject: str, runs: list[Run], aspects: dict[str, Callable[[Run], Any]]) -> list[str]:
+    found = []
+    for name, aspect in aspects.items():
+        values = list(dict.fromkeys(str(aspect(run)) for run in runs))
+        if len(values) > 1:
+            found.append(f"{subject} differ in {name}: {' against '.join(values)}.")
+    return found

@@ -1,0 +1,199 @@
+"""Reading an analysis folder: its samples, under a choice of referents, layers and words."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from modeling_reg.model.inputs import InputError
+from modeling_reg.model.layout import PartitionLayout
+
+FORMAT_VERSION = 1
+SUMMARY = "summary.json"
+REFERENTS = "referents.parquet"
+SIDES = ("encoder", "decoder")
+POOLED = "pooled"
+
+
+@dataclass(frozen=True)
+class View:
+    """Choices that are made after the model has run, so `refexp report` can change them."""
+
+    layers: tuple[int, ...] | None = None  # None: those that the run averaged
+    end_token: bool = True
+    word_classes: dict[str, list[str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Samples:
+    """One method's samples of one side: a row for each word, or for each referent's encoding."""
+
+    rows: pd.DataFrame  # indexed by place among the method's saved rows
+    shares: np.ndarray  # [samples, partitions]
+    chance: np.ndarray  # [samples, partitions]
+
+    def where(self, mask: Any) -> "Samples":
+        mask = np.asarray(mask, dtype=bool)
+        return Samples(self.rows[mask], self.shares[mask], self.chance[mask])
+
+
+@dataclass(frozen=True)
+class Run:
+    """The saved tables of one run, or of one of its interventions. `info` is summary's `run`."""
+
+    folder: Path
+    info: dict[str, Any]
+    view: View
+    referents: pd.DataFrame  # those in use, indexed by the other tables' `referent`
+    _samples: dict[tuple[str, str], Samples | None] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of_tables(cls, folder: Path, info: dict[str, Any], view: View) -> "Run":
+        referents = _read(folder / REFERENTS, without="regions").to_pandas()
+        return cls(folder, info, view, referents.set_index("referent"))
+
+    @cached_property
+    def layout(self) -> PartitionLayout:
+        return PartitionLayout.from_list(self.info["layout"])
+
+    @property
+    def methods(self) -> list[str]:
+        return self.info["settings"]["methods"]
+
+    @property
+    def splits(self) -> list[str]:
+        return list(self.info["splits"])
+
+    @property
+    def layers(self) -> Sequence[int] | None:
+        """The layers that shares are averaged over; None for all."""
+        return self.view.layers or self.info["settings"]["layers"]
+
+    def where(self, mask: Any) -> "Run":
+        return replace(self, referents=self.referents[np.asarray(mask, dtype=bool)])
+
+    def split(self, name: str) -> "Run":
+        return self if name == POOLED else self.where(self.referents["split"] == name)
+
+    def intervention(self, number: int) -> "Run":
+        run = Run.of_tables(intervention_folder(self.folder, number), self.info, self.view)
+        return run.where(run.referents.index.isin(self.referents.index))
+
+    def samples(self, side: str, method: str) -> Samples | None:
+        """None where the method says nothing about that side."""
+        if (side, method) not in self._samples:
+            self._samples[side, method] = self._read_samples(side, method)
+        return self._samples[side, method]
+
+    def layer_count(self, side: str, method: str, table: str = "layers") -> int:
+        layers = _read(self.folder / f"{table}.parquet", ["layer"], side=side, method=method)
+        return 1 + pc.max(layers["layer"]).as_py() if len(layers) else 0
+
+    def layer_shares(self, side: str, method: str, layer: int, table: str = "layers") -> np.ndarray:
+        """[saved rows, heads, partitions]; the table `layers` has one "head", the mean."""
+        names = self._columns("share") + (["head"] if table == "heads" else [])
+        path = self.folder / f"{table}.parquet"
+        rows = _read(path, names, side=side, method=method, layer=layer).to_pandas()
+        heads = 1 + rows.pop("head").max() if table == "heads" else 1
+        return rows.to_numpy(float).reshape(-1, heads, len(self.layout.names))
+
+    def chosen_layers(self, side: str, method: str) -> list[int]:
+        """The layers to average anew; empty where the saved shares stand."""
+        if self.view.layers is None:
+            return []
+        present = range(self.layer_count(side, method))
+        return [layer for layer in present if layer in self.view.layers] or list(present)
+
+    def regions(self) -> pd.DataFrame:
+        """A row for each region of each saved referent's context, in the order of the shares."""
+        saved = _read(self.folder / REFERENTS, ["referent", "regions"]).combine_chunks()
+        owners = saved["referent"].take(pc.list_parent_indices(saved["regions"]))
+        flat = pa.table({"": pc.list_flatten(saved["regions"])}).flatten()
+        flat = flat.rename_columns([name.lstrip(".") for name in flat.column_names])
+        return flat.append_column("referent", owners).to_pandas()
+
+    def region_shares(self, method: str) -> tuple[np.ndarray, np.ndarray]:
+        """Every saved word's share on each of its regions, end to end, and the word of each."""
+        path, chosen = self.folder / "layers.parquet", self.chosen_layers("decoder", method)
+        tables = [
+            _read(path, ["regions"], side="decoder", method=method, layer=layer) for layer in chosen
+        ] or [_read(self.folder / "words.parquet", ["regions"], method=method)]
+        lists = [table["regions"].combine_chunks() for table in tables]
+        shares = np.mean([column.flatten().to_numpy() for column in lists], axis=0)
+        return shares, pc.list_parent_indices(lists[0]).to_numpy()
+
+    def _columns(self, prefix: str) -> list[str]:
+        return [f"{prefix}_{name}" for name in self.layout.names]
+
+    def _read_samples(self, side: str, method: str) -> Samples | None:
+        path = self.folder / ("words.parquet" if side == "decoder" else "encoder.parquet")
+        rows = _read(path, without="regions", method=method).to_pandas()
+        if rows.empty:
+            return None
+        shares = rows[self._columns("share")].to_numpy(float)
+        if chosen := self.chosen_layers(side, method):
+            shares = np.mean([self.layer_shares(side, method, n)[:, 0] for n in chosen], axis=0)
+        keep = rows["referent"].isin(self.referents.index).to_numpy()
+        if side == "decoder" and not self.view.end_token:
+            keep = keep & ~rows["is_end"].to_numpy()
+        rows = rows[keep].drop(columns=[*self._columns("share"), *self._columns("norm"), "delta"])
+        owners = self.referents.loc[rows["referent"]]
+        return Samples(
+            rows.assign(image_id=owners["image_id"].to_numpy()),
+            shares[keep],
+            owners[self._columns("chance")].to_numpy(float),
+        )
+
+
+def intervention_folder(folder: Path, number: int) -> Path:
+    return folder / "interventions" / str(number)
+
+
+def open_run(folder: Path) -> Run:
+    """A finished analysis, with the view that it was written with."""
+    remedy = "Give the --output folder of `refexp analyze`."
+    try:
+        summary = json.loads((folder / SUMMARY).read_bytes())
+        version = int(summary["format_version"])
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(f"{folder} is not an analysis: it has no {SUMMARY}. {remedy}") from None
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{folder / SUMMARY} is damaged or not an analysis. {remedy}") from None
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{folder} has format version {version}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade refexp-partitions."
+        )
+    if "run" not in summary:
+        raise InputError(f"{folder} is a joined report, which holds no samples. {remedy}")
+    view = View(end_token=summary["end_token"], word_classes=summary["word_classes"])
+    return Run.of_tables(folder, summary["run"], view)
+
+
+def read_rows(path: Path, **equal: Any) -> list[dict[str, Any]]:
+    return _read(path, **equal).to_pylist()
+
+
+def _read(
+    path: Path, columns: list[str] | None = None, without: str | None = None, **equal: Any
+) -> pa.Table:
+    try:
+        if without:
+            columns = [name for name in pq.read_schema(path).names if name != without]
+        filters = [(name, "=", value) for name, value in equal.items()] or None
+        # Without threads the reader holds one row group at a time.
+        return pq.read_table(
+            path, columns=columns, filters=filters, partitioning=None, use_threads=False
+        )
+    except (FileNotFoundError, pa.ArrowInvalid):
+        raise InputError(
+            f"{path} is missing or damaged. Copy the whole analysis folder, or analyse again."
+        ) from None

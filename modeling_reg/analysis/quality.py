@@ -1,0 +1,45 @@
+"""The expressions' scores, and what an intervention does to them and to the shares."""
+
+import numpy as np
+
+from modeling_reg.analysis.allocation import shares
+from modeling_reg.analysis.bootstrap import Bootstrap
+from modeling_reg.analysis.folder import SIDES, Run
+from modeling_reg.analysis.statistic import Statistic, Statistics, means, under
+from modeling_reg.metrics.scoring import PREFIX, aggregate
+
+BASELINE = "none"
+
+
+def quality(run: Run, bootstrap: Bootstrap) -> Statistics:
+    """Keys: measure. Empty where nothing was scored."""
+    items = run.referents.filter(regex=f"^{PREFIX}")
+    if items.empty:
+        return {}
+    scored = int(items[f"{PREFIX}count"].sum())
+    draws = bootstrap.apply(run.referents["image_id"], lambda weights: aggregate(items, weights))
+    return {(name,): Statistic(d, None, scored) for name, d in draws.items() if np.isfinite(d[0])}
+
+
+def interventions(run: Run, bootstrap: Bootstrap) -> Statistics:
+    """Keys: intervention, kind (value, or change from none), method, group, measure."""
+    if not run.info["interventions"]:
+        return {}
+    baseline = _outcomes(run, run, bootstrap)
+    found: Statistics = {(BASELINE, "value", *key): value for key, value in baseline.items()}
+    for number, intervention in enumerate(run.info["interventions"]):
+        for key, statistic in _outcomes(run.intervention(number), run, bootstrap).items():
+            found[(intervention["name"], "value", *key)] = statistic
+            if key in baseline:
+                found[(intervention["name"], "change", *key)] = statistic - baseline[key]
+    return found
+
+
+def _outcomes(run: Run, baseline: Run, bootstrap: Bootstrap) -> Statistics:
+    columns = {"log_prob": run.referents["log_prob"].to_numpy()}
+    if run.info["settings"]["expressions"] == "generated":
+        same = run.referents["expression"] == baseline.referents["expression"]
+        columns["same_expression"] = same.to_numpy(float)
+    found = under((None, None), means(bootstrap, run.referents["image_id"], columns))
+    found |= {(None, None, *key): value for key, value in quality(run, bootstrap).items()}
+    return found | {key: value for key, value in shares(run, bootstrap).items() if key[1] in SIDES}

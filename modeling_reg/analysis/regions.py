@@ -1,0 +1,87 @@
+"""Which of an image's other objects each cell of the context view shows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from modeling_reg.model.geometry import pixel_corners, square_offset
+from modeling_reg.model.inputs import Box
+
+KINDS = ("distractor", "other", "background")
+POSITIONS = ("left", "right", "above", "below", "overlapping")
+
+
+@dataclass(frozen=True)
+class Region:
+    """An object of the context, or the background, which has no category and no position."""
+
+    kind: str
+    category: str | None = None
+    position: str | None = None
+
+
+def relative_position(box: Sequence[float], target: Sequence[float]) -> str:
+    """Where a box's centre lies: within the target, or beyond the side that it is nearest to."""
+    # Offsets in half-widths and half-heights of the target, so that its diagonals divide the sides.
+    dx = (2 * (box[0] - target[0]) + box[2] - target[2]) / target[2]
+    dy = (2 * (box[1] - target[1]) + box[3] - target[3]) / target[3]
+    if max(abs(dx), abs(dy)) <= 1:
+        return "overlapping"
+    if abs(dx) >= abs(dy):
+        return "left" if dx < 0 else "right"
+    return "above" if dy < 0 else "below"
+
+
+def context_regions(
+    box: Box,
+    category: str | None,
+    objects: Sequence[Mapping[str, Any]],
+    size: tuple[int, int],
+    grid: int,
+) -> tuple[list[Region], np.ndarray]:
+    """The background and then each object, and [cells, regions]: how each cell divides among them.
+
+    Padding and the target's hole belong to nothing. Where boxes overlap, a distractor wins over
+    another object, and otherwise the smaller box, which is the likelier to be in front.
+    """
+    regions = [Region("background")] + [
+        Region(
+            "distractor" if category and item["category"] == category else "other",
+            item["category"],
+            relative_position(item["bbox"], box),
+        )
+        for item in objects
+    ]
+    corners = np.array([item["bbox"] for item in objects], dtype=float).reshape(-1, 4)
+    areas = corners[:, 2] * corners[:, 3]
+    corners[:, 2:] += corners[:, :2]
+    hole = pixel_corners(box, *size)
+    side, *offsets = square_offset(*size)
+
+    # Cutting the picture at every edge of a cell or box gives pieces that each have one owner.
+    middles, lengths, cells = [], [], []
+    for axis in (0, 1):
+        lines = np.arange(grid + 1) * side / grid - offsets[axis]
+        edges = np.concatenate([lines, corners[:, axis::2].ravel(), hole[axis::2]])
+        edges = np.unique(edges.clip(0, size[axis]))
+        middles.append((edges[:-1] + edges[1:]) / 2)
+        lengths.append(np.diff(edges))
+        cells.append(np.searchsorted(lines, middles[axis]).clip(1, grid) - 1)
+
+    def pieces(rectangle: Any) -> tuple[slice, slice]:
+        rows, columns = (np.searchsorted(middles[axis], rectangle[axis::2]) for axis in (1, 0))
+        return slice(*rows), slice(*columns)
+
+    area = np.outer(lengths[1], lengths[0])
+    area[pieces(hole)] = 0
+    owner = np.zeros(area.shape, dtype=int)
+    is_distractor = [region.kind == "distractor" for region in regions[1:]]
+    for index in np.lexsort((-areas, is_distractor)):
+        owner[pieces(corners[index])] = 1 + index
+
+    cover = np.zeros((grid * grid, len(regions)))
+    np.add.at(cover, (cells[1][:, None] * grid + cells[0], owner), area)
+    cover[cover.sum(1) == 0, 0] = 1  # rounding can leave a visible cell with no area
+    return regions, cover / cover.sum(1, keepdims=True)

@@ -1,0 +1,210 @@
+"""Descriptions as rows of the analysis folder's tables. Per-position maps end here."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from modeling_reg.analysis.regions import context_regions
+from modeling_reg.attribution.result import Description, Readout
+from modeling_reg.model.layout import PartitionLayout, normalise
+
+SAMPLE_TABLES = ("words", "encoder", "layers", "heads")
+Columns = dict[str, Any]
+_REGION = pa.struct(
+    {"kind": pa.string(), "category": pa.string(), "position": pa.string(), "area": pa.float64()}
+)
+
+
+@dataclass(frozen=True)
+class Described:
+    """A referent with its generated expression, or with each of its human sentences."""
+
+    index: int  # its row in referents.parquet
+    split: str
+    referent: Mapping[str, Any]
+    descriptions: Sequence[Description]
+    tags: Sequence[Sequence[Any]]  # a WordTag for each word of each description
+    in_training: bool = False
+
+
+def tidy_tables(batch: Sequence[Described], generated: bool = True) -> dict[str, pa.Table]:
+    """`referents` and the SAMPLE_TABLES for one batch. Their schemas depend on the layout alone."""
+    layout = batch[0].descriptions[0].layout
+    blocks: dict[str, list[Columns]] = {name: [] for name in SAMPLE_TABLES}
+    regions = []
+    for item in batch:
+        listed, cover = _regions(item, layout)
+        regions.append(listed)
+        for sentence, description in enumerate(item.descriptions):
+            for method in description.attributions:
+                _add_samples(blocks, item, sentence, method, cover)
+    referents = _referents(batch, layout, generated).append_column(
+        "regions", pa.array(regions, pa.list_(_REGION))
+    )
+    schemas = _schemas(layout, referents.schema.field("ref_id").type)
+    return {"referents": referents} | {
+        name: _stack(blocks[name], schemas[name]) for name in SAMPLE_TABLES
+    }
+
+
+def _referents(batch: Sequence[Described], layout: PartitionLayout, generated: bool) -> pa.Table:
+    first = [item.descriptions[0] for item in batch]
+    visible = layout.sums(np.stack([description.visible for description in first]))
+    flags = [sorted({f for text in item.descriptions for f in text.flags}) for item in batch]
+    texts = pa.list_(pa.string())
+
+    def column(name: str, kind: pa.DataType | None = None) -> pa.Array:
+        return pa.array([item.referent.get(name) for item in batch], kind)
+
+    return pa.table(
+        {
+            "referent": pa.array([item.index for item in batch], pa.int32()),
+            "split": [item.split for item in batch],
+            **{name: column(name) for name in ("ref_id", "image_id", "ann_id")},
+            "bbox": column("bbox", pa.list_(pa.float64())),
+            "category": column("category", pa.string()),
+            "sentences": pa.array([item.referent.get("sentences") or [] for item in batch], texts),
+            "expression": pa.array([d.expression if generated else None for d in first], "string"),
+            "log_prob": [float(np.mean([d.log_prob for d in item.descriptions])) for item in batch],
+            "flags": pa.array(flags, texts),
+            "in_training": [item.in_training for item in batch],
+            **_by_partition("visible", layout, visible),
+            **_by_partition("chance", layout, normalise(visible)),
+        }
+    )
+
+
+def _regions(
+    item: Described, layout: PartitionLayout
+) -> tuple[list[dict[str, Any]] | None, np.ndarray | None]:
+    """The context's regions with their areas, and [positions, regions] to sum a map over them."""
+    grid = next((part.grid for part in layout.partitions if part.name == "context"), None)
+    if not grid:
+        return None, None
+    referent, description = item.referent, item.descriptions[0]
+    regions, cells = context_regions(
+        description.box,
+        referent.get("category"),
+        referent.get("objects") or [],
+        (referent["width"], referent["height"]),
+        grid,
+    )
+    cover = np.zeros((layout.length, len(regions)))
+    cover[layout.slices["context"]] = cells
+    areas = normalise(description.visible @ cover)
+    return [asdict(r) | {"area": area} for r, area in zip(regions, areas, strict=True)], cover
+
+
+def _add_samples(
+    blocks: dict[str, list[Columns]],
+    item: Described,
+    sentence: int,
+    method: str,
+    cover: np.ndarray | None,
+) -> None:
+    description = item.descriptions[sentence]
+    layout, words, result = description.layout, description.words, description.attributions[method]
+    key = {"referent": item.index, "method": method}
+    names = {"split": item.split, "ref_id": item.referent["ref_id"]}
+    blocks["words"].append(
+        {
+            **key,
+            **names,
+            "sentence": sentence,
+            "position": np.arange(len(words)),
+            "word": [word.text for word in words],
+            "is_end": [word.is_end for word in words],
+            "log_prob": [word.log_prob for word in words],
+            "pos": [tag.pos for tag in item.tags[sentence]],
+            "role": [tag.role for tag in item.tags[sentence]],
+            **_measures(layout, result.decoder.shares),
+            **_by_partition("signed", layout, result.signed),
+            **_by_partition("hidden", layout, result.hidden_log_probs),
+            "prefix": result.prefix,
+            "regions": _region_shares(result.decoder.maps, cover),
+        }
+    )
+    decoder = key | {"side": "decoder", "sentence": sentence}
+    _add_layers(blocks, decoder, layout, result.decoder, cover)
+    if result.encoder is not None and sentence == 0:  # the encoder does not see the words
+        blocks["encoder"].append(key | names | _measures(layout, result.encoder.shares))
+        _add_layers(blocks, key | {"side": "encoder"}, layout, result.encoder, None)
+
+
+def _add_layers(
+    blocks: dict[str, list[Columns]],
+    key: Columns,
+    layout: PartitionLayout,
+    readout: Readout,
+    cover: np.ndarray | None,
+) -> None:
+    for table, shares in (("layers", readout.layer_shares), ("heads", readout.head_shares)):
+        if shares is None:
+            continue
+        indices = np.indices(shares.shape[:-1]).reshape(shares.ndim - 1, -1)
+        block = key | dict(zip(("position", "layer", "head"), indices, strict=False))
+        block |= _by_partition("share", layout, shares.reshape(-1, shares.shape[-1]))
+        if table == "layers":
+            block["regions"] = _region_shares(readout.layer_maps, cover)
+        if key["side"] == "encoder":
+            block["position"] = None
+        blocks[table].append(block)
+
+
+def _region_shares(maps: np.ndarray | None, cover: np.ndarray | None) -> list[np.ndarray] | None:
+    if maps is None or cover is None:
+        return None
+    return list((maps.reshape(-1, len(cover)) @ cover).astype(np.float32))
+
+
+def _measures(layout: PartitionLayout, shares: np.ndarray) -> Columns:
+    return {
+        **_by_partition("share", layout, shares),
+        **_by_partition("norm", layout, layout.shares_norm(shares)),
+        "delta": layout.delta(shares),
+    }
+
+
+def _by_partition(prefix: str, layout: PartitionLayout, values: np.ndarray | None) -> Columns:
+    if values is None:
+        return {}
+    return {f"{prefix}_{name}": values[:, i] for i, name in enumerate(layout.names)}
+
+
+def _schemas(layout: PartitionLayout, id_type: pa.DataType) -> dict[str, pa.Schema]:
+    text, whole, real = pa.string(), pa.int32(), pa.float32()
+
+    def each(*prefixes: str) -> Columns:
+        return {f"{prefix}_{name}": real for prefix in prefixes for name in layout.names}
+
+    named = {"referent": whole, "split": text, "ref_id": id_type, "method": text}
+    place = {"sentence": whole, "position": whole}
+    word = {"word": text, "is_end": pa.bool_(), "log_prob": real, "pos": text, "role": text}
+    measures = each("share", "norm") | {"delta": real}
+    layer = {"referent": whole, "method": text, "side": text, **place, "layer": whole}
+    regions = {"regions": pa.list_(real)}
+    further = each("signed", "hidden") | {"prefix": real} | regions
+    return {
+        "words": pa.schema(named | place | word | measures | further),
+        "encoder": pa.schema(named | measures),
+        "layers": pa.schema(layer | each("share") | regions),
+        "heads": pa.schema(layer | {"head": whole} | each("share")),
+    }
+
+
+def _stack(blocks: list[Columns], schema: pa.Schema) -> pa.Table:
+    """Blocks of rows as one table. A scalar fills its block's column; what is absent is null."""
+    counted = next(name for name in schema.names if name.startswith("share_"))
+    columns = []
+    for field in schema:
+        values: list[Any] = []
+        for block in blocks:
+            value = block.get(field.name)
+            if isinstance(value, np.ndarray):
+                value = value.tolist()
+            values += value if isinstance(value, list) else [value] * len(block[counted])
+        columns.append(pa.array(values, field.type, from_pandas=True))
+    return pa.Table.from_arrays(columns, schema=schema)

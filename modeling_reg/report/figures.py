@@ -1,0 +1,222 @@
+"""The report's figures, sized for a two-column page. None where there is nothing to draw."""
+
+import textwrap
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from modeling_reg.analysis.allocation import GROUPS, sample_groups
+from modeling_reg.analysis.folder import POOLED, SIDES, Run
+from modeling_reg.analysis.quality import BASELINE
+from modeling_reg.analysis.summary import Groups, splits_of
+from modeling_reg.report.maps import partition_colours
+from modeling_reg.report.pivot import GROUP_NAMES, Record, Source
+
+WIDTH = 6.3  # inches: the text width of the ACL template
+_FILLS = dict(zip(GROUPS, ("#B8C4D0", "#5E81A2", "#E69F00", "#F6DFAE"), strict=True))
+_MEAN = {"marker": "o", "color": "black", "markersize": 3.5, "linestyle": "none"}
+_CHANCE = {"marker": "x", "color": "#B00020", "markersize": 4.5, "linestyle": "none"}
+
+
+def delta_figure(groups: Groups, method: str, by_split: bool) -> Figure | None:
+    """Figure 2, or Figure 3 by split: split violins of Δ. A label's seeds are pooled."""
+    columns = {
+        f"{label}\n{split}" if by_split else label: _deltas(runs, split, method)
+        for label, runs in groups.items()
+        for split in (splits_of(runs) if by_split else [POOLED])
+    }
+    columns = {name: deltas for name, deltas in columns.items() if deltas}
+    if not columns:
+        return None
+    stacked = len(columns) > 3
+    size = (max(WIDTH, 0.8 * len(columns)), 4.8 if stacked else 2.7)
+    figure = Figure(figsize=size, layout="constrained")
+    panels = figure.subplots(*((2, 1) if stacked else (1, 2)), sharey=True)
+    titles = ("(a) Encoder and decoder", "(b) Head and subordinate nouns")
+    for axes, title, pair in zip(panels, titles, (GROUPS[:2], GROUPS[2:]), strict=True):
+        axes.axhline(0, color="0.75", linewidth=0.6, zorder=0)
+        for x, deltas in enumerate(columns.values()):
+            for group, sign in zip(pair, (-1, 1), strict=True):
+                if group in deltas:
+                    _half_violin(axes, x, sign, *deltas[group], _FILLS[group])
+        names = ["\n".join(textwrap.fill(line, 14) for line in n.split("\n")) for n in columns]
+        axes.set_xticks(range(len(columns)), names)
+        axes.set(title=title, xlim=(-0.6, len(columns) - 0.4), ylim=(-1.04, 1.04))
+        axes.set_yticks([-1, -0.5, 0, 0.5, 1])
+        if stacked or axes is panels[0]:
+            axes.set_ylabel("context  ←  Δ  →  target")
+    drawn = [group for group in GROUPS if any(group in deltas for deltas in columns.values())]
+    handles = [Patch(color=_FILLS[group], label=GROUP_NAMES[group]) for group in drawn]
+    marks = [Line2D([], [], label=n, **s) for n, s in (("Mean", _MEAN), ("Chance", _CHANCE))]
+    _legend(figure, [*handles, *marks])
+    return figure
+
+
+def _legend(figure: Figure, handles: Sequence, columns: int = 6) -> None:
+    figure.legend(
+        handles=handles,
+        loc="outside lower center",
+        ncols=columns,
+        columnspacing=1.1,
+        handlelength=1.4,
+        handletextpad=0.5,
+    )
+
+
+def _deltas(runs: list[Run], split: str, method: str) -> dict[str, tuple[np.ndarray, float]]:
+    """Each group's values of Δ, and their mean under chance."""
+    found: dict[str, list[np.ndarray]] = {}
+    for run in runs:
+        for name, samples in sample_groups(run.split(split), method).items():
+            both = run.layout.delta(np.stack([samples.shares, samples.chance], axis=1))
+            found.setdefault(name, []).append(both[~np.isnan(both).any(1)])
+    joined = {name: np.concatenate(parts) for name, parts in found.items()}
+    return {name: (both[:, 0], both[:, 1].mean()) for name, both in joined.items() if len(both)}
+
+
+def _half_violin(
+    axes: Axes, x: int, sign: int, values: np.ndarray, chance: float, colour: str
+) -> None:
+    if np.ptp(values) > 1e-6:  # a density needs some spread
+        violin = axes.violinplot(
+            values, [x], widths=0.9, showextrema=False, side="low" if sign < 0 else "high"
+        )
+        body = violin["bodies"][0]  # type: ignore[index]
+        body.set(facecolor=colour, edgecolor="0.3", linewidth=0.5, alpha=1)
+        quartiles = np.quantile(values, [0.25, 0.5, 0.75])
+        lines = axes.hlines(quartiles, x, x + sign / 2, "0.15", [":", "--", ":"], linewidth=0.7)
+        lines.set_clip_path(body.get_paths()[0], axes.transData)
+    axes.plot(x + sign * 0.06, values.mean(), **_MEAN)  # type: ignore[arg-type]
+    axes.plot(x + sign * 0.06, chance, **_CHANCE)  # type: ignore[arg-type]
+
+
+def layer_figure(source: Source, method: str) -> Figure | None:
+    """Heat maps of each share and Δ: a row a layer, and a column for each head and their mean."""
+    blocks: dict[tuple[str, str], list[Record]] = {}
+    for record in source.records("layers", method=method) + source.records("heads", method=method):
+        blocks.setdefault((record["label"], record["side"]), []).append(record)
+    if not blocks:
+        return None
+    colours = partition_colours(source.partitions)
+    scales = {f"share_{name}": ("white", colour) for name, colour in colours.items()}
+    if any(record["measure"] == "delta" for block in blocks.values() for record in block):
+        scales["delta"] = (colours["context"], "white", colours["target"])
+    heights = [0.17 * (1 + max(r["layer"] for r in block)) for block in blocks.values()]
+    size = (max(WIDTH, 1.7 * len(scales)), sum(heights) + 0.8 * len(blocks))
+    figure = Figure(figsize=size, layout="constrained")
+    rows = figure.subfigures(len(blocks), squeeze=False, height_ratios=np.add(heights, 0.8))
+    for row, ((label, side), block) in zip(rows[:, 0], blocks.items(), strict=True):
+        row.suptitle(f"{label}, {side}", x=0.005, ha="left", weight="bold", size=8.5)
+        panels = row.subplots(1, len(scales), sharey=True, squeeze=False)[0]
+        panels[0].set_ylabel("layer")
+        for axes, (measure, scale) in zip(panels, scales.items(), strict=True):
+            _heat_map(axes, [record for record in block if record["measure"] == measure], scale)
+    return figure
+
+
+def _heat_map(axes: Axes, records: list[Record], scale: tuple[str, ...]) -> None:
+    if not records:
+        axes.set_axis_off()
+        return
+    heads = 1 + max(record.get("head", -1) for record in records)
+    values = np.full((1 + max(record["layer"] for record in records), heads + 1), np.nan)
+    for record in records:
+        values[record["layer"], record.get("head", heads)] = record["value"]
+    name = records[0]["measure"].removeprefix("share_")
+    is_delta = records[0]["measure"] == "delta"
+    colours = LinearSegmentedColormap.from_list(name, scale)
+    axes.pcolormesh(values, cmap=colours, vmin=-is_delta, vmax=1, edgecolor="white", linewidth=0.4)
+    for (layer, head), value in np.ndenumerate(values):
+        axes.text(
+            head + 0.5,
+            layer + 0.54,
+            f"{value:z.2f}".replace("0.", ".").replace("1.00", "1").replace("-", "−"),
+            ha="center",
+            va="center",
+            size=4.5 if heads > 5 else 6.5,
+            color="white" if abs(value) > 0.75 else "black",
+            in_layout=False,
+        )
+    chance = f"{records[0]['chance']:z.2f}".replace("-", "−")
+    axes.set_title(f"{'Δ' if is_delta else name} (chance {chance})", size=7.5)
+    axes.set_xticks(np.arange(heads + 1) + 0.5, [*map(str, range(heads)), "all"])
+    axes.set_yticks(np.arange(len(values)) + 0.5, map(str, range(len(values))))
+    axes.set_ylim(len(values), 0)
+    axes.set_xlabel("head", size=6.5, labelpad=1)
+    axes.tick_params(length=0, labelsize=6.5)
+    axes.spines[:].set_visible(False)
+
+
+def _with_errors(axes: Axes, xs: Sequence[float], records: list[Record], **style: object) -> None:
+    (line,) = axes.plot(xs, [record["value"] for record in records], markersize=4, **style)  # type: ignore[arg-type]
+    lows, highs = (np.array([r[end] for r in records], dtype=float) for end in ("low", "high"))
+    axes.vlines(xs, lows, highs, color=line.get_color(), linewidth=1)
+
+
+def method_figure(source: Source) -> Figure | None:
+    """Δ of head and subordinate nouns under each method, where there are several."""
+    records = source.records("shares", split=POOLED, group=GROUPS[2:], measure="delta")
+    labels, methods = (list(dict.fromkeys(r[key] for r in records)) for key in ("label", "method"))
+    if len(methods) < 2:
+        return None
+    figure = Figure(figsize=(WIDTH, 0.5 + 1.8 * len(labels)), layout="constrained")
+    panels = figure.subplots(len(labels), sharey=True, squeeze=False)[:, 0]
+    for axes, label in zip(panels, labels, strict=True):
+        axes.axhline(0, color="0.75", linewidth=0.6, zorder=0)
+        for group, shift, marker, colour in zip(
+            GROUPS[2:], (-0.1, 0.1), "os", (_FILLS["head_nouns"], "#333333"), strict=True
+        ):
+            own = [r for r in records if (r["label"], r["group"]) == (label, group)]
+            xs = [methods.index(record["method"]) + shift for record in own]
+            name = GROUP_NAMES[group]
+            _with_errors(axes, xs, own, marker=marker, color=colour, linestyle="none", label=name)
+            axes.plot(xs, [record["chance"] for record in own], **_CHANCE)  # type: ignore[arg-type]
+        axes.set_xticks(range(len(methods)), methods)
+        axes.set(title=label, ylabel="Δ", xlim=(-0.5, len(methods) - 0.5))
+    chance = Line2D([], [], label="Chance", **_CHANCE)  # type: ignore[arg-type]
+    _legend(figure, [*panels[0].get_legend_handles_labels()[0], chance])
+    return figure
+
+
+def noise_figure(groups: Groups, source: Source, method: str) -> Figure | None:
+    """CIDEr against the level of noise, and the decoder's share of the view that is noised."""
+    curves: dict[tuple[str, str], dict[str, float]] = {}
+    for label, runs in groups.items():
+        for intervention in runs[0].info["interventions"]:
+            for view, level in intervention["noise"]:
+                curves.setdefault((label, view), {BASELINE: 0.0})[intervention["name"]] = level
+    if not curves:
+        return None
+    scored = bool(source.records("interventions", measure="cider"))
+    figure = Figure(figsize=(WIDTH, 2.6), layout="constrained")
+    quality, share = figure.subplots(1, 2)
+    quality.set(xlabel="share of pixels replaced", ylabel="CIDEr" if scored else "log-probability")
+    share.set(xlabel="share of pixels replaced", ylabel="decoder's α of the noised view")
+    colours = partition_colours(source.partitions)
+    for (label, view), levels in curves.items():
+        style = {
+            "color": colours.get(view, "black"),
+            "marker": "os^vDP"[list(groups).index(label) % 6],
+            "label": f"noise on the {view}" + (f", {label}" if len(groups) > 1 else ""),
+            "linewidth": 1,
+        }
+        for axes, wanted in (
+            (quality, {"measure": "cider" if scored else "log_prob"}),
+            (share, {"measure": f"share_{view}", "method": method, "group": SIDES[1]}),
+        ):
+            own = source.records(
+                "interventions", label=label, kind="value", intervention=tuple(levels), **wanted
+            )
+            own.sort(key=lambda record: levels[record["intervention"]])
+            xs = [levels[record["intervention"]] for record in own]
+            _with_errors(axes, xs, own, **style)
+            if axes is share:
+                axes.plot(xs, [r["chance"] for r in own], ":", color=style["color"], linewidth=1)
+    chance = Line2D([], [], linestyle=":", color="0.3", linewidth=1, label="chance")
+    _legend(figure, [*quality.get_legend_handles_labels()[0], chance], columns=3)
+    return figure

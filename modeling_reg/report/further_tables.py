@@ -1,0 +1,219 @@
+"""The tables that go beyond the paper: words, layers, objects, agreement, interventions, runs."""
+
+from dataclasses import replace
+
+from modeling_reg.analysis.allocation import GROUPS, NOUN_CONTRAST
+from modeling_reg.analysis.folder import POOLED, SIDES
+from modeling_reg.analysis.regions import KINDS, POSITIONS
+from modeling_reg.report.maps import partition_colours
+from modeling_reg.report.pivot import (
+    DELTA,
+    GREY,
+    GROUP_NAMES,
+    SCORES,
+    Record,
+    Source,
+    count_column,
+    pivot,
+    unbarred,
+)
+from modeling_reg.report.table import Column, Row, Table
+
+FINDING_NAMES = {
+    "target_bias": "Target bias",
+    "head_nouns": "Head nouns above subordinate nouns",
+    "location": "More location on RefCOCO than on RefCOCO+",
+}
+_WORDS = GROUP_NAMES | {"decoder": "All words"}
+_BLUE = partition_colours(["context"])["context"]
+
+
+def method_tables(source: Source, method: str) -> dict[str, Table]:
+    shares, words = [*source.share_columns(), DELTA], count_column("Words")
+
+    def table(name: str, title: str, caption: str, *names: str, columns: list[Column]) -> Table:
+        caption = f"{caption} Method: {method}."
+        return Table(f"{name}_{method}", title, caption, ("Run", *names), columns)
+
+    def records(name: str, **equal: object) -> list[Record]:
+        return source.records(name, method=method, split=POOLED, **equal)
+
+    tables = {}
+    for name, title, heading in (
+        ("word_classes", "Word classes", "Class"),
+        ("parts_of_speech", "Parts of speech", "Tag"),
+    ):
+        caption = f"Decoder shares by {title.lower()}."
+        empty = table(name, title, caption, heading, columns=[*shares, words])
+        tables[name] = pivot(empty, records(name), lambda r: (r["label"], r["group"]))
+
+    signed = unbarred(source.share_columns("signed", "Shapley value (nats)"), signed=True)
+    tables["word_terms"] = pivot(
+        table(
+            "word_terms",
+            "Signed values" if method == "shapley" else "The text so far",
+            "How much each partition raises a word's log-probability."
+            if method == "shapley"
+            else "The share of a word that comes from the words before it, not from the input.",
+            "Words",
+            columns=[*signed, Column("prefix", "Share of the text so far", colour=GREY)],
+        ),
+        records("shares", group=GROUPS[1:]),
+        lambda r: (r["label"], _WORDS[r["group"]]),
+    )
+    tables["layers"] = pivot(
+        table("layers", "Layers", "Each layer alone.", "Side", "Layer", columns=shares),
+        records("layers"),
+        lambda r: (r["label"], GROUP_NAMES[r["side"]], r["layer"]),
+    )
+    tables["heads"] = pivot(
+        table("heads", "Heads", "Each head alone.", "Side", "Layer", "Head", columns=shares),
+        records("heads"),
+        lambda r: (r["label"], GROUP_NAMES[r["side"]], r["layer"], r["head"]),
+    )
+
+    part = "Part of a word's context share that falls on {}, beside the part of the area covered."
+    for by, regions, what in (
+        ("kind", KINDS, "objects of the target's category, other objects and the background"),
+        ("position", POSITIONS, "objects at each position relative to the target"),
+    ):
+        columns = [Column(region, region, colour=_BLUE) for region in regions]
+        title = "Context objects" + ("" if by == "kind" else f" by {by}")
+        empty = table(f"context_{by}", title, part.format(what), "Words", columns=columns)
+        tables[f"context_{by}"] = pivot(
+            replace(empty, chance_name="area"),
+            records("context_objects", by=by),
+            lambda r: (r["label"], _WORDS[r["group"]]),
+            column="region",
+        )
+    empty = table(
+        "context_category",
+        "Context objects by category",
+        part.format("each of the commonest categories, where it is in view"),
+        "Category",
+        columns=[Column(group, _WORDS[group], colour=_BLUE) for group in GROUPS[1:]],
+    )
+    tables["context_category"] = pivot(
+        replace(empty, chance_name="area"),
+        records("context_objects", by="category"),
+        lambda r: (r["label"], r["region"]),
+        column="group",
+    )
+
+    for name, kind, title, columns in (
+        ("intervention_shares", "value", "Shares under each intervention", shares),
+        ("intervention_shifts", "change", "Shift of the shares", unbarred(shares, signed=True)),
+    ):
+        caption = f"{title}." if kind == "value" else f"{title}: an intervention less none, paired."
+        tables[name] = pivot(
+            table(name, title, caption, "Intervention", "Side", columns=columns),
+            records("interventions", kind=kind),
+            lambda r: (r["label"], r["intervention"], GROUP_NAMES[r["group"]]),
+        )
+
+    norms = source.share_columns("norm", "α-norm")
+    caption = "Differences between runs, paired on the objects that they share."
+    columns = unbarred([*source.share_columns(), *norms, DELTA], signed=True)
+    empty = table("differences", "Differences in shares", caption, "Samples", columns=columns)
+    tables["differences"] = pivot(
+        empty,
+        [
+            record
+            for record in records("differences", group=(*GROUPS, NOUN_CONTRAST))
+            if record["group"] in SIDES or record["measure"] == "delta"
+        ],
+        lambda r: (_pair_name(r), GROUP_NAMES[r["group"]]),
+    )
+    return tables
+
+
+def common_tables(source: Source) -> dict[str, Table]:
+    """Those that belong to no single method."""
+    agreement = Table(
+        "agreement",
+        "Agreement with Shapley values",
+        "For each word: Spearman's ρ between a method's shares and Shapley's; whether both put the "
+        "same partition first; and how often, and by how much, hiding the method's first partition "
+        "lowers the word's log-probability more than hiding another (0.5 and 0 for a guess). "
+        "“Constant” is what one ranking for all words gets; a useful method beats it.",
+        ("Run", "Method"),
+        [
+            Column("rank_correlation", "Rank correlation", signed=True, colour=GREY),
+            Column("same_top", "Same first", colour=GREY),
+            Column("hiding_wins", "Hiding it hurts more", colour=GREY),
+            Column("hiding_margin", "By (nats)", signed=True),
+        ],
+        chance_name="constant",
+    )
+    outcomes = [
+        *(column for column in SCORES if column.key in ("bleu1", "cider")),
+        Column("log_prob", "Log-probability"),
+        Column("same_expression", "Same expression"),
+    ]
+    changes = [
+        Column(f"{c.key}_change", c.heading, "Change", c.digits, signed=True) for c in outcomes[1:3]
+    ]
+    interventions = Table(
+        "interventions",
+        "Interventions",
+        "The same referents with a partition hidden, or with that share of a view's pixels "
+        "replaced by noise. Changes are paired.",
+        ("Run", "Intervention"),
+        outcomes + changes,
+    )
+    outcome_records = [
+        record | {"measure": record["measure"] + ("" if record["kind"] == "value" else "_change")}
+        for record in source.records("interventions", method=None)
+    ]
+    differences = Table(
+        "differences_quality",
+        "Differences in quality",
+        "Paired differences between runs on the same referents, over all their splits.",
+        ("Run",),
+        unbarred(SCORES, signed=True),
+    )
+    return {
+        "agreement": pivot(
+            agreement, source.records("agreement"), lambda r: (r["label"], r["method"])
+        ),
+        "interventions": pivot(
+            interventions, outcome_records, lambda r: (r["label"], r["intervention"])
+        ),
+        "differences_quality": pivot(
+            differences, source.records("differences", method=None), lambda r: (_pair_name(r),)
+        ),
+    }
+
+
+def findings_table(findings: list[Record]) -> Table:
+    rows = []
+    for name, title in FINDING_NAMES.items():
+        for found in (record for record in findings if record["finding"] == name):
+            label = found["label"] + (f" − {found['against']}" if found["against"] else "")
+            beyond = {"value": found["excess"], "low": found["excess_low"]}
+            cells: list[Record] = [
+                {key: found[key] for key in ("value", "low", "high", "sd", "chance")},
+                beyond | {"high": found["excess_high"]},
+                {"value": found["verdict"]},
+            ]
+            rows.append(Row((title, label, found["method"], found["side"]), list(cells)))
+    return Table(
+        "findings",
+        "Findings",
+        "The paper's findings, as differences that it found above zero: Δ; Δ of head nouns less "
+        "that of subordinate nouns; and location's α-norm on RefCOCO less that on RefCOCO+. One "
+        "holds where its 95% intervals lie above zero and above chance.",
+        ("Finding", "Run", "Method", "Side"),
+        [
+            replace(DELTA, key="difference", heading="Difference"),
+            Column("beyond_chance", "Beyond chance", signed=True),
+            Column("verdict", "Verdict"),
+        ],
+        rows,
+    )
+
+
+def _pair_name(record: Record) -> str:
+    shared = record["shared_objects"]
+    note = f"{shared:,} objects" if shared else "unpaired"
+    return f"{record['label']} − {record['against']} ({note})"

@@ -1,0 +1,131 @@
+"""report.html: one file with no script, which asks for nothing from outside."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from modeling_reg import __version__
+from modeling_reg.analysis.folder import Run
+from modeling_reg.analysis.summary import Groups
+from modeling_reg.report.further_tables import FINDING_NAMES
+from modeling_reg.report.gallery import data_url, read_gallery
+from modeling_reg.report.maps import partition_colours
+from modeling_reg.report.table import Cell, Column, Table
+
+METHOD_NOTES = {
+    "attention": "Attention weights. Encoder states are mixed, so attention to a context position "
+    "is not yet use of the context.",
+    "norm": "The length of each position's weighted value. Like attention, it stops at the "
+    "encoder's mixed states.",
+    "rollout": "Attention multiplied through the encoder's layers, back to the input.",
+    "alti": "Each position's contribution to the blocks' outputs, followed back to the input.",
+    "value-zeroing": "How far a layer's output moves when a partition's values are zeroed. It "
+    "stops at the encoder's mixed states.",
+    "shapley": "How much each partition changes a word's log-probability, over every way of hiding "
+    "partitions. Chance is still that of even attention, which matters less here.",
+}
+_CLAIMS = {
+    "target_bias": "The target gets more than the context: Δ is above zero.",
+    "head_nouns": "Δ is higher for the noun that names the target than for other nouns.",
+    "location": "Location's α-norm is higher where “left” and “right” may be said.",
+}
+_UNTESTED = {
+    "target_bias": "Needs a model with a target and a context.",
+    "head_nouns": "Needs a model with a target and a context.",
+    "location": "Needs a RefCOCO and a RefCOCO+ run of models with a location partition: "
+    "join them with refexp report.",
+}
+
+
+@dataclass(frozen=True)
+class Section:
+    tables: dict[str, Table]
+    figures: dict[str, Path | None]
+
+
+def _bar(column: Column, cell: Cell) -> dict[str, float] | None:
+    """Where a cell's bar starts and ends, and its chance mark stands, in per cent of the track."""
+    if not column.colour or cell.get("value") is None:
+        return None
+
+    def place(value: float) -> float:
+        return round(min(100.0, max(0.0, 50 + 50 * value if column.signed else 100 * value)), 1)
+
+    start, end = sorted((place(0), place(cell["value"])))
+    chance = {} if cell.get("chance") is None else {"chance": place(cell["chance"])}
+    return {"left": start, "width": round(end - start, 1), **chance}
+
+
+def _finding_cards(table: Table | None) -> list[dict[str, Any]]:
+    cards = []
+    for name, title in FINDING_NAMES.items():
+        rows = [row for row in (table.rows if table else []) if row.names[0] == title]
+        card: dict[str, Any] = {"title": title, "claim": _CLAIMS[name], "table": None}
+        if not (table and rows):
+            cards.append(card | {"verdict": "not tested", "note": _UNTESTED[name]})
+            continue
+        verdicts = Counter(row.cells[-1]["value"] for row in rows)
+        mixed = f"holds in {verdicts['holds']} of {len(rows)}" if verdicts["holds"] else "not shown"
+        own = [replace(row, names=row.names[1:]) for row in rows]
+        card["table"] = replace(table, name_headings=table.name_headings[1:], rows=own)
+        cards.append(card | {"verdict": next(iter(verdicts)) if len(verdicts) == 1 else mixed})
+    return cards
+
+
+def _facts(run: Run) -> dict[str, str]:
+    info, settings = run.info, run.info["settings"]
+    decoding = [f"{key} {v}" for key, v in settings["decoding"].items() if v is not None]
+    seen = run.referents.loc[run.referents["in_training"], "image_id"].nunique()
+    overlap = f"{seen:,} of {run.referents['image_id'].nunique():,} images"
+    return {
+        "Model": f"{info['model']['name']} ({info['model']['fingerprint']})",
+        "Data": f"{info['dataset']}: "
+        + ", ".join(f"{name} ({own['referents']:,})" for name, own in info["splits"].items()),
+        "Seen in training": overlap
+        if info["model"]["records_training_images"]
+        else "unknown: the checkpoint does not list its training images",
+        "Expressions": "the dataset's sentences"
+        if settings["expressions"] == "references"
+        else ", ".join(decoding).removeprefix("name "),
+        "Style": settings["style"] or "none",
+        "Protocol": settings["protocol"],
+        "Partitions": ", ".join(f"{part.name} ({part.size})" for part in run.layout.partitions),
+        "Layers": ", ".join(map(str, run.layers or ["all"])),
+        "End token": "counted" if run.view.end_token else "left out",
+        "Parser": "{name} {version}".format(**info["parser"]),
+        "Signatures": " ".join(s["signature"] or "" for s in info["splits"].values()).strip()
+        or "not scored",
+    }
+
+
+def render_page(
+    groups: Groups, summary: Mapping[str, Any], common: Section, methods: Mapping[str, Section]
+) -> str:
+    environment = Environment(
+        loader=PackageLoader("modeling_reg.report", "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {
+        "bar": _bar,
+        "colours": partition_colours,
+        "png": lambda path: data_url(path.read_bytes(), "png"),
+    }
+    galleries = [(label, runs[0], read_gallery(runs[0])) for label, runs in groups.items()]
+    return environment.get_template("report.html.jinja").render(
+        groups=groups,
+        summary=summary,
+        cards=_finding_cards(common.tables.get("findings")),
+        common=common,
+        methods=methods,
+        method_notes=METHOD_NOTES,
+        galleries=[entry for entry in galleries if entry[2]],
+        facts=[(label, _facts(run)) for label, runs in groups.items() for run in runs],
+        version=__version__,
+    )

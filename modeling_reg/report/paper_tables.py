@@ -1,0 +1,111 @@
+"""The paper's Tables 1 to 5 for the runs at hand, with the paper's own values below them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from modeling_reg.analysis.folder import POOLED, SIDES
+from modeling_reg.report.pivot import (
+    DELTA,
+    GROUP_NAMES,
+    SCORES,
+    Record,
+    Source,
+    count_column,
+    pivot,
+)
+from modeling_reg.report.table import Table
+
+_SHARES = (
+    "Share α of each partition, and α-norm, which allows for its size. The encoder gives a sample "
+    "for each referent and the decoder one for each word."
+)
+_DELTAS = "Mean Δ: +1 is all target and no context, −1 the reverse."
+
+
+def quality_table(source: Source) -> Table:
+    table = Table(
+        "table1_quality",
+        "Table 1. Quality of the expressions",
+        "Word overlap with the human sentences, ×100.",
+        ("Run", "Split"),
+        [*SCORES, count_column("Referents")],
+    )
+    own = [record for record in source.records("quality") if record["split"] != POOLED]
+    paper = source.records("paper", group=None)
+    return _with_paper(table, own, paper, lambda record: (record["split"],))
+
+
+def paper_tables(source: Source, method: str) -> dict[str, Table]:
+    """Tables 2 to 5 under one method. The paper's values belong to `attention`."""
+    own = source.records("shares", method=method)
+    analysed = {(record["label"], record["split"]) for record in own}
+    paper = source.records("paper") if method == "attention" else []
+    paper = [r for r in paper if r["group"] and (r["label"], r["split"]) in analysed]
+
+    shares = [*source.share_columns(), *source.share_columns("norm", "α-norm")]
+    deltas = [replace(DELTA, key=key, heading=name) for key, name in GROUP_NAMES.items()]
+    tables = {}
+    for pooled, share_number, delta_number in ((True, 2, 3), (False, 5, 4)):
+        suffix, by, caption = ("", "", "") if pooled else ("_by_split", ", by split", " By split.")
+        headings = ("Run",) if pooled else ("Run", "Split")
+
+        def scope(record: Record, pooled: bool = pooled) -> tuple[str, ...]:
+            return () if pooled else (record["split"],)
+
+        ours, theirs = ([r for r in rs if (r["split"] == POOLED) == pooled] for rs in (own, paper))
+        tables[f"table{share_number}"] = _with_paper(
+            Table(
+                f"table{share_number}_shares{suffix}_{method}",
+                f"Table {share_number}. Shares of the partitions{by}",
+                f"{_SHARES}{caption} Method: {method}.",
+                (*headings, "Side"),
+                shares,
+            ),
+            [record for record in ours if record["group"] in SIDES],
+            [record for record in theirs if record["group"] in SIDES],
+            lambda record: (*scope(record), GROUP_NAMES[record["group"]]),
+        )
+        tables[f"table{delta_number}"] = _with_paper(
+            Table(
+                f"table{delta_number}_deltas{suffix}_{method}",
+                f"Table {delta_number}. Target against context{by}",
+                f"{_DELTAS}{caption} Method: {method}.",
+                headings,
+                deltas,
+            ),
+            [record for record in ours if record["measure"] == "delta"],
+            [record for record in theirs if record["measure"] == "delta"],
+            scope,
+            column="group",
+        )
+    return tables
+
+
+def _with_paper(
+    table: Table,
+    own: list[Record],
+    paper: list[Record],
+    names: Callable[[Record], tuple[Any, ...]],
+    column: str = "measure",
+) -> Table:
+    if not own:
+        return table
+    keys = {record[column] for record in own}
+    paper = [record for record in paper if record[column] in keys]
+    # Labels of one dataset share the paper's rows, which are comparable only if all labels are.
+    reasons: dict[tuple[str, str], dict[str, None]] = {}
+    for record in paper:
+        scope = reasons.setdefault((record["dataset"], record["split"]), {})
+        scope |= dict.fromkeys(record["because"])
+
+    def row_names(record: Record) -> tuple[Any, ...]:
+        if "comparable" not in record:
+            return record["label"], *names(record)
+        mark = " †" if reasons[record["dataset"], record["split"]] else ""
+        return f"Paper, {record['dataset']}{mark}", *names(record)
+
+    caption = table.caption + (" “Paper” is Schüz and Zarrieß (2023)." if paper else "")
+    if because := dict.fromkeys(reason for scope in reasons.values() for reason in scope):
+        caption += f" † For reference only and not comparable: {'; '.join(because)}."
+    return pivot(replace(table, caption=caption), own + paper, row_names, column)

@@ -1,0 +1,156 @@
+"""A table as it is shown, and its CSV and LaTeX forms. Users' text stays text in both."""
+
+import csv
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+Cell = Mapping[str, Any]  # a record of summary.json; empty where there is no value
+_CSV_FIELDS = ("value", "low", "high", "sd", "chance", "excess", "excess_low", "excess_high")
+_LATEX = str.maketrans(
+    {sign: f"\\{sign}" for sign in "&%$#_{}"}
+    | {sign: f"{{{sign}}}" for sign in "[]*"}  # after \\ these would be read as arguments
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "`": "", "\n": " "}
+    | {"α": r"$\alpha$", "Δ": r"$\Delta$", "ρ": r"$\rho$", "±": r"$\pm$", "×": r"$\times$"}
+    | {"−": "$-$", "–": "--", "†": r"\dag{}", "“": "``", "”": "''", "\r": " "}
+)
+
+
+@dataclass(frozen=True)
+class Column:
+    key: str  # its name in the CSV
+    heading: str
+    group: str = ""  # a heading over neighbouring columns
+    digits: int = 2
+    signed: bool = False
+    colour: str | None = None  # with one, the page draws a bar: from 0 to 1, or −1 to 1 if signed
+
+    def format(self, value: float | None) -> str:
+        if value is None:
+            return "–"
+        text = f"{value:{'+' if self.signed else ''}z,.{self.digits}f}"
+        return text.replace("-", "−")
+
+    def value(self, cell: Cell) -> str:
+        if isinstance(cell.get("value"), str):
+            return cell["value"]
+        spread = "" if cell.get("sd") is None else f" ± {cell['sd']:.{self.digits}f}"
+        return self.format(cell.get("value")) + spread
+
+    def interval(self, cell: Cell) -> str:
+        if cell.get("low") is None:
+            return ""
+        return f"[{self.format(cell['low'])}, {self.format(cell['high'])}]"
+
+    def chance(self, cell: Cell) -> str:
+        return "" if cell.get("chance") is None else self.format(cell["chance"])
+
+
+@dataclass(frozen=True)
+class Row:
+    names: tuple[str, ...]
+    cells: list[Cell]
+    from_paper: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str  # of its files
+    title: str
+    caption: str
+    name_headings: tuple[str, ...]
+    columns: list[Column]
+    rows: list[Row] = field(default_factory=list)
+    chance_name: str = "chance"
+
+    @property
+    def column_groups(self) -> list[tuple[str, int]]:
+        """Each heading with the number of columns under it; empty if there are no headings."""
+        groups = [(name, len(list(own))) for name, own in groupby(c.group for c in self.columns)]
+        return groups if any(name for name, _ in groups) else []
+
+    def shown_names(self) -> list[tuple[str, ...]]:
+        """Each row's names, with blanks for those that lead the row above as well."""
+        shown, above = [], ()
+        for row in self.rows:
+            same = [row.names[: i + 1] == above[: i + 1] for i in range(len(row.names) - 1)]
+            pairs = zip(row.names, [*same, False], strict=True)
+            shown.append(tuple("" if repeated else name for name, repeated in pairs))
+            above = row.names
+        return shown
+
+
+def _spreadsheet_safe(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"
+    return float(f"{value:.6g}") if isinstance(value, float) else value
+
+
+def write_csv(table: Table, path: Path) -> None:
+    fields = [
+        (i, name)
+        for i in range(len(table.columns))
+        for name in _CSV_FIELDS
+        if name == "value" or any(row.cells[i].get(name) is not None for row in table.rows)
+    ]
+    header = [heading.lower() for heading in table.name_headings]
+    header += [table.columns[i].key + ("" if n == "value" else f"_{n}") for i, n in fields]
+    rows = [[*row.names, *(row.cells[i].get(name) for i, name in fields)] for row in table.rows]
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(map(_spreadsheet_safe, line) for line in [header, *rows])
+
+
+def latex_text(text: str) -> str:
+    return text.translate(_LATEX)
+
+
+def to_latex(table: Table) -> str:
+    """A booktabs float. Under each row, in small type, stand its intervals and chance levels."""
+    named = len(table.name_headings)
+
+    def line(cells: Any, style: str = "") -> str:
+        texts = (f"{{{style} {latex_text(c)}}}" if style and c else latex_text(c) for c in cells)
+        return " & ".join(texts) + r" \\"
+
+    lines = [r"\toprule"]
+    if groups := table.column_groups:
+        spans = [rf"\multicolumn{{{count}}}{{c}}{{{latex_text(name)}}}" for name, count in groups]
+        lines.append(" & ".join([""] * named + spans) + r" \\")
+        start = named + 1
+        for name, count in groups:
+            lines += [rf"\cmidrule(lr){{{start}-{start + count - 1}}}"] if name else []
+            start += count
+    lines += [line([*table.name_headings, *(c.heading for c in table.columns)]), r"\midrule"]
+    for number, (row, names) in enumerate(zip(table.rows, table.shown_names(), strict=True)):
+        if number and not row.from_paper:
+            lines.append(r"\addlinespace[3pt]")
+        cells = list(zip(table.columns, row.cells, strict=True))
+        values = [column.value(cell) for column, cell in cells]
+        lines.append(line([*names, *values], r"\itshape" if row.from_paper else ""))
+        for name, texts in (
+            ("95% interval", [column.interval(cell) for column, cell in cells]),
+            (table.chance_name, [column.chance(cell) for column, cell in cells]),
+        ):
+            if any(texts):
+                lines[-1] += "[-2pt]"
+                lines.append(line([*[""] * (named - 1), name, *texts], r"\scriptsize"))
+    return "\n".join(
+        [
+            r"% Needs \usepackage{booktabs,graphicx}",
+            r"\begin{table*}",
+            r"\centering\small",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{'l' * named}{'c' * len(table.columns)}}}",
+            *lines,
+            r"\bottomrule",
+            r"\end{tabular}}",
+            rf"\caption{{{latex_text(table.caption)}}}",
+            rf"\label{{tab:{table.name}}}",
+            r"\end{table*}",
+            "",
+        ]
+    )

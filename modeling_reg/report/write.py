@@ -1,0 +1,117 @@
+"""From saved runs to summary.json, tables/, figures/ and report.html. No model is involved."""
+
+import json
+import logging
+import re
+import shutil
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from modeling_reg.analysis.folder import SUMMARY
+from modeling_reg.analysis.summary import Groups, summarise
+from modeling_reg.report import figures
+from modeling_reg.report.further_tables import common_tables, findings_table, method_tables
+from modeling_reg.report.page import Section, render_page
+from modeling_reg.report.paper_tables import paper_tables, quality_table
+from modeling_reg.report.pivot import Source
+from modeling_reg.report.style import figure_style, save_figure
+from modeling_reg.report.table import Table, to_latex, write_csv
+
+logger = logging.getLogger(__name__)
+
+PAGE = "report.html"
+
+
+def write_report(groups: Groups, folder: Path, about: Mapping[str, Any]) -> dict[str, Any]:
+    """Fill `folder`. `about` joins the summary, which is returned."""
+    summary = summarise(groups)
+    summary = {"format_version": summary["format_version"], **about, **summary}
+    text = json.dumps(summary, indent=1, ensure_ascii=False, allow_nan=False)
+    (folder / SUMMARY).write_text(text, encoding="utf-8")
+
+    runs = [run for seeds in groups.values() for run in seeds]
+    partitions = list(dict.fromkeys(name for run in runs for name in run.layout.names))
+    source = Source(summary["tables"], partitions)
+    files = _Files(folder, seeded=len(runs) > len(groups))
+    findings = {"findings": findings_table(summary["findings"]), "table1": quality_table(source)}
+    with figure_style():
+        common = Section(
+            files.tables(findings | common_tables(source)),
+            {"methods": files.figure("methods", figures.method_figure(source))},
+        )
+        methods = {
+            method: _method_section(files, groups, source, method)
+            for method in dict.fromkeys(method for run in runs for method in run.methods)
+        }
+    (folder / PAGE).write_text(render_page(groups, summary, common, methods), encoding="utf-8")
+    return summary
+
+
+def _method_section(files: "_Files", groups: Groups, source: Source, method: str) -> Section:
+    tables = files.tables(paper_tables(source, method) | method_tables(source, method))
+    pooled = files.figure(f"figure2_deltas_{method}", figures.delta_figure(groups, method, False))
+    drawn = {
+        "figure2": pooled,
+        "layers": files.figure(f"layers_{method}", figures.layer_figure(source, method)),
+        "noise": files.figure(f"noise_{method}", figures.noise_figure(groups, source, method)),
+    }
+    name = f"figure3_deltas_by_split_{method}"
+    if any(len(run.splits) > 1 for runs in groups.values() for run in runs):
+        drawn["figure3"] = files.figure(name, figures.delta_figure(groups, method, True))
+    elif pooled:  # with one split it is Figure 2, and drawing is slow
+        for suffix in (".png", ".pdf"):
+            shutil.copyfile(pooled.with_suffix(suffix), files.path("figures", name, suffix))
+    return Section(tables, drawn)
+
+
+class _Files:
+    def __init__(self, folder: Path, seeded: bool) -> None:
+        self.folder, self.seeded = folder, seeded
+
+    def path(self, kind: str, name: str, suffix: str) -> Path:
+        (self.folder / kind).mkdir(exist_ok=True)
+        return self.folder / kind / (re.sub(r"[^\w-]", "_", name) + suffix)
+
+    def tables(self, tables: dict[str, Table]) -> dict[str, Table]:
+        """Write and return those that have rows."""
+        kept = {key: table for key, table in tables.items() if table.rows}
+        for key, table in kept.items():
+            write_csv(table, self.path("tables", table.name, ".csv"))
+            if key != "heads":  # it would not fit on a page; its heat maps do
+                seeds = " ± is the SD over seeds." if self.seeded else ""
+                caption = f"{table.caption} Intervals: bootstrap over images.{seeds}"
+                latex = to_latex(replace(table, caption=caption))
+                self.path("tables", table.name, ".tex").write_text(latex, encoding="utf-8")
+        return kept
+
+    def figure(self, name: str, figure: Figure | None) -> Path | None:
+        """The PNG's path."""
+        if figure is None:
+            return None
+        png = self.path("figures", name, ".png")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing from font")
+            save_figure(figure, png)
+            figure.set_layout_engine("none")  # laid out once for both formats
+            save_figure(figure, png.with_suffix(".pdf"))
+        return png
+
+
+def log_outcome(summary: Mapping[str, Any], folder: Path, said: tuple[str, ...] = ()) -> None:
+    """The findings, the warnings not yet `said`, and where the page is."""
+    table = findings_table(summary["findings"])
+    for row in table.rows:
+        column, cell = table.columns[0], row.cells[0]
+        numbers = f"{column.value(cell)} {column.interval(cell)}".strip()
+        chance = f", chance {column.chance(cell)}" if column.chance(cell) else ""
+        verdict = row.cells[-1]["value"]
+        logger.info(f"{row.names[0]} ({', '.join(row.names[1:])}): {verdict}; {numbers}{chance}")
+    for warning in summary["warnings"]:
+        if warning not in said:
+            logger.warning(f"Warning: {warning}")
+    logger.info(f"The report is {folder / PAGE}")

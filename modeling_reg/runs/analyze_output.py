@@ -1,0 +1,111 @@
+"""From a finished job's chunks to the analysis folder's tables, a few chunks at a time."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from dataset_scripts import sources
+from modeling_reg.analysis.folder import REFERENTS, intervention_folder
+from modeling_reg.analysis.tidy import SAMPLE_TABLES
+from modeling_reg.metrics.scoring import Scores, fewest_sentences, score
+from modeling_reg.report.gallery import MAPS, PICTURES
+from modeling_reg.runs.chunks import Chunks
+
+GROUP_ROWS = 30_000  # of a Parquet row group: what writing and reading hold in memory
+
+
+@dataclass(frozen=True)
+class Scoring:
+    dataset: str
+    protocol: str
+    meteor: bool
+    whole: Mapping[str, tuple[int, int]]  # under --limit: each whole split's `total` and `fewest`
+
+    def of_splits(self, referents: pa.Table) -> Iterator[tuple[str, Scores]]:
+        for split in referents["split"].unique().to_pylist():
+            own = referents.filter(pc.field("split") == split)
+            total, fewest = self.whole.get(split, (None, None))
+            yield (
+                split,
+                score(
+                    own["expression"].to_pylist(),
+                    own["sentences"].to_pylist(),
+                    dataset=self.dataset,
+                    split=split,
+                    total=total,
+                    protocol=self.protocol,
+                    meteor=self.meteor,
+                    fewest=fewest,
+                ),
+            )
+
+
+def whole_splits(spec: sources.DataSpec) -> dict[str, tuple[int, int]]:
+    """What a score must know of the referents that --limit leaves out."""
+    if spec.limit is None:
+        return {}
+    summary = logging.getLogger(sources.__name__)
+    was_disabled, summary.disabled = summary.disabled, True  # it would count rows not analysed
+    try:
+        splits = sources.select(replace(spec, limit=None, skip_bad=True), need_images=False).splits
+    finally:
+        summary.disabled = was_disabled
+    return {
+        name: (sum(map(bool, rows["sentences"])), fewest_sentences(rows["sentences"]))
+        for name, rows in splits.items()
+    }
+
+
+def save_tables(
+    chunks: Chunks, folder: Path, interventions: int, scoring: Scoring | None
+) -> dict[str, dict[str, Any]]:
+    """Write every Parquet file. Gives each split's size, and its scores' signature and notes."""
+    for name in (PICTURES, MAPS):
+        _write(chunks.tables(name), folder / f"{name}.parquet")
+    for number in range(interventions):
+        _save_samples(chunks, folder, intervention_folder(Path(), number), scoring)
+    return _save_samples(chunks, folder, Path(), scoring)
+
+
+def _save_samples(
+    chunks: Chunks, folder: Path, within: Path, scoring: Scoring | None
+) -> dict[str, dict[str, Any]]:
+    for name in SAMPLE_TABLES:
+        _write(chunks.tables((within / name).as_posix()), folder / within / f"{name}.parquet")
+    referents = pa.concat_tables(chunks.tables((within / "referents").as_posix()))
+    splits = {
+        row["values"]: {"referents": row["counts"], "signature": None, "notes": []}
+        for row in referents["split"].value_counts().to_pylist()
+    }
+    if scoring:
+        scores = dict(scoring.of_splits(referents))
+        for name, column in pd.concat([own.items for own in scores.values()]).items():
+            referents = referents.append_column(name, pa.array(column.to_numpy()))
+        for split, own in scores.items():
+            splits[split] |= {"signature": str(own.signature), "notes": list(own.notes)}
+    pq.write_table(referents, folder / within / REFERENTS, compression="zstd")
+    return splits
+
+
+def _write(tables: Iterable[pa.Table], path: Path) -> None:
+    tables = iter(tables)
+    if (first := next(tables, None)) is None:
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with pq.ParquetWriter(path, first.schema, compression="zstd") as writer:
+        held: list[pa.Table] = []
+        for table in chain([first], tables):
+            held.append(table)
+            if sum(map(len, held)) >= GROUP_ROWS:
+                writer.write_table(pa.concat_tables(held))
+                held = []
+        if held:
+            writer.write_table(pa.concat_tables(held))
