@@ -1,0 +1,66 @@
+"""Ferrando et al. (2022): contributions to each attention block's output, chained over layers."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from modeling_reg.attribution.batch import Batch
+from modeling_reg.attribution.mixing import Mixing
+from modeling_reg.attribution.passes import pieces
+from modeling_reg.attribution.result import Attribution, Readout
+from modeling_reg.attribution.values import projected_values, weights_by_key
+from modeling_reg.model.layers import AttentionTrace
+from modeling_reg.model.layout import normalise
+
+
+def attribute(batch: Batch) -> list[Attribution]:
+    mixing = Mixing.of(batch, contributions)
+    source = torch.zeros(*batch.labels.shape, batch.layout.length, device=batch.labels.device)
+    prefix = torch.ones_like(source[..., :1])  # summed over its tokens from the start
+    for own, cross in zip(batch.traces("self"), batch.traces("cross"), strict=True):
+        from_states, residual = contributions(cross).split([batch.layout.length, 1], dim=-1)
+        carried = residual * contributions(own)
+        source = mixing.to_input(from_states, cross.block.layer) + carried @ source
+        prefix = carried @ prefix
+    return [
+        Attribution(Readout(batch.layout.shares(maps), normalise(maps)), encoder, prefix=text)
+        for maps, encoder, text in zip(
+            batch.by_word(normalise(source)),
+            mixing.encoder_readouts(),
+            batch.by_word(prefix[..., 0]),
+            strict=True,
+        )
+    ]
+
+
+def contributions(trace: AttentionTrace) -> Tensor:
+    """max(0, ‖y‖₁ − ‖y − T‖₁) for each of `terms`, rows normalised: [batch, queries, columns]."""
+    count, _, queries, keys = trace.weights.shape
+    outputs = trace.outputs.float()[:, None]
+    sizes = outputs.abs()
+    losses = outputs.new_empty(count, keys + (trace.block.kind == "cross"), queries)
+    for rows, columns, piece in terms(trace):
+        # Subtracting before summing keeps small terms precise, and those of zero exactly zero.
+        losses[rows, columns] = piece.sub_(outputs[rows]).abs_().sub_(sizes[rows]).sum(-1)
+    return normalise(losses.neg_().clamp_(min=0).mT)
+
+
+def terms(trace: AttentionTrace) -> Iterator[tuple[slice, slice, Tensor]]:
+    """The terms T, in pieces [rows, columns, queries, width] that the caller may overwrite.
+
+    With the output bias they sum over columns to the block's output. There is a column for each
+    key. The residual joins the diagonal in self-attention and is a last column in cross-attention.
+    """
+    count, heads, queries, keys = trace.weights.shape
+    width, device = trace.outputs.shape[-1], trace.outputs.device
+    for rows in pieces(count, keys * max(queries, heads) * width, device):
+        values, weights = projected_values(trace, rows), weights_by_key(trace, rows)
+        residual = trace.inputs[rows].float()
+        for columns in pieces(keys, residual.numel(), device):
+            piece = weights[:, columns] @ values[:, columns]
+            if trace.block.kind != "cross":
+                piece.diagonal(columns.start, dim1=1, dim2=2).add_(residual[:, columns].mT)
+            yield rows, columns, piece
+        if trace.block.kind == "cross":
+            yield rows, slice(keys, keys + 1), residual[:, None].clone()
