@@ -1,0 +1,93 @@
+"""`refexp score`: anyone's predictions against a dataset's sentences."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from modeling_reg.cli import options
+
+DIVERSITY = {
+    "vocabulary_size": ("Vocabulary", 0),
+    "mean_length": ("Mean length", 2),
+    "same_as_neighbour": ("Same as a neighbour, %", 1),
+}
+
+
+def command(
+    predictions: Annotated[
+        Path, typer.Argument(help="JSON Lines, JSON, CSV or Parquet with ref_id and expression.")
+    ],
+    data: options.Data,
+    name: options.Name = None,
+    split: options.Splits = None,
+    images: options.Images = None,
+    split_by: options.SplitBy = None,
+    box_format: options.BoxFormat = None,
+    skip_bad: options.SkipBad = False,
+    limit: options.Limit = None,
+    protocol: options.Protocol = "default",
+    baseline: Annotated[
+        Path | None,
+        typer.Option("--baseline", help="Other predictions, compared on the same referents."),
+    ] = None,
+    meteor: Annotated[
+        bool, typer.Option("--meteor/--no-meteor", help="METEOR needs Java, which starts slowly.")
+    ] = True,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Score predictions with BLEU, CIDEr, METEOR and ROUGE-L."""
+    from dataset_scripts.sources import DataSpec
+    from modeling_reg.runs.score import score_file
+
+    spec = DataSpec(data, name, tuple(split or ()), images, split_by, box_format, skip_bad, limit)
+    result = score_file(
+        predictions, spec, protocol=protocol, baseline=baseline, meteor=meteor, seed=seed
+    )
+    if as_json:
+        print(json.dumps(result, indent=2, allow_nan=False))
+    else:
+        _show(result, meteor)
+
+
+def _show(result: dict[str, Any], meteor: bool) -> None:
+    import pandas as pd
+
+    columns = [*result["splits"].items()]
+    if len(columns) > 1:
+        columns.append(("Pooled", result))
+    cells = {f"  {split}": _cells(values, meteor) for split, values in columns}
+    print(pd.DataFrame(cells).fillna("undefined").to_string())
+    print("\nScores are x100; in brackets, 95% bootstrap intervals over images.")
+    for _, values in columns:
+        print(values["signature"])
+
+
+def _cells(result: dict[str, Any], meteor: bool) -> dict[str, str]:
+    from modeling_reg.metrics.scoring import LABELS
+
+    labels = {key: label for key, label in LABELS.items() if meteor or key != "meteor"}
+    cells = {"Referents": f"{result['referents']:,}"}
+    for key, label in labels.items():
+        cells[label] = _number(result[key], *(result["intervals"][key] or ()))
+    if meteor and result["meteor"] is None:
+        cells[labels.pop("meteor")] = "unavailable"
+    for key, (label, digits) in DIVERSITY.items():
+        cells[label] = _number(result[key], form=f",.{digits}f")
+    if baseline := result.get("baseline"):
+        cells["Referents compared"] = f"{baseline['referents']:,}"
+        cells["Baseline's CIDEr"] = _number(baseline["cider"])
+        cells["CIDEr / baseline"] = _number(**baseline["cider_ratio"], form=".2f")
+        for key, label in labels.items():
+            cells[f"{label} - baseline"] = _number(**baseline["difference"][key], form="+.1f")
+    return cells
+
+
+def _number(
+    value: float | None, low: float | None = None, high: float | None = None, form: str = ".1f"
+) -> str:
+    if value is None:
+        return "undefined"
+    return f"{value:{form}}" + ("" if low is None else f" [{low:{form}}, {high:{form}}]")

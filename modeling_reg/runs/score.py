@@ -1,0 +1,185 @@
+"""Scores of a predictions file: per split and pooled, with intervals, and beside a baseline."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dataset_scripts.sources import DataSpec, select
+from modeling_reg.analysis.bootstrap import Bootstrap, estimate
+from modeling_reg.metrics.diversity import diversity
+from modeling_reg.metrics.scoring import Scores, aggregate, fewest_sentences, pool, score
+from modeling_reg.metrics.tokenizer import tokenize
+from modeling_reg.model.inputs import InputError
+from modeling_reg.runs.matching import Referent, Splits, match, referent_rows
+from modeling_reg.runs.predictions import read_predictions
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Part:
+    """The referents of one split that are scored, and what the system and the baseline say."""
+
+    referents: list[Referent]
+    expressions: list[str]
+    scores: Scores
+    # The system and the baseline on the referents that both cover, with those referents.
+    paired: tuple[list[Referent], Scores, Scores] | None = None
+
+
+def score_file(
+    path: Path,
+    spec: DataSpec,
+    *,
+    protocol: str = "default",
+    baseline: Path | None = None,
+    meteor: bool = True,
+    seed: int = 0,
+) -> dict[str, Any]:
+    """What `refexp score --json` prints: the pooled result, and each split's under "splits"."""
+    predictions = read_predictions(path)
+    other = read_predictions(baseline) if baseline else None
+    whole = replace(spec, limit=None)  # coverage and `original` refer to the whole split
+    selection = select(whole, need_images=False)
+    splits = referent_rows(selection)
+
+    @cache
+    def all_splits() -> Splits:
+        if set(selection.available) <= set(splits):
+            return splits
+        return _all_splits(whole)
+
+    ours = match(predictions, selection, all_splits)
+    theirs = match(other, selection, all_splits) if other else None
+    notes: list[str] = []
+    chosen = {}
+    for split, referents in splits.items():
+        wanted = referents[: spec.limit]
+        covered = [r for r in wanted if r["row"] in ours[split] and r["sentences"]]
+        notes += _notes(split, wanted, covered, ours[split])
+        if covered:
+            chosen[split] = covered
+        elif spec.splits:
+            raise InputError(_nothing_to_score(path, selection.name, {split: wanted}))
+    if not chosen:
+        raise InputError(_nothing_to_score(path, selection.name, splits))
+
+    def scores_of(split: str, referents: list[Referent], texts: Mapping[int, str]) -> Scores:
+        sentences = [referent["sentences"] for referent in splits[split]]
+        return score(
+            [texts[referent["row"]] for referent in referents],
+            [referent["sentences"] for referent in referents],
+            dataset=selection.name,
+            split=split,
+            total=sum(map(bool, sentences)),
+            protocol=protocol,
+            meteor=meteor,
+            fewest=fewest_sentences(sentences),
+        )
+
+    parts = {}
+    for split, referents in chosen.items():
+        scores, paired = scores_of(split, referents, ours[split]), None
+        if theirs is not None:
+            # CIDEr's word weights come from the referents scored, so both get the same ones.
+            both = [referent for referent in referents if referent["row"] in theirs[split]]
+            if not both:
+                raise InputError(
+                    f"{baseline} and {path} have no referent of {split} in common. "
+                    "Choose a --split that both cover."
+                )
+            own = scores
+            if len(both) < len(referents):
+                own = scores_of(split, both, ours[split])
+                notes.append(
+                    f"{split}: the comparison uses the {len(both):,} of these "
+                    f"{len(referents):,} referents that the baseline covers too."
+                )
+            paired = both, own, scores_of(split, both, theirs[split])
+        parts[split] = Part(referents, [ours[split][r["row"]] for r in referents], scores, paired)
+
+    by_split = {split: _result([part], seed) for split, part in parts.items()}
+    pooled = _result(list(parts.values()), seed) if len(parts) > 1 else by_split[next(iter(parts))]
+    notes += pooled["notes"]
+    for note in notes:
+        logger.warning(f"Warning: {note}")
+    return {**pooled, "notes": notes, "splits": by_split, "format_version": FORMAT_VERSION}
+
+
+def _all_splits(spec: DataSpec) -> Splits:
+    """Read quietly: only their ids are looked at, so their summary and bad rows would mislead."""
+    summary = logging.getLogger(select.__module__)
+    before, summary.disabled = summary.disabled, True
+    try:
+        everything = replace(spec, splits=(), skip_bad=True)
+        return referent_rows(select(everything, need_images=False, default="all"))
+    finally:
+        summary.disabled = before
+
+
+def _notes(
+    split: str, wanted: list[Referent], covered: list[Referent], expressions: Mapping[int, str]
+) -> list[str]:
+    silent = sum(not referent["sentences"] for referent in wanted)
+    empty = sum(not tokenize(expressions[referent["row"]]) for referent in covered)
+    notes = {
+        f"referents without sentences are left out ({silent:,} of {len(wanted):,})": silent,
+        "the predictions cover none of this split, so it is left out": (
+            not covered and silent < len(wanted)
+        ),
+        f"empty expressions are scored as wrong ({empty:,} of {len(covered):,})": empty,
+    }
+    return [f"{split}: {note}." for note, applies in notes.items() if applies]
+
+
+def _nothing_to_score(path: Path, name: str, splits: Splits) -> str:
+    where = f"{name} {' or '.join(splits)}"
+    if not any(referent["sentences"] for referents in splits.values() for referent in referents):
+        return f"No referent of {where} has sentences to score against. Give data that has them."
+    return f"{path} covers no referent of {where} that has sentences. Check --split and --limit."
+
+
+def _result(parts: Sequence[Part], seed: int) -> dict[str, Any]:
+    scores = pool([part.scores for part in parts])
+    images = [referent["image_id"] for part in parts for referent in part.referents]
+    draws = _draws(Bootstrap(images, seed=seed), images, scores)
+    result = {
+        **scores.to_dict(),
+        "referents": scores.signature.covered,
+        "intervals": {name: _interval(values) for name, values in draws.items()},
+        **diversity([text for part in parts for text in part.expressions], images),
+    }
+    if pairs := [part.paired for part in parts if part.paired]:
+        result["baseline"] = _comparison(pairs, seed)
+    return result
+
+
+def _comparison(pairs: list[tuple[list[Referent], Scores, Scores]], seed: int) -> dict[str, Any]:
+    referents, own, other = zip(*pairs, strict=True)
+    images = [referent["image_id"] for part in referents for referent in part]
+    bootstrap, baseline = Bootstrap(images, seed=seed), pool(other)
+    ours, theirs = _draws(bootstrap, images, pool(own)), _draws(bootstrap, images, baseline)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratio = ours["cider"] / theirs["cider"]
+    return {
+        **baseline.to_dict(),
+        "referents": len(images),
+        "difference": {name: estimate(ours[name] - theirs[name])._asdict() for name in ours},
+        "cider_ratio": estimate(ratio)._asdict(),
+    }
+
+
+def _draws(bootstrap: Bootstrap, images: list[int], scores: Scores) -> dict[str, np.ndarray]:
+    return bootstrap.apply(images, partial(aggregate, scores.items))
+
+
+def _interval(draws: np.ndarray) -> list[float | None] | None:
+    _, low, high = estimate(draws)
+    return None if low is None else [low, high]
