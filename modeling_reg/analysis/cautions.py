@@ -1,11 +1,11 @@
 """What a reader must know before trusting a run's figures, or setting runs side by side."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from modeling_reg.analysis.comparison import shared_objects
-from modeling_reg.analysis.folder import Run
+from modeling_reg.analysis.folder import SIDES, Run
 
 _FLAGS = {
     "empty": "got an empty expression",
@@ -68,6 +68,11 @@ def run_cautions(run: Run) -> list[str]:
             f"{referents['image_id'].nunique():,} images analysed ({len(seen):,} of "
             f"{len(referents):,} referents), so these are not held-out figures."
         )
+    if run.layers and (whole := _unrestricted(run, run.layers)):
+        found.append(
+            f"--layers {','.join(map(str, run.layers))} does not restrict {', '.join(whole)}: "
+            "those have no such layers of their own, and their figures cover the whole model."
+        )
     flags = Counter(flag for own in referents["flags"] for flag in own)
     found += [
         f"{flags[flag]:,} of {len(referents):,} referents {meaning}."
@@ -75,6 +80,15 @@ def run_cautions(run: Run) -> list[str]:
         if flags[flag]
     ]
     return found + [note for split in run.info["splits"].values() for note in split["notes"]]
+
+
+def _unrestricted(run: Run, layers: Sequence[int]) -> list[str]:
+    return [
+        f"{method} ({side})"
+        for method in run.methods
+        for side in SIDES
+        if run.samples(side, method) and run.layer_count(side, method) <= min(layers)
+    ]
 
 
 def cautions(groups: Mapping[str, list[Run]]) -> list[str]:

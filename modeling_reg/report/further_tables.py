@@ -205,8 +205,8 @@ def findings_table(findings: list[Record]) -> Table:
         "holds where its 95% intervals lie above zero and above chance.",
         ("Finding", "Run", "Method", "Side"),
         [
-            replace(DELTA, key="difference", heading="Difference"),
-            Column("beyond_chance", "Beyond chance", signed=True),
+            replace(DELTA, key="difference", heading="Difference", digits=3),
+            Column("beyond_chance", "Beyond chance", digits=3, signed=True),
             Column("verdict", "Verdict"),
         ],
         rows,

@@ -76,6 +76,21 @@ def _finding_cards(table: Table | None) -> list[dict[str, Any]]:
     return cards
 
 
+def conditions(seeds: list[Run]) -> str:
+    """In a few words, what a label's figures rest on."""
+    run, settings = seeds[0], seeds[0].info["settings"]
+    parts = [
+        "human expressions"
+        if settings["expressions"] == "references"
+        else f"{settings['decoding']['name']} decoding",
+        f"{settings['protocol']} protocol",
+        run.layers and f"layers {'+'.join(map(str, run.layers))}",
+        not run.view.end_token and "without the end token",
+        len(seeds) > 1 and f"mean ± SD of {len(seeds)} seeds",
+    ]
+    return ", ".join(part for part in parts if isinstance(part, str))
+
+
 def _facts(run: Run) -> dict[str, str]:
     info, settings = run.info, run.info["settings"]
     decoding = [f"{key} {v}" for key, v in settings["decoding"].items() if v is not None]
@@ -114,6 +129,7 @@ def render_page(
     )
     environment.globals |= {
         "bar": _bar,
+        "conditions": conditions,
         "colours": partition_colours,
         "png": lambda path: data_url(path.read_bytes(), "png"),
     }

@@ -16,7 +16,7 @@ from modeling_reg.analysis.folder import SUMMARY
 from modeling_reg.analysis.summary import Groups, summarise
 from modeling_reg.report import figures
 from modeling_reg.report.further_tables import common_tables, findings_table, method_tables
-from modeling_reg.report.page import Section, render_page
+from modeling_reg.report.page import Section, conditions, render_page
 from modeling_reg.report.paper_tables import paper_tables, quality_table
 from modeling_reg.report.pivot import Source
 from modeling_reg.report.style import figure_style, save_figure
@@ -37,7 +37,7 @@ def write_report(groups: Groups, folder: Path, about: Mapping[str, Any]) -> dict
     runs = [run for seeds in groups.values() for run in seeds]
     partitions = list(dict.fromkeys(name for run in runs for name in run.layout.names))
     source = Source(summary["tables"], partitions)
-    files = _Files(folder, seeded=len(runs) > len(groups))
+    files = _Files(folder, _conditions(groups))
     findings = {"findings": findings_table(summary["findings"]), "table1": quality_table(source)}
     with figure_style():
         common = Section(
@@ -69,9 +69,20 @@ def _method_section(files: "_Files", groups: Groups, source: Source, method: str
     return Section(tables, drawn)
 
 
+def _conditions(groups: Groups) -> str:
+    """What a LaTeX caption must say once its table has left the report."""
+    labels: dict[str, list[str]] = {}
+    for label, runs in groups.items():
+        labels.setdefault(conditions(runs), []).append(label)
+    parts = [
+        text if len(labels) == 1 else f"{', '.join(own)}: {text}" for text, own in labels.items()
+    ]
+    return f"Intervals are bootstrapped over images. Settings: {'; '.join(parts)}."
+
+
 class _Files:
-    def __init__(self, folder: Path, seeded: bool) -> None:
-        self.folder, self.seeded = folder, seeded
+    def __init__(self, folder: Path, conditions: str) -> None:
+        self.folder, self.conditions = folder, conditions
 
     def path(self, kind: str, name: str, suffix: str) -> Path:
         (self.folder / kind).mkdir(exist_ok=True)
@@ -83,9 +94,7 @@ class _Files:
         for key, table in kept.items():
             write_csv(table, self.path("tables", table.name, ".csv"))
             if key != "heads":  # it would not fit on a page; its heat maps do
-                seeds = " ± is the SD over seeds." if self.seeded else ""
-                caption = f"{table.caption} Intervals: bootstrap over images.{seeds}"
-                latex = to_latex(replace(table, caption=caption))
+                latex = to_latex(replace(table, caption=f"{table.caption} {self.conditions}"))
                 self.path("tables", table.name, ".tex").write_text(latex, encoding="utf-8")
         return kept
 

@@ -1,0 +1,134 @@
+"""Descriptions built by hand, so that every number of their analysis is known."""
+
+import json
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow.parquet as pq
+from PIL import Image
+
+from modeling_reg.analysis.folder import intervention_folder, open_run
+from modeling_reg.analysis.roles import WordTag
+from modeling_reg.analysis.tidy import Described, tidy_tables
+from modeling_reg.attribution.result import Attribution, Description, Readout, Word
+from modeling_reg.metrics.scoring import score
+from modeling_reg.model.layout import Partition, PartitionLayout
+from modeling_reg.report.gallery import gallery_tables
+
+LAYOUT = PartitionLayout(
+    (Partition("target", 4, 2), Partition("location", 2), Partition("context", 4, 2))
+)
+
+
+@dataclass
+class Said:
+    """A word. `shares` is [partitions], or [layers, heads, partitions]; no text is the end."""
+
+    text: str
+    shares: list
+    role: str = "other"
+
+
+PHRASE = (
+    Said("left", [0.2, 0.6, 0.2]),
+    Said("dog", [0.9, 0.0, 0.1], "head"),
+    Said("sofa", [0.2, 0.0, 0.8], "subordinate"),
+    Said("", [0.7, 0.2, 0.1]),
+)
+
+
+def readout(layout, samples, visible):
+    """Each share is spread evenly over its partition's visible positions."""
+    heads = np.array(samples, dtype=float)
+    heads = heads if heads.ndim == 4 else heads[:, None, None]
+    each = heads.mean(2) / np.maximum(layout.sums(visible), 1)
+    maps = np.repeat(each, layout.sizes, axis=-1) * visible
+    return Readout(heads.mean((1, 2)), maps.mean(1), heads.mean(2), heads, maps)
+
+
+def described(index, words=PHRASE, encoder=(0.5, 0.2, 0.3), layout=LAYOUT, hidden=(), **changes):
+    """Referent `index`, alone in its image. `hidden` lists positions."""
+    visible = ~np.isin(np.arange(layout.length), hidden)
+    text, spans = "", []
+    for word in words:
+        text = f"{text} {word.text}".strip()
+        spans.append(Word(word.text, len(text) - len(word.text), len(text), -1.0, not word.text))
+    attribution = Attribution(
+        readout(layout, [word.shares for word in words], visible),
+        readout(layout, [encoder], visible),
+    )
+    referent = {
+        **dict.fromkeys(("ref_id", "image_id", "ann_id"), index),
+        "image": Image.new("RGB", (100, 100), "teal"),
+        "width": 100,
+        "height": 100,
+        "bbox": [10.0, 10.0, 20.0, 20.0],
+        "category": "dog",
+        "sentences": [f"left dog {index}", "dog on sofa"],
+        "objects": [],
+    } | changes
+    description = Description(
+        tuple(referent["bbox"]), text, spans, layout, visible, {"attention": attribution}
+    )
+    tags = [
+        WordTag("NOUN" if w.role != "other" else "ADJ" if w.text else "END", w.role) for w in words
+    ]
+    return Described(index, referent.get("split", "val"), referent, [description], [tags])
+
+
+def _save_tables(folder, items):
+    tables = tidy_tables(items)
+    expressions = [item.descriptions[0].expression for item in items]
+    sentences = [item.referent["sentences"] for item in items]
+    scores = score(expressions, sentences, dataset="", split="", meteor=False)
+    for name, column in scores.items.items():
+        tables["referents"] = tables["referents"].append_column(name, [column.to_numpy()])
+    for name, table in (tables | gallery_tables(items[:1])).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(table, folder / f"{name}.parquet")
+
+
+def save_run(folder, items, dataset="mine", model=None, interventions=(), **settings):
+    """An analysis folder without its report. `interventions` pairs each one's facts and items."""
+    _save_tables(folder, items)
+    for number, (_, changed) in enumerate(interventions):
+        _save_tables(intervention_folder(folder, number), changed)
+    first, splits = items[0].descriptions[0], [item.split for item in items]
+    info = {
+        "dataset": dataset,
+        "model": {
+            "name": "handmade",
+            "fingerprint": folder.name,
+            "training_protocol": "default",
+            "partition_dropout": 0.1,
+            "records_training_images": True,
+        }
+        | (model or {}),
+        "layout": first.layout.to_list(),
+        "settings": {
+            "methods": list(first.attributions),
+            "style": None,
+            "protocol": "default",
+            "decoding": {"name": "greedy"},
+            "layers": None,
+            "seed": 0,
+            "expressions": "generated",
+        }
+        | settings,
+        "interventions": [{"hide": [], "noise": []} | facts for facts, _ in interventions],
+        "parser": {"name": "hand", "version": "1"},
+        "gallery": True,
+        "splits": {s: {"referents": splits.count(s), "signature": "", "notes": []} for s in splits},
+    }
+    summary = {"format_version": 1, "run": info, "end_token": True, "word_classes": {}}
+    (folder / "summary.json").write_text(json.dumps(summary), encoding="utf-8")
+    return open_run(folder)
+
+
+def matching(records, **fields):
+    return [record for record in records if fields.items() <= record.items()]
+
+
+def one(summary, table, split="pooled", **fields):
+    (record,) = matching(summary["tables"][table], split=split, **fields)
+    return record

@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from modeling_reg.model.inputs import InputError
+from modeling_reg.model.layout import Partition, PartitionLayout
+from modeling_reg.report.description_figure import description_figure
+from modeling_reg.report.maps import boxed_photograph, heat_maps, partition_colours, partition_views
+from modeling_reg.report.style import save_figure
+from tests.analysis.handmade import LAYOUT, Said, described
+
+GREY = Image.new("RGB", (100, 100), "grey")
+
+
+def test_heat_lies_over_its_own_cell_on_one_scale_for_both_views():
+    views = partition_views(GREY, (0, 0, 10, 10), LAYOUT, size=40)
+    weights = np.zeros(LAYOUT.length)
+    weights[[1, 4, 8]] = 0.3, 0.6, 0.1  # target's top right, location, context's bottom left
+    drawn = heat_maps(views, LAYOUT, weights)
+    light = {name: np.asarray(image.convert("L"))[10::20, 10::20] for name, image in drawn.items()}
+    assert light["target"].argmax() == 1
+    assert light["target"][0, 0] == light["context"][1, 1] != light["context"][1, 0]
+    assert light["context"][1, 0] < light["target"][0, 1]
+
+
+def test_a_word_without_any_weight_and_a_plug_ins_grid_are_drawn():
+    layout = PartitionLayout((Partition("depth", 4, 2),))
+    views = partition_views(GREY, (0, 0, 10, 10), layout, size=8)
+    assert len(heat_maps(views, layout, np.zeros(4))["depth"].getcolors()) == 1
+
+
+def test_the_box_is_scaled_with_the_photograph():
+    drawn = boxed_photograph(GREY, (50, 25, 25, 50), size=200)
+    assert drawn.getpixel((100, 100)) == drawn.getpixel((125, 50)) == (0xD5, 0x5E, 0)
+    assert drawn.getpixel((125, 100)) == drawn.getpixel((50, 100)) == (128, 128, 128)
+
+
+def test_partitions_keep_their_colours_in_any_layout():
+    colours = partition_colours(["scene", "context", "depth", "target"])
+    assert colours["target"] == partition_colours(["target"])["target"]
+    assert len(set(colours.values())) == 4
+
+
+@pytest.mark.parametrize(("has_maps", "pictures"), [(True, 1 + 2 * 3), (False, 1)])
+def test_the_figure_shows_each_word_and_chance(tmp_path, has_maps, pictures):
+    words = [Said(r"$\nothing$", [0.1, 0.2, 0.7]), Said("", [1, 0, 0])]
+    (description,) = described(0, words).descriptions
+    if not has_maps:
+        description.attributions["attention"].decoder.maps = None
+    figure = description_figure(GREY, [description])
+    (axes,) = figure.axes
+    assert {r"$\nothing$", "70%", "[end]", "chance", "40%"} <= {t.get_text() for t in axes.texts}
+    assert len(axes.images) == pictures
+    save_figure(figure, tmp_path / "figure.pdf")
+    assert b"/Type3" not in (tmp_path / "figure.pdf").read_bytes()
+    with pytest.raises(InputError, match=r"must end in \.png"):
+        save_figure(figure, tmp_path / "figure.doc")
