@@ -1,7 +1,7 @@
 """What every method starts from: encoded referents and the expressions to account for."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +22,7 @@ class Encoding:
     """The backbone's and the encoder's work on a batch of referents, done once."""
 
     embeds: Tensor  # [referents, positions, width], the encoder's input
+    layer_inputs: Tensor  # [referents, layers, positions, width], valid where visible
     visible: Tensor  # [referents, positions]
     outputs: RegEncoderOutput
     received: Tensor | None  # [referents, layers, heads, positions], mean over queries
@@ -45,10 +46,11 @@ def encode(
         )
         for start in range(0, len(visible), step)
     ]
-    embeds, outputs, received = zip(*parts, strict=True)
+    embeds, layer_inputs, outputs, received = zip(*parts, strict=True)
     joined = {name: torch.cat([part[name] for part in outputs]) for name in outputs[0]}
     return Encoding(
         torch.cat(embeds),
+        torch.cat(layer_inputs),
         visible,
         RegEncoderOutput(**joined),
         torch.cat(received) if read_attention else None,
@@ -60,7 +62,7 @@ def _encode_part(
     inputs: Mapping[str, Tensor],
     read_attention: bool,
     all_queries: bool,
-) -> tuple[Tensor, RegEncoderOutput, Tensor | None]:
+) -> tuple[Tensor, Tensor, RegEncoderOutput, Tensor | None]:
     names = ("pixel_values", "context_pixel_values", "location", "extra_values", "features")
     embeds = model.encoder.embed(**{name: inputs.get(name) for name in names})
     packing = Packing(inputs["visible"].bool(), skip_hidden=not all_queries)
@@ -75,8 +77,14 @@ def _encode_part(
         visible=inputs["visible"],
         packing=packing,
         observer=reduce if read_attention else None,
+        output_hidden_states=True,
     )
-    return embeds, outputs, torch.stack(received, dim=1) if read_attention else None
+    return (
+        embeds,
+        packing.unpack(torch.stack(outputs.hidden_states[:-1], dim=1), dim=2),
+        replace(outputs, hidden_states=None),
+        torch.stack(received, dim=1) if read_attention else None,
+    )
 
 
 @dataclass

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from modeling_reg.attribution.batch import Batch
 from modeling_reg.model.encoder import Packing, RegEncoderOutput
-from modeling_reg.model.layers import AttentionTrace
+from modeling_reg.model.layers import AttentionTrace, sinusoids
 from modeling_reg.model.layout import normalise
 
 CPU_PIECE = 2**18  # numbers; a piece that stays in the processor's cache is the fastest
@@ -45,15 +45,17 @@ def read_encoder(batch: Batch, read: Reader) -> Iterator[tuple[Packing, list[Ten
 
 
 def _read_piece(batch: Batch, rows: slice, read: Reader) -> tuple[Packing, list[Tensor]]:
-    visible = batch.encoding.visible[rows]
-    packing = Packing(visible)
+    """Only the attention blocks run again: most of the encoder's time is the feed-forward's."""
+    packing = Packing(batch.encoding.visible[rows])
+    positions = sinusoids(batch.layout.length, batch.encoding.embeds)[packing.index]
     layers: list[Tensor] = []
-    batch.model.encoder(
-        inputs_embeds=batch.encoding.embeds[rows],
-        visible=visible,
-        packing=packing,
-        observer=lambda trace: layers.append(read(trace, packing)),
-    )
+    for index, layer in enumerate(batch.model.encoder.layers):
+        layer.self_attn(
+            packing.pack(batch.encoding.layer_inputs[rows, index]),
+            positions,
+            packing.visible[:, None, None],
+            observer=lambda trace: layers.append(read(trace, packing)),
+        )
     return packing, layers
 
 
