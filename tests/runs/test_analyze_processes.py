@@ -1,0 +1,103 @@
+"""Two processes, and a killed one, give the tables of a single undisturbed process."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from dataset_scripts.sources import DataSpec
+from modeling_reg.describer import Settings
+from modeling_reg.model.inputs import InputError
+from modeling_reg.report import write
+from modeling_reg.runs.analyze import Analysis, analyze
+from modeling_reg.runs.analyze_batch import BatchWork, parse_interventions
+
+REFERENTS = 21  # seven batches of three
+
+
+def run(model, output, die_after=None, **changes):
+    """Beside the output, each process lists the referents that it worked on."""
+    work, done = BatchWork.__call__, []
+
+    def listed(self, split, referents):
+        if len(done) == die_after:
+            os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
+        done.extend(referent["ref_id"] for referent in referents)
+        return work(self, split, referents)
+
+    job = Analysis(
+        DataSpec("scenes:200", limit=REFERENTS),
+        Path(output),
+        Settings(methods=("attention", "shapley"), max_new_tokens=4),
+        model=str(model),
+        interventions=parse_interventions([], ["context=0.5"]),
+        meteor=False,
+        batch_size=3,
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(BatchWork, "__call__", listed)
+        patch.setattr(write, "save_figure", lambda _, path: path.touch())
+        analyze(replace(job, **changes))
+    job.output.with_name(f"{os.getpid()}.done").write_text(json.dumps(done), encoding="utf-8")
+
+
+def work_done(folder):
+    return [json.loads(path.read_text(encoding="utf-8")) for path in folder.glob("*.done")]
+
+
+@pytest.fixture(scope="module")
+def alone(untrained_folder, tmp_path_factory):
+    output = tmp_path_factory.mktemp("alone") / "out"
+    run(untrained_folder, output)
+    return output
+
+
+def assert_same_tables(folder, expected):
+    names = sorted(path.relative_to(expected) for path in expected.rglob("*.parquet"))
+    assert names == sorted(path.relative_to(folder) for path in folder.rglob("*.parquet"))
+    assert len(names) == 12
+    # Processes may use other numbers of threads, which moves the last digits.
+    for name in names:
+        tables = (pd.read_parquet(place / name) for place in (folder, expected))
+        pd.testing.assert_frame_equal(*tables, atol=1e-4)
+    found, wanted = (json.loads((p / "summary.json").read_bytes()) for p in (folder, expected))
+    for name, records in wanted["tables"].items():
+        assert found["tables"][name] == [pytest.approx(record, abs=1e-4) for record in records]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Accelerate's test launcher forks")
+def test_two_processes_give_the_tables_of_one(untrained_folder, alone, tmp_path):
+    command = [sys.executable, __file__, "two", untrained_folder, tmp_path / "out"]
+    subprocess.run(command, check=True, timeout=600)
+    first, second = sorted(work_done(tmp_path), key=len)
+    assert (len(first), len(second)) == (9, 12)
+    assert sorted(first + second) == sorted(*work_done(alone.parent))
+    assert_same_tables(tmp_path / "out", alone)
+
+
+def test_a_killed_run_resumes_to_the_same_tables(untrained_folder, alone, tmp_path):
+    output = tmp_path / "out"
+    command = [sys.executable, __file__, "die", untrained_folder, output]
+    assert subprocess.run(command, check=False, timeout=600).returncode != 0
+    assert not output.exists()
+    with pytest.raises(InputError, match="expressions was generated, and is now references"):
+        run(untrained_folder, output, expressions="references")
+    run(untrained_folder, output)
+    assert [len(done) for done in work_done(tmp_path)] == [REFERENTS - 9]
+    assert_same_tables(output, alone)
+    assert not output.with_name("out.unfinished").exists()
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "two":
+        from accelerate import debug_launcher
+
+        debug_launcher(run, args=tuple(sys.argv[2:]), num_processes=2)
+    else:
+        run(*sys.argv[2:], die_after=9)
