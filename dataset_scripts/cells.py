@@ -4,6 +4,7 @@ import ast
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
@@ -33,13 +34,22 @@ def decimal_mark(values: Iterable[Any]) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
+def _digits(value: str) -> str:
+    """Less full-width forms, Excel's leading apostrophe and spaces between thousands."""
+    return _SPACES.sub("", unicodedata.normalize("NFKC", value).strip().lstrip("'"))
+
+
 def number(value: Any, mark: str | None = None) -> float:
     if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
         return float(Decimal(value)) if isinstance(value, int) else float(value)
     if not isinstance(value, str) or not value.strip():
-        shown = "A number is missing" if is_missing(value) else f"{value!r:.60} is not a number"
+        shown = (
+            "A number of the box is missing"
+            if is_missing(value)
+            else f"{value!r:.60} is not a number"
+        )
         raise InputError(f"{shown}. Fill it in, or remove the row.")
-    text = _SPACES.sub("", value.strip().lstrip("'").removesuffix("px").replace("−", "-"))
+    text = _digits(value).removesuffix("px").replace("−", "-")
     if grouped := _GROUPED.fullmatch(text):
         if text.count(grouped[1]) > 1 or mark not in (None, grouped[1]):
             text = text.replace(grouped[1], "")
@@ -59,7 +69,7 @@ def number(value: Any, mark: str | None = None) -> float:
 def whole_number(value: Any) -> int | None:
     """An id or a size as spreadsheets and pandas write it (47.0, 14,942); else None."""
     if isinstance(value, str):
-        text = _SPACES.sub("", value.strip().lstrip("'"))
+        text = _digits(value)
         if _GROUPED.fullmatch(text) and not text.endswith(".000"):
             text = re.sub("[.,]", "", text)
         match = re.fullmatch(r"([+-]?\d{1,19})(?:[.,]0*)?", text)
@@ -106,7 +116,7 @@ def text(value: Any) -> str:
         return json.dumps(value)
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
-    result = str(value).strip()
+    result = str(value).strip("\0\ufeff\u200b").strip()
     if not result.isascii() and re.search("[\ud800-\udfff]", result):
         raise InputError(f"{result!a:.60} holds half of a character. Mend it, or remove the row.")
     return result
@@ -129,7 +139,7 @@ def sentences(value: Any) -> list[str]:
             item = item[keys[0]] if keys else item
         if isinstance(item, dict | list):
             raise InputError(f"{item!r:.60} is not a sentence. Give text, or a list of texts.")
-        sentence = text(item)
+        sentence = text(item).replace("\xa0", " ")
         if len(sentence) > MAX_SENTENCE_CHARACTERS:
             raise InputError(
                 f"A sentence has {len(sentence):,} characters; the limit is "

@@ -37,7 +37,7 @@ def read_instances(path: Path) -> Iterator[Record]:
         for category in json_items(path, "categories")
         if isinstance(category, dict)
     }
-    name, folder, number = path.name, str(path.parent), 0
+    name, folder, number, described = path.name, str(path.parent), 0, set()
     for number, annotation in enumerate(json_items(path, "annotations"), 1):
         record = Record(f"{name}, annotation {number}", folder=folder, box_format="xywh")
         try:
@@ -50,6 +50,10 @@ def read_instances(path: Path) -> Iterator[Record]:
                 fault = "lacks" if key not in images else "repeats"
                 raise InputError(f"`images` {fault} its image_id, {key}. List each image once.")
             _fill(record, annotation, images[key], categories)
+            if "caption" in images[key] and "caption" not in annotation:
+                if key in described:
+                    raise InputError("Its caption has several boxes. Give each box its own.")
+                described.add(key)
         except InputError as error:
             record.problem = str(error)
         yield record

@@ -47,6 +47,7 @@ _PARTS = {
 }
 _SHAPES = {"xyxy": "x y x2 y2", "cxcywh": "cx cy w h", "xywh": "x y w h"}
 _BOX = ("bbox", "box", "boundingbox", "bboxes", "boxes", "rect", "region", "coordinates", "coords")
+_TOTALS = ("total", "totals", "grand total", "sum")
 _NORM = ("norm", "normalized", "normalised", "rel", "relative")
 
 _PART_NAMES = {  # column -> part, and whether it is a fraction; plain `width` comes last
@@ -92,7 +93,9 @@ def _four_columns(keys: Iterable[str]) -> tuple[tuple[str, ...], str | None]:
 @functools.lru_cache(maxsize=64)
 def _columns(keys: tuple[str, ...]) -> _Columns:
     box, box_format = _four_columns(keys)
-    if not box and (whole := [name for name in _BOX_NAMES if name in keys]):
+    whole = [name for name in _BOX_NAMES if name in keys]
+    # Beside a `bbox`, x and y may be a point, and width and height the image's.
+    if whole and (not box or (whole[0] == "bbox" and box_format == "xywh")):
         chosen = min(whole, key=lambda name: "norm" in (_BOX_NAMES[name] or ""))
         box, box_format = (chosen,), _BOX_NAMES[chosen]
     free = set(keys) - set(box)
@@ -105,7 +108,7 @@ def _columns(keys: tuple[str, ...]) -> _Columns:
 
 
 def table_records(path: Path, warn: Callable[[str], None]) -> Generator[Record, None, None]:
-    rows = read_rows(path, KNOWN_COLUMNS)
+    rows = read_rows(path, KNOWN_COLUMNS, "image,x,y,w,h,sentence")
     # Embedded photographs are large, and Parquet's numbers need no decimal mark.
     head = list(islice(rows, 1))
     if head and not isinstance(head[0].cells.get("image"), dict):
@@ -129,6 +132,9 @@ def table_records(path: Path, warn: Callable[[str], None]) -> Generator[Record, 
     mark = cells.decimal_mark(row.cells[key] for row, columns in layouts for key in columns.box)
     folder = str(path.parent)
     for row in chain(head, rows):
+        if _is_total(row):
+            warn(f"{row.where} is a row of totals, and was left out.")
+            continue
         record = Record(row.where, problem=row.problem, folder=folder)
         if not row.problem:
             try:
@@ -136,6 +142,11 @@ def table_records(path: Path, warn: Callable[[str], None]) -> Generator[Record, 
             except InputError as error:
                 record.problem = str(error)
         yield record
+
+
+def _is_total(row: Row) -> bool:
+    key, value = next(iter(row.cells.items()), ("", None))
+    return isinstance(value, str) and value.lower() in _TOTALS and key not in _TEXT
 
 
 def _fill(record: Record, row: Row, mark: str | None, warn: Callable[[str], None]) -> None:
@@ -151,6 +162,8 @@ def _fill(record: Record, row: Row, mark: str | None, warn: Callable[[str], None
     record.crowd = str(given.get("crowd")).lower() in ("1", "1.0", "true", "yes")
     record.box, record.box_format = _box(values, columns, mark)
     record.sentences = [line for key in columns.text for line in cells.sentences(values[key])]
+    if len(record.sentences) == 1 and "|" in record.sentences[0]:
+        warn('A cell that holds "|" was read as one sentence. For several, write a row for each.')
     for role in ("ref_id", "ann_id", "image_id", "row_id", "width", "height"):
         if role in given:
             whole = cells.whole_number(given[role])

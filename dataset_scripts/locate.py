@@ -1,14 +1,14 @@
 """From what the user typed after --data to one recognised source."""
 
 import logging
-import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from dataset_scripts import cards, hub, official, yolo
-from dataset_scripts.records import BENCHMARKS, Record, Source, dataset_name, file_stem
+from dataset_scripts.built_in import built_in_source, is_built_in
+from dataset_scripts.records import BENCHMARKS, Source, dataset_name, file_stem
 from dataset_scripts.table_sets import holds_boxes, name_and_split, table_source, tables_in
 from modeling_reg.model.inputs import InputError
 
@@ -25,8 +25,10 @@ class _Offer:
 
 
 def locate(text: str, name: str | None, split_by: str | None) -> Source:
-    if re.fullmatch(r"scenes(:.*)?", text):
-        source = _scenes(text)
+    if is_built_in(text):
+        if Path(text).exists():
+            logger.warning(f"Warning: {text} is built in. For the one here, write ./{text}.")
+        source = built_in_source(text)
     else:
         offers = _offers(text, split_by)
         own, label = _choose(offers, name, text)
@@ -38,7 +40,7 @@ def locate(text: str, name: str | None, split_by: str | None) -> Source:
 
 def dataset_names(text: str) -> list[str | None]:
     """What `locate` takes as a name for each dataset that a place holds."""
-    if re.fullmatch(r"scenes(:.*)?", text):
+    if is_built_in(text):
         return [None]
     offers = _offers(text, None)
     return list(_real(offers)) if len(offers) > 1 else [None]
@@ -170,32 +172,3 @@ def _hub_offers(repository: str, split_by: str | None) -> dict[str, _Offer]:
         return cards.card_source(folder, config, name)
 
     return _card_offers(configs, dataset_name(own), open_config)
-
-
-def _scenes(text: str) -> Source:
-    from dataset_scripts import scenes
-
-    size = text.partition(":")[2]
-    if ":" in text and not (size.isdecimal() and int(size) > 0):
-        raise InputError(f"--data {text}: give the number of training pictures, as in scenes:500.")
-
-    def read() -> Iterator[Record]:
-        for split in scenes.SPLITS:
-            for row in scenes.scene_referents(split, int(size) if size else None):
-                copied = {key: row[key] for key in _SCENE_COLUMNS}
-                yield Record(
-                    f"scenes, ref_id {row['ref_id']}",
-                    split,
-                    box=[float(value) for value in row["bbox"]],
-                    box_format="xywh",
-                    image="scene.png",
-                    image_bytes=row["image"]["bytes"],
-                    **copied,
-                )
-
-    return Source("scenes", [Path(scenes.__file__)], read, variant=size, fixed_format=True)
-
-
-_SCENE_COLUMNS = (
-    "ref_id", "image_id", "ann_id", "width", "height", "sentences", "category", "objects",
-)  # fmt: skip

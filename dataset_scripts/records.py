@@ -2,6 +2,7 @@
 
 import functools
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -67,7 +68,7 @@ class Source:
 
 
 def usual_split(name: str) -> str | None:
-    return _SPLITS.get(re.sub(r"[\s_+-]", "", name).lower())
+    return _SPLITS.get(re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name)).lower())
 
 
 @functools.lru_cache(maxsize=256)

@@ -116,7 +116,8 @@ def load_referents(
     """
     splits = (str(split),) if split else ()
     folder = Path(images) if images else None
-    spec = DataSpec(os.fspath(source), name, splits, folder, split_by, box_format, skip_bad, limit)
+    text = source if isinstance(source, str) else str(Path(source).expanduser().absolute())
+    spec = DataSpec(text, name, splits, folder, split_by, box_format, skip_bad, limit)
     parts = select(spec, need_images=True if images else None, default="all").splits
     if len(parts) > 1:
         parts = {key: part.add_column("split", [key] * len(part)) for key, part in parts.items()}

@@ -19,12 +19,14 @@ from typing import IO, Any, NamedTuple, cast
 import charset_normalizer
 import ijson
 
+from dataset_scripts.cache import file_status
 from modeling_reg.model.inputs import InputError
 
 logger = logging.getLogger(__name__)
 
 MAX_LINE_CHARACTERS = 16 << 20
 _TITLE_ROWS = 50  # how far down a header is looked for
+_COMMENTS = ("#", "//", "```")
 _NOT_TABLES = {
     b"PK\x03\x04": "is a zip or an Excel workbook. Unpack it, or save the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "is an Excel workbook. Save the sheet as CSV",
@@ -49,16 +51,17 @@ def column_key(name: str) -> str:
     return re.sub(r"\((?:px|pixels?)\)|\[(?:px|pixels?)\]|[\W_]", "", name.lower())
 
 
-def read_rows(path: Path, known: Collection[str]) -> Iterator[Row]:
+def read_rows(path: Path, known: Collection[str], example: str = "") -> Iterator[Row]:
     """Stream a table's rows, less the empty ones. `known` holds the `column_key`s that the
     caller understands; they tell a header from title rows, and rows from what wraps them.
+    `example` is a header to suggest where none is found.
     """
     with _errors_named(path):
         kind = table_kind(path)
         if kind == "parquet":
             yield from _parquet_rows(path)
         elif kind == "csv":
-            yield from _csv_rows(path, known)
+            yield from _csv_rows(path, known, example)
         elif kind == "lines":
             yield from _json_lines(path)
         else:
@@ -136,6 +139,11 @@ def open_text(path: Path) -> IO[str]:
 
 
 def _encoding(path: Path) -> str:
+    return _scan_encoding(path, file_status(path))
+
+
+@functools.lru_cache(maxsize=8)  # a file is opened several times, but scanned and warned of once
+def _scan_encoding(path: Path, status: tuple[int, ...]) -> str:
     with _open_bytes(path) as file:
         unicode = json.detect_encoding(file.read(4))
         if unicode != "utf-8":
@@ -150,7 +158,6 @@ def _encoding(path: Path) -> str:
     return unicode
 
 
-@functools.lru_cache(maxsize=1)  # so that one file is warned of once
 def _legacy_encoding(path: Path, sample: bytes) -> str:
     matches = charset_normalizer.from_bytes(sample)
     best = matches.best()
@@ -167,7 +174,7 @@ def _legacy_encoding(path: Path, sample: bytes) -> str:
 
 
 def _is_filler(line: str) -> bool:
-    return not line.strip(" \t\r\n\x1a\ufeff") or line.lstrip().startswith(("#", "//"))
+    return not line.strip(" \t\r\n\x1a\ufeff") or line.lstrip().startswith(_COMMENTS)
 
 
 def _object_row(where: str, item: Any) -> Row:
@@ -196,7 +203,7 @@ def _json_lines(path: Path) -> Iterator[Row]:
 def _load_json(path: Path) -> Any:
     """Several objects in a row, as `jq` prints them, give a list."""
     with open_text(path) as file:
-        text = file.read()
+        text = "".join("\n" if _is_filler(line) else line for line in file)
     decoder, gap, values = json.JSONDecoder(), re.compile(r"\s*"), []
     position = len(text) - len(text.lstrip())
     try:
@@ -224,10 +231,15 @@ def _unwrap(content: Any, known: Collection[str]) -> Iterable[Any]:
 
     values = list(content.values())
     lists = {k: v for k, v in content.items() if isinstance(v, list) and v and is_row(v[0])}
-    if lists and not is_row({k: v for k, v in content.items() if k not in lists}):
-        if len(lists) == 1:
-            return next(iter(lists.values()))
-        return ({"split": k, **row} if is_row(row) else row for k in lists for row in lists[k])
+    outer = {k: v for k, v in content.items() if k not in lists}
+    # A single row can hold a list of objects too, but under a column's name.
+    if lists and not (is_row(outer) and all(column_key(name) in known for name in lists)):
+        shared = {k: v for k, v in outer.items() if isinstance(v, str) and column_key(k) in known}
+        return (
+            shared | ({"split": name} if len(lists) > 1 else {}) | row if is_row(row) else row
+            for name, rows in lists.items()
+            for row in rows
+        )
     if values and all(map(is_row, values)):
         return ({"id": key, **row} for key, row in content.items())
     if values and all(isinstance(value, dict) for value in values):
@@ -254,7 +266,7 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
         raise InputError(f"{path} is truncated or damaged ({error}). Get it again.") from None
 
 
-def _find_header(path: Path, known: Collection[str]) -> tuple[str, int]:
+def _find_header(path: Path, known: Collection[str], example: str) -> tuple[str, int]:
     """The separator, and the number of lines above the header."""
     with open_text(path) as text:
         lines = [line[:20_000].rstrip("\r\n") for line in islice(text, _TITLE_ROWS)]
@@ -272,7 +284,7 @@ def _find_header(path: Path, known: Collection[str]) -> tuple[str, int]:
         first = next((line for line in lines if line.strip()), "")
         raise InputError(
             f"{path} has no header row with known column names; it starts with {first[:100]!r}. "
-            "Add a header, or rename the columns."
+            f"Add a header, or rename the columns{f', as in: {example}' if example else '.'}"
         )
     return found
 
@@ -286,8 +298,8 @@ def _parses(path: Path, skipped: int, dialect: dict[str, Any]) -> bool:
     return True
 
 
-def _csv_rows(path: Path, known: Collection[str]) -> Iterator[Row]:
-    separator, skipped = _find_header(path, known)
+def _csv_rows(path: Path, known: Collection[str], example: str) -> Iterator[Row]:
+    separator, skipped = _find_header(path, known, example)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": True, "strict": True}
     if separator == "\t" and not _parses(path, skipped, dialect):
@@ -317,7 +329,7 @@ def _csv_rows(path: Path, known: Collection[str]) -> Iterator[Row]:
             elif any(cells[len(header) :]):
                 remedy = f"Put quotation marks around a cell that holds {separator!r}."
                 yield Row(where, {}, f"It has more cells than the header. {remedy}")
-            elif any(cell.strip("\x1a") for cell in cells) and (
+            elif any(cell.strip("\x1a`") for cell in cells) and (
                 [cells[0].lstrip("\ufeff"), *cells[1:]] != titles  # files joined end to end
             ):
                 padded = cells + [""] * (len(header) - len(cells))

@@ -19,11 +19,11 @@ _LINE = re.compile(rb"(\xef\xbb\xbf)?\s*\d+(\.0*)?([ \t]+[-+\d.,e]+){4}")
 
 def label_files(folder: Path) -> list[Path]:
     """Empty unless the folder holds YOLO labels."""
-    for patterns in (("labels/**/*.txt", "*/labels/**/*.txt"), ("*.txt", "*/*.txt")):
+    for patterns in (("labels/**/*", "*/labels/**/*"), ("*", "*/*")):
         files = sorted(
             file
             for pattern in patterns
-            for file in folder.glob(pattern)
+            for file in folder.glob(f"{pattern}.[tT][xX][tT]")
             if file.name not in _NAME_LISTS
             and not (file.name.startswith(".") or _NOT_LABELS.fullmatch(file.name))
         )
@@ -87,7 +87,7 @@ def _file_records(
             if not (values := line.partition("#")[0].split()):
                 continue
             record = Record(f"{relative.as_posix()}, line {number}", split, folder=str(folder))
-            record.image, record.box_format = image.as_posix().removesuffix(".txt"), "cxcywh-norm"
+            record.image, record.box_format = image.with_suffix("").as_posix(), "cxcywh-norm"
             class_id = cells.whole_number(values[0])
             record.category = classes.get(str(class_id), values[0])
             try:

@@ -27,6 +27,7 @@ Box = tuple[float, float, float, float]
 
 OVERSHOOT = 2.0  # pixels past the border that count as rounding
 MAX_PIXELS = 150_000_000
+MAX_SIDE = 20_000  # pixels; the model pads an image to a square
 MAX_IMAGE_BYTES = 1 << 30
 MAX_SENTENCE_CHARACTERS = 2_000
 ZIP_PREFIX = "zip://"  # zip://member::archive, as `datasets` and fsspec spell it
@@ -144,7 +145,7 @@ def _decoding(name: str) -> Iterator[None]:
 
 def _too_large(name: str) -> InputError:
     return InputError(
-        f"The image {name} has more than {MAX_PIXELS:,} pixels, which is the limit. "
+        f"The image {name} is past the limit of {MAX_PIXELS:,} pixels, or {MAX_SIDE:,} on a side. "
         "Scale it down, and its boxes with it."
     )
 
@@ -165,7 +166,7 @@ def _header(source: Any, name: str) -> Image.Image:
     else:
         given = "There is none" if source is None else f"This is a {type(source).__name__}"
         raise InputError(f"An image is a path, bytes, a PIL image or an array. {given}.")
-    if image.width * image.height > MAX_PIXELS:
+    if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:
         raise _too_large(name)
     if not image.width * image.height:
         raise InputError(f"The image {name} has no pixels. Give another.")
