@@ -34,3 +34,14 @@ def untrained_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("untrained")
     save_checkpoint(folder, model, processor, card="Untrained.")
     return folder
+
+
+@pytest.fixture(scope="session")
+def scenes_folder(tmp_path_factory):
+    """`tiny`, trained on scenes for long enough to speak in whole sentences."""
+    from modeling_reg.training.options import TrainOptions
+    from modeling_reg.training.run import train
+
+    folder = tmp_path_factory.mktemp("scenes")
+    train(TrainOptions(data="scenes:300", preset="tiny", epochs=3, batch_size=32, output=folder))
+    return folder

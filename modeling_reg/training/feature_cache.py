@@ -22,6 +22,7 @@ from modeling_reg.checkpoints.provenance import cache_folder, image_digest, weig
 from modeling_reg.model.inputs import InputError
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
+from modeling_reg.training.corpus import Example
 
 logger = logging.getLogger(__name__)
 
@@ -55,27 +56,27 @@ class FeatureCache:
 
     def fill(
         self,
-        referents: Sequence[Mapping[str, Any]],
+        examples: Sequence[Example],
         model: RegForConditionalGeneration,
         processor: RegProcessor,
         accelerator: Accelerator,
     ) -> list[Path]:
         """Compute what is missing, shared among the processes, and give each referent's file."""
-        paths = [self.path(referents[index]) for index in range(len(referents))]
+        paths = [self.path(example.row) for example in examples]
         jobs = list({path: index for index, path in enumerate(paths)}.items())
         own = jobs[accelerator.process_index :: accelerator.num_processes]
         # The second pass finds work only where machines do not share the cache's disk.
         for part in (own, jobs):
             missing = [(path, index) for path, index in part if not self.is_whole(path)]
             if missing:
-                self._compute(missing, referents, model, processor, accelerator)
+                self._compute(missing, examples, model, processor, accelerator)
             accelerator.wait_for_everyone()
         return paths
 
     def _compute(
         self,
         jobs: list[tuple[Path, int]],
-        referents: Sequence[Mapping[str, Any]],
+        examples: Sequence[Example],
         model: RegForConditionalGeneration,
         processor: RegProcessor,
         accelerator: Accelerator,
@@ -83,9 +84,11 @@ class FeatureCache:
         self._check_room(len(jobs) * accelerator.num_processes)
         size = BATCH_SIZES.get(accelerator.device.type, 16)
         starts = range(0, len(jobs), size)
-        for start in tqdm(starts, desc="Features", disable=not accelerator.is_main_process):
+        for start in tqdm(
+            starts, desc="Features", disable=not accelerator.is_main_process, mininterval=1
+        ):
             batch = jobs[start : start + size]
-            rows = [referents[index] for _, index in batch]
+            rows = [examples[index].row for _, index in batch]
             inputs = processor(
                 [row["image"] for row in rows],
                 [row["bbox"] for row in rows],

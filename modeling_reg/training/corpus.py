@@ -1,0 +1,147 @@
+"""The sources of a run, as examples to train on and to validate with."""
+
+import logging
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from dataset_scripts.sources import DataSpec, select
+from modeling_reg.checkpoints.provenance import image_key
+from modeling_reg.model.inputs import InputError
+from modeling_reg.training.options import TrainOptions
+
+logger = logging.getLogger(__name__)
+
+HELD_OUT_SHARE = 0.1
+
+
+@dataclass
+class Example:
+    """One box in one image, with the sentences that each source has for it."""
+
+    dataset: Any
+    index: int
+    image: str
+    box: tuple[float, ...]
+    category: str | None
+    box_share: float
+    sentences: dict[str, list[str]]  # by style
+    rivals: list[int] = field(default_factory=list)  # examples of its image and category
+
+    @property
+    def row(self) -> dict[str, Any]:
+        return self.dataset[self.index]
+
+
+@dataclass
+class Corpus:
+    train: list[Example]
+    val: list[Example]
+    counts: dict[str, int]  # training referents by style
+    fingerprints: list[str]
+
+    @property
+    def styles(self) -> list[str]:
+        return list(self.counts)
+
+    def sentences(self) -> Iterator[str]:
+        for example in self.train:
+            for sentences in example.sentences.values():
+                yield from sentences
+
+
+def data_specs(options: TrainOptions) -> list[DataSpec]:
+    sources, names = options.data, options.name or [None]
+    count = max(len(sources), len(names))
+    if {len(sources), len(names)} - {1, count}:
+        raise InputError(
+            f"Got {len(sources)} --data and {len(names)} --name. Give one name for each source, "
+            "or one source with several names."
+        )
+    if held := [split for split in options.split if split.lower().startswith("test")]:
+        raise InputError(f"--split {held[0]}: test splits are not trained on. Leave it out.")
+    shared = options.model_dump(include={"images", "split_by", "box_format", "skip_bad", "limit"})
+    return [
+        DataSpec(sources[i % len(sources)], names[i % len(names)], tuple(options.split), **shared)
+        for i in range(count)
+    ]
+
+
+def read_corpus(options: TrainOptions) -> Corpus:
+    corpus = Corpus([], [], {}, [])
+    for spec in data_specs(options):
+        selection = select(spec, default="train")
+        style, splits = selection.name, dict(selection.splits)
+        corpus.fingerprints.append(selection.fingerprint)
+        val_split = None if spec.splits else splits.pop("val", None)
+        if spec.splits and "val" in selection.available and "val" not in splits:
+            val_split = select(replace(spec, splits=("val",))).splits["val"]
+        train = [example for part in splits.values() for example in _examples(part, style)]
+        if not train:
+            raise InputError(f"{style} has no training referent with a sentence. Add sentences.")
+        val = _examples(val_split, style) if val_split is not None else []
+        if not val:
+            train, val = _hold_out(train, style)
+        corpus.train += train
+        corpus.val += val
+        corpus.counts[style] = corpus.counts.get(style, 0) + len(train)
+    if both := {item.image for item in corpus.train} & {item.image for item in corpus.val}:
+        logger.warning(
+            f"Warning: {len(both):,} validation images are also trained on, so validation scores "
+            "will be too high."
+        )
+    corpus.train, corpus.val = _merged(corpus.train), _merged(corpus.val)
+    _link_rivals(corpus.train)
+    return corpus
+
+
+def _examples(dataset: Any, style: str) -> list[Example]:
+    examples, before, key = [], None, ""
+    columns = ["image", "bbox", "width", "height", "category", "sentences"]
+    for index, row in enumerate(dataset.select_columns(columns)):
+        if not row["sentences"]:
+            continue
+        if row["image"] != before:
+            before, key = row["image"], image_key(row)
+        box = tuple(row["bbox"])
+        share = box[2] * box[3] / (row["width"] * row["height"])
+        sentences = {style: list(row["sentences"])}
+        examples.append(Example(dataset, index, key, box, row["category"], share, sentences))
+    if bare := len(dataset) - len(examples):
+        logger.warning(f"Warning: left out {bare:,} referents of {style} without sentences.")
+    return examples
+
+
+def _hold_out(examples: list[Example], style: str) -> tuple[list[Example], list[Example]]:
+    """By image, and the same images whatever the seed, so that runs can be compared."""
+    images = sorted({item.image for item in examples}, key=lambda key: zlib.crc32(key.encode()))
+    if len(images) < 2:
+        raise InputError(
+            f"{style} has one image with sentences and no val split, so none can be held out for "
+            "validation. Add images."
+        )
+    held = set(images[: max(1, round(HELD_OUT_SHARE * len(images)))])
+    logger.info(f"Holding out {len(held):,} of {len(images):,} images of {style} for validation.")
+    return [e for e in examples if e.image not in held], [e for e in examples if e.image in held]
+
+
+def _merged(examples: Sequence[Example]) -> list[Example]:
+    """RefCOCO and RefCOCO+ describe the same objects, which then need encoding only once."""
+    merged: dict[tuple[str, tuple[float, ...]], Example] = {}
+    for example in examples:
+        first = merged.setdefault((example.image, example.box), example)
+        if first is not example:
+            for style, sentences in example.sentences.items():
+                first.sentences.setdefault(style, []).extend(sentences)
+    return list(merged.values())
+
+
+def _link_rivals(examples: Sequence[Example]) -> None:
+    groups = defaultdict(list)
+    for index, example in enumerate(examples):
+        groups[example.image, example.category].append(index)
+    for group in groups.values():
+        for index in group:
+            examples[index].rivals = [other for other in group if other != index]

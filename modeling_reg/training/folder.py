@@ -1,0 +1,142 @@
+"""A run's output folder: the best epoch as a checkpoint, and beside it what resuming needs."""
+
+import errno
+import json
+import shutil
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock, Timeout
+from safetensors import SafetensorError
+
+from dataset_scripts.atomic import atomic_file
+from modeling_reg.checkpoints.loading import save_checkpoint
+from modeling_reg.model.inputs import InputError
+from modeling_reg.model.modeling_reg import RegForConditionalGeneration
+from modeling_reg.model.processing_reg import RegProcessor
+
+FORMAT_VERSION = 1
+RECORD = "training.json"
+
+
+@dataclass
+class Progress:
+    epoch: int = 0  # whole epochs done
+    step_in_epoch: int = 0
+    step: int = 0
+    loss_sum: float = 0.0  # over this epoch's steps
+    history: list[dict[str, Any]] = field(default_factory=list)
+    best: dict[str, Any] | None = None
+
+
+class RunFolder:
+    """Only the main process writes. Every file is replaced whole, so a kill damages nothing."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.record_file = path, path / RECORD
+        self.work, self.logs = path / ".resume", path / "logs"
+        self.state_file = self.work / "state.pt"
+        self.lock = FileLock(self.work / "lock", timeout=0)
+
+    def record(self) -> dict[str, Any] | None:
+        if not self.record_file.exists():
+            return None
+        record = json.loads(self.record_file.read_text(encoding="utf-8"))
+        if record["format_version"] > FORMAT_VERSION:
+            raise InputError(f"A newer release wrote {self.path}. Upgrade refexp-partitions.")
+        return record
+
+    def check(self, resume: bool, overwrite: bool) -> None:
+        """Refuse before the long work. An unfinished run is continued without being asked."""
+        if resume and overwrite:
+            raise InputError("Pass --resume or --overwrite, not both.")
+        record = self.record() if self.path.is_dir() else None
+        if record is None:
+            empty = self.path.is_dir() and set(self.path.iterdir()) <= {self.work}
+            if self.path.exists() and not empty:
+                raise InputError(f"{self.path} holds other things. Choose another --output.")
+        elif record["finished"] and not (resume or overwrite):
+            raise InputError(
+                f"{self.path} holds a finished run. Choose another --output, pass --resume with "
+                "more --epochs to go on, or pass --overwrite to replace it."
+            )
+        elif record["history"] and not overwrite and not self.state_file.exists():
+            raise InputError(f"{self.state_file} is gone, so this run cannot go on. Use --from.")
+
+    def claim(self) -> None:
+        self.work.mkdir(parents=True, exist_ok=True)
+        try:
+            self.lock.acquire()
+        except Timeout:
+            raise InputError(f"Another job trains into {self.path}. Wait for it.") from None
+
+    def compare(self, identity: Mapping[str, Any]) -> None:
+        record = self.record()
+        if record is None or not self.state_file.exists():
+            return
+        for name, value in identity.items():
+            if (before := record["identity"].get(name, value)) != value:
+                raise InputError(
+                    f"{self.path} was started with another {name} ({before}, now {value}). Restore "
+                    "it to go on, or choose another --output, or pass --overwrite."
+                )
+
+    def clear(self) -> None:
+        """Give up the earlier run. Its checkpoint stays until the new run has one."""
+        self.state_file.unlink(missing_ok=True)
+        shutil.rmtree(self.logs, ignore_errors=True)
+
+    def write_record(self, identity: Mapping[str, Any], progress: Progress, finished: bool) -> None:
+        record = {
+            "format_version": FORMAT_VERSION,
+            "finished": finished,
+            "best": progress.best,
+            "history": progress.history,
+            "identity": identity,
+        }
+        self._write(self.record_file, json.dumps(record, indent=1).encode())
+
+    def _write(self, target: Path, content: bytes) -> None:
+        with atomic_file(self.work / target.name) as scratch:
+            scratch.write_bytes(content)
+        (self.work / target.name).replace(target)
+
+    def save_state(self, progress: Progress, tensors: Mapping[str, Any]) -> None:
+        for leftover in self.work.glob(f".*.{self.state_file.name}"):
+            leftover.unlink()
+        with atomic_file(self.state_file) as scratch, scratch.open("wb") as file:
+            try:
+                torch.save({"progress": asdict(progress), **tensors}, file)
+            except RuntimeError as error:  # torch hides a failed write behind an error of its own
+                raise error.__context__ or error from None
+
+    def load_state(self) -> tuple[Progress, dict[str, Any]] | None:
+        if not self.state_file.exists():
+            return None
+        state = torch.load(self.state_file, map_location="cpu", weights_only=True)
+        return Progress(**state.pop("progress")), state
+
+    def save_best(
+        self,
+        model: RegForConditionalGeneration,
+        processor: RegProcessor,
+        card: str,
+        training_images: Iterable[str],
+    ) -> None:
+        scratch = self.work / "best"
+        shutil.rmtree(scratch, ignore_errors=True)
+        try:
+            save_checkpoint(scratch, model, processor, card, training_images)
+            # Between the epochs of a run only the weights and the card differ.
+            for file in sorted(scratch.iterdir(), key=lambda file: file.name == "config.json"):
+                file.replace(self.path / file.name)
+        except SafetensorError as error:
+            raise OSError(errno.ENOSPC, f"Could not write the weights ({error})") from error
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    def save_card(self, card: str) -> None:
+        self._write(self.path / "README.md", card.encode())

@@ -1,0 +1,57 @@
+"""The device and the precision of a run."""
+
+import logging
+import os
+
+import torch
+from accelerate import Accelerator, DistributedDataParallelKwargs
+
+from modeling_reg.checkpoints.devices import pick_device
+from modeling_reg.training.options import TrainOptions
+
+logger = logging.getLogger(__name__)
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def pick_precision(asked: str, device: torch.device) -> str:
+    """Mixed precision on CUDA unless refused; elsewhere only if asked for and fast."""
+    launched = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
+    asked = launched if asked == "auto" and launched != "no" else asked
+    if asked == "no":
+        return asked
+    if device.type == "cuda":
+        return "bf16" if asked != "fp16" and has_fast_bf16(device) else "fp16"
+    return "bf16" if asked == "bf16" and has_fast_bf16(device) else "no"
+
+
+def start_accelerator(options: TrainOptions) -> Accelerator:
+    device = pick_device(options.device)
+    if options.device and ":" in options.device:
+        os.environ["ACCELERATE_TORCH_DEVICE"] = options.device
+    # Pretrained backbones carry parameters that features never pass through, such as mask tokens.
+    parallel = DistributedDataParallelKwargs(broadcast_buffers=False, find_unused_parameters=True)
+    accelerator = Accelerator(
+        cpu=device.type == "cpu",
+        mixed_precision=pick_precision(options.mixed_precision, device),
+        gradient_accumulation_steps=1,  # the losses are already means over the whole step
+        kwargs_handlers=[parallel],
+    )
+    if accelerator.device.type == "cuda":
+        torch.cuda.set_device(accelerator.device.index or 0)
+    logger.info(
+        f"Training on {accelerator.device}; processes: {accelerator.num_processes}; "
+        f"mixed precision: {accelerator.mixed_precision}."
+    )
+    return accelerator
+
+
+def loading_threads(options: TrainOptions, device: torch.device) -> int:
+    """On the CPU, loading beside the model would only take cores from it."""
+    if options.workers is not None:
+        return options.workers
+    return 0 if device.type == "cpu" else min(8, os.cpu_count() or 1)

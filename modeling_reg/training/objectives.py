@@ -1,0 +1,135 @@
+"""The losses. Each is a batch's part of the mean over the whole optimiser step, so that the parts
+of all processes and accumulated batches add up to the same gradient however they are divided.
+"""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from modeling_reg.attribution.wording import generated_wording
+from modeling_reg.decoding.search import run_generate
+from modeling_reg.metrics.cider import CiderScorer
+from modeling_reg.model.encoder import RegEncoderOutput
+from modeling_reg.model.modeling_reg import IGNORED, RegForConditionalGeneration
+from modeling_reg.model.processing_reg import RegProcessor
+from modeling_reg.training.batching import Counts, TrainingBatch
+from modeling_reg.training.corpus import Example
+from modeling_reg.training.options import TrainOptions
+
+LONGEST_SAMPLE = 20  # tokens
+
+
+def margin_loss(target: Tensor, distractor: Tensor, margin: float) -> Tensor:
+    """Mao et al. 2016, from each sentence's log-probabilities: max(0, M − log p(S|t) + log p(S|d))."""
+    return (margin - target + distractor).relu().sum()
+
+
+def self_critical_loss(log_probs: Tensor, rewards: Tensor, greedy_rewards: Tensor) -> Tensor:
+    """Rennie et al. 2017: −(r(sample) − r(greedy)) · log p(sample), for [voices, samples]."""
+    return -((rewards - greedy_rewards[:, None]) * log_probs).mean(1).sum()
+
+
+def decode(
+    model: RegForConditionalGeneration,
+    encoded: RegEncoderOutput,
+    labels: Tensor,
+    rows: Tensor,
+    style_ids: Tensor,
+    mask_padding: bool = False,
+) -> Tensor:
+    ids = model.prepare_decoder_input_ids_from_labels(labels)
+    mask = ids != model.config.pad_token_id if mask_padding else None
+    return model.decoder(ids, encoded, mask, rows, style_ids)[-1]
+
+
+class Loss(nn.Module):
+    """The module that Accelerate wraps: all of a step's use of the model happens in `forward`."""
+
+    def __init__(
+        self,
+        model: RegForConditionalGeneration,
+        processor: RegProcessor,
+        examples: Sequence[Example],
+        options: TrainOptions,
+    ) -> None:
+        super().__init__()
+        self.model, self.tokenizer, self.options = model, processor.tokenizer, options
+        if options.objective == "scst":
+            references = {
+                (index, processor.style_id(style)): sentences
+                for index, example in enumerate(examples)
+                for style, sentences in example.sentences.items()
+            }
+            self.reference_rows = {voice: row for row, voice in enumerate(references)}
+            self.cider = CiderScorer(list(references.values()))
+
+    def train(self, mode: bool = True) -> "Loss":
+        # The policy that is sampled must be the one that is differentiated: no dropout.
+        return super().train(mode and self.options.objective != "scst")
+
+    def forward(self, batch: TrainingBatch, counts: Counts) -> Tensor:
+        options, model = self.options, self.model
+        encoded = model.encoder(**batch.inputs)
+        loss = torch.zeros((), device=batch.labels.device)
+        if options.ce_weight or options.objective != "scst":
+            original = options.protocol == "original"
+            states = decode(
+                model, encoded, batch.labels, batch.referent_index, batch.style_ids, original
+            )
+            scored = batch.labels != IGNORED
+            total = F.cross_entropy(
+                model.head(states[scored]).float(),
+                batch.labels[scored],
+                reduction="sum",
+                label_smoothing=options.label_smoothing,
+            )
+            loss = options.ce_weight * total / counts.tokens
+        if options.objective == "mmi":
+            # Per token, like the cross-entropy, which keeps the two in Mao et al.'s proportion.
+            loss = loss + options.mmi_weight * self._mmi(batch, encoded, states) / counts.tokens
+        if options.objective == "scst":
+            loss = loss + self._scst(batch, encoded) / counts.voices
+        return loss
+
+    def _mmi(self, batch: TrainingBatch, encoded: RegEncoderOutput, states: Tensor) -> Tensor:
+        paired = batch.rival_index >= 0
+        if not paired.any():
+            return states.new_zeros(())
+        labels, rivals = batch.labels[paired], batch.rival_index[paired]
+        rival_states = decode(self.model, encoded, labels, rivals, batch.style_ids[paired])
+        return margin_loss(
+            self.model.token_log_probs(states[paired], labels).sum(1),
+            self.model.token_log_probs(rival_states, labels).sum(1),
+            self.options.margin,
+        )
+
+    def _scst(self, batch: TrainingBatch, encoded: RegEncoderOutput) -> Tensor:
+        model, count, device = self.model, self.options.samples, batch.labels.device
+        rows, _, styles = torch.tensor(batch.voices, device=device).T
+        greedy = run_generate(model, encoded.select(rows), LONGEST_SAMPLE, styles)
+        rows, styles = rows.repeat_interleave(count), styles.repeat_interleave(count)
+        samples = run_generate(
+            model, encoded.select(rows), LONGEST_SAMPLE, styles, do_sample=True, top_k=0
+        )
+        labels = pad_sequence([torch.tensor(ids) for ids in samples], True, IGNORED).to(device)
+        states = decode(model, encoded, labels, rows, styles)
+        return self_critical_loss(
+            model.token_log_probs(states, labels).sum(1).view(-1, count),
+            self._rewards(samples, batch).to(device),
+            self._rewards(greedy, batch)[:, 0].to(device),
+        )
+
+    def _rewards(self, sequences: list[list[int]], batch: TrainingBatch) -> Tensor:
+        """CIDEr on its own scale, not ×100: [voices, sequences of each]."""
+        each = len(sequences) // len(batch.voices)
+        rewards = [
+            self.cider.score(
+                generated_wording(ids, self.tokenizer).text,
+                self.reference_rows[batch.voices[index // each][1:]],
+            )
+            for index, ids in enumerate(sequences)
+        ]
+        return torch.tensor(rewards).view(-1, each) / 100

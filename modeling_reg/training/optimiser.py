@@ -1,0 +1,109 @@
+"""One optimiser step, over any number of processes and accumulated batches."""
+
+import math
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+
+from modeling_reg.model.inputs import InputError
+from modeling_reg.training.averaging import WeightAverage
+from modeling_reg.training.batching import Batcher, Counts, Item, TrainingBatch
+from modeling_reg.training.objectives import Loss
+from modeling_reg.training.options import TrainOptions
+
+Loaded = tuple[list[tuple[TrainingBatch, float]], Counts]  # batches with their weights
+
+
+def rate_factor(epochs_done: float, options: TrainOptions) -> float:
+    """A linear warm-up, and a tenth after `lr_drop_epoch`. The number of epochs plays no part,
+    so a run that is given more of them ends as if it had had them from the start.
+    """
+    warm = min(1.0, epochs_done / options.warmup_epochs) if options.warmup_epochs else 1.0
+    return warm * (0.1 if epochs_done > options.lr_drop_epoch else 1.0)
+
+
+class Optimiser:
+    def __init__(self, loss: Loss, batcher: Batcher, accelerator: Accelerator) -> None:
+        self.batcher, self.accelerator, self.options = batcher, accelerator, loss.options
+        self.trained = {n: p for n, p in loss.model.named_parameters() if p.requires_grad}
+        self.rates = (self.options.learning_rate, self.options.backbone_learning_rate)
+        groups = [
+            {"params": [p for n, p in self.trained.items() if (".backbone." in n) == backbone]}
+            for backbone in (False, True)
+        ]
+        adamw = torch.optim.AdamW(groups, weight_decay=self.options.weight_decay, fused=True)
+        self.loss, self.adamw = accelerator.prepare(loss, adamw)
+        self.average = WeightAverage(list(self.trained.values()), self.options.average_decay)
+
+    def load(self, items: Sequence[Item], epoch: int) -> Loaded:
+        """This process's batches of a step. It must run as many as the others, so where the
+        items run out it repeats one with a weight of zero.
+        """
+        processes, parts = self.accelerator.num_processes, self.options.gradient_accumulation
+        parts = min(parts, math.ceil(len(items) / processes))
+        own = items[self.accelerator.process_index :: processes]
+        shares = [own[part::parts] for part in range(parts)]
+        batches = [(self.batcher.batch(s or items[:1], epoch), float(bool(s))) for s in shares]
+        return batches, self.batcher.counts(items)
+
+    def step(self, loaded: Loaded, number: int, epochs_done: float) -> float:
+        """Take step `number`, counted from 1, and return its loss."""
+        accelerator, (batches, counts) = self.accelerator, loaded
+        # Dropout then needs no saved generator to continue exactly.
+        entropy = [self.options.seed, number, accelerator.process_index]
+        torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
+        self.loss.train()
+        total = torch.zeros((), device=accelerator.device)
+        for index, (batch, weight) in enumerate(batches, 1):
+            with accelerator.no_sync(self.loss) if index < len(batches) else nullcontext():
+                loss = weight * self.loss(batch.to(accelerator.device), counts)
+                accelerator.backward(loss * accelerator.num_processes)  # gradients get averaged
+            total += loss.detach()
+        value = accelerator.reduce(total, "sum").item()
+        norm = accelerator.clip_grad_norm_(self.trained.values(), self.options.max_grad_norm)
+        # Under fp16 an infinite gradient is routine: the scaler skips that step.
+        if not math.isfinite(value) or (accelerator.scaler is None and not norm.isfinite()):
+            raise InputError(self._divergence(number, value, batches))
+        for group, rate in zip(self.adamw.param_groups, self.rates, strict=True):
+            group["lr"] = rate * rate_factor(epochs_done, self.options)
+        self.adamw.step()
+        self.adamw.zero_grad()
+        self.average.update(number)
+        return value
+
+    def _divergence(
+        self, number: int, loss: float, batches: list[tuple[TrainingBatch, float]]
+    ) -> str:
+        what = f"The loss is {loss}" if not math.isfinite(loss) else "The gradient is not finite"
+        inputs = [value for batch, _ in batches for value in batch.inputs.values()]
+        if not all(value.isfinite().all() for value in inputs):
+            cause = "An input is not finite. Pass --no-cache-features, or empty the feature cache"
+        else:
+            cause = (
+                f"The inputs are finite, so the weights diverged or overflowed. Lower "
+                f"--learning-rate (now {self.rates[0]:g}), or pass --mixed-precision no"
+            )
+        return f"{what} at step {number}. {cause}. The last saved checkpoint is untouched."
+
+    def state(self) -> dict[str, Any]:
+        scaler = self.accelerator.scaler
+        return {
+            "weights": {name: value.detach() for name, value in self.trained.items()},
+            "adamw": self.adamw.state_dict(),
+            "average": self.average.values,
+            "scaler": scaler.state_dict() if scaler else None,
+        }
+
+    @torch.no_grad()
+    def restore(self, state: dict[str, Any]) -> None:
+        for name, parameter in self.trained.items():
+            parameter.copy_(state["weights"][name])
+        for value, saved in zip(self.average.values, state["average"], strict=True):
+            value.copy_(saved)
+        self.adamw.load_state_dict(state["adamw"])
+        if self.accelerator.scaler and state["scaler"]:
+            self.accelerator.scaler.load_state_dict(state["scaler"])

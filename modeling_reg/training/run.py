@@ -1,0 +1,179 @@
+"""A whole training run: data, model, cache, loop."""
+
+import logging
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+from accelerate.utils import gather_object
+
+from modeling_reg.checkpoints.cards import trained_card
+from modeling_reg.checkpoints.extension import extend
+from modeling_reg.checkpoints.loading import load_checkpoint, locate
+from modeling_reg.checkpoints.presets import check_changes, new_model
+from modeling_reg.checkpoints.provenance import read_training_images, weights_digest
+from modeling_reg.model.configuration_reg import RegConfig
+from modeling_reg.model.extra_partitions import load_plugins
+from modeling_reg.model.inputs import InputError
+from modeling_reg.model.modeling_reg import RegForConditionalGeneration
+from modeling_reg.model.processing_reg import RegProcessor
+from modeling_reg.training.batching import Batcher
+from modeling_reg.training.corpus import Corpus, read_corpus
+from modeling_reg.training.feature_cache import FeatureCache
+from modeling_reg.training.folder import Progress, RunFolder
+from modeling_reg.training.hardware import loading_threads, start_accelerator
+from modeling_reg.training.loop import Loop
+from modeling_reg.training.objectives import Loss
+from modeling_reg.training.optimiser import Optimiser
+from modeling_reg.training.options import TrainOptions
+from modeling_reg.training.validation import validate
+
+logger = logging.getLogger(__name__)
+
+Pair = tuple[RegForConditionalGeneration, RegProcessor]
+
+
+def train(options: TrainOptions) -> Progress:
+    folder = RunFolder(options.output)
+    folder.check(options.resume, options.overwrite)
+    check_changes(options.model)
+    load_plugins(options.plugin)
+    base = _load_base(options)
+    options = options.with_preset(options.preset or _preset_like(base and base[0].config))
+    accelerator = start_accelerator(options)
+    try:
+        with accelerator.local_main_process_first():
+            corpus = read_corpus(options)
+        return _run(options, corpus, base, folder, accelerator)
+    finally:
+        folder.lock.release(force=True)
+
+
+def _load_base(options: TrainOptions) -> Pair | None:
+    if not options.start_from:
+        return None
+    if Path(options.start_from).resolve() == options.output.resolve():
+        raise InputError("--from and --output are the same folder. Choose another --output.")
+    return load_checkpoint(locate(options.start_from))
+
+
+def _preset_like(config: RegConfig | None) -> str:
+    if config is None or config.freeze_backbone:
+        return "small"
+    return "tiny" if config.backbone_type == "conv" else "paper"
+
+
+def _build(options: TrainOptions, corpus: Corpus, base: Pair | None) -> Pair:
+    torch.manual_seed(options.seed)
+    smallest = min(example.box_share for example in corpus.train)
+    if base:
+        smallest = min(smallest, base[0].config.smallest_box_share)
+        model, processor = extend(
+            *base, corpus.sentences(), corpus.styles, options.model, options.min_word_count
+        )
+    else:
+        model, processor = new_model(
+            options.preset or "",
+            corpus.sentences(),
+            styles=corpus.styles,
+            changes=options.model,
+            pretrained=options.pretrained,
+            min_word_count=options.min_word_count,
+        )
+    model.config.training_protocol = options.protocol
+    model.config.partition_dropout = options.partition_dropout
+    model.config.smallest_box_share = smallest * 0.999  # itself not flagged, in float32 too
+    if model.encoder.views:
+        model.encoder.backbone.freeze()
+    return model, processor
+
+
+def _batchers(
+    options: TrainOptions, corpus: Corpus, pair: Pair, accelerator: Accelerator
+) -> list[Batcher]:
+    model, processor = pair
+    batchers = [
+        Batcher(corpus.train, processor, options),
+        Batcher(corpus.val, processor, options, training=False),
+    ]
+    if options.cache_features and model.config.freeze_backbone and model.encoder.views:
+        if options.colour_jitter:
+            logger.warning(
+                "Warning: cached features get no colour jitter; see --no-cache-features."
+            )
+        cache = FeatureCache(model, accelerator.mixed_precision, options.cache_dir)
+        for batcher in batchers:
+            batcher.feature_files = cache.fill(batcher.examples, model, processor, accelerator)
+    return batchers
+
+
+def _run(
+    options: TrainOptions,
+    corpus: Corpus,
+    base: Pair | None,
+    folder: RunFolder,
+    accelerator: Accelerator,
+) -> Progress:
+    if options.objective == "mmi" and not any(example.rivals for example in corpus.train):
+        raise InputError("--objective mmi needs images with two referents of one category.")
+    with accelerator.local_main_process_first():
+        model, processor = _build(options, corpus, base)
+    identity: dict[str, Any] = {
+        "data": corpus.fingerprints,
+        **options.settings(),
+        "starting checkpoint": base and weights_digest(base[0].state_dict()),
+    }
+    images = {example.image for example in corpus.train}
+    images |= read_training_images(base[0].name_or_path) if base else set()
+    saved = _open(folder, identity, options.overwrite, accelerator)
+
+    model.to(accelerator.device)
+    training, validation = _batchers(options, corpus, (model, processor), accelerator)
+    if options.compile:
+        model.encoder.compile(dynamic=True)
+    optimiser = Optimiser(Loss(model, processor, corpus.train, options), training, accelerator)
+    progress = saved[0] if saved else Progress()
+    if saved:
+        optimiser.restore(saved[1])
+        logger.info(f"Continuing after step {progress.step}.")
+
+    def card(progress: Progress) -> str:
+        best = progress.best["epoch"] if progress.best else 0
+        return trained_card(model, corpus.counts, progress.history, best, options.settings())
+
+    workers = loading_threads(options, accelerator.device)
+    Loop(
+        optimiser,
+        folder,
+        identity,
+        progress,
+        validate=partial(validate, model, processor, validation, accelerator, workers),
+        save_best=lambda progress: folder.save_best(model, processor, card(progress), images),
+        workers=workers,
+    ).run()
+    if accelerator.is_main_process:
+        folder.save_card(card(progress))
+        folder.write_record(identity, progress, finished=True)
+    accelerator.wait_for_everyone()
+    return progress
+
+
+def _open(
+    folder: RunFolder, identity: dict[str, Any], overwrite: bool, accelerator: Accelerator
+) -> tuple[Progress, dict[str, Any]] | None:
+    """Claim the folder, and give the state to continue from, if there is one."""
+    if not overwrite:
+        folder.compare(identity)
+    accelerator.wait_for_everyone()
+    if accelerator.is_main_process:
+        folder.claim()
+        if overwrite or not folder.state_file.exists():
+            folder.write_record(identity, Progress(), finished=False)
+            folder.clear()
+    accelerator.wait_for_everyone()
+    saved = folder.load_state()
+    if len(set(gather_object([saved is None]))) > 1:
+        raise InputError(f"Not every machine sees {folder.path}. Resume on a shared file system.")
+    return saved
