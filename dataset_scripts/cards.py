@@ -1,6 +1,7 @@
 """Folders that list their tables in a dataset card: the Hub's, and those from `prepare`."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -63,16 +64,20 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 def card_source(folder: Path, config: str, name: str) -> Source:
     entry = read_manifest(folder).get(config, {})
-    files = []
+    files, absent = [], []
     for split, pattern in card_configs(folder)[config]:
         leaves = Path(pattern).is_absolute() or ".." in Path(pattern).parts
-        matches = [] if leaves else sorted(folder.glob(pattern))
+        matches = [] if leaves else sorted(folder.glob(re.sub(r"\*\*$", "**/*", pattern)))
         tables = [file for file in matches if TABLE_NAME.fullmatch(file.name)]
-        if not tables:
-            raise InputError(f"{folder} lacks the tables {pattern} of its card. Get it again.")
+        absent += [] if tables else [pattern]
         original = entry.get("splits", {}).get(split) or (split and split_name(split))
         files += [(original or name_and_split(file.stem)[1], file) for file in tables]
+    lack = f"{folder} lacks the tables {', '.join(absent)} of its card."
+    if not files or (absent and entry):  # people do fetch single splits of others' datasets
+        raise InputError(f"{lack} Get it again.")
     source = table_source(name, files, folder)
+    if absent:
+        source.warn(lack)
     if entry:
         _mark_as_prepared(source, entry)
     return source

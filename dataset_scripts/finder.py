@@ -86,7 +86,7 @@ class ImageFinder:
         self._images = images and images.resolve()
         self._source = source
         self._places: dict[str, list[_Folder | _Archive]] = {}
-        self._guessed: dict[str, str] = {}
+        self.guessed: dict[str, str] = {}  # a file -> the missing folder that it stands in for
 
     def _places_for(self, folder: str) -> list[_Folder | _Archive]:
         if folder not in self._places:
@@ -122,10 +122,10 @@ class ImageFinder:
             if path and shortened and coco_id(name) is None:
                 # a/1.jpg and b/1.jpg cannot both be the one 1.jpg that is at hand.
                 parent = name.rpartition("/")[0]
-                if self._guessed.setdefault(path, parent) != parent:
+                if self.guessed.setdefault(path, parent) != parent:
                     raise InputError(
                         f"{name} was not found, and {path} could be it or the file of that name "
-                        f"in {self._guessed[path]}. Pass --images with the folder above those."
+                        f"in {self.guessed[path]}. Pass --images with the folder above those."
                     )
             if path:
                 return path

@@ -16,7 +16,7 @@ from dataset_scripts.finder import ImageFinder
 from dataset_scripts.image_check import check_images, create_verdict_table
 from dataset_scripts.locate import locate
 from dataset_scripts.records import UNSPLIT, Source, split_name
-from dataset_scripts.staging import Stage, staged
+from dataset_scripts.staging import Stage, first_rows, staged
 from modeling_reg.model.inputs import InputError
 
 logger = logging.getLogger(__name__)
@@ -158,7 +158,13 @@ def _check_images(
         return dict.fromkeys(splits)
     finder = ImageFinder(spec.images, stage.source)
     checked = {split: check_images(stage, split, spec.limit, finder) for split in splits}
-    if not any(result.found for result in checked.values()):
+    if example := next(iter(finder.guessed.items()), None):
+        logger.warning(
+            f"Warning: {len(finder.guessed):,} image path(s) do not exist as written, so files of "
+            f"the same name were taken, such as {example[0]} for one in {example[1]}."
+        )
+    has_rows = any(stage.database.execute(first_rows(1), (split,)).fetchone() for split in splits)
+    if has_rows and not any(result.found for result in checked.values()):
         first = stage.database.execute("SELECT image FROM verdicts").fetchone()
         place = f"in {spec.images}" if spec.images else "beside it"
         lack = f"No image of {spec.source} was found {place}"

@@ -61,7 +61,8 @@ def _coco_kind(path: Path) -> str | None:
 
 
 def table_source(name: str, files: SplitFiles, root: Path) -> Source:
-    _refuse_missing_shards([file for _, file in files])
+    _refuse_missing_shards([file for split, file in files if split])
+    _refuse_copies(files)
     splits = {split for split, _ in files}
 
     def read() -> Iterator[Record]:
@@ -79,6 +80,15 @@ def table_source(name: str, files: SplitFiles, root: Path) -> Source:
     return source
 
 
+def _refuse_copies(files: SplitFiles) -> None:
+    """Reading both train.csv and train.json would count every sentence twice."""
+    first: dict[str | None, Path] = {}
+    for split, file in files:
+        other = first.setdefault(split, file)
+        if (other.parent, other.suffix) != (file.parent, file.suffix):
+            raise InputError(f"{other} and {file} may hold the same rows. Give one, or move one.")
+
+
 def _refuse_missing_shards(files: list[Path]) -> None:
     counts = Counter(
         (file.with_name(file_stem(file)[: match.start()]), int(match[2]))
@@ -86,7 +96,7 @@ def _refuse_missing_shards(files: list[Path]) -> None:
         if (match := _SHARD.search(file_stem(file)))
     )
     for (start, total), count in counts.items():
-        if count != total and len(files) > 1:
+        if count != total:
             raise InputError(f"{start}-*: {count} of {total} shards are there. Get them again.")
 
 

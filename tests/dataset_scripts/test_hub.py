@@ -1,0 +1,148 @@
+"""The Hub's two copies of RefCOCO, as folders and from a stand-in for the Hub."""
+
+import hashlib
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from huggingface_hub import constants
+
+from dataset_scripts.prepare import prepare
+from dataset_scripts.sources import DataSpec, select
+from modeling_reg.model.inputs import InputError
+
+BOX = [10, 20, 50, 40]
+
+
+def write_shards(folder, rows):
+    (folder / "data").mkdir(parents=True)
+    for split, row in rows.items():
+        file = folder / "data" / f"{split}-00000-of-00001.parquet"
+        pq.write_table(pa.Table.from_pylist([row]), file)
+    return folder
+
+
+def jxu124(folder, *splits):
+    return write_shards(
+        folder,
+        {
+            split: {
+                "ref_id": number,
+                "image_id": number,
+                "split": split,
+                "sentences": [{"raw": "Left dog", "sent": "left dog"}],
+                "category_id": 18,
+                "raw_image_info": json.dumps({"width": 200, "height": 100}),
+                "image_path": f"coco/train2014/COCO_train2014_{number:012d}.jpg",
+                "bbox": [10, 20, 60, 60],
+            }
+            for number, split in enumerate(splits)
+        },
+    )
+
+
+def test_jxu124_holds_corners_and_calls_test_a_test(tmp_path, read):
+    rows = read(jxu124(tmp_path / "copy", "train", "validation", "test", "testB"), False)
+    assert [row["split"] for row in rows] == ["train", "val", "testA", "testB"]
+    assert [(row["bbox"], row["sentences"], row["category"]) for row in rows] == [
+        (BOX, ["left dog"], "dog")
+    ] * 4
+    rows = read(jxu124(tmp_path / "refcocog", "validation", "test"), False)
+    assert [row["split"] for row in rows] == ["val", "test"]
+
+
+@pytest.mark.parametrize(("name", "is_warned"), [("RefCOCO", True), ("RefCOCOplus", False)])
+def test_lmms_embeds_its_images_and_has_a_suspect_val(tmp_path, photo, caplog, name, is_warned):
+    rows = {
+        split: {
+            "question_id": "77",
+            "image": {"bytes": photo(seed=number), "path": None},
+            "question": "Describe the region.",
+            "answer": ["left dog", "dog"],
+            "bbox": BOX,
+            "file_name": f"COCO_train2014_{number:012d}_3.jpg",
+        }
+        for number, split in enumerate(("val", "testA"), 5)
+    }
+    selection = select(DataSpec(str(write_shards(tmp_path / name, rows))))
+    (row,) = selection.splits["testA"]
+    assert (row["ann_id"], row["image_id"], row["bbox"], row["width"]) == (77, 6, BOX, 200)
+    assert row["sentences"] == ["left dog", "dog"]
+    assert selection.assigned_ids == ("ref_id",)
+    assert ("hold training objects" in caplog.text) == is_warned
+
+
+def test_a_card_may_list_splits_that_were_not_fetched(tmp_path, read, caplog):
+    folder = jxu124(tmp_path / "refcoco", "test")
+    files = [{"split": split, "path": f"data/{split}-*"} for split in ("train", "test")]
+    card = {"configs": [{"config_name": "default", "data_files": files}]}
+    (folder / "README.md").write_text(f"---\n{json.dumps(card)}\n---\n")
+    assert [row["split"] for row in read(folder, False)] == ["testA"]
+    assert "lacks the tables data/train-*" in caplog.text
+
+
+def test_a_missing_shard_is_noticed(tmp_path, read):
+    data = jxu124(tmp_path / "copy", "train", "testB") / "data"
+    (data / "train-00000-of-00001.parquet").rename(data / "train-00000-of-00002.parquet")
+    with pytest.raises(InputError, match="1 of 2 shards"):
+        read(data.parent, False)
+
+
+@pytest.fixture
+def push(server, monkeypatch):
+    """Serve a folder as a new revision of a dataset."""
+    monkeypatch.setattr(constants, "ENDPOINT", server.url)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+    template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+
+    def serve(folder, repository):
+        files = {
+            path.relative_to(folder).as_posix(): path.read_bytes()
+            for path in folder.rglob("*")
+            if path.is_file()
+        }
+        commit, tree = hashlib.sha1(b"".join(files.values())).hexdigest(), []
+        for name, data in files.items():
+            blob = hashlib.sha1(b"blob %d\0%s" % (len(data), data)).hexdigest()
+            tree.append({"type": "file", "path": name, "size": len(data), "oid": blob})
+            path = f"/datasets/{repository}/resolve/{commit}/{name}"
+            server.files[path] = data
+            server.headers[path] = {"ETag": f'"{blob}"', "X-Repo-Commit": commit}
+        api = f"/api/datasets/{repository}"
+        server.files[f"{api}/revision/main"] = json.dumps(
+            {"id": repository, "sha": commit}
+        ).encode()
+        server.files[f"{api}/tree/{commit}"] = json.dumps(tree).encode()
+
+    return serve
+
+
+def test_a_hub_id_follows_new_revisions_and_works_offline(tmp_path, push, monkeypatch):
+    spec = DataSpec("someone/refcocoplus")
+    push(jxu124(tmp_path / "old", "test"), spec.source)
+    selection = select(spec, need_images=False)
+    assert (selection.name, selection.available) == ("refcoco+", ("testA",))
+    push(jxu124(tmp_path / "new", "test", "testB"), spec.source)
+    assert select(spec, need_images=False).available == ("testA", "testB")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert select(spec, need_images=False).available == ("testA", "testB")
+
+
+def test_only_the_chosen_config_of_a_published_folder_is_fetched(official, tmp_path, push, server):
+    prepare(DataSpec(str(official)), tmp_path / "out")
+    push(tmp_path / "out", "someone/referents")
+    fetched = select(DataSpec("someone/referents", "refcoco+"))
+    assert fetched.fingerprint == select(DataSpec(str(official), "refcoco+")).fingerprint
+    assert not any("/data/refcoco/" in path for path, _ in server.requests)
+
+
+def test_an_unknown_id_is_refused_and_a_mistyped_path_stays_offline(push, server, read):
+    with pytest.raises(InputError, match=r"There is no file or folder tables/boxes\.csv"):
+        read("tables/boxes.csv")
+    assert not server.requests
+    with pytest.raises(InputError, match="someone/nothing is no file or folder here"):
+        read("someone/nothing")
