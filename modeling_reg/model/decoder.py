@@ -34,24 +34,30 @@ class RegDecoder(nn.Module):
         encoded: RegEncoderOutput,
         attention_mask: Tensor | None = None,  # [sentences, cached + length]
         referent_index: Tensor | None = None,  # [sentences]: each one's row of `encoded`
-        style_ids: Tensor | None = None,  # [sentences]; the first style by default
+        style_ids: Tensor | None = None,  # [sentences] or one per token; by default the first style
         cache: EncoderDecoderCache | None = None,
         observer: Observer | None = None,
+        position_ids: Tensor | None = None,  # several sentences in a row: each counts from 0
     ) -> tuple[Tensor, ...]:
         """The states before each layer, and last the normed output [sentences, length, width]."""
         start = cache.get_seq_length() if cache is not None else 0
-        end = start + input_ids.shape[1]
-        if end > self.slots:
+        slots = torch.arange(start + input_ids.shape[1], device=input_ids.device)
+        self_mask = (slots <= slots[start:, None])[None, None]
+        if position_ids is not None:
+            sentence = (position_ids == 0).cumsum(1)[:, None]
+            self_mask = self_mask & (sentence[..., None] == sentence[:, :, None])
+        elif len(slots) > self.slots:
             raise InputError(f"The model holds {self.slots} tokens. Use a shorter expression.")
-        positions = self.position_embeddings.weight[start:end]
+
+        positions = self.position_embeddings(
+            slots[start:] if position_ids is None else position_ids
+        )
         states = self.word_embeddings(input_ids) + positions
         if self.style_embeddings is not None:
             style_ids = input_ids.new_zeros(1) if style_ids is None else style_ids
-            states = states + self.style_embeddings(style_ids)[:, None]
+            states = states + self.style_embeddings(style_ids.reshape(len(style_ids), -1))
         states = self.dropout(self.embedding_norm(states))
 
-        slots = torch.arange(end, device=input_ids.device)
-        self_mask = (slots <= slots[start:, None])[None, None]
         if attention_mask is not None:
             self_mask = self_mask & attention_mask.bool()[:, None, None]
         visible = encoded["attention_mask"]

@@ -43,7 +43,9 @@ class Packing:
         self.visible = visible.gather(1, self.index)  # [batch, kept]
 
     def pack(self, states: Tensor) -> Tensor:  # [batch, positions, width] -> [batch, kept, width]
-        return states.gather(1, self.index[..., None].expand(-1, -1, states.shape[-1]))
+        starts = torch.arange(len(states), device=states.device)[:, None] * self.length
+        rows = states.flatten(0, 1).index_select(0, (starts + self.index).flatten())
+        return rows.unflatten(0, self.index.shape)
 
     def unpack(self, values: Tensor, dim: int = 1) -> Tensor:
         """Axis `dim` goes from the kept tokens to all positions, with zeros for the rest."""

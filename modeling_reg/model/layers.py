@@ -104,7 +104,8 @@ class Attention(nn.Module):
         sees_any = mask.any(-1, keepdim=True)
         mask = mask | ~sees_any  # a softmax over nothing would be NaN
         dropout = self.attention_dropout if self.training else 0.0
-        if observer is None:
+        slow_when_fused = queries.is_cpu and queries.requires_grad  # measured: its backward pass
+        if observer is None and not slow_when_fused:
             mixed = F.scaled_dot_product_attention(queries, keys, values, mask, dropout) * sees_any
         else:
             scores = (queries * queries.shape[-1] ** -0.5) @ keys.transpose(-1, -2)

@@ -18,31 +18,19 @@ from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.training.batching import Counts, TrainingBatch
 from modeling_reg.training.corpus import Example
 from modeling_reg.training.options import TrainOptions
+from modeling_reg.training.teacher_forcing import decode
 
 LONGEST_SAMPLE = 20  # tokens
 
 
 def margin_loss(target: Tensor, distractor: Tensor, margin: float) -> Tensor:
-    """Mao et al. 2016, from each sentence's log-probabilities: max(0, M − log p(S|t) + log p(S|d))."""
+    """Mao et al. 2016: max(0, M − log p(S|target) + log p(S|distractor)), over sentences S."""
     return (margin - target + distractor).relu().sum()
 
 
 def self_critical_loss(log_probs: Tensor, rewards: Tensor, greedy_rewards: Tensor) -> Tensor:
     """Rennie et al. 2017: −(r(sample) − r(greedy)) · log p(sample), for [voices, samples]."""
     return -((rewards - greedy_rewards[:, None]) * log_probs).mean(1).sum()
-
-
-def decode(
-    model: RegForConditionalGeneration,
-    encoded: RegEncoderOutput,
-    labels: Tensor,
-    rows: Tensor,
-    style_ids: Tensor,
-    mask_padding: bool = False,
-) -> Tensor:
-    ids = model.prepare_decoder_input_ids_from_labels(labels)
-    mask = ids != model.config.pad_token_id if mask_padding else None
-    return model.decoder(ids, encoded, mask, rows, style_ids)[-1]
 
 
 class Loss(nn.Module):

@@ -15,7 +15,7 @@ from modeling_reg.metrics.cider import cider
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.training.batching import Batcher, prefetched
-from modeling_reg.training.objectives import decode
+from modeling_reg.training.teacher_forcing import decode
 
 
 @torch.no_grad()
