@@ -1,0 +1,92 @@
+"""A description in the terminal: a stacked bar of shares for each word, and one for chance."""
+
+import math
+from itertools import cycle
+
+import numpy as np
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from modeling_reg.attribution.result import Description
+from modeling_reg.report.maps import END_LABEL, partition_colours
+
+# Each partition has a glyph of its own, so that a bar can be read without colour.
+GLYPHS, PLAIN_GLYPHS = "█░▒▓▄▀", "#.=+*o"
+NARROWEST_BAR, WIDEST_BAR, GAP = 10, 40, "  "
+
+
+def bar_lengths(shares: np.ndarray, width: int) -> list[int]:
+    """Rounding the running total keeps every bar equally long."""
+    return np.diff(np.rint(np.cumsum(shares) * width), prepend=0).astype(int).tolist()
+
+
+def print_description(console: Console, description: Description, method: str) -> None:
+    plain = console.options.ascii_only
+    colours = list(partition_colours(description.layout.names).values())
+    pens = list(zip(cycle(PLAIN_GLYPHS if plain else GLYPHS), colours))
+    labels, shares = _rows(description, method)
+    columns = _columns(description, method, shares, "delta" if plain else "Δ")
+    for column, (glyph, colour) in zip(columns, pens, strict=False):
+        column[0] = Text.assemble((glyph, colour), " ", column[0])
+    columns.insert(0, [Text(method, "dim"), *labels])
+    widths = [max(cell.cell_len for cell in column) for column in columns]
+    room = console.width - sum(widths) - cell_len(GAP) * len(columns)
+    width = min(max(room, NARROWEST_BAR), WIDEST_BAR)
+    columns.insert(1, [Text(), *(_bar(row, pens, width) for row in shares)])
+    widths.insert(1, width)
+
+    box = ",".join(f"{value:g}" for value in description.box)
+    facts = f"  (box {box}, log p {description.log_prob:.2f})"
+    console.print(
+        Text.assemble((f'"{description.expression}"', "bold"), (facts, "dim")), soft_wrap=True
+    )
+    for cells in zip(*columns, strict=True):
+        for index, (cell, cell_width) in enumerate(zip(cells, widths, strict=True)):
+            cell.align("left" if index < 2 else "right", cell_width)
+        line = Text(GAP).join(cells)
+        line.rstrip()
+        console.print(line, soft_wrap=True)
+    if description.attributions[method].signed is not None:
+        note = "In brackets: what the partition adds to the word's log-probability."
+        console.print(note, style="dim", soft_wrap=True)
+
+
+def _rows(description: Description, method: str) -> tuple[list[Text], np.ndarray]:
+    """The words, then the encoder where the method has one, then chance."""
+    result = description.attributions[method]
+    labels = [
+        Text(END_LABEL, "dim") if word.is_end else Text(word.text, "bold")
+        for word in description.words
+    ]
+    shares = [*result.decoder.shares]
+    if result.encoder:
+        labels.append(Text("(encoder)", "italic"))
+        shares.append(result.encoder.shares[0])
+    return [*labels, Text("(chance)", "italic")], np.array([*shares, description.chance])
+
+
+def _columns(
+    description: Description, method: str, shares: np.ndarray, delta_name: str
+) -> list[list[Text]]:
+    """The numbers, each column under its heading. The partitions come first."""
+    result, layout = description.attributions[method], description.layout
+    columns = []
+    for index, name in enumerate(layout.names):
+        cells = [f"{share:.0%}" for share in shares[:, index]]
+        for row, values in enumerate([] if result.signed is None else result.signed):
+            cells[row] = f"({values[index]:+.2f}) {cells[row]:>4}"
+        columns.append([name, *cells])
+    if not np.isnan(deltas := layout.delta(shares)).all():
+        columns.append([delta_name, *("" if math.isnan(d) else f"{d:+.2f}" for d in deltas)])
+    if result.prefix is not None:
+        columns.append(["prefix", *(f"{share:.0%}" for share in result.prefix)])
+    columns.append(["log p", *(f"{word.log_prob:.2f}" for word in description.words)])
+    height = len(shares) + 1
+    return [[Text(cell) for cell in column + [""] * (height - len(column))] for column in columns]
+
+
+def _bar(shares: np.ndarray, pens: list[tuple[str, str]], width: int) -> Text:
+    lengths = bar_lengths(shares, width)
+    parts = zip(pens, lengths, strict=True)
+    return Text.assemble(*((glyph * length, colour) for (glyph, colour), length in parts))

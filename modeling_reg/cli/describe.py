@@ -1,0 +1,180 @@
+"""`refexp describe`: the expression for boxes in one image, and where each word came from."""
+
+import json
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from modeling_reg.cli import options
+from modeling_reg.model.inputs import InputError, check_box, open_image
+
+if TYPE_CHECKING:
+    from modeling_reg.attribution.result import Description
+    from modeling_reg.model.inputs import Box
+
+logger = logging.getLogger(__name__)
+
+BATCH_SIZE = 8
+READOUT = "Readout"
+
+
+def command(
+    image: Annotated[str, typer.Argument(help="An image file, or an example: examples:coffee.")],
+    box: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--box",
+            metavar="X,Y,W,H",
+            help="Pixels from the top left. Repeatable; the boxes are each other's distractors.",
+        ),
+    ] = None,
+    box_format: options.BoxFormat = None,
+    expression: Annotated[
+        list[str] | None,
+        typer.Option("--expression", help="Score this text for every box instead. Repeatable."),
+    ] = None,
+    method: Annotated[
+        str,
+        typer.Option(
+            "--method",
+            help="attention, norm, rollout, alti, value-zeroing or shapley.",
+            rich_help_panel=READOUT,
+        ),
+    ] = "attention",
+    layers: options.Layers = None,
+    hide: Annotated[
+        list[str] | None,
+        typer.Option("--hide", help="A partition to hide. Repeatable.", rich_help_panel=READOUT),
+    ] = None,
+    noise: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--noise",
+            metavar="VIEW=LEVEL",
+            help="Replace a share of the pixels, e.g. target=0.5. Repeatable.",
+            rich_help_panel=READOUT,
+        ),
+    ] = None,
+    as_json: options.Json = False,
+    figure: Annotated[
+        Path | None, typer.Option("--figure", help="Also draw a .png, .pdf, .svg or .jpg file.")
+    ] = None,
+    overwrite: options.Overwrite = False,
+    model: options.Model = None,
+    style: options.Style = None,
+    decoding: options.DecodingName = "greedy",
+    num_beams: options.NumBeams = None,
+    lam: options.Lambda = None,
+    rationality: options.Rationality = None,
+    max_new_tokens: options.MaxNewTokens = 20,
+    seed: options.Seed = 0,
+    device: options.Device = None,
+    plugin: options.Plugins = None,
+) -> None:
+    """Say which object each box is, and how much of each word came from which partition."""
+    from dataset_scripts.atomic import atomic_file, refuse_existing
+    from modeling_reg.attribution.result import METHOD_NAMES
+    from modeling_reg.decoding.settings import Decoding
+
+    # Every mistake that can be found without torch is found before waiting for it.
+    if method not in METHOD_NAMES:
+        raise InputError(f"Unknown --method '{method}'. Choose from: {', '.join(METHOD_NAMES)}.")
+    referents = _referents(image, box or [], box_format)
+    choices: dict[str, Any] = {
+        "decoding": Decoding(decoding, num_beams, lam, rationality),
+        "layers": options.parse_layers(layers),
+        "hide": tuple(name.strip() for names in hide or () for name in names.split(",")),
+        "noise": _parse_noise(noise or []),
+    }
+    if figure:
+        from modeling_reg.report.style import check_figure_path
+
+        check_figure_path(figure)
+        refuse_existing(figure, overwrite)
+
+    from modeling_reg.describer import Describer, Settings
+    from modeling_reg.model.extra_partitions import load_plugins
+
+    load_plugins(plugin)
+    describer = Describer.load(model, device)
+    settings = Settings((method,), style, max_new_tokens=max_new_tokens, seed=seed, **choices)
+    descriptions = []
+    for start in range(0, len(referents), BATCH_SIZE):
+        batch = referents[start : start + BATCH_SIZE]
+        if expression:
+            groups = describer.explain(batch, [expression] * len(batch), settings)
+            descriptions += [description for group in groups for description in group]
+        else:
+            descriptions += describer.describe(batch, settings)
+    _show(descriptions, method, as_json)
+    if figure:
+        from modeling_reg.report.description_figure import description_figure
+        from modeling_reg.report.style import save_figure
+
+        with atomic_file(figure) as scratch:
+            save_figure(description_figure(referents[0]["image"], descriptions, method), scratch)
+        logger.info("Wrote %s", figure)
+
+
+def _referents(source: str, texts: list[str], box_format: str | None) -> list[dict[str, Any]]:
+    from dataset_scripts.examples import PREFIX, referents_in
+
+    if not texts and not source.startswith(PREFIX):
+        raise InputError(
+            "Say where the object is with --box X,Y,W,H, in pixels from the top left. "
+            f"To try without a box, run `refexp describe {PREFIX}coffee`."
+        )
+    known = referents_in(source.removeprefix(PREFIX)) if source.startswith(PREFIX) else []
+    image = open_image(known[0]["image"] if known else source)
+    bare: dict[str, Any] = {"sentences": [], "category": None, "objects": []}
+    rows = [bare | {"bbox": _parse_box(text, box_format, *image.size)} for text in texts] or known
+    shared = {"image": image, "width": image.width, "height": image.height}
+    return [
+        row | shared | {"distractors": [other["bbox"] for other in rows if other is not row]}
+        for row in rows
+    ]
+
+
+def _parse_box(text: str, box_format: str | None, width: int, height: int) -> "Box":
+    from dataset_scripts.boxes import parse_format, pixel_box
+
+    try:
+        a, b, c, d = map(float, text.strip(" []()").replace(",", " ").split())
+    except ValueError:
+        raise InputError(f"--box {text}: give four numbers, as in --box 12,40,200,150.") from None
+    if box_format is None:
+        return check_box((a, b, c, d), width, height)
+    return pixel_box((a, b, c, d), parse_format(box_format), width, height)
+
+
+def _parse_noise(texts: list[str]) -> tuple[tuple[str, float], ...]:
+    levels = {}
+    for text in texts:
+        view, _, level = text.partition("=")
+        try:
+            levels[view.strip()] = float(level)
+        except ValueError:
+            raise InputError(f"--noise {text}: give a view and a level: target=0.5.") from None
+    if len(levels) < len(texts):
+        raise InputError("--noise names a view twice. Give each view one level.")
+    return tuple(levels.items())
+
+
+def _show(descriptions: list["Description"], method: str, as_json: bool) -> None:
+    from rich.console import Console
+
+    from modeling_reg.cli.bars import print_description
+    from modeling_reg.report.flags import flag_messages
+
+    console = Console(highlight=False)
+    for index, description in enumerate(descriptions):
+        if not as_json:
+            console.line(min(index, 1))
+            print_description(console, description, method)
+        box = ",".join(f"{value:g}" for value in description.box)
+        for message in flag_messages(description.flags):
+            logger.warning("Warning: box %s: %s", box, message)
+    if as_json:
+        print(json.dumps([description.to_dict(method) for description in descriptions], indent=2))

@@ -1,0 +1,134 @@
+"""What a visitor can look at: the examples, a dataset's referents, and their own uploads.
+
+The page holds only a key, so a waiting or idle visitor costs the server no picture in memory.
+"""
+
+import base64
+import io
+import secrets
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from dataset_scripts import examples
+from modeling_reg.model.inputs import InputError, open_image, read_image_bytes
+
+MAX_UPLOAD_MEGABYTES = 40
+MAX_SIDE = 10_000  # pixels; the model pads a photograph to a square of its longer side
+UPLOAD_MINUTES = 30
+PREVIEW_SIDE = 1024
+UPLOAD, DATA = "upload:", "data:"
+LIMITS = (
+    f"JPEG, PNG, WebP, TIFF or HEIC, up to {MAX_UPLOAD_MEGABYTES} MB and {MAX_SIDE:,} pixels a "
+    f"side. Uploads are deleted after {UPLOAD_MINUTES} minutes."
+)
+
+Referent = dict[str, Any]
+
+
+def data_url(image: Image.Image, kind: str = "jpeg") -> str:
+    image.save(file := io.BytesIO(), kind, quality=85)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def shrunk(image: Image.Image, side: int) -> Image.Image:
+    """A copy without metadata whose longer side is at most `side`."""
+    scale = min(1, side / max(image.size))
+    width, height = (max(1, round(length * scale)) for length in image.size)
+    copy = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=1.5)
+    copy.info = {}
+    return copy
+
+
+def uploaded_referent(content: bytes, name: str) -> Referent:
+    """The size is read from the header, so that too large a picture is never decoded."""
+    size = (0, 0)
+    with suppress(Exception):  # `open_image` has the better message for an unreadable file
+        size = Image.open(io.BytesIO(content)).size
+    if max(size) > MAX_SIDE:
+        raise InputError(
+            f"The image {name} is {size[0]}x{size[1]} pixels; the limit is {MAX_SIDE:,} a side. "
+            "Scale it down."
+        )
+    return _opened({"image": {"bytes": content, "path": name}})
+
+
+def _opened(row: Mapping[str, Any]) -> Referent:
+    image = open_image(row["image"])
+    bare: Referent = {"bbox": None, "sentences": [], "category": None, "objects": []}
+    return bare | dict(row) | {"image": image, "width": image.width, "height": image.height}
+
+
+class Photographs:
+    """`splits` are those of a `Selection`; their referents are numbered through, from 1."""
+
+    def __init__(self, splits: Mapping[str, Any] | None = None) -> None:
+        self.splits = dict(splits or {})
+        self.count = sum(map(len, self.splits.values()))
+        self._uploads: dict[str, Path] = {}
+
+    @property
+    def first_key(self) -> str:
+        return f"{DATA}1" if self.count else examples.PREFIX + next(iter(examples.EXAMPLES))
+
+    def add_upload(self, path: Path) -> str:
+        """A key that no other visitor can guess."""
+        self._uploads = {key: file for key, file in self._uploads.items() if file.exists()}
+        key = UPLOAD + secrets.token_urlsafe(16)
+        self._uploads[key] = path
+        return key
+
+    def referent(self, key: str) -> Referent:
+        """With its image opened, and a `caption`. An upload's `bbox` is None."""
+        if key.startswith(examples.PREFIX):
+            name = key.removeprefix(examples.PREFIX)
+            referent = _opened(examples.referents_in(name)[0])
+            return referent | {"caption": f"Photograph: {examples.EXAMPLES[name].credit}"}
+        if key.startswith(DATA):
+            return self._dataset_referent(int(key.removeprefix(DATA)))
+        path = self._uploads.get(key)
+        if path is None or not path.exists():
+            raise InputError(
+                f"Uploads are deleted after {UPLOAD_MINUTES} minutes, and this one is gone. "
+                "Upload the photograph again."
+            )
+        return uploaded_referent(read_image_bytes(path), path.name) | {"caption": path.name}
+
+    def _dataset_referent(self, number: int) -> Referent:
+        index = number - 1
+        for split, rows in self.splits.items():
+            if 0 <= index < len(rows):
+                referent = _opened(rows[index])
+                said = ", ".join(f"“{sentence}”" for sentence in referent["sentences"] or ())
+                caption = f"{split}, ref_id {referent['ref_id']}" + (f": {said}" if said else "")
+                return referent | {"caption": caption}
+            index -= len(rows)
+        raise InputError(f"There is no referent {number}. Give 1 to {self.count:,}.")
+
+    def scene(self, key: str) -> dict[str, Any]:
+        """The value of the page's box picker."""
+        referent = self.referent(key)
+        alike = [
+            other["bbox"]
+            for other in referent["objects"] or ()
+            if other["category"] == referent["category"]
+        ]
+        return {
+            "key": key,
+            "picture": data_url(shrunk(referent["image"], PREVIEW_SIDE)),
+            "width": referent["width"],
+            "height": referent["height"],
+            "caption": referent["caption"],
+            "box": referent["bbox"],
+            "distractors": alike,
+        }
+
+
+def example_thumbnails() -> dict[str, str]:
+    return {
+        examples.PREFIX + name: data_url(shrunk(open_image(example.path), 144))
+        for name, example in examples.EXAMPLES.items()
+    }
