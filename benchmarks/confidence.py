@@ -26,7 +26,7 @@ def selections(rows: pd.DataFrame) -> dict[str, np.ndarray]:
         ranks = rows[column].rank(ascending=False, method="first").to_numpy()
         for share in SHARES[1:]:
             best = ranks <= math.ceil(share * len(rows))
-            kept[f"`{column}` from {rows[column][best].min():.2f}"] = best
+            kept[f"Top {share:.0%} by `{column}` (from {rows[column][best].min():.2f})"] = best
     kept["No flag"] = rows["flags"].map(len).to_numpy() == 0
     return kept
 

@@ -78,3 +78,7 @@ def test_no_token_can_break_meteors_protocol(text):
 
 def test_composed_and_decomposed_accents_are_one_word():
     assert tokenize("cafe\u0301") == tokenize("caf\u00e9") == ["café"]
+
+
+def test_a_no_break_space_separates_words():
+    assert tokenize("left\u00a0dog") == ["left", "dog"]

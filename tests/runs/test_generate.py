@@ -141,7 +141,7 @@ def test_the_confidence_table_keeps_the_surest_rows(undisturbed):
     whole = score_file(undisturbed, DataSpec("scenes:90"), meteor=False)
     assert lines[2] == f"| All | 100% | 11 | {whole['cider']:.1f} | {whole['bleu1']:.1f} |"
     sixth = sorted(row["confidence"] for row in rows_of(undisturbed))[-6]
-    assert lines[4].startswith(f"| `confidence` from {sixth:.2f} | 55% | 6 |")
+    assert lines[4].startswith(f"| Top 50% by `confidence` (from {sixth:.2f}) | 55% | 6 |")
 
 
 def noted_job(model, output, log, fatal_batch):
