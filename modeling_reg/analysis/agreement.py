@@ -34,14 +34,25 @@ def agreement_measures(
     }
 
 
+def best_constant(shapley: np.ndarray, hidden_log_probs: np.ndarray) -> dict[str, np.ndarray]:
+    """The measures of one ranking for all words: by Shapley's mean rank, with that partition
+    moved to the front which does best on the measure.
+    """
+    count = shapley.shape[1]
+    candidates = [
+        agreement_measures(np.broadcast_to(ranking, shapley.shape), shapley, hidden_log_probs)
+        for ranking in ranks(shapley).mean(0) + count * np.eye(count)
+    ]
+    return {name: max((c[name] for c in candidates), key=np.nansum) for name in candidates[0]}
+
+
 def agreement(run: Run, bootstrap: Bootstrap) -> Statistics:
-    """Keys: method, measure. `chance` is what one ranking for all words gets: Shapley's mean."""
+    """Keys: method, measure. `chance` is what the best constant ranking gets."""
     reference = run.samples("decoder", "shapley")
     if not reference or reference.rows.empty or len(run.layout.names) < 2:
         return {}
     hidden = reference.rows[[f"hidden_{name}" for name in run.layout.names]].to_numpy(float)
-    constant = np.broadcast_to(ranks(reference.shares).mean(0), reference.shares.shape)
-    baseline = agreement_measures(constant, reference.shares, hidden)
+    baseline = best_constant(reference.shares, hidden)
     found: Statistics = {}
     for method in run.methods:
         if words := run.samples("decoder", method):

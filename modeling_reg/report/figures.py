@@ -144,10 +144,11 @@ def _heat_map(axes: Axes, records: list[Record], scale: tuple[str, ...]) -> None
         )
     chance = f"{records[0]['chance']:z.2f}".replace("-", "−")
     axes.set_title(f"{'Δ' if is_delta else name} (chance {chance})", size=7.5)
-    axes.set_xticks(np.arange(heads + 1) + 0.5, [*map(str, range(heads)), "all"])
+    ticks = [*map(str, range(heads)), "all"] if heads else []
+    axes.set_xticks(np.arange(len(ticks)) + 0.5, ticks)
     axes.set_yticks(np.arange(len(values)) + 0.5, map(str, range(len(values))))
     axes.set_ylim(len(values), 0)
-    axes.set_xlabel("head", size=6.5, labelpad=1)
+    axes.set_xlabel("head" if heads else "", size=6.5, labelpad=1)
     axes.tick_params(length=0, labelsize=6.5)
     axes.spines[:].set_visible(False)
 

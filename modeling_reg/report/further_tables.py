@@ -43,7 +43,7 @@ def method_tables(source: Source, method: str) -> dict[str, Table]:
         ("word_classes", "Word classes", "Class"),
         ("parts_of_speech", "Parts of speech", "Tag"),
     ):
-        caption = f"Decoder shares by {title.lower()}."
+        caption = f"The decoder's shares for the words of each {heading.lower()}."
         empty = table(name, title, caption, heading, columns=[*shares, words])
         tables[name] = pivot(empty, records(name), lambda r: (r["label"], r["group"]))
 
@@ -74,7 +74,7 @@ def method_tables(source: Source, method: str) -> dict[str, Table]:
 
     part = "Part of a word's context share that falls on {}, beside the part of the area covered."
     for by, regions, what in (
-        ("kind", KINDS, "objects of the target's category, other objects and the background"),
+        ("kind", KINDS, "distractors (the target's category), other objects and background"),
         ("position", POSITIONS, "objects at each position relative to the target"),
     ):
         columns = [Column(region, region, colour=_BLUE) for region in regions]
@@ -104,7 +104,9 @@ def method_tables(source: Source, method: str) -> dict[str, Table]:
         ("intervention_shares", "value", "Shares under each intervention", shares),
         ("intervention_shifts", "change", "Shift of the shares", unbarred(shares, signed=True)),
     ):
-        caption = f"{title}." if kind == "value" else f"{title}: an intervention less none, paired."
+        caption = (
+            f"{title}." if kind == "value" else "Shares under an intervention less those without."
+        )
         tables[name] = pivot(
             table(name, title, caption, "Intervention", "Side", columns=columns),
             records("interventions", kind=kind),
@@ -135,7 +137,7 @@ def common_tables(source: Source) -> dict[str, Table]:
         "For each word: Spearman's ρ between a method's shares and Shapley's; whether both put the "
         "same partition first; and how often, and by how much, hiding the method's first partition "
         "lowers the word's log-probability more than hiding another (0.5 and 0 for a guess). "
-        "“Constant” is what one ranking for all words gets; a useful method beats it.",
+        "“Constant” is what the best single ranking for all words gets.",
         ("Run", "Method"),
         [
             Column("rank_correlation", "Rank correlation", signed=True, colour=GREY),

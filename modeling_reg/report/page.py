@@ -14,7 +14,7 @@ from modeling_reg.analysis.summary import Groups
 from modeling_reg.report.further_tables import FINDING_NAMES
 from modeling_reg.report.gallery import data_url, read_gallery
 from modeling_reg.report.maps import partition_colours
-from modeling_reg.report.table import Cell, Column, Table
+from modeling_reg.report.table import Cell, Column, Row, Table
 
 METHOD_NOTES = {
     "attention": "Attention weights. Encoder states are mixed, so attention to a context position "
@@ -64,7 +64,12 @@ def _finding_cards(table: Table | None) -> list[dict[str, Any]]:
     cards = []
     for name, title in FINDING_NAMES.items():
         rows = [row for row in (table.rows if table else []) if row.names[0] == title]
-        card: dict[str, Any] = {"title": title, "claim": _CLAIMS[name], "table": None}
+        card: dict[str, Any] = {
+            "title": title,
+            "claim": _CLAIMS[name],
+            "table": None,
+            "overview": None,
+        }
         if not (table and rows):
             cards.append(card | {"verdict": "not tested", "note": _UNTESTED[name]})
             continue
@@ -72,8 +77,24 @@ def _finding_cards(table: Table | None) -> list[dict[str, Any]]:
         mixed = f"holds in {verdicts['holds']} of {len(rows)}" if verdicts["holds"] else "not shown"
         own = [replace(row, names=row.names[1:]) for row in rows]
         card["table"] = replace(table, name_headings=table.name_headings[1:], rows=own)
+        card["overview"] = _by_method(card["table"])
         cards.append(card | {"verdict": next(iter(verdicts)) if len(verdicts) == 1 else mixed})
     return cards
+
+
+def _by_method(findings: Table) -> Table | None:
+    """One finding with a column for each method, where there are several."""
+    cells: dict[tuple[str, ...], dict[str, Cell]] = {}
+    for row in findings.rows:
+        label, method, side = row.names
+        verdict = {"verdict": row.cells[-1]["value"]}
+        cells.setdefault((label, side), {})[method] = {**row.cells[0], **verdict}
+    methods = list(dict.fromkeys(row.names[1] for row in findings.rows))
+    if len(methods) == 1:
+        return None
+    columns = [replace(findings.columns[0], key=name, heading=name) for name in methods]
+    rows = [Row(names, [own.get(name, {}) for name in methods]) for names, own in cells.items()]
+    return replace(findings, name_headings=("Run", "Side"), columns=columns, rows=rows)
 
 
 def conditions(seeds: list[Run]) -> str:

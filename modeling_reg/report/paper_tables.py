@@ -27,7 +27,7 @@ def quality_table(source: Source) -> Table:
     table = Table(
         "table1_quality",
         "Table 1. Quality of the expressions",
-        "Word overlap with the human sentences, ×100.",
+        "Word overlap with the dataset's sentences, ×100.",
         ("Run", "Split"),
         [*SCORES, count_column("Referents")],
     )

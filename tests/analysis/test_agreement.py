@@ -2,7 +2,7 @@ import numpy as np
 from pytest import approx
 from scipy.stats import spearmanr
 
-from modeling_reg.analysis.agreement import rank_correlation
+from modeling_reg.analysis.agreement import best_constant, rank_correlation
 from modeling_reg.analysis.summary import summarise
 from modeling_reg.attribution.result import Attribution, Readout
 from tests.analysis.handmade import Said, described, matching, save_run
@@ -13,6 +13,14 @@ def test_rank_correlation_is_spearmans_with_ties():
     expected = [spearmanr(a, b).statistic for a, b in zip(first, second, strict=True)]
     assert rank_correlation(first, second) == approx(expected)
     assert np.isnan(rank_correlation(np.ones((1, 6)), second[:1]))
+
+
+def test_the_constant_ranking_is_the_best_for_each_measure():
+    # The first partition usually leads by a little, and the second once by a lot.
+    signed = np.array([[2.0, 1], [2, 1], [1, 10]])
+    constant = best_constant(signed / signed.sum(1, keepdims=True), -signed)
+    assert constant["same_top"].tolist() == [1, 1, 0]
+    assert constant["hiding_margin"].tolist() == [-1, -1, 9]
 
 
 def test_agreement_stands_beside_that_of_a_constant_ranking(tmp_path):
