@@ -135,10 +135,10 @@ def official_zip(archive: Path, inner: str, name: str, split_by: str | None) -> 
 def _records(refs_file: Path, instances_file: Path) -> Iterator[Record]:
     refs = load_refs(refs_file)
     boxes, by_image = {}, defaultdict(list)
-    for box in read_instances(instances_file):
-        boxes[box.ann_id] = box
-        if not (box.crowd or box.problem):
-            by_image[box.image_id].append(box)
+    for instance in read_instances(instances_file):
+        boxes[instance.ann_id] = instance
+        if not (instance.crowd or instance.problem):
+            by_image[instance.image_id].append(instance)
     for number, raw in enumerate(refs, 1):
         record = Record(f"{refs_file.name}, entry {number}")
         try:
