@@ -1,6 +1,6 @@
 """Seeded synthetic pictures in which it is known what each word depends on.
 
-Each quarter of a picture holds a coloured shape beside a white neighbour. All are drawn
+Each quarter of a picture holds a coloured shape beside a smaller neighbour. All are drawn
 independently, so in "left red circle next to a cross" the place depends on the location alone,
 colour and shape on the target alone, and the last word on the context alone.
 """
@@ -26,7 +26,9 @@ COLOURS = {
     "purple": (170, 50, 210),
 }
 SHAPES = ("circle", "square", "triangle")
-NEIGHBOURS = ("cross", "ring", "bar")
+# Each has a colour of its own: by outline alone a small model does not learn them in minutes.
+NEIGHBOUR_COLOURS = {"cross": (255, 255, 255), "ring": (40, 230, 230), "bar": (255, 150, 40)}
+NEIGHBOURS = tuple(NEIGHBOUR_COLOURS)
 PLACES = (("left", "top"), ("right", "top"), ("left", "bottom"), ("right", "bottom"))
 
 WORD_SOURCES = {
@@ -123,7 +125,7 @@ def picture(things: Sequence[Thing]) -> bytes:
     canvas = ImageDraw.Draw(image)
     for thing in things:
         _paint(canvas, thing.shape, thing.square, COLOURS[thing.colour])
-        _paint(canvas, thing.neighbour, thing.neighbour_square, "white")
+        _paint(canvas, thing.neighbour, thing.neighbour_square, NEIGHBOUR_COLOURS[thing.neighbour])
     image.save(png := io.BytesIO(), "PNG")
     return png.getvalue()
 

@@ -43,6 +43,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "backbone": "conv",
         "image_size": 48,
         "grid_size": 6,
+        "colour_bins": 3,
         "hidden_size": 64,
         "intermediate_size": 128,
         "dropout": 0.0,

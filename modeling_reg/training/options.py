@@ -30,7 +30,7 @@ PRESET_VALUES: dict[str, dict[str, Any]] = {
         "mixed_precision": "bf16",
     },
     "tiny": {
-        "epochs": 3,
+        "epochs": 2,
         "batch_size": 64,
         "learning_rate": 2e-3,
         "backbone_learning_rate": 2e-3,
