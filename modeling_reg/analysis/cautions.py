@@ -17,7 +17,7 @@ _FLAGS = {
 _ALIKE: dict[str, Callable[[Run], Any]] = {
     "protocol": lambda run: run.info["settings"]["protocol"],
     "expressions": lambda run: run.info["settings"]["expressions"],
-    "layers": lambda run: ",".join(map(str, run.layers or ["all"])),
+    "layers": lambda run: ",".join(map(str, run.layers or ())) or "all",
     "end token": lambda run: "counted" if run.view.end_token else "left out",
     "parser": lambda run: "{name} {version}".format(**run.info["parser"]),
     "partition sizes, on which α-norm and chance depend": lambda run: "+".join(

@@ -6,6 +6,7 @@ from modeling_reg.analysis.folder import POOLED, Run
 
 REFERENTS = {"refcoco": {"testA": 1975, "testB": 1810}, "refcoco+": {"testA": 1975, "testB": 1798}}
 
+_SIZES = (196, 5, 196)
 _SCORES = ("bleu1", "bleu2", "cider", "meteor")
 _TABLE_1 = {
     ("refcoco", "testA"): (49.7, 30.7, 92.0, 19.5),
@@ -50,7 +51,8 @@ def paper_values(dataset: str) -> dict[tuple[str, str | None, str], float]:
 
 def differences_from_paper(run: Run, split: str) -> list[str]:
     """Why the run's figures for a split, or pooled, are not comparable. Empty if they are."""
-    official, settings = REFERENTS[run.info["dataset"].lower()], run.info["settings"]
+    dataset, settings = run.info["dataset"].lower(), run.info["settings"]
+    official = REFERENTS[dataset]
     wanted = official if split == POOLED else {split: official[split]}
     counts = run.split(split).referents["split"].value_counts().to_dict()
     reasons = {
@@ -58,6 +60,7 @@ def differences_from_paper(run: Run, split: str) -> list[str]:
         "not the complete test splits": counts != wanted,
         "human expressions": settings["expressions"] != "generated",
         "decoding that is not greedy": settings["decoding"]["name"] != "greedy",
+        "another dataset's style": settings["style"] in set(REFERENTS) - {dataset},
         "chosen layers only": run.layers is not None,
         "no end token": not run.view.end_token,
     }
@@ -72,8 +75,14 @@ def paper_records(runs: list[Run]) -> list[dict[str, Any]]:
         split: list(dict.fromkeys(r for run in same for r in differences_from_paper(run, split)))
         for split in {key[0] for key in values}
     }
-    return [
-        {"dataset": dataset, "split": split, "group": group, "measure": measure, "value": value}
-        | {"comparable": not reasons[split], "because": reasons[split]}
-        for (split, group, measure), value in values.items()
-    ]
+    resized = any(run.layout.sizes != _SIZES for run in same)
+    records = []
+    for (split, group, measure), value in values.items():
+        because = list(reasons[split])
+        if resized and measure.startswith("norm_"):
+            because.append("other partition sizes, on which α-norm depends")
+        records.append(
+            {"dataset": dataset, "split": split, "group": group, "measure": measure}
+            | {"value": value, "comparable": not because, "because": because}
+        )
+    return records

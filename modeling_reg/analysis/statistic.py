@@ -20,8 +20,7 @@ class Statistic:
     samples: int
 
     def __sub__(self, other: "Statistic") -> "Statistic":
-        known = self.chance is not None and other.chance is not None
-        chance = self.chance - other.chance if known else None  # type: ignore[operator]
+        chance = None if self.chance is None or other.chance is None else self.chance - other.chance
         return Statistic(self.draws - other.draws, chance, min(self.samples, other.samples))
 
 
@@ -54,7 +53,7 @@ def means(
 
 def measures(layout: PartitionLayout, shares: np.ndarray) -> dict[str, np.ndarray]:
     """α, α-norm and Δ of each sample, under the names that the tables use."""
-    named = {}
+    named: dict[str, np.ndarray] = {}
     for prefix, values in (("share", shares), ("norm", layout.shares_norm(shares))):
         named |= {f"{prefix}_{name}": values[:, i] for i, name in enumerate(layout.names)}
     return named | {"delta": layout.delta(shares)}

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -19,8 +20,8 @@ from modeling_reg.report.pivot import GROUP_NAMES, Record, Source
 
 WIDTH = 6.3  # inches: the text width of the ACL template
 _FILLS = dict(zip(GROUPS, ("#B8C4D0", "#5E81A2", "#E69F00", "#F6DFAE"), strict=True))
-_MEAN = {"marker": "o", "color": "black", "markersize": 3.5, "linestyle": "none"}
-_CHANCE = {"marker": "x", "color": "#B00020", "markersize": 4.5, "linestyle": "none"}
+_MEAN: Any = {"marker": "o", "color": "black", "markersize": 3.5, "linestyle": "none"}
+_CHANCE: Any = {"marker": "x", "color": "#B00020", "markersize": 4.5, "linestyle": "none"}
 
 
 def delta_figure(groups: Groups, method: str, by_split: bool) -> Figure | None:
@@ -89,10 +90,11 @@ def _half_violin(
         body = violin["bodies"][0]  # type: ignore[index]
         body.set(facecolor=colour, edgecolor="0.3", linewidth=0.5, alpha=1)
         quartiles = np.quantile(values, [0.25, 0.5, 0.75])
-        lines = axes.hlines(quartiles, x, x + sign / 2, "0.15", [":", "--", ":"], linewidth=0.7)
+        lines = axes.hlines(quartiles, x, x + sign / 2, "0.15", linewidth=0.7)
+        lines.set(linestyle=[":", "--", ":"])
         lines.set_clip_path(body.get_paths()[0], axes.transData)
-    axes.plot(x + sign * 0.06, values.mean(), **_MEAN)  # type: ignore[arg-type]
-    axes.plot(x + sign * 0.06, chance, **_CHANCE)  # type: ignore[arg-type]
+    axes.plot(x + sign * 0.06, values.mean(), **_MEAN)
+    axes.plot(x + sign * 0.06, chance, **_CHANCE)
 
 
 def layer_figure(source: Source, method: str) -> Figure | None:
@@ -103,9 +105,9 @@ def layer_figure(source: Source, method: str) -> Figure | None:
     if not blocks:
         return None
     colours = partition_colours(source.partitions)
-    scales = {f"share_{name}": ("white", colour) for name, colour in colours.items()}
+    scales = {f"share_{name}": ["white", colour] for name, colour in colours.items()}
     if any(record["measure"] == "delta" for block in blocks.values() for record in block):
-        scales["delta"] = (colours["context"], "white", colours["target"])
+        scales["delta"] = [colours["context"], "white", colours["target"]]
     heights = [0.17 * (1 + max(r["layer"] for r in block)) for block in blocks.values()]
     size = (max(WIDTH, 1.7 * len(scales)), sum(heights) + 0.8 * len(blocks))
     figure = Figure(figsize=size, layout="constrained")
@@ -119,7 +121,7 @@ def layer_figure(source: Source, method: str) -> Figure | None:
     return figure
 
 
-def _heat_map(axes: Axes, records: list[Record], scale: tuple[str, ...]) -> None:
+def _heat_map(axes: Axes, records: list[Record], scale: list[str]) -> None:
     if not records:
         axes.set_axis_off()
         return
@@ -153,8 +155,8 @@ def _heat_map(axes: Axes, records: list[Record], scale: tuple[str, ...]) -> None
     axes.spines[:].set_visible(False)
 
 
-def _with_errors(axes: Axes, xs: Sequence[float], records: list[Record], **style: object) -> None:
-    (line,) = axes.plot(xs, [record["value"] for record in records], markersize=4, **style)  # type: ignore[arg-type]
+def _with_errors(axes: Axes, xs: Sequence[float], records: list[Record], **style: Any) -> None:
+    (line,) = axes.plot(xs, [record["value"] for record in records], markersize=4, **style)
     lows, highs = (np.array([r[end] for r in records], dtype=float) for end in ("low", "high"))
     axes.vlines(xs, lows, highs, color=line.get_color(), linewidth=1)
 
@@ -176,10 +178,10 @@ def method_figure(source: Source) -> Figure | None:
             xs = [methods.index(record["method"]) + shift for record in own]
             name = GROUP_NAMES[group]
             _with_errors(axes, xs, own, marker=marker, color=colour, linestyle="none", label=name)
-            axes.plot(xs, [record["chance"] for record in own], **_CHANCE)  # type: ignore[arg-type]
+            axes.plot(xs, [record["chance"] for record in own], **_CHANCE)
         axes.set_xticks(range(len(methods)), methods)
         axes.set(title=label, ylabel="Δ", xlim=(-0.5, len(methods) - 0.5))
-    chance = Line2D([], [], label="Chance", **_CHANCE)  # type: ignore[arg-type]
+    chance = Line2D([], [], label="Chance", **_CHANCE)
     _legend(figure, [*panels[0].get_legend_handles_labels()[0], chance])
     return figure
 

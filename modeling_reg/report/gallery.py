@@ -82,10 +82,10 @@ def _entries(run: Run, method: str, shown: list[int]) -> list[dict[str, Any]]:
     if not words:
         return []
     words = words.where(words.rows["referent"].isin(shown))
-    layers = run.chosen_layers("decoder", method) or [None]
+    layers = run.chosen_layers("decoder", method)
     maps: dict[tuple[int, int], list[Any]] = {}
     for row in read_rows(run.folder / f"{MAPS}.parquet", method=method):
-        if row["layer"] in layers:
+        if (row["layer"] in layers) if layers else (row["layer"] is None):
             maps.setdefault((row["referent"], row["sentence"]), []).append(row["maps"])
 
     entries: dict[tuple[int, int], dict[str, Any]] = {}

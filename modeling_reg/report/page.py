@@ -130,7 +130,7 @@ def _facts(run: Run) -> dict[str, str]:
         "Style": settings["style"] or "none",
         "Protocol": settings["protocol"],
         "Partitions": ", ".join(f"{part.name} ({part.size})" for part in run.layout.partitions),
-        "Layers": ", ".join(map(str, run.layers or ["all"])),
+        "Layers": ", ".join(map(str, run.layers or ())) or "all",
         "End token": "counted" if run.view.end_token else "left out",
         "Parser": "{name} {version}".format(**info["parser"]),
         "Signatures": " ".join(s["signature"] or "" for s in info["splits"].values()).strip()

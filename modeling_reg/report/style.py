@@ -42,6 +42,6 @@ def check_figure_path(path: Path) -> None:
 def save_figure(figure: Figure, path: Path, dpi: int = 200) -> None:
     """The suffix chooses the format. A PDF holds no date, so redrawing gives the same bytes."""
     check_figure_path(path)
-    undated = {"metadata": {"CreationDate": None}} if path.suffix.lower() == ".pdf" else {}
+    undated: Any = {"metadata": {"CreationDate": None}} if path.suffix.lower() == ".pdf" else {}
     with figure_style():
         figure.savefig(path, dpi=dpi, facecolor="white", **undated)

@@ -74,7 +74,8 @@ class Table:
 
     def shown_names(self) -> list[tuple[str, ...]]:
         """Each row's names, with blanks for those that lead the row above as well."""
-        shown, above = [], ()
+        shown = []
+        above: tuple[str, ...] = ()
         for row in self.rows:
             same = [row.names[: i + 1] == above[: i + 1] for i in range(len(row.names) - 1)]
             pairs = zip(row.names, [*same, False], strict=True)
@@ -99,9 +100,12 @@ def write_csv(table: Table, path: Path) -> None:
     ]
     header = [heading.lower() for heading in table.name_headings]
     header += [table.columns[i].key + ("" if n == "value" else f"_{n}") for i, n in fields]
-    rows = [[*row.names, *(row.cells[i].get(name) for i, name in fields)] for row in table.rows]
+    rows: list[list[Any]] = [
+        [*row.names, *(row.cells[i].get(name) for i, name in fields)] for row in table.rows
+    ]
     with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(map(_spreadsheet_safe, line) for line in [header, *rows])
+        rows.insert(0, header)
+        csv.writer(file).writerows(map(_spreadsheet_safe, line) for line in rows)
 
 
 def latex_text(text: str) -> str:

@@ -81,7 +81,7 @@ def _save_samples(
     for name in SAMPLE_TABLES:
         _write(chunks.tables((within / name).as_posix()), folder / within / f"{name}.parquet")
     referents = pa.concat_tables(chunks.tables((within / "referents").as_posix()))
-    splits = {
+    splits: dict[str, dict[str, Any]] = {
         row["values"]: {"referents": row["counts"], "signature": None, "notes": []}
         for row in referents["split"].value_counts().to_pylist()
     }

@@ -42,6 +42,7 @@ def test_complete_splits_have_the_official_sizes(shared):
         ("AAB", {"protocol": "default"}, {}, set()),
         ("AAB", {"expressions": "references"}, {}, set()),
         ("AAB", {"decoding": {"name": "beam"}}, {}, set()),
+        ("AAB", {"style": "refcoco+"}, {}, set()),
         ("AAB", {}, {"end_token": False}, set()),
         ("AAB", {}, {"layers": (0,)}, set()),
     ],
@@ -54,6 +55,8 @@ def test_only_original_figures_on_complete_splits_are_comparable(
     run = save_run(tmp_path, items, "refcoco", **{"protocol": "original"} | settings)
     records = paper.paper_records([replace(run, view=View(**view))])
     assert {record["split"] for record in records if record["comparable"]} == comparable
+    # The handmade partitions are not of the paper's sizes.
+    assert not any(record["comparable"] for record in records if "norm" in record["measure"])
     assert all(record["comparable"] or record["because"] for record in records)
 
 

@@ -1,0 +1,61 @@
+"""Listener accuracy, from a row of `listener_` columns for each referent."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from modeling_reg.analysis.bootstrap import Bootstrap
+from modeling_reg.analysis.statistic import Statistic, means
+from modeling_reg.decoding.hearing import Hearing
+
+PREFIX = "listener_"
+MEASURES = {
+    "accuracy": "Listener accuracy",
+    "human": "Human sentences",
+    "largest": "Largest box",
+    "chance": "Chance",
+}
+
+
+def listener_columns(hearings: Sequence[Hearing], spoken: bool = True) -> dict[str, np.ndarray]:
+    """A hearing's verdicts are on the system's expression, if `spoken`, and then the human ones.
+
+    Values run from 0 to 1, and are NaN for a referent without distractors.
+    """
+    columns = {name: np.full(len(hearings), np.nan) for name in ("probability", *MEASURES)}
+    for row, hearing in enumerate(hearings):
+        if len(hearing.boxes) == 1:
+            continue
+        verdicts = [verdict for verdict in hearing.verdicts if verdict is not None]
+        if spoken:
+            columns["probability"][row], columns["accuracy"][row] = verdicts.pop(0)
+        if verdicts:
+            columns["human"][row] = np.mean([verdict.correct for verdict in verdicts])
+        columns["largest"][row] = hearing.target_is_largest
+        columns["chance"][row] = 1 / len(hearing.boxes)
+    return {f"{PREFIX}{name}": values for name, values in columns.items()}
+
+
+def accuracies(referents: pd.DataFrame, bootstrap: Bootstrap) -> dict[str, Statistic]:
+    """Percentages over the referents that have distractors. What is undefined is left out."""
+    columns = {
+        name: 100 * referents[f"{PREFIX}{name}"].to_numpy(float)
+        for name in MEASURES
+        if f"{PREFIX}{name}" in referents
+    }
+    return means(bootstrap, referents["image_id"], columns)
+
+
+def listener_cautions(about: Mapping[str, Any], judged: int, in_training: int) -> list[str]:
+    """`judged` referents have distractors; `in_training` of them are in the listener's images."""
+    found = {
+        "The speaker is its own listener, which overstates how well it is understood. "
+        "Give --listener a model that was trained separately.": about["judges_itself"],
+        "No referent has a distractor, so listener accuracy is undefined. It needs data with "
+        "categories and the images' other objects.": not judged,
+        f"The listener was trained on the images of {in_training:,} of the {judged:,} referents "
+        "that it judged, so its accuracy there is not a held-out figure.": in_training,
+    }
+    return [caution for caution, applies in found.items() if applies]
