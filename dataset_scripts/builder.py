@@ -15,7 +15,7 @@ from datasets.builder import Key
 from dataset_scripts.boxes import SizedBox, pixel_box
 from dataset_scripts.cache import digest
 from dataset_scripts.staging import Stage, first_rows
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.inputs import Box, InputError
 
 _BOX = datasets.List(datasets.Value("float64"))
 FEATURES = datasets.Features(
@@ -145,10 +145,12 @@ class ReferentBuilder(datasets.ArrowBasedBuilder):
             "bbox": box,
             "sentences": sentences,
             "category": row["category"],
-            "objects": self._objects(row, width, height),
+            "objects": self._objects(row, box, width, height),
         }
 
-    def _objects(self, row: sqlite3.Row, width: int | None, height: int | None) -> list[Any]:
+    def _objects(
+        self, row: sqlite3.Row, box: Box, width: int | None, height: int | None
+    ) -> list[dict[str, Any]]:
         if not self.stage.facts.lists_all_objects:
             listed = json.loads(row["objects"]) if row["objects"] else []
             objects = _usable(listed, "xywh", width, height)
@@ -161,7 +163,13 @@ class ReferentBuilder(datasets.ArrowBasedBuilder):
             ]
             objects = _usable(listed, self.box_format, width, height)
             self._siblings = row["first"], objects
-        return [other for other in objects if other["ann_id"] != row["ann_id"]]
+
+        def is_target(other: dict[str, Any]) -> bool:
+            if other["ann_id"] is None or "ann_id" in self.stage.facts.assigned_ids:
+                return bool(other["bbox"] == box)
+            return bool(other["ann_id"] == row["ann_id"])
+
+        return [other for other in objects if not is_target(other)]
 
 
 def _usable(

@@ -68,19 +68,30 @@ def number(value: Any, mark: str | None = None) -> float:
 
 def whole_number(value: Any) -> int | None:
     """An id or a size as spreadsheets and pandas write it (47.0, 14,942); else None."""
+    if type(value) is int:
+        return value if abs(value) < 2**62 else None
     if isinstance(value, str):
         text = _digits(value)
         if _GROUPED.fullmatch(text) and not text.endswith(".000"):
             text = re.sub("[.,]", "", text)
         match = re.fullmatch(r"([+-]?\d{1,19})(?:[.,]0*)?", text)
-        value = int(match[1]) if match else None
-    elif isinstance(value, float | Decimal) and float(value).is_integer():
-        value = int(value)
-    return value if type(value) is int and abs(value) < 2**62 else None
+        return whole_number(int(match[1])) if match else None
+    is_whole = isinstance(value, float | Decimal) and float(value).is_integer()
+    return whole_number(int(value)) if is_whole else None
+
+
+def image_side(value: Any) -> int | None:
+    """An image's stated width or height. Tools that do not know it write 0."""
+    side = value if type(value) is int else 0 if is_missing(value) else whole_number(value)
+    if side is None or not 0 <= side < 2**31:
+        raise InputError(f"{value!r:.40} is no width or height of an image. Give it in pixels.")
+    return side or None
 
 
 def four_numbers(value: Any, mark: str | None = None) -> list[float]:
     """A box in one cell: a list, two points, or either of those as text."""
+    if type(value) is list and len(value) == 4 and set(map(type, value)) == {float}:
+        return value
     parts = value
     if isinstance(value, str):
         text = re.sub(r"^\s*(?:array|tensor)|np\.\w+|[\[\](){}\"']", " ", value).strip()
@@ -94,7 +105,7 @@ def four_numbers(value: Any, mark: str | None = None) -> list[float]:
     if not isinstance(parts, list | tuple) or len(parts) != 4:
         shown = "is missing" if is_missing(value) else f"{value!r:.80} is not four numbers"
         raise InputError(f"The box {shown}. Give one box in each row.")
-    return [part if type(part) is float else number(part, mark) for part in parts]
+    return [number(part, mark) for part in parts]
 
 
 def nested(value: Any) -> Any:
@@ -110,6 +121,8 @@ def nested(value: Any) -> Any:
 
 def text(value: Any) -> str:
     """A cell as the text that was typed, although JSON or Parquet may hold it as a number."""
+    if type(value) is str and value.isascii() and value.isprintable():  # nearly every cell
+        return value.strip()
     if isinstance(value, bytes):
         value = value.decode("utf-8", "replace")
     if isinstance(value, bool):
@@ -120,6 +133,15 @@ def text(value: Any) -> str:
     if not result.isascii() and re.search("[\ud800-\udfff]", result):
         raise InputError(f"{result!a:.60} holds half of a character. Mend it, or remove the row.")
     return result
+
+
+def _sentence_in(item: Any) -> Any:
+    if isinstance(item, dict):
+        keys = [key for key in ("sent", "raw", "sentence", "text", "caption") if key in item]
+        item = item[keys[0]] if keys else item
+    if isinstance(item, dict | list):
+        raise InputError(f"{item!r:.60} is not a sentence. Give text, or a list of texts.")
+    return item
 
 
 def sentences(value: Any) -> list[str]:
@@ -133,13 +155,8 @@ def sentences(value: Any) -> list[str]:
             value = [nested(f"[{item}]") for item in re.findall(_QUOTED, value, re.DOTALL)]
             value = [item[0] if isinstance(item, list) else item[2:-2] for item in value]
     found = []
-    for item in value if isinstance(value, list | tuple) else [value]:
-        if isinstance(item, dict):
-            keys = [key for key in ("sent", "raw", "sentence", "text", "caption") if key in item]
-            item = item[keys[0]] if keys else item
-        if isinstance(item, dict | list):
-            raise InputError(f"{item!r:.60} is not a sentence. Give text, or a list of texts.")
-        sentence = text(item).replace("\xa0", " ")
+    for item in value if isinstance(value, list) else [value]:
+        sentence = text(item if type(item) is str else _sentence_in(item)).replace("\xa0", " ")
         if len(sentence) > MAX_SENTENCE_CHARACTERS:
             raise InputError(
                 f"A sentence has {len(sentence):,} characters; the limit is "

@@ -77,8 +77,8 @@ def _fill(
     record.image_id = cells.whole_number(original)
     name = cells.text(image.get("file_name") or image.get("coco_url") or record.image_id)
     record.image = name.replace("\\", "/") or None
-    record.width = cells.whole_number(image.get("width")) or None
-    record.height = cells.whole_number(image.get("height")) or None
+    record.width = cells.image_side(image.get("width"))
+    record.height = cells.image_side(image.get("height"))
     record.box = cells.four_numbers(annotation.get("bbox"))
     own = [annotation[k] for k in ("sentences", "caption", "expression") if k in annotation]
     record.sentences = cells.sentences(own[0] if own else image.get("caption"))

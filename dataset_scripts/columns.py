@@ -59,8 +59,8 @@ _PART_NAMES = {  # column -> part, and whether it is a fraction; plain `width` c
     for column in (prefix + name + norm, norm + prefix + name)
 }
 _PART_RANKS = {column: rank for rank, column in enumerate(_PART_NAMES)}
-_BOX_NAMES = {  # column -> format
-    column: shape + ("-norm" if norm else "") or None
+_BOX_NAMES = {  # column -> format, or "" where it names no shape
+    column: shape and shape + ("-norm" if norm else "")
     for shape in (*_SHAPES, "")
     for norm in ("", *_NORM)
     for name in (*_BOX, *([""] if shape else []))
@@ -96,8 +96,8 @@ def _columns(keys: tuple[str, ...]) -> _Columns:
     whole = [name for name in _BOX_NAMES if name in keys]
     # Beside a `bbox`, x and y may be a point, and width and height the image's.
     if whole and (not box or (whole[0] == "bbox" and box_format == "xywh")):
-        chosen = min(whole, key=lambda name: "norm" in (_BOX_NAMES[name] or ""))
-        box, box_format = (chosen,), _BOX_NAMES[chosen]
+        chosen = min(whole, key=lambda name: any(norm in name for norm in _NORM))
+        box, box_format = (chosen,), _BOX_NAMES[chosen] or None
     free = set(keys) - set(box)
     roles = {}
     for role, names in _ROLES.items():
@@ -122,14 +122,16 @@ def table_records(path: Path, warn: Callable[[str], None]) -> Generator[Record, 
             "Name them x, y, w, h or xmin, ymin, xmax, ymax, or give one column bbox."
         )
     unknown = [
-        key for row, _ in layouts[:1] for key in row.cells if key not in ("", *KNOWN_COLUMNS)
+        key for row, _ in layouts[:1] for key in row.cells if key and key not in KNOWN_COLUMNS
     ]
     if unknown and not any(columns.text for _, columns in layouts):
         warn(
             f"{path.name} has no column of sentences. If one of {', '.join(unknown)[:200]} "
             "holds them, name it `sentence`."
         )
-    mark = cells.decimal_mark(row.cells[key] for row, columns in layouts for key in columns.box)
+    mark = cells.decimal_mark(
+        row.cells[key] for row, columns in layouts if len(columns.box) == 4 for key in columns.box
+    )
     folder = str(path.parent)
     for row in chain(head, rows):
         if _is_total(row):
@@ -164,14 +166,14 @@ def _fill(record: Record, row: Row, mark: str | None, warn: Callable[[str], None
     record.sentences = [line for key in columns.text for line in cells.sentences(values[key])]
     if len(record.sentences) == 1 and "|" in record.sentences[0]:
         warn('A cell that holds "|" was read as one sentence. For several, write a row for each.')
-    for role in ("ref_id", "ann_id", "image_id", "row_id", "width", "height"):
+    for role in ("ref_id", "ann_id", "image_id", "row_id"):
         if role in given:
             whole = cells.whole_number(given[role])
             setattr(record, role, whole)
-            if role in ("width", "height") and (whole is None or not 0 < whole < 2**31):
-                raise InputError(f"{given[role]!r:.40} is no image {role}. Give it in pixels.")
             if whole is None and role in ("ref_id", "ann_id"):
                 warn(f"Some values of {role} are not whole numbers, so new ones were assigned.")
+    record.width = cells.image_side(given.get("width"))
+    record.height = cells.image_side(given.get("height"))
     record.category = cells.text(given.get("category")) or None
     _fill_image(record, given, columns)
     if "objects" in given:
@@ -210,7 +212,7 @@ def _fill_image(record: Record, given: dict[str, Any], columns: _Columns) -> Non
         image = given.get("image_id")
         if image is None and ("image" in columns.roles and "ref_id" not in given):
             raise InputError("It names no image. Fill it in, or remove the row.")
-        if record.image_id is not None:
+        if record.image_id is not None and not str(image).isdecimal():  # 007 may be 007.jpg
             image = record.image_id
     if image is not None:
         name = cells.text(image).replace("\\", "/")
@@ -239,8 +241,8 @@ def _fill_from_hub_copy(record: Record, values: dict[str, Any]) -> None:
     """What the Hub's two common copies of RefCOCO hold under names of their own."""
     if isinstance(info := cells.nested(values.get("rawimageinfo")), dict):  # jxu124
         record.box_format = "xyxy"
-        record.width = cells.whole_number(info.get("width"))
-        record.height = cells.whole_number(info.get("height"))
+        record.width = cells.image_side(info.get("width"))
+        record.height = cells.image_side(info.get("height"))
     elif "answer" in values and "questionid" in values:  # lmms-lab
         record.box_format = record.box_format or "xywh"
         record.ann_id = record.ann_id or cells.whole_number(values["questionid"])

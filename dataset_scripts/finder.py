@@ -29,7 +29,12 @@ def _spellings(name: str) -> list[str]:
     if number is not None:
         in_2014 = coco_file_name(number)
         names += [in_2014, f"{number:012d}.jpg", in_2014.replace("train", "val")]
-    return names
+    return list(dict.fromkeys(names))
+
+
+def _existing(path: str) -> str | None:
+    """On strings rather than `Path`s, which cost ten times as much."""
+    return os.path.abspath(path) if os.path.isfile(path) else None  # noqa: PTH100, PTH113
 
 
 class _Folder:
@@ -39,19 +44,21 @@ class _Folder:
 
     def _child(self, folder: str, name: str) -> str | None:
         if folder not in self._listings:
-            entries = os.listdir(folder) if os.path.isdir(folder) else []  # noqa: PTH112, PTH208
+            try:
+                entries = os.listdir(folder)  # noqa: PTH208
+            except OSError:  # no folder, or not ours to list
+                entries = []
             self._listings[folder] = {_folded(entry): entry for entry in entries}
         entry = self._listings[folder].get(_folded(name))
         return entry and f"{folder}{os.sep}{entry}"
 
     def find(self, name: str, exactly: bool) -> str | None:
-        if exactly:  # strings rather than `Path`s, which cost ten times as much
-            path = os.path.join(self.root, name)  # noqa: PTH118
-            return os.path.abspath(path) if os.path.isfile(path) else None  # noqa: PTH100, PTH113
+        if exactly:
+            return _existing(os.path.join(self.root, name))  # noqa: PTH118
         found: str | None = self.root
         for part in name.split("/"):
             found = found and (f"{found}/.." if part == ".." else self._child(found, part))
-        return found and self.find(found, exactly=True)
+        return found and _existing(found)
 
 
 class _Archive:

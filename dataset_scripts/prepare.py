@@ -39,22 +39,28 @@ def prepare(
 ) -> None:
     """Without `names` or `spec.name`, every dataset of the source becomes a config."""
     _refuse_output(output, overwrite)
-    mirrors = mirrors or Mirrors()
+    with atomic_folder(output) as folder:  # first, so that an unwritable place costs no download
+        selections = _gather(spec, names, with_images, download_images, mirrors or Mirrors())
+        write_prepared(selections, folder)
+        _refuse_output(output, overwrite)  # it may have appeared meanwhile
+    logger.info(f"Wrote {', '.join(selection.name for selection in selections)} to {output}.")
+
+
+def _gather(
+    spec: DataSpec, names: Sequence[str], with_images: bool, download_images: bool, mirrors: Mirrors
+) -> list[Selection]:
     local = Path(spec.source)
     is_at_hand = local.is_file() or (local.is_dir() and any(local.iterdir()))
     if dataset_name(spec.source) in BENCHMARKS and not is_at_hand:
         archive = download.fetch_annotations(dataset_name(spec.source), mirrors.annotations)
         spec, download_images = replace(spec, source=str(archive)), True
-    selections = []
-    for name in dict.fromkeys(names or ([spec.name] if spec.name else dataset_names(spec.source))):
+    selections = {}
+    for name in names or ([spec.name] if spec.name else dataset_names(spec.source)):
         source = locate(spec.source, name, spec.split_by)
         if with_images and download_images:
             _download_missing(source, spec, mirrors.images)
-        selections.append(_read(source, spec, with_images, download_images))
-    with atomic_folder(output) as folder:
-        write_prepared(selections, folder)
-        _refuse_output(output, overwrite)  # it may have appeared meanwhile
-    logger.info(f"Wrote {', '.join(selection.name for selection in selections)} to {output}.")
+        selections[source.name] = _read(source, spec, with_images, download_images)
+    return list(selections.values())
 
 
 def _refuse_output(output: Path, overwrite: bool) -> None:
@@ -71,11 +77,13 @@ def _read(source: Source, spec: DataSpec, with_images: bool, downloaded: bool) -
     insist = True if spec.images or downloaded else None
     selection = read_source(source, spec, need_images=with_images and insist, default="all")
     first = next(iter(selection.splits.values()))[0]
-    if with_images and first["image"] is None and first["width"] is None:
-        raise InputError(
-            f"Without its images, the boxes of {selection.name} cannot be checked. "
-            "Pass --images with their folder or zip, or --no-images."
-        )
+    if with_images and first["image"] is None:
+        remedy = "Pass --images with their folder or zip, --download-images, or --no-images."
+        if first["width"] is None:
+            raise InputError(
+                f"The boxes of {source.name} cannot be checked without images. {remedy}"
+            )
+        logger.warning(f"Warning: {source.name} is prepared without its images. {remedy}")
     return selection
 
 

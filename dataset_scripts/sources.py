@@ -193,13 +193,17 @@ def _question_convention(
         )
 
 
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def _report(
     stage: Stage, notes: dict[str, Notes], convention: boxes.Convention, skip_bad: bool
 ) -> None:
     name = stage.source.name
     found = [line for split in notes for line in (*stage.problems(split), *notes[split].problems)]
     problems = list(dict.fromkeys(found))
-    count = f"{len(problems):,} bad row{'s' * (len(problems) != 1)}"
+    count = _counted(len(problems), "bad row")
     listing = "".join(f"\n  {line}" for line in problems[:_LISTED])
     if len(problems) > _LISTED:
         file = stage.folder / f"bad-rows-{digest(problems)}.txt"
@@ -212,8 +216,9 @@ def _report(
     scheme = f" (split by {stage.source.split_by})" if stage.source.split_by else ""
     lines = [f"Read {name}{scheme}, with boxes as {convention.box_format} ({convention.reason})."]
     for split, part in notes.items():
+        counts = f"{_counted(part.referents, 'referent')}, {_counted(part.sentences, 'sentence')}"
         bare = f", {part.without_sentences:,} without sentences" if part.without_sentences else ""
-        lines.append(f"  {split}: {part.referents:,} referents, {part.sentences:,} sentences{bare}")
+        lines.append(f"  {split}: {counts}{bare}")
     if stage.facts.crowds:
         lines.append(f"  Crowd boxes left out: {stage.facts.crowds:,}")
     logger.info("\n".join(lines))

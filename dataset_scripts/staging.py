@@ -6,6 +6,7 @@ import math
 import os
 import re
 import sqlite3
+import struct
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, field
@@ -22,7 +23,8 @@ from modeling_reg.model.inputs import InputError
 
 EMBEDDED = "<embedded>"  # the folder of images that came inside their table
 
-# `picture` is the same for every mention of one image; `place` is for messages.
+# `picture` is the same for every mention of one image, and `first` is its first row. `place` is
+# for messages. `sentences` holds JSON strings, each followed by a comma, so that rows can join.
 _TABLES = """
 PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
 CREATE TABLE problems (split, place, problem);
@@ -101,7 +103,8 @@ def _write(source: Source, folder: Path) -> None:
             facts.lists_all_objects = source.lists_all_objects
             _settle_splits(database, facts)
             _assign_ids(database, facts)
-            _find_leaks(database, facts)
+            if len(facts.splits) > 1:
+                _find_leaks(database, facts)
             share, known = database.execute(
                 "SELECT avg(max(a, b, c, d) <= 1.05), min(width * height IS NOT NULL) "
                 "FROM referents"
@@ -138,12 +141,12 @@ def _rows(
             database.execute("INSERT INTO problems VALUES (?, ?, ?)", values)
             continue
         picture = _picture(record, folder)
-        identity = (record.split, picture, tuple(record.box), record.ref_id, record.ann_id)
-        key = hashlib.blake2b(repr(identity).encode(), digest_size=12).digest()
+        identity = repr((record.split, picture, record.ref_id, record.ann_id)).encode()
+        key = hashlib.blake2b(identity + struct.pack("4d", *record.box), digest_size=12).digest()
         yield (
             key, record.split, picture or key.hex(), record.where, record.folder, record.image,
             *record.box, record.width, record.height,
-            "".join(json.dumps(sentence) + "," for sentence in record.sentences),
+            json.dumps(record.sentences)[1:-1] + "," if record.sentences else "",
             record.category, record.ref_id, record.row_id, record.image_id, record.ann_id,
             None if record.objects is None else json.dumps(record.objects),
         )  # fmt: skip

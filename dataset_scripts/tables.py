@@ -306,7 +306,8 @@ def _csv_rows(path: Path, known: Collection[str], example: str) -> Iterator[Row]
         dialect["quoting"] = csv.QUOTE_NONE  # many programs write tabs with no quoting at all
     name, header = path.name, None
     with open_text(path) as text:
-        lines = islice(text, skipped, None)
+        last_line = ""
+        lines = ((last_line := line) for line in islice(text, skipped, None))
         reader = csv.reader(lines, **dialect)
         while True:
             where = f"{name}, line {skipped + reader.line_num + 1}"
@@ -332,5 +333,8 @@ def _csv_rows(path: Path, known: Collection[str], example: str) -> Iterator[Row]
             elif any(cell.strip("\x1a`") for cell in cells) and (
                 [cells[0].lstrip("\ufeff"), *cells[1:]] != titles  # files joined end to end
             ):
-                padded = cells + [""] * (len(header) - len(cells))
-                yield Row(where, dict(zip(header, padded, strict=False)))
+                lacking = len(header) - len(cells)
+                if lacking > 0 and not last_line.endswith(("\n", "\r")):
+                    yield Row(where, {}, "The file ends in the middle of it. Get the file again.")
+                else:
+                    yield Row(where, dict(zip(header, cells + [""] * lacking, strict=False)))

@@ -84,6 +84,12 @@ def test_an_id_column_counts_only_if_it_counts_referents(table, read):
     assert [r["ref_id"] for r in read(table(sentences))] == [0, 1]
 
 
+def test_listed_objects_lose_the_target_and_crowds_and_nothing_else(table, read):
+    other = {"ann_id": 0, "bbox": [90, 5, 9, 9], "category": "cat"}  # 0 is also the assigned id
+    objects = [{"bbox": row()["bbox"]}, other, other | {"ann_id": 1, "iscrowd": 1}]
+    assert read(table([row(objects=objects)]))[0]["objects"] == [other]
+
+
 def test_one_ref_id_for_two_boxes_is_refused(table, read):
     with pytest.raises(InputError, match="line 2: An earlier row has ref_id 4"):
         read(table([row(1, ref_id=4), row(2, ref_id=4)]))
@@ -95,7 +101,7 @@ def test_the_summary_counts_and_warns_of_leaks_on_every_read(table, read, caplog
     for _ in range(2):
         caplog.clear()
         read(path)
-        assert "val: 2 referents, 1 sentences, 1 without sentences" in caplog.text
+        assert "val: 2 referents, 1 sentence, 1 without sentences" in caplog.text
         assert "1 referent is in both train and val" in caplog.text
         assert "1 image is in both train and test" in caplog.text
         assert "referent is in both train and test" not in caplog.text

@@ -71,6 +71,7 @@ SAME = {
         "a.jpg,0.1775,0.40125,0.25,0.4025",
         "a.jpg,0.775,0.5,0.35,0.9",
     ),
+    "empty cells left off": CLEAN + "a.jpg,120,5,70,90\n",
     "a box in one cell": with_rows(
         "image,bbox,text", 'a.jpg,"(10.5, 20, 50, 40.25)"', "a.jpg,120 5 70 90"
     ),
@@ -119,6 +120,7 @@ REFUSED = {
     "line 3: It has more cells": CLEAN.replace(",15", ",15, or so"),
     "line 3: 'n/a' is not a number": CLEAN.replace("120", "n/a"),
     "line 3: A number of the box is missing": CLEAN.replace("120", ""),
+    "line 3: The file ends in the middle": CLEAN[: CLEAN.index("0,15")],
     "line 3: It names no image": CLEAN.replace("a.jpg,120", ",120"),
     "line 2: 1,200 may be 1200 or 1.200": "image;x;y;w;h\na.jpg;1,200;5;6;7",
     "line 3: A sentence has 2,001 characters": CLEAN.replace(
@@ -146,6 +148,15 @@ def test_a_legacy_encoding_is_read_and_named(table, read, caplog):
     path = table(f"image;x;y;w;h;sentence\na.jpg;1;2;30;40;{sentence}".encode("cp1251"))
     assert read(path)[0]["sentences"] == [sentence]
     assert "read as cp1251" in caplog.text
+
+
+def test_commas_between_a_box_s_numbers_are_no_decimal_marks(table, read):
+    assert read(table('image,bbox\na.jpg,"10.125,20,50,40"'))[0]["bbox"] == [10.125, 20, 50, 40]
+
+
+def test_an_image_id_with_leading_zeros_finds_its_file(table, read, photo, tmp_path):
+    photo(tmp_path / "007.png", kind="PNG")
+    assert read(table("image_id,x,y,w,h\n007,1,2,30,40"))[0]["image_id"] == 7
 
 
 def test_unquoted_tabs_keep_quotation_marks(table, read):
