@@ -1,4 +1,4 @@
-"""Names for images and weights that depend on their content alone, and the user's cache."""
+"""Names for images and weights that depend on their content alone."""
 
 import hashlib
 import json
@@ -12,12 +12,6 @@ from modeling_reg.model.inputs import open_image
 
 TRAINING_IMAGES = "training_images.json"
 COCO_NAME = re.compile(r"(?:COCO_(?:train|val)2014_)?(\d{12})\.jpg$")
-
-
-def cache_folder(kind: str) -> Path:
-    from huggingface_hub.constants import HF_HOME
-
-    return Path(os.environ.get("REFEXP_CACHE") or Path(HF_HOME) / "refexp") / kind
 
 
 def image_digest(image: Any) -> str:
@@ -41,11 +35,10 @@ def image_key(referent: Mapping[str, Any]) -> str:
 def weights_digest(weights: Mapping[str, Any]) -> str:
     import torch
 
-    digest = hashlib.sha256()
-    for name in sorted(weights):
-        digest.update(name.encode())
-        digest.update(weights[name].detach().cpu().reshape(-1).view(torch.uint8).numpy())
-    return digest.hexdigest()[:16]
+    # Names are left out: libraries rename their networks' tensors between releases.
+    parts = (value.detach().cpu().reshape(-1).view(torch.uint8) for value in weights.values())
+    digests = sorted(hashlib.sha256(part.numpy()).digest() for part in parts)
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
 
 
 def write_training_images(folder: Path, keys: Iterable[str]) -> None:

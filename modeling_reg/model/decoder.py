@@ -18,9 +18,8 @@ class RegDecoder(nn.Module):
         width, self.slots = config.hidden_size, config.max_position_embeddings
         self.word_embeddings = XavierEmbedding(config.vocab_size, width)
         self.position_embeddings = XavierEmbedding(self.slots, width)
-        self.style_embeddings = (
-            XavierEmbedding(len(config.styles), width) if len(config.styles) > 1 else None
-        )
+        styles = len(config.styles or ())
+        self.style_embeddings = XavierEmbedding(styles, width) if styles > 1 else None
         self.embedding_norm = nn.LayerNorm(width, eps=1e-12)
         self.dropout = nn.Dropout(config.dropout)
         self.layers: Any = nn.ModuleList(

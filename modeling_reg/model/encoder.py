@@ -20,8 +20,8 @@ class RegEncoderOutput(ModelOutput):
     last_hidden_state: Tensor | None = None  # [batch, positions, width]
     attention_mask: Tensor | None = None  # [batch, positions], true where visible
     layer_states: Tensor | None = None  # [batch, layers, positions, width], if layer-wise
-    hidden_states: tuple[Tensor, ...] | None = None
-    attentions: tuple[Tensor, ...] | None = None
+    hidden_states: Any = None  # a tuple, with the input and each layer
+    attentions: Any = None  # a tuple, with each layer
 
     def select(self, rows: Tensor) -> "RegEncoderOutput":
         """A new output with these rows of the batch, in this order."""
@@ -67,8 +67,9 @@ class RegEncoder(nn.Module):
             self.projection = nn.Linear(self.backbone.channels, width)
         if "location" in self.layout.names:
             self.location_projection = nn.Linear(1 + 2 * config.location_frequencies, width)
+        self.extra_sizes = config.extra_partitions or {}
         self.extra_embeddings = nn.ModuleDict(
-            {name: nn.Embedding(size, width) for name, size in config.extra_partitions.items()}
+            {name: nn.Embedding(size, width) for name, size in self.extra_sizes.items()}
         )
         if config.learned_positions:
             self.position_embeddings = nn.Embedding(self.layout.length, width)
@@ -109,7 +110,7 @@ class RegEncoder(nn.Module):
         if "location" in self.layout.names and location is not None:
             tokens["location"] = self.location_projection(self._waves(location).to(dtype))
         if self.extra_embeddings and extra_values is not None:
-            parts = extra_values.to(dtype).split(list(self.config.extra_partitions.values()), 1)
+            parts = extra_values.to(dtype).split(list(self.extra_sizes.values()), 1)
             for (name, table), values in zip(self.extra_embeddings.items(), parts, strict=True):
                 tokens[name] = values[..., None] * table.weight
         if missing := set(self.layout.names) - set(tokens):

@@ -105,7 +105,8 @@ class Batcher:
         return Counts(tokens, len(sentences), len(_voices(items)))
 
     def batch(self, items: Sequence[Item], epoch: int = 0) -> TrainingBatch:
-        rows, rivals, rival_rows = [], [], []
+        rows, rival_rows = [], []
+        rivals: list[dict[str, np.ndarray]] = []
         for item in items:
             seed = [self.options.seed, epoch, item.number]
             rows.append(self._inputs(item.example, seed))

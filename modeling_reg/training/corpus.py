@@ -53,7 +53,8 @@ class Corpus:
 
 
 def data_specs(options: TrainOptions) -> list[DataSpec]:
-    sources, names = options.data, options.name or [None]
+    sources = options.data
+    names: list[str | None] = [*options.name] or [None]
     count = max(len(sources), len(names))
     if {len(sources), len(names)} - {1, count}:
         raise InputError(

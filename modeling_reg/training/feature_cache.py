@@ -18,7 +18,8 @@ from accelerate import Accelerator
 from tqdm.auto import tqdm
 
 from dataset_scripts.atomic import atomic_file
-from modeling_reg.checkpoints.provenance import cache_folder, image_digest, weights_digest
+from dataset_scripts.cache import cache_folder
+from modeling_reg.checkpoints.provenance import image_digest, weights_digest
 from modeling_reg.model.inputs import InputError
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor

@@ -16,7 +16,7 @@ Precision = Literal["auto", "no", "bf16", "fp16"]
 PRESET_VALUES: dict[str, dict[str, Any]] = {
     "paper": {},
     "small": {
-        "epochs": 14,
+        "epochs": 12,
         "batch_size": 128,
         "learning_rate": 1e-3,
         "weight_decay": 0.05,
@@ -130,7 +130,9 @@ class TrainOptions(BaseModel):
                 )
         if self.objective == "scst":
             values |= {"ce_weight": 0.0, "token_dropout": 0.0}
-        return TrainOptions(**values | self.model_dump(exclude_unset=True) | {"preset": preset})
+        return self.model_validate(
+            values | self.model_dump(exclude_unset=True) | {"preset": preset}
+        )
 
     def settings(self) -> dict[str, Any]:
         """What shapes the result, as plain values."""

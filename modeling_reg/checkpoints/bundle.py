@@ -1,0 +1,81 @@
+"""The bundled model. The package ships its trained part; the frozen backbone comes from the Hub."""
+
+import hashlib
+import logging
+import shutil
+from pathlib import Path
+
+from filelock import FileLock
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from transformers import GenerationConfig
+
+from dataset_scripts.atomic import atomic_folder
+from dataset_scripts.cache import cache_folder
+from modeling_reg.checkpoints.backbones import load_backbone_weights
+from modeling_reg.checkpoints.loading import load_checkpoint, save_checkpoint
+from modeling_reg.checkpoints.provenance import read_training_images, weights_digest
+from modeling_reg.model.configuration_reg import RegConfig
+from modeling_reg.model.inputs import InputError
+from modeling_reg.model.modeling_reg import RegForConditionalGeneration
+from modeling_reg.model.processing_reg import RegProcessor
+
+logger = logging.getLogger(__name__)
+
+SHIPPED = Path(__file__).with_name("bundled")
+MODEL_CODE = Path(__file__).parents[1] / "model"
+TRAINED = "trained.safetensors"
+BACKBONE = "encoder.backbone."
+
+
+def bundled_folder(shipped: Path = SHIPPED) -> Path:
+    """An ordinary checkpoint in the user's cache, assembled on first use."""
+    digest = hashlib.sha256()
+    for file in sorted([*shipped.iterdir(), *MODEL_CODE.glob("*.py")]):  # the code is saved too
+        digest.update(file.read_bytes())
+    folder = cache_folder("models") / f"bundled-{digest.hexdigest()[:12]}"
+    if not (folder / "model.safetensors").exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            if not (folder / "model.safetensors").exists():
+                _assemble(shipped, folder)
+    return folder
+
+
+def _assemble(shipped: Path, folder: Path) -> None:
+    model = RegForConditionalGeneration(RegConfig.from_pretrained(shipped))
+    model.generation_config = GenerationConfig.from_pretrained(shipped)
+    logger.info(f"First use: fetching {model.config.backbone} and assembling {folder}")
+    load_backbone_weights(model)
+    backbone = model.encoder.backbone.state_dict(prefix=BACKBONE)
+    with safe_open(shipped / TRAINED, "pt") as file:
+        if weights_digest(backbone) != file.metadata()["backbone"]:
+            raise InputError(
+                f"The weights of {model.config.backbone} are not those that the bundled model was "
+                "trained on. Delete that model from the Hugging Face cache and try again."
+            )
+    model.load_state_dict(backbone | load_file(shipped / TRAINED))
+    processor = RegProcessor.from_pretrained(shipped, trust_remote_code=False)
+    card = (shipped / "README.md").read_text(encoding="utf-8")
+    with atomic_folder(folder) as scratch:
+        save_checkpoint(scratch, model, processor, card, read_training_images(shipped))
+
+
+def ship(checkpoint: Path, shipped: Path = SHIPPED) -> None:
+    """Write a checkpoint's trained part, in half precision. The card in `shipped` is kept."""
+    model, _ = load_checkpoint(str(checkpoint))
+    if not model.config.freeze_backbone:
+        raise InputError(f"{checkpoint} trained its backbone. Bundle one with --freeze-backbone.")
+    weights = model.state_dict()
+    backbone = {name: weights.pop(name) for name in list(weights) if name.startswith(BACKBONE)}
+    shipped.mkdir(exist_ok=True)
+    save_file(
+        {name: value.half() for name, value in weights.items()},
+        shipped / TRAINED,
+        metadata={"backbone": weights_digest(backbone)},
+    )
+    for file in checkpoint.glob("*.json"):
+        if file.name != "training.json":
+            shutil.copy(file, shipped)
+    if not (shipped / "README.md").exists():
+        shutil.copy(checkpoint / "README.md", shipped)
