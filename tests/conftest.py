@@ -10,6 +10,14 @@ settings.load_profile("quick")
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Tests neither read nor fill the user's cache of data, features and models."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("REFEXP_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared():
     """Other people's data, read in place. CI may not skip the tests that need it."""

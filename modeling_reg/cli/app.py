@@ -6,7 +6,6 @@ import logging
 import os
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -29,8 +28,7 @@ def build_app(*names: str) -> typer.Typer:
     if not names:
         app.callback()(lambda: None)
     for name in names or COMMANDS:
-        if find_spec(f"modeling_reg.cli.{name}"):
-            app.command(name)(import_module(f"modeling_reg.cli.{name}").command)
+        app.command(name)(import_module(f"modeling_reg.cli.{name}").command)
     return app
 
 
@@ -58,6 +56,7 @@ def main(*names: str) -> None:
             errno.EACCES: "Choose a place that you may use.",
             errno.EROFS: "Choose a place that you may write to.",
             errno.ENOTDIR: "Check the path.",
+            errno.EEXIST: "A file stands where a folder is needed: check the path.",
         }
         if error.errno not in remedies:
             raise

@@ -1,0 +1,29 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: run demo test lint
+
+run: $(VENV)/.installed
+	$(BIN)/refexp describe examples:motorcycle
+	$(BIN)/refexp analyze --data examples --method all --output outputs/examples --overwrite
+	@echo "Open outputs/examples/report.html"
+
+demo: $(VENV)/.installed
+	$(BIN)/refexp demo --open
+
+test: $(VENV)/.installed
+	$(BIN)/pytest
+
+lint: $(VENV)/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(VENV)/.installed: setup.cfg
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --editable ".[dev]"
+	$(BIN)/python scripts/install_parser.py
+	touch $@
