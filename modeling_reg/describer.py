@@ -1,6 +1,6 @@
 """Referents in; expressions and their readouts out. The pipeline and every command use this."""
 
-import hashlib
+import logging
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,21 +12,24 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from modeling_reg.attribution.batch import Batch, Encoding, encode
+from modeling_reg.attribution.batch import Batch, Encoding
 from modeling_reg.attribution.methods import METHODS
-from modeling_reg.attribution.noise import VIEW_INPUTS, add_noise
 from modeling_reg.attribution.result import Description, Word
 from modeling_reg.attribution.wording import Wording, generated_wording, given_wording
 from modeling_reg.checkpoints.devices import pick_device
+from modeling_reg.checkpoints.fingerprint import model_fingerprint
 from modeling_reg.checkpoints.loading import BUNDLED, load_checkpoint, locate
-from modeling_reg.checkpoints.provenance import read_training_images, weights_digest
-from modeling_reg.decoding.search import search
+from modeling_reg.checkpoints.provenance import read_training_images
+from modeling_reg.decoding.candidates import Candidates
+from modeling_reg.decoding.encoding import BoxEncoder, Conditions, Subject, open_subjects
+from modeling_reg.decoding.search import search, search_among
 from modeling_reg.decoding.settings import Decoding
-from modeling_reg.model.configuration_reg import RegConfig
-from modeling_reg.model.image_processing_reg import open_images
-from modeling_reg.model.inputs import Box, InputError, check_box
+from modeling_reg.model.geometry import location_values
+from modeling_reg.model.inputs import InputError
 from modeling_reg.model.modeling_reg import IGNORED, RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
+
+logger = logging.getLogger(__name__)
 
 Referent = Mapping[str, Any]
 
@@ -44,14 +47,18 @@ class Settings:
     head_maps: bool = False
     seed: int = 0
 
+    @property
+    def conditions(self) -> Conditions:
+        attention = "attention" in self.methods
+        all_queries = attention and self.protocol == "original"
+        return Conditions(self.hide, self.noise, self.seed, attention, all_queries)
+
 
 @dataclass
 class Prepared:
     """A batch of referents after the processor."""
 
     inputs: dict[str, Tensor]
-    boxes: list[Box]
-    box_shares: list[float]
 
 
 class Describer:
@@ -61,6 +68,8 @@ class Describer:
         self.model, self.processor, self.config = model.eval(), processor, model.config
         self.layout = model.config.layout
         self.name = name or model.name_or_path
+        self.encoder = BoxEncoder(self.model, processor)
+        self._said_no_distractors = False
 
     @classmethod
     def load(cls, name_or_path: str | Path | None = None, device: str | None = None) -> "Describer":
@@ -70,9 +79,7 @@ class Describer:
 
     @cached_property
     def fingerprint(self) -> str:
-        config = {name: getattr(self.config, name) for name in RegConfig.__annotations__}
-        text = f"{config}{weights_digest(self.model.state_dict())}"
-        return hashlib.sha256(text.encode()).hexdigest()[:16]
+        return model_fingerprint(self.model)
 
     def trained_images(self) -> set[str]:
         return read_training_images(self.model.name_or_path) if self.model.name_or_path else set()
@@ -104,34 +111,31 @@ class Describer:
         self.style_for(settings.style)
 
     def prepare(self, referents: Sequence[Referent], settings: Settings) -> Prepared:
-        images = open_images([referent["image"] for referent in referents])
-        boxes = [
-            check_box(referent["bbox"], *image.size)
-            for referent, image in zip(referents, images, strict=True)
-        ]
-        inputs = dict(self.processor(images, boxes, referents=referents, return_tensors="pt"))
-        inputs["visible"] &= ~torch.from_numpy(self.layout.positions(settings.hide))
-        for view, level in settings.noise:
-            for pixels, box in zip(inputs[VIEW_INPUTS[view]], boxes, strict=True):
-                pixels.copy_(add_noise(pixels, level, key=f"{settings.seed}{view}{box}"))
-        box_shares = inputs["location"][:, -1].tolist()
-        return Prepared({k: v.to(self.model.device) for k, v in inputs.items()}, boxes, box_shares)
+        return Prepared(self.encoder.inputs(open_subjects(referents), settings.conditions))
+
+    def candidates(self, referents: Sequence[Referent], settings: Settings) -> Candidates:
+        """Targets and distractors, encoded, as the logits processors take them."""
+        return self._encode_groups(open_subjects(referents), settings)[1]
 
     @torch.no_grad()
     def describe(self, referents: Sequence[Referent], settings: Settings) -> list[Description]:
         """Generate an expression for each referent, which needs an `image` and a `bbox`."""
         if not referents:
             return []
-        prepared, encoding = self._encode(referents, settings)
-        style_ids = self._style_ids(settings, len(referents))
-        device = self.model.device
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
-            torch.manual_seed(zlib.crc32(f"{settings.seed}{prepared.boxes}".encode()))
-            sequences = search(
-                self.model, encoding.outputs, settings.decoding, settings.max_new_tokens, style_ids
-            )
+        self.check(settings)
+        subjects, count, device = open_subjects(referents), len(referents), self.model.device
+        options = settings.decoding, settings.max_new_tokens, self._style_ids(settings, count)
+        if settings.decoding.uses_distractors:
+            encoding, candidates = self._encode_groups(subjects, settings)
+            sequences = search_among(self.model, candidates, *options)
+        else:
+            encoding = self.encoder.encode(subjects, settings.conditions)
+            with torch.random.fork_rng([device] if device.type == "cuda" else []):
+                boxes = [subject.box for subject in subjects]
+                torch.manual_seed(zlib.crc32(f"{settings.seed}{boxes}".encode()))
+                sequences = search(self.model, encoding.outputs, *options)
         wordings = [generated_wording(ids, self.processor.tokenizer) for ids in sequences]
-        return self._read(prepared, encoding, wordings, list(range(len(referents))), settings)
+        return self._read(subjects, encoding, wordings, list(range(count)), settings)
 
     @torch.no_grad()
     def explain(
@@ -146,17 +150,20 @@ class Describer:
         if not owners:
             return [[] for _ in groups]
         wordings = [given_wording(text, self.processor) for _, texts in groups for text in texts]
-        flat = iter(self._read(*self._encode(referents, settings), wordings, owners, settings))
+        self.check(settings)
+        subjects = open_subjects(referents)
+        encoding = self.encoder.encode(subjects, settings.conditions)
+        flat = iter(self._read(subjects, encoding, wordings, owners, settings))
         return [[next(flat) for _ in texts] for _, texts in groups]
 
-    def _encode(
-        self, referents: Sequence[Referent], settings: Settings
-    ) -> tuple[Prepared, Encoding]:
-        self.check(settings)
-        prepared = self.prepare(referents, settings)
-        attention = "attention" in settings.methods
-        all_queries = attention and settings.protocol == "original"
-        return prepared, encode(self.model, prepared.inputs, attention, all_queries)
+    def _encode_groups(
+        self, subjects: list[Subject], settings: Settings
+    ) -> tuple[Encoding, Candidates]:
+        groups = [[subject, *subject.distractors()] for subject in subjects]
+        if min(map(len, groups)) == 1 and not self._said_no_distractors:
+            self._said_no_distractors = True
+            logger.info("A box without distractors is decoded plainly, and there are such boxes.")
+        return self.encoder.encode_groups(groups, settings.conditions)
 
     def _style_ids(self, settings: Settings, count: int) -> Tensor | None:
         if settings.style is None:
@@ -166,7 +173,7 @@ class Describer:
 
     def _read(
         self,
-        prepared: Prepared,
+        subjects: list[Subject],
         encoding: Encoding,
         wordings: list[Wording],
         owners: list[int],
@@ -197,20 +204,21 @@ class Describer:
             ]
             descriptions.append(
                 Description(
-                    prepared.boxes[owner],
+                    subjects[owner].box,
                     wording.text,
                     words,
                     self.layout,
                     visible[owner],
                     {method: result[index] for method, result in results.items()},
-                    self._flags(wording, visible[owner], prepared.box_shares[owner], settings),
+                    self._flags(wording, visible[owner], subjects[owner], settings),
                 )
             )
         return descriptions
 
     def _flags(
-        self, wording: Wording, visible: Any, box_share: float, settings: Settings
+        self, wording: Wording, visible: Any, subject: Subject, settings: Settings
     ) -> list[str]:
+        box_share = location_values(subject.box, *subject.picture.image.size)[-1]
         target = self.layout.slices.get("target")
         hides = bool(settings.hide) or "shapley" in settings.methods
         raised = {

@@ -79,6 +79,7 @@ class RegPipeline(Pipeline):
         items = inputs if isinstance(inputs, Iterable) else [inputs]
         items = [inputs] if isinstance(inputs, Mapping) else items
         referents = (referent for item in items for referent in referents_of(item))
+        self.describer.encoder.forget()  # the model may have been trained or moved meanwhile
         results = []
         while batch := list(islice(referents, size)):
             results += self.run_single(batch, {}, options, {})

@@ -1,14 +1,20 @@
 """Token ids for encoded referents, through the stock `generate`."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
+from transformers import LogitsProcessorList
 
+from modeling_reg.decoding.candidates import Candidates
+from modeling_reg.decoding.processors import PLAUSIBILITY, EmitterSuppressor, IncrementalRsa
+from modeling_reg.decoding.rerank import rerank
 from modeling_reg.decoding.settings import Decoding
 from modeling_reg.model.encoder import RegEncoderOutput
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 
-DEFAULT_BEAMS = 3
+DECODER_ROWS = 256  # candidates × beams at a time: each holds cross-attention's keys and values
 
 
 def search(
@@ -19,12 +25,54 @@ def search(
     style_ids: Tensor | None = None,
 ) -> list[list[int]]:
     """Each referent's tokens after the start, up to and with the end token if it was reached."""
-    options: dict[str, Any] = {"num_beams": 1, "do_sample": False}
-    if decoding.name == "beam":
-        options["num_beams"] = decoding.num_beams or DEFAULT_BEAMS
-    elif decoding.name == "sample":
-        options |= {"do_sample": True, "top_k": 0}
-    return run_generate(model, encoded, max_new_tokens, style_ids, **options)
+    return run_generate(model, encoded, max_new_tokens, style_ids, **_options(decoding))
+
+
+def search_among(
+    model: RegForConditionalGeneration,
+    candidates: Candidates,
+    decoding: Decoding,
+    max_new_tokens: int,
+    style_ids: Tensor | None = None,
+    plausibility: float = PLAUSIBILITY,
+) -> list[list[int]]:
+    """As `search`, for es, rsa and rerank."""
+    options, beams = _options(decoding), decoding.num_beams or 1
+    lam, rationality = 1 if decoding.lam is None else decoding.lam, decoding.rationality or 0
+    if decoding.name == "rerank":
+        options["num_return_sequences"] = beams
+        flat = run_generate(model, candidates.targets, max_new_tokens, style_ids, **options)
+        n_best = [flat[start : start + beams] for start in range(0, len(flat), beams)]
+        return rerank(model, candidates, n_best, lam, style_ids)
+
+    sequences = []
+    for part in _parts(candidates, beams):
+        own = replace(candidates, groups=candidates.groups[part])
+        styles = None if style_ids is None else style_ids[part]
+        processor = (
+            EmitterSuppressor(model, own, lam, styles, plausibility)
+            if decoding.name == "es"
+            else IncrementalRsa(model, own, rationality, styles, plausibility)
+        )
+        options["logits_processor"] = LogitsProcessorList([processor])
+        sequences += run_generate(model, own.targets, max_new_tokens, styles, **options)
+    return sequences
+
+
+def _options(decoding: Decoding) -> dict[str, Any]:
+    if decoding.name == "sample":
+        return {"num_beams": 1, "do_sample": True, "top_k": 0}
+    return {"num_beams": decoding.num_beams or 1, "do_sample": False}
+
+
+def _parts(candidates: Candidates, beams: int) -> Iterator[slice]:
+    start = rows = 0
+    for end, group in enumerate(candidates.groups):
+        if rows and rows + len(group) * beams > DECODER_ROWS:
+            yield slice(start, end)
+            start, rows = end, 0
+        rows += len(group) * beams
+    yield slice(start, None)
 
 
 def run_generate(

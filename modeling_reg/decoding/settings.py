@@ -1,15 +1,31 @@
 """How the words are chosen. Needs no torch."""
 
+import math
 from dataclasses import dataclass
+from numbers import Real
+from typing import Any
 
 from modeling_reg.model.inputs import InputError
 
-DECODING_NAMES = ("greedy", "beam", "sample", "es", "rsa", "rerank")
+MAX_BEAMS = 1000
+
+DEFAULTS: dict[str, dict[str, Any]] = {
+    "greedy": {},
+    "beam": {"num_beams": 3},
+    "sample": {},
+    "es": {"num_beams": 1, "lam": 0.7},
+    "rsa": {"num_beams": 1, "rationality": 1.0},
+    "rerank": {"num_beams": 10, "lam": 0.5},
+}
+"""The options that each decoding takes. benchmarks/pragmatics.py chooses the last three's."""
+
+DECODING_NAMES = tuple(DEFAULTS)
+_FLAGS = {"num_beams": "--num-beams", "lam": "--lambda", "rationality": "--rationality"}
 
 
 @dataclass(frozen=True)
 class Decoding:
-    """None stands for the method's own default."""
+    """An option that is left out takes the decoding's default; one that does not apply is None."""
 
     name: str = "greedy"
     num_beams: int | None = None
@@ -21,3 +37,33 @@ class Decoding:
             raise InputError(
                 f"Unknown decoding '{self.name}'. Choose from: {', '.join(DECODING_NAMES)}."
             )
+        defaults = DEFAULTS[self.name]
+        for option, flag in _FLAGS.items():
+            value = getattr(self, option)
+            if option in defaults:
+                value = defaults[option] if value is None else self._checked(option, value)
+            elif value is None or (option, value) == ("num_beams", 1):
+                value = None
+            else:
+                takers = " or ".join(name for name, own in DEFAULTS.items() if option in own)
+                raise InputError(
+                    f"{flag} ({option}) does not apply to {self.name} decoding. "
+                    f"Leave it out, or choose --decoding {takers}."
+                )
+            object.__setattr__(self, option, value)
+
+    @property
+    def uses_distractors(self) -> bool:
+        return self.lam not in (None, 1) or bool(self.rationality)
+
+    def _checked(self, option: str, value: Any) -> float:
+        fewest = 2 if self.name == "rerank" else 1
+        kind, low, high, wanted = {
+            "num_beams": (int, fewest, MAX_BEAMS, f"a whole number from {fewest} to {MAX_BEAMS}"),
+            "lam": (float, 0, 1, "a number from 0 to 1"),
+            "rationality": (float, 0, 1000, "a number from 0 to 1000"),
+        }[option]
+        number = math.nan if isinstance(value, bool) or not isinstance(value, Real) else value
+        if not (low <= number <= high and kind(number) == number):
+            raise InputError(f"{_FLAGS[option]} ({option}) is {value!r}. Give {wanted}.")
+        return kind(number)

@@ -1,0 +1,78 @@
+"""The other objects that an expression might be taken for. Needs no torch."""
+
+import logging
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from modeling_reg.model.inputs import Box, InputError, check_box
+
+logger = logging.getLogger(__name__)
+
+Referent = Mapping[str, Any]
+_OBJECT = ("ann_id", "bbox", "category")
+
+
+def distractors_of(referent: Referent, width: float, height: float) -> list[dict[str, Any]]:
+    """The boxes under `distractors`, else the `objects` of its category, each as a referent.
+
+    They are clipped to the image. One that is empty, or repeats another box, is left out.
+    """
+    objects, category = _listed(referent.get("objects")), referent.get("category")
+    given = referent.get("distractors")
+    if given is None:
+        rivals = [other for other in objects if category and other.get("category") == category]
+    else:
+        known = {_numbers(other["bbox"]): other for other in objects}
+        rivals = [known.get(_numbers(box), {"bbox": box}) for box in _listed(given)]
+
+    seen, found = [check_box(referent["bbox"], width, height)], []
+    target = {name: referent.get(name) for name in _OBJECT}
+    for rival in rivals:
+        box = _clipped(_numbers(rival["bbox"]), width, height)
+        if box is None:
+            logger.warning(
+                f"Warning: the distractor {list(_numbers(rival['bbox']))} covers no part of the "
+                f"{width}x{height} image, and is left out."
+            )
+        elif not any(math.dist(box, other) < 1e-3 for other in seen):
+            seen.append(box)
+            # An extra partition may read `objects`, so they are those around the distractor.
+            around = [target if other is rival else other for other in objects]
+            own = {"ref_id": None, "ann_id": None, "sentences": [], **rival}
+            found.append({**referent, **own, "bbox": box, "objects": around, "distractors": None})
+    return found
+
+
+def _listed(values: Any) -> list[Any]:
+    if values is None:
+        return []
+    if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+        raise InputError(f"Give `distractors` and `objects` as lists, not {values!r}.")
+    return list(values)
+
+
+def _numbers(box: Any) -> Box:
+    try:
+        if isinstance(box, str | bytes | Mapping):
+            raise TypeError
+        x, y, w, h = map(float, box)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(
+            f"The distractor {box!r} is not four numbers. "
+            "Give distractors as [[x, y, width, height], ...] in pixels."
+        ) from None
+    return x, y, w, h
+
+
+def _clipped(box: Box, width: float, height: float) -> Box | None:
+    x, y, w, h = box
+    left, top = max(x, 0), max(y, 0)
+    inside = left, top, min(x + w, width) - left, min(y + h, height) - top
+    # Unclipped first: the box must be, to the last digit, what it is as a target.
+    for attempt in (box, inside):
+        try:
+            return check_box(attempt, width, height)
+        except InputError:
+            continue
+    return None

@@ -1,0 +1,52 @@
+"""A listener's part in `score`, `generate` and `analyze`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from modeling_reg.analysis.listening import PREFIX, listener_columns
+from modeling_reg.decoding.hearing import EXACT, ExactListener, Listener
+
+Referent = Mapping[str, Any]
+
+
+def load_listener(name: str, dataset: str, device: str | None = None) -> Listener:
+    """`name` is "exact", which needs no torch, or a checkpoint's folder or Hub id."""
+    if name == EXACT:
+        return ExactListener()
+    from modeling_reg.decoding.listener import ModelListener
+
+    return ModelListener.load(name, dataset, device)
+
+
+def about(listener: Listener, speakers: Sequence[str | None]) -> dict[str, Any]:
+    """What outputs record of a listener. `speakers` are fingerprints, None where unknown."""
+    judges_itself: bool | None = listener.fingerprint in speakers
+    if not judges_itself and None in speakers and listener.name != EXACT:
+        judges_itself = None
+    return {
+        "name": listener.name,
+        "fingerprint": listener.fingerprint,
+        "style": listener.style,
+        "judges_itself": judges_itself,
+    }
+
+
+def judge(
+    listener: Listener,
+    referents: Sequence[Referent],
+    expressions: Sequence[str] | None,
+    humans: bool = True,
+) -> dict[str, np.ndarray]:
+    """The `listener_` columns of one batch. Without `expressions`, only people are heard."""
+    texts = [list(referent.get("sentences") or []) if humans else [] for referent in referents]
+    if expressions is not None:
+        texts = [[own, *others] for own, others in zip(expressions, texts, strict=True)]
+    columns = listener_columns(listener.hear(referents, texts), spoken=expressions is not None)
+    seen = [False] * len(referents)
+    if listener.trained_images:
+        from modeling_reg.checkpoints.provenance import image_key
+
+        seen = [image_key(referent) in listener.trained_images for referent in referents]
+    return columns | {f"{PREFIX}in_training": np.array(seen)}

@@ -1,0 +1,259 @@
+import math
+from dataclasses import replace
+from functools import cache
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+from transformers import LogitsProcessorList
+
+from modeling_reg.decoding import candidates as scoring
+from modeling_reg.decoding import search
+from modeling_reg.decoding.processors import (
+    PLAUSIBILITY,
+    EmitterSuppressor,
+    IncrementalRsa,
+    informativity,
+    suppression,
+)
+from modeling_reg.decoding.rerank import rerank_scores
+from modeling_reg.decoding.settings import Decoding
+from modeling_reg.describer import Settings
+from modeling_reg.model.inputs import InputError
+from modeling_reg.pipeline import load_pipeline
+
+WORDS_ALONE = Settings(methods=(), style="two", max_new_tokens=5)
+# p(man, left, hat) under the target and two distractors
+TABLE = torch.tensor([[0.5, 0.3, 0.2], [0.6, 0.1, 0.3], [0.8, 0.1, 0.1]]).log()[:, None]
+
+
+def say(describer, referents, *decoding, **settings):
+    settings = replace(WORDS_ALONE, decoding=Decoding(*decoding), **settings)
+    return [description.expression for description in describer.describe(referents, settings)]
+
+
+def test_suppression_divides_by_a_power_of_the_distractors_mean():
+    scores = TABLE[0] + suppression(TABLE, lam=0.5)
+    expected = [0.5 / math.sqrt(0.7), 0.3 / math.sqrt(0.1), 0.2 / math.sqrt(0.2)]
+    assert scores.exp()[0].tolist() == pytest.approx(expected)
+
+
+def test_the_literal_listener_starts_from_what_the_prefix_told_it():
+    prefix = torch.tensor([[0.2], [0.1], [0.1]]).log()
+    expected = [(0.10 / 0.24) ** 2, (0.06 / 0.08) ** 2, (0.04 / 0.08) ** 2]
+    assert informativity(TABLE, prefix, 2).exp()[0].tolist() == pytest.approx(expected)
+
+
+def test_reranking_mixes_fluency_per_token_with_the_listeners_belief():
+    log_probs = torch.tensor([[0.25, 0.25], [0.008, 0.002]]).log()
+    scores = rerank_scores(log_probs, torch.tensor([2, 3]), lam=0.25)
+    assert scores.exp().tolist() == pytest.approx([0.5, 0.2**0.25 * 0.8**0.75])
+
+
+@pytest.fixture
+def slow_scores(next_word):
+    """A step's scores, from the papers' formulas on probabilities."""
+
+    def slow_scores(describer, referent, prefix, name, strength):
+        boxes = [referent["bbox"], *referent["distractors"]]
+        tables = [next_word(describer, referent["image"], box, prefix, "two") for box in boxes]
+        now = np.array([table[-1] for table in tables])
+        own = now[0].copy()
+        own[describer.model.generation_config.suppress_tokens] = 0
+        if len(boxes) > 1:
+            own[own < PLAUSIBILITY * own.max()] = 0
+            if name == "es":
+                own = own / now[1:].mean(0) ** (1 - strength)
+            else:
+                belief = np.full(len(boxes), 1 / len(boxes))
+                for position, word in enumerate(prefix):
+                    belief = belief * [table[position, word] for table in tables]
+                    belief /= belief.sum()
+                own = own * (belief[0] * now[0] / (belief @ now)) ** strength
+                own /= own.sum()
+        with np.errstate(divide="ignore"):
+            return np.log(own)
+
+    return slow_scores
+
+
+def decoding_of(name, strength, beams=1):
+    return (name, beams, strength) if name == "es" else (name, beams, None, strength)
+
+
+@pytest.mark.parametrize(("name", "strength"), [("es", 0.2), ("rsa", 4)])
+def test_greedy_decoding_follows_the_formula(describer, referents, slow_scores, name, strength):
+    referents, end, expected = referents[:4], describer.config.eos_token_id, []
+    for referent in referents:
+        ids = []
+        while len(ids) < WORDS_ALONE.max_new_tokens and end not in ids:
+            ids.append(int(slow_scores(describer, referent, ids, name, strength).argmax()))
+        expected.append(describer.processor.tokenizer.decode(ids, skip_special_tokens=True))
+    assert say(describer, referents, *decoding_of(name, strength)) == expected
+    assert expected != say(describer, referents)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "strength"), [("es", EmitterSuppressor, 0.2), ("rsa", IncrementalRsa, 4)]
+)
+def test_scores_stay_right_while_beams_are_reordered(
+    build, referents, slow_scores, name, kind, strength
+):
+    describer, referents = build(layerwise_connections=True, encoder_layers=2), referents[1:4]
+    candidates, styles = describer.candidates(referents, WORDS_ALONE), torch.ones(3, dtype=int)
+    processor, calls = kind(describer.model, candidates, strength, styles), []
+
+    def watched(input_ids, scores):
+        calls.append((input_ids.clone(), processor(input_ids, scores)))
+        return calls[-1][1]
+
+    for _ in range(2):  # one processor serves one generation after another
+        calls.clear()
+        describer.model.generate(
+            encoder_outputs=candidates.targets,
+            style_ids=styles,
+            num_beams=3,
+            min_length=5,
+            max_length=5,
+            logits_processor=LogitsProcessorList([watched]),
+        )
+    before, ids = calls[-2][0], calls[-1][0]
+    assert (ids[:6, :-1] != before[:6]).any(), "no beam changed its place"
+    end = describer.config.eos_token_id
+    describer.model.generation_config.suppress_tokens += [end]  # as `min_length` does
+    for row, (prefix, scores) in enumerate(zip(*calls[-1], strict=True)):
+        expected = slow_scores(describer, referents[row // 3], prefix[1:].tolist(), name, strength)
+        np.testing.assert_allclose(scores, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", [EmitterSuppressor, IncrementalRsa])
+def test_a_processor_can_start_in_the_middle_of_a_sentence(describer, referents, kind):
+    candidates = describer.candidates(referents[:1], WORDS_ALONE)
+    stepwise, at_once = (kind(describer.model, candidates, 0.5) for _ in range(2))
+    ids = torch.tensor([[describer.config.decoder_start_token_id, 7, 9]])
+    scores = torch.zeros(1, describer.config.vocab_size)
+    expected = [stepwise(ids[:, :length], scores) for length in (1, 2, 3)][-1]
+    torch.testing.assert_close(at_once(ids, scores), expected)
+
+
+@pytest.mark.parametrize("lam", [0, 0.2])
+def test_reranking_every_sentence_finds_the_best_one(build, referents, next_word, lam):
+    """Two words and two tokens make seven sentences, so ten beams hold them all, and fillers."""
+    describer, referents = build(["left", "ring"]), referents[:3]
+    tokenizer, end = describer.processor.tokenizer, describer.config.eos_token_id
+    words = tokenizer.convert_tokens_to_ids(["left", "ring"])
+    sentences = [(end,), *product(words, [*words, end])]
+    expected = []
+    for referent in referents:
+        table = cache(
+            lambda box, first, r=referent: next_word(describer, r["image"], box, first, "two")
+        )
+
+        def score(ids, referent=referent, table=table):
+            boxes = map(tuple, [referent["bbox"], *referent["distractors"]])
+            p = [table(box, ids[:-1])[range(len(ids)), ids].prod() for box in boxes]
+            return p[0] ** (lam / len(ids)) * (p[0] / sum(p)) ** (1 - lam)
+
+        expected.append(tokenizer.decode(max(sentences, key=score), skip_special_tokens=True))
+    assert say(describer, referents, "rerank", 10, lam, max_new_tokens=2) == expected
+    assert expected != say(describer, referents, "beam", 10, max_new_tokens=2)
+
+
+@pytest.mark.parametrize(
+    ("neutral", "plain"),
+    [
+        (("es", None, 1), ("greedy",)),
+        (("rsa", None, None, 0), ("greedy",)),
+        (("es", 3, 1), ("beam", 3)),
+        (("rsa", 3, None, 0), ("beam", 3)),
+        (("rerank", 3, 1), ("beam", 3)),
+    ],
+)
+def test_lambda_one_and_rationality_zero_are_plain_decoding(describer, referents, neutral, plain):
+    ours, theirs = (
+        [d.to_dict("attention") for d in describer.describe(referents[:3], Settings(decoding=own))]
+        for own in (Decoding(*neutral), Decoding(*plain))
+    )
+    assert ours == theirs
+
+
+@pytest.mark.parametrize(("kind", "strength"), [(EmitterSuppressor, 1), (IncrementalRsa, 0)])
+def test_a_neutral_processor_changes_no_score(describer, referents, kind, strength):
+    processor = kind(describer.model, describer.candidates(referents[:1], WORDS_ALONE), strength)
+    scores = torch.linspace(-20, 0, describer.config.vocab_size)[None]
+    assert torch.equal(processor(torch.tensor([[2]]), scores.clone()), scores)
+
+
+@pytest.mark.parametrize(
+    "decoding",
+    [("es", 1, 0), ("es", 3, 0), ("rsa", 1, None, 9), ("rsa", 3, None, 9), ("rerank", 3, 0)],
+)
+def test_a_box_without_distractors_is_decoded_plainly_beside_others(describer, referents, decoding):
+    steered, plain = (
+        say(describer, referents, *decoding),
+        say(describer, referents, "beam", decoding[1]),
+    )
+    assert steered[3::4] == plain[3::4] == say(describer, referents[3::4], *decoding)
+    assert steered != plain
+
+
+@pytest.mark.parametrize("decoding", [("es", 2, 0.2), ("rsa", 2, None, 4), ("rerank", 3, 0.1)])
+def test_the_words_do_not_depend_on_how_the_work_is_divided(
+    describer, referents, decoding, monkeypatch
+):
+    together = say(describer, referents[:4], *decoding)
+    monkeypatch.setattr(search, "DECODER_ROWS", 7)
+    monkeypatch.setattr(scoring, "ROWS_PER_PASS", 5)
+    assert say(describer, referents[:4], *decoding) == together
+
+
+def test_the_guard_rules_out_what_the_target_makes_implausible(describer, referents):
+    candidates = describer.candidates(referents[:1], WORDS_ALONE)
+    ids = torch.tensor([[describer.config.decoder_start_token_id]])
+    even = torch.zeros(1, describer.config.vocab_size)
+    unguarded = EmitterSuppressor(describer.model, candidates, 0, plausibility=0)
+    rarest = unguarded(ids, even).argmax()  # among the distractors
+    scores = even.index_fill(1, rarest, math.log(0.9 * PLAUSIBILITY))
+    assert unguarded(ids, scores)[0, rarest].isfinite()
+    guarded = EmitterSuppressor(describer.model, candidates, 0)(ids, scores)
+    assert guarded.isinf().nonzero()[:, 1].tolist() == [rarest]
+
+
+def test_the_pipelines_boxes_distract_from_each_other(describer, referents, tmp_path):
+    describer.model.save_pretrained(tmp_path)
+    describer.processor.save_pretrained(tmp_path)
+    item = {"image": referents[0]["image"], "boxes": [row["bbox"] for row in referents[:4]]}
+    results = load_pipeline(tmp_path)(item, decoding="es", lam=0.2, style="two", max_new_tokens=5)
+    assert results[0]["expression"] == say(describer, referents[:1], "es", 1, 0.2)[0]
+    assert results[0]["expression"] != say(describer, referents[:1])[0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("greedy", 3), "--num-beams .* does not apply to greedy.* beam or es"),
+        (("sample", None, 0.5), "--lambda .* does not apply to sample.* es or rerank"),
+        (("beam", None, None, 1), "--rationality .* does not apply to beam"),
+        (("rsa", None, 0.5), "--lambda .* does not apply to rsa"),
+        (("es", None, None, 0), "--rationality .* does not apply to es"),
+        (("es", None, 1.1), "from 0 to 1"),
+        (("es", None, math.nan), "from 0 to 1"),
+        (("es", None, "0.5"), "from 0 to 1"),
+        (("rsa", None, None, -1), "from 0 to 1000"),
+        (("rsa", None, None, math.inf), "from 0 to 1000"),
+        (("beam", 0), "whole number from 1"),
+        (("beam", 2.5), "whole number from 1"),
+        (("rerank", 1), "whole number from 2"),
+        (("nucleus",), "Unknown decoding"),
+    ],
+)
+def test_an_option_that_does_not_apply_or_is_out_of_range_is_refused(arguments, message):
+    with pytest.raises(InputError, match=message):
+        Decoding(*arguments)
+
+
+def test_defaults_are_written_out_so_that_a_run_records_them():
+    assert Decoding("beam") == Decoding("beam", 3)
+    assert Decoding("greedy", 1) == Decoding()
+    assert all(Decoding(name).uses_distractors for name in ("es", "rsa", "rerank"))

@@ -1,0 +1,111 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from dataset_scripts.scenes import scene, scene_referents
+from modeling_reg.analysis.bootstrap import Bootstrap
+from modeling_reg.analysis.listening import accuracies, listener_columns
+from modeling_reg.decoding.hearing import ExactListener, Hearing, Verdict
+from modeling_reg.decoding.listener import ModelListener
+from modeling_reg.model.inputs import InputError
+
+
+def listener_of(describer, dataset="two"):
+    return ModelListener(describer.model, describer.processor, dataset, "random")
+
+
+def test_the_listener_applies_bayes_rule_to_each_candidates_likelihood(
+    describer, referents, next_word
+):
+    texts = ["left red circle", "Ring", "top unheard-of bar"]
+    hearings = listener_of(describer).hear(referents[:3], [texts] * 3)
+    wins = []
+    for referent, hearing in zip(referents, hearings, strict=False):
+        for text, verdict in zip(texts, hearing.verdicts, strict=True):
+            ids = describer.processor.labels([text])[0].tolist()
+            likelihoods = [
+                next_word(describer, referent["image"], box, ids[:-1], "two")[
+                    range(len(ids)), ids
+                ].prod()
+                for box in (referent["bbox"], *referent["distractors"])
+            ]
+            assert verdict.probability == pytest.approx(likelihoods[0] / sum(likelihoods), abs=1e-4)
+            assert verdict.correct == (np.argmax(likelihoods) == 0)
+            wins.append(verdict.correct)
+    assert set(wins) == {True, False}
+
+
+def test_a_tie_is_no_win(describer, referents):
+    for layer in describer.model.decoder.layers:
+        torch.nn.init.zeros_(layer.cross_attn.out_proj.weight)  # blind
+    hearings = listener_of(describer).hear(referents[:3], [["left ring"]] * 3)
+    verdicts = [hearing.verdicts[0] for hearing in hearings]
+    assert [v.probability for v in verdicts] == pytest.approx([1 / 4, 1 / 3, 1 / 2], abs=1e-5)
+    assert not any(verdict.correct for verdict in verdicts)
+
+
+def test_silence_long_texts_and_lone_objects(describer, referents):
+    hearings = listener_of(describer).hear(referents[1:4], [[], ["", "?", "red " * 400], ["red"]])
+    assert hearings[0].verdicts == []
+    assert hearings[1].verdicts[:2] == [Verdict(0.5, False)] * 2
+    assert 0 <= hearings[1].verdicts[2].probability <= 1
+    assert hearings[2].verdicts == [None]
+
+
+def test_the_listener_encodes_each_box_once_across_batches(describer, referents):
+    listener, views = listener_of(describer), []
+    describer.model.encoder.backbone.register_forward_hook(lambda *call: views.append(len(call[2])))
+    for referent in referents:
+        listener.hear([referent], [["red", "left ring"]])
+    assert sum(views) == 2 * len(referents)
+
+
+def test_the_listener_takes_the_datasets_style_else_its_first(describer):
+    assert [listener_of(describer, name).style for name in ("two", "boxes")] == ["two", "one"]
+
+
+def test_a_damaged_listener_is_refused(describer, referents):
+    torch.nn.init.constant_(describer.model.head[-1].bias, torch.nan)
+    with pytest.raises(InputError, match="not finite"):
+        listener_of(describer).hear(referents[:1], [["red"]])
+
+
+def test_the_exact_listener_guesses_among_the_candidates_that_fit(referents):
+    referent = referents[0]  # top left, with the other three as distractors
+    thing = scene(referent["image_id"])[0]
+    texts = [thing.sentences[0], "The LEFT, top one.", "left", "thing", "right", ""]
+    (hearing,) = ExactListener().hear([referent], [texts])
+    assert hearing.verdicts == [
+        (1, True), (1, True), (1 / 2, False), (1 / 4, False), (0, False), (1 / 4, False),
+    ]  # fmt: skip
+
+
+def test_the_exact_listener_chooses_within_the_category():
+    for referent in scene_referents("val", 300):
+        things = scene(referent["image_id"])
+        alike = sum(thing.shape == referent["category"] for thing in things)
+        (hearing,) = ExactListener().hear([referent], [["thing"]])
+        assert hearing.verdicts == [None if alike == 1 else (1 / alike, False)]
+
+
+@pytest.mark.parametrize("change", [{"bbox": [1, 1, 9, 9]}, {"image_id": "a"}, {"ann_id": 5}])
+def test_the_exact_listener_refuses_other_pictures(referents, change):
+    with pytest.raises(InputError, match="only the synthetic scenes"):
+        ExactListener().hear([referents[0] | change], [["red"]])
+
+
+def test_accuracy_and_its_baselines_count_only_referents_with_distractors():
+    small, large, right, wrong = (0, 0, 2, 2), (0, 0, 3, 3), Verdict(0.9, True), Verdict(0.2, False)
+    hearings = [
+        Hearing([large, small], [right, right, wrong]),
+        Hearing([large, small, (5, 5, 3, 3), small], [wrong, right]),  # as large: no win
+        Hearing([small, large], [wrong]),  # no human sentence
+        Hearing([large], [None, None]),
+    ]
+    table = pd.DataFrame({"image_id": range(4), **listener_columns(hearings)})
+    found = accuracies(table, Bootstrap(range(4)))
+    assert {name: own.draws[0] for name, own in found.items()} == pytest.approx(
+        {"accuracy": 100 / 3, "human": 75, "largest": 100 / 3, "chance": 125 / 3}
+    )
+    assert (found["accuracy"].samples, found["human"].samples) == (3, 2)
