@@ -6,18 +6,19 @@ from typing import Any
 import gradio as gr
 
 from modeling_reg.attribution.result import METHOD_NAMES
+from modeling_reg.decoding.settings import DEFAULTS
 from modeling_reg.demo.service import MAX_BEAMS, MAX_CHARACTERS
 from modeling_reg.describer import Describer
 
-# A decoding's label, and the sliders that apply to it.
-DECODINGS = {
-    "greedy": ("Greedy", ()),
-    "beam": ("Beam search", ("num_beams",)),
-    "sample": ("Sampling", ("seed",)),
-    "es": ("Emitter-suppressor (uses distractors)", ("lam",)),
-    "rsa": ("Incremental RSA (uses distractors)", ("rationality",)),
-    "rerank": ("Reranking (uses distractors)", ("num_beams", "lam")),
+DECODING_LABELS = {
+    "greedy": "Greedy",
+    "beam": "Beam search",
+    "sample": "Sampling",
+    "es": "Emitter-suppressor (uses distractors)",
+    "rsa": "Incremental RSA (uses distractors)",
+    "rerank": "Reranking (uses distractors)",
 }
+TUNING = DEFAULTS | {"sample": {"seed": 0}}  # a decoding's sliders, and where they start
 
 
 class Controls:
@@ -51,21 +52,18 @@ class Controls:
                     for view in self.views
                 }
             decoding = gr.Dropdown(
-                [(label, name) for name, (label, _) in DECODINGS.items()],
+                [(DECODING_LABELS.get(name, name), name) for name in TUNING],
                 label="Decoding",
                 info="Draw distractors on the photograph for the last three.",
                 filterable=False,
             )
             tuning = {
-                "num_beams": gr.Slider(2, MAX_BEAMS, 5, step=1, label="Beams"),
-                "lam": gr.Slider(0, 1, 0.7, step=0.05, label="λ (1 ignores distractors)"),
-                "rationality": gr.Slider(0, 5, 1, step=0.25, label="Rationality (0 ignores them)"),
-                "seed": gr.Slider(0, 100, 0, step=1, label="Seed"),
+                f"{name} {option}": _slider(name, option)
+                for name, options in TUNING.items()
+                for option in options
             }
-        for slider in tuning.values():
-            slider.visible = False
         decoding.change(
-            lambda name: [gr.update(visible=key in DECODINGS[name][1]) for key in tuning],
+            lambda name: [gr.update(visible=key.startswith(f"{name} ")) for key in tuning],
             decoding,
             list(tuning.values()),
             queue=False,
@@ -80,7 +78,19 @@ class Controls:
     def read(self, values: Sequence[Any]) -> dict[str, Any]:
         """The `expression` and `options` of a request, from the values of `fields`."""
         given = dict(zip(self.fields, values, strict=True))
-        names = ("method", "style", "hide", "decoding", *DECODINGS[given["decoding"]][1])
-        noise = {view: level for view in self.views if (level := given[f"noise {view}"])}
-        options = {name: given[name] for name in names} | {"noise": noise}
+        options = {name: given[name] for name in ("method", "style", "hide", "decoding")}
+        options["noise"] = {view: level for view in self.views if (level := given[f"noise {view}"])}
+        decoding = given["decoding"]
+        options |= {option: given[f"{decoding} {option}"] for option in TUNING[decoding]}
         return {"expression": given["expression"], "options": options}
+
+
+def _slider(decoding: str, option: str) -> gr.Slider:
+    low, high, step, label = {
+        "num_beams": (2 if decoding == "rerank" else 1, MAX_BEAMS, 1, "Beams"),
+        "lam": (0, 1, 0.05, "λ (1 ignores distractors)"),
+        "rationality": (0, 10, 0.25, "Rationality (0 ignores distractors)"),
+        "seed": (0, 100, 1, "Seed"),
+    }[option]
+    start = TUNING[decoding][option]
+    return gr.Slider(low, max(high, start), start, step=step, label=label, visible=False)

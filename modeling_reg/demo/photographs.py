@@ -14,6 +14,7 @@ from typing import Any
 from PIL import Image
 
 from dataset_scripts import examples
+from modeling_reg.decoding.distractors import distractors_of
 from modeling_reg.model.inputs import InputError, open_image, read_image_bytes
 
 MAX_UPLOAD_MEGABYTES = 40
@@ -111,11 +112,7 @@ class Photographs:
     def scene(self, key: str) -> dict[str, Any]:
         """The value of the page's box picker."""
         referent = self.referent(key)
-        alike = [
-            other["bbox"]
-            for other in referent["objects"] or ()
-            if other["category"] == referent["category"]
-        ]
+        alike = distractors_of(referent, *referent["image"].size) if referent["bbox"] else []
         return {
             "key": key,
             "picture": data_url(shrunk(referent["image"], PREVIEW_SIDE)),
@@ -123,7 +120,7 @@ class Photographs:
             "height": referent["height"],
             "caption": referent["caption"],
             "box": referent["bbox"],
-            "distractors": alike,
+            "distractors": [other["bbox"] for other in alike],
         }
 
 

@@ -87,7 +87,10 @@ class Service:
         self, referent: Referent, settings: Settings, description: Description
     ) -> dict[str, Image.Image]:
         """A view with noise is shown as the model received it."""
-        views = partition_views(referent["image"], description.box, description.layout, VIEW_SIDE)
+        image, (x, y, w, h) = referent["image"], description.box
+        step = max(1, int(min(w, h) // VIEW_SIDE))  # padding a large photograph is slow
+        box = (x / step, y / step, w / step, h / step)
+        views = partition_views(image.reduce(step), box, description.layout, VIEW_SIDE)
         inputs = self.describer.prepare([referent], settings).inputs if settings.noise else {}
         for name, _ in settings.noise:
             pixels = inputs[VIEW_INPUTS[name]][0].permute(1, 2, 0).float().cpu().numpy()

@@ -1,0 +1,62 @@
+"""Seconds to describe one box with the model loaded, on two threads, as a Markdown table.
+
+    python benchmarks/latency.py [--model DIR]
+
+Each box of the example photographs is described on its own, from the file's bytes to the JSON.
+Exits with status 1 if the slowest box takes half a second or more with the default method.
+"""
+
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+import typer
+
+from dataset_scripts.examples import EXAMPLES, PREFIX, referents_in
+from modeling_reg import load_pipeline
+from modeling_reg.attribution.result import METHOD_NAMES
+from modeling_reg.cli import options
+from modeling_reg.demo.photographs import Photographs
+from modeling_reg.demo.service import Service
+from modeling_reg.describer import Settings
+
+LIMIT = 0.5  # seconds
+
+
+def seconds(work: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def main(model: options.Model = None, threads: int = 2, repeats: int = 3) -> None:
+    torch.set_num_threads(threads)
+    pipe = load_pipeline(model, "cpu")
+    service = Service(pipe.describer, Photographs())
+    times: dict[str, list[float]] = {}
+    for name in EXAMPLES:
+        for row in referents_in(name):
+            request = {"key": PREFIX + name, "box": row["bbox"], "distractors": []}
+            works = {
+                "The words alone": partial(pipe.describer.describe, [row], Settings(())),
+                **{f"`{method}`": partial(pipe, row, method=method) for method in METHOD_NAMES},
+                "The demo's answer, with every head's maps": partial(
+                    service.readout, request | {"expression": "", "options": {}}
+                ),
+            }
+            for label, work in works.items():
+                taken = statistics.median(seconds(work) for _ in range(repeats))
+                times.setdefault(label, []).append(taken)
+    bare = statistics.median(times["The words alone"])
+    print("| Readout | Median (s) | Slowest box (s) | Median ÷ words alone |\n|---|---|---|---|")
+    for label, values in times.items():
+        median = statistics.median(values)
+        print(f"| {label} | {median:.2f} | {max(values):.2f} | {median / bare:.2f} |")
+    raise typer.Exit(int(max(times["`attention`"]) >= LIMIT))
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,53 @@
+"""Redraw docs/images/demo.png, the README's picture of the demo. Needs Chromium and playwright.
+
+python docs/make_pictures.py [--model DIR] [--example astronaut] [--word 0]
+"""
+
+import io
+import os
+import shutil
+from pathlib import Path
+
+import typer
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+
+from dataset_scripts.examples import EXAMPLES
+from modeling_reg.cli import options
+from modeling_reg.demo.app import build_demo, launch
+from modeling_reg.describer import Describer
+
+PICTURE = Path(__file__).parent / "images" / "demo.png"
+LARGEST = 300_000  # bytes
+
+
+def screenshot(url: str, example: str, word: int) -> Image.Image:
+    """The page from its title down to the table of layers and heads."""
+    with sync_playwright() as playwright:
+        found = os.environ.get("REFEXP_BROWSER") or shutil.which("chromium")
+        browser = playwright.chromium.launch(executable_path=found)
+        page = browser.new_page(viewport={"width": 1200, "height": 1400})
+        page.goto(url)
+        page.get_by_alt_text(f"Example: {example}").click()
+        expect(page.locator("#caption")).to_contain_text(EXAMPLES[example].credit, timeout=60_000)
+        page.locator("#said").wait_for()
+        page.locator(".word").nth(word).click()
+        page.wait_for_timeout(1000)  # Gradio fades its progress bar out
+        last = page.locator("#depth").bounding_box()
+        assert last is not None
+        clip = {"x": 0, "y": 0, "width": 1200, "height": last["y"] + last["height"] + 10}
+        return Image.open(io.BytesIO(page.screenshot(clip=clip))).convert("RGB")
+
+
+def main(model: options.Model = None, example: str = "astronaut", word: int = 0) -> None:
+    demo = build_demo(Describer.load(model))
+    picture = screenshot(launch(demo, "127.0.0.1", prevent_thread_lock=True), example, word)
+    demo.close()
+    PICTURE.parent.mkdir(exist_ok=True)
+    picture.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=3).save(PICTURE, optimize=True)
+    print(f"Wrote {PICTURE}: {PICTURE.stat().st_size:,} bytes, of at most {LARGEST:,}")
+    raise typer.Exit(int(PICTURE.stat().st_size > LARGEST))
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,272 @@
+import base64
+import configparser
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import datasets
+import pytest
+from gradio_client import Client, handle_file
+from huggingface_hub import RepoCard, constants
+from typer.testing import CliRunner
+
+from dataset_scripts.examples import EXAMPLES
+from dataset_scripts.prepare import prepare
+from dataset_scripts.sources import DataSpec
+from modeling_reg import load_pipeline
+from modeling_reg.cli.app import build_app
+from modeling_reg.describer import Describer
+from modeling_reg.model.inputs import InputError
+from modeling_reg.runs.publish import publish
+from modeling_reg.runs.publish_space import APP, CARD
+
+ROOT = Path(__file__).parents[2]
+TOKEN = "hf_standin"
+
+
+class StandIn(BaseHTTPRequestHandler):
+    """As much of the Hub as an upload needs. Weights and tables go by Git LFS, as they do there."""
+
+    def log_message(self, *_):
+        pass
+
+    def reply(self, body, status=200, **headers):
+        content = json.dumps(body).encode()
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": len(content)}).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(content)
+
+    def do_GET(self):
+        self.server.requests.append(self.path)
+        key = self.path.partition("?")[0].removeprefix("/api/")
+        if key not in self.server.repos:
+            return self.reply({}, 404, **{"X-Error-Code": "RepoNotFound"})
+        repo = self.server.repos[key]
+        files = [{"rfilename": name} for name in repo["files"]]
+        self.reply({"id": key.partition("/")[2], "private": repo["private"], "siblings": files})
+
+    def do_PUT(self):
+        self.server.blobs[self.path[1:]] = self.rfile.read(int(self.headers["Content-Length"]))
+        self.reply({})
+
+    def do_POST(self):
+        hub, body = self.server, self.rfile.read(int(self.headers["Content-Length"]))
+        hub.requests.append(self.path)
+        if self.headers["Authorization"] != f"Bearer {TOKEN}":
+            return self.reply({"error": "This token may only read"}, 403)
+        if self.path.endswith("/commit/main"):
+            return self.commit(self.path[len("/api/") : -len("/commit/main")], body)
+        asked = json.loads(body)
+        if self.path == "/api/repos/create":
+            key = f"{asked['type']}s/{asked['organization']}/{asked['name']}"
+            new = {"private": asked.get("visibility") == "private", "sdk": asked.get("sdk")}
+            status = 409 if key in hub.repos else 200
+            hub.repos.setdefault(key, new | {"files": {".gitattributes": b""}})
+            self.reply({"url": f"{hub.url}/{key.removeprefix('models/')}"}, status)
+        elif self.path.endswith("/preupload/main"):
+            for file in asked["files"]:
+                large = file["path"].endswith((".safetensors", ".parquet"))
+                file |= {"uploadMode": "lfs" if large else "regular", "shouldIgnore": False}
+            self.reply(asked)
+        elif self.path.endswith("/objects/batch"):
+            for blob in asked["objects"]:
+                blob["actions"] = {"upload": {"href": f"{hub.url}/{blob['oid']}"}}
+            self.reply({"objects": asked["objects"]})
+        else:
+            self.reply({}, 200 if self.path == "/api/validate-yaml" else 404)
+
+    def commit(self, key, body):
+        if self.server.down:
+            return self.reply({"error": "Try later"}, 503)
+        files = self.server.repos[key]["files"]
+        for line in map(json.loads, body.splitlines()):
+            kind, value = line["key"], line["value"]
+            if kind == "file":
+                files[value["path"]] = base64.b64decode(value["content"])
+            elif kind == "lfsFile":
+                files[value["path"]] = self.server.blobs[value["oid"]]
+            elif kind == "deletedFile":
+                del files[value["path"]]
+        place = f"{self.server.url}/{key.removeprefix('models/')}"
+        self.reply({"commitUrl": f"{place}/commit/{'0' * 40}", "commitOid": "0" * 40})
+
+
+@pytest.fixture(autouse=True)
+def hub(monkeypatch):
+    """In every test here the Hub is a stand-in on loopback, and no other name can be looked up."""
+    server = ThreadingHTTPServer(("127.0.0.1", 0), StandIn)
+    server.url = f"http://127.0.0.1:{server.server_port}"
+    server.repos, server.blobs, server.requests, server.down = {}, {}, [], False
+    look_up, outside = socket.getaddrinfo, []
+
+    def loopback_only(host, *arguments, **options):
+        if host != "127.0.0.1":
+            outside.append(host)
+            raise OSError(f"{host} is not the stand-in")
+        return look_up(host, *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
+    monkeypatch.setattr(constants, "ENDPOINT", server.url)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
+    for name in ("HF_HUB_DISABLE_XET", "HF_HUB_DISABLE_TELEMETRY"):
+        monkeypatch.setattr(constants, name, True)
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    yield server
+    server.shutdown()
+    server.server_close()
+    assert outside == []
+
+
+@pytest.fixture
+def prepared(tmp_path):
+    prepare(DataSpec("scenes:3"), tmp_path / "prepared")
+    return tmp_path / "prepared"
+
+
+def downloaded(repo, folder):
+    for name, content in repo["files"].items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    return folder
+
+
+def test_a_published_model_is_whole_and_leaves_the_logs_behind(hub, scenes_folder, tmp_path):
+    publish("model", str(scenes_folder), "ada/scenes", private=True, licence="mit")
+    repo = hub.repos["models/ada/scenes"]
+    copy, original = Describer.load(downloaded(repo, tmp_path)), Describer.load(scenes_folder)
+    assert (copy.fingerprint, repo["private"]) == (original.fingerprint, True)
+    assert copy.trained_images() == original.trained_images() != set()
+    assert (scenes_folder / "logs").exists()
+    assert not (tmp_path / "logs").exists()
+    card = RepoCard.load(tmp_path / "README.md")
+    assert (card.data["license"], card.data["library_name"]) == ("mit", "transformers")
+    assert "--model ada/scenes" in card.text
+
+
+def test_a_published_dataset_loads_with_plain_datasets(hub, prepared, tmp_path):
+    (prepared / "notes.txt").write_text("not for others")
+    publish("dataset", str(prepared), "ada/scenes", licence="cc0-1.0")
+    repo = hub.repos["datasets/ada/scenes"]
+    assert "notes.txt" not in repo["files"]
+    assert not repo["private"]
+    assert b'load_dataset("ada/scenes"' in repo["files"]["README.md"]
+    copy = downloaded(repo, tmp_path / "copy")
+    rows = datasets.load_dataset(str(copy), "scenes", split="train", cache_dir=tmp_path / "cache")
+    assert (len(rows), rows[0]["image"].width) == (12, rows[0]["width"])
+
+
+def test_an_existing_repository_changes_only_when_asked(hub, prepared):
+    files = {".gitattributes": b"", "data/scenes/train-00007-of-00009.parquet": b"stale"}
+    hub.repos["datasets/ada/scenes"] = repo = {"private": False, "files": dict(files)}
+    with pytest.raises(InputError, match="--overwrite"):
+        publish("dataset", str(prepared), "ada/scenes")
+    with pytest.raises(InputError, match="is public"):
+        publish("dataset", str(prepared), "ada/scenes", private=True, overwrite=True)
+    assert repo["files"] == files
+    sent = publish("dataset", str(prepared), "ada/scenes", overwrite=True)
+    assert set(repo["files"]) == {".gitattributes", *sent}
+
+
+def test_a_broken_upload_is_explained_and_can_be_run_again(hub, prepared, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.utils._http.time.sleep", lambda _: None)
+    hub.down = True
+    with pytest.raises(InputError, match="run the same command again"):
+        publish("dataset", str(prepared), "ada/scenes")
+    hub.down = False
+    publish("dataset", str(prepared), "ada/scenes")
+    assert "README.md" in hub.repos["datasets/ada/scenes"]["files"]
+
+
+def test_a_missing_or_weak_token_is_explained(hub, prepared, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_reader")
+    with pytest.raises(InputError, match=r"may only read(.|\n)*hf auth login"):
+        publish("dataset", str(prepared), "ada/scenes")
+    monkeypatch.setattr("modeling_reg.runs.publish_hub.get_token", lambda: None)
+    with pytest.raises(InputError, match="needs a Hugging Face account"):
+        publish("dataset", str(prepared), "ada/scenes")
+    assert hub.repos == {}
+
+
+def test_a_dry_run_lists_and_saves_the_files_without_a_request(hub, untrained_folder, tmp_path):
+    arguments = ["model", str(untrained_folder), "--dry-run", "--output", str(tmp_path / "staged")]
+    listing = CliRunner().invoke(build_app("publish"), [*arguments, "--repo", "ada/x"]).stdout
+    saved = {file.name: f"{file.stat().st_size:,}" for file in (tmp_path / "staged").iterdir()}
+    assert dict(line.split()[::-1] for line in listing.splitlines()) == saved
+    assert "model.safetensors" in saved
+    assert hub.requests == []
+
+
+def test_mistakes_are_found_before_anything_is_created(hub, prepared, tmp_path):
+    source = str(prepared)
+    for arguments, options, cause in [
+        (("dataset", source, None), {}, "--repo USER/NAME"),
+        (("dataset", source, "scenes"), {}, "give USER/NAME"),
+        (("dataset", source, "ada/refcoco+"), {}, "give USER/NAME"),
+        (("dataset", str(tmp_path), "ada/x"), {}, "refexp prepare"),
+        (("dataset", source, "ada/x"), {"output": prepared}, "new folder"),
+        (("model", source, "ada/x"), {}, "config.json"),
+        (("space", None, "ada/x"), {"plugins": [tmp_path / "gone.py"]}, "no such file"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            publish(*arguments, **options)
+    shard = next(prepared.rglob("train-*.parquet"))
+    shard.rename(shard.with_name("train-00000-of-00002.parquet"))
+    with pytest.raises(InputError, match="lacks tables"):
+        publish("dataset", source, "ada/x")
+    assert hub.repos == {}
+
+
+def test_a_published_space_runs_on_its_own_copy_of_the_package(hub, untrained_folder, tmp_path):
+    plugin = tmp_path / "where.py"
+    plugin.write_text(
+        "import modeling_reg as m, dataset_scripts as d\nprint(m.__file__, d.__file__)"
+    )
+    publish("space", str(untrained_folder), "ada/demo", plugins=[plugin])
+    repo = hub.repos["spaces/ada/demo"]
+    folder = downloaded(repo, tmp_path / "a space")
+    assert repo["sdk"] == RepoCard.load(folder / "README.md").data["sdk"] == "gradio"
+    needed = (folder / "requirements.txt").read_text()
+    assert "torch" in needed
+    assert not re.search("refexp|pytest", needed)
+
+    settings = {"HF_HUB_OFFLINE": "1", "PYTHONIOENCODING": "utf-8"}
+    settings |= {"GRADIO_SERVER_NAME": "127.0.0.1", "GRADIO_TEMP_DIR": str(tmp_path / "uploads")}
+    with subprocess.Popen(
+        [sys.executable, "-u", "app.py"],
+        cwd=folder,
+        env=os.environ | settings,
+        stdout=subprocess.PIPE,
+        encoding="utf-8",
+    ) as space:
+        try:
+            assert space.stdout.readline().count(str(folder)) == 2
+            url = next(line.split()[-1] for line in space.stdout if "http://127.0.0.1" in line)
+            client = Client(url, token=False, verbose=False, analytics_enabled=False)
+            image, box = EXAMPLES["cat"].path, [0, 0, 400, 300]
+            (got,) = client.predict(handle_file(image), [box], api_name="/describe")
+            client.close()
+        finally:
+            space.kill()
+    (expected,) = load_pipeline(untrained_folder)({"image": image, "box": box})
+    assert got["log_prob"] == pytest.approx(expected["log_prob"], abs=1e-3)
+
+
+def test_the_checkouts_space_folder_is_the_one_that_is_published():
+    app, card, needed = (
+        (ROOT / "space" / name).read_text(encoding="utf-8")
+        for name in ("app.py", "README.md", "requirements.txt")
+    )
+    assert (app, card) == (APP, CARD.format(gradio=RepoCard(card).data["sdk_version"]))
+    (setup := configparser.ConfigParser()).read(ROOT / "setup.cfg", encoding="utf-8")
+    stale = "Copy install_requires from setup.cfg to space/requirements.txt."
+    assert needed.split() == setup["options"]["install_requires"].split(), stale
