@@ -1,8 +1,9 @@
 """Time and peak memory of reading data, each case in a new process with an empty cache.
 
-python benchmarks/data.py [--annotations refcoco.jsonl.gz] [--only read|prepare|generate|coco]
+python benchmarks/data.py [--annotations refcoco.jsonl.gz] [--only read|prepare|coco]
 
 Without --annotations, a synthetic table of the same size is read. Linux and macOS.
+generate_memory.py does the same for `refexp generate`.
 """
 
 import gzip
@@ -20,9 +21,6 @@ from typing import Annotated, Any, NamedTuple
 import typer
 from PIL import Image
 
-from modeling_reg.cli import options
-
-REFEXP = ("-m", "modeling_reg")
 WIDTH, HEIGHT = 320, 240
 READ = """
 import sys
@@ -130,12 +128,12 @@ def reading(folder: Path, annotations: Path | None) -> None:
     print_ratio("Reading against parsing", first, floor)
 
 
-def streaming(folder: Path, rows: int, command: str, *arguments: str) -> None:
+def preparing(folder: Path, rows: int) -> None:
     costs = []
     for count in (rows, 10 * rows):
         table, output = write_table(folder, count, with_images=True), folder / f"out-{count}"
-        line = (*REFEXP, command, *arguments, table, "--output", output)
-        costs.append(run(f"`{command}`, {count:,} rows", folder / f"cache-{count}", *line))
+        command = ("-m", "modeling_reg", "prepare", table, "--output", output)
+        costs.append(run(f"`prepare`, {count:,} rows", folder / f"cache-{count}", *command))
     print_ratio("Ten times the rows", costs[1], costs[0])
 
 
@@ -149,13 +147,10 @@ def coco(folder: Path, boxes: int) -> None:
 def main(
     annotations: Annotated[Path | None, typer.Option(help="Gzipped JSON Lines.")] = None,
     only: Annotated[list[str] | None, typer.Option(help="A case; repeatable.")] = None,
-    model: options.Model = None,
 ) -> None:
-    describing = ("--max-new-tokens", "4", *(("--model", model) if model else ()), "--data")
     cases = {
         "read": lambda folder: reading(folder, annotations),
-        "prepare": lambda folder: streaming(folder, 5_000, "prepare"),
-        "generate": lambda folder: streaming(folder, 300, "generate", *describing),
+        "prepare": lambda folder: preparing(folder, 5_000),
         "coco": lambda folder: coco(folder, 500_000),
     }
     if unknown := set(only or ()) - cases.keys():
