@@ -90,7 +90,10 @@ def test_hiding_the_partition_takes_its_share_away(analysis, method):
 
 
 def test_every_table_by_partition_has_it(analysis):
-    tables = {path.name: path.read_text("utf-8") for path in (analysis[0] / "tables").iterdir()}
+    tables = {
+        path.name: re.sub(r"\\caption.*", "", path.read_text(encoding="utf-8"))
+        for path in (analysis[0] / "tables").iterdir()
+    }
     by_partition = {name for name, text in tables.items() if BY_PARTITION.search(text)}
     for method in METHOD_NAMES:
         assert {f"table2_shares_{method}.csv", f"table2_shares_{method}.tex"} <= by_partition
