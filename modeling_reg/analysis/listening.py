@@ -17,6 +17,10 @@ MEASURES = {
     "largest": "Largest box",
     "chance": "Chance",
 }
+JUDGES_ITSELF = (
+    "A speaker is its own listener, which overstates how well it is understood. "
+    "Give --listener a model that was trained separately."
+)
 
 
 def listener_columns(hearings: Sequence[Hearing], spoken: bool = True) -> dict[str, np.ndarray]:
@@ -48,11 +52,11 @@ def accuracies(referents: pd.DataFrame, bootstrap: Bootstrap) -> dict[str, Stati
     return means(bootstrap, referents["image_id"], columns)
 
 
-def listener_cautions(about: Mapping[str, Any], judged: int, in_training: int) -> list[str]:
-    """`judged` referents have distractors; `in_training` of them are in the listener's images."""
+def listener_cautions(about: Mapping[str, Any], referents: pd.DataFrame) -> list[str]:
+    seen = referents.loc[referents[f"{PREFIX}chance"].notna(), f"{PREFIX}in_training"]
+    judged, in_training = len(seen), int(seen.sum())
     found = {
-        "The speaker is its own listener, which overstates how well it is understood. "
-        "Give --listener a model that was trained separately.": about["judges_itself"],
+        JUDGES_ITSELF: about["judges_itself"],
         "No referent has a distractor, so listener accuracy is undefined. It needs data with "
         "categories and the images' other objects.": not judged,
         f"The listener was trained on the images of {in_training:,} of the {judged:,} referents "

@@ -50,6 +50,13 @@ Limit = Annotated[
 Model = Annotated[
     str | None, typer.Option("--model", help="Folder or Hub id. Default: the bundled model.")
 ]
+Listener = Annotated[
+    str | None,
+    typer.Option(
+        "--listener",
+        help="A checkpoint that picks the object which an expression means; 'exact' for scenes.",
+    ),
+]
 Style = Annotated[
     str | None,
     typer.Option("--style", help="Wording of one of the model's training sets, e.g. refcoco+."),

@@ -35,16 +35,25 @@ def command(
     meteor: Annotated[
         bool, typer.Option("--meteor/--no-meteor", help="METEOR needs Java, which starts slowly.")
     ] = True,
+    listener: options.Listener = None,
+    device: options.Device = None,
     seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> None:
-    """Score predictions with BLEU, CIDEr, METEOR and ROUGE-L."""
+    """Score predictions with BLEU, CIDEr, METEOR, ROUGE-L and a listener."""
     from dataset_scripts.sources import DataSpec
     from modeling_reg.runs.score import score_file
 
     spec = DataSpec(data, name, tuple(split or ()), images, split_by, box_format, skip_bad, limit)
     result = score_file(
-        predictions, spec, protocol=protocol, baseline=baseline, meteor=meteor, seed=seed
+        predictions,
+        spec,
+        protocol=protocol,
+        baseline=baseline,
+        meteor=meteor,
+        listener=listener,
+        device=device,
+        seed=seed,
     )
     if as_json:
         print(json.dumps(result, indent=2, allow_nan=False))
@@ -63,6 +72,13 @@ def _show(result: dict[str, Any], meteor: bool) -> None:
     print("\nScores are x100; in brackets, 95% bootstrap intervals over images.")
     for _, values in columns:
         print(values["signature"])
+    if listener := result.get("listener"):
+        style = f", style {listener['style']}" if listener["style"] else ""
+        caution = {
+            True: " It is the speaker itself.",
+            None: " The predictions do not say whether it is also the speaker.",
+        }.get(listener["judges_itself"], "")
+        print(f"Listener: {listener['name']}{style}.{caution}")
 
 
 def _cells(result: dict[str, Any], meteor: bool) -> dict[str, str]:
@@ -82,6 +98,20 @@ def _cells(result: dict[str, Any], meteor: bool) -> dict[str, str]:
         cells["CIDEr / baseline"] = _number(**baseline["cider_ratio"], form=".2f")
         for key, label in labels.items():
             cells[f"{label} - baseline"] = _number(**baseline["difference"][key], form="+.1f")
+    return cells | (_listener_cells(result["listener"]) if "listener" in result else {})
+
+
+def _listener_cells(listener: dict[str, Any]) -> dict[str, str]:
+    from modeling_reg.analysis.listening import MEASURES
+
+    undefined = {"value": None}
+    cells = {"Referents with distractors": f"{listener['referents']:,}"}
+    for key, label in MEASURES.items():
+        name = label if key == "accuracy" else f"  {label.lower()}"
+        cells[name] = _number(**listener[key] or undefined)
+    if baseline := listener.get("baseline"):
+        cells["Baseline's accuracy"] = _number(**baseline["accuracy"] or undefined)
+        cells["Accuracy - baseline"] = _number(**baseline["difference"] or undefined, form="+.1f")
     return cells
 
 

@@ -19,12 +19,15 @@ from dataset_scripts.atomic import atomic_file, refuse_existing
 from dataset_scripts.cache import cache_folder
 from dataset_scripts.sources import DataSpec, select
 from modeling_reg import __version__
+from modeling_reg.analysis.listening import JUDGES_ITSELF
 from modeling_reg.attribution.result import Description
+from modeling_reg.decoding.hearing import Hearing
 from modeling_reg.describer import Describer, Settings
 from modeling_reg.metrics.tokenizer import tokenize
 from modeling_reg.model.extra_partitions import load_plugins
 from modeling_reg.model.inputs import InputError
 from modeling_reg.runs.chunks import Chunks, run_chunks
+from modeling_reg.runs.listening import load_listener
 from modeling_reg.runs.processes import join_processes
 
 logger = logging.getLogger(__name__)
@@ -39,6 +42,7 @@ def generate_file(
     settings: Settings,
     *,
     model: str | None = None,
+    listener: str | None = None,
     device: str | None = None,
     batch_size: int = 16,
     output_format: str = "jsonl",
@@ -48,6 +52,8 @@ def generate_file(
     """Write `output` whole, once every referent is described. Until then the work is kept beside
     it, and the same call continues from there.
     """
+    if listener is not None and output_format == "refer":
+        raise InputError("--format refer has no place for what --listener adds. Leave one out.")
     processes = join_processes(device)
     processes.from_main(lambda: _check_output(output, spec, overwrite))
     load_plugins(plugins)
@@ -58,13 +64,23 @@ def generate_file(
     settings = replace(settings, methods=(), style=style)
     if len(describer.config.styles) > 1:
         logger.info(f"Style: {style} (--style chooses from {', '.join(describer.config.styles)}).")
+    judge = None if listener is None else load_listener(listener, selection.name, processes.device)
+    judges_itself = judge is not None and judge.fingerprint == describer.fingerprint
+    if judges_itself:
+        logger.warning(f"Warning: {JUDGES_ITSELF}")
 
     def work(split: str, referents: list[Row]) -> dict[str, pa.Table]:
         descriptions = describer.describe(referents, settings)
         rows = [
             {"dataset": selection.name, "split": split, **_row(*pair)}
+            | {"model_fingerprint": describer.fingerprint}
             for pair in zip(referents, descriptions, strict=True)
         ]
+        if judge:
+            hearings = judge.hear(referents, [[row["expression"]] for row in rows])
+            for row, hearing in zip(rows, hearings, strict=True):
+                row |= _heard(hearing)
+                row["flags"] += ["own_listener"] * judges_itself
         columns = {
             "json": [json.dumps(row) for row in rows],
             "wording": pa.array(map(_wording_key, rows), pa.int64()),
@@ -75,6 +91,7 @@ def generate_file(
         "dataset": selection.name,
         "data": selection.fingerprint,
         "model": describer.fingerprint,
+        "listener": judge and judge.fingerprint,
         "plugins": [hashlib.sha256(path.read_bytes()).hexdigest()[:16] for path in plugins],
         "refexp version": __version__,
         **asdict(settings),
@@ -127,6 +144,15 @@ def _row(referent: Row, description: Description) -> Row:
         "log_prob": log_prob,
         "confidence": math.exp(log_prob / max(1, len(description.words))),
         "flags": description.flags,
+    }
+
+
+def _heard(hearing: Hearing) -> Row:
+    probability, correct = hearing.verdicts[0] or (None, None)
+    return {
+        "listener_candidates": len(hearing.boxes),
+        "listener_probability": probability,
+        "listener_correct": correct,
     }
 
 

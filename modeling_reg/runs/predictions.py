@@ -25,6 +25,7 @@ _NAMES = {
     "bbox": "bbox box",
     "dataset": "dataset datasetname",
     "split": "split",
+    "model_fingerprint": "modelfingerprint",
     "expression": "prediction predictions pred predicted generated generatedtext hypothesis "
     "expression referringexpression refexp sent sentence caption output text description",
 }
@@ -45,6 +46,7 @@ class Prediction:
     bbox: list[float] | None = None
     dataset: str | None = None
     split: str | None = None
+    model_fingerprint: str | None = None
 
 
 class Predictions:
@@ -179,6 +181,7 @@ def _prediction(row: Row, columns: dict[str, str]) -> Prediction:
         bbox=cells.four_numbers(given["bbox"]) if "bbox" in given else None,
         dataset=cells.text(given.get("dataset")) or None,
         split=split_name(cells.text(given.get("split"))) or None,
+        model_fingerprint=cells.text(given.get("model_fingerprint")) or None,
     )
 
 

@@ -8,15 +8,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dataset_scripts.sources import DataSpec, select
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
+from modeling_reg.analysis.listening import listener_cautions
 from modeling_reg.metrics.diversity import diversity
 from modeling_reg.metrics.scoring import Scores, aggregate, fewest_sentences, pool, score
 from modeling_reg.metrics.tokenizer import tokenize
 from modeling_reg.model.inputs import InputError
+from modeling_reg.runs.listening import about, load_listener
 from modeling_reg.runs.matching import Referent, Splits, match, referent_rows
 from modeling_reg.runs.predictions import read_predictions
+from modeling_reg.runs.score_listener import hear_splits, listener_result
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +45,8 @@ def score_file(
     protocol: str = "default",
     baseline: Path | None = None,
     meteor: bool = True,
+    listener: str | None = None,
+    device: str | None = None,
     seed: int = 0,
 ) -> dict[str, Any]:
     """What `refexp score --json` prints: the pooled result, and each split's under "splits"."""
@@ -70,6 +76,13 @@ def score_file(
             raise InputError(_nothing_to_score(path, selection.name, {split: wanted}))
     if not chosen:
         raise InputError(_nothing_to_score(path, selection.name, splits))
+
+    heard: dict[str, pd.DataFrame] = {}
+    if listener is not None:
+        judge = load_listener(listener, selection.name, device)
+        heard = hear_splits(judge, spec, chosen, ours, theirs)
+        rows = [*predictions.rows, *(other.rows if other else ())]
+        facts = about(judge, list({row.model_fingerprint for row in rows}))
 
     def scores_of(split: str, referents: list[Referent], texts: Mapping[int, str]) -> Scores:
         sentences = [referent["sentences"] for referent in splits[split]]
@@ -108,6 +121,12 @@ def score_file(
     by_split = {split: _result([part], seed) for split, part in parts.items()}
     pooled = _result(list(parts.values()), seed) if len(parts) > 1 else by_split[next(iter(parts))]
     notes += pooled["notes"]
+    if heard:
+        for split, table in heard.items():
+            by_split[split]["listener"] = facts | listener_result(table, seed)
+        everything = pd.concat(heard.values())
+        pooled["listener"] = facts | listener_result(everything, seed)
+        notes += listener_cautions(facts, everything)
     for note in notes:
         logger.warning(f"Warning: {note}")
     return {**pooled, "notes": notes, "splits": by_split, "format_version": FORMAT_VERSION}

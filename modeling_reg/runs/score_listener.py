@@ -1,0 +1,72 @@
+"""`refexp score --listener`: how often a listener finds the target of each system's expressions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+from tqdm.auto import tqdm
+
+from dataset_scripts.sources import DataSpec, select
+from modeling_reg.analysis.bootstrap import Bootstrap, estimate
+from modeling_reg.analysis.listening import MEASURES, PREFIX, accuracies
+from modeling_reg.decoding.hearing import EXACT, Listener
+from modeling_reg.runs.listening import judge
+from modeling_reg.runs.matching import Referent, Splits
+
+BATCH_SIZE = 16
+BASELINE = "baseline_"
+
+
+def hear_splits(
+    listener: Listener,
+    spec: DataSpec,
+    chosen: Splits,
+    ours: Mapping[str, Mapping[int, str]],
+    theirs: Mapping[str, Mapping[int, str]] | None,
+) -> dict[str, pd.DataFrame]:
+    """A row for each chosen referent, less those whose image --skip-bad left out."""
+    # Scoring reads the data without its images.
+    data = select(replace(spec, splits=tuple(chosen)), need_images=listener.name != EXACT).splits
+    heard = {}
+    for split, referents in chosen.items():
+        places = {ref_id: place for place, ref_id in enumerate(data[split]["ref_id"])}
+        wanted = [referent for referent in referents if referent["ref_id"] in places]
+        starts, tables = range(0, len(wanted), BATCH_SIZE), []
+        for start in tqdm(starts, desc=f"Listening to {split}", disable=None, leave=False):
+            batch = wanted[start : start + BATCH_SIZE]
+            full = [data[split][places[referent["ref_id"]]] for referent in batch]
+            table = pd.DataFrame(judge(listener, full, [ours[split][r["row"]] for r in batch]))
+            if theirs is not None:
+                table[f"{BASELINE}accuracy"] = _baseline(listener, batch, full, theirs[split])
+            tables.append(table.assign(image_id=[referent["image_id"] for referent in batch]))
+        columns = ["image_id", *(f"{PREFIX}{name}" for name in (*MEASURES, "in_training"))]
+        heard[split] = pd.concat(tables or [pd.DataFrame(columns=columns)], ignore_index=True)
+    return heard
+
+
+def _baseline(
+    listener: Listener, batch: Sequence[Referent], full: Sequence[Any], texts: Mapping[int, str]
+) -> pd.Series:
+    said = [texts.get(referent["row"], "") for referent in batch]
+    correct = pd.Series(judge(listener, full, said, humans=False)[f"{PREFIX}accuracy"])
+    return correct.where([referent["row"] in texts for referent in batch])
+
+
+def listener_result(heard: pd.DataFrame, seed: int) -> dict[str, Any]:
+    """Percentages as `value`, `low` and `high`, over the `referents` that have distractors."""
+    judged = heard[heard[f"{PREFIX}chance"].notna()]
+    found = accuracies(judged, Bootstrap(judged["image_id"], seed=seed)) if len(judged) else {}
+    result: dict[str, Any] = {
+        "referents": len(judged),
+        **{name: estimate(found[name].draws)._asdict() if found else None for name in MEASURES},
+    }
+    if f"{BASELINE}accuracy" in judged:
+        both = judged[judged[f"{BASELINE}accuracy"].notna()]
+        result["baseline"] = {"referents": len(both), "accuracy": None, "difference": None}
+        if len(both):
+            correct = 100 * both[[f"{PREFIX}accuracy", f"{BASELINE}accuracy"]].to_numpy(float)
+            own, other = Bootstrap(both["image_id"], seed=seed).means(both["image_id"], correct).T
+            result["baseline"]["accuracy"] = estimate(other)._asdict()
+            result["baseline"]["difference"] = estimate(own - other)._asdict()
+    return result
