@@ -65,6 +65,7 @@ def command(
     margin: Annotated[float | None, _option(OBJECTIVE, "mmi: in log-probability.")] = None,
     mmi_weight: Annotated[float | None, _option(OBJECTIVE, "mmi: weight of the margin's loss.")] = None,
     samples: Annotated[int | None, _option(OBJECTIVE, "scst: expressions drawn per referent.")] = None,
+    scst_baseline: Annotated[Literal["greedy", "samples"] | None, _option(OBJECTIVE, "scst: the greedy expression, or the other samples.")] = None,
     label_smoothing: Annotated[float | None, _option(OBJECTIVE, "From 0 to 1.")] = None,
     partition_dropout: Annotated[float | None, _option(OBJECTIVE, "Share of referents with partitions hidden.")] = None,
     token_dropout: Annotated[float | None, _option(OBJECTIVE, "Share of visual tokens hidden.")] = None,

@@ -3,6 +3,7 @@
 from itertools import pairwise
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import DynamicCache, EncoderDecoderCache, GenerationMixin, PreTrainedModel
@@ -48,15 +49,17 @@ class RegForConditionalGeneration(PreTrainedModel, GenerationMixin):
         ids = F.pad(labels[:, :-1], (1, 0), value=self.config.decoder_start_token_id)
         return ids.masked_fill(ids == IGNORED, self.config.pad_token_id)
 
-    def token_log_probs(self, states: Tensor, labels: Tensor) -> Tensor:
+    def token_log_probs(self, states: Tensor, labels: Tensor, as_sampled: bool = False) -> Tensor:
         """Each label's log-probability given the decoder's output, and 0 where it is ignored.
 
-        The head runs only where there is a label.
+        The head runs only where there is a label. `as_sampled` leaves out the tokens that
+        `generate` suppresses, which gives the distribution that it draws from.
         """
         scored = labels != IGNORED
-        picked = -F.cross_entropy(
-            self.head(states[scored]).float(), labels[scored], reduction="none"
-        )
+        logits = self.head(states[scored]).float()
+        if as_sampled:
+            logits[:, self.generation_config.suppress_tokens or []] = -torch.inf
+        picked = -F.cross_entropy(logits, labels[scored], reduction="none")
         return picked.new_zeros(labels.shape).masked_scatter(scored, picked)
 
     def forward(

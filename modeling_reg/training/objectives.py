@@ -28,9 +28,9 @@ def margin_loss(target: Tensor, distractor: Tensor, margin: float) -> Tensor:
     return (margin - target + distractor).relu().sum()
 
 
-def self_critical_loss(log_probs: Tensor, rewards: Tensor, greedy_rewards: Tensor) -> Tensor:
-    """Rennie et al. 2017: −(r(sample) − r(greedy)) · log p(sample), for [voices, samples]."""
-    return -((rewards - greedy_rewards[:, None]) * log_probs).mean(1).sum()
+def self_critical_loss(log_probs: Tensor, rewards: Tensor, baselines: Tensor) -> Tensor:
+    """Rennie et al. 2017: −(r(sample) − baseline) · log p(sample), for [voices, samples]."""
+    return -((rewards - baselines) * log_probs).mean(1).sum()
 
 
 class Loss(nn.Module):
@@ -97,18 +97,21 @@ class Loss(nn.Module):
     def _scst(self, batch: TrainingBatch, encoded: RegEncoderOutput) -> Tensor:
         model, count, device = self.model, self.options.samples, batch.labels.device
         rows, _, styles = torch.tensor(batch.voices, device=device).T
-        greedy = run_generate(model, encoded.select(rows), LONGEST_SAMPLE, styles)
-        rows, styles = rows.repeat_interleave(count), styles.repeat_interleave(count)
+        drawn, drawn_styles = rows.repeat_interleave(count), styles.repeat_interleave(count)
         samples = run_generate(
-            model, encoded.select(rows), LONGEST_SAMPLE, styles, do_sample=True, top_k=0
+            model, encoded.select(drawn), LONGEST_SAMPLE, drawn_styles, do_sample=True, top_k=0
         )
+        rewards = self._rewards(samples, batch)
+        if self.options.scst_baseline == "greedy":
+            greedy = run_generate(model, encoded.select(rows), LONGEST_SAMPLE, styles)
+            baselines = self._rewards(greedy, batch)
+        else:
+            baselines = (rewards.sum(1, keepdim=True) - rewards) / (count - 1)
         labels = pad_sequence([torch.tensor(ids) for ids in samples], True, IGNORED).to(device)
-        states = decode(model, encoded, labels, rows, styles)
-        return self_critical_loss(
-            model.token_log_probs(states, labels).sum(1).view(-1, count),
-            self._rewards(samples, batch).to(device),
-            self._rewards(greedy, batch)[:, 0].to(device),
-        )
+        states = decode(model, encoded, labels, drawn, drawn_styles)
+        # Else every sample could be made less likely by moving its probability to [UNK].
+        log_probs = model.token_log_probs(states, labels, as_sampled=True).sum(1)
+        return self_critical_loss(log_probs.view(-1, count), rewards, baselines)
 
     def _rewards(self, sequences: list[list[int]], batch: TrainingBatch) -> Tensor:
         """CIDEr on its own scale, not ×100: [voices, sequences of each]."""
@@ -120,4 +123,4 @@ class Loss(nn.Module):
             )
             for index, ids in enumerate(sequences)
         ]
-        return torch.tensor(rewards).view(-1, each) / 100
+        return torch.tensor(rewards, device=batch.labels.device).view(-1, each) / 100

@@ -41,6 +41,7 @@ PRESET_VALUES: dict[str, dict[str, Any]] = {
         "colour_jitter": False,
     },
 }
+FINE_TUNING = {"batch_size": 32, "lr_drop_epoch": 20}  # little data: more steps, at the full rate
 FINE_TUNING_RATE = {"ce": 0.5, "mmi": 0.3, "scst": 0.1}  # times the preset's learning rates
 
 FREE_ON_RESUME = {
@@ -82,7 +83,8 @@ class TrainOptions(BaseModel):
     ce_weight: float = Field(1.0, ge=0)
     margin: float = Field(1.0, ge=0)
     mmi_weight: float = Field(1.0, ge=0)
-    samples: int = Field(4, ge=1)
+    samples: int = Field(4, ge=2)
+    scst_baseline: Literal["greedy", "samples"] = "greedy"
 
     epochs: int = Field(30, ge=1)
     max_steps: int | None = Field(None, ge=1)
@@ -128,6 +130,8 @@ class TrainOptions(BaseModel):
                 values[rate] = (
                     values.get(rate, getattr(self, rate)) * FINE_TUNING_RATE[self.objective]
                 )
+        if self.start_from and self.objective == "ce":
+            values |= FINE_TUNING
         if self.objective == "scst":
             values |= {"ce_weight": 0.0, "token_dropout": 0.0}
         return self.model_validate(

@@ -1,0 +1,180 @@
+import json
+import math
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from dataset_scripts.scenes import scene_referents
+from modeling_reg import InputError
+from modeling_reg.checkpoints.extension import extend
+from modeling_reg.checkpoints.loading import load_checkpoint
+from modeling_reg.checkpoints.provenance import image_key
+from modeling_reg.describer import Describer, Settings
+from modeling_reg.metrics.cider import cider
+from modeling_reg.model.backbone import Backbone
+from modeling_reg.training import feature_cache
+from modeling_reg.training.corpus import read_corpus
+from modeling_reg.training.loop import has_stalled
+from modeling_reg.training.options import TrainOptions, read_options
+
+FROZEN = {"freeze_backbone": True}
+
+
+def record(folder):
+    return json.loads((folder / "training.json").read_text())
+
+
+def test_the_folder_holds_the_best_epoch_with_its_card_and_logs(scenes_folder):
+    history, best = record(scenes_folder)["history"], record(scenes_folder)["best"]
+    assert history[-1]["train_loss"] < history[0]["train_loss"] / 2
+    assert best["val_cider"] == max(row["val_cider"] for row in history)
+    assert f"epoch {best['epoch']}" in (scenes_folder / "README.md").read_text(encoding="utf-8")
+    events = EventAccumulator(str(scenes_folder / "logs")).Reload()
+    assert [event.step for event in events.Scalars("val/cider")] == [r["step"] for r in history]
+
+
+def test_an_earlier_epoch_is_kept_when_later_ones_are_worse(run, monkeypatch):
+    scores = iter([50, 50, 40, 30, 60])
+    monkeypatch.setattr("modeling_reg.training.validation.cider", lambda *_: next(scores))
+    first, longer = run("first", epochs=1), run("longer", epochs=9, patience=2)
+    assert len(record(longer)["history"]) == 3
+    kept, expected = (load_file(folder / "model.safetensors") for folder in (longer, first))
+    torch.testing.assert_close(kept, expected, atol=0, rtol=0)
+
+
+def test_validation_figures_are_those_of_the_saved_weights(run):
+    folder = run(average_decay=0.9, epochs=4)
+    describer, val = Describer.load(folder), list(scene_referents("val", 6))
+    references = [row["sentences"] for row in val]
+    said = [item.expression for item in describer.describe(val, Settings(()))]
+    scored = describer.explain(val, references, Settings(()))
+    log_probs = [word.log_prob for group in scored for item in group for word in item.words]
+    assert record(folder)["best"]["val_cider"] == pytest.approx(cider(said, references))
+    assert record(folder)["best"]["val_loss"] == pytest.approx(-np.mean(log_probs), abs=1e-4)
+    assert describer.trained_images() == {image_key(row) for row in scene_referents("train", 6)}
+
+
+def test_early_stopping_follows_the_authors_rule():
+    def history(*ciders):
+        return [{"val_cider": value, "val_loss": 1} for value in ciders]
+
+    assert has_stalled(history(1, 9, 8, 7, 8, 9, 6), 5)
+    assert not has_stalled(history(5, 8, 7, 8, 9, 6), 5)
+    assert not has_stalled(history(9, 8, 7, 6, 5), 5)
+    assert not has_stalled(history(9, 1), 0)
+
+
+def test_the_two_learning_rates_are_separate(run):
+    still = load_file(run("a", epochs=1, backbone_learning_rate=0) / "model.safetensors")
+    start = load_file(run("b", epochs=1, model=FROZEN, cache_features=False) / "model.safetensors")
+    moved = load_file(run("c", epochs=1) / "model.safetensors")
+    name = "encoder.backbone.body.0.weight"
+    assert torch.equal(still[name], start[name])
+    assert not torch.equal(moved[name], start[name])
+
+
+def test_cached_features_train_like_fresh_ones_and_are_computed_once(run, tmp_path, monkeypatch):
+    cached = {"model": FROZEN, "cache_dir": tmp_path / "cache"}
+    fresh = record(run("fresh", model=FROZEN, cache_features=False))["best"]
+    assert record(run("first", **cached))["best"]["val_loss"] == pytest.approx(
+        fresh["val_loss"], abs=1e-2
+    )
+    run("other backbone", seed=1, **cached)
+    assert len(list((tmp_path / "cache").iterdir())) == 2
+    monkeypatch.setattr(Backbone, "forward", None)
+    run("second", **cached)
+
+
+def test_a_cache_that_would_not_fit_is_refused(run, tmp_path, monkeypatch):
+    usage = feature_cache.shutil.disk_usage(tmp_path)._replace(free=10)
+    monkeypatch.setattr(feature_cache.shutil, "disk_usage", lambda _: usage)
+    with pytest.raises(InputError, match="--cache-dir"):
+        run(model=FROZEN, cache_dir=tmp_path / "cache")
+
+
+def test_a_diverging_run_stops_with_the_cause(run):
+    with pytest.raises(InputError, match=r"at step \d+.*--learning-rate"):
+        run(learning_rate=1e30)
+
+
+def test_a_table_without_splits_is_divided_by_image(table, tmp_path, caplog):
+    kept = iter([False, *[True] * 99])
+    source = table(pictures=10, reword=lambda sentences: sentences * next(kept))
+    corpus = read_corpus(TrainOptions(data=source, output=tmp_path))
+    train, val = ({example.image for example in part} for part in (corpus.train, corpus.val))
+    assert (len(train), len(val), len(train & val)) == (9, 1, 0)
+    assert len(corpus.train) + len(corpus.val) == 39
+    assert "left out 1 referents" in caplog.text
+
+
+def test_test_splits_are_never_trained_on(run):
+    with pytest.raises(InputError, match="not trained on"):
+        run(split=["test"])
+
+
+def test_each_source_gets_its_own_style(run, table):
+    sources = [table("plain", 12), table("terse", 12, lambda _: ["thing"])]
+    describer = Describer.load(run(data=sources, epochs=3))
+    referent = next(scene_referents("val", 1))
+    (plain,), (terse,) = (
+        describer.describe([referent], Settings(style=s)) for s in ("plain", "terse")
+    )
+    assert terse.expression == "thing"
+    assert "next to a" in plain.expression
+
+
+def test_fine_tuning_learns_new_words_and_remembers_its_images(run, table, scenes_folder):
+    source = table("kinder", 10, lambda sentences: ["lovely blob"])
+    tuned = Describer.load(
+        run(data=source, start_from=str(scenes_folder), preset=None, epochs=8, learning_rate=0.01)
+    )
+    assert tuned.config.styles == ["kinder", "scenes"]
+    (said,) = tuned.describe([next(scene_referents("val", 1))], Settings())
+    assert said.expression == "lovely blob"
+    assert tuned.trained_images() >= Describer.load(scenes_folder).trained_images()
+
+
+@torch.no_grad()
+def test_extending_keeps_the_old_words_logits_in_the_old_styles(untrained_folder):
+    row = next(scene_referents("val", 1))
+
+    def logits(model, processor, style):
+        inputs = processor(row["image"], row["bbox"], "red ring", style, return_tensors="pt")
+        return model.eval()(**inputs).logits
+
+    base = load_checkpoint(str(untrained_folder))
+    once = extend(*base, ["zebra"], ["wild"], {})
+    before = logits(*base, "scenes")
+    assert logits(*once, "scenes").shape[-1] == before.shape[-1] + 1
+    torch.testing.assert_close(logits(*once, "scenes")[..., :-1], before)
+    once[0].decoder.style_embeddings.weight.normal_()
+    twice = extend(*once, [], ["tame"], {})
+    for style in ("scenes", "wild"):
+        torch.testing.assert_close(logits(*twice, style), logits(*once, style))
+
+
+@pytest.mark.parametrize(
+    "options", [{"protocol": "original"}, {"colour_jitter": True, "workers": 2}]
+)
+def test_other_ways_of_training_lower_the_loss(run, options):
+    folder = run(model={"max_position_embeddings": 16}, **options)
+    first, last = (row["train_loss"] for row in record(folder)["history"])
+    assert math.isfinite(first) and last < first
+    assert load_checkpoint(str(folder))[0].config.training_protocol == options.get(
+        "protocol", "default"
+    )
+
+
+def test_flags_win_over_the_file_and_the_file_over_the_preset(tmp_path):
+    file = tmp_path / "run.yaml"
+    file.write_text("data: scenes\nlearning-rate: 1e-2\nseed: 3\nmodel: {hidden_size: 32}\n")
+    flags = {"output": tmp_path, "seed": 4, "model": {"dropout": 0.0}}
+    options = read_options(file, flags).with_preset("small")
+    assert (options.learning_rate, options.seed, options.label_smoothing) == (0.01, 4, 0.1)
+    assert options.model == {"hidden_size": 32, "dropout": 0.0}
+    file.write_text("data: scenes\nepoch: 3\n")
+    with pytest.raises(InputError, match=r"'epoch' in .*run\.yaml"):
+        read_options(file, flags)
