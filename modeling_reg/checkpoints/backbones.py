@@ -5,7 +5,7 @@ from typing import Any
 
 from transformers import AutoConfig, Dinov2Model
 
-from modeling_reg.checkpoints.hub import fetching
+from modeling_reg.checkpoints.hub import fetching, without_progress_bars
 from modeling_reg.model.inputs import InputError
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 
@@ -38,7 +38,7 @@ def load_backbone_weights(model: RegForConditionalGeneration) -> None:
     config = model.config
     if config.backbone_type == "conv" or not model.encoder.views:
         return
-    with fetching(config.backbone):
+    with fetching(config.backbone), without_progress_bars():
         if config.backbone_type == "dinov2":
             network = Dinov2Model.from_pretrained(config.backbone)
         else:

@@ -1,7 +1,9 @@
-"""One message for anything that cannot be fetched from the Hub."""
+"""Loading from the Hub or a folder: quietly, and with one message for any failure."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from transformers.utils import logging as transformers_logging
 
 from modeling_reg.model.inputs import InputError
 
@@ -18,3 +20,14 @@ def fetching(name: str) -> Iterator[None]:
             f"Could not load '{name}': {reason}\nCheck the name or path, and the connection to the "
             "Hugging Face Hub. Without a network, fetch it elsewhere first and copy HF_HOME."
         ) from error
+
+
+@contextmanager
+def without_progress_bars() -> Iterator[None]:
+    shown = transformers_logging.is_progress_bar_enabled()
+    transformers_logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if shown:
+            transformers_logging.enable_progress_bar()

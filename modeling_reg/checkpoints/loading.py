@@ -1,16 +1,14 @@
 """A model and its processor from a folder, a Hub id or the bundle; and back to a folder."""
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 
 from safetensors import SafetensorError
 from transformers import PreTrainedConfig
-from transformers.utils import logging as transformers_logging
 
 import modeling_reg.checkpoints.auto  # noqa: F401
-from modeling_reg.checkpoints.hub import fetching
+from modeling_reg.checkpoints.hub import fetching, without_progress_bars
 from modeling_reg.checkpoints.provenance import write_training_images
 from modeling_reg.model.configuration_reg import RegConfig
 from modeling_reg.model.inputs import InputError
@@ -18,17 +16,6 @@ from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
 
 BUNDLED = "bundled"
-
-
-@contextmanager
-def without_progress_bars() -> Iterator[None]:
-    shown = transformers_logging.is_progress_bar_enabled()
-    transformers_logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        if shown:
-            transformers_logging.enable_progress_bar()
 
 
 def locate(name_or_path: str | Path | None) -> str:
