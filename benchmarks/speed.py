@@ -1,0 +1,182 @@
+"""The `paper` preset against the authors' algorithm, with the same weights and threads.
+
+    python benchmarks/speed.py describe --data DIR --name refcoco
+    python benchmarks/speed.py train --data DIR --name refcoco
+
+Their algorithm recomputes everything for each token, one image at a time, with 128 decoder slots
+and batch norm as a step of its own; in training it encodes a referent once for each sentence.
+The weights are untrained, which makes no difference to the time.
+"""
+
+import argparse
+import copy
+import statistics
+import time
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+import torch.nn.functional as F
+from timm.layers import freeze_batch_norm_2d
+from torch.utils.flop_counter import FlopCounterMode
+
+from dataset_scripts.sources import DataSpec, select
+from modeling_reg.checkpoints.presets import new_model
+from modeling_reg.pipeline import RegPipeline
+from modeling_reg.training.batching import Batcher
+from modeling_reg.training.corpus import read_corpus
+from modeling_reg.training.hardware import start_accelerator
+from modeling_reg.training.objectives import Loss
+from modeling_reg.training.optimiser import Optimiser
+from modeling_reg.training.options import TrainOptions
+
+TOKENS, SLOTS = 4, 128
+
+
+def timed(action):
+    start = time.perf_counter()
+    result = action()
+    return time.perf_counter() - start, result
+
+
+def peak_flops():
+    """The faster of PyTorch's two ways to multiply matrices: BLAS, and a 1×1 convolution."""
+    size = 2048
+    matrix = torch.randn(size, size)
+    picture = matrix.view(1, size, 1, size).permute(0, 3, 1, 2)
+    ways = (lambda: matrix @ matrix, lambda: torch.conv2d(picture, matrix[..., None, None]))
+    return 2 * size**3 / min(timed(way)[0] for way in ways for _ in range(4))
+
+
+def unfused(model):
+    """A copy whose ResNet is timm's plain one."""
+    plain = copy.deepcopy(model)
+    backbone = plain.encoder.backbone
+    body = freeze_batch_norm_2d(timm.create_model("resnet101", num_classes=0, output_stride=16))
+    body.load_state_dict(backbone.body.state_dict())
+    backbone.body, backbone.feature_map = body, body.forward_features
+    backbone.freeze()
+    return plain
+
+
+@torch.no_grad()
+def describe_as_the_authors(model, processor, row):
+    inputs = processor([row["image"]], [row["bbox"]], return_tensors="pt")
+    ids, shares = torch.zeros(1, SLOTS, dtype=torch.long), []
+    ids[0, 0] = model.config.decoder_start_token_id
+    for step in range(TOKENS):
+        mask = torch.arange(SLOTS)[None] <= step
+        out = model(
+            **inputs, decoder_input_ids=ids, decoder_attention_mask=mask, output_attentions=True
+        )
+        logits = out.logits[0, step]
+        logits[model.generation_config.suppress_tokens] = -torch.inf
+        ids[0, step + 1] = logits.argmax()
+        weights = torch.cat(out.cross_attentions)[:, :, step].mean((0, 1))
+        shares.append(model.config.layout.shares(weights).tolist())
+    return processor.tokenizer.convert_ids_to_tokens(ids[0, 1 : TOKENS + 1].tolist()), shares
+
+
+def describe(arguments):
+    model, processor = new_model("paper", pretrained=False)
+    # Whole words and no end token, so that both sides write four words that can be compared.
+    pieces = [i for token, i in processor.tokenizer.get_vocab().items() if token.startswith("##")]
+    model.head[-1].bias.data[[*pieces, model.config.eos_token_id]] = -1e4
+    plain, pipe = unfused(model).eval(), RegPipeline(model, processor=processor, device="cpu")
+    split = select(DataSpec(arguments.data, arguments.name, ("val",), limit=8)).splits["val"]
+    rows = list(split)
+
+    def ours():
+        return pipe(rows, max_new_tokens=TOKENS)
+
+    def theirs():
+        return [describe_as_the_authors(plain, processor, row) for row in rows]
+
+    ours()
+    describe_as_the_authors(plain, processor, rows[0])
+    times = {"baseline": [], "ours": []}
+    for _ in range(arguments.rounds):
+        seconds, expected = timed(theirs)
+        times["baseline"].append(seconds / len(rows))
+        seconds, results = timed(ours)
+        times["ours"].append(seconds / len(rows))
+
+    same, gap = True, 0.0
+    for (tokens, shares), result in zip(expected, results, strict=True):
+        same &= tokens == result["expression"].split()
+        found = [list(word["shares"].values()) for word in result["words"]]
+        gap = max(gap, np.abs(np.array(found) - shares).max())
+    print(f"Same tokens: {same}. Largest difference of a share: {gap:.1e}")
+    with FlopCounterMode(display=False) as counter:
+        ours()
+    report("referents", times, counter.get_total_flops() / len(rows))
+
+
+def train(arguments):
+    options = TrainOptions(
+        data=arguments.data, name=arguments.name, limit=200, output=Path("unused"), device="cpu"
+    ).with_preset("paper")
+    corpus = read_corpus(options)
+    model, processor = new_model("paper", styles=corpus.styles, pretrained=False)
+    model.encoder.backbone.freeze()
+    plain = unfused(model).train()
+    batcher = Batcher(corpus.train, processor, options)
+    singly = Batcher(corpus.train, processor, options.model_copy(update={"protocol": "original"}))
+    loss = Loss(model, processor, corpus.train, options)
+    optimiser = Optimiser(loss, batcher, start_accelerator(options))
+    adamw = torch.optim.AdamW([p for p in plain.parameters() if p.requires_grad], lr=1e-4)
+
+    def theirs(items):
+        # In four passes, since 32 sentences at once need more memory than a laptop has.
+        for part in range(4):
+            batch = singly.batch(items[part::4])
+            ids = plain.prepare_decoder_input_ids_from_labels(batch.labels)
+            out = plain(
+                **batch.inputs,
+                decoder_input_ids=ids,
+                decoder_attention_mask=ids != 0,
+                output_attentions=True,
+            )
+            (F.cross_entropy(out.logits.flatten(0, 1), batch.labels.flatten()) / 4).backward()
+        torch.nn.utils.clip_grad_norm_(plain.parameters(), options.max_grad_norm)
+        adamw.step()
+        adamw.zero_grad()
+
+    def ours(items):
+        return optimiser.step(optimiser.load(items, 0), 1, 1.0)
+
+    steps = batcher.steps(0)
+    theirs(singly.items[:4])
+    with FlopCounterMode(display=False) as counter:
+        ours(steps[-2])
+    times = {"baseline": [], "ours": []}
+    for items in steps[: arguments.rounds]:
+        chosen = {item.example for item in items}
+        sentences = [item for item in singly.items if item.example in chosen]
+        times["baseline"].append(timed(lambda s=sentences: theirs(s))[0] / len(sentences))
+        times["ours"].append(timed(lambda i=items: ours(i))[0] / len(sentences))
+    report("sentences", times, counter.get_total_flops() / batcher.counts(steps[-2]).sentences)
+
+
+def report(unit, times, flops_each):
+    rates = {name: 1 / statistics.median(seconds) for name, seconds in times.items()}
+    ratios = [slow / fast for slow, fast in zip(times["baseline"], times["ours"], strict=True)]
+    peak = peak_flops()
+    print(f"{unit} per second: baseline {rates['baseline']:.2f}, ours {rates['ours']:.2f}")
+    print(f"Ratio: {statistics.median(ratios):.2f} (rounds: {np.round(ratios, 2).tolist()})")
+    print(
+        f"Ours does {flops_each / 1e9:.0f} GFLOP for each, at {flops_each * rates['ours'] / peak:.0%}"
+        f" of the {peak / 1e9:.0f} GFLOP/s that {torch.get_num_threads()} threads reach"
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("job", choices=["describe", "train"])
+    parser.add_argument("--data", required=True)
+    parser.add_argument("--name", default="refcoco")
+    parser.add_argument("--rounds", type=int, default=3)
+    parsed = parser.parse_args()
+    torch.manual_seed(0)
+    {"describe": describe, "train": train}[parsed.job](parsed)
