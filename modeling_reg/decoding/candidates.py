@@ -2,16 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from modeling_reg.model.encoder import RegEncoderOutput
 from modeling_reg.model.modeling_reg import IGNORED, RegForConditionalGeneration
 
 TOKENS_PER_PASS = 2048  # bounds the logits, which are [tokens, vocabulary]
 ROWS_PER_PASS = 128  # bounds cross-attention's keys and values, of which each row has a copy
+TOKENS_PER_LINE = 128  # self-attention costs its square
+
+
+class Token(NamedTuple):
+    input_id: int
+    label: int
+    position: int  # in its sentence
+    style_id: int
+    pair: int  # which sentence under which candidate
 
 
 @dataclass(frozen=True)
@@ -26,11 +36,6 @@ class Candidates:
     def tensor(self, values: Sequence[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self.encoded["attention_mask"].device)
 
-    def pick(self, rows: Tensor) -> tuple[RegEncoderOutput, Tensor]:
-        """The decoder's `encoded` and `referent_index` for these rows, without unused boxes."""
-        used, index = rows.unique(return_inverse=True)
-        return self.encoded.select(used), index
-
 
 @torch.no_grad()
 def sentence_log_probs(
@@ -40,20 +45,31 @@ def sentence_log_probs(
     style_ids: Tensor | None = None,  # [referents]
 ) -> list[Tensor]:
     """For each (referent, token ids): the log-probability under each candidate, target first."""
-    jobs = [(owner, row, ids) for owner, ids in sentences for row in candidates.groups[owner]]
-    order = sorted(range(len(jobs)), key=lambda job: -len(jobs[job][2]))
-    totals = torch.zeros(len(jobs))
-    while order:
-        size = max(1, min(ROWS_PER_PASS, TOKENS_PER_PASS // len(jobs[order[0]][2])))
-        part, order = order[:size], order[size:]
-        owners, rows, texts = zip(*(jobs[job] for job in part), strict=True)
-        labels = pad_sequence([torch.tensor(ids) for ids in texts], True, IGNORED).to(model.device)
-        encoded, index = candidates.pick(candidates.tensor(rows))
-        states = model.decoder(
-            model.prepare_decoder_input_ids_from_labels(labels),
-            encoded,
-            referent_index=index,
-            style_ids=None if style_ids is None else style_ids[candidates.tensor(owners)],
-        )[-1]
-        totals[part] = model.token_log_probs(states, labels).sum(1).cpu()
+    styles = [0] * len(candidates.groups) if style_ids is None else style_ids.tolist()
+    start, pairs = model.config.decoder_start_token_id, 0
+    # A box's sentences lie end to end in a line, so that they share its keys and values.
+    lines: dict[int, list[list[Token]]] = {}
+    for owner, sentence in sentences:
+        for row in candidates.groups[owner]:
+            own = lines.setdefault(row, [[]])
+            if own[-1] and len(own[-1]) + len(sentence) > TOKENS_PER_LINE:
+                own.append([])
+            steps = enumerate(pairwise([start, *sentence]))
+            own[-1] += [Token(*step, position, styles[owner], pairs) for position, step in steps]
+            pairs += 1
+
+    waiting = [(row, line) for row, own in lines.items() for line in own]
+    waiting.sort(key=lambda item: -len(item[1]))
+    totals = torch.zeros(pairs)
+    while waiting:
+        longest = len(waiting[0][1])
+        size = max(1, min(ROWS_PER_PASS, TOKENS_PER_PASS // longest))
+        part, waiting = waiting[:size], waiting[size:]
+        padding = Token(model.config.pad_token_id, IGNORED, 0, 0, 0)
+        table = torch.tensor([line + [padding] * (longest - len(line)) for _, line in part])
+        ids, labels, positions, line_styles, owners = table.to(model.device).unbind(-1)
+        encoded = candidates.encoded.select(candidates.tensor([row for row, _ in part]))
+        states = model.decoder(ids, encoded, style_ids=line_styles, position_ids=positions)[-1]
+        log_probs = model.token_log_probs(states, labels)
+        totals.index_add_(0, owners.flatten().cpu(), log_probs.flatten().cpu())
     return list(totals.split([len(candidates.groups[owner]) for owner, _ in sentences]))

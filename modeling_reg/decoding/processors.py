@@ -83,7 +83,8 @@ class DistractorProcessor(LogitsProcessor):
         ids = prefixes[self.owners].flatten(0, 1)
         if (parents := self._parents(prefixes)) is None:
             self.cache = EncoderDecoderCache(DynamicCache(), DynamicCache())
-            self.encoded, self.index = self.candidates.pick(self.rows.repeat_interleave(beams))
+            used, self.index = self.rows.repeat_interleave(beams).unique(return_inverse=True)
+            self.encoded = self.candidates.encoded.select(used)
             self.prefix_log_probs = torch.zeros(len(ids), device=ids.device)
             for position in range(length):
                 self._feed(ids[:, position, None], beams, first=not position)

@@ -40,10 +40,8 @@ def search_among(
     options, beams = _options(decoding), decoding.num_beams or 1
     lam, rationality = 1 if decoding.lam is None else decoding.lam, decoding.rationality or 0
     if decoding.name == "rerank":
-        options["num_return_sequences"] = beams
-        flat = run_generate(model, candidates.targets, max_new_tokens, style_ids, **options)
-        n_best = [flat[start : start + beams] for start in range(0, len(flat), beams)]
-        return rerank(model, candidates, n_best, lam, style_ids)
+        lists = n_best(model, candidates.targets, beams, max_new_tokens, style_ids)
+        return rerank(model, candidates, lists, lam, style_ids)
 
     sequences = []
     for part in _parts(candidates, beams):
@@ -57,6 +55,19 @@ def search_among(
         options["logits_processor"] = LogitsProcessorList([processor])
         sequences += run_generate(model, own.targets, max_new_tokens, styles, **options)
     return sequences
+
+
+def n_best(
+    model: RegForConditionalGeneration,
+    encoded: RegEncoderOutput,
+    beams: int,
+    max_new_tokens: int,
+    style_ids: Tensor | None = None,
+) -> list[list[list[int]]]:
+    """For each referent, the expression of every beam, best first."""
+    options = {"num_beams": beams, "num_return_sequences": beams, "do_sample": False}
+    flat = run_generate(model, encoded, max_new_tokens, style_ids, **options)
+    return [flat[start : start + beams] for start in range(0, len(flat), beams)]
 
 
 def _options(decoding: Decoding) -> dict[str, Any]:

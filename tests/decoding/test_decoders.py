@@ -205,6 +205,7 @@ def test_the_words_do_not_depend_on_how_the_work_is_divided(
     together = say(describer, referents[:4], *decoding)
     monkeypatch.setattr(search, "DECODER_ROWS", 7)
     monkeypatch.setattr(scoring, "ROWS_PER_PASS", 5)
+    monkeypatch.setattr(scoring, "TOKENS_PER_LINE", 7)
     assert say(describer, referents[:4], *decoding) == together
 
 
