@@ -166,7 +166,7 @@ def report(unit, times, flops_each):
     print(f"{unit} per second: baseline {rates['baseline']:.2f}, ours {rates['ours']:.2f}")
     print(f"Ratio: {statistics.median(ratios):.2f} (rounds: {np.round(ratios, 2).tolist()})")
     print(
-        f"Ours does {flops_each / 1e9:.0f} GFLOP for each, at {flops_each * rates['ours'] / peak:.0%}"
+        f"Ours does {flops_each / 1e9:.0f} GFLOP each, at {flops_each * rates['ours'] / peak:.0%}"
         f" of the {peak / 1e9:.0f} GFLOP/s that {torch.get_num_threads()} threads reach"
     )
 

@@ -11,6 +11,10 @@ from .layout import Partition, PartitionLayout
 FORMAT_VERSION = 1
 VISUAL_PARTITIONS = ("target", "context")
 PAPER_PARTITIONS = ("target", "location", "context")
+SIZES = (
+    "image_size", "grid_size", "hidden_size", "num_attention_heads", "intermediate_size",
+    "encoder_layers", "decoder_layers", "head_size", "head_layers", "max_position_embeddings",
+)  # fmt: skip
 
 
 def build_layout(names: list[str], grid_size: int, extra_sizes: dict[str, int]) -> PartitionLayout:
@@ -81,17 +85,26 @@ class RegConfig(PreTrainedConfig):
         self.extra_partitions = dict(self.extra_partitions or {})
         self.backbone_options = dict(self.backbone_options or {})
         self.styles = list(self.styles or [])
-        build_layout(self.partitions, self.grid_size, self.extra_partitions)
+        self._check_shape()
+        super().__post_init__(**kwargs)
+
+    def _check_shape(self) -> None:
+        for name in SIZES:
+            if getattr(self, name) < 1:
+                raise InputError(f"{name} is {getattr(self, name)}. Give 1 or more.")
+        for name in ("dropout", "attention_dropout", "feature_dropout"):
+            if not 0 <= getattr(self, name) < 1:
+                raise InputError(
+                    f"{name} is {getattr(self, name)}. Give a share from 0 to below 1."
+                )
+        build_layout(self.partitions or [], self.grid_size, self.extra_partitions or {})
         if self.hidden_size % self.num_attention_heads or self.hidden_size % 2:
             raise InputError("hidden_size must be even and a multiple of num_attention_heads.")
-        if min(self.encoder_layers, self.decoder_layers, self.head_layers, self.grid_size) < 1:
-            raise InputError("The numbers of layers and grid_size must be at least 1.")
         if self.layerwise_connections and self.encoder_layers != self.decoder_layers:
             raise InputError(
                 "layerwise_connections pairs decoder layer i with encoder layer i. "
                 "Give encoder_layers and decoder_layers the same value."
             )
-        super().__post_init__(**kwargs)
 
     @property
     def layout(self) -> PartitionLayout:

@@ -1,0 +1,67 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from modeling_reg.cli.app import COMMANDS, main
+
+
+@pytest.fixture
+def refexp(monkeypatch, capsys):
+    """Runs a command in this process, and gives its exit status and what it said on stderr."""
+    monkeypatch.setattr("modeling_reg.cli.app._set_up_console", lambda: None)
+
+    def refexp(*arguments, script=()):
+        monkeypatch.setattr(sys, "argv", ["refexp", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main(*script)
+        return stop.value.code, capsys.readouterr().err
+
+    return refexp
+
+
+def test_help_lists_every_command_without_importing_a_heavy_library():
+    command = [sys.executable, "-X", "importtime", "-m", "modeling_reg", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, encoding="utf-8")
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"torch", "transformers", "datasets", "pandas", "gradio"}
+    assert all(name in done.stdout for name in COMMANDS)
+
+
+def test_the_training_script_takes_flags_and_a_file(refexp, tmp_path):
+    (tmp_path / "a run.yaml").write_text("data: scenes:4\npreset: tiny\nepochs: 9\n")
+    status, _ = refexp(
+        *("--config", tmp_path / "a run.yaml", "--output", tmp_path / "my model", "--epochs", 1),
+        *("--partitions", "target, location", "--set", "hidden_size=32", "--dropout", 0),
+        script=["train"],
+    )
+    config = json.loads((tmp_path / "my model/config.json").read_text())
+    assert (status, config["partitions"], config["hidden_size"]) == (0, ["target", "location"], 32)
+    assert len(json.loads((tmp_path / "my model/training.json").read_text())["history"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--epochs", "0"], "--epochs"),
+        (["--device", "tpu"], "Use cuda"),
+        (["--set", "width=3"], "no option 'width'"),
+        (["--set", "hidden_size=wide"], "hidden_size"),
+        (["--set", "hidden_size=30"], "multiple of num_attention_heads"),
+        (["--set", "dropout=2"], "dropout"),
+        (["--grid-size", "0"], "grid_size"),
+        (["--partitions", "target,sky"], "register_partition"),
+        (["--backbone", "timm/no_such_net"], "timm has no network"),
+        (["--objective", "mmi"], "Pass --from"),
+        (["--from", "./nowhere"], "no folder"),
+        (["--config", "nowhere.yaml"], "Cannot read"),
+    ],
+)
+def test_a_mistake_exits_with_two_and_writes_nothing(refexp, tmp_path, arguments, message):
+    usual = ("--data", "scenes:4", "--preset", "tiny", "--output", tmp_path / "out")
+    status, said = refexp("train", *usual, *arguments)
+    assert status == 2
+    assert message in said
+    assert not (tmp_path / "out").exists()
