@@ -66,12 +66,16 @@ def location_pairs(groups: Mapping[str, list[Run]]) -> list[tuple[str, str]]:
     return list(zip(plain, plus, strict=True) if len(plain) == len(plus) else product(plain, plus))
 
 
-def location_findings(pair: tuple[str, str], differences: Iterable[Record]) -> list[Record]:
-    """The paper's claim is about α-norm."""
+def location_findings(
+    groups: Mapping[str, list[Run]], pair: tuple[str, str], differences: Iterable[Record]
+) -> list[Record]:
+    """The paper's claim is about α-norm. One model has one encoder, whichever style it writes."""
+    first, second = ({run.info["model"]["fingerprint"] for run in groups[name]} for name in pair)
+    sides = ("decoder",) if first == second else SIDES
     return [
         _finding("location", d["group"], d, label=pair[0], against=pair[1], method=d["method"])
         for d in differences
         if (d["label"], d["against"]) == pair
         and d["measure"] == "norm_location"
-        and d["group"] in SIDES
+        and d["group"] in sides
     ]

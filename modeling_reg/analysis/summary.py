@@ -56,7 +56,7 @@ def summarise(groups: Groups) -> dict[str, Any]:
     for label, runs in groups.items():
         found += findings.findings_within(label, runs[0], tables["shares"])
     for pair in location:
-        found += findings.location_findings(pair, tables["differences"])
+        found += findings.location_findings(groups, pair, tables["differences"])
     return {
         "format_version": FORMAT_VERSION,
         "resamples": RESAMPLES,

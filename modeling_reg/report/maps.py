@@ -32,7 +32,7 @@ def boxed_photograph(image: Image.Image, box: Box, size: int = 480) -> Image.Ima
         reducing_gap=3,
     )
     x, y, w, h = (value * scale for value in box)
-    draw, line = ImageDraw.Draw(photograph), max(2, size // 160)
+    draw, line = ImageDraw.Draw(photograph), max(2, size // 100)
     draw.rectangle((x - 1, y - 1, x + w + 1, y + h + 1), outline="white", width=line + 2)
     draw.rectangle((x, y, x + w, y + h), outline=_COLOURS["target"], width=line)
     return photograph

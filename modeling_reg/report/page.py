@@ -31,7 +31,8 @@ METHOD_NOTES = {
 _CLAIMS = {
     "target_bias": "The target gets more than the context: Δ is above zero.",
     "head_nouns": "Δ is higher for the noun that names the target than for other nouns.",
-    "location": "Location's α-norm is higher where “left” and “right” may be said.",
+    "location": "Location's α-norm is higher where “left” and “right” may be said. The encoder "
+    "is tested only between different models.",
 }
 _UNTESTED = {
     "target_bias": "Needs a model with a target and a context.",
@@ -105,6 +106,7 @@ def conditions(seeds: list[Run]) -> str:
         if settings["expressions"] == "references"
         else f"{settings['decoding']['name']} decoding",
         f"{settings['protocol']} protocol",
+        settings["style"] not in (None, run.info["dataset"]) and f"style {settings['style']}",
         run.layers and f"layers {'+'.join(map(str, run.layers))}",
         not run.view.end_token and "without the end token",
         len(seeds) > 1 and f"mean ± SD of {len(seeds)} seeds",

@@ -103,7 +103,7 @@ def _with_paper(
         if "comparable" not in record:
             return record["label"], *names(record)
         mark = " †" if reasons[record["dataset"], record["split"]] else ""
-        return f"Paper, {record['dataset']}{mark}", *names(record)
+        return f"Paper, {record['dataset'].replace('refcoco', 'RefCOCO')}{mark}", *names(record)
 
     caption = table.caption + (" “Paper” is Schüz and Zarrieß (2023)." if paper else "")
     if because := dict.fromkeys(reason for scope in reasons.values() for reason in scope):

@@ -68,10 +68,11 @@ def test_the_location_finding_pairs_objects_by_ann_id_whatever_the_order_of_labe
     assert not matching(summary["tables"]["differences"], measure="cider")
 
 
-def test_the_style_decides_which_side_of_the_location_finding_a_run_is_on(tmp_path):
-    plain = save_run(tmp_path / "a", located(range(9)), "refcoco", style="refcoco")
-    plus = save_run(tmp_path / "b", located(range(9), 0.02), "refcoco", style="refcoco+")
-    assert verdicts(summarise({"a": [plain], "b": [plus]}), "location")["decoder"] == "reversed"
+def test_one_models_styles_are_compared_in_the_decoder_alone(tmp_path):
+    model = {"fingerprint": "same"}
+    plain = save_run(tmp_path / "a", located(range(9)), "refcoco", model, style="refcoco")
+    plus = save_run(tmp_path / "b", located(range(9), 0.02), "refcoco", model, style="refcoco+")
+    assert verdicts(summarise({"a": [plain], "b": [plus]}), "location") == {"decoder": "reversed"}
 
 
 def test_unrelated_objects_with_the_same_ids_are_not_paired(tmp_path):

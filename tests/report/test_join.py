@@ -61,8 +61,8 @@ def test_tables_give_seeds_chance_and_the_papers_values_marked_as_not_comparable
     numbers = [float(own[f"share_location{part}"]) for part in ("", "_sd", "_chance")]
     assert numbers == approx([0.35, 0.1 / 2**0.5, 0.2], abs=1e-5)
     assert [(r["run"], r["norm_location"]) for r in others[1:]] == [
-        ("Paper, refcoco †", "0.63"),
-        ("Paper, refcoco+ †", "0.32"),
+        ("Paper, RefCOCO †", "0.63"),
+        ("Paper, RefCOCO+ †", "0.32"),
     ]
     latex = (joined / "tables" / "table2_shares_attention.tex").read_text(encoding="utf-8")
     assert "not comparable: not the original protocol; not the complete test splits" in latex
