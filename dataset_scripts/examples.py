@@ -37,15 +37,6 @@ class Example:
 
 
 EXAMPLES = {
-    "astronaut": Example(
-        "astronaut.png",
-        "Eileen Collins, by NASA; public domain",
-        (
-            ("person", (20, 15, 345, 497)),
-            ("helmet", (280, 343, 228, 169)),
-            ("model", (355, 0, 110, 290)),
-        ),
-    ),
     "coffee": Example(
         "coffee.png",
         "Rachel Michetti, courtesy of Pikolo Espresso Bar; CC0",
@@ -61,6 +52,15 @@ EXAMPLES = {
         (("person", (0, 63, 332, 449)), ("tripod", (232, 138, 175, 374))),
     ),
     "cat": Example("chelsea.png", "Stefan van der Walt; CC0", (("cat", (0, 0, 400, 300)),)),
+    "astronaut": Example(
+        "astronaut.png",
+        "Eileen Collins, by NASA; public domain",
+        (
+            ("person", (20, 15, 345, 497)),
+            ("helmet", (280, 343, 228, 169)),
+            ("model", (355, 0, 110, 290)),
+        ),
+    ),
     "rocket": Example(
         "rocket.jpg",
         "SpaceX; public domain",

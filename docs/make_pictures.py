@@ -1,6 +1,6 @@
 """Redraw docs/images/demo.png, the README's picture of the demo. Needs Chromium and playwright.
 
-python docs/make_pictures.py [--model DIR] [--example astronaut] [--word 0]
+python docs/make_pictures.py [--model DIR] [--example coffee] [--box X,Y,W,H] [--word 0]
 """
 
 import io
@@ -21,16 +21,20 @@ PICTURE = Path(__file__).parent / "images" / "demo.png"
 LARGEST = 300_000  # bytes
 
 
-def screenshot(url: str, example: str, word: int) -> Image.Image:
+def screenshot(url: str, example: str, box: str | None, word: int) -> Image.Image:
     """The page from its title down to the table of layers and heads."""
     with sync_playwright() as playwright:
         found = os.environ.get("REFEXP_BROWSER") or shutil.which("chromium")
         browser = playwright.chromium.launch(executable_path=found)
         page = browser.new_page(viewport={"width": 1200, "height": 1400})
         page.goto(url)
-        page.get_by_alt_text(f"Example: {example}").click()
+        if example != next(iter(EXAMPLES)):  # the first is on show already
+            page.get_by_alt_text(f"Example: {example}").click()
         expect(page.locator("#caption")).to_contain_text(EXAMPLES[example].credit, timeout=60_000)
-        page.locator("#said").wait_for()
+        for index, value in enumerate(box.split(",") if box else ()):
+            page.locator("#numbers input").nth(index).fill(value)
+            page.keyboard.press("Enter")
+        page.locator("#said").wait_for(timeout=60_000)
         page.locator(".word").nth(word).click()
         page.wait_for_timeout(1000)  # Gradio fades its progress bar out
         last = page.locator("#depth").bounding_box()
@@ -39,12 +43,15 @@ def screenshot(url: str, example: str, word: int) -> Image.Image:
         return Image.open(io.BytesIO(page.screenshot(clip=clip))).convert("RGB")
 
 
-def main(model: options.Model = None, example: str = "astronaut", word: int = 0) -> None:
+def main(
+    model: options.Model = None, example: str = "coffee", box: str | None = None, word: int = 0
+) -> None:
     demo = build_demo(Describer.load(model))
-    picture = screenshot(launch(demo, "127.0.0.1", prevent_thread_lock=True), example, word)
+    picture = screenshot(launch(demo, "127.0.0.1", prevent_thread_lock=True), example, box, word)
     demo.close()
     PICTURE.parent.mkdir(exist_ok=True)
-    picture.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=3).save(PICTURE, optimize=True)
+    palette = picture.quantize(256, Image.Quantize.MAXCOVERAGE)
+    picture.quantize(palette=palette).save(PICTURE, optimize=True)  # this pass dithers
     print(f"Wrote {PICTURE}: {PICTURE.stat().st_size:,} bytes, of at most {LARGEST:,}")
     raise typer.Exit(int(PICTURE.stat().st_size > LARGEST))
 

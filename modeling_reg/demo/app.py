@@ -26,8 +26,8 @@ PAGE = Path(__file__).parent / "page"
 TITLE = "Which object is that?"
 INTRODUCTION = f"""\
 # {TITLE}
-Drag a box around an object. The model names it, and shows how much of each word came from the
-object (**target**), its place in the picture (**location**) and its surroundings (**context**)."""
+Drag a box around an object. The model names it, and traces each word to the object (**target**),
+its place (**location**) and its surroundings (**context**)."""
 SMALL_PRINT = """\
 After Schüz & Zarrieß (2023), *Keeping an Eye on Context*. The model repeats the habits of its
 training sentences: words about a person are guesses from appearance, not facts."""
@@ -50,7 +50,9 @@ def build_demo(
     photographs = Photographs(splits)
     service = Service(describer, photographs)
     expiry = (SWEEP_SECONDS, UPLOAD_MINUTES * 60)
-    with gr.Blocks(title=TITLE, analytics_enabled=False, delete_cache=expiry) as demo:
+    with gr.Blocks(
+        title=TITLE, fill_width=True, analytics_enabled=False, delete_cache=expiry
+    ) as demo:
         gr.Markdown(INTRODUCTION)
         with gr.Row(elem_id="columns"):
             with gr.Column(scale=5, min_width=320):
@@ -155,7 +157,7 @@ def _picker(photographs: Photographs) -> gr.HTML:
     if count := photographs.count:
         with gr.Row(equal_height=True):
             back = gr.Button("Previous", min_width=80)
-            number = gr.Number(1, label=f"Referent, of {count:,}", precision=0, min_width=120)
+            number = gr.Number(1, label="Referent", precision=0, container=False, min_width=80)
             forward = gr.Button("Next", min_width=80)
         for button, step in ((back, count - 1), (forward, 1)):
             turn = f"(number) => ((number || 1) - 1 + {step}) % {count} + 1"

@@ -27,7 +27,7 @@ class Controls:
     def __init__(self, describer: Describer, style: str | None) -> None:
         self.views, styles = list(describer.model.encoder.views), describer.processor.styles
         with gr.Row():
-            method = gr.Dropdown(METHOD_NAMES, label="Method", filterable=False, min_width=130)
+            method = gr.Dropdown(METHOD_NAMES, label="Method", filterable=False, min_width=175)
             wording = gr.Dropdown(
                 styles,
                 value=style,

@@ -104,8 +104,8 @@ class Photographs:
             if 0 <= index < len(rows):
                 referent = _opened(rows[index])
                 said = ", ".join(f"“{sentence}”" for sentence in referent["sentences"] or ())
-                caption = f"{split}, ref_id {referent['ref_id']}" + (f": {said}" if said else "")
-                return referent | {"caption": caption}
+                place = f"{number:,} of {self.count:,}, in {split}, ref_id {referent['ref_id']}"
+                return referent | {"caption": f"{place}: {said}" if said else place}
             index -= len(rows)
         raise InputError(f"There is no referent {number}. Give 1 to {self.count:,}.")
 

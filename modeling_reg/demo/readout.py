@@ -23,7 +23,10 @@ METHOD_NOTES = {
     "rollout": "Attention followed back through the encoder to the input.",
     "alti": "Each position's contribution, followed back through all layers to the input.",
     "value-zeroing": "How much a layer's output changes when a partition's values are zeroed.",
-    "shapley": "What each partition adds to the word's log-probability, found by hiding it.",
+    "shapley": (
+        "The signed number is what a partition adds to the word's log-probability: a negative one "
+        "speaks against the word. The bars compare their sizes."
+    ),
 }
 
 
@@ -38,7 +41,9 @@ def readout_data(
     layout, encoder = first.layout, first.attributions[method].encoder
     colours = partition_colours(layout.names)
     values = location_values(first.box, *image_size)
-    location = [f"{name} {value:.2f}" for name, value in zip(LOCATION_VALUES, values, strict=True)]
+    location = [
+        f"{name} = {value:.2f}" for name, value in zip(LOCATION_VALUES, values, strict=True)
+    ]
     partitions = [
         {
             "name": part.name,

@@ -18,7 +18,7 @@ from modeling_reg.describer import Settings
 
 DESKTOP = {"viewport": {"width": 1280, "height": 1000}}
 PHONE = {"viewport": {"width": 375, "height": 740}, "has_touch": True, "is_mobile": True}
-ASTRONAUT = EXAMPLES["astronaut"].path
+COFFEE = EXAMPLES["coffee"].path  # 600 x 400, on show when the page opens
 
 
 def drag(page, start, end, touch=False):
@@ -77,13 +77,13 @@ def test_dragging_a_box_gives_its_expression_and_a_word_its_maps(visit, url, des
     described_box(page)
     drag(page, (0.9, 0.75), (0.5, 0.25), touch)
     box = described_box(page)
-    assert box == pytest.approx([256, 128, 205, 256], abs=2)
-    description, result = answer(describer, ASTRONAUT, box)
+    assert box == pytest.approx([300, 100, 240, 200], abs=2)
+    description, result = answer(describer, COFFEE, box)
     words = page.locator(".word")
     expect(words).to_have_text([*description.expression.split(), "[end]"])
     expect_shares(page, result.decoder.shares[0])
     expect(page.locator("#shares")).to_contain_text(f"chance {description.chance[0]:.0%}")
-    expect(page.locator(".tokens")).to_contain_text("x1 0.50")
+    expect(page.locator(".tokens")).to_contain_text("x1 = 0.50")
 
     before = heat(page)
     words.nth(1).tap() if touch else words.nth(1).click()
@@ -94,12 +94,12 @@ def test_dragging_a_box_gives_its_expression_and_a_word_its_maps(visit, url, des
 
 def test_every_control_changes_the_readout_as_the_library_says(visit, url, describer):
     page = visit(url, **DESKTOP)
-    page.get_by_alt_text("Example: coffee").click()
-    expect(page.locator("#caption")).to_contain_text("Michetti")
+    page.get_by_alt_text("Example: camera").click()
+    expect(page.locator("#caption")).to_contain_text("Varshney")
     page.locator("#numbers input").first.fill("100")
     page.keyboard.press("Enter")
-    box, image = described_box(page), EXAMPLES["coffee"].path
-    assert box == [100, 17, 240, 290]
+    box, image = described_box(page), EXAMPLES["camera"].path
+    assert box == [100, 63, 332, 449]
     description, result = answer(describer, image, box)
 
     before = heat(page)

@@ -53,7 +53,7 @@ function partitionMap(part, map) {
     const heat = map && make("img", { class: "heat", src: map, alt: `Heat map of the ${part.name}` });
     body = make("div", { class: "square" }, make("img", { src: part.view, alt: part.name }), heat);
   } else {
-    const peak = Math.max(...(map ?? []), 1e-9);
+    const peak = Math.max(...(map ?? []), 0.1); // next to nothing must not fill a bar
     const rows = part.tokens.flatMap((label, index) => [
       make("span", {}, label),
       map ? bar(map[index] / peak, part) : make("span"),
