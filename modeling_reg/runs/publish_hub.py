@@ -27,7 +27,7 @@ class Repository:
             raise InputError(f"Publishing {self.name} needs a Hugging Face account. {LOG_IN}")
         with self._explained():
             try:
-                info = self.api.repo_info(self.name, repo_type=self.kind)
+                info: Any = self.api.repo_info(self.name, repo_type=self.kind)
             except RepositoryNotFoundError:
                 return
         if private and not info.private:
@@ -53,7 +53,7 @@ class Repository:
                 exist_ok=True,
                 space_sdk="gradio" if self.kind == "space" else None,
             )
-            info = self.api.repo_info(self.name, repo_type=self.kind)
+            info: Any = self.api.repo_info(self.name, repo_type=self.kind)
             stale = {file.rfilename for file in info.siblings or ()} - {ATTRIBUTES, *files}
             changes: list[Any] = [CommitOperationDelete(name) for name in sorted(stale)]
             changes += [CommitOperationAdd(name, file) for name, file in files.items()]
