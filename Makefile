@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 .PHONY: run demo test lint
 
 run: $(VENV)/.installed
-	$(BIN)/refexp describe examples:motorcycle
+	$(BIN)/refexp describe examples:coffee
 	$(BIN)/refexp analyze --data examples --method all --output outputs/examples --overwrite
 	@echo "Open outputs/examples/report.html"
 

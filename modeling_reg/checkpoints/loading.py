@@ -1,6 +1,7 @@
 """A model and its processor from a folder, a Hub id or the bundle; and back to a folder."""
 
 import os
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -72,3 +73,5 @@ def save_checkpoint(
     processor.save_pretrained(folder)
     (folder / "README.md").write_text(card, encoding="utf-8")
     write_training_images(folder, training_images)
+    for weights in folder.glob("*.safetensors"):  # written for their owner alone otherwise
+        shutil.copymode(folder / "README.md", weights)
