@@ -6,6 +6,7 @@ from typing import Any
 
 from modeling_reg.analysis.comparison import shared_objects
 from modeling_reg.analysis.folder import SIDES, Run
+from modeling_reg.analysis.listening import JUDGES_ITSELF, listener_cautions
 
 _FLAGS = {
     "empty": "got an empty expression",
@@ -24,12 +25,17 @@ _ALIKE: dict[str, Callable[[Run], Any]] = {
         map(str, run.layout.sizes)
     ),
 }
+_ALIKE_IF_HEARD: dict[str, Callable[[Run], Any]] = {
+    "listener": lambda run: run.info["listener"]["fingerprint"],
+    "the listener's style": lambda run: run.info["listener"]["style"],
+}
 _ALIKE_IN_SEEDS: dict[str, Callable[[Run], Any]] = {
     "dataset": lambda run: run.info["dataset"],
     "style": lambda run: run.info["settings"]["style"],
     "decoding": lambda run: "/".join(
         str(value) for value in run.info["settings"]["decoding"].values() if value is not None
     ),
+    "having a listener": lambda run: "yes" if run.info.get("listener") else "no",
     "methods": lambda run: "+".join(sorted(run.methods)),
 }
 
@@ -55,6 +61,8 @@ def setting_cautions(info: Mapping[str, Any]) -> list[str]:
             "The model was trained without partition dropout, so hiding a partition, as shapley "
             "and --hide do, gives it input of a kind that it has never seen."
         )
+    if (info.get("listener") or {}).get("judges_itself"):
+        found.append(JUDGES_ITSELF)
     return found
 
 
@@ -68,6 +76,8 @@ def run_cautions(run: Run) -> list[str]:
             f"{referents['image_id'].nunique():,} images analysed ({len(seen):,} of "
             f"{len(referents):,} referents), so these are not held-out figures."
         )
+    if run.info.get("listener"):
+        found += listener_cautions(referents)
     if run.layers and (whole := _unrestricted(run, run.layers)):
         found.append(
             f"--layers {','.join(map(str, run.layers))} does not restrict {', '.join(whole)}: "
@@ -94,6 +104,7 @@ def _unrestricted(run: Run, layers: Sequence[int]) -> list[str]:
 def cautions(groups: Mapping[str, list[Run]]) -> list[str]:
     runs = [run for seeds in groups.values() for run in seeds]
     found = _unlike("The runs", runs, _ALIKE)
+    found += _unlike("The runs", [run for run in runs if run.info.get("listener")], _ALIKE_IF_HEARD)
     counts = [len(run.referents) for run in runs]
     shared = [len(run.referents) for run in shared_objects(runs)] if len(runs) > 1 else counts
     if shared != counts:

@@ -74,6 +74,13 @@ class Pair:
         kinds = {(run.info["dataset"], run.info["settings"]["protocol"]) for run in runs}
         return self.complete and len(kinds) == 1
 
+    @property
+    def heard_alike(self) -> bool:
+        """Accuracy depends on the listener and the style in which it hears."""
+        listeners = [run.info.get("listener") or {} for run in (*self.first, *self.second)]
+        kinds = {(own.get("fingerprint"), own.get("style")) for own in listeners}
+        return self.paired and len(kinds) == 1
+
     def differences(self, measure: Measure) -> Statistics:
         """The first's mean over seeds less the second's."""
         first, second = (by_seed(r, measure, self.bootstrap) for r in (self.first, self.second))

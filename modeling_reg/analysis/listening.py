@@ -1,7 +1,6 @@
 """Listener accuracy, from a row of `listener_` columns for each referent."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -52,11 +51,10 @@ def accuracies(referents: pd.DataFrame, bootstrap: Bootstrap) -> dict[str, Stati
     return means(bootstrap, referents["image_id"], columns)
 
 
-def listener_cautions(about: Mapping[str, Any], referents: pd.DataFrame) -> list[str]:
+def listener_cautions(referents: pd.DataFrame) -> list[str]:
     seen = referents.loc[referents[f"{PREFIX}chance"].notna(), f"{PREFIX}in_training"]
     judged, in_training = len(seen), int(seen.sum())
     found = {
-        JUDGES_ITSELF: about["judges_itself"],
         "No referent has a distractor, so listener accuracy is undefined. It needs data with "
         "categories and the images' other objects.": not judged,
         f"The listener was trained on the images of {in_training:,} of the {judged:,} referents "

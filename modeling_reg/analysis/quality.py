@@ -5,7 +5,9 @@ import numpy as np
 from modeling_reg.analysis.allocation import shares
 from modeling_reg.analysis.bootstrap import Bootstrap
 from modeling_reg.analysis.folder import SIDES, Run
+from modeling_reg.analysis.listening import accuracies
 from modeling_reg.analysis.statistic import Statistic, Statistics, means, under
+from modeling_reg.metrics.diversity import diversity
 from modeling_reg.metrics.scoring import PREFIX, aggregate
 
 BASELINE = "none"
@@ -19,6 +21,27 @@ def quality(run: Run, bootstrap: Bootstrap) -> Statistics:
     scored = int(items[f"{PREFIX}count"].sum())
     draws = bootstrap.apply(run.referents["image_id"], lambda weights: aggregate(items, weights))
     return {(name,): Statistic(d, None, scored) for name, d in draws.items() if np.isfinite(d[0])}
+
+
+def variety(run: Run, bootstrap: Bootstrap) -> Statistics:
+    """Keys: measure. No intervals: a resample's repeated images would distort two of the three."""
+    if run.info["settings"]["expressions"] != "generated":
+        return {}
+    rows = run.referents
+    found = diversity(rows["expression"].tolist(), rows["image_id"].tolist())
+    known = {name: value for name, value in found.items() if value is not None}
+    return {(name,): Statistic(np.array([value]), None, len(rows)) for name, value in known.items()}
+
+
+def listener(run: Run, bootstrap: Bootstrap) -> Statistics:
+    """Keys: measure. Empty without a listener."""
+    return under((), accuracies(run.referents, bootstrap))
+
+
+def listener_accuracy(run: Run, bootstrap: Bootstrap) -> Statistics:
+    """The system's accuracy alone, under a key that can stand beside the scores'."""
+    found = accuracies(run.referents, bootstrap)
+    return {("listener_accuracy",): found["accuracy"]} if "accuracy" in found else {}
 
 
 def interventions(run: Run, bootstrap: Bootstrap) -> Statistics:
@@ -41,5 +64,6 @@ def _outcomes(run: Run, baseline: Run, bootstrap: Bootstrap) -> Statistics:
         same = run.referents["expression"] == baseline.referents["expression"]
         columns["same_expression"] = same.to_numpy(float)
     found = under((None, None), means(bootstrap, run.referents["image_id"], columns))
-    found |= {(None, None, *key): value for key, value in quality(run, bootstrap).items()}
+    scores = quality(run, bootstrap) | listener_accuracy(run, bootstrap)
+    found |= {(None, None, *key): value for key, value in scores.items()}
     return found | {key: value for key, value in shares(run, bootstrap).items() if key[1] in SIDES}

@@ -12,7 +12,13 @@ from modeling_reg.analysis.context_objects import context_objects
 from modeling_reg.analysis.findings import Record
 from modeling_reg.analysis.folder import FORMAT_VERSION, POOLED, Run
 from modeling_reg.analysis.paper import paper_records
-from modeling_reg.analysis.quality import interventions, quality
+from modeling_reg.analysis.quality import (
+    interventions,
+    listener,
+    listener_accuracy,
+    quality,
+    variety,
+)
 from modeling_reg.analysis.statistic import record
 
 Groups = Mapping[str, list[Run]]
@@ -20,6 +26,8 @@ Groups = Mapping[str, list[Run]]
 # A table is a function and the names of its keys' parts. All are computed pooled.
 TABLES: dict[str, tuple[Measure, tuple[str, ...]]] = {
     "quality": (quality, ("measure",)),
+    "listener": (listener, ("measure",)),
+    "variety": (variety, ("measure",)),
     "shares": (allocation.shares, ("method", "group", "measure")),
     "word_classes": (allocation.word_classes, ("method", "group", "measure")),
     "parts_of_speech": (allocation.parts_of_speech, ("method", "group", "measure")),
@@ -29,7 +37,7 @@ TABLES: dict[str, tuple[Measure, tuple[str, ...]]] = {
     "agreement": (agreement, ("method", "measure")),
     "interventions": (interventions, ("intervention", "kind", "method", "group", "measure")),
 }
-ALSO_BY_SPLIT = ("quality", "shares")
+ALSO_BY_SPLIT = ("quality", "listener", "variety", "shares")
 
 
 def summarise(groups: Groups) -> dict[str, Any]:
@@ -73,8 +81,12 @@ def splits_of(runs: list[Run]) -> list[str]:
 def _differences(groups: Groups, labels: tuple[str, str]) -> list[Record]:
     pair = Pair.of(groups[labels[0]], groups[labels[1]])
     differences = pair.differences(allocation.shares)
-    if pair.scored_alike:
-        differences |= {(None, None, *key): d for key, d in pair.differences(quality).items()}
+    for measure, comparable in (
+        (quality, pair.scored_alike),
+        (listener_accuracy, pair.heard_alike),
+    ):
+        if comparable:
+            differences |= {(None, None, *key): d for key, d in pair.differences(measure).items()}
     names = {"label": labels[0], "against": labels[1], "split": POOLED}
     objects = {"shared_objects": len(pair.first[0].referents) if pair.paired else 0}
     return [

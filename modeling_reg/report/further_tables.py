@@ -5,6 +5,7 @@ from dataclasses import replace
 from modeling_reg.analysis.allocation import GROUPS, NOUN_CONTRAST
 from modeling_reg.analysis.folder import POOLED, SIDES
 from modeling_reg.analysis.regions import KINDS, POSITIONS
+from modeling_reg.report.listener_tables import ACCURACY, listener_tables
 from modeling_reg.report.maps import partition_colours
 from modeling_reg.report.pivot import (
     DELTA,
@@ -149,11 +150,12 @@ def common_tables(source: Source) -> dict[str, Table]:
     )
     outcomes = [
         *(column for column in SCORES if column.key in ("bleu1", "cider")),
+        ACCURACY,
         Column("log_prob", "Log-probability"),
         Column("same_expression", "Same expression"),
     ]
     changes = [
-        Column(f"{c.key}_change", c.heading, "Change", c.digits, signed=True) for c in outcomes[1:3]
+        Column(f"{c.key}_change", c.heading, "Change", c.digits, signed=True) for c in outcomes[1:4]
     ]
     interventions = Table(
         "interventions",
@@ -172,9 +174,10 @@ def common_tables(source: Source) -> dict[str, Table]:
         "Differences in quality",
         "Paired differences between runs on the same referents, over all their splits.",
         ("Run",),
-        unbarred(SCORES, signed=True),
+        unbarred([*SCORES, ACCURACY], signed=True),
     )
     return {
+        **listener_tables(source),
         "agreement": pivot(
             agreement, source.records("agreement"), lambda r: (r["label"], r["method"])
         ),

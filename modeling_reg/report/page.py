@@ -105,6 +105,7 @@ def conditions(seeds: list[Run]) -> str:
         "human expressions"
         if settings["expressions"] == "references"
         else f"{settings['decoding']['name']} decoding",
+        (run.info.get("listener") or {}).get("judges_itself") and "the speaker as its own listener",
         f"{settings['protocol']} protocol",
         settings["style"] not in (None, run.info["dataset"]) and f"style {settings['style']}",
         run.layers and f"layers {'+'.join(map(str, run.layers))}",
@@ -112,6 +113,17 @@ def conditions(seeds: list[Run]) -> str:
         len(seeds) > 1 and f"mean ± SD of {len(seeds)} seeds",
     ]
     return ", ".join(part for part in parts if isinstance(part, str))
+
+
+def _listener(about: Mapping[str, Any] | None) -> str:
+    if not about:
+        return "none"
+    parts = [
+        about["fingerprint"] != about["name"] and about["fingerprint"],
+        about["style"] and f"style {about['style']}",
+        about["judges_itself"] and "the speaker itself",
+    ]
+    return ", ".join(part for part in (about["name"], *parts) if part)
 
 
 def _facts(run: Run) -> dict[str, str]:
@@ -129,6 +141,7 @@ def _facts(run: Run) -> dict[str, str]:
         "Expressions": "the dataset's sentences"
         if settings["expressions"] == "references"
         else ", ".join(decoding).removeprefix("name "),
+        "Listener": _listener(info.get("listener")),
         "Style": settings["style"] or "none",
         "Protocol": settings["protocol"],
         "Partitions": ", ".join(f"{part.name} ({part.size})" for part in run.layout.partitions),

@@ -24,6 +24,7 @@ from modeling_reg.report.write import log_outcome, write_report
 from modeling_reg.runs.analyze_batch import BatchWork, Intervention
 from modeling_reg.runs.analyze_output import Scoring, save_tables, whole_splits
 from modeling_reg.runs.chunks import run_chunks
+from modeling_reg.runs.listening import about_listener, load_listener
 from modeling_reg.runs.processes import Processes, join_processes
 
 logger = logging.getLogger(__name__)
@@ -39,6 +40,7 @@ class Analysis:
     output: Path
     settings: Settings = field(default_factory=Settings)
     model: str | None = None
+    listener: str | None = None
     expressions: str = "generated"  # or "references"
     interventions: tuple[Intervention, ...] = ()
     view: View = field(default_factory=View)
@@ -70,6 +72,7 @@ def analyze(job: Analysis) -> dict[str, Any] | None:
     identity = {key: info[key] for key in ("dataset", "data", "parser", "interventions")} | {
         "model": work.describer.fingerprint,
         "plugins": [hashlib.sha256(path.read_bytes()).hexdigest()[:16] for path in job.plugins],
+        "listener": work.listener and work.listener.fingerprint,
         "gallery": sorted(work.gallery),
         "refexp version": __version__,
         **info["settings"],
@@ -102,7 +105,7 @@ def analyze(job: Analysis) -> dict[str, Any] | None:
 
 def _check_output(job: Analysis) -> None:
     refuse_existing(job.output, job.overwrite, marker=REFERENTS)
-    for given in (job.data.source, job.data.images, job.model):
+    for given in (job.data.source, job.data.images, job.model, job.listener):
         path = Path(given or "").resolve()
         if given and path.exists() and path.is_relative_to(job.output.resolve()):
             raise InputError(f"{job.output} holds {given}, which would be lost. Choose another.")
@@ -128,6 +131,9 @@ def _prepare(job: Analysis, processes: Processes) -> tuple[Selection, BatchWork]
     style = describer.style_for(job.settings.style, selection.name)
     if len(describer.config.styles) > 1:
         logger.info(f"Style: {style} (--style chooses from {', '.join(describer.config.styles)}).")
+    listener = None
+    if job.listener is not None:
+        listener = load_listener(job.listener, selection.name, processes.device)
     return selection, BatchWork(
         describer,
         parser,
@@ -137,6 +143,7 @@ def _prepare(job: Analysis, processes: Processes) -> tuple[Selection, BatchWork]
         numbers={key: number for number, key in enumerate(keys)},
         gallery=_gallery(job.gallery, [str(ref_id) for _, ref_id in keys]),
         trained_images=describer.trained_images(),
+        listener=listener,
     )
 
 
@@ -169,6 +176,7 @@ def _info(job: Analysis, selection: Selection, work: BatchWork) -> dict[str, Any
     describer, settings = work.describer, asdict(work.settings)
     for unused in ("hide", "noise", "head_maps"):
         del settings[unused]
+    speakers = [describer.fingerprint] if work.generated else []
     libraries = ("torch", "transformers", "datasets", "spacy", "numpy")
     return {
         "dataset": selection.name,
@@ -180,6 +188,7 @@ def _info(job: Analysis, selection: Selection, work: BatchWork) -> dict[str, Any
             "partition_dropout": describer.config.partition_dropout,
             "records_training_images": bool(work.trained_images),
         },
+        "listener": work.listener and about_listener(work.listener, speakers),
         "layout": describer.layout.to_list(),
         "settings": settings | {"expressions": job.expressions},
         "interventions": [asdict(intervention) for intervention in job.interventions],

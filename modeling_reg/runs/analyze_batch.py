@@ -12,9 +12,11 @@ from modeling_reg.analysis.folder import intervention_folder
 from modeling_reg.analysis.roles import Parser
 from modeling_reg.analysis.tidy import Described, tidy_tables
 from modeling_reg.checkpoints.provenance import image_key
+from modeling_reg.decoding.hearing import Listener
 from modeling_reg.describer import Describer, Settings
 from modeling_reg.model.inputs import InputError
 from modeling_reg.report.gallery import gallery_tables
+from modeling_reg.runs.listening import judge
 
 Row = dict[str, Any]
 
@@ -59,19 +61,31 @@ class BatchWork:
     numbers: Mapping[tuple[str, Any], int]  # each referent's row, by split and ref_id
     gallery: Collection[int]
     trained_images: Collection[str]
+    listener: Listener | None = None
 
     def __call__(self, split: str, referents: list[Row]) -> dict[str, pa.Table]:
         batch = [
             replace(item, in_training=image_key(item.referent) in self.trained_images)
             for item in self._describe(split, referents, self.settings)
         ]
-        tables = tidy_tables(batch, self.generated)
+        tables = self._tables(batch)
         if shown := [item for item in batch if item.index in self.gallery]:
             tables |= gallery_tables(shown)
         for number, intervention in enumerate(self.interventions):
             batch = self._describe(split, referents, intervention.applied_to(self.settings))
-            for name, table in tidy_tables(batch, self.generated).items():
+            for name, table in self._tables(batch, humans=False).items():
                 tables[(intervention_folder(Path(), number) / name).as_posix()] = table
+        return tables
+
+    def _tables(self, batch: list[Described], humans: bool = True) -> dict[str, pa.Table]:
+        """The listener sees the image as it is, whatever an intervention showed the speaker."""
+        tables = tidy_tables(batch, self.generated)
+        if self.listener:
+            said = [item.descriptions[0].expression for item in batch] if self.generated else None
+            heard = judge(self.listener, [item.referent for item in batch], said, humans)
+            for name, values in heard.items():
+                column = pa.array(values, from_pandas=True)  # NaN becomes null
+                tables["referents"] = tables["referents"].append_column(name, column)
         return tables
 
     def _describe(self, split: str, referents: list[Row], settings: Settings) -> list[Described]:

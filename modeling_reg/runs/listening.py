@@ -20,7 +20,7 @@ def load_listener(name: str, dataset: str, device: str | None = None) -> Listene
     return ModelListener.load(name, dataset, device)
 
 
-def about(listener: Listener, speakers: Sequence[str | None]) -> dict[str, Any]:
+def about_listener(listener: Listener, speakers: Sequence[str | None]) -> dict[str, Any]:
     """What outputs record of a listener. `speakers` are fingerprints, None where unknown."""
     judges_itself: bool | None = listener.fingerprint in speakers
     if not judges_itself and None in speakers and listener.name != EXACT:

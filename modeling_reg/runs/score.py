@@ -12,12 +12,12 @@ import pandas as pd
 
 from dataset_scripts.sources import DataSpec, select
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
-from modeling_reg.analysis.listening import listener_cautions
+from modeling_reg.analysis.listening import JUDGES_ITSELF, listener_cautions
 from modeling_reg.metrics.diversity import diversity
 from modeling_reg.metrics.scoring import Scores, aggregate, fewest_sentences, pool, score
 from modeling_reg.metrics.tokenizer import tokenize
 from modeling_reg.model.inputs import InputError
-from modeling_reg.runs.listening import about, load_listener
+from modeling_reg.runs.listening import about_listener, load_listener
 from modeling_reg.runs.matching import Referent, Splits, match, referent_rows
 from modeling_reg.runs.predictions import read_predictions
 from modeling_reg.runs.score_listener import hear_splits, listener_result
@@ -82,7 +82,7 @@ def score_file(
         judge = load_listener(listener, selection.name, device)
         heard = hear_splits(judge, spec, chosen, ours, theirs)
         rows = [*predictions.rows, *(other.rows if other else ())]
-        facts = about(judge, list({row.model_fingerprint for row in rows}))
+        facts = about_listener(judge, list({row.model_fingerprint for row in rows}))
 
     def scores_of(split: str, referents: list[Referent], texts: Mapping[int, str]) -> Scores:
         sentences = [referent["sentences"] for referent in splits[split]]
@@ -126,7 +126,7 @@ def score_file(
             by_split[split]["listener"] = facts | listener_result(table, seed)
         everything = pd.concat(heard.values())
         pooled["listener"] = facts | listener_result(everything, seed)
-        notes += listener_cautions(facts, everything)
+        notes += [JUDGES_ITSELF] * bool(facts["judges_itself"]) + listener_cautions(everything)
     for note in notes:
         logger.warning(f"Warning: {note}")
     return {**pooled, "notes": notes, "splits": by_split, "format_version": FORMAT_VERSION}

@@ -56,7 +56,8 @@ def _baseline(
 def listener_result(heard: pd.DataFrame, seed: int) -> dict[str, Any]:
     """Percentages as `value`, `low` and `high`, over the `referents` that have distractors."""
     judged = heard[heard[f"{PREFIX}chance"].notna()]
-    found = accuracies(judged, Bootstrap(judged["image_id"], seed=seed)) if len(judged) else {}
+    bootstrap = Bootstrap(heard["image_id"], seed=seed)
+    found = accuracies(heard, bootstrap) if len(judged) else {}
     result: dict[str, Any] = {
         "referents": len(judged),
         **{name: estimate(found[name].draws)._asdict() if found else None for name in MEASURES},
@@ -66,7 +67,7 @@ def listener_result(heard: pd.DataFrame, seed: int) -> dict[str, Any]:
         result["baseline"] = {"referents": len(both), "accuracy": None, "difference": None}
         if len(both):
             correct = 100 * both[[f"{PREFIX}accuracy", f"{BASELINE}accuracy"]].to_numpy(float)
-            own, other = Bootstrap(both["image_id"], seed=seed).means(both["image_id"], correct).T
+            own, other = bootstrap.means(both["image_id"], correct).T
             result["baseline"]["accuracy"] = estimate(other)._asdict()
             result["baseline"]["difference"] = estimate(own - other)._asdict()
     return result
