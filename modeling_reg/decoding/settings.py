@@ -13,9 +13,9 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "greedy": {},
     "beam": {"num_beams": 3},
     "sample": {},
-    "es": {"num_beams": 1, "lam": 0.7},
-    "rsa": {"num_beams": 1, "rationality": 1.0},
-    "rerank": {"num_beams": 10, "lam": 0.5},
+    "es": {"num_beams": 1, "lam": 0.5},
+    "rsa": {"num_beams": 1, "rationality": 10.0},
+    "rerank": {"num_beams": 10, "lam": 0.1},
 }
 """The options that each decoding takes. benchmarks/pragmatics.py chooses the last three's."""
 

@@ -1,0 +1,369 @@
+"""The comparison in docs/pragmatics.md: objectives, layer-wise connections and decoders.
+
+    python benchmarks/pragmatics.py DATA RUNS          # train what RUNS lacks, and tune on val
+    python benchmarks/pragmatics.py DATA RUNS --test   # then score the test splits
+
+DATA is refcoco-mini: RefCOCO and RefCOCO+ in the official layout, beside refcocog.jsonl. Every
+model has the same frozen backbone, whose features are computed once and kept in training's cache.
+"""
+
+import argparse
+import json
+import logging
+import subprocess
+import sys
+from dataclasses import astuple, dataclass, replace
+from functools import cache, cached_property, partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import torch
+from accelerate import Accelerator
+
+from dataset_scripts.atomic import atomic_file
+from dataset_scripts.sources import DataSpec, select
+from modeling_reg.analysis.bootstrap import Bootstrap, estimate
+from modeling_reg.analysis.listening import MEASURES, accuracies, listener_columns
+from modeling_reg.attribution.wording import generated_wording
+from modeling_reg.decoding.distractors import distractors_of
+from modeling_reg.decoding.encoding import BoxEncoder
+from modeling_reg.decoding.listener import ModelListener
+from modeling_reg.decoding.processors import PLAUSIBILITY
+from modeling_reg.decoding.rerank import rerank
+from modeling_reg.decoding.search import n_best, search, search_among
+from modeling_reg.decoding.settings import Decoding
+from modeling_reg.describer import Describer, Settings
+from modeling_reg.metrics.diversity import diversity
+from modeling_reg.metrics.scoring import aggregate, score
+from modeling_reg.model.image_processing_reg import open_images
+from modeling_reg.training.feature_cache import FeatureCache
+from modeling_reg.training.hardware import pick_precision
+
+DATASETS = ("refcoco", "refcoco+")
+RECIPES = Path(__file__).parents[1] / "recipes"
+SPEAKER = "--data {data} --data {data} --data {data}/refcocog.jsonl --config {recipes}/speaker.yaml"
+TRAINING = {  # the options of `refexp train`
+    "ce": SPEAKER,
+    "listener": f"{SPEAKER} --seed 1 --epochs 10 --set feature_dropout=0.4 --token-dropout 0.4",
+    "mmi": "--data {data} --name refcoco --name refcoco+ --from {runs}/ce --objective mmi "
+    "--partition-dropout 0.15 --epochs 2",
+    "scst": "--data {data} --config {recipes}/bundled.yaml --from {runs}/ce",
+    "layerwise": f"{SPEAKER} --set encoder_layers=2 --layerwise-connections",
+}
+LEAST_CIDER = 0.85  # of greedy's, on each dataset's val: the aim is 0.8, and test differs by chance
+GRID = [
+    *(Decoding("es", 1, lam) for lam in (0.7, 0.5, 0.3, 0.1)),
+    *(Decoding("rsa", 1, rationality=alpha) for alpha in (1, 3, 5, 10)),
+    *(Decoding("rerank", 10, lam) for lam in (0.5, 0.3, 0.1)),
+]
+UNGUARDED = [Decoding("es", 1, 0.5), Decoding("es", 1, 0.3), Decoding("rsa", 1, rationality=3)]
+BATCH_SIZE = 32
+
+
+class FeatureEncoder(BoxEncoder):
+    """Reads the backbone's features from the cache that `Part.cache_features` fills."""
+
+    def __init__(self, model, processor):
+        super().__init__(model, processor, cache_bytes=1 << 30)
+        self.precision = pick_precision("bf16", model.device)
+        self.features = FeatureCache(model, self.precision)
+
+    def inputs(self, subjects, conditions):
+        rows = [
+            self.processor.image_processor.geometry(s.box, *s.picture.image.size, s.referent)
+            | {"features": np.load(self.features.path(_with_file(s.referent)))}
+            for s in subjects
+        ]
+        stacked = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+        return {name: torch.from_numpy(v).to(self.model.device) for name, v in stacked.items()}
+
+
+def _with_file(referent):
+    return {**referent, "image": referent["file"]}
+
+
+@dataclass
+class Part:
+    """The referents of one dataset's split that have distractors."""
+
+    dataset: str
+    split: str
+    referents: list
+
+    @classmethod
+    def read(cls, data, splits):
+        for name in DATASETS:
+            for split, rows in select(DataSpec(str(data), name, splits)).splits.items():
+                rows = [r for r in rows if distractors_of(r, r["width"], r["height"])]
+                images = open_images([row["image"] for row in rows])
+                pairs = zip(rows, images, strict=True)
+                yield cls(name, split, [r | {"file": r["image"], "image": i} for r, i in pairs])
+
+    @property
+    def batches(self):
+        starts = range(0, len(self.referents), BATCH_SIZE)
+        return [self.referents[start : start + BATCH_SIZE] for start in starts]
+
+    def cache_features(self, encoder):
+        boxes = [
+            SimpleNamespace(row=_with_file(candidate))
+            for row in self.referents
+            for candidate in (row, *distractors_of(row, row["width"], row["height"]))
+        ]
+        on_cpu = encoder.model.device.type == "cpu"
+        accelerator = Accelerator(cpu=on_cpu, mixed_precision=encoder.precision)
+        encoder.features.fill(boxes, encoder.model, encoder.processor, accelerator)
+
+
+class Study:
+    def __init__(self, data, runs, splits):
+        self.runs, self.parts = runs, list(Part.read(data, splits))
+        self.speakers, self.lists = {}, {}
+        self.listener = ModelListener.load(runs / "listener")
+        self.listener.encoder = self._encoder(self.listener)
+        self.rows = pd.DataFrame(
+            {"dataset": part.dataset, "image_id": row["image_id"]}
+            for part in self.parts
+            for row in part.referents
+        )
+        self.bootstrap = Bootstrap(self.rows["image_id"])
+        self.images = list(self.rows.itertuples(index=False))  # the datasets share their images
+
+    def _encoder(self, owner):
+        encoder = FeatureEncoder(owner.model, owner.processor)
+        for part in self.parts:
+            part.cache_features(encoder)
+        return encoder
+
+    def speaker(self, name):
+        if name not in self.speakers:
+            speaker = self.speakers[name] = Describer.load(self.runs / name)
+            speaker.encoder = self._encoder(speaker)
+            if speaker.fingerprint == self.listener.fingerprint:
+                sys.exit(f"{name} and the listener are the same model.")
+        return self.speakers[name]
+
+    def hear(self, texts, spoken=True):
+        """`texts` holds a list for each referent."""
+        texts, hearings = iter(texts), []
+        for part in self.parts:
+            self.listener.style = part.dataset
+            for batch in part.batches:
+                hearings += self.listener.hear(batch, [next(texts) for _ in batch])
+        return self.rows.assign(**listener_columns(hearings, spoken))
+
+    def measure(self, expressions):
+        """Draws of CIDEr and listener accuracy for each dataset, and under None for both."""
+        heard, texts = self.hear([text] for text in expressions), iter(expressions)
+        scores = [
+            score(
+                [next(texts) for _ in part.referents],
+                [row["sentences"] for row in part.referents],
+                dataset=part.dataset,
+                split=part.split,
+                meteor=False,
+            )
+            for part in self.parts
+        ]
+        items, found = pd.concat([own.items for own in scores], ignore_index=True), {}
+        for name, chosen in self.subsets.items():
+            statistic = partial(aggregate, items[chosen])
+            found[name] = {
+                "cider": self.bootstrap.apply(heard["image_id"][chosen], statistic)["cider"],
+                "accuracy": accuracies(heard[chosen], self.bootstrap)["accuracy"].draws,
+            }
+        return found
+
+    @cached_property
+    def subsets(self):
+        everything = {None: np.ones(len(self.rows), bool)}
+        return everything | {name: (self.rows["dataset"] == name).to_numpy() for name in DATASETS}
+
+    def speak(self, decoding, plausibility):
+        """The cross-entropy speaker's words alone."""
+        speaker, texts = self.speaker("ce"), []
+        model, beams = speaker.model, decoding.num_beams
+        for part in self.parts:
+            style_id = speaker.processor.style_id(part.dataset)
+            for batch in part.batches:
+                candidates = speaker.candidates(batch, Settings(methods=()))
+                styles = candidates.tensor([style_id] * len(batch))
+                options = Settings.max_new_tokens, styles
+                if decoding.name == "rerank":  # every λ chooses from the same lists
+                    if (key := (len(texts), beams)) not in self.lists:
+                        self.lists[key] = n_best(model, candidates.targets, beams, *options)
+                    found = rerank(model, candidates, self.lists[key], decoding.lam, styles)
+                elif decoding.uses_distractors:
+                    found = search_among(model, candidates, decoding, *options, plausibility)
+                else:
+                    found = search(model, candidates.targets, decoding, *options)
+                texts += [generated_wording(ids, speaker.processor.tokenizer).text for ids in found]
+        return texts
+
+
+def train_missing(data, runs, names):
+    places = {"data": data, "runs": runs, "recipes": RECIPES}
+    for name in names:
+        if not (runs / name / "config.json").exists():
+            own = [word.format(**places) for word in TRAINING[name].split()]
+            command = [sys.executable, "-m", "modeling_reg", "train", "--output", runs / name]
+            subprocess.run([*command, *own], check=True)
+
+
+def label(decoding):
+    parts = [
+        decoding.lam is not None and f"λ {decoding.lam:g}",
+        decoding.rationality and f"α {decoding.rationality:g}",
+        decoding.num_beams not in (None, 1) and f"{decoding.num_beams} beams",
+    ]
+    return ", ".join([decoding.name, *filter(None, parts)])
+
+
+def tune(data, runs):
+    """Print the grid on val, and give each decoder's best setting, the best of all first."""
+    study = Study(data, runs, ("val",))
+    path = runs / f"pragmatics-val-{study.speaker('ce').fingerprint}.json"
+    spoken = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
+
+    @cache
+    def result(decoding, plausibility):
+        key = str([*astuple(decoding), plausibility])
+        if key not in spoken:
+            spoken[key] = study.speak(decoding, plausibility)
+            with atomic_file(path) as scratch:
+                scratch.write_text(json.dumps(spoken), encoding="utf-8")
+        measured = study.measure(spoken[key])
+        return {
+            "accuracy": measured[None]["accuracy"][0],
+            "cider": [measured[name]["cider"][0] for name in DATASETS],
+            **diversity(spoken[key], study.images),
+        }
+
+    guarded = partial(result, plausibility=PLAUSIBILITY)
+
+    def ratios(found):
+        return np.divide(found["cider"], guarded(Decoding())["cider"])
+
+    print(f"val: {len(study.rows)} referents in {len(study.bootstrap.images)} images\n")
+    _header("Decoding", "Accuracy", "CIDEr / greedy", "Words", "Vocabulary")
+    trials = [(decoding, PLAUSIBILITY) for decoding in (Decoding(), Decoding("beam"), *GRID)]
+    for decoding, plausibility in [*trials, *((decoding, 0) for decoding in UNGUARDED)]:
+        found = result(decoding, plausibility=plausibility)
+        _row(
+            label(decoding) + ("" if plausibility else ", no guard"),
+            f"{found['accuracy']:.1f}",
+            ", ".join(f"{ratio:.2f}" for ratio in ratios(found)),
+            f"{found['mean_length']:.1f}",
+            found["vocabulary_size"],
+        )
+    allowed = [decoding for decoding in GRID if ratios(guarded(decoding)).min() >= LEAST_CIDER]
+    best = {}
+    for decoding in sorted(allowed, key=lambda decoding: -guarded(decoding)["accuracy"]):
+        best.setdefault(decoding.name, decoding)
+    print("\nChosen, best first:", "; ".join(map(label, best.values())))
+    for name, decoding in best.items():
+        if decoding != Decoding(name):
+            print(f"The package's default differs: {label(Decoding(name))}")
+    return list(best.values())
+
+
+def shares(study, descriptions):
+    """Draws of the decoder's attention shares and Δ over all words, and their chance levels."""
+    layout = descriptions[0].layout
+    images = np.repeat(study.rows["image_id"], [len(d.words) for d in descriptions])
+    own = np.concatenate([d.attributions["attention"].decoder.shares for d in descriptions])
+    even = np.array([d.chance for d in descriptions for _ in d.words])
+    return [
+        study.bootstrap.means(images, np.column_stack([values, layout.delta(values)]))
+        for values in (own, even)
+    ]
+
+
+def compare(data, runs, decodings, splits):
+    study = Study(data, runs, splits)
+    systems = {"Cross-entropy": ("ce", Decoding())}
+    systems |= {label(decoding): ("ce", decoding) for decoding in (Decoding("beam"), *decodings)}
+    others = {"MMI": "mmi", "SCST": "scst", "Layer-wise": "layerwise"}
+    systems |= {title: (name, Decoding()) for title, name in others.items()}
+    quality, allocation, variety = {}, {}, {}
+    for title, (name, decoding) in systems.items():
+        settings, speaker = Settings(decoding=decoding), study.speaker(name)
+        descriptions = [
+            description
+            for part in study.parts
+            for batch in part.batches
+            for description in speaker.describe(batch, replace(settings, style=part.dataset))
+        ]
+        texts = [description.expression for description in descriptions]
+        quality[title], allocation[title] = study.measure(texts), shares(study, descriptions)
+        variety[title] = diversity(texts, study.images)
+        speaker.encoder.forget()
+
+    base = quality["Cross-entropy"]
+    humans = study.hear((r["sentences"] for p in study.parts for r in p.referents), spoken=False)
+    for name, chosen in study.subsets.items():
+        images = humans["image_id"][chosen].nunique()
+        print(
+            f"\n{name or 'Both'}, {'+'.join(splits)}: {chosen.sum()} referents, {images} images\n"
+        )
+        _header("System", "CIDEr", "Ratio to first", "Listener accuracy", "Difference to first")
+        for title, found in quality.items():
+            own, first = found[name], base[name]
+            _row(
+                title,
+                _cell(own["cider"]),
+                "" if found is base else _cell(own["cider"] / first["cider"], ".2f"),
+                _cell(own["accuracy"]),
+                "" if found is base else _cell(own["accuracy"] - first["accuracy"], "+.1f"),
+            )
+        for measure, statistic in accuracies(humans[chosen], study.bootstrap).items():
+            _row(MEASURES[measure], "", "", _cell(statistic.draws), "")
+
+    names, first = [*study.speaker("ce").layout.names, "Δ"], allocation["Cross-entropy"][0]
+    print("\nAttention shares of the decoder, both datasets\n")
+    _header("System", *names, "Chance")
+    for title, (own, even) in allocation.items():
+        chance = ", ".join(f"{value:.2f}" for value in even[0])
+        _row(title, *(_cell(draws, ".2f") for draws in own.T), chance)
+    print("\nTheir differences to the first\n")
+    _header("System", *names)
+    for title, (own, _) in list(allocation.items())[1:]:
+        _row(title, *(_cell(draws, "+.3f") for draws in (own - first).T))
+    print()
+    _header("System", "Vocabulary", "Words", "Same as a neighbour, %")
+    for title, own in variety.items():
+        numbers = f"{own['mean_length']:.1f}", f"{own['same_as_neighbour']:.1f}"
+        _row(title, own["vocabulary_size"], *numbers)
+
+
+def _cell(draws, form=".1f"):
+    return "{:{f}} [{:{f}}, {:{f}}]".format(*estimate(draws), f=form).replace("-", "−")
+
+
+def _header(*cells):
+    _row(*cells)
+    print("|" + "---|" * len(cells))
+
+
+def _row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("runs", type=Path, help="The folder of the checkpoints.")
+    parser.add_argument("--test", action="store_true", help="Score the test splits too.")
+    options = parser.parse_args()
+    logging.basicConfig(format="%(message)s")
+    train_missing(options.data, options.runs, TRAINING if options.test else ("ce", "listener"))
+    with torch.no_grad():
+        chosen = tune(options.data, options.runs)
+        if options.test:
+            compare(options.data, options.runs, chosen, ("testA", "testB"))
+
+
+if __name__ == "__main__":
+    main()
