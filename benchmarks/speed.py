@@ -119,7 +119,6 @@ def train(arguments):
     ).with_preset("paper")
     corpus = read_corpus(options)
     model, processor = new_model("paper", styles=corpus.styles, pretrained=False)
-    model.encoder.backbone.freeze()
     plain = unfused(model).train()
     batcher = Batcher(corpus.train, processor, options)
     singly = Batcher(corpus.train, processor, options.model_copy(update={"protocol": "original"}))

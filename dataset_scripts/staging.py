@@ -33,6 +33,8 @@ CREATE TABLE referents (
     sentences, category, ref_id, row_id, image_id, ann_id, objects, first
 );
 """
+# Video frames are numbered like COCO 2017's files, and two folders' frames are different pictures.
+_NUMBERED_IN_OWN_FOLDER = re.compile(r"(?<!201[47])/\d+\.\w+$")
 _INSERT = f"""
 INSERT INTO referents VALUES ({"?, " * 19} NULL) ON CONFLICT (key) DO UPDATE SET
     sentences = sentences || excluded.sentences, category = coalesce(category, excluded.category),
@@ -155,21 +157,22 @@ def _rows(
 def _picture(record: Record, folder: Path) -> str | None:
     """The image's identity. An embedded image moves into a file, once however many rows hold it."""
     number = coco_id(record.image) if record.image else None
+    is_coco = number is not None and not _NUMBERED_IN_OWN_FOLDER.search(record.image or "")
     if record.image_bytes is not None:
         name = re.sub(r"[^\w.+-]", "_", (record.image or "image").rpartition("/")[2])[-80:]
-        picture = digest(record.image_bytes)
+        picture: str | None = digest(record.image_bytes)
         record.folder, record.image = EMBEDDED, f"images/{picture}/{name.strip('.') or 'image'}"
         if not (file := folder / record.image).exists():
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(record.image_bytes)
-    elif number is None:
+    else:
         # Pure text, since this runs for every row and must not touch the disk.
         joined = record.image and os.path.join(record.folder, record.image)  # noqa: PTH118
-        return joined and os.path.normpath(joined)
+        picture = joined and os.path.normpath(joined)
     if number is None:
         return picture
     record.image_id = number if record.image_id is None else record.image_id
-    return f"coco:{number}"
+    return f"coco:{number}" if is_coco else picture
 
 
 def _settle_splits(database: sqlite3.Connection, facts: Facts) -> None:

@@ -70,6 +70,8 @@ class Describer:
         self.name = name or model.name_or_path
         self.encoder = BoxEncoder(self.model, processor)
         self._said_no_distractors = False
+        if model.device.type == "cuda":  # else convolutions keep only ten bits of each number
+            torch.backends.cudnn.allow_tf32 = False
 
     @classmethod
     def load(cls, name_or_path: str | Path | None = None, device: str | None = None) -> "Describer":
@@ -221,6 +223,7 @@ class Describer:
         box_share = location_values(subject.box, *subject.picture.image.size)[-1]
         target = self.layout.slices.get("target")
         hides = bool(settings.hide) or "shapley" in settings.methods
+        shallowest = min(self.config.encoder_layers, self.config.decoder_layers)
         raised = {
             "empty": not wording.text.strip(),
             "cut_off": not wording.has_end,
@@ -229,6 +232,7 @@ class Describer:
             and "target" not in settings.hide
             and not visible[target].any(),
             "no_partition_dropout": hides and not self.config.partition_dropout,
+            "layers_not_applied": settings.layers and min(settings.layers) >= shallowest,
             "unknown_words": self.processor.tokenizer.unk_token_id in wording.ids,
         }
         return [flag for flag, is_raised in raised.items() if is_raised]

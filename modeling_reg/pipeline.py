@@ -80,9 +80,13 @@ class RegPipeline(Pipeline):
         items = [inputs] if isinstance(inputs, Mapping) else items
         referents = (referent for item in items for referent in referents_of(item))
         self.describer.encoder.forget()  # the model may have been trained or moved meanwhile
-        results = []
-        while batch := list(islice(referents, size)):
-            results += self.run_single(batch, {}, options, {})
+        was_training, results = self.model.training, []
+        self.model.eval()
+        try:
+            while batch := list(islice(referents, size)):
+                results += self.run_single(batch, {}, options, {})
+        finally:
+            self.model.train(was_training)
         return results
 
     def preprocess(self, referents: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -115,7 +119,7 @@ class RegPipeline(Pipeline):
 
 
 def load_pipeline(
-    model: str | Path | None = None, device: str | None = None, **options: Any
+    model: str | Path | None = None, device: Any = None, **options: Any
 ) -> RegPipeline:
     """The bundled model, or a folder or Hub id. `options` become the defaults of every call."""
     loaded = Describer.load(model, device)

@@ -10,6 +10,7 @@ from modeling_reg import InputError, load_pipeline
 from modeling_reg.attribution.wording import generated_wording, given_wording
 from modeling_reg.checkpoints.presets import new_model
 from modeling_reg.checkpoints.vocabulary import bert_tokenizer
+from modeling_reg.pipeline import RegPipeline
 
 ITEMS = [{"image": row["image"], "box": row["bbox"]} for row in scene_referents("val", 1)][:5]
 
@@ -102,3 +103,22 @@ def test_sub_word_tokens_form_one_word():
     given = given_wording("left giraffe", processor)
     assert given.tokens == [slice(0, 1), slice(1, 4), slice(4, 5)]
     assert generated_wording(given.ids, processor.tokenizer) == given
+
+
+def test_a_model_left_in_training_mode_is_described_without_dropout():
+    model, processor = new_model("tiny", ["red ring"], changes={"dropout": 0.5})
+    pipe = RegPipeline(model, processor=processor, max_new_tokens=3)
+    before = pipe(ITEMS[0])
+    model.train()
+    assert pipe(ITEMS[0]) == before
+    assert model.training
+
+
+def test_layers_that_the_encoder_lacks_are_flagged(pipe):
+    flags = [pipe(ITEMS[0], layers=layer)[0]["flags"] for layer in (0, 1)]
+    assert ["layers_not_applied" in own for own in flags] == [False, True]
+
+
+@pytest.mark.parametrize("device", [-1, torch.device("cpu")])
+def test_devices_are_named_as_in_transformers(untrained_folder, device):
+    assert load_pipeline(untrained_folder, device=device).device.type == "cpu"

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from itertools import product
 from typing import Any
 
+from dataset_scripts.records import BENCHMARKS
 from modeling_reg.analysis.allocation import NOUN_CONTRAST
 from modeling_reg.analysis.folder import POOLED, SIDES, Run
 
@@ -52,7 +53,7 @@ def findings_within(label: str, run: Run, shares: Iterable[Record]) -> list[Reco
 def wording(run: Run) -> str:
     """Whose language was analysed: the style that the model wrote in, else the dataset's."""
     settings = run.info["settings"]
-    if settings["expressions"] == "generated" and settings["style"] in ("refcoco", "refcoco+"):
+    if settings["expressions"] == "generated" and settings["style"] in BENCHMARKS:
         return settings["style"]
     return run.info["dataset"].lower()
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from dataset_scripts.records import BENCHMARKS
 from modeling_reg.analysis.folder import POOLED, Run
 
 REFERENTS = {"refcoco": {"testA": 1975, "testB": 1810}, "refcoco+": {"testA": 1975, "testB": 1798}}
@@ -60,7 +61,8 @@ def differences_from_paper(run: Run, split: str) -> list[str]:
         "not the complete test splits": counts != wanted,
         "human expressions": settings["expressions"] != "generated",
         "decoding that is not greedy": settings["decoding"]["name"] != "greedy",
-        "another dataset's style": settings["style"] in set(REFERENTS) - {dataset},
+        "another dataset's style": settings["style"] in set(BENCHMARKS) - {dataset},
+        "images that the model was trained on": run.split(split).referents["in_training"].any(),
         "chosen layers only": run.layers is not None,
         "no end token": not run.view.end_token,
     }
@@ -76,11 +78,14 @@ def paper_records(runs: list[Run]) -> list[dict[str, Any]]:
         for split in {key[0] for key in values}
     }
     resized = any(run.layout.sizes != _SIZES for run in same)
+    untrained = any(run.info["model"]["training_protocol"] != "original" for run in same)
     records = []
     for (split, group, measure), value in values.items():
         because = list(reasons[split])
         if resized and measure.startswith("norm_"):
             because.append("other partition sizes, on which α-norm depends")
+        if untrained and group not in (None, "encoder"):
+            because.append("padding queries that the model was never trained on")
         records.append(
             {"dataset": dataset, "split": split, "group": group, "measure": measure}
             | {"value": value, "comparable": not because, "because": because}

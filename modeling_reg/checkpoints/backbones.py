@@ -1,6 +1,7 @@
 """Pretrained backbones, by name. `post_init` would overwrite weights loaded any earlier."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from transformers import AutoConfig, Dinov2Model
@@ -26,6 +27,8 @@ def describe_backbone(
         sized = name.removeprefix("timm/").startswith(SIZED_TIMM_FAMILIES)
         defaults = {"img_size": image_size} if sized else {}
         return {"backbone_type": "timm", "backbone_options": defaults | dict(options or {})}
+    if "/" not in name and not Path(name).exists():
+        raise InputError(f"Unknown backbone '{name}'. Give timm/{name}, a DINOv2 Hub id, or conv.")
     with fetching(name):
         network = AutoConfig.from_pretrained(name, trust_remote_code=False)
     if network.model_type != "dinov2":

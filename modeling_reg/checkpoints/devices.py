@@ -7,13 +7,15 @@ import torch
 from modeling_reg.model.inputs import InputError
 
 
-def pick_device(name: str | None = None) -> torch.device:
+def pick_device(name: str | int | torch.device | None = None) -> torch.device:
     """CUDA, else MPS, else the CPU. Under a launcher each process takes its own GPU."""
     if name is None:
         wants_cpu = os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true")
         found = [kind for kind in ("cuda", "mps") if _count(kind) and not wants_cpu]
         name = found[0] if found else "cpu"
-    kind, _, number = name.partition(":")
+    elif isinstance(name, int):  # as transformers' pipelines count them
+        name = f"cuda:{name}" if name >= 0 else "cpu"
+    kind, _, number = str(name).partition(":")
     if kind not in ("cuda", "mps", "cpu") or (number and not number.isdecimal()):
         raise InputError(f"Unknown device '{name}'. Use cuda, cuda:N, mps or cpu.")
     if int(number or 0) >= _count(kind):

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from modeling_reg.checkpoints.presets import assemble, check_changes
+from modeling_reg.checkpoints.presets import assemble, checked_changes
 from modeling_reg.checkpoints.vocabulary import has_whole_words, word_tokenizer
 from modeling_reg.model.inputs import InputError
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
@@ -28,9 +28,8 @@ def extend(
 
     `styles` come first, which makes the first of them the model's default.
     """
-    check_changes(changes)
     config, old_styles = copy.deepcopy(model.config), processor.styles
-    for name, value in changes.items():
+    for name, value in checked_changes(changes).items():
         if name not in CHANGEABLE and getattr(config, name) != value:
             raise InputError(
                 f"--from keeps the checkpoint's {name}. Only these can change: "

@@ -35,7 +35,8 @@ def locate(name_or_path: str | Path | None) -> str:
         raise InputError(
             f"{name} holds no config.json. Give the --output folder of `refexp train`."
         )
-    if not path.exists() and (path.is_absolute() or name.startswith(".") or len(path.parts) > 2):
+    in_a_folder = len(path.parts) > 2 or (len(path.parts) == 2 and path.parent.is_dir())
+    if not path.exists() and (path.is_absolute() or name.startswith(".") or in_a_folder):
         raise InputError(f"There is no folder {name}. Check the path.")
     return name
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
 from transformers import PreTrainedConfig
 
 from modeling_reg.checkpoints.backbones import describe_backbone, load_backbone_weights
@@ -49,7 +50,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "dropout": 0.0,
     },
 }
-SETTABLE = {field.name: field.type for field in fields(RegConfig)}
+SETTABLE: dict[str, Any] = {field.name: field.type for field in fields(RegConfig)}
 for _derived in (
     *(field.name for field in fields(PreTrainedConfig)),
     *("format_version", "backbone_type", "extra_partitions", "vocab_size", "styles", "use_cache"),
@@ -59,14 +60,20 @@ for _derived in (
     del SETTABLE[_derived]
 
 
-def check_changes(changes: Mapping[str, Any]) -> None:
+def checked_changes(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Fields of the config, each converted to its type."""
+    checked = {}
     for name, value in changes.items():
         if name not in SETTABLE:
             raise InputError(f"The model has no option '{name}'. It has: {', '.join(SETTABLE)}.")
-        kind = SETTABLE[name]
-        expected = {float: (int, float)}.get(kind, kind)  # type: ignore[arg-type]
-        if kind in (int, float, bool, str) and not isinstance(value, expected):  # type: ignore[arg-type]
-            raise InputError(f"The model option {name} takes a {kind.__name__}, not {value!r}.")  # type: ignore[union-attr]
+        if name == "partitions" and isinstance(value, str):
+            value = [part.strip() for part in value.split(",")]
+        try:
+            checked[name] = TypeAdapter(SETTABLE[name]).validate_python(value)
+        except ValidationError as error:
+            reason = error.errors()[0]["msg"]
+            raise InputError(f"The model option {name} is {value!r}. {reason}.") from None
+    return checked
 
 
 def new_model(
@@ -79,8 +86,7 @@ def new_model(
     min_word_count: int = 1,
 ) -> tuple[RegForConditionalGeneration, RegProcessor]:
     """`paper` has BERT's tokens; the others take their vocabulary from `sentences`."""
-    check_changes(changes or {})
-    shape = PRESETS[preset] | dict(changes or {})
+    shape = PRESETS[preset] | checked_changes(changes or {})
     shape |= describe_backbone(
         shape.get("backbone", RegConfig.backbone),
         shape.get("image_size", RegConfig.image_size),

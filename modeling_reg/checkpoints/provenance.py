@@ -3,15 +3,14 @@
 import hashlib
 import json
 import os
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from dataset_scripts.records import coco_id
 from modeling_reg.model.inputs import open_image
 
 TRAINING_IMAGES = "training_images.json"
-COCO_NAME = re.compile(r"(?:COCO_(?:train|val)2014_)?(\d{12})\.jpg$")
 
 
 def image_digest(image: Any) -> str:
@@ -28,8 +27,8 @@ def image_key(referent: Mapping[str, Any]) -> str:
     """COCO's id where the file's name gives one, as copies are re-compressed; else a hash."""
     image = referent["image"]
     name = image.get("path") if isinstance(image, Mapping) else image
-    match = COCO_NAME.search(str(name)) if isinstance(name, str | Path) else None
-    return f"coco:{int(match[1])}" if match else image_digest(image)
+    number = coco_id(Path(name).as_posix()) if isinstance(name, str | Path) else None
+    return image_digest(image) if number is None else f"coco:{number}"
 
 
 def weights_digest(weights: Mapping[str, Any]) -> str:

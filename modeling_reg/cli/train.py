@@ -8,7 +8,6 @@ from modeling_reg.cli import options as shared
 from modeling_reg.model.inputs import InputError
 
 MODEL, OPTIMISER, OBJECTIVE, MACHINE = "Model", "Optimiser", "Objective", "Machine"
-MODEL_FLAGS = ("backbone", "image_size", "grid_size", "freeze_backbone", "layerwise_connections")
 
 
 def _option(panel: str, text: str, *flags: str) -> Any:
@@ -83,7 +82,7 @@ def command(
     """Train a model. Options that are not given take the preset's values."""
     flags = {name: value for name, value in locals().items() if value not in (None, [])}
     flags.pop("config", None)
-    flags["model"] = _model_changes(flags)
+    flags["model"] = _parse_pairs(flags.pop("set_", ()))
 
     from modeling_reg.training.options import read_options
 
@@ -95,17 +94,11 @@ def command(
     logging.getLogger(__name__).info(f"{options.output} holds epoch {best['epoch']}, the best.")
 
 
-def _model_changes(flags: dict[str, Any]) -> dict[str, Any]:
-    """Take the flags that shape the model out of `flags`."""
+def _parse_pairs(pairs: list[str]) -> dict[str, Any]:
     import yaml
 
-    changes = {name: flags.pop(name) for name in MODEL_FLAGS if name in flags}
-    if "partitions" in flags:
-        changes["partitions"] = [name.strip() for name in flags.pop("partitions").split(",")]
-    if "dropout" in flags:
-        kinds = ("dropout", "attention_dropout", "feature_dropout")
-        changes |= dict.fromkeys(kinds, flags.pop("dropout"))
-    for pair in flags.pop("set_", ()):
+    changes = {}
+    for pair in pairs:
         try:
             name, value = pair.split("=", 1)
             changes[name] = yaml.safe_load(value)

@@ -42,7 +42,7 @@ class Backbone(nn.Module):
         return features.flatten(2).transpose(1, 2)
 
     def freeze(self) -> None:
-        """Mark what is not trained. `from_pretrained` forgets this, so training calls it again."""
+        """Mark what is not trained."""
         self.requires_grad_(not self.frozen)
 
     def train(self, mode: bool = True) -> "Backbone":
@@ -78,7 +78,13 @@ class TimmBackbone(Backbone):
         self.is_resnet = name.split(".")[0] in timm.list_models(module="resnet")
         defaults = {"output_stride": 16, "zero_init_last": False} if self.is_resnet else {}
         options = defaults | (config.backbone_options or {})
-        body = timm.create_model(name, pretrained=False, num_classes=0, **options)
+        try:
+            body = timm.create_model(name, pretrained=False, num_classes=0, **options)
+        except (RuntimeError, TypeError) as error:
+            raise InputError(
+                f"timm cannot build '{name}' with {options}: {error} "
+                "Check the name's tag and backbone_options."
+            ) from error
         self.body = freeze_batch_norm_2d(body)
         if self.is_resnet:
             fold_frozen_norms(self.body)

@@ -92,6 +92,10 @@ class RegConfig(PreTrainedConfig):
         for name in SIZES:
             if getattr(self, name) < 1:
                 raise InputError(f"{name} is {getattr(self, name)}. Give 1 or more.")
+        if min(self.colour_bins, self.location_frequencies) < 0:
+            raise InputError("colour_bins and location_frequencies must be 0 or more.")
+        if self.image_size < max(16, self.grid_size):
+            raise InputError(f"image_size is {self.image_size}. Give at least 16 and grid_size.")
         for name in ("dropout", "attention_dropout", "feature_dropout"):
             if not 0 <= getattr(self, name) < 1:
                 raise InputError(

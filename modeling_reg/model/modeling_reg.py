@@ -24,6 +24,7 @@ class RegForConditionalGeneration(PreTrainedModel, GenerationMixin):
     base_model_prefix = "reg"
     main_input_name = "pixel_values"
     input_modalities = ("image", "text")
+    accepts_loss_kwargs = False  # the loss is a batch's mean, and Trainer must know that
     _supports_sdpa = True
     _no_split_modules = ("RegEncoder", "RegDecoder")
 
@@ -37,6 +38,17 @@ class RegForConditionalGeneration(PreTrainedModel, GenerationMixin):
             self.head.extend([nn.Linear(before, after), nn.ReLU()])
         self.head.append(nn.Linear(widths[-1], config.vocab_size))
         self.post_init()
+        self._freeze()
+
+    @classmethod
+    def from_pretrained(cls, *args: Any, **kwargs: Any) -> Any:
+        loaded = super().from_pretrained(*args, **kwargs)
+        (loaded[0] if isinstance(loaded, tuple) else loaded)._freeze()  # loading thaws everything
+        return loaded
+
+    def _freeze(self) -> None:
+        if self.encoder.views:
+            self.encoder.backbone.freeze()
 
     def _init_weights(self, module: nn.Module) -> None:
         if isinstance(module, nn.Linear | nn.Conv2d | nn.Embedding | nn.LayerNorm | nn.GroupNorm):
@@ -48,6 +60,10 @@ class RegForConditionalGeneration(PreTrainedModel, GenerationMixin):
     def prepare_decoder_input_ids_from_labels(self, labels: Tensor) -> Tensor:
         ids = F.pad(labels[:, :-1], (1, 0), value=self.config.decoder_start_token_id)
         return ids.masked_fill(ids == IGNORED, self.config.pad_token_id)
+
+    def prepare_inputs_for_generation(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        kwargs.pop("referent_index", None)  # it goes with the labels, which generation ignores
+        return super().prepare_inputs_for_generation(*args, **kwargs)
 
     def token_log_probs(self, states: Tensor, labels: Tensor, as_sampled: bool = False) -> Tensor:
         """Each label's log-probability given the decoder's output, and 0 where it is ignored.
@@ -91,6 +107,8 @@ class RegForConditionalGeneration(PreTrainedModel, GenerationMixin):
         """
         if "past_key_values" in kwargs:  # ignoring it would give wrong text without an error
             cache = kwargs["past_key_values"]
+        if "style" in kwargs:
+            raise ValueError("Pass `style` to the processor, which turns it into `style_ids`.")
         if output_attentions is None:
             output_attentions = self.config.output_attentions
         if decoder_input_ids is None:

@@ -10,6 +10,9 @@ _MESSAGES = {
     "no_partition_dropout": (
         "The model was not trained with hidden partitions, so hiding one is not a fair test."
     ),
+    "layers_not_applied": (
+        "The encoder or the decoder has none of the chosen layers, and is shown whole."
+    ),
     "unknown_words": "The model does not know some of these words, and reads them all alike.",
 }
 

@@ -21,6 +21,7 @@ from dataset_scripts.sources import DataSpec, select
 from modeling_reg import __version__
 from modeling_reg.analysis.listening import JUDGES_ITSELF
 from modeling_reg.attribution.result import Description
+from modeling_reg.checkpoints.provenance import image_key
 from modeling_reg.decoding.hearing import Hearing
 from modeling_reg.describer import Describer, Settings
 from modeling_reg.metrics.tokenizer import tokenize
@@ -69,6 +70,8 @@ def generate_file(
     if judges_itself:
         logger.warning(f"Warning: {JUDGES_ITSELF}")
 
+    trained = describer.trained_images()
+
     def work(split: str, referents: list[Row]) -> dict[str, pa.Table]:
         descriptions = describer.describe(referents, settings)
         rows = [
@@ -76,6 +79,8 @@ def generate_file(
             | {"model_fingerprint": describer.fingerprint}
             for pair in zip(referents, descriptions, strict=True)
         ]
+        for row, referent in zip(rows, referents, strict=True):
+            row["flags"] += ["in_training"] * bool(trained and image_key(referent) in trained)
         if judge:
             hearings = judge.hear(referents, [[row["expression"]] for row in rows])
             for row, hearing in zip(rows, hearings, strict=True):
@@ -117,6 +122,8 @@ def generate_file(
     count = sum(map(len, selection.splits.values()))
     flagged = ", ".join(f"{number:,} {flag}" for flag, number in flags.most_common())
     logger.info(f"Wrote {count:,} expressions to {output}. Flags: {flagged or 'none'}.")
+    if seen := flags["in_training"]:
+        logger.warning(f"Warning: the model was trained on the images of {seen:,} of these rows.")
 
 
 def _check_output(output: Path, spec: DataSpec, overwrite: bool) -> None:

@@ -26,6 +26,7 @@ _NAMES = {
     "dataset": "dataset datasetname",
     "split": "split",
     "model_fingerprint": "modelfingerprint",
+    "flags": "flags",
     "expression": "prediction predictions pred predicted generated generatedtext hypothesis "
     "expression referringexpression refexp sent sentence caption output text description",
 }
@@ -47,6 +48,7 @@ class Prediction:
     dataset: str | None = None
     split: str | None = None
     model_fingerprint: str | None = None
+    in_training: bool = False
 
 
 class Predictions:
@@ -182,6 +184,7 @@ def _prediction(row: Row, columns: dict[str, str]) -> Prediction:
         dataset=cells.text(given.get("dataset")) or None,
         split=split_name(cells.text(given.get("split"))) or None,
         model_fingerprint=cells.text(given.get("model_fingerprint")) or None,
+        in_training="in_training" in str(given.get("flags")),
     )
 
 

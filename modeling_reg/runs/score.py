@@ -77,6 +77,12 @@ def score_file(
     if not chosen:
         raise InputError(_nothing_to_score(path, selection.name, splits))
 
+    if seen := sum(row.in_training and row.split in (None, *chosen) for row in predictions.rows):
+        notes.append(
+            f"{seen:,} rows are flagged in_training: the model was trained on their images, so "
+            "these are not held-out figures."
+        )
+
     heard: dict[str, pd.DataFrame] = {}
     if listener is not None:
         judge = load_listener(listener, selection.name, device)

@@ -3,12 +3,12 @@
 import logging
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dataset_scripts.sources import DataSpec, select
-from modeling_reg.checkpoints.provenance import image_key
+from modeling_reg.checkpoints.provenance import image_digest, image_key
 from modeling_reg.model.inputs import InputError
 from modeling_reg.training.options import TrainOptions
 
@@ -23,7 +23,8 @@ class Example:
 
     dataset: Any
     index: int
-    image: str
+    image: str  # its key, which re-compressed copies share
+    digest: str  # of the image's bytes
     box: tuple[float, ...]
     category: str | None
     box_share: float
@@ -61,8 +62,6 @@ def data_specs(options: TrainOptions) -> list[DataSpec]:
             f"Got {len(sources)} --data and {len(names)} --name. Give one name for each source, "
             "or one source with several names."
         )
-    if held := [split for split in options.split if split.lower().startswith("test")]:
-        raise InputError(f"--split {held[0]}: test splits are not trained on. Leave it out.")
     shared = options.model_dump(include={"images", "split_by", "box_format", "skip_bad", "limit"})
     return [
         DataSpec(sources[i % len(sources)], names[i % len(names)], tuple(options.split), **shared)
@@ -70,11 +69,14 @@ def data_specs(options: TrainOptions) -> list[DataSpec]:
     ]
 
 
-def read_corpus(options: TrainOptions) -> Corpus:
+def read_corpus(options: TrainOptions, inherited: Set[str] = frozenset()) -> Corpus:
+    """`inherited` are the images that the starting checkpoint was trained on."""
     corpus = Corpus([], [], {}, [])
     for spec in data_specs(options):
         selection = select(spec, default="train")
         style, splits = selection.name, dict(selection.splits)
+        if held := [split for split in splits if split.lower().startswith("test")]:
+            raise InputError(f"{held[0]} is a test split, which is not trained on. Change --split.")
         corpus.fingerprints.append(selection.fingerprint)
         val_split = None if spec.splits else splits.pop("val", None)
         if spec.splits and "val" in selection.available and "val" not in splits:
@@ -88,7 +90,8 @@ def read_corpus(options: TrainOptions) -> Corpus:
         corpus.train += train
         corpus.val += val
         corpus.counts[style] = corpus.counts.get(style, 0) + len(train)
-    if both := {item.image for item in corpus.train} & {item.image for item in corpus.val}:
+    trained = {item.image for item in corpus.train}.union(inherited)
+    if both := trained & {item.image for item in corpus.val}:
         logger.warning(
             f"Warning: {len(both):,} validation images are also trained on, so validation scores "
             "will be too high."
@@ -99,17 +102,17 @@ def read_corpus(options: TrainOptions) -> Corpus:
 
 
 def _examples(dataset: Any, style: str) -> list[Example]:
-    examples, before, key = [], None, ""
+    examples, before, names = [], None, ("", "")
     columns = ["image", "bbox", "width", "height", "category", "sentences"]
     for index, row in enumerate(dataset.select_columns(columns)):
         if not row["sentences"]:
             continue
         if row["image"] != before:
-            before, key = row["image"], image_key(row)
+            before, names = row["image"], (image_key(row), image_digest(row["image"]))
         box = tuple(row["bbox"])
         share = box[2] * box[3] / (row["width"] * row["height"])
         sentences = {style: list(row["sentences"])}
-        examples.append(Example(dataset, index, key, box, row["category"], share, sentences))
+        examples.append(Example(dataset, index, *names, box, row["category"], share, sentences))
     if bare := len(dataset) - len(examples):
         logger.warning(f"Warning: left out {bare:,} referents of {style} without sentences.")
     return examples
@@ -132,7 +135,7 @@ def _merged(examples: Sequence[Example]) -> list[Example]:
     """RefCOCO and RefCOCO+ describe the same objects, which then need encoding only once."""
     merged: dict[tuple[str, tuple[float, ...]], Example] = {}
     for example in examples:
-        first = merged.setdefault((example.image, example.box), example)
+        first = merged.setdefault((example.digest, example.box), example)
         if first is not example:
             for style, sentences in example.sentences.items():
                 first.sentences.setdefault(style, []).extend(sentences)
@@ -142,7 +145,7 @@ def _merged(examples: Sequence[Example]) -> list[Example]:
 def _link_rivals(examples: Sequence[Example]) -> None:
     groups = defaultdict(list)
     for index, example in enumerate(examples):
-        groups[example.image, example.category].append(index)
+        groups[example.digest, example.category].append(index)
     for group in groups.values():
         for index in group:
             examples[index].rivals = [other for other in group if other != index]

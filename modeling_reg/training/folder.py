@@ -73,7 +73,7 @@ class RunFolder:
         except Timeout:
             raise InputError(f"Another job trains into {self.path}. Wait for it.") from None
 
-    def compare(self, identity: Mapping[str, Any]) -> None:
+    def refuse_other(self, identity: Mapping[str, Any]) -> None:
         record = self.record()
         if record is None or not self.state_file.exists():
             return
@@ -83,6 +83,11 @@ class RunFolder:
                     f"{self.path} was started with another {name} ({before}, now {value}). Restore "
                     "it to go on, or choose another --output, or pass --overwrite."
                 )
+
+    def is_interrupted(self, identity: Mapping[str, Any]) -> bool:
+        """This very run, unfinished. It is continued even under --overwrite."""
+        record = self.record()
+        return record is not None and not record["finished"] and record["identity"] == identity
 
     def clear(self) -> None:
         """Give up the earlier run. Its checkpoint stays until the new run has one."""

@@ -1,6 +1,7 @@
 """Epochs: train, validate, keep the best, and stop early or on request."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 from tqdm.auto import tqdm
 
+from modeling_reg.model.inputs import InputError
 from modeling_reg.training.batching import prefetched
 from modeling_reg.training.folder import Progress, RunFolder
 from modeling_reg.training.interruption import Interruption
@@ -111,6 +113,11 @@ class Loop:
         row["train_loss"] = progress.loss_sum / progress.step_in_epoch
         with self.optimiser.average.applied():
             row |= self.validate()
+            if not math.isfinite(row["val_loss"]):
+                raise InputError(
+                    f"The validation loss is {row['val_loss']} at step {progress.step}. The model "
+                    "diverged. Lower --learning-rate. The last saved checkpoint is untouched."
+                )
             # An epoch that --max-steps cut short may have been validated before.
             progress.history = [*progress.history[: progress.epoch], row]
             if progress.best is None or merit(row) > merit(progress.best):

@@ -44,6 +44,10 @@ PRESET_VALUES: dict[str, dict[str, Any]] = {
 FINE_TUNING = {"batch_size": 32, "lr_drop_epoch": 20}  # little data: more steps, at the full rate
 FINE_TUNING_RATE = {"ce": 0.5, "mmi": 0.3, "scst": 0.1}  # times the preset's learning rates
 
+MODEL_OPTIONS = (
+    "backbone", "freeze_backbone", "image_size", "grid_size", "partitions", "layerwise_connections",
+)  # fmt: skip
+DROPOUTS = ("dropout", "attention_dropout", "feature_dropout")
 FREE_ON_RESUME = {
     "epochs", "max_steps", "patience", "device", "workers", "gradient_accumulation", "compile",
     "cache_dir", "save_every", "output", "resume", "overwrite", "plugin",
@@ -122,6 +126,14 @@ class TrainOptions(BaseModel):
     def _yaml_no(cls, value: Any) -> Any:
         return "no" if value is False else value  # YAML reads a bare `no` as false
 
+    @field_validator("output", "images", "cache_dir", "start_from", "data", "plugin")
+    @classmethod
+    def _home(cls, value: Any) -> Any:
+        """No shell has expanded the paths of a YAML file."""
+        if isinstance(value, list):
+            return [cls._home(item) for item in value]
+        return type(value)(Path(value).expanduser()) if str(value).startswith("~") else value
+
     def with_preset(self, preset: str) -> "TrainOptions":
         """The preset's values for every option that was not given."""
         values = dict(PRESET_VALUES[preset])
@@ -144,12 +156,12 @@ class TrainOptions(BaseModel):
 
 
 def read_options(file: Path | None, flags: Mapping[str, Any]) -> TrainOptions:
-    values = _read_yaml(file) if file else {}
-    model = values.get("model") or {}
-    if isinstance(model, dict):
-        model = model | flags.get("model", {})
+    values, flags = (
+        _with_model_gathered(_read_yaml(file) if file else {}),
+        _with_model_gathered(flags),
+    )
     try:
-        options = TrainOptions(**{**values, **flags, "model": model})
+        options = TrainOptions(**{**values, **flags, "model": values["model"] | flags["model"]})
     except ValidationError as error:
         first = error.errors()[0]
         name = str(first["loc"][0])
@@ -163,6 +175,17 @@ def read_options(file: Path | None, flags: Mapping[str, Any]) -> TrainOptions:
     if options.objective != "ce" and options.protocol == "original":
         raise InputError("--protocol original trains by cross-entropy. Leave out --objective.")
     return options
+
+
+def _with_model_gathered(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that shape the model move under `model`."""
+    rest, own = dict(given), given.get("model") or {}
+    if not isinstance(own, dict):
+        raise InputError("`model` holds the model's fields. To start from a checkpoint use `from`.")
+    model = {name: rest.pop(name) for name in MODEL_OPTIONS if name in rest}
+    if "dropout" in rest:
+        model |= dict.fromkeys(DROPOUTS, rest.pop("dropout"))
+    return rest | {"model": model | own}
 
 
 def _read_yaml(file: Path) -> dict[str, Any]:

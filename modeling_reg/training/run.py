@@ -12,7 +12,7 @@ from accelerate.utils import gather_object
 from modeling_reg.checkpoints.cards import trained_card
 from modeling_reg.checkpoints.extension import extend
 from modeling_reg.checkpoints.loading import load_checkpoint, locate
-from modeling_reg.checkpoints.presets import check_changes, new_model
+from modeling_reg.checkpoints.presets import checked_changes, new_model
 from modeling_reg.checkpoints.provenance import read_training_images, weights_digest
 from modeling_reg.model.configuration_reg import RegConfig
 from modeling_reg.model.extra_partitions import load_plugins
@@ -38,15 +38,13 @@ Pair = tuple[RegForConditionalGeneration, RegProcessor]
 def train(options: TrainOptions) -> Progress:
     folder = RunFolder(options.output)
     folder.check(options.resume, options.overwrite)
-    check_changes(options.model)
+    options = options.model_copy(update={"model": checked_changes(options.model)})
     load_plugins(options.plugin)
     base = _load_base(options)
     options = options.with_preset(options.preset or _preset_like(base and base[0].config))
     accelerator = start_accelerator(options)
     try:
-        with accelerator.local_main_process_first():
-            corpus = read_corpus(options)
-        return _run(options, corpus, base, folder, accelerator)
+        return _run(options, base, folder, accelerator)
     finally:
         folder.lock.release(force=True)
 
@@ -85,8 +83,6 @@ def _build(options: TrainOptions, corpus: Corpus, base: Pair | None) -> Pair:
     model.config.training_protocol = options.protocol
     model.config.partition_dropout = options.partition_dropout
     model.config.smallest_box_share = smallest * 0.999  # itself not flagged, in float32 too
-    if model.encoder.views:
-        model.encoder.backbone.freeze()
     return model, processor
 
 
@@ -110,12 +106,11 @@ def _batchers(
 
 
 def _run(
-    options: TrainOptions,
-    corpus: Corpus,
-    base: Pair | None,
-    folder: RunFolder,
-    accelerator: Accelerator,
+    options: TrainOptions, base: Pair | None, folder: RunFolder, accelerator: Accelerator
 ) -> Progress:
+    inherited = read_training_images(base[0].name_or_path) if base else set()
+    with accelerator.local_main_process_first():
+        corpus = read_corpus(options, inherited)
     if options.objective == "mmi" and not any(example.rivals for example in corpus.train):
         raise InputError("--objective mmi needs images with two referents of one category.")
     with accelerator.local_main_process_first():
@@ -125,12 +120,13 @@ def _run(
         **options.settings(),
         "starting checkpoint": base and weights_digest(base[0].state_dict()),
     }
-    images = {example.image for example in corpus.train}
-    images |= read_training_images(base[0].name_or_path) if base else set()
-    saved = _open(folder, identity, options.overwrite, accelerator)
+    images = inherited | {example.image for example in corpus.train}
+    if not options.overwrite:
+        folder.refuse_other(identity)
 
     model.to(accelerator.device)
     training, validation = _batchers(options, corpus, (model, processor), accelerator)
+    saved = _open(folder, identity, options.overwrite, accelerator)  # nothing can refuse after it
     if options.compile:
         model.encoder.compile(dynamic=True)
     optimiser = Optimiser(Loss(model, processor, corpus.train, options), training, accelerator)
@@ -164,14 +160,14 @@ def _open(
     folder: RunFolder, identity: dict[str, Any], overwrite: bool, accelerator: Accelerator
 ) -> tuple[Progress, dict[str, Any]] | None:
     """Claim the folder, and give the state to continue from, if there is one."""
-    if not overwrite:
-        folder.compare(identity)
     accelerator.wait_for_everyone()
     if accelerator.is_main_process:
         folder.claim()
-        if overwrite or not folder.state_file.exists():
-            folder.write_record(identity, Progress(), finished=False)
+        if not overwrite:
+            folder.refuse_other(identity)  # another job may have come and gone meanwhile
+        if not folder.state_file.exists() or (overwrite and not folder.is_interrupted(identity)):
             folder.clear()
+            folder.write_record(identity, Progress(), finished=False)
     accelerator.wait_for_everyone()
     saved = folder.load_state()
     if len(set(gather_object([saved is None]))) > 1:

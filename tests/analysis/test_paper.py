@@ -43,6 +43,7 @@ def test_complete_splits_have_the_official_sizes(shared):
         ("AAB", {"expressions": "references"}, {}, set()),
         ("AAB", {"decoding": {"name": "beam"}}, {}, set()),
         ("AAB", {"style": "refcoco+"}, {}, set()),
+        ("AAB", {"style": "refcocog"}, {}, set()),
         ("AAB", {}, {"end_token": False}, set()),
         ("AAB", {}, {"layers": (0,)}, set()),
     ],

@@ -175,6 +175,18 @@ def test_a_pretrained_resnet_with_folded_norms_equals_timms():
     torch.testing.assert_close(ours, plain.forward_features(pixels), atol=1e-3, rtol=1e-3)
 
 
+def test_a_frozen_backbone_is_frozen_after_loading(tmp_path):
+    save_checkpoint(tmp_path, *build(freeze_backbone=True), card="")
+    model = RegForConditionalGeneration.from_pretrained(tmp_path)
+    assert all(p.requires_grad != (".backbone." in name) for name, p in model.named_parameters())
+
+
+def test_generate_ignores_the_sentences_that_the_processor_was_given():
+    model, processor = build()
+    with_text = inputs_for(processor, text=[["red", "blue"], "top", "ring"])
+    assert torch.equal(model.generate(**with_text), model.generate(**inputs_for(processor)))
+
+
 def test_typed_special_tokens_stay_text():
     _, processor = build()
     assert processor.labels(["red [SEP] ring"])[0].tolist().count(3) == 1

@@ -193,3 +193,24 @@ def test_two_processes_and_accumulation_train_like_one_process(run, tmp_path):
             for f in (one, other)
         ]
         torch.testing.assert_close(*weights, atol=5e-5, rtol=0)
+
+
+def test_overwrite_continues_the_same_run_and_spares_one_that_it_cannot_replace(
+    run, tmp_path, monkeypatch, table
+):
+    step, taken = Optimiser.step, []
+
+    def interrupted_once(self, loaded, index, epochs_done):
+        taken.append(index)
+        if len(taken) == 3:
+            raise KeyboardInterrupt
+        return step(self, loaded, index, epochs_done)
+
+    monkeypatch.setattr(Optimiser, "step", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        run(overwrite=True, save_every=0)
+    run(overwrite=True)
+    assert taken[:5] == [1, 2, 3, 3, 4]
+    with pytest.raises(InputError, match="Shorten it"):
+        run(overwrite=True, data=table(reword=lambda _: ["a " * 200]))
+    assert state(tmp_path / "run")["progress"]["epoch"] == 2

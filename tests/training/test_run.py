@@ -98,6 +98,8 @@ def test_a_cache_that_would_not_fit_is_refused(run, tmp_path, monkeypatch):
 def test_a_diverging_run_stops_with_the_cause(run):
     with pytest.raises(InputError, match=r"at step \d+.*--learning-rate"):
         run(learning_rate=1e30)
+    with pytest.raises(InputError, match="validation loss is nan"):
+        run("last step", learning_rate=1e30, max_steps=1)
 
 
 def test_a_table_without_splits_is_divided_by_image(table, tmp_path, caplog):
@@ -110,9 +112,31 @@ def test_a_table_without_splits_is_divided_by_image(table, tmp_path, caplog):
     assert "left out 1 referents" in caplog.text
 
 
-def test_test_splits_are_never_trained_on(run):
+@pytest.mark.parametrize("split", ["test", "all"])
+def test_test_splits_are_never_trained_on(run, split):
     with pytest.raises(InputError, match="not trained on"):
-        run(split=["test"])
+        run(split=[split])
+
+
+def test_pictures_that_share_a_coco_like_name_stay_apart(tmp_path):
+    lines = []
+    for index, row in enumerate(list(scene_referents("train", 3))[::4]):
+        for name in ("000000000001.jpg", "000000000002.jpg"):
+            file = tmp_path / f"clip{index}" / name
+            file.parent.mkdir(exist_ok=True)
+            file.write_bytes(row["image"]["bytes"])
+            split = "train" if "1" in name else "val"
+            line = {"image": str(file), "bbox": [5, 5, 20, 20], "sentence": "a", "split": split}
+            lines.append(json.dumps(line))
+    (tmp_path / "clips.jsonl").write_text("\n".join(lines))
+    corpus = read_corpus(TrainOptions(data=str(tmp_path / "clips.jsonl"), output=tmp_path))
+    assert [len(example.sentences["clips"]) for example in corpus.train] == [1, 1, 1]
+
+
+def test_validating_on_the_starting_checkpoints_images_draws_a_warning(tmp_path, caplog):
+    inherited = {image_key(next(scene_referents("val", 4)))}
+    read_corpus(TrainOptions(data="scenes:4", output=tmp_path), inherited)
+    assert "1 validation images are also trained on" in caplog.text
 
 
 def test_each_source_gets_its_own_style(run, table):
@@ -170,11 +194,13 @@ def test_other_ways_of_training_lower_the_loss(run, options):
 
 def test_flags_win_over_the_file_and_the_file_over_the_preset(tmp_path):
     file = tmp_path / "run.yaml"
-    file.write_text("data: scenes\nlearning-rate: 1e-2\nseed: 3\nmodel: {hidden_size: 32}\n")
+    file.write_text(
+        "data: scenes\nlearning-rate: 1e-2\nseed: 3\nmodel: {hidden_size: 32}\ngrid-size: 3\n"
+    )
     flags = {"output": tmp_path, "seed": 4, "model": {"dropout": 0.0}}
     options = read_options(file, flags).with_preset("small")
     assert (options.learning_rate, options.seed, options.label_smoothing) == (0.01, 4, 0.1)
-    assert options.model == {"hidden_size": 32, "dropout": 0.0}
+    assert options.model == {"hidden_size": 32, "dropout": 0.0, "grid_size": 3}
     file.write_text("data: scenes\nepoch: 3\n")
     with pytest.raises(InputError, match=r"'epoch' in .*run\.yaml"):
         read_options(file, flags)

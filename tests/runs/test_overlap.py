@@ -1,0 +1,16 @@
+import json
+
+from dataset_scripts.sources import DataSpec
+from modeling_reg.describer import Settings
+from modeling_reg.runs.generate import generate_file
+from modeling_reg.runs.score import score_file
+
+
+def test_scores_on_training_images_are_not_passed_off_as_held_out(scenes_folder, tmp_path):
+    spec, output = DataSpec("scenes:2", splits=("train", "val")), tmp_path / "said.jsonl"
+    generate_file(spec, output, Settings(), model=str(scenes_folder))
+    rows = [json.loads(line) for line in output.read_text().splitlines()]
+    assert all(("in_training" in row["flags"]) == (row["split"] == "train") for row in rows)
+    for split, warned in (("train", True), ("val", False)):
+        notes = score_file(output, DataSpec("scenes:2", splits=(split,)), meteor=False)["notes"]
+        assert any("not held-out" in note for note in notes) == warned
