@@ -83,6 +83,8 @@ stage.onpointerup = (event) => {
   if (part) change(part);
   else draw();
 };
+// Despite `touch-action`, Chromium takes a quick drag for a fling and spends the next tap on stopping it.
+stage.addEventListener("touchmove", (event) => event.preventDefault(), { passive: false });
 stage.onpointercancel = () => {
   start = null;
   draw();
