@@ -54,13 +54,6 @@ class Settings:
         return Conditions(self.hide, self.noise, self.seed, attention, all_queries)
 
 
-@dataclass
-class Prepared:
-    """A batch of referents after the processor."""
-
-    inputs: dict[str, Tensor]
-
-
 class Describer:
     def __init__(
         self, model: RegForConditionalGeneration, processor: RegProcessor, name: str | None = None
@@ -112,8 +105,8 @@ class Describer:
         self.layout.positions(settings.hide)
         self.style_for(settings.style)
 
-    def prepare(self, referents: Sequence[Referent], settings: Settings) -> Prepared:
-        return Prepared(self.encoder.inputs(open_subjects(referents), settings.conditions))
+    def inputs(self, referents: Sequence[Referent], settings: Settings) -> dict[str, Tensor]:
+        return self.encoder.inputs(open_subjects(referents), settings.conditions)
 
     def candidates(self, referents: Sequence[Referent], settings: Settings) -> Candidates:
         """Targets and distractors, encoded, as the logits processors take them."""

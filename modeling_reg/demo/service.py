@@ -91,7 +91,7 @@ class Service:
         step = max(1, int(min(w, h) // VIEW_SIDE))  # padding a large photograph is slow
         box = (x / step, y / step, w / step, h / step)
         views = partition_views(image.reduce(step), box, description.layout, VIEW_SIDE)
-        inputs = self.describer.prepare([referent], settings).inputs if settings.noise else {}
+        inputs = self.describer.inputs([referent], settings) if settings.noise else {}
         for name, _ in settings.noise:
             pixels = inputs[VIEW_INPUTS[name]][0].permute(1, 2, 0).float().cpu().numpy()
             rgb = np.clip(pixels * IMAGENET_DEFAULT_STD + IMAGENET_DEFAULT_MEAN, 0, 1)

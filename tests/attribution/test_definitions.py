@@ -202,7 +202,7 @@ def cases(request, make_describer, referents, expressions):
     model, processor = copy.deepcopy(describer.model).double(), describer.processor
     names, result = describer.layout.names, []
     for referent, descriptions in zip(referents, described, strict=True):
-        inputs = describer.prepare([referent], Settings()).inputs
+        inputs = describer.inputs([referent], Settings())
         visible = inputs.pop("visible")[0]
         embeds = model.encoder.embed(**inputs)[0]
         for description in descriptions:

@@ -146,9 +146,7 @@ def test_the_backbone_runs_once_for_all_methods(describer, referents):
 def test_alti_terms_rebuild_every_block_output(describer, referents, monkeypatch, piece):
     monkeypatch.setattr(passes, "CPU_PIECE", piece)
     model, traces = describer.model, []
-    encoded = model.encoder(
-        **describer.prepare(referents, Settings()).inputs, observer=traces.append
-    )
+    encoded = model.encoder(**describer.inputs(referents, Settings()), observer=traces.append)
     model.decoder(torch.tensor([[2, 5, 6, 7]] * len(referents)), encoded, observer=traces.append)
     assert {trace.block.kind for trace in traces} == {"encoder", "self", "cross"}
     for trace in traces:
@@ -172,7 +170,7 @@ def test_only_methods_that_reach_the_input_see_through_a_mixing_encoder(make_des
 
         return restrict
 
-    visible = describer.prepare(referents[1:2], Settings()).inputs["visible"][0]
+    visible = describer.inputs(referents[1:2], Settings())["visible"][0]
     model.encoder.layers[0].self_attn.register_forward_pre_hook(look_at("target", visible))
     for layer in model.decoder.layers:
         layer.cross_attn.register_forward_pre_hook(look_at("context", slice(None)))

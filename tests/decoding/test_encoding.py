@@ -65,7 +65,7 @@ def test_a_remembered_box_is_not_used_under_other_conditions(build, referents, c
 def test_distractors_are_hidden_and_noised_as_targets_are(describer, referents):
     settings = replace(STEERED, hide=("location",), noise=(("context", 0.5),))
     candidates = describer.candidates(referents[:1], settings)
-    plain = describer.model.encoder(**describer.prepare(referents[:4], settings).inputs)
+    plain = describer.model.encoder(**describer.inputs(referents[:4], settings))
     visible = plain.attention_mask
     assert torch.equal(candidates.encoded.attention_mask, visible)
     torch.testing.assert_close(
