@@ -30,7 +30,6 @@ from modeling_reg.attribution.wording import generated_wording
 from modeling_reg.decoding.distractors import distractors_of
 from modeling_reg.decoding.encoding import BoxEncoder
 from modeling_reg.decoding.listener import ModelListener
-from modeling_reg.decoding.processors import PLAUSIBILITY
 from modeling_reg.decoding.rerank import rerank
 from modeling_reg.decoding.search import n_best, search, search_among
 from modeling_reg.decoding.settings import Decoding
@@ -54,11 +53,10 @@ TRAINING = {  # the options of `refexp train`
 }
 LEAST_CIDER = 0.85  # of greedy's, on each dataset's val: the aim is 0.8, and test differs by chance
 GRID = [
-    *(Decoding("es", 1, lam) for lam in (0.7, 0.5, 0.3, 0.1)),
-    *(Decoding("rsa", 1, rationality=alpha) for alpha in (1, 3, 5, 10)),
+    *(Decoding("es", 1, lam, None, floor) for floor in (0, 0.1) for lam in (0.8, 0.7, 0.5, 0.3)),
+    *(Decoding("rsa", 1, None, alpha, floor) for floor in (0, 0.1) for alpha in (1, 3, 5, 10)),
     *(Decoding("rerank", 10, lam) for lam in (0.5, 0.3, 0.1)),
 ]
-UNGUARDED = [Decoding("es", 1, 0.5), Decoding("es", 1, 0.3), Decoding("rsa", 1, rationality=3)]
 BATCH_SIZE = 32
 
 
@@ -181,7 +179,7 @@ class Study:
         everything = {None: np.ones(len(self.rows), bool)}
         return everything | {name: (self.rows["dataset"] == name).to_numpy() for name in DATASETS}
 
-    def speak(self, decoding, plausibility):
+    def speak(self, decoding):
         """The cross-entropy speaker's words alone."""
         speaker, texts = self.speaker("ce"), []
         model, beams = speaker.model, decoding.num_beams
@@ -196,7 +194,7 @@ class Study:
                         self.lists[key] = n_best(model, candidates.targets, beams, *options)
                     found = rerank(model, candidates, self.lists[key], decoding.lam, styles)
                 elif decoding.uses_distractors:
-                    found = search_among(model, candidates, decoding, *options, plausibility)
+                    found = search_among(model, candidates, decoding, *options)
                 else:
                     found = search(model, candidates.targets, decoding, *options)
                 texts += [generated_wording(ids, speaker.processor.tokenizer).text for ids in found]
@@ -216,22 +214,23 @@ def label(decoding):
     parts = [
         decoding.lam is not None and f"λ {decoding.lam:g}",
         decoding.rationality and f"α {decoding.rationality:g}",
+        decoding.plausibility and f"plausibility {decoding.plausibility:g}",
         decoding.num_beams not in (None, 1) and f"{decoding.num_beams} beams",
     ]
     return ", ".join([decoding.name, *filter(None, parts)])
 
 
 def tune(data, runs):
-    """Print the grid on val, and give each decoder's best setting, the best of all first."""
+    """Print the grid on val; give each decoder's best setting per plausibility, best first."""
     study = Study(data, runs, ("val",))
     path = runs / f"pragmatics-val-{study.speaker('ce').fingerprint}.json"
     spoken = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
 
     @cache
-    def result(decoding, plausibility):
-        key = str([*astuple(decoding), plausibility])
+    def result(decoding):
+        key = str(astuple(decoding))
         if key not in spoken:
-            spoken[key] = study.speak(decoding, plausibility)
+            spoken[key] = study.speak(decoding)
             with atomic_file(path) as scratch:
                 scratch.write_text(json.dumps(spoken), encoding="utf-8")
         measured = study.measure(spoken[key])
@@ -241,30 +240,27 @@ def tune(data, runs):
             **diversity(spoken[key], study.images),
         }
 
-    guarded = partial(result, plausibility=PLAUSIBILITY)
-
     def ratios(found):
-        return np.divide(found["cider"], guarded(Decoding())["cider"])
+        return np.divide(found["cider"], result(Decoding())["cider"])
 
     print(f"val: {len(study.rows)} referents in {len(study.bootstrap.images)} images\n")
     _header("Decoding", "Accuracy", "CIDEr / greedy", "Words", "Vocabulary")
-    trials = [(decoding, PLAUSIBILITY) for decoding in (Decoding(), Decoding("beam"), *GRID)]
-    for decoding, plausibility in [*trials, *((decoding, 0) for decoding in UNGUARDED)]:
-        found = result(decoding, plausibility=plausibility)
+    for decoding in (Decoding(), Decoding("beam"), *GRID):
+        found = result(decoding)
         _row(
-            label(decoding) + ("" if plausibility else ", no guard"),
+            label(decoding),
             f"{found['accuracy']:.1f}",
             ", ".join(f"{ratio:.2f}" for ratio in ratios(found)),
             f"{found['mean_length']:.1f}",
             found["vocabulary_size"],
         )
-    allowed = [decoding for decoding in GRID if ratios(guarded(decoding)).min() >= LEAST_CIDER]
+    allowed = [decoding for decoding in GRID if ratios(result(decoding)).min() >= LEAST_CIDER]
     best = {}
-    for decoding in sorted(allowed, key=lambda decoding: -guarded(decoding)["accuracy"]):
-        best.setdefault(decoding.name, decoding)
+    for decoding in sorted(allowed, key=lambda decoding: -result(decoding)["accuracy"]):
+        best.setdefault((decoding.name, decoding.plausibility), decoding)
     print("\nChosen, best first:", "; ".join(map(label, best.values())))
-    for name, decoding in best.items():
-        if decoding != Decoding(name):
+    for (name, plausibility), decoding in best.items():
+        if not plausibility and decoding != Decoding(name):
             print(f"The package's default differs: {label(Decoding(name))}")
     return list(best.values())
 

@@ -11,13 +11,13 @@ from transformers.pipelines import PIPELINE_REGISTRY
 
 from modeling_reg.attribution.result import Description
 from modeling_reg.checkpoints.loading import save_checkpoint
-from modeling_reg.decoding.settings import Decoding
+from modeling_reg.decoding.settings import FLAGS, Decoding
 from modeling_reg.describer import Describer, Settings
 from modeling_reg.model.inputs import InputError
 
 TASK = "referring-expression-generation"
 BATCH_SIZE = 8
-DECODING_OPTIONS = ("num_beams", "lam", "rationality")
+DECODING_OPTIONS = tuple(FLAGS)
 OPTIONS = (
     "method", "style", "max_new_tokens", "layers", "hide", "noise", "seed", "decoding",
     *DECODING_OPTIONS,

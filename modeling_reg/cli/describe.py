@@ -68,6 +68,7 @@ def command(
     num_beams: options.NumBeams = None,
     lam: options.Lambda = None,
     rationality: options.Rationality = None,
+    plausibility: options.Plausibility = None,
     max_new_tokens: options.MaxNewTokens = 20,
     seed: options.Seed = 0,
     device: options.Device = None,
@@ -83,7 +84,7 @@ def command(
         raise InputError(f"Unknown --method '{method}'. Choose from: {', '.join(METHOD_NAMES)}.")
     referents = _referents(image, box or [], box_format)
     choices: dict[str, Any] = {
-        "decoding": Decoding(decoding, num_beams, lam, rationality),
+        "decoding": Decoding(decoding, num_beams, lam, rationality, plausibility),
         "layers": options.parse_layers(layers),
         "hide": tuple(name.strip() for names in hide or () for name in names.split(",")),
         "noise": _parse_noise(noise or []),

@@ -115,6 +115,16 @@ Rationality = Annotated[
         "--rationality", min=0, help="rsa: 0 ignores distractors.", rich_help_panel=DECODING
     ),
 ]
+Plausibility = Annotated[
+    float | None,
+    typer.Option(
+        "--plausibility",
+        min=0,
+        max=1,
+        help="es and rsa: rule out words below this fraction of the likeliest one's probability.",
+        rich_help_panel=DECODING,
+    ),
+]
 
 
 def parse_layers(text: str | None) -> tuple[int, ...] | None:

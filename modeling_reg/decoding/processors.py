@@ -9,8 +9,6 @@ from transformers import DynamicCache, EncoderDecoderCache, LogitsProcessor
 from modeling_reg.decoding.candidates import Candidates
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 
-PLAUSIBILITY = 0.1
-
 
 def suppression(log_probs: Tensor, lam: float) -> Tensor:
     """Vedantam et al. 2017: −(1 − λ) · log p(word | distractors), p being the distractors' mean.
@@ -34,12 +32,14 @@ class DistractorProcessor(LogitsProcessor):
     target makes it less than `plausibility` times as likely as its likeliest word.
     """
 
+    log_probs: Tensor
+
     def __init__(
         self,
         model: RegForConditionalGeneration,
         candidates: Candidates,
         style_ids: Tensor | None = None,  # [referents]
-        plausibility: float = PLAUSIBILITY,
+        plausibility: float = 0,
     ) -> None:
         self.model, self.candidates, self.style_ids = model, candidates, style_ids
         self.plausibility = plausibility
@@ -132,7 +132,7 @@ class EmitterSuppressor(DistractorProcessor):
         candidates: Candidates,
         lam: float,
         style_ids: Tensor | None = None,
-        plausibility: float = PLAUSIBILITY,
+        plausibility: float = 0,
     ) -> None:
         super().__init__(model, candidates, style_ids, plausibility)
         self.lam = lam
@@ -154,7 +154,7 @@ class IncrementalRsa(DistractorProcessor):
         candidates: Candidates,
         rationality: float,
         style_ids: Tensor | None = None,
-        plausibility: float = PLAUSIBILITY,
+        plausibility: float = 0,
     ) -> None:
         super().__init__(model, candidates, style_ids, plausibility)
         self.rationality = rationality

@@ -8,7 +8,7 @@ from torch import Tensor
 from transformers import LogitsProcessorList
 
 from modeling_reg.decoding.candidates import Candidates
-from modeling_reg.decoding.processors import PLAUSIBILITY, EmitterSuppressor, IncrementalRsa
+from modeling_reg.decoding.processors import EmitterSuppressor, IncrementalRsa
 from modeling_reg.decoding.rerank import rerank
 from modeling_reg.decoding.settings import Decoding
 from modeling_reg.model.encoder import RegEncoderOutput
@@ -34,7 +34,6 @@ def search_among(
     decoding: Decoding,
     max_new_tokens: int,
     style_ids: Tensor | None = None,
-    plausibility: float = PLAUSIBILITY,
 ) -> list[list[int]]:
     """As `search`, for es, rsa and rerank."""
     options, beams = _options(decoding), decoding.num_beams or 1
@@ -43,7 +42,7 @@ def search_among(
         lists = n_best(model, candidates.targets, beams, max_new_tokens, style_ids)
         return rerank(model, candidates, lists, lam, style_ids)
 
-    sequences = []
+    sequences, plausibility = [], decoding.plausibility or 0
     for part in _parts(candidates, beams):
         own = replace(candidates, groups=candidates.groups[part])
         styles = None if style_ids is None else style_ids[part]

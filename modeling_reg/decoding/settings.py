@@ -13,14 +13,19 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "greedy": {},
     "beam": {"num_beams": 3},
     "sample": {},
-    "es": {"num_beams": 1, "lam": 0.5},
-    "rsa": {"num_beams": 1, "rationality": 10.0},
+    "es": {"num_beams": 1, "lam": 0.5, "plausibility": 0.0},
+    "rsa": {"num_beams": 1, "rationality": 10.0, "plausibility": 0.0},
     "rerank": {"num_beams": 10, "lam": 0.1},
 }
 """The options that each decoding takes. benchmarks/pragmatics.py chooses the last three's."""
 
 DECODING_NAMES = tuple(DEFAULTS)
-_FLAGS = {"num_beams": "--num-beams", "lam": "--lambda", "rationality": "--rationality"}
+FLAGS = {
+    "num_beams": "--num-beams",
+    "lam": "--lambda",
+    "rationality": "--rationality",
+    "plausibility": "--plausibility",
+}
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,7 @@ class Decoding:
     num_beams: int | None = None
     lam: float | None = None
     rationality: float | None = None
+    plausibility: float | None = None
 
     def __post_init__(self) -> None:
         if self.name not in DECODING_NAMES:
@@ -38,7 +44,7 @@ class Decoding:
                 f"Unknown decoding '{self.name}'. Choose from: {', '.join(DECODING_NAMES)}."
             )
         defaults = DEFAULTS[self.name]
-        for option, flag in _FLAGS.items():
+        for option, flag in FLAGS.items():
             value = getattr(self, option)
             if option in defaults:
                 value = defaults[option] if value is None else self._checked(option, value)
@@ -62,8 +68,11 @@ class Decoding:
             "num_beams": (int, fewest, MAX_BEAMS, f"a whole number from {fewest} to {MAX_BEAMS}"),
             "lam": (float, 0, 1, "a number from 0 to 1"),
             "rationality": (float, 0, 1000, "a number from 0 to 1000"),
+            "plausibility": (float, 0, 1, "a number from 0 to 1"),
         }[option]
-        number = math.nan if isinstance(value, bool) or not isinstance(value, Real) else value
+        number = (
+            math.nan if isinstance(value, bool) or not isinstance(value, Real) else float(value)
+        )
         if not (low <= number <= high and kind(number) == number):
-            raise InputError(f"{_FLAGS[option]} ({option}) is {value!r}. Give {wanted}.")
+            raise InputError(f"{FLAGS[option]} ({option}) is {value!r}. Give {wanted}.")
         return kind(number)

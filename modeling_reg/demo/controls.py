@@ -90,6 +90,7 @@ def _slider(decoding: str, option: str) -> gr.Slider:
         "num_beams": (2 if decoding == "rerank" else 1, MAX_BEAMS, 1, "Beams"),
         "lam": (0, 1, 0.05, "λ (1 ignores distractors)"),
         "rationality": (0, 10, 0.25, "Rationality (0 ignores distractors)"),
+        "plausibility": (0, 1, 0.05, "Plausibility (rules out unlikely words)"),
         "seed": (0, 100, 1, "Seed"),
     }[option]
     start = TUNING[decoding][option]

@@ -74,7 +74,7 @@ def generate_file(
 
     def work(split: str, referents: list[Row]) -> dict[str, pa.Table]:
         descriptions = describer.describe(referents, settings)
-        rows = [
+        rows: list[dict[str, Any]] = [
             {"dataset": selection.name, "split": split, **_row(*pair)}
             | {"model_fingerprint": describer.fingerprint}
             for pair in zip(referents, descriptions, strict=True)

@@ -11,7 +11,6 @@ from transformers import LogitsProcessorList
 from modeling_reg.decoding import candidates as scoring
 from modeling_reg.decoding import search
 from modeling_reg.decoding.processors import (
-    PLAUSIBILITY,
     EmitterSuppressor,
     IncrementalRsa,
     informativity,
@@ -55,14 +54,14 @@ def test_reranking_mixes_fluency_per_token_with_the_listeners_belief():
 def slow_scores(next_word):
     """A step's scores, from the papers' formulas on probabilities."""
 
-    def slow_scores(describer, referent, prefix, name, strength):
+    def slow_scores(describer, referent, prefix, name, strength, plausibility=0):
         boxes = [referent["bbox"], *referent["distractors"]]
         tables = [next_word(describer, referent["image"], box, prefix, "two") for box in boxes]
         now = np.array([table[-1] for table in tables])
         own = now[0].copy()
         own[describer.model.generation_config.suppress_tokens] = 0
         if len(boxes) > 1:
-            own[own < PLAUSIBILITY * own.max()] = 0
+            own[own < plausibility * own.max()] = 0
             if name == "es":
                 own = own / now[1:].mean(0) ** (1 - strength)
             else:
@@ -78,19 +77,19 @@ def slow_scores(next_word):
     return slow_scores
 
 
-def decoding_of(name, strength, beams=1):
-    return (name, beams, strength) if name == "es" else (name, beams, None, strength)
-
-
-@pytest.mark.parametrize(("name", "strength"), [("es", 0.2), ("rsa", 4)])
-def test_greedy_decoding_follows_the_formula(describer, referents, slow_scores, name, strength):
+@pytest.mark.parametrize("plausibility", [None, 0.1])
+@pytest.mark.parametrize(("name", "lam", "alpha"), [("es", 0.2, None), ("rsa", None, 4)])
+def test_greedy_decoding_follows_the_formula(
+    describer, referents, slow_scores, name, lam, alpha, plausibility
+):
     referents, end, expected = referents[:4], describer.config.eos_token_id, []
     for referent in referents:
         ids = []
         while len(ids) < WORDS_ALONE.max_new_tokens and end not in ids:
-            ids.append(int(slow_scores(describer, referent, ids, name, strength).argmax()))
+            scores = slow_scores(describer, referent, ids, name, lam or alpha, plausibility or 0)
+            ids.append(int(scores.argmax()))
         expected.append(describer.processor.tokenizer.decode(ids, skip_special_tokens=True))
-    assert say(describer, referents, *decoding_of(name, strength)) == expected
+    assert say(describer, referents, name, 1, lam, alpha, plausibility) == expected
     assert expected != say(describer, referents)
 
 
@@ -213,11 +212,11 @@ def test_the_guard_rules_out_what_the_target_makes_implausible(describer, refere
     candidates = describer.candidates(referents[:1], WORDS_ALONE)
     ids = torch.tensor([[describer.config.decoder_start_token_id]])
     even = torch.zeros(1, describer.config.vocab_size)
-    unguarded = EmitterSuppressor(describer.model, candidates, 0, plausibility=0)
+    unguarded = EmitterSuppressor(describer.model, candidates, 0)
     rarest = unguarded(ids, even).argmax()  # among the distractors
-    scores = even.index_fill(1, rarest, math.log(0.9 * PLAUSIBILITY))
+    scores = even.index_fill(1, rarest, math.log(0.09))
     assert unguarded(ids, scores)[0, rarest].isfinite()
-    guarded = EmitterSuppressor(describer.model, candidates, 0)(ids, scores)
+    guarded = EmitterSuppressor(describer.model, candidates, 0, plausibility=0.1)(ids, scores)
     assert guarded.isinf().nonzero()[:, 1].tolist() == [rarest]
 
 
@@ -238,6 +237,8 @@ def test_the_pipelines_boxes_distract_from_each_other(describer, referents, tmp_
         (("beam", None, None, 1), "--rationality .* does not apply to beam"),
         (("rsa", None, 0.5), "--lambda .* does not apply to rsa"),
         (("es", None, None, 0), "--rationality .* does not apply to es"),
+        (("rerank", None, None, None, 0.1), "--plausibility .* does not apply to rerank"),
+        (("es", None, None, None, 2), "--plausibility .* from 0 to 1"),
         (("es", None, 1.1), "from 0 to 1"),
         (("es", None, math.nan), "from 0 to 1"),
         (("es", None, "0.5"), "from 0 to 1"),
