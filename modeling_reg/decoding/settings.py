@@ -13,8 +13,8 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "greedy": {},
     "beam": {"num_beams": 3},
     "sample": {},
-    "es": {"num_beams": 1, "lam": 0.5, "plausibility": 0.0},
-    "rsa": {"num_beams": 1, "rationality": 10.0, "plausibility": 0.0},
+    "es": {"num_beams": 1, "lam": 0.7, "plausibility": 0.0},
+    "rsa": {"num_beams": 1, "rationality": 5.0, "plausibility": 0.0},
     "rerank": {"num_beams": 10, "lam": 0.1},
 }
 """The options that each decoding takes. benchmarks/pragmatics.py chooses the last three's."""
