@@ -3,14 +3,18 @@
 import logging
 import math
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
-from modeling_reg.model.inputs import Box, InputError, check_box
+from modeling_reg.model.inputs import Box, InputError, box_numbers, check_box
 
 logger = logging.getLogger(__name__)
 
 Referent = Mapping[str, Any]
 _OBJECT = ("ann_id", "bbox", "category")
+_numbers = partial(
+    box_numbers, kind="distractor", form="distractors as [[x, y, width, height], ...]"
+)
 
 
 def distractors_of(referent: Referent, width: float, height: float) -> list[dict[str, Any]]:
@@ -50,19 +54,6 @@ def _listed(values: Any) -> list[Any]:
     if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
         raise InputError(f"Give `distractors` and `objects` as lists, not {values!r}.")
     return list(values)
-
-
-def _numbers(box: Any) -> Box:
-    try:
-        if isinstance(box, str | bytes | Mapping):
-            raise TypeError
-        x, y, w, h = map(float, box)
-    except (TypeError, ValueError, OverflowError):
-        raise InputError(
-            f"The distractor {box!r} is not four numbers. "
-            "Give distractors as [[x, y, width, height], ...] in pixels."
-        ) from None
-    return x, y, w, h
 
 
 def _clipped(box: Box, width: float, height: float) -> Box | None:

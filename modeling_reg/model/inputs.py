@@ -240,16 +240,21 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def check_box(box: Sequence[float], width: float, height: float) -> Box:
-    """The xywh box, clipped where it overshoots a little; any other bad box is refused."""
+def box_numbers(box: Any, kind: str = "box", form: str = "x, y, width and height") -> Box:
     try:
         if isinstance(box, str | bytes | Mapping):
             raise TypeError
         x, y, w, h = map(float, box)
     except (TypeError, ValueError, OverflowError):
         raise InputError(
-            f"The box {box!r} is not four numbers. Give x, y, width and height in pixels."
+            f"The {kind} {box!r} is not four numbers. Give {form} in pixels."
         ) from None
+    return x, y, w, h
+
+
+def check_box(box: Sequence[float], width: float, height: float) -> Box:
+    """The xywh box, clipped where it overshoots a little; any other bad box is refused."""
+    x, y, w, h = box_numbers(box)
     if not math.isfinite(x + y + w + h):
         fault = "holds a value that is not finite"
     elif w < 0 or h < 0:
