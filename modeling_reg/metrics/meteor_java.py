@@ -28,9 +28,11 @@ class MeteorUnavailable(RuntimeError):
 
 class _Program:
     def __init__(self, java: str) -> None:
-        jar = files("pycocoevalcap.meteor") / "meteor-1.5.jar"
+        home = files("pycocoevalcap.meteor")
+        jar, paraphrases = home / "meteor-1.5.jar", home / "data" / "paraphrase-en.gz"
         locale = ["-Duser.language=en", "-Duser.country=US", "-Dfile.encoding=UTF-8"]
-        options = ["-", "-", "-stdio", "-l", "en", "-norm"]
+        # Left to itself, the program misses its paraphrases where their path has a space.
+        options = ["-", "-", "-stdio", "-l", "en", "-norm", "-a", str(paraphrases)]
         self.failure: str | None = None
         self._complaints = tempfile.TemporaryFile()  # noqa: SIM115 (a pipe could fill and block)
         self._process = subprocess.Popen(

@@ -35,6 +35,17 @@ def fake_java(tmp_path, monkeypatch):
 
 
 @needs_java
+def test_meteor_works_where_it_is_installed_under_a_path_with_a_space(tmp_path, monkeypatch):
+    jar = meteor_java.files("pycocoevalcap.meteor") / "meteor-1.5.jar"
+    home = shutil.copytree(jar.parent, tmp_path / "my clone")
+    monkeypatch.setattr(meteor_java, "files", lambda _: home)
+    monkeypatch.setattr(meteor_java, "_programs", {})
+    scores = scored(["left couch"], [["left couch"]])
+    meteor_java.stop()
+    assert aggregate(scores.items, np.ones((1, 1)))["meteor"][0] == pytest.approx(100)
+
+
+@needs_java
 def test_meteor_equals_pycocoevalcaps():
     import threading
 
