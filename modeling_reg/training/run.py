@@ -128,7 +128,7 @@ def _run(
     training, validation = _batchers(options, corpus, (model, processor), accelerator)
     saved = _open(folder, identity, options.overwrite, accelerator)  # nothing can refuse after it
     if options.compile:
-        model.encoder.compile(dynamic=True)
+        model.encoder.compile()
     optimiser = Optimiser(Loss(model, processor, corpus.train, options), training, accelerator)
     progress = saved[0] if saved else Progress()
     if saved:
