@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock
 from safetensors import safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from transformers import GenerationConfig
 
 from dataset_scripts.atomic import atomic_folder
@@ -61,7 +61,7 @@ def _assemble(shipped: Path, folder: Path) -> None:
         save_checkpoint(scratch, model, processor, card, read_training_images(shipped))
 
 
-def ship(checkpoint: Path, shipped: Path = SHIPPED) -> None:
+def ship(checkpoint: Path, shipped: Path) -> None:
     """Write a checkpoint's trained part, in half precision. The card in `shipped` is kept."""
     model, _ = load_checkpoint(str(checkpoint))
     if not model.config.freeze_backbone:
@@ -69,11 +69,9 @@ def ship(checkpoint: Path, shipped: Path = SHIPPED) -> None:
     weights = model.state_dict()
     backbone = {name: weights.pop(name) for name in list(weights) if name.startswith(BACKBONE)}
     shipped.mkdir(exist_ok=True)
-    save_file(
-        {name: value.half() for name, value in weights.items()},
-        shipped / TRAINED,
-        metadata={"backbone": weights_digest(backbone)},
-    )
+    halves = {name: value.half() for name, value in weights.items()}
+    # `save_file` would make it readable by its owner alone.
+    (shipped / TRAINED).write_bytes(save(halves, metadata={"backbone": weights_digest(backbone)}))
     for file in checkpoint.glob("*.json"):
         if file.name != "training.json":
             shutil.copy(file, shipped)
