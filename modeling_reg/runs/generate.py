@@ -121,7 +121,9 @@ def generate_file(
         chunks.discard()
     count = sum(map(len, selection.splits.values()))
     flagged = ", ".join(f"{number:,} {flag}" for flag, number in flags.most_common())
-    logger.info(f"Wrote {count:,} expressions to {output}. Flags: {flagged or 'none'}.")
+    logger.info(
+        f"Wrote {count:,} expression{'s' * (count != 1)} to {output}. Flags: {flagged or 'none'}."
+    )
     if seen := flags["in_training"]:
         logger.warning(f"Warning: the model was trained on the images of {seen:,} of these rows.")
 
