@@ -70,9 +70,8 @@ class Decoding:
             "rationality": (float, 0, 1000, "a number from 0 to 1000"),
             "plausibility": (float, 0, 1, "a number from 0 to 1"),
         }[option]
-        number = (
-            math.nan if isinstance(value, bool) or not isinstance(value, Real) else float(value)
-        )
+        is_number = isinstance(value, Real) and not isinstance(value, bool)
+        number: Any = value if is_number else math.nan
         if not (low <= number <= high and kind(number) == number):
             raise InputError(f"{FLAGS[option]} ({option}) is {value!r}. Give {wanted}.")
         return kind(number)

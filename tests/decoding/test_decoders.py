@@ -93,15 +93,16 @@ def test_greedy_decoding_follows_the_formula(
     assert expected != say(describer, referents)
 
 
+@pytest.mark.parametrize("floor", [0, 0.1])
 @pytest.mark.parametrize(
     ("name", "kind", "strength"), [("es", EmitterSuppressor, 0.2), ("rsa", IncrementalRsa, 4)]
 )
 def test_scores_stay_right_while_beams_are_reordered(
-    build, referents, slow_scores, name, kind, strength
+    build, referents, slow_scores, name, kind, strength, floor
 ):
     describer, referents = build(layerwise_connections=True, encoder_layers=2), referents[1:4]
     candidates, styles = describer.candidates(referents, WORDS_ALONE), torch.ones(3, dtype=int)
-    processor, calls = kind(describer.model, candidates, strength, styles), []
+    processor, calls = kind(describer.model, candidates, strength, styles, floor), []
 
     def watched(input_ids, scores):
         calls.append((input_ids.clone(), processor(input_ids, scores)))
@@ -122,7 +123,8 @@ def test_scores_stay_right_while_beams_are_reordered(
     end = describer.config.eos_token_id
     describer.model.generation_config.suppress_tokens += [end]  # as `min_length` does
     for row, (prefix, scores) in enumerate(zip(*calls[-1], strict=True)):
-        expected = slow_scores(describer, referents[row // 3], prefix[1:].tolist(), name, strength)
+        words = prefix[1:].tolist()
+        expected = slow_scores(describer, referents[row // 3], words, name, strength, floor)
         np.testing.assert_allclose(scores, expected, atol=1e-3)
 
 
@@ -245,6 +247,7 @@ def test_the_pipelines_boxes_distract_from_each_other(describer, referents, tmp_
         (("rsa", None, None, -1), "from 0 to 1000"),
         (("rsa", None, None, math.inf), "from 0 to 1000"),
         (("beam", 0), "whole number from 1"),
+        (("beam", 10**400), "whole number from 1"),
         (("beam", 2.5), "whole number from 1"),
         (("rerank", 1), "whole number from 2"),
         (("nucleus",), "Unknown decoding"),
