@@ -164,8 +164,8 @@ def _fill(record: Record, row: Row, mark: str | None, warn: Callable[[str], None
     record.crowd = str(given.get("crowd")).lower() in ("1", "1.0", "true", "yes")
     record.box, record.box_format = _box(values, columns, mark)
     record.sentences = [line for key in columns.text for line in cells.sentences(values[key])]
-    is_listed = any(isinstance(values[key], list) for key in columns.text)
-    if len(record.sentences) == 1 and "|" in record.sentences[0] and not is_listed:
+    has_bar = len(record.sentences) == 1 and "|" in record.sentences[0]
+    if has_bar and not any(isinstance(values[key], list) for key in columns.text):
         warn('A cell that holds "|" was read as one sentence. For several, write a row for each.')
     for role in ("ref_id", "ann_id", "image_id", "row_id"):
         if role in given:

@@ -158,20 +158,20 @@ def _picture(record: Record, folder: Path) -> str | None:
     """The image's identity. An embedded image moves into a file, once however many rows hold it."""
     number = coco_id(record.image) if record.image else None
     is_coco = number is not None and not _NUMBERED_IN_OWN_FOLDER.search(record.image or "")
+    if record.image_id is None:
+        record.image_id = number
+    picture = None
     if record.image_bytes is not None:
         name = re.sub(r"[^\w.+-]", "_", (record.image or "image").rpartition("/")[2])[-80:]
-        picture: str | None = digest(record.image_bytes)
+        picture = digest(record.image_bytes)
         record.folder, record.image = EMBEDDED, f"images/{picture}/{name.strip('.') or 'image'}"
         if not (file := folder / record.image).exists():
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(record.image_bytes)
-    else:
+    elif not is_coco:
         # Pure text, since this runs for every row and must not touch the disk.
         joined = record.image and os.path.join(record.folder, record.image)  # noqa: PTH118
         picture = joined and os.path.normpath(joined)
-    if number is None:
-        return picture
-    record.image_id = number if record.image_id is None else record.image_id
     return f"coco:{number}" if is_coco else picture
 
 
