@@ -1,5 +1,9 @@
+import logging
 import os
+import shutil
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -53,3 +57,29 @@ def scenes_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("scenes")
     train(TrainOptions(data="scenes:300", preset="tiny", epochs=3, batch_size=32, output=folder))
     return folder
+
+
+@pytest.fixture
+def frozen(tmp_path):
+    """A copy of what release f35214b wrote: see release/program.py."""
+    return shutil.copytree(ROOT / "tests/release/f35214b", tmp_path / "frozen")
+
+
+@pytest.fixture
+def refexp(monkeypatch, capsys, caplog):
+    """Runs a command in this process. Gives its `status`, its `out`, and what else it `said`."""
+    from modeling_reg.cli.app import main
+
+    monkeypatch.setattr("modeling_reg.cli.app._set_up_console", lambda: None)
+    for package in ("modeling_reg", "dataset_scripts"):
+        caplog.set_level(logging.INFO, package)
+
+    def refexp(*arguments, script=()):
+        monkeypatch.setattr(sys, "argv", ["refexp", *map(str, arguments)])
+        caplog.clear(), capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main(*script)
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=stop.value.code, out=out, said=caplog.text + err)
+
+    return refexp

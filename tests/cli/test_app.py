@@ -4,21 +4,7 @@ import sys
 
 import pytest
 
-from modeling_reg.cli.app import COMMANDS, main
-
-
-@pytest.fixture
-def refexp(monkeypatch, capsys):
-    """Runs a command in this process, and gives its exit status and what it said on stderr."""
-    monkeypatch.setattr("modeling_reg.cli.app._set_up_console", lambda: None)
-
-    def refexp(*arguments, script=()):
-        monkeypatch.setattr(sys, "argv", ["refexp", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main(*script)
-        return stop.value.code, capsys.readouterr().err
-
-    return refexp
+from modeling_reg.cli.app import COMMANDS
 
 
 def test_help_lists_every_command_without_importing_a_heavy_library():
@@ -32,13 +18,14 @@ def test_help_lists_every_command_without_importing_a_heavy_library():
 
 def test_the_training_script_takes_flags_and_a_file(refexp, tmp_path):
     (tmp_path / "a run.yaml").write_text("data: scenes:4\npreset: tiny\nepochs: 9\n")
-    status, _ = refexp(
+    done = refexp(
         *("--config", tmp_path / "a run.yaml", "--output", tmp_path / "my model", "--epochs", 1),
         *("--partitions", "target, location", "--set", "hidden_size=32", "--dropout", 0),
         script=["train"],
     )
     config = json.loads((tmp_path / "my model/config.json").read_text())
-    assert (status, config["partitions"], config["hidden_size"]) == (0, ["target", "location"], 32)
+    assert done.status == 0
+    assert (config["partitions"], config["hidden_size"]) == (["target", "location"], 32)
     assert len(json.loads((tmp_path / "my model/training.json").read_text())["history"]) == 1
 
 
@@ -65,7 +52,7 @@ def test_the_training_script_takes_flags_and_a_file(refexp, tmp_path):
 )
 def test_a_mistake_exits_with_two_and_writes_nothing(refexp, tmp_path, arguments, message):
     usual = ("--data", "scenes:4", "--preset", "tiny", "--output", tmp_path / "out")
-    status, said = refexp("train", *usual, *arguments)
-    assert status == 2
-    assert message in said
+    done = refexp("train", *usual, *arguments)
+    assert done.status == 2
+    assert message in done.said
     assert not (tmp_path / "out").exists()

@@ -1,0 +1,174 @@
+"""Partitions to tokens, and self-attention over the visible ones."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from transformers.utils import ModelOutput
+
+from .backbone import BACKBONES
+from .configuration_reg import VISUAL_PARTITIONS, RegConfig
+from .layers import EncoderLayer, Observer, WeightRecorder, sinusoids
+
+
+@dataclass
+class RegEncoderOutput(ModelOutput):
+    """Every tensor is batch-first, so that `generate` can repeat it for beams."""
+
+    last_hidden_state: Tensor | None = None  # [batch, positions, width]
+    attention_mask: Tensor | None = None  # [batch, positions], true where visible
+    layer_states: Tensor | None = None  # [batch, layers, positions, width], if layer-wise
+    hidden_states: Any = None  # a tuple, with the input and each layer
+    attentions: Any = None  # a tuple, with each layer
+
+    def select(self, rows: Tensor) -> "RegEncoderOutput":
+        """A new output with these rows of the batch, in this order."""
+        return RegEncoderOutput(
+            **{name: value[rows] for name, value in self.items() if isinstance(value, Tensor)}
+        )
+
+
+class Packing:
+    """Moves each row's visible tokens to the front and cuts the rest off, and back again."""
+
+    def __init__(self, visible: Tensor, skip_hidden: bool = True) -> None:
+        self.length = visible.shape[1]
+        if skip_hidden:
+            longest = max(int(visible.sum(1).max()), 1)
+            self.index = (~visible).byte().argsort(dim=1, stable=True)[:, :longest]
+        else:
+            self.index = torch.arange(self.length, device=visible.device).expand_as(visible)
+        self.visible = visible.gather(1, self.index)  # [batch, kept]
+
+    def pack(self, states: Tensor) -> Tensor:  # [batch, positions, width] -> [batch, kept, width]
+        starts = torch.arange(len(states), device=states.device)[:, None] * self.length
+        rows = states.flatten(0, 1).index_select(0, (starts + self.index).flatten())
+        return rows.unflatten(0, self.index.shape)
+
+    def unpack(self, values: Tensor, dim: int = 1) -> Tensor:
+        """Axis `dim` goes from the kept tokens to all positions, with zeros for the rest."""
+        view, shape = [1] * values.ndim, list(values.shape)
+        view[0], view[dim], shape[dim] = *self.index.shape, self.length
+        index = self.index.reshape(view).expand_as(values)
+        return values.new_zeros(shape).scatter(dim, index, values)
+
+
+class RegEncoder(nn.Module):
+    main_input_name = "pixel_values"
+
+    def __init__(self, config: RegConfig) -> None:
+        super().__init__()
+        self.config, self.layout, width = config, config.layout, config.hidden_size
+        self.views = [name for name in VISUAL_PARTITIONS if name in self.layout.names]
+        if self.views:
+            self.backbone = BACKBONES[config.backbone_type](config)
+            self.projection = nn.Linear(self.backbone.channels, width)
+        if "location" in self.layout.names:
+            self.location_projection = nn.Linear(1 + 2 * config.location_frequencies, width)
+        self.extra_sizes = config.extra_partitions or {}
+        self.extra_embeddings = nn.ModuleDict(
+            {name: nn.Embedding(size, width) for name, size in self.extra_sizes.items()}
+        )
+        if config.learned_positions:
+            self.position_embeddings = nn.Embedding(self.layout.length, width)
+        self.layers: Any = nn.ModuleList(
+            EncoderLayer(config, layer) for layer in range(config.encoder_layers)
+        )
+        self.norm = nn.LayerNorm(width)
+
+    def extract(self, pixel_values: Tensor | None, context_pixel_values: Tensor | None) -> Tensor:
+        """The backbone's features of each view in `self.views`: [batch, views, cells, channels]."""
+        given = {"target": pixel_values, "context": context_pixel_values}
+        pictures = [pixels for name in self.views if (pixels := given[name]) is not None]
+        if len(pictures) < len(self.views):
+            raise ValueError("Pass all that the processor returns: model(**inputs).")
+        stacked = torch.stack(pictures, dim=1).to(self.projection.weight.dtype)
+        return self.backbone(stacked.flatten(0, 1)).unflatten(0, stacked.shape[:2])
+
+    def embed(
+        self,
+        pixel_values: Tensor | None = None,
+        context_pixel_values: Tensor | None = None,
+        location: Tensor | None = None,
+        extra_values: Tensor | None = None,
+        features: Tensor | None = None,
+    ) -> Tensor:
+        """The input of the first layer, [batch, positions, width]. `features` replace pixels."""
+        tokens: dict[str, Tensor] = {}
+        dtype = self.norm.weight.dtype
+        if self.views:
+            if features is None:
+                features = self.extract(pixel_values, context_pixel_values)
+            features = features.to(dtype)
+            if self.training and self.config.feature_dropout:
+                # Whole channels: neighbouring cells are too alike for single values to matter.
+                channels = torch.ones_like(features[:, :, :1])
+                features = features * F.dropout(channels, self.config.feature_dropout)
+            tokens |= zip(self.views, self.projection(features).unbind(1), strict=True)
+        if "location" in self.layout.names and location is not None:
+            tokens["location"] = self.location_projection(self._waves(location).to(dtype))
+        if self.extra_embeddings and extra_values is not None:
+            parts = extra_values.to(dtype).split(list(self.extra_sizes.values()), 1)
+            for (name, table), values in zip(self.extra_embeddings.items(), parts, strict=True):
+                tokens[name] = values[..., None] * table.weight
+        if missing := set(self.layout.names) - set(tokens):
+            raise ValueError(
+                f"No input for {sorted(missing)}. Pass all that the processor returns."
+            )
+        embeds = torch.cat([tokens[name].to(dtype) for name in self.layout.names], dim=1)
+        return embeds + self.position_embeddings.weight if self.config.learned_positions else embeds
+
+    def _waves(self, location: Tensor) -> Tensor:  # [batch, 5] -> [batch, 5, 1 + 2 * frequencies]
+        rates = torch.pi * 2 ** torch.arange(self.config.location_frequencies).to(location)
+        values = location[..., None]
+        return torch.cat([values, (values * rates).sin(), (values * rates).cos()], dim=-1)
+
+    def forward(
+        self,
+        pixel_values: Tensor | None = None,
+        context_pixel_values: Tensor | None = None,
+        location: Tensor | None = None,
+        visible: Tensor | None = None,
+        extra_values: Tensor | None = None,
+        features: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        packing: Packing | None = None,
+        observer: Observer | None = None,
+        output_attentions: bool | None = None,
+        output_hidden_states: bool | None = None,
+        return_dict: bool | None = None,
+    ) -> RegEncoderOutput:
+        """No token reads a hidden one, so they are skipped unless their own outputs are wanted.
+
+        An `observer` sees packed tokens: pass the `packing` too, to map them to positions.
+        """
+        if visible is None:
+            raise ValueError("`visible` is missing. Pass all that the processor returns.")
+        if inputs_embeds is None:
+            inputs_embeds = self.embed(
+                pixel_values, context_pixel_values, location, extra_values, features
+            )
+        visible = visible.bool()
+        packing = packing or Packing(visible, not (output_attentions or output_hidden_states))
+        recorder = WeightRecorder(observer) if output_attentions else None
+
+        states = packing.pack(inputs_embeds)
+        positions = sinusoids(self.layout.length, states)[packing.index]
+        mask = packing.visible[:, None, None]
+        history = [states]
+        for layer in self.layers:
+            states = layer.self_attn(states, positions, mask, observer=recorder or observer)
+            states = layer.feed_forward(states)
+            history.append(states)
+
+        layerwise = self.config.layerwise_connections
+        read = [packing.unpack(self.norm(kept)) for kept in history[1 if layerwise else -1 :]]
+        return RegEncoderOutput(
+            last_hidden_state=read[-1],
+            attention_mask=visible,
+            layer_states=torch.stack(read, dim=1) if layerwise else None,
+            hidden_states=(*history[:-1], read[-1]) if output_hidden_states else None,
+            attentions=recorder.weights["encoder"] if recorder else None,
+        )

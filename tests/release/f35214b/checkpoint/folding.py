@@ -1,0 +1,50 @@
+"""Frozen batch norm computed inside the convolution before it. The saved tensors stay apart."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+
+class FoldedNorm(nn.Module):
+    """Holds a frozen norm's statistics. Its convolution has already applied them."""
+
+    weight: Tensor
+    bias: Tensor
+    running_mean: Tensor
+    running_var: Tensor
+
+    def __init__(self, norm: nn.Module) -> None:
+        super().__init__()
+        self.eps: float = norm.eps  # type: ignore[assignment]
+        for name in ("weight", "bias", "running_mean", "running_var"):
+            self.register_buffer(name, getattr(norm, name))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features
+
+
+class FoldingConv2d(nn.Conv2d):
+    norm: tuple[FoldedNorm]  # in a tuple, so that the norm is not saved a second time
+
+    def folded(self) -> tuple[Tensor, Tensor]:
+        (norm,) = self.norm
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        weight = self.weight * scale[:, None, None, None]
+        weight = weight.contiguous(memory_format=torch.channels_last)
+        return weight, norm.bias - norm.running_mean * scale
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self._conv_forward(features, *self.folded())
+
+
+def fold_frozen_norms(network: nn.Module) -> None:
+    """For networks in which a norm that follows a convolution among siblings also runs after it."""
+    for parent in list(network.modules()):
+        for (_, conv), (name, norm) in pairwise(list(parent.named_children())):
+            frozen = type(norm).__name__ == "FrozenBatchNorm2d"
+            if frozen and type(conv) is nn.Conv2d and conv.bias is None:
+                folded = FoldedNorm(norm)
+                setattr(parent, name, folded)
+                conv.__class__ = FoldingConv2d
+                conv.norm = (folded,)  # type: ignore[assignment]

@@ -1,0 +1,122 @@
+"""Images and boxes to the model's visual inputs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from transformers import BaseImageProcessor, BatchFeature
+from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+
+from .configuration_reg import PAPER_PARTITIONS, build_layout
+from .extra_partitions import partition_values
+from .geometry import context_cells, context_view, location_values, target_cells, target_view
+from .inputs import Box, InputError, check_box, open_image
+from .layout import PartitionLayout
+
+Augment = Callable[[Image.Image], Image.Image]
+
+
+def normalise_pixels(rgb: np.ndarray) -> np.ndarray:
+    """[rows, columns, 3] in 0-255 -> [3, rows, columns], by ImageNet's mean and deviation."""
+    mean, deviation = np.array([IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD], dtype=np.float32)
+    channels = rgb.transpose(2, 0, 1).astype(np.float32, order="C")
+    return (channels / 255 - mean[:, None, None]) / deviation[:, None, None]
+
+
+def open_images(sources: Sequence[Any]) -> list[Image.Image]:
+    """A run of boxes in one image decodes it once."""
+    images: list[Image.Image] = []
+    for index, source in enumerate(sources):
+        before = sources[index - 1] if index else None
+        comparable = isinstance(source, str | bytes | dict) and type(source) is type(before)
+        repeated = index and (source is before or (comparable and source == before))
+        images.append(images[-1] if repeated else open_image(source))
+    return images
+
+
+class RegImageProcessor(BaseImageProcessor):
+    model_input_names = ["pixel_values", "context_pixel_values", "location", "visible"]  # noqa: RUF012
+
+    def __init__(
+        self,
+        image_size: int = 224,
+        grid_size: int = 14,
+        partitions: Sequence[str] = PAPER_PARTITIONS,
+        extra_partitions: Mapping[str, int] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.image_size, self.grid_size = image_size, grid_size
+        self.partitions, self.extra_partitions = list(partitions), dict(extra_partitions or {})
+
+    @property
+    def layout(self) -> PartitionLayout:
+        return build_layout(self.partitions, self.grid_size, self.extra_partitions)
+
+    def views(
+        self, image: Image.Image, box: Box, augment: Augment | None = None
+    ) -> dict[str, np.ndarray]:
+        """The two pictures of one referent."""
+        views = {
+            "pixel_values": target_view(image, box, self.image_size),
+            "context_pixel_values": context_view(image, box, self.image_size),
+        }
+        return {
+            name: normalise_pixels(np.asarray(augment(view) if augment else view))
+            for name, view in views.items()
+        }
+
+    def geometry(
+        self, box: Box, width: int, height: int, referent: Mapping[str, Any]
+    ) -> dict[str, np.ndarray]:
+        """All other inputs of one referent, which need no pixels."""
+        location = np.array(location_values(box, width, height), dtype=np.float32)
+        extras = {
+            name: partition_values(name, size, referent)
+            for name, size in self.extra_partitions.items()
+        }
+        visible = {
+            "target": target_cells(box, width, height, self.image_size, self.grid_size).ravel(),
+            "context": context_cells(box, width, height, self.image_size, self.grid_size).ravel(),
+            "location": np.ones(len(location), dtype=bool),
+        } | {name: values != 0 for name, values in extras.items()}
+        inputs = {
+            "location": location,
+            "visible": np.concatenate([visible[name] for name in self.partitions]),
+        }
+        return (
+            inputs | {"extra_values": np.concatenate(list(extras.values()))} if extras else inputs
+        )
+
+    def __call__(self, images: Any, *args: Any, **kwargs: Any) -> BatchFeature:
+        return self.preprocess(images, *args, **kwargs)
+
+    def preprocess(
+        self,
+        images: Any,
+        boxes: Any = None,
+        referents: Sequence[Mapping[str, Any]] | None = None,
+        return_tensors: str | None = None,
+    ) -> BatchFeature:
+        """One xywh box for each image. `referents` feed the extra partitions, if there are any."""
+        if boxes is None or len(boxes) == 0:
+            raise InputError("Pass boxes=[[x, y, width, height]], one box for each image.")
+        if not isinstance(images, list | tuple):
+            boxes = boxes if hasattr(boxes[0], "__len__") and np.ndim(boxes[0]) else [boxes]
+            images = [images] * len(boxes)
+        if len(images) != len(boxes):
+            raise InputError(
+                f"Got {len(images)} images and {len(boxes)} boxes. Give a box for each."
+            )
+        items = []
+        for image, box, referent in zip(
+            open_images(images), boxes, referents or [{}] * len(boxes), strict=True
+        ):
+            box = check_box(box, *image.size)
+            items.append(self.views(image, box) | self.geometry(box, *image.size, referent))
+        stacked = {name: np.stack([item[name] for item in items]) for name in items[0]}
+        return BatchFeature(stacked, tensor_type=return_tensors)
+
+
+RegImageProcessor.register_for_auto_class()
