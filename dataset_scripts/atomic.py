@@ -1,4 +1,4 @@
-"""Outputs that appear whole or not at all, and never replace someone's results unasked."""
+"""Files and folders that appear whole or not at all."""
 
 import os
 import shutil
@@ -6,22 +6,6 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
-from modeling_reg.model.inputs import InputError
-
-
-def refuse_existing(path: Path, overwrite: bool, marker: str | None = None) -> None:
-    """Call before the long work. Even with `overwrite`, a folder is given up only if it holds
-    the file `marker`, which shows that it is an output of the same kind.
-    """
-    if not path.exists() or (marker and path.is_dir() and not any(path.iterdir())):
-        return
-    if path.is_dir() and not (marker and (path / marker).exists()):
-        raise InputError(f"{path} is a folder that holds other things. Choose another output.")
-    if marker and not path.is_dir():
-        raise InputError(f"{path} is a file, but a folder is written. Choose another output.")
-    if not overwrite:
-        raise InputError(f"{path} already exists. Choose another output, or pass --overwrite.")
 
 
 def _sibling(path: Path) -> Path:
@@ -44,7 +28,10 @@ def atomic_file(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
-    """Yield an empty scratch folder, which becomes `path` if the block succeeds."""
+    """Yield an empty scratch folder, which becomes `path` if the block succeeds.
+
+    Whatever was there is deleted, so for a folder of the user's take `outputs.output_folder`.
+    """
     path = path.resolve()
     scratch, old = _sibling(path), _sibling(path)
     scratch.mkdir()

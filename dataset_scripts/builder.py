@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
@@ -14,6 +15,8 @@ from datasets.builder import Key
 
 from dataset_scripts.boxes import SizedBox, pixel_box
 from dataset_scripts.cache import digest
+from dataset_scripts.neighbours import MOST_OBJECTS, Neighbours
+from dataset_scripts.seals import is_intact, seal
 from dataset_scripts.staging import Stage, first_rows
 from modeling_reg.model.inputs import Box, InputError
 
@@ -45,6 +48,7 @@ class Notes:
     sentences: int = 0
     without_sentences: int = 0
     bad_boxes: int = 0
+    objects_cut: int = 0  # referents whose image has too many objects to list
     problems: list[str] = field(default_factory=list)
     content: str = ""  # a hash of the rows and their images, wherever those lie
 
@@ -68,15 +72,19 @@ class ReferentBuilder(datasets.ArrowBasedBuilder):
     ) -> None:
         """`images_key` stands for the checked images; None leaves the image column empty."""
         key = digest(split, limit, box_format, images_key)
+        self._entry = stage.folder / "arrow" / key
+        if not is_intact(self._entry):  # before `datasets` reads its own notes there
+            shutil.rmtree(self._entry, ignore_errors=True)
         super().__init__(cache_dir=str(stage.folder), dataset_name="arrow", config_name=key)
         self.stage, self.split, self.limit, self.box_format = stage, split, limit, box_format
         self.with_images = images_key is not None
         # `datasets` reserves "all" and allows few characters.
         self.label = split if split.isalnum() and split.lower() != "all" else "whole"
         self._notes = Notes()
-        self._siblings: tuple[int, list[dict[str, Any]]] = (-1, [])
+        self._siblings = -1, Neighbours([])
 
     def build(self) -> Notes:
+        is_new = not (Path(self.cache_dir) / _NOTES).exists()
         was_quiet = datasets.are_progress_bars_disabled()
         datasets.disable_progress_bars()  # they would flash by for every split of every source
         try:
@@ -84,6 +92,8 @@ class ReferentBuilder(datasets.ArrowBasedBuilder):
         finally:
             if not was_quiet:
                 datasets.enable_progress_bars()
+        if is_new:
+            seal(self._entry)
         return Notes(**json.loads((Path(self.cache_dir) / _NOTES).read_text(encoding="utf-8")))
 
     def dataset(self) -> datasets.Dataset:
@@ -151,25 +161,23 @@ class ReferentBuilder(datasets.ArrowBasedBuilder):
     def _objects(
         self, row: sqlite3.Row, box: Box, width: int | None, height: int | None
     ) -> list[dict[str, Any]]:
-        if not self.stage.facts.lists_all_objects:
-            listed = json.loads(row["objects"]) if row["objects"] else []
-            objects = _usable(listed, "xywh", width, height)
-        elif self._siblings[0] == row["first"]:
-            objects = self._siblings[1]
-        else:
-            listed = [
-                {"ann_id": o["ann_id"], "bbox": [o[v] for v in "abcd"], "category": o["category"]}
-                for o in self.stage.objects(self.split, row["first"])
-            ]
-            objects = _usable(listed, self.box_format, width, height)
-            self._siblings = row["first"], objects
-
         def is_target(other: dict[str, Any]) -> bool:
             if other["ann_id"] is None or "ann_id" in self.stage.facts.assigned_ids:
                 return bool(other["bbox"] == box)
             return bool(other["ann_id"] == row["ann_id"])
 
-        return [other for other in objects if not is_target(other)]
+        if not self.stage.facts.lists_all_objects:
+            listed = json.loads(row["objects"]) if row["objects"] else []
+            return [o for o in _usable(listed, "xywh", width, height) if not is_target(o)]
+        if self._siblings[0] != row["first"]:
+            listed = [
+                {"ann_id": o["ann_id"], "bbox": [o[v] for v in "abcd"], "category": o["category"]}
+                for o in self.stage.objects(self.split, row["first"])
+            ]
+            usable = _usable(listed, self.box_format, width, height)
+            self._siblings = row["first"], Neighbours(usable)
+        self._notes.objects_cut += len(self._siblings[1].objects) > MOST_OBJECTS + 1
+        return self._siblings[1].around(box, row["category"], is_target)
 
 
 def _usable(

@@ -1,15 +1,13 @@
 """Folders that list their tables in a dataset card: the Hub's, and those from `prepare`."""
 
-import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from dataset_scripts.records import Record, Source, split_name
-from dataset_scripts.table_sets import TABLE_NAME, name_and_split, table_source
+from dataset_scripts.limits import MAX_YAML_CHARACTERS, load_json, load_yaml
+from dataset_scripts.records import BENCHMARKS, Record, Source, split_name
+from dataset_scripts.table_sets import TABLE_NAME, doubtful_splits, name_and_split, table_source
 from modeling_reg.model.inputs import InputError
 
 CARD = "README.md"
@@ -19,20 +17,26 @@ FORMAT_VERSION = 1
 Patterns = list[tuple[str | None, str]]  # a split, and a glob of its files
 
 
+def card_header(card: Path) -> Any:
+    """The YAML at the top of a card."""
+    if not card.is_file():
+        return {}
+    with card.open(encoding="utf-8-sig", errors="replace") as file:
+        text = file.read(2 * MAX_YAML_CHARACTERS)
+    return load_yaml(text[3:].partition("\n---")[0], card) if text.startswith("---") else {}
+
+
 def card_configs(folder: Path) -> dict[str, Patterns]:
     """Empty unless the folder has a card that says where its tables are."""
     card = folder / CARD
-    text = card.read_text(encoding="utf-8-sig", errors="replace") if card.is_file() else ""
-    if not text.startswith("---"):
-        return {}
     try:
-        configs = (yaml.safe_load(text[3:].partition("\n---")[0]) or {}).get("configs") or []
+        configs = (card_header(card) or {}).get("configs") or []
         return {
             str(config["config_name"]): _patterns(config["data_files"])
             for config in configs
             if "data_files" in config
         }
-    except (yaml.YAMLError, AttributeError, KeyError, TypeError) as error:
+    except (AttributeError, KeyError, TypeError) as error:
         raise InputError(f"The `configs` of {card} cannot be read ({error}). Mend them.") from None
 
 
@@ -50,8 +54,11 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     if not file.is_file():
         return {}
     try:
-        manifest = json.loads(file.read_text(encoding="utf-8"))
-        version, entries = int(manifest["format_version"]), manifest.get("datasets")
+        manifest = load_json(file)
+        version = int(manifest["format_version"])
+        entries = dict(manifest.get("datasets") or {}) if version <= FORMAT_VERSION else {}
+        for entry in entries.values():
+            entry |= {"splits": dict(entry["splits"]), "assigned_ids": list(entry["assigned_ids"])}
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{file} is damaged. Run `refexp prepare` again.") from None
     if version > FORMAT_VERSION:
@@ -59,7 +66,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
             f"{folder} has format version {version}, and this release reads {FORMAT_VERSION}. "
             "Upgrade refexp-partitions."
         )
-    return dict(entries or {})
+    return entries
 
 
 def card_source(folder: Path, config: str, name: str) -> Source:
@@ -76,6 +83,7 @@ def card_source(folder: Path, config: str, name: str) -> Source:
     if not files or (absent and entry):  # people do fetch single splits of others' datasets
         raise InputError(f"{lack} Get it again.")
     source = table_source(name, files, folder)
+    source.other_files = [folder / CARD, folder / MANIFEST]
     if absent:
         source.warn(lack)
     if entry:
@@ -85,7 +93,12 @@ def card_source(folder: Path, config: str, name: str) -> Source:
 
 def _mark_as_prepared(source: Source, entry: dict[str, Any]) -> None:
     read_tables = source.read
-    source.assigned_ids = list(entry.get("assigned_ids", ()))
+    source.assigned_ids = entry["assigned_ids"]
+    source.from_coco = entry.get("from_coco", "image_id" not in source.assigned_ids)
+    if "doubtful" in entry:
+        source.doubtful = dict(entry["doubtful"])
+    elif source.name in BENCHMARKS and "ref_id" in source.assigned_ids:  # as from lmms-lab alone
+        source.doubtful = doubtful_splits(source.name, set(entry["splits"].values()))
 
     def read() -> Iterator[Record]:
         for record in read_tables():

@@ -129,7 +129,7 @@ def text(value: Any) -> str:
         return json.dumps(value)
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
-    result = str(value).strip("\0\ufeff\u200b").strip()
+    result = unicodedata.normalize("NFC", str(value).strip("\0\ufeff\u200b").strip())
     if not result.isascii() and re.search("[\ud800-\udfff]", result):
         raise InputError(f"{result!a:.60} holds half of a character. Mend it, or remove the row.")
     return result

@@ -111,7 +111,7 @@ def table_records(path: Path, warn: Callable[[str], None]) -> Generator[Record, 
     rows = read_rows(path, KNOWN_COLUMNS, "image,x,y,w,h,sentence")
     # Embedded photographs are large, and Parquet's numbers need no decimal mark.
     head = list(islice(rows, 1))
-    if head and not isinstance(head[0].cells.get("image"), dict):
+    if head and not isinstance(head[0].cells.get("image"), dict | bytes):
         head += islice(rows, 500)
     if not head:
         raise InputError(f"{path} has no rows. Check that it was saved in full.")
@@ -218,7 +218,7 @@ def _fill_image(record: Record, given: dict[str, Any], columns: _Columns) -> Non
     if image is not None:
         name = cells.text(image).replace("\\", "/")
         if "://" in name and not name.startswith("zip://"):
-            name = re.sub(r"^file://(/(?=\w:))?", "", unquote(name))
+            name = re.sub(r"^file://(/(?=\w:))?", "", cells.text(unquote(name)))
         # MiniGPT-v2 counts an image's objects in a suffix.
         record.image = re.sub(r"(COCO_\w+2014_\d{12})(_\d+)?$", r"\1.jpg", name)
 

@@ -15,12 +15,12 @@ from tqdm import tqdm
 
 from dataset_scripts.builder import FEATURES
 from dataset_scripts.cache import digest
-from dataset_scripts.cards import CARD, FORMAT_VERSION, MANIFEST
+from dataset_scripts.cards import CARD, FORMAT_VERSION, MANIFEST, read_manifest
 from dataset_scripts.records import BENCHMARKS, UNSPLIT
 from dataset_scripts.sources import Selection
 from modeling_reg.model.inputs import InputError, open_image, read_image_bytes
 
-ENTRIES = (CARD, MANIFEST, "data")  # all that a prepared folder holds
+SHARD = re.compile(r"data/[^/]+/(\w+)-\d{5}-of-\d{5}\.parquet")  # within a prepared folder
 SHARD_BYTES = 400 << 20
 _GROUP_BYTES, _GROUP_ROWS = 4 << 20, 1000  # a row group is what writer and reader hold in memory
 
@@ -56,7 +56,7 @@ def write_prepared(selections: Sequence[Selection], folder: Path) -> None:
         labels = {_split_label(split): split for split in selection.splits}
         if len(labels) < len(selection.splits) or name in entries:
             raise InputError(f"Names in {selection.name} differ only in punctuation. Rename one.")
-        place = Path("data", re.sub(r"[^\w+-]", "_", name).strip("_") or "dataset")
+        place = _place(name)
         (folder / place).mkdir(parents=True)
         files = []
         for label, split in labels.items():
@@ -67,12 +67,37 @@ def write_prepared(selections: Sequence[Selection], folder: Path) -> None:
         # `datasets` caches a local folder by its card, so the card must change with the rows.
         description = f"Content {digest(selection.fingerprint, FORMAT_VERSION)}"
         configs.append({"config_name": name, "description": description, "data_files": files})
-        entries[name] = {"splits": labels, "assigned_ids": list(selection.assigned_ids)}
+        entries[name] = {
+            "splits": labels,
+            "assigned_ids": list(selection.assigned_ids),
+            "from_coco": selection.from_coco,
+            "doubtful": selection.doubtful,
+        }
     for part, shard in shards.items():
         part.rename(shard)
     manifest = {"format_version": FORMAT_VERSION, "datasets": entries}
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
     (folder / CARD).write_text(_card(selections, configs), encoding="utf-8")
+
+
+def prepared_files(folder: Path) -> Iterator[Path]:
+    """What `write_prepared` put into a folder, and the notes that `hf download` adds to a copy."""
+    if not (folder / MANIFEST).is_file():
+        return
+    yield from (folder / CARD, folder / MANIFEST, *folder.glob(".cache/huggingface/**/*"))
+    try:
+        labels = {folder / _place(name): e["splits"] for name, e in read_manifest(folder).items()}
+    except InputError:  # a damaged folder is mended by preparing it again
+        labels = None
+    yield from labels or ()
+    for file in folder.glob("data/*/*.parquet"):
+        match = SHARD.fullmatch(file.relative_to(folder).as_posix())
+        if match and (labels is None or match[1] in labels.get(file.parent, ())):
+            yield file
+
+
+def _place(name: str) -> Path:
+    return Path("data", re.sub(r"[^\w+-]", "_", name).strip("_") or "dataset")
 
 
 def _split_label(split: str) -> str:
@@ -125,6 +150,7 @@ def _write_split(dataset: datasets.Dataset, start: Path, label: str) -> list[Pat
                     dictionary_pagesize_limit=2 * _GROUP_BYTES,
                     write_statistics=False,
                     write_page_index=True,
+                    write_page_checksum=True,
                 ) as writer,
             ):
                 while group is not None:

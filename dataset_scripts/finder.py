@@ -4,10 +4,11 @@ import os
 import unicodedata
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from dataset_scripts.records import Source, coco_file_name, coco_id
-from modeling_reg.model.inputs import ZIP_PREFIX, InputError, open_archive
+from modeling_reg.model.inputs import ZIP_PREFIX, InputError, as_stored, open_archive
 
 IMAGE_SUFFIXES = (
     ".jpg", ".jpeg", ".png", ".webp", ".heic", ".heif", ".avif", ".bmp", ".tif", ".tiff", ".gif",
@@ -16,13 +17,26 @@ _PARENTS = ("", "images", "coco", "coco/images", "images/mscoco/images")
 _COCO_PARTS = ("", "train2014", "train2017", "val2014", "val2017")
 
 
+def _composed(name: str) -> str:
+    """macOS splits accents from their letters."""
+    return unicodedata.normalize("NFC", name)
+
+
 def _folded(name: str) -> str:
-    """Windows and macOS ignore case, and macOS splits accents from their letters."""
-    return name.lower() if name.isascii() else unicodedata.normalize("NFC", name).lower()
+    """Windows and macOS ignore case."""
+    return _composed(name).lower()
 
 
-def _spellings(name: str) -> list[str]:
-    number = int(name) if name.isdecimal() else coco_id(name)
+def _meant(member: zipfile.ZipInfo) -> str:
+    """macOS writes names in UTF-8 without saying so, and `zipfile` then takes them for CP437."""
+    if not member.flag_bits & 0x800:
+        with suppress(UnicodeError):
+            return _composed(member.filename.encode("cp437").decode())
+    return _composed(member.filename)
+
+
+def _spellings(name: str, is_frame: bool) -> list[str]:
+    number = None if is_frame else int(name) if name.isdecimal() else coco_id(name)
     names = [name]
     if not name.lower().endswith(IMAGE_SUFFIXES):
         names += [name + suffix for suffix in IMAGE_SUFFIXES]
@@ -40,24 +54,29 @@ def _existing(path: str) -> str | None:
 class _Folder:
     def __init__(self, root: Path) -> None:
         self.root = str(root)
-        self._listings: dict[str, dict[str, str]] = {}
+        self._listings: dict[tuple[str, bool], dict[str, str]] = {}
 
-    def _child(self, folder: str, name: str) -> str | None:
-        if folder not in self._listings:
+    def _child(self, folder: str, name: str, exactly: bool) -> str | None:
+        fold = _composed if exactly else _folded
+        if (folder, exactly) not in self._listings:
             try:
                 entries = os.listdir(folder)  # noqa: PTH208
             except OSError:  # no folder, or not ours to list
                 entries = []
-            self._listings[folder] = {_folded(entry): entry for entry in entries}
-        entry = self._listings[folder].get(_folded(name))
+            self._listings[folder, exactly] = {fold(entry): entry for entry in entries}
+        entry = self._listings[folder, exactly].get(fold(name))
         return entry and f"{folder}{os.sep}{entry}"
 
     def find(self, name: str, exactly: bool) -> str | None:
         if exactly:
-            return _existing(os.path.join(self.root, name))  # noqa: PTH118
+            path = _existing(os.path.join(self.root, name))  # noqa: PTH118
+            if path or name.isascii():
+                return path
+            if os.path.isabs(name):  # noqa: PTH117
+                return _existing(str(as_stored(name)))
         found: str | None = self.root
         for part in name.split("/"):
-            found = found and (f"{found}/.." if part == ".." else self._child(found, part))
+            found = found and (f"{found}/.." if part == ".." else self._child(found, part, exactly))
         return found and _existing(found)
 
 
@@ -65,29 +84,30 @@ class _Archive:
     def __init__(self, path: Path) -> None:
         self.root = str(path)
         try:
-            members = open_archive(path).namelist()
+            members = open_archive(path).infolist()
         except zipfile.BadZipFile:
             raise InputError(
                 f"{path} is neither a folder nor a whole zip. Check the path, or download it again."
             ) from None
-        self._by_name: dict[str, list[str]] = {}
+        self._by_name: dict[str, dict[str, str]] = {}  # a member as meant, and as listed
         for member in members:
-            self._by_name.setdefault(_folded(member.rpartition("/")[2]), []).append(member)
+            meant = _meant(member)
+            self._by_name.setdefault(_folded(meant.rpartition("/")[2]), {})[meant] = member.filename
 
     def find(self, name: str, exactly: bool) -> str | None:
-        members = self._by_name.get(_folded(name.rpartition("/")[2]), [])
+        alike = self._by_name.get(_folded(name.rpartition("/")[2]), {})
         if exactly:
-            members = [member for member in members if member == name]
+            members = [member for member in alike if member == _composed(name)]
         else:
-            members = [m for m in members if _folded(f"/{m}").endswith(_folded(f"/{name}"))]
-        return f"{ZIP_PREFIX}{members[0]}::{self.root}" if len(members) == 1 else None
+            members = [m for m in alike if _folded(f"/{m}").endswith(_folded(f"/{name}"))]
+        return f"{ZIP_PREFIX}{alike[members[0]]}::{self.root}" if len(members) == 1 else None
 
 
 class ImageFinder:
     """Tries a path as written, then its shorter endings and COCO's other names for the file."""
 
     def __init__(self, images: Path | None, source: Source) -> None:
-        images = Path(images).expanduser() if images else None
+        images = as_stored(images) if images else None
         if images is not None and not images.exists():
             raise InputError(f"--images {images}: there is no such folder or zip. Check the path.")
         self._images = images and images.resolve()
@@ -115,8 +135,9 @@ class ImageFinder:
         for place in places:
             yield place.find(name, exactly=True), False
         *folders, base = [part for part in name.split("/") if part not in ("", ".")] or [""]
+        is_frame = coco_id(name) is None and coco_id(base) is not None
         for start in range(len(folders) + 1):
-            for spelling in _spellings(base):
+            for spelling in _spellings(base, is_frame):
                 ending = "/".join([*folders[start:], spelling])
                 for exactly in (True, False) if folders or spelling != name else (False,):
                     for place in places:

@@ -3,8 +3,9 @@
 import os
 import sqlite3
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -91,17 +92,30 @@ def _verdicts(paths: set[str], pool: ThreadPoolExecutor) -> dict[str, Verdict]:
     version = digest(Path(inputs.__file__).read_bytes(), PIL.__version__)
     file = cache_folder("sound-images") / f"{version}.sqlite"
     file.parent.mkdir(parents=True, exist_ok=True)
-    lock, verdicts = FileLock(file.with_suffix(".lock")), {}
-    with closing(sqlite3.connect(file, timeout=60)) as memory:
-        with lock, memory:
-            memory.execute("CREATE TABLE IF NOT EXISTS sound (key PRIMARY KEY, w, h, content)")
-            for path, key in keys.items():
-                query = "SELECT w, h, content FROM sound WHERE key = ?"
-                if row := memory.execute(query, (key,)).fetchone():
-                    verdicts[path] = Verdict(path, *row)
-        unknown = sorted(paths - verdicts.keys())
-        verdicts.update(zip(unknown, pool.map(_judge, unknown), strict=True))
-        sound = [(keys[p], *verdicts[p][1:4]) for p in unknown if keys[p] and not verdicts[p].fault]
-        with lock, memory:
-            memory.executemany("INSERT OR REPLACE INTO sound VALUES (?, ?, ?, ?)", sound)
+    verdicts = {}
+    with _memory(file) as memory:
+        memory.execute("CREATE TABLE IF NOT EXISTS sound (key PRIMARY KEY, w, h, content, seal)")
+        for path, key in keys.items():
+            query = "SELECT w, h, content, seal FROM sound WHERE key = ?"
+            row = memory.execute(query, (key,)).fetchone()
+            if row and row[3] == digest(key, *row[:3]):
+                verdicts[path] = Verdict(path, *row[:3])
+    unknown = sorted(paths - verdicts.keys())
+    verdicts.update(zip(unknown, pool.map(_judge, unknown), strict=True))
+    sound = [(keys[p], *verdicts[p][1:4]) for p in unknown if keys[p] and not verdicts[p].fault]
+    with _memory(file) as memory:
+        sealed = [(*row, digest(*row)) for row in sound]
+        memory.executemany("INSERT OR REPLACE INTO sound VALUES (?, ?, ?, ?, ?)", sealed)
     return verdicts
+
+
+@contextmanager
+def _memory(file: Path) -> Iterator[sqlite3.Connection]:
+    """The verdicts of earlier runs. They only save time, so a damaged file is dropped."""
+    with FileLock(file.with_suffix(".lock")):
+        memory = sqlite3.connect(file, timeout=60)
+        try:
+            with closing(memory), memory:
+                yield memory
+        except sqlite3.DatabaseError:
+            file.unlink(missing_ok=True)

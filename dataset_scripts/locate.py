@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from dataset_scripts import cards, hub, official, yolo
+from dataset_scripts import cards, hub, official, yolo, yolo_layout
 from dataset_scripts.built_in import built_in_source, is_built_in
 from dataset_scripts.records import BENCHMARKS, Source, dataset_name, file_stem
 from dataset_scripts.table_sets import holds_boxes, name_and_split, table_source, tables_in
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.inputs import InputError, as_stored
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ def _choose(offers: dict[str, _Offer], name: str | None, place: str) -> tuple[st
 
 
 def _offers(text: str, split_by: str | None) -> dict[str, _Offer]:
-    path = Path(text).expanduser()
+    path = as_stored(text)
     if text and path.is_dir():
         return _folder_offers(path.resolve(), split_by)
     if text and path.exists():
@@ -89,8 +89,9 @@ def _file_offers(path: Path, split_by: str | None) -> dict[str, _Offer]:
         raise InputError(f"{path} is a pipe or a device. Save its content to a file first.")
     if refs := official.REFS.fullmatch(path.name):
         return _folder_offers(path.parent, split_by or refs[1])
-    if path.suffix in (".yaml", ".yml"):
-        return _folder_offers(path.parent, split_by)
+    if path.suffix.lower() in (".yaml", ".yml"):
+        layout = yolo_layout.named_layout(path)
+        return {dataset_name(layout.root.name): _Offer(partial(yolo.yolo_source, layout))}
     if official.is_pickle(path):
         official.load_refs(path)  # says so if it names code
         raise InputError(f"{path} is a pickle. Name it refs(unc).p, beside instances.json.")
@@ -99,7 +100,7 @@ def _file_offers(path: Path, split_by: str | None) -> dict[str, _Offer]:
 
     def open_table(name: str) -> Source:
         source = table_source(name, [(None, path)], path.parent)
-        source.lone_split = name_and_split(file_stem(path))[1] or source.lone_split
+        source.lone_split = name_and_split(file_stem(path))[1]
         return source
 
     return {dataset_name(file_stem(path)): _Offer(open_table)}
@@ -150,9 +151,11 @@ def _folder_offers(folder: Path, split_by: str | None, own: str = "") -> dict[st
     for pattern in ("data/*/instances.json", "*/instances.json"):
         places = [file.parent for file in sorted(folder.glob(pattern))]
         offers |= {dataset_name(p.name): refer(p) for p in places if official.holds_refs(p)}
-    if not set(offers) & set(BENCHMARKS) and (labels := yolo.label_files(folder)):
+    if not set(offers) & set(BENCHMARKS) and (labels := yolo_layout.label_files(folder)):
         name = dataset_name(folder.parent.name) if own == "labels" else own
-        offers[name] = _Offer(partial(yolo.yolo_folder, folder, labels))
+        offers[name] = _Offer(
+            lambda name: yolo.yolo_source(yolo_layout.found_layout(folder, labels), name)
+        )
     return offers
 
 

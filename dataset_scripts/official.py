@@ -7,17 +7,21 @@ import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import count
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Any, NoReturn
 
 from dataset_scripts import cells
 from dataset_scripts.coco import read_instances
+from dataset_scripts.limits import MAX_DEPTH, check_expansion
+from dataset_scripts.neighbours import MOST_OBJECTS, Neighbours
 from dataset_scripts.records import Record, Source, split_name
 from modeling_reg.model.inputs import InputError
 
 REFS = re.compile(r"refs ?\((\w+)\)\.p(?:kl)?")
 _PREFERRED = ("unc", "umd", "google")  # what papers report on
+_MOST_VALUES = 10_000  # in one referent; a pickle can repeat a list within itself at no cost
 
 
 class _PlainUnpickler(pickle.Unpickler):
@@ -27,18 +31,29 @@ class _PlainUnpickler(pickle.Unpickler):
         raise InputError(f"names {module}.{name}, which could run code, so it was not loaded")
 
 
-def _decoded(value: Any) -> Any:
+def _decoded(ref: Any, file: Path) -> Any:
     """Python 2 pickled `str` as bytes in no stated encoding."""
-    if isinstance(value, bytes):
-        try:
-            return value.decode("utf-8")
-        except UnicodeDecodeError:
-            return value.decode("latin-1")
-    if isinstance(value, dict):
-        return {
-            _decoded(k): _decoded(v) for k, v in value.items() if k not in ("tokens", b"tokens")
-        }
-    return [_decoded(item) for item in value] if isinstance(value, list | tuple) else value
+    values = count()
+
+    def decode(value: Any, depth: int) -> Any:
+        if next(values) > _MOST_VALUES or depth > MAX_DEPTH:
+            raise OverflowError(
+                f"A referent of {file} passes the limit of {_MOST_VALUES:,} values or "
+                f"{MAX_DEPTH} levels. Use the official file."
+            )
+        if isinstance(value, bytes):
+            try:
+                return value.decode("utf-8")
+            except UnicodeDecodeError:
+                return value.decode("latin-1")
+        if isinstance(value, dict):
+            kept = (item for item in value.items() if item[0] not in ("tokens", b"tokens"))
+            return {decode(k, depth + 1): decode(v, depth + 1) for k, v in kept}
+        if isinstance(value, list | tuple):
+            return [decode(item, depth + 1) for item in value]
+        return value
+
+    return decode(ref, 0)
 
 
 def load_refs(path: Path) -> list[Any]:
@@ -117,6 +132,8 @@ def official_zip(archive: Path, inner: str, name: str, split_by: str | None) -> 
             try:
                 for file in (refs, "instances.json"):
                     member = str(PurePosixPath(inner, file))
+                    sizes = opened.getinfo(member)
+                    check_expansion(f"{file} in {archive}", sizes.compress_size, sizes.file_size)
                     with opened.open(member) as packed, Path(scratch, file).open("wb") as out:
                         shutil.copyfileobj(packed, out)
             except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
@@ -138,11 +155,13 @@ def _records(refs_file: Path, instances_file: Path) -> Iterator[Record]:
     for instance in read_instances(instances_file):
         boxes[instance.ann_id] = instance
         if not (instance.crowd or instance.problem):
-            by_image[instance.image_id].append(instance)
+            own = {"ann_id": instance.ann_id, "bbox": instance.box, "category": instance.category}
+            by_image[instance.image_id].append(own)
+    neighbours = {image: Neighbours(objects) for image, objects in by_image.items()}
     for number, raw in enumerate(refs, 1):
         record = Record(f"{refs_file.name}, entry {number}")
         try:
-            ref = _decoded(raw)
+            ref = _decoded(raw, refs_file)
             split, ref_id = split_name(ref["split"]), int(ref["ref_id"])
             record = Record(f"{refs_file.name}, ref_id {ref_id}", split)
             box = boxes.get(ref["ann_id"])
@@ -156,13 +175,15 @@ def _records(refs_file: Path, instances_file: Path) -> Iterator[Record]:
                 width=box.width, height=box.height, sentences=cells.sentences(ref["sentences"]),
                 category=box.category, ref_id=ref_id, image_id=box.image_id, ann_id=box.ann_id,
                 crowd=box.crowd,
-                objects=[
-                    {"ann_id": other.ann_id, "bbox": other.box, "category": other.category}
-                    for other in by_image[box.image_id]
-                ],
             )  # fmt: skip
+            if not (box.problem or box.crowd):
+                own = {"ann_id": box.ann_id, "bbox": box.box, "category": box.category}
+                record.objects = neighbours[box.image_id].around(box.box, box.category, own.__eq__)
+                record.objects_cut = len(by_image[box.image_id]) > MOST_OBJECTS + 1
+        except OverflowError as error:
+            raise InputError(str(error)) from None
         except InputError as error:
             record.problem = str(error)
-        except (KeyError, TypeError, ValueError, RecursionError) as error:
+        except (KeyError, TypeError, ValueError) as error:
             record.problem = f"It is not in the official form ({error!r}). Use the official file."
         yield record

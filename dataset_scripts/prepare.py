@@ -6,15 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dataset_scripts import download
-from dataset_scripts.atomic import atomic_folder, refuse_existing
-from dataset_scripts.cards import MANIFEST
-from dataset_scripts.export import ENTRIES, write_prepared
+from dataset_scripts.export import prepared_files, write_prepared
 from dataset_scripts.finder import ImageFinder
 from dataset_scripts.locate import dataset_names, locate
+from dataset_scripts.outputs import output_folder, refuse_inputs
 from dataset_scripts.records import BENCHMARKS, Source, coco_id, dataset_name
 from dataset_scripts.sources import DataSpec, Selection, choose_splits, read_source
 from dataset_scripts.staging import EMBEDDED, first_rows, staged
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.inputs import InputError, as_stored
 
 logger = logging.getLogger(__name__)
 
@@ -38,18 +37,20 @@ def prepare(
     overwrite: bool = False,
 ) -> None:
     """Without `names` or `spec.name`, every dataset of the source becomes a config."""
-    _refuse_output(output, overwrite)
-    with atomic_folder(output) as folder:  # first, so that an unwritable place costs no download
+    refuse_inputs(output, [spec.source, spec.images])
+    # Opened first, so that an unwritable place costs no download.
+    with output_folder(output, overwrite, prepared_files) as folder:
         selections = _gather(spec, names, with_images, download_images, mirrors or Mirrors())
+        for selection in selections:
+            refuse_inputs(output, selection.inputs())
         write_prepared(selections, folder)
-        _refuse_output(output, overwrite)  # it may have appeared meanwhile
     logger.info(f"Wrote {', '.join(selection.name for selection in selections)} to {output}.")
 
 
 def _gather(
     spec: DataSpec, names: Sequence[str], with_images: bool, download_images: bool, mirrors: Mirrors
 ) -> list[Selection]:
-    local = Path(spec.source)
+    local = as_stored(spec.source)
     is_at_hand = local.is_file() or (local.is_dir() and any(local.iterdir()))
     if dataset_name(spec.source) in BENCHMARKS and not is_at_hand:
         archive = download.fetch_annotations(dataset_name(spec.source), mirrors.annotations)
@@ -61,16 +62,6 @@ def _gather(
             _download_missing(source, spec, mirrors.images)
         selections[source.name] = _read(source, spec, with_images, download_images)
     return list(selections.values())
-
-
-def _refuse_output(output: Path, overwrite: bool) -> None:
-    refuse_existing(output, overwrite, MANIFEST)
-    entries = sorted(entry.name for entry in output.iterdir()) if output.is_dir() else []
-    if others := [name for name in entries if name not in (*ENTRIES, ".cache", ".DS_Store")]:
-        raise InputError(
-            f"Replacing {output} would delete {others[0]}, which `prepare` did not write. "
-            "Move that, or choose another output."
-        )
 
 
 def _read(source: Source, spec: DataSpec, with_images: bool, downloaded: bool) -> Selection:

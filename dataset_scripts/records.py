@@ -12,6 +12,8 @@ UNSPLIT = "all"  # the one split of a table that names none
 BENCHMARKS = ("refcoco", "refcoco+", "refcocog")
 
 _COCO_NAME = re.compile(r"(?:COCO_(?:train|val)2014_(\d{12})(?:_\d+)?|(000000\d{6}))(?:\.\w+)?")
+_COCO_FOLDER = re.compile(r"(ms|ref)?[-_ ]?coco.*|(train|val|test|unlabeled)201[47](\.zip)?", re.I)
+_PLAIN_FOLDERS = ("", ".", "..", "images", "train", "val")
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
@@ -41,6 +43,7 @@ class Record:
     image_id: int | None = None
     ann_id: int | None = None
     objects: list[dict[str, Any]] | None = None  # pixel xywh
+    objects_cut: bool = False  # the image has too many to list
     crowd: bool = False
 
 
@@ -55,9 +58,12 @@ class Source:
     variant: str = ""  # whatever else changes what `read` yields
     downloads: Path | None = None  # where images are looked for last, even with --images
     split_by: str | None = None  # the official layout's choice of splits
-    lone_split: str = "train"  # what --split may call a source that names no splits
+    lone_split: str | None = None  # what its file's name calls a source that names no splits
     assigned_ids: Sequence[str] = ()  # ids that an earlier reading had to assign
     fixed_format: bool = False  # --box-format does not apply
+    from_coco: bool | None = None  # whether its images are COCO's, where an earlier reading knew
+    doubtful: dict[str, str] = field(default_factory=dict)  # by split: why it is not held out
+    other_files: Sequence[Path] = ()  # read to find `files`
     # `read` may set these two.
     lists_all_objects: bool = False  # an image's other records are a record's `objects`
     warnings: list[str] = field(default_factory=list)
@@ -74,22 +80,37 @@ def usual_split(name: str) -> str | None:
 @functools.lru_cache(maxsize=256)
 def split_name(name: str) -> str:
     """`Validation` is val and `test_a` is testA; an unknown name stays."""
-    return usual_split(name) or name.strip()
+    return usual_split(name) or unicodedata.normalize("NFC", name.strip())
 
 
 def dataset_name(name: str) -> str:
     """`RefCOCOplus` is refcoco+; an unknown name stays."""
     plain = re.sub(r"[_-]?plus$|(?<=coco)p$", "+", name.lower())
-    return plain if plain in BENCHMARKS else name
+    return plain if plain in BENCHMARKS else unicodedata.normalize("NFC", name)
 
 
 def file_stem(path: Path) -> str:
     return Path(path.name.removesuffix(".gz")).stem
 
 
-def coco_id(image: str) -> int | None:
-    """The id within a COCO file name of 2014 or 2017."""
-    match = _COCO_NAME.fullmatch(image.partition("::")[0].rpartition("/")[2])
+def is_named_coco(name: str) -> bool:
+    """For the name of a folder, a zip or a dataset."""
+    return bool(_COCO_FOLDER.fullmatch(name))
+
+
+def coco_id(image: str, anywhere: bool = False) -> int | None:
+    """The id within a COCO file name of 2014 or 2017.
+
+    Video frames are numbered like 2017's files, so in a folder that is not named as COCO's such
+    a name counts only with `anywhere`.
+    """
+    member, _, archive = image.removeprefix("zip://").partition("::")
+    folder, _, name = member.rpartition("/")
+    match = _COCO_NAME.fullmatch(name)
+    if match and match[2] and not anywhere:
+        folders = [f for f in f"{archive}/{folder}".split("/") if f not in _PLAIN_FOLDERS]
+        if folders and not is_named_coco(folders[-1]):
+            return None
     return int(match[1] or match[2]) if match else None
 
 

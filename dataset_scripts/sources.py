@@ -2,8 +2,8 @@
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -15,7 +15,8 @@ from dataset_scripts.cache import digest
 from dataset_scripts.finder import ImageFinder
 from dataset_scripts.image_check import check_images, create_verdict_table
 from dataset_scripts.locate import locate
-from dataset_scripts.records import UNSPLIT, Source, split_name
+from dataset_scripts.neighbours import MOST_OBJECTS
+from dataset_scripts.records import UNSPLIT, Source, coco_id, is_named_coco, split_name
 from dataset_scripts.staging import Stage, first_rows, staged
 from modeling_reg.model.inputs import InputError
 
@@ -46,6 +47,16 @@ class Selection:
     available: tuple[str, ...]
     fingerprint: str  # of the chosen rows and their images, wherever those lie
     assigned_ids: tuple[str, ...] = ()  # id columns that the source lacks, so others' ids differ
+    lone_split: str | None = None  # what the file's name calls the split `all`
+    from_coco: bool = False  # so 000000000001.jpg is COCO's image 1, wherever it lies
+    doubtful: dict[str, str] = field(default_factory=dict)  # by split: why it is not held out
+    files: Sequence[Path] = ()
+
+    def inputs(self) -> Iterator[str | Path]:
+        """Every file that was read, images included."""
+        yield from self.files
+        for rows in self.splits.values():
+            yield from {image["path"] for image in rows["image"] if image}
 
 
 def select(
@@ -89,13 +100,34 @@ def read_source(
         kept = [split for split in chosen if notes[split].referents]
         if not kept:
             raise InputError(f"{spec.source} has no usable referent in {', '.join(chosen)}.")
+        splits = {split: builders[split].dataset() for split in kept}
         return Selection(
             name=source.name,
-            splits={split: builders[split].dataset() for split in kept},
+            splits=splits,
             available=tuple(facts.splits),
             fingerprint=digest(source.name, [(split, notes[split].content) for split in kept]),
             assigned_ids=tuple(dict.fromkeys(facts.assigned_ids)),
+            lone_split=source.lone_split,
+            from_coco=_is_from_coco(stage, splits[kept[0]][0]["image"]),
+            doubtful=_doubts(source, kept),
+            files=[*source.files, *source.other_files],
         )
+
+
+def _is_from_coco(stage: Stage, image: dict[str, str] | None) -> bool:
+    source, facts = stage.source, stage.facts
+    if source.from_coco is not None:
+        return source.from_coco
+    found_among_them = image is not None and coco_id(Path(image["path"]).as_posix()) is not None
+    return not facts.frames and bool(
+        facts.coco_names or found_among_them or is_named_coco(source.name)
+    )
+
+
+def _doubts(source: Source, splits: Iterable[str]) -> dict[str, str]:
+    names = {split: source.lone_split if split == UNSPLIT else split for split in splits}
+    known = {split: source.doubtful.get(name or split) for split, name in names.items()}
+    return {split: doubt for split, doubt in known.items() if doubt}
 
 
 def load_referents(
@@ -131,7 +163,7 @@ def choose_splits(stage: Stage, asked: Sequence[str], default: Default) -> list[
     name, available = stage.source.name, stage.facts.splits
     asked = list(dict.fromkeys(map(split_name, asked)))
     if list(available) == [UNSPLIT]:
-        if set(asked) - {UNSPLIT, stage.source.lone_split}:
+        if set(asked) - {UNSPLIT, stage.source.lone_split or "train"}:
             raise InputError(f"{name} names no splits. Leave out --split {asked[0]}.")
         return [UNSPLIT]
     if UNSPLIT in asked or (not asked and default == "all"):
@@ -139,14 +171,20 @@ def choose_splits(stage: Stage, asked: Sequence[str], default: Default) -> list[
     listing = ", ".join(available)
     if missing := [split for split in asked if split not in available]:
         raise InputError(f"{name} has no split {missing[0]}. Choose from {listing} with --split.")
+    sound = [split for split in available if split not in stage.source.doubtful]
     if default == "train":
-        usual = [split for split in available if split in ("train", "val")]
+        usual = [split for split in sound if split in ("train", "val")]
     else:
-        usual = [split for split in available if split.lower().startswith("test")]
-        usual = usual or [split for split in available if split == "val"]
+        usual = [split for split in sound if split.lower().startswith("test")]
+        usual = usual or [split for split in sound if split == "val"]
+        if not asked and "test" in stage.source.doubtful:
+            logger.info(f"{stage.source.doubtful['test']} It is left out.")
     if not asked and not usual:
         kind = "train" if default == "train" else "test"
-        raise InputError(f"{name} has no {kind} or val split. Choose from {listing} with --split.")
+        raise InputError(
+            f"{name} has no {'sound ' * (sound != available)}{kind} or val split. "
+            f"Choose from {listing} with --split."
+        )
     return asked or usual
 
 
@@ -224,5 +262,11 @@ def _report(
     logger.info("\n".join(lines))
     if problems:
         logger.warning(f"Warning: skipped {count} of {name}:{listing}")
-    for warning in stage.facts.warnings:
+    if cut := stage.facts.objects_cut + sum(part.objects_cut for part in notes.values()):
+        logger.warning(
+            f"Warning: {_counted(cut, 'referent')} of {name} share an image with more than "
+            f"{MOST_OBJECTS} others. Their `objects`, and so their distractors, are the nearest "
+            f"{MOST_OBJECTS}, those of their own category first."
+        )
+    for warning in (*stage.facts.warnings, *_doubts(stage.source, notes).values()):
         logger.warning(f"Warning: {warning}")

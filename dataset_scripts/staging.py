@@ -19,6 +19,7 @@ from tqdm import tqdm
 from dataset_scripts.atomic import atomic_folder
 from dataset_scripts.cache import cache_folder, code_digest, digest, files_digest
 from dataset_scripts.records import UNSPLIT, Record, Source, coco_id
+from dataset_scripts.seals import is_intact, seal
 from modeling_reg.model.inputs import InputError
 
 EMBEDDED = "<embedded>"  # the folder of images that came inside their table
@@ -33,8 +34,6 @@ CREATE TABLE referents (
     sentences, category, ref_id, row_id, image_id, ann_id, objects, first
 );
 """
-# Video frames are numbered like COCO 2017's files, and two folders' frames are different pictures.
-_NUMBERED_IN_OWN_FOLDER = re.compile(r"(?<!201[47])/\d+\.\w+$")
 _INSERT = f"""
 INSERT INTO referents VALUES ({"?, " * 19} NULL) ON CONFLICT (key) DO UPDATE SET
     sentences = sentences || excluded.sentences, category = coalesce(category, excluded.category),
@@ -55,6 +54,9 @@ class Facts:
     sizes_known: bool = False
     lists_all_objects: bool = False
     crowds: int = 0
+    objects_cut: int = 0
+    coco_names: int = 0  # rows whose image is surely COCO's
+    frames: int = 0  # rows whose image is numbered like COCO's, and surely not one of them
 
 
 @dataclass
@@ -86,9 +88,10 @@ def staged(source: Source) -> Iterator[Stage]:
     folder = cache_folder("sources") / key
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
-        if not all((folder / name).exists() for name in ("facts.json", "rows.sqlite")):
+        if not is_intact(folder):
             with atomic_folder(folder) as scratch:
                 _write(source, scratch)
+                seal(scratch)
         facts = Facts(**json.loads((folder / "facts.json").read_text(encoding="utf-8")))
         with closing(sqlite3.connect(folder / "rows.sqlite")) as database:
             database.row_factory = sqlite3.Row
@@ -142,7 +145,8 @@ def _rows(
             values = (record.split, record.where, record.problem)
             database.execute("INSERT INTO problems VALUES (?, ?, ?)", values)
             continue
-        picture = _picture(record, folder)
+        facts.objects_cut += record.objects_cut
+        picture = _picture(record, folder, facts)
         identity = repr((record.split, picture, record.ref_id, record.ann_id)).encode()
         key = hashlib.blake2b(identity + struct.pack("4d", *record.box), digest_size=12).digest()
         yield (
@@ -154,10 +158,14 @@ def _rows(
         )  # fmt: skip
 
 
-def _picture(record: Record, folder: Path) -> str | None:
+def _picture(record: Record, folder: Path, facts: Facts) -> str | None:
     """The image's identity. An embedded image moves into a file, once however many rows hold it."""
-    number = coco_id(record.image) if record.image else None
-    is_coco = number is not None and not _NUMBERED_IN_OWN_FOLDER.search(record.image or "")
+    # Pure text, since this runs for every row and must not touch the disk.
+    joined = record.image and os.path.join(record.folder, record.image)  # noqa: PTH118
+    number = coco_id(record.image, anywhere=True) if record.image else None
+    is_coco = number is not None and coco_id(f"{joined}".replace("\\", "/")) is not None
+    facts.coco_names += is_coco
+    facts.frames += number is not None and coco_id(record.image or "") is None
     if record.image_id is None:
         record.image_id = number
     picture = None
@@ -169,8 +177,6 @@ def _picture(record: Record, folder: Path) -> str | None:
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(record.image_bytes)
     elif not is_coco:
-        # Pure text, since this runs for every row and must not touch the disk.
-        joined = record.image and os.path.join(record.folder, record.image)  # noqa: PTH118
         picture = joined and os.path.normpath(joined)
     return f"coco:{number}" if is_coco else picture
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing
 from pathlib import Path
 
@@ -67,9 +67,10 @@ def table_source(name: str, files: SplitFiles, root: Path) -> Source:
 
     def read() -> Iterator[Record]:
         for split, file in files:
-            kind, hub_copy = _coco_kind(file), _hub_copy(file)
+            kind, is_jxu124 = _coco_kind(file), _hub_copy(file) == "jxu124"
             source.lists_all_objects = kind == "coco"
-            mended = _mend_hub_copy(source, hub_copy, splits)
+            has_test_a = "testB" in splits or name in ("refcoco", "refcoco+")
+            mended: dict[str | None, str] = {"test": "testA"} if is_jxu124 and has_test_a else {}
             for record in read_instances(file) if kind else table_records(file, source.warn):
                 own = record.split or split
                 record.split = mended.get(own, own)
@@ -77,6 +78,9 @@ def table_source(name: str, files: SplitFiles, root: Path) -> Source:
 
     variant = repr([split for split, _ in files])
     source = Source(name, [file for _, file in files], read, [root, root.parent], variant)
+    if _hub_copy(files[0][1]) == "lmms":
+        named = splits if any(splits) else {name_and_split(file_stem(files[0][1]))[1]}
+        source.doubtful = doubtful_splits(name, named)
     return source
 
 
@@ -102,8 +106,9 @@ def _refuse_missing_shards(files: list[Path]) -> None:
 
 def _hub_copy(file: Path) -> str | None:
     """Which of the Hub's two common copies of RefCOCO a table comes from, if either."""
-    if table_kind(file) != "parquet":
-        return None
+    with file.open("rb") as opened:
+        if opened.read(4) != b"PAR1":
+            return None
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -116,14 +121,21 @@ def _hub_copy(file: Path) -> str | None:
     return "lmms" if {"questionid", "answer"} <= columns else None
 
 
-def _mend_hub_copy(
-    source: Source, copy: str | None, splits: set[str | None]
-) -> dict[str | None, str]:
-    """Warn of a copy's known faults, and return the splits that it misnames."""
-    if copy == "lmms" and "val" in splits and source.name not in ("refcoco+", "refcocog"):
-        source.warn(
-            "The val split of lmms-lab's RefCOCO (8,811 rows, not 3,811) is reported to hold "
-            "training objects, which inflates its scores. Use testA and testB."
-        )
-    has_test_a = "testB" in splits or source.name in ("refcoco", "refcoco+")
-    return {"test": "testA"} if copy == "jxu124" and has_test_a else {}
+def doubtful_splits(name: str, splits: Collection[str | None]) -> dict[str, str]:
+    """The splits of lmms-lab's copies that are not held out, each with a warning."""
+    if name == "refcoco+":
+        return {}
+    if name == "refcocog":
+        known = {"val": "RefCOCOg has 7,573 rows, not 2,573, so it seems to hold"}
+    else:
+        known = {"val": "RefCOCO has 8,811 rows, not 3,811, and is reported to hold"}
+        # A renamed folder with val and test alone is RefCOCOg.
+        if name == "refcoco" or not {"val", "test"} >= set(splits) > {"test"}:
+            known["test"] = "RefCOCO is no official split, and by its counts is mostly"
+        else:
+            return doubtful_splits("refcocog", splits)
+    return {
+        split: f"The {split} split of lmms-lab's {why} training objects, which inflates its scores."
+        for split, why in known.items()
+        if split in splits
+    }

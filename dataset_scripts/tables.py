@@ -8,6 +8,7 @@ import io
 import json
 import logging
 import re
+import unicodedata
 import zlib
 from collections import deque
 from collections.abc import Collection, Generator, Iterable, Iterator
@@ -20,11 +21,14 @@ import charset_normalizer
 import ijson
 
 from dataset_scripts.cache import file_status
+from dataset_scripts.limits import MAX_DEPTH, check_depth, check_expansion, too_deep
 from modeling_reg.model.inputs import InputError
 
 logger = logging.getLogger(__name__)
 
 MAX_LINE_CHARACTERS = 16 << 20
+_BLOCK = 1 << 18
+_PARQUET_BYTES = 16 << 20  # read at a time, or one row
 _TITLE_ROWS = 50  # how far down a header is looked for
 _COMMENTS = ("#", "//", "```")
 _NOT_TABLES = {
@@ -48,7 +52,8 @@ class Row(NamedTuple):
 @functools.lru_cache(maxsize=4096)
 def column_key(name: str) -> str:
     """`File Name`, `file_name` and `fileName` are all `filename`. A unit in brackets is dropped."""
-    return re.sub(r"\((?:px|pixels?)\)|\[(?:px|pixels?)\]|[\W_]", "", name.lower())
+    plain = unicodedata.normalize("NFC", name).lower()
+    return re.sub(r"\((?:px|pixels?)\)|\[(?:px|pixels?)\]|[\W_]", "", plain)
 
 
 def read_rows(path: Path, known: Collection[str], example: str = "") -> Iterator[Row]:
@@ -100,6 +105,7 @@ def json_items(path: Path, key: str | None = None) -> Generator[Any, None, None]
     """Stream the items of the file's top array, or of the array under `key`."""
     done = 0
     with _errors_named(path):
+        _check_depth(path, file_status(path))
         if _encoding(path).startswith("utf-8"):
             try:
                 with _open_bytes(path) as file:
@@ -124,14 +130,48 @@ def _errors_named(path: Path) -> Iterator[None]:
         raise InputError(f"There is no file {path}. Check the path.") from None
     except IsADirectoryError:
         raise InputError(f"{path} is a folder. Give a file.") from None
-    except (EOFError, gzip.BadGzipFile, zlib.error, UnicodeError, RecursionError) as error:
+    except RecursionError:
+        raise too_deep(path) from None
+    except (EOFError, gzip.BadGzipFile, zlib.error, UnicodeError) as error:
         raise InputError(f"{path} is truncated or damaged ({error}). Get it again.") from None
 
 
 def _open_bytes(path: Path) -> IO[bytes]:
     with path.open("rb") as file:
         packed = file.read(2) == b"\x1f\x8b"
-    return cast(IO[bytes], gzip.open(path)) if packed else path.open("rb")
+    if not packed:
+        return path.open("rb")
+    _check_expansion(path, file_status(path))
+    return cast(IO[bytes], gzip.open(path))
+
+
+@functools.lru_cache(maxsize=8)
+def _check_expansion(path: Path, status: tuple[int, ...]) -> None:
+    with path.open("rb") as packed, gzip.open(packed) as unpacked:
+        while unpacked.read(_BLOCK):
+            check_expansion(path, packed.tell(), unpacked.tell())
+
+
+@functools.lru_cache(maxsize=8)
+def _check_depth(path: Path, status: tuple[int, ...]) -> None:
+    with open_text(path) as text:
+        check_depth(path, map(str.encode, iter(lambda: text.read(_BLOCK), "")))
+
+
+def _lines(text: IO[str], path: Path) -> Iterator[str]:
+    for line in iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1), ""):
+        if len(line) > MAX_LINE_CHARACTERS:
+            raise InputError(
+                f"{path} has a line of more than {MAX_LINE_CHARACTERS:,} characters, which is the "
+                "limit for a row. Check that it is the right file."
+            )
+        yield line
+
+
+def read_text(path: Path, most: int) -> str:
+    """The first `most` characters."""
+    with _errors_named(path), open_text(path) as text:
+        return text.read(most)
 
 
 def open_text(path: Path) -> IO[str]:
@@ -150,7 +190,7 @@ def _scan_encoding(path: Path, status: tuple[int, ...]) -> str:
             return unicode
         file.seek(0)
         decoder = codecs.getincrementaldecoder(unicode)()
-        for block in iter(lambda: file.read(1 << 18), b""):
+        for block in iter(lambda: file.read(_BLOCK), b""):
             try:
                 decoder.decode(block)
             except UnicodeDecodeError:
@@ -186,10 +226,12 @@ def _object_row(where: str, item: Any) -> Row:
 def _json_lines(path: Path) -> Iterator[Row]:
     name = path.name
     with open_text(path) as text:
-        for number, line in enumerate(text, 1):
+        for number, line in enumerate(_lines(text, path), 1):
             if _is_filler(line):
                 continue
             where = f"{name}, line {number}"
+            if line.count("[") + line.count("{") > MAX_DEPTH:
+                check_depth(where, [line.encode()])
             try:
                 item = json.loads(line.strip().lstrip("\ufeff").removesuffix(","))
             except ValueError as error:
@@ -202,6 +244,7 @@ def _json_lines(path: Path) -> Iterator[Row]:
 
 def _load_json(path: Path) -> Any:
     """Several objects in a row, as `jq` prints them, give a list."""
+    _check_depth(path, file_status(path))
     with open_text(path) as file:
         text = "".join("\n" if _is_filler(line) else line for line in file)
     decoder, gap, values = json.JSONDecoder(), re.compile(r"\s*"), []
@@ -256,8 +299,12 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
     number = 0
     try:
         # Small reads, since a row group of photographs can take gigabytes.
-        with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-            for batch in file.iter_batches(batch_size=32, use_threads=False):
+        options = {"buffer_size": 1 << 20, "pre_buffer": False, "page_checksum_verification": True}
+        with pq.ParquetFile(path, **options) as file:
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            widest = max((g.total_byte_size // max(g.num_rows, 1) for g in groups), default=0)
+            size = min(32, max(1, _PARQUET_BYTES // max(widest, 1)))
+            for batch in file.iter_batches(batch_size=size, use_threads=False):
                 for item in batch.to_pylist():
                     number += 1
                     if any(value is not None for value in item.values()):
@@ -269,7 +316,7 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
 def _find_header(path: Path, known: Collection[str], example: str) -> tuple[str, int]:
     """The separator, and the number of lines above the header."""
     with open_text(path) as text:
-        lines = [line[:20_000].rstrip("\r\n") for line in islice(text, _TITLE_ROWS)]
+        lines = [line[:20_000].rstrip("\r\n") for line in islice(_lines(text, path), _TITLE_ROWS)]
     best, found = 1, None
     for number, line in enumerate(lines):
         for separator in ",;\t| ":
@@ -292,7 +339,7 @@ def _find_header(path: Path, known: Collection[str], example: str) -> tuple[str,
 def _parses(path: Path, skipped: int, dialect: dict[str, Any]) -> bool:
     with open_text(path) as text:
         try:
-            deque(csv.reader(islice(text, skipped, None), **dialect), maxlen=0)
+            deque(csv.reader(islice(_lines(text, path), skipped, None), **dialect), maxlen=0)
         except csv.Error:
             return False
     return True
@@ -307,7 +354,7 @@ def _csv_rows(path: Path, known: Collection[str], example: str) -> Iterator[Row]
     name, header = path.name, None
     with open_text(path) as text:
         last_line = ""
-        lines = ((last_line := line) for line in islice(text, skipped, None))
+        lines = ((last_line := line) for line in islice(_lines(text, path), skipped, None))
         reader = csv.reader(lines, **dialect)
         while True:
             where = f"{name}, line {skipped + reader.line_num + 1}"

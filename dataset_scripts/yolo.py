@@ -1,81 +1,38 @@
 """YOLO's label folders: a text file for each image, a line for each box."""
 
-import re
+import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
-
-import yaml
 
 from dataset_scripts import cells
-from dataset_scripts.records import Record, Source, usual_split
+from dataset_scripts.records import Record, Source
 from dataset_scripts.tables import open_text
+from dataset_scripts.yolo_layout import Layout
 from modeling_reg.model.inputs import InputError
 
-_NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "labels.txt")
-_NOT_LABELS = re.compile(r"(readme|licen[sc]e|notes)\b.*|(train|val|valid|test)\.txt", re.I)
-_LINE = re.compile(rb"(\xef\xbb\xbf)?\s*\d+(\.0*)?([ \t]+[-+\d.,e]+){4}")
 
-
-def label_files(folder: Path) -> list[Path]:
-    """Empty unless the folder holds YOLO labels."""
-    for patterns in (("labels/**/*", "*/labels/**/*"), ("*", "*/*")):
-        files = sorted(
-            file
-            for pattern in patterns
-            for file in folder.glob(f"{pattern}.[tT][xX][tT]")
-            if file.name not in _NAME_LISTS
-            and not (file.name.startswith(".") or _NOT_LABELS.fullmatch(file.name))
-        )
-        if any(map(_starts_with_a_box, files)):
-            return files
-    return []
-
-
-def _starts_with_a_box(file: Path) -> bool:
-    with file.open("rb") as opened:
-        return bool(_LINE.match(opened.read(200)))
-
-
-def yolo_folder(folder: Path, files: list[Path], name: str) -> Source:
-    within_labels = [parent.parent for parent in (folder, folder.parent) if parent.name == "labels"]
-    places = [folder, folder / "labels", *within_labels, files[0].parent]
-    lists = [
-        file
-        for place in dict.fromkeys(places)
-        for file in (*sorted(place.glob("*.y*ml")), *(place / other for other in _NAME_LISTS))
-        if file.is_file()
-    ]
+def yolo_source(layout: Layout, name: str) -> Source:
+    classes, has_keypoints = layout.settings.classes, "kpt_shape" in layout.settings.content
 
     def read() -> Iterator[Record]:
-        settings = next(filter(None, map(_settings, lists)), {})
-        names = settings.get("names", {})
-        names = dict(enumerate(names)) if isinstance(names, list) else names
-        classes = {str(number): str(label) for number, label in names.items()}
-        for file in files:
-            yield from _file_records(folder, file, classes, "kpt_shape" in settings)
+        for split, file in layout.labels:
+            yield from _file_records(layout.root, file, split, classes, has_keypoints)
 
-    return Source(name, [*lists, *files], read, lists_all_objects=True)
-
-
-def _settings(file: Path) -> dict[str, Any]:
-    with open_text(file) as text:
-        if file.name in _NAME_LISTS:
-            return {"names": [line.strip() for line in text]}
-        try:
-            content = yaml.safe_load(text)
-        except yaml.YAMLError as error:
-            raise InputError(f"{file} is not valid YAML ({error}). Mend it.") from None
-    has_names = isinstance(content, dict) and isinstance(content.get("names"), list | dict)
-    return content if has_names else {}
+    splits, files = zip(*layout.labels, strict=True)
+    return Source(
+        name,
+        files,
+        read,
+        variant=repr((str(layout.root), splits, classes, has_keypoints)),
+        other_files=[layout.settings.file] if layout.settings.file else [],
+        lists_all_objects=True,
+    )
 
 
 def _file_records(
-    root: Path, file: Path, classes: dict[str, str], has_keypoints: bool
+    root: Path, file: Path, split: str | None, classes: dict[str, str], has_keypoints: bool
 ) -> Iterator[Record]:
-    relative = file.relative_to(root)
-    splits = (usual_split(re.sub(r"\d{4}$", "", part)) for part in relative.parts[:-1])
-    split = next(filter(None, splits), None)
+    relative = Path(os.path.relpath(file, root))
     # The image has the label's path with `images` for `labels`, or lies beside the label.
     folder, image = root, relative
     for parent in file.parents:

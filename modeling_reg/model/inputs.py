@@ -4,11 +4,13 @@ import functools
 import io
 import math
 import os
+import threading
+import unicodedata
 import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +33,8 @@ MAX_SIDE = 20_000  # pixels; the model pads an image to a square
 MAX_IMAGE_BYTES = 1 << 30
 MAX_SENTENCE_CHARACTERS = 2_000
 ZIP_PREFIX = "zip://"  # zip://member::archive, as `datasets` and fsspec spell it
+
+_LARGE_PIXELS, _ONE_LARGE = 16_000_000, threading.Lock()  # threads check such pictures in turn
 
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -68,13 +72,29 @@ def verified_size(data: bytes, name: str) -> tuple[int, int]:
     """Upright width and height of a file that decodes to its end. Quicker than `open_image`."""
     with _decoding(name):
         image = _header(data, name)
-        if image.format not in ("JPEG", "MPO"):
-            image.load()  # some formats turn themselves upright here
-        width, height = image.size
-        if image.format in ("JPEG", "MPO"):
-            image.draft(None, (1, 1))  # still reads every coefficient
-            image.load()
-        return (height, width) if _orientation(image) in (5, 6, 7, 8) else (width, height)
+        large = image.width * image.height > _LARGE_PIXELS
+        with _ONE_LARGE if large else nullcontext(), closing(image):
+            if image.format not in ("JPEG", "MPO"):
+                image.load()  # some formats turn themselves upright here
+            width, height = image.size
+            if image.format in ("JPEG", "MPO"):
+                image.draft(None, (1, 1))  # still reads every coefficient
+                image.load()
+            return (height, width) if _orientation(image) in (5, 6, 7, 8) else (width, height)
+
+
+def as_stored(path: str | os.PathLike[str]) -> Path:
+    """The path as the disk spells it: an accent may be a character of its own in one only."""
+    given = Path(os.path.expanduser(path))  # noqa: PTH111 (it leaves an unknown ~name alone)
+    if str(given).isascii() or os.path.lexists(given) or given == given.parent:
+        return given
+    folder, name = as_stored(given.parent), unicodedata.normalize("NFC", given.name)
+    if not os.path.lexists(folder / given.name):
+        with suppress(OSError):
+            for entry in folder.iterdir():
+                if unicodedata.normalize("NFC", entry.name) == name:
+                    return entry
+    return folder / given.name
 
 
 def read_image_bytes(path: str | os.PathLike[str]) -> bytes:
@@ -86,7 +106,7 @@ def read_image_bytes(path: str | os.PathLike[str]) -> bytes:
             opened = open_archive(archive)
             _check_file_size(opened.getinfo(member).file_size, name)
             return opened.read(member)
-        file = Path(name).expanduser()
+        file = as_stored(name)
         if file.is_dir():
             raise InputError(f"{name} is a folder. Give one image file.")
         _check_file_size(file.stat().st_size, name)
@@ -187,7 +207,10 @@ def _identify(data: bytes, name: str) -> Image.Image:
     elif data.startswith(b"version https://git-lfs"):
         cause = "is a Git LFS pointer. Run `git lfs pull`"
     elif data[4:8] == b"ftyp" and "HEIF" not in Image.OPEN:
-        cause = "looks like HEIC. Run `pip install pillow-heif`"
+        cause = (
+            "looks like HEIC, which needs the extra `heic` (refexp-partitions[heic]). Run "
+            '`pip install ".[heic]"` in the clone, or `pip install pillow-heif`'
+        )
     else:
         cause = "is damaged or in no known format. Save it as JPEG or PNG"
     raise InputError(f"The image {name} {cause}.")

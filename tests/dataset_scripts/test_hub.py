@@ -146,3 +146,35 @@ def test_an_unknown_id_is_refused_and_a_mistyped_path_stays_offline(push, server
     assert not server.requests
     with pytest.raises(InputError, match="someone/nothing is no file or folder here"):
         read("someone/nothing")
+
+
+def lmms(folder, photo, *splits):
+    cells = {"question_id": "77", "answer": ["left dog"], "bbox": BOX}
+    images = ({"bytes": photo(seed=number), "path": None} for number in range(len(splits)))
+    return write_shards(folder, {s: cells | {"image": next(images)} for s in splits})
+
+
+@pytest.mark.parametrize("form", ["copy", "renamed", "prepared", "prepared by the release"])
+def test_the_test_split_of_lmms_refcoco_is_read_only_when_asked_for(tmp_path, photo, caplog, form):
+    name = "mine" if form == "renamed" else "RefCOCO"
+    folder = lmms(tmp_path / name, photo, "val", "test", "testA", "testB")
+    if form.startswith("prepared"):
+        prepare(DataSpec(str(folder)), folder := tmp_path / "prepared")
+    if form.endswith("release"):
+        manifest = json.loads((folder / "refexp_dataset.json").read_bytes())
+        entry = manifest["datasets"]["refcoco"]
+        manifest["datasets"]["refcoco"] = {key: entry[key] for key in ("splits", "assigned_ids")}
+        (folder / "refexp_dataset.json").write_text(json.dumps(manifest))
+    caplog.clear()
+    assert list(select(DataSpec(str(folder))).splits) == ["testA", "testB"]
+    assert "Warning" not in caplog.text
+    assert list(select(DataSpec(str(folder), splits=("test",))).splits) == ["test"]
+    assert "Warning: The test split of lmms-lab's RefCOCO" in caplog.text
+
+
+def test_the_val_split_of_lmms_refcocog_draws_a_warning(tmp_path, photo, caplog):
+    folder = str(lmms(tmp_path / "RefCOCOg", photo, "val", "test"))
+    assert list(select(DataSpec(folder)).splits) == ["test"]
+    assert "Warning" not in caplog.text
+    select(DataSpec(folder, splits=("val",)))
+    assert "Warning: The val split of lmms-lab's RefCOCOg" in caplog.text
