@@ -36,7 +36,7 @@ from modeling_reg.decoding.settings import Decoding
 from modeling_reg.describer import Describer, Settings
 from modeling_reg.metrics.diversity import diversity
 from modeling_reg.metrics.scoring import aggregate, score
-from modeling_reg.model.image_processing_reg import open_images
+from modeling_reg.model.inputs import open_image
 from modeling_reg.training.feature_cache import FeatureCache
 from modeling_reg.training.hardware import pick_precision
 
@@ -95,7 +95,7 @@ class Part:
         for name in DATASETS:
             for split, rows in select(DataSpec(str(data), name, splits)).splits.items():
                 rows = [r for r in rows if distractors_of(r, r["width"], r["height"])]
-                images = open_images([row["image"] for row in rows])
+                images = [open_image(row["image"]) for row in rows]
                 pairs = zip(rows, images, strict=True)
                 yield cls(name, split, [r | {"file": r["image"], "image": i} for r, i in pairs])
 

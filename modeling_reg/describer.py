@@ -1,7 +1,6 @@
 """Referents in; expressions and their readouts out. The pipeline and every command use this."""
 
 import logging
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from modeling_reg.attribution.batch import Batch, Encoding
 from modeling_reg.attribution.methods import METHODS
+from modeling_reg.attribution.noise import VIEW_INPUTS, as_picture
 from modeling_reg.attribution.result import Description, Word
 from modeling_reg.attribution.wording import Wording, generated_wording, given_wording
 from modeling_reg.checkpoints.devices import pick_device
@@ -21,9 +22,10 @@ from modeling_reg.checkpoints.fingerprint import model_fingerprint
 from modeling_reg.checkpoints.loading import BUNDLED, load_checkpoint, locate
 from modeling_reg.checkpoints.provenance import read_training_images
 from modeling_reg.decoding.candidates import Candidates
-from modeling_reg.decoding.encoding import BoxEncoder, Conditions, Subject, open_subjects
+from modeling_reg.decoding.encoding import BoxEncoder, Conditions
 from modeling_reg.decoding.search import search, search_among
 from modeling_reg.decoding.settings import Decoding
+from modeling_reg.decoding.subjects import Subject, open_subjects
 from modeling_reg.model.geometry import location_values
 from modeling_reg.model.inputs import InputError
 from modeling_reg.model.modeling_reg import IGNORED, RegForConditionalGeneration
@@ -53,6 +55,13 @@ class Settings:
         all_queries = attention and self.protocol == "original"
         return Conditions(self.hide, self.noise, self.seed, attention, all_queries)
 
+    def caption(self) -> str:
+        """All that was done to the input or the readout, for a figure that may travel alone."""
+        parts = [f"{name} hidden" for name in self.hide]
+        parts += [f"noise on {level:.0%} of the {view}'s pixels" for view, level in self.noise]
+        parts += [f"layers {','.join(map(str, self.layers))} only"] if self.layers else []
+        return "; ".join(parts)
+
 
 class Describer:
     def __init__(
@@ -63,8 +72,6 @@ class Describer:
         self.name = name or model.name_or_path
         self.encoder = BoxEncoder(self.model, processor)
         self._said_no_distractors = False
-        if model.device.type == "cuda":  # else convolutions keep only ten bits of each number
-            torch.backends.cudnn.allow_tf32 = False
 
     @classmethod
     def load(cls, name_or_path: str | Path | None = None, device: str | None = None) -> "Describer":
@@ -108,6 +115,11 @@ class Describer:
     def inputs(self, referents: Sequence[Referent], settings: Settings) -> dict[str, Tensor]:
         return self.encoder.inputs(open_subjects(referents), settings.conditions)
 
+    def noisy_views(self, referent: Referent, settings: Settings) -> dict[str, Image.Image]:
+        """The views that have noise, as the model receives them."""
+        inputs = self.inputs([referent], settings) if settings.noise else {}
+        return {view: as_picture(inputs[VIEW_INPUTS[view]][0]) for view, _ in settings.noise}
+
     def candidates(self, referents: Sequence[Referent], settings: Settings) -> Candidates:
         """Targets and distractors, encoded, as the logits processors take them."""
         return self._encode_groups(open_subjects(referents), settings)[1]
@@ -118,17 +130,16 @@ class Describer:
         if not referents:
             return []
         self.check(settings)
-        subjects, count, device = open_subjects(referents), len(referents), self.model.device
+        subjects, count = open_subjects(referents), len(referents)
         options = settings.decoding, settings.max_new_tokens, self._style_ids(settings, count)
         if settings.decoding.uses_distractors:
             encoding, candidates = self._encode_groups(subjects, settings)
             sequences = search_among(self.model, candidates, *options)
         else:
             encoding = self.encoder.encode(subjects, settings.conditions)
-            with torch.random.fork_rng([device] if device.type == "cuda" else []):
-                boxes = [subject.box for subject in subjects]
-                torch.manual_seed(zlib.crc32(f"{settings.seed}{boxes}".encode()))
-                sequences = search(self.model, encoding.outputs, *options)
+            sampled = subjects if settings.decoding.name == "sample" else []
+            keys = [f"{settings.seed}{one.box}".encode() + one.picture.digest for one in sampled]
+            sequences = search(self.model, encoding.outputs, *options, keys)
         wordings = [generated_wording(ids, self.processor.tokenizer) for ids in sequences]
         return self._read(subjects, encoding, wordings, list(range(count)), settings)
 
@@ -213,7 +224,7 @@ class Describer:
     def _flags(
         self, wording: Wording, visible: Any, subject: Subject, settings: Settings
     ) -> list[str]:
-        box_share = location_values(subject.box, *subject.picture.image.size)[-1]
+        box_share = location_values(subject.box, *subject.picture.size)[-1]
         target = self.layout.slices.get("target")
         hides = bool(settings.hide) or "shapley" in settings.methods
         shallowest = min(self.config.encoder_layers, self.config.decoder_layers)

@@ -1,8 +1,8 @@
 """The transformers pipeline: image and box in, expression and readouts out."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,10 @@ from transformers import AutoModelForImageTextToText, Pipeline
 from transformers.pipelines import PIPELINE_REGISTRY
 
 from modeling_reg.attribution.result import Description
-from modeling_reg.checkpoints.loading import save_checkpoint
+from modeling_reg.checkpoints.loading import checkpoint_files, save_checkpoint
 from modeling_reg.decoding.settings import FLAGS, Decoding
 from modeling_reg.describer import Describer, Settings
+from modeling_reg.items import KeyCheck, batches, referents_of
 from modeling_reg.model.inputs import InputError
 
 TASK = "referring-expression-generation"
@@ -34,19 +35,6 @@ def build_settings(method: str = "attention", **options: Any) -> Settings:
             options[name] = (value,) if isinstance(value, single) else tuple(value)  # type: ignore[arg-type]
     noise = tuple(options.pop("noise", {}).items())
     return Settings((method,), decoding=Decoding(decoding, **tuning), noise=noise, **options)
-
-
-def referents_of(item: Any) -> Iterator[dict[str, Any]]:
-    """An item has one `box` (or a dataset's `bbox`), or `boxes` that distract from each other."""
-    keys = [key for key in ("box", "bbox", "boxes") if isinstance(item, Mapping) and key in item]
-    if not keys or "image" not in item:
-        raise InputError('Give each item as {"image": path, "box": [x, y, width, height]}.')
-    if keys[0] != "boxes":
-        yield {**item, "bbox": item[keys[0]]}
-        return
-    boxes = list(item["boxes"])
-    for index, box in enumerate(boxes):
-        yield {"distractors": boxes[:index] + boxes[index + 1 :], **item, "bbox": box}
 
 
 class RegPipeline(Pipeline):
@@ -78,16 +66,26 @@ class RegPipeline(Pipeline):
         options = self._forward_params | self._sanitize_parameters(**options)[1]
         items = inputs if isinstance(inputs, Iterable) else [inputs]
         items = [inputs] if isinstance(inputs, Mapping) else items
-        referents = (referent for item in items for referent in referents_of(item))
+        check = KeyCheck(self._in_force(options, size), self.model.config.extra_partitions)
+        referents = (check(referent) for item in items for referent in referents_of(item))
         self.describer.encoder.forget()  # the model may have been trained or moved meanwhile
         was_training, results = self.model.training, []
         self.model.eval()
         try:
-            while batch := list(islice(referents, size)):
+            for batch in batches(referents, size):
                 results += self.run_single(batch, {}, options, {})
         finally:
             self.model.train(was_training)
         return results
+
+    def _in_force(self, options: dict[str, Any], size: int) -> dict[str, Any]:
+        """Every option with its value in this call, the defaults included."""
+        settings = build_settings(**options)
+        values = asdict(settings) | asdict(settings.decoding)
+        values |= {"method": settings.methods[0], "decoding": settings.decoding.name}
+        values |= {"style": self.describer.style_for(settings.style)}
+        given = {name: value for name, value in options.items() if value is not None}
+        return {name: values[name] for name in OPTIONS} | given | {"batch_size": size}
 
     def preprocess(self, referents: list[dict[str, Any]]) -> list[dict[str, Any]]:
         return referents
@@ -111,11 +109,13 @@ class RegPipeline(Pipeline):
 
     def save_pretrained(self, save_directory: str | os.PathLike[str]) -> None:
         """A whole checkpoint; the stock method would leave the processor out."""
-        card = Path(self.model.name_or_path) / "README.md"
-        known = bool(self.model.name_or_path) and card.is_file()
-        text = card.read_text(encoding="utf-8") if known else ""
+        folder = Path(save_directory)
+        card, known = Path(self.model.name_or_path, "README.md"), bool(self.model.name_or_path)
+        if (folder / card.name).is_file() and not any(checkpoint_files(folder)):
+            card, known = folder / card.name, True  # the user's own, which stays
+        text = card.read_text(encoding="utf-8") if known and card.is_file() else ""
         images = self.describer.trained_images()
-        save_checkpoint(Path(save_directory), self.model, self.processor, text, images)
+        save_checkpoint(folder, self.model, self.processor, text, images)
 
 
 def load_pipeline(

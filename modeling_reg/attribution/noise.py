@@ -4,7 +4,9 @@ import zlib
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
+from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 from modeling_reg.model.image_processing_reg import normalise_pixels
 
@@ -21,3 +23,10 @@ def add_noise(pixels: Tensor, level: float, key: str) -> Tensor:
     colours = normalise_pixels(random.integers(0, 256, (*pixels.shape[1:], 3)))
     covered = random.random(tuple(pixels.shape[1:])) < level
     return torch.where(torch.from_numpy(covered), torch.from_numpy(colours), pixels)
+
+
+def as_picture(pixels: Tensor) -> Image.Image:
+    """One view's normalised pixels [3, size, size], as they look."""
+    values = pixels.permute(1, 2, 0).float().cpu().numpy()
+    rgb = np.clip(values * IMAGENET_DEFAULT_STD + IMAGENET_DEFAULT_MEAN, 0, 1)
+    return Image.fromarray(np.rint(rgb * 255).astype(np.uint8))

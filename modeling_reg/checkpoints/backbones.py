@@ -14,6 +14,8 @@ DINOV2_SHAPE = (
     "hidden_size", "num_hidden_layers", "num_attention_heads", "mlp_ratio", "hidden_act",
     "layer_norm_eps", "image_size", "patch_size", "qkv_bias", "use_swiglu_ffn",
 )  # fmt: skip
+# The bundled model was trained on this one, and ships without it.
+REVISIONS = {"facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056"}
 SIZED_TIMM_FAMILIES = ("vit_", "deit", "swin", "beit", "eva")
 
 
@@ -30,7 +32,9 @@ def describe_backbone(
     if "/" not in name and not Path(name).exists():
         raise InputError(f"Unknown backbone '{name}'. Give timm/{name}, a DINOv2 Hub id, or conv.")
     with fetching(name):
-        network = AutoConfig.from_pretrained(name, trust_remote_code=False)
+        network = AutoConfig.from_pretrained(
+            name, revision=REVISIONS.get(name), trust_remote_code=False
+        )
     if network.model_type != "dinov2":
         raise InputError(f"'{name}' is not a DINOv2 model. Give one, or timm/NAME, or conv.")
     shape = {key: getattr(network, key) for key in DINOV2_SHAPE}
@@ -43,7 +47,8 @@ def load_backbone_weights(model: RegForConditionalGeneration) -> None:
         return
     with fetching(config.backbone), without_progress_bars():
         if config.backbone_type == "dinov2":
-            network = Dinov2Model.from_pretrained(config.backbone)
+            revision = REVISIONS.get(config.backbone, "main")
+            network = Dinov2Model.from_pretrained(config.backbone, revision=revision)
         else:
             import timm
 

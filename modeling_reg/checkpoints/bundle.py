@@ -12,8 +12,9 @@ from transformers import GenerationConfig
 
 from dataset_scripts.atomic import atomic_folder
 from dataset_scripts.cache import cache_folder
+from dataset_scripts.seals import is_intact, seal
 from modeling_reg.checkpoints.backbones import load_backbone_weights
-from modeling_reg.checkpoints.loading import load_checkpoint, save_checkpoint
+from modeling_reg.checkpoints.loading import MODEL_CODE, load_checkpoint, save_checkpoint
 from modeling_reg.checkpoints.provenance import read_training_images, weights_digest
 from modeling_reg.model.configuration_reg import RegConfig
 from modeling_reg.model.inputs import InputError
@@ -23,7 +24,6 @@ from modeling_reg.model.processing_reg import RegProcessor
 logger = logging.getLogger(__name__)
 
 SHIPPED = Path(__file__).with_name("bundled")
-MODEL_CODE = Path(__file__).parents[1] / "model"
 TRAINED = "trained.safetensors"
 BACKBONE = "encoder.backbone."
 
@@ -34,10 +34,10 @@ def bundled_folder(shipped: Path = SHIPPED) -> Path:
     for file in sorted([*shipped.iterdir(), *MODEL_CODE.glob("*.py")]):  # the code is saved too
         digest.update(file.read_bytes())
     folder = cache_folder("models") / f"bundled-{digest.hexdigest()[:12]}"
-    if not (folder / "model.safetensors").exists():
+    if not is_intact(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
-            if not (folder / "model.safetensors").exists():
+            if not is_intact(folder):
                 _assemble(shipped, folder)
     return folder
 
@@ -59,6 +59,7 @@ def _assemble(shipped: Path, folder: Path) -> None:
     card = (shipped / "README.md").read_text(encoding="utf-8")
     with atomic_folder(folder) as scratch:
         save_checkpoint(scratch, model, processor, card, read_training_images(shipped))
+        seal(scratch)
 
 
 def ship(checkpoint: Path, shipped: Path) -> None:

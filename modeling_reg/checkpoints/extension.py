@@ -23,6 +23,7 @@ def extend(
     styles: Sequence[str],
     changes: Mapping[str, Any],
     min_word_count: int = 1,
+    spacing: bool = True,
 ) -> tuple[RegForConditionalGeneration, RegProcessor]:
     """Old words and styles keep their weights; new ones start at the mean of the old.
 
@@ -39,7 +40,7 @@ def extend(
     config.styles = list(dict.fromkeys([*styles, *old_styles]))
     tokenizer = processor.tokenizer
     if has_whole_words(tokenizer):
-        tokenizer = word_tokenizer(sentences, min_word_count, base=tokenizer)
+        tokenizer = word_tokenizer(sentences, min_word_count, tokenizer, spacing)
     extended, new_processor = assemble(config, tokenizer)
 
     weights = model.state_dict()

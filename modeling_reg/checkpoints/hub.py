@@ -14,7 +14,7 @@ def fetching(name: str) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (OSError, ValueError, RuntimeError) as error:
+    except Exception as error:  # transformers and tokenizers raise many types on damaged files
         reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
         raise InputError(
             f"Could not load '{name}': {reason}\nCheck the name or path, and the connection to the "

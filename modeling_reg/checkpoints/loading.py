@@ -2,21 +2,28 @@
 
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from safetensors import SafetensorError
 from transformers import PreTrainedConfig
 
 import modeling_reg.checkpoints.auto  # noqa: F401
+from dataset_scripts.limits import load_json
 from modeling_reg.checkpoints.hub import fetching, without_progress_bars
-from modeling_reg.checkpoints.provenance import write_training_images
+from modeling_reg.checkpoints.provenance import TRAINING_IMAGES, write_training_images
 from modeling_reg.model.configuration_reg import RegConfig
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.inputs import InputError, as_stored
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
 
 BUNDLED = "bundled"
+MODEL_CODE = Path(__file__).parents[1] / "model"
+SETTINGS = (
+    "config.json", "generation_config.json", "processor_config.json", "tokenizer.json",
+    "tokenizer_config.json",
+)  # fmt: skip
 
 
 def locate(name_or_path: str | Path | None) -> str:
@@ -25,7 +32,8 @@ def locate(name_or_path: str | Path | None) -> str:
         from modeling_reg.checkpoints.bundle import bundled_folder
 
         return str(bundled_folder())
-    name, path = os.fspath(name_or_path), Path(name_or_path)
+    path = as_stored(name_or_path)
+    name = os.fspath(path if path.exists() and path != Path(name_or_path) else name_or_path)
     if path.is_file():
         raise InputError(
             f"{name} is a file. Give a checkpoint's folder; `refexp convert` makes one from the "
@@ -43,6 +51,9 @@ def locate(name_or_path: str | Path | None) -> str:
 
 def load_checkpoint(name: str) -> tuple[RegForConditionalGeneration, RegProcessor]:
     """Runs none of the checkpoint's own code, and refuses weights that do not fit."""
+    for file in (Path(name, own) for own in SETTINGS):
+        if file.exists() and not isinstance(load_json(file), dict):
+            raise InputError(f"{file} is damaged. Restore the files that were saved together.")
     with fetching(name), without_progress_bars():
         kind = PreTrainedConfig.get_config_dict(name)[0].get("model_type")
         if kind != RegConfig.model_type:
@@ -52,7 +63,9 @@ def load_checkpoint(name: str) -> tuple[RegForConditionalGeneration, RegProcesso
                 name, output_loading_info=True, use_safetensors=True
             )
         except SafetensorError as error:
-            raise InputError(f"The weights of '{name}' are damaged. Copy them again.") from error
+            raise InputError(
+                f"The weights of '{name}' are damaged. Copy its model.safetensors again."
+            ) from error
         processor = RegProcessor.from_pretrained(name, trust_remote_code=False)
     if unmatched := sorted([*found["missing_keys"], *found["unexpected_keys"]]):
         raise InputError(
@@ -60,6 +73,17 @@ def load_checkpoint(name: str) -> tuple[RegForConditionalGeneration, RegProcesso
             "Restore the files that were saved together."
         )
     return model.eval(), processor
+
+
+def checkpoint_files(folder: Path) -> Iterator[Path]:
+    """What `save_checkpoint` wrote there. Nothing, if the folder is no checkpoint of ours."""
+    config = None
+    with suppress(InputError, OSError):
+        config = load_json(folder / "config.json")
+    if isinstance(config, dict) and config.get("model_type") == RegConfig.model_type:
+        code = [file.name for file in MODEL_CODE.glob("[!_]*.py")]
+        names = (*SETTINGS, *code, "model.safetensors", "README.md", TRAINING_IMAGES)
+        yield from (folder / name for name in names)
 
 
 def save_checkpoint(

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dataset_scripts.atomic import atomic_folder, refuse_existing
+from dataset_scripts.outputs import output_folder, refuse_existing, refuse_inputs
 from modeling_reg.checkpoints.cards import converted_card
-from modeling_reg.checkpoints.loading import save_checkpoint
+from modeling_reg.checkpoints.loading import checkpoint_files, save_checkpoint
 from modeling_reg.checkpoints.presets import assemble
 from modeling_reg.checkpoints.vocabulary import bert_tokenizer
 from modeling_reg.model.configuration_reg import RegConfig
@@ -77,7 +77,8 @@ def rename(weights: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def convert(path: Path, output: Path, overwrite: bool = False) -> None:
-    refuse_existing(output, overwrite, marker="config.json")
+    refuse_existing(output, overwrite, checkpoint_files)
+    refuse_inputs(output, [path])
     original = read_weights(path)
     weights = rename(original)
     model, processor = assemble(RegConfig(training_protocol="original"), bert_tokenizer())
@@ -95,5 +96,5 @@ def convert(path: Path, output: Path, overwrite: bool = False) -> None:
             f"{unmatched[0]}. Give one trained with location and context, and the default sizes."
         )
     model.load_state_dict(weights)
-    with atomic_folder(output) as folder:
+    with output_folder(output, overwrite, checkpoint_files) as folder:
         save_checkpoint(folder, model, processor, converted_card(model, path.name))

@@ -84,6 +84,7 @@ def new_model(
     changes: Mapping[str, Any] | None = None,
     pretrained: bool = True,
     min_word_count: int = 1,
+    spacing: bool = True,
 ) -> tuple[RegForConditionalGeneration, RegProcessor]:
     """`paper` has BERT's tokens; the others take their vocabulary from `sentences`."""
     shape = PRESETS[preset] | checked_changes(changes or {})
@@ -94,7 +95,10 @@ def new_model(
     )
     names = shape.get("partitions") or PAPER_PARTITIONS
     extras = {name: REGISTERED[name].size for name in sorted(names) if name in REGISTERED}
-    tokenizer = bert_tokenizer() if preset == "paper" else word_tokenizer(sentences, min_word_count)
+    if preset == "paper":
+        tokenizer = bert_tokenizer()
+    else:
+        tokenizer = word_tokenizer(sentences, min_word_count, spacing=spacing)
     config = RegConfig(**shape, extra_partitions=extras, styles=list(styles))
     model, processor = assemble(config, tokenizer)
     if pretrained:

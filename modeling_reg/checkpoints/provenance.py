@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from dataset_scripts.limits import load_json
 from dataset_scripts.records import coco_id
-from modeling_reg.model.inputs import open_image
+from modeling_reg.model.inputs import InputError, open_image
 
 TRAINING_IMAGES = "training_images.json"
 
@@ -23,11 +24,14 @@ def image_digest(image: Any) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def image_key(referent: Mapping[str, Any]) -> str:
-    """COCO's id where the file's name gives one, as copies are re-compressed; else a hash."""
+def image_key(referent: Mapping[str, Any], from_coco: bool = False) -> str:
+    """COCO's id where the file's name gives one, as copies are re-compressed; else a hash.
+
+    `from_coco` is the `Selection`'s.
+    """
     image = referent["image"]
     name = image.get("path") if isinstance(image, Mapping) else image
-    number = coco_id(Path(name).as_posix()) if isinstance(name, str | Path) else None
+    number = coco_id(Path(name).as_posix(), from_coco) if isinstance(name, str | Path) else None
     return image_digest(image) if number is None else f"coco:{number}"
 
 
@@ -54,4 +58,7 @@ def read_training_images(name_or_path: str | Path) -> set[str]:
         _raise_exceptions_for_missing_entries=False,
         _raise_exceptions_for_connection_errors=False,
     )
-    return set(json.loads(Path(path).read_text(encoding="utf-8"))) if path else set()
+    keys = load_json(Path(path)) if path else []
+    if not isinstance(keys, list) or not all(isinstance(key, str) for key in keys):
+        raise InputError(f"{path} is damaged. Restore the files that were saved together.")
+    return set(keys)

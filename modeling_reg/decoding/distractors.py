@@ -1,7 +1,6 @@
 """The other objects that an expression might be taken for. Needs no torch."""
 
 import logging
-import math
 from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
@@ -30,7 +29,7 @@ def distractors_of(referent: Referent, width: float, height: float) -> list[dict
         known = {_numbers(other["bbox"]): other for other in objects}
         rivals = [known.get(_numbers(box), {"bbox": box}) for box in _listed(given)]
 
-    seen, found = [check_box(referent["bbox"], width, height)], []
+    seen, found = {_rounded(check_box(referent["bbox"], width, height))}, []
     target = {name: referent.get(name) for name in _OBJECT}
     for rival in rivals:
         box = _clipped(_numbers(rival["bbox"]), width, height)
@@ -39,13 +38,17 @@ def distractors_of(referent: Referent, width: float, height: float) -> list[dict
                 f"Warning: the distractor {list(_numbers(rival['bbox']))} covers no part of the "
                 f"{width}x{height} image, and is left out."
             )
-        elif not any(math.dist(box, other) < 1e-3 for other in seen):
-            seen.append(box)
+        elif _rounded(box) not in seen:
+            seen.add(_rounded(box))
             # An extra partition may read `objects`, so they are those around the distractor.
             around = [target if other is rival else other for other in objects]
             own = {"ref_id": None, "ann_id": None, "sentences": [], **rival}
             found.append({**referent, **own, "bbox": box, "objects": around, "distractors": None})
     return found
+
+
+def _rounded(box: Box) -> tuple[float, ...]:
+    return tuple(round(value, 3) for value in box)
 
 
 def _listed(values: Any) -> list[Any]:

@@ -1,23 +1,19 @@
 """From referents to encoder states, with each image and box encoded once."""
 
-import hashlib
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from itertools import groupby
 
 import torch
-from PIL import Image
 from torch import Tensor
 
 from modeling_reg.attribution.batch import Encoding, encode
 from modeling_reg.attribution.noise import VIEW_INPUTS, add_noise
 from modeling_reg.decoding.candidates import Candidates
-from modeling_reg.decoding.distractors import Referent, distractors_of
+from modeling_reg.decoding.subjects import Subject
 from modeling_reg.model.encoder import RegEncoderOutput
 from modeling_reg.model.extra_partitions import partition_values
-from modeling_reg.model.image_processing_reg import open_images
-from modeling_reg.model.inputs import Box, check_box
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
 
@@ -38,37 +34,6 @@ class Conditions:
     all_queries: bool = False
 
 
-@dataclass
-class Picture:
-    image: Image.Image
-
-    @cached_property
-    def digest(self) -> tuple[tuple[int, int], bytes]:
-        return self.image.size, hashlib.sha256(self.image.tobytes()).digest()
-
-
-@dataclass(frozen=True)
-class Subject:
-    """A referent with its image opened and its box checked."""
-
-    referent: Referent
-    picture: Picture
-    box: Box
-
-    def distractors(self) -> list["Subject"]:
-        rivals = distractors_of(self.referent, *self.picture.image.size)
-        return [Subject(rival, self.picture, rival["bbox"]) for rival in rivals]
-
-
-def open_subjects(referents: Sequence[Referent]) -> list[Subject]:
-    images = open_images([referent["image"] for referent in referents])
-    pictures = {id(image): Picture(image) for image in images}
-    return [
-        Subject(referent, pictures[id(image)], check_box(referent["bbox"], *image.size))
-        for referent, image in zip(referents, images, strict=True)
-    ]
-
-
 class BoxEncoder:
     """Remembers the latest boxes of `encode_groups`. Call `forget` if the weights change."""
 
@@ -79,16 +44,22 @@ class BoxEncoder:
         cache_bytes: int = CACHE_BYTES,
     ) -> None:
         self.model, self.processor, self.cache_bytes = model, processor, cache_bytes
+        if model.device.type == "cuda":  # else convolutions keep only ten bits of each number
+            torch.backends.cudnn.allow_tf32 = False
         self._kept: OrderedDict[Hashable, Row] = OrderedDict()
 
     def forget(self) -> None:
         self._kept.clear()
 
     def inputs(self, subjects: Sequence[Subject], conditions: Conditions) -> dict[str, Tensor]:
-        images = [subject.picture.image for subject in subjects]
+        parts = []
+        for picture, run in groupby(subjects, lambda subject: subject.picture):
+            own, referents = zip(*((one.box, one.referent) for one in run), strict=True)
+            parts.append(
+                self.processor(picture.image, own, referents=referents, return_tensors="pt")
+            )
+        inputs = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
         boxes = [subject.box for subject in subjects]
-        referents = [subject.referent for subject in subjects]
-        inputs = dict(self.processor(images, boxes, referents=referents, return_tensors="pt"))
         inputs["visible"] &= ~torch.from_numpy(self.model.config.layout.positions(conditions.hide))
         for view, level in conditions.noise:
             for pixels, box in zip(inputs[VIEW_INPUTS[view]], boxes, strict=True):

@@ -11,6 +11,7 @@ from modeling_reg.metrics.tokenizer import tokenize
 from modeling_reg.model.inputs import Box, InputError
 
 EXACT = "exact"
+_SCENE_WORDS = frozenset([*scenes.WORD_SOURCES, "next", "to", "a", "the"])
 
 
 class Verdict(NamedTuple):
@@ -27,16 +28,21 @@ class Hearing:
 
     boxes: Sequence[Box]
     verdicts: Sequence[Verdict | None]
+    unknown: Sequence[bool] = ()  # for each expression: the listener lacks one of its words
 
     @classmethod
     def of(
-        cls, boxes: Sequence[Box], expressions: Sequence[str], verdicts: Sequence[Verdict]
+        cls,
+        boxes: Sequence[Box],
+        expressions: Sequence[str],
+        verdicts: Sequence[Verdict],
+        unknown: Sequence[bool],
     ) -> "Hearing":
         if len(boxes) == 1:
             return cls(boxes, [None] * len(expressions))
         silence = Verdict(1 / len(boxes), False)  # a model would still favour some box
         pairs = zip(expressions, verdicts, strict=True)
-        return cls(boxes, [verdict if tokenize(text) else silence for text, verdict in pairs])
+        return cls(boxes, [own if tokenize(text) else silence for text, own in pairs], unknown)
 
     @property
     def target_is_largest(self) -> bool:
@@ -49,6 +55,7 @@ class Listener:
     fingerprint: str
     style: str | None = None
     trained_images: frozenset[str] = frozenset()
+    from_coco = False  # of the data that it hears: see `image_key`
 
     def hear(
         self, referents: Sequence[Referent], expressions: Sequence[Sequence[str]]
@@ -75,7 +82,8 @@ class ExactListener(Listener):
             fitting = scenes.picked_out(" ".join(tokenize(text)), referent)
             fits = [candidate["ann_id"] in fitting for candidate in group]
             verdicts.append(Verdict(fits[0] / max(sum(fits), 1), fits[0] and sum(fits) == 1))
-        return Hearing.of([tuple(candidate["bbox"]) for candidate in group], texts, verdicts)
+        unknown = [not _SCENE_WORDS.issuperset(tokenize(text)) for text in texts]
+        return Hearing.of([tuple(one["bbox"]) for one in group], texts, verdicts, unknown)
 
     def check(self, referent: Referent) -> None:
         """A scene is drawn from its `image_id`, which any other picture has too."""

@@ -13,8 +13,9 @@ from modeling_reg.checkpoints.loading import load_checkpoint, locate
 from modeling_reg.checkpoints.provenance import read_training_images
 from modeling_reg.decoding.candidates import sentence_log_probs
 from modeling_reg.decoding.distractors import Referent
-from modeling_reg.decoding.encoding import BoxEncoder, Conditions, open_subjects
+from modeling_reg.decoding.encoding import BoxEncoder, Conditions
 from modeling_reg.decoding.hearing import Hearing, Listener, Verdict
+from modeling_reg.decoding.subjects import open_subjects
 from modeling_reg.model.inputs import InputError
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
@@ -64,9 +65,13 @@ class ModelListener(Listener):
             for (owner, _), own in zip(sentences, log_probs, strict=True):
                 verdicts[asked[owner]].append(self._verdict(own))
         return [
-            Hearing.of([subject.box for subject in group], expressions[n], verdicts[n])
-            for n, group in enumerate(groups)
+            Hearing.of([subject.box for subject in group], texts, verdicts[n], self._unknown(texts))
+            for n, (group, texts) in enumerate(zip(groups, expressions, strict=True))
         ]
+
+    def _unknown(self, texts: Sequence[str]) -> list[bool]:
+        unknown = self.processor.tokenizer.unk_token_id
+        return [unknown in ids for ids in self._ids(texts)] if texts else []
 
     def _ids(self, texts: Sequence[str]) -> Iterable[list[int]]:
         """Of a text that is longer than the model holds, the start is heard."""

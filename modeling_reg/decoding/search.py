@@ -1,6 +1,6 @@
 """Token ids for encoded referents, through the stock `generate`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from transformers import LogitsProcessorList
 from modeling_reg.decoding.candidates import Candidates
 from modeling_reg.decoding.processors import EmitterSuppressor, IncrementalRsa
 from modeling_reg.decoding.rerank import rerank
+from modeling_reg.decoding.sampling import sampler
 from modeling_reg.decoding.settings import Decoding
 from modeling_reg.model.encoder import RegEncoderOutput
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
@@ -23,9 +24,16 @@ def search(
     decoding: Decoding,
     max_new_tokens: int,
     style_ids: Tensor | None = None,
+    keys: Sequence[bytes] = (),
 ) -> list[list[int]]:
-    """Each referent's tokens after the start, up to and with the end token if it was reached."""
-    return run_generate(model, encoded, max_new_tokens, style_ids, **_options(decoding))
+    """Each referent's tokens after the start, up to and with the end token if it was reached.
+
+    Sampling needs `keys`, which seed each referent.
+    """
+    options = _options(decoding)
+    if decoding.name == "sample":
+        options["logits_processor"] = sampler(keys, model.generation_config)
+    return run_generate(model, encoded, max_new_tokens, style_ids, **options)
 
 
 def search_among(
@@ -70,8 +78,6 @@ def n_best(
 
 
 def _options(decoding: Decoding) -> dict[str, Any]:
-    if decoding.name == "sample":
-        return {"num_beams": 1, "do_sample": True, "top_k": 0}
     return {"num_beams": decoding.num_beams or 1, "do_sample": False}
 
 

@@ -18,13 +18,13 @@ from modeling_reg.decoding.distractors import distractors_of
 from modeling_reg.model.inputs import InputError, open_image, read_image_bytes
 
 MAX_UPLOAD_MEGABYTES = 40
-MAX_SIDE = 10_000  # pixels; the model pads a photograph to a square of its longer side
+MAX_SIDE = 10_000  # pixels
 UPLOAD_MINUTES = 30
 PREVIEW_SIDE = 1024
 UPLOAD, DATA = "upload:", "data:"
 LIMITS = (
-    f"JPEG, PNG, WebP, TIFF or HEIC, up to {MAX_UPLOAD_MEGABYTES} MB and {MAX_SIDE:,} pixels a "
-    f"side. Uploads are deleted after {UPLOAD_MINUTES} minutes."
+    f"JPEG, PNG, WebP{', HEIC' * ('HEIF' in Image.OPEN)} or TIFF, up to {MAX_UPLOAD_MEGABYTES} MB "
+    f"and {MAX_SIDE:,} pixels a side. Uploads are deleted after {UPLOAD_MINUTES} minutes."
 )
 
 Referent = dict[str, Any]

@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
-from modeling_reg.attribution.noise import VIEW_INPUTS
 from modeling_reg.attribution.result import Description
 from modeling_reg.demo.photographs import Photographs, Referent, uploaded_referent
 from modeling_reg.demo.readout import readout_data
 from modeling_reg.describer import Describer, Settings
+from modeling_reg.items import referents_of
 from modeling_reg.model.inputs import InputError, check_box
-from modeling_reg.pipeline import OPTIONS, build_settings, referents_of
+from modeling_reg.pipeline import OPTIONS, build_settings
 from modeling_reg.report.description_figure import description_figure
 from modeling_reg.report.maps import partition_views
 from modeling_reg.report.style import save_figure
@@ -45,7 +44,10 @@ class Service:
     def figure(self, request: Request) -> str:
         """The figure of `refexp describe --figure`, as a data URL."""
         referent, settings, descriptions = self._run(request)
-        figure = description_figure(referent["image"], descriptions, settings.methods[0])
+        noisy = [self.describer.noisy_views(referent, settings)] * len(descriptions)
+        figure = description_figure(
+            referent["image"], descriptions, settings.methods[0], settings.caption(), noisy
+        )
         with tempfile.TemporaryDirectory() as folder:
             save_figure(figure, path := Path(folder) / "figure.png")
             return "data:image/png;base64," + base64.b64encode(path.read_bytes()).decode()
@@ -91,12 +93,7 @@ class Service:
         step = max(1, int(min(w, h) // VIEW_SIDE))  # padding a large photograph is slow
         box = (x / step, y / step, w / step, h / step)
         views = partition_views(image.reduce(step), box, description.layout, VIEW_SIDE)
-        inputs = self.describer.inputs([referent], settings) if settings.noise else {}
-        for name, _ in settings.noise:
-            pixels = inputs[VIEW_INPUTS[name]][0].permute(1, 2, 0).float().cpu().numpy()
-            rgb = np.clip(pixels * IMAGENET_DEFAULT_STD + IMAGENET_DEFAULT_MEAN, 0, 1)
-            views[name] = Image.fromarray(np.rint(rgb * 255).astype(np.uint8))
-        return views
+        return views | self.describer.noisy_views(referent, settings)
 
 
 def _settings(options: Mapping[str, Any], boxes: Sequence[Any], typed: str | None) -> Settings:

@@ -1,5 +1,6 @@
 """Pictures to grids of features. Networks are built empty; `checkpoints` fetches their weights."""
 
+from importlib import import_module
 from itertools import pairwise
 
 import torch
@@ -35,7 +36,7 @@ class Backbone(nn.Module):
     def forward(self, pixel_values: Tensor) -> Tensor:
         features = self.feature_map(pixel_values)
         if features.shape[-1] != self.grid_size:
-            features = F.adaptive_avg_pool2d(features, self.grid_size)
+            features = pool_to_grid(features, self.grid_size)
         if self.colour_bins:
             colours = colour_histograms(pixel_values, self.colour_bins, self.grid_size)
             features = torch.cat([features, colours.to(features.dtype)], dim=1)
@@ -49,6 +50,19 @@ class Backbone(nn.Module):
         return super().train(mode and not self.frozen)
 
 
+def pool_to_grid(maps: Tensor, grid_size: int) -> Tensor:
+    """Adaptive average pooling, which MPS has only for sizes that the grid divides."""
+    if not any(length % grid_size for length in maps.shape[-2:]):
+        return F.adaptive_avg_pool2d(maps, grid_size)
+    for _ in ("columns", "rows"):
+        length = maps.shape[-1]
+        ends = [
+            (i * length // grid_size, -(-(i + 1) * length // grid_size)) for i in range(grid_size)
+        ]
+        maps = torch.stack([maps[..., start:end].mean(-1) for start, end in ends], dim=-1).mT
+    return maps
+
+
 def colour_histograms(pixel_values: Tensor, bins: int, grid_size: int) -> Tensor:
     """A soft RGB histogram per cell. Pretrained features learn to ignore colour; speakers don't."""
     mean, deviation = pixel_values.new_tensor([IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD])
@@ -56,7 +70,7 @@ def colour_histograms(pixel_values: Tensor, bins: int, grid_size: int) -> Tensor
     centres = torch.arange(bins, device=rgb.device)[:, None, None]
     red, green, blue = (1 - (rgb[:, :, None] * (bins - 1) - centres).abs()).relu().unbind(1)
     joint = red[:, :, None, None] * green[:, None, :, None] * blue[:, None, None, :]
-    histograms = F.adaptive_avg_pool2d(joint.flatten(1, 3), grid_size)
+    histograms = pool_to_grid(joint.flatten(1, 3), grid_size)
     return 4 * bins * histograms.sqrt()  # on the scale of the learned features beside them
 
 
@@ -69,9 +83,8 @@ class TimmBackbone(Backbone):
     """Any timm network, with batch norm frozen. ResNets run at output stride 16."""
 
     def build(self, config: RegConfig) -> int:
-        import timm
-        from timm.layers import freeze_batch_norm_2d
-
+        # transformers demands every package that saved code names in an import statement.
+        timm = import_module("timm")
         name = config.backbone.removeprefix("timm/")
         if not timm.is_model(name):
             raise InputError(f"timm has no network '{name}'. See timm.list_models().")
@@ -85,7 +98,7 @@ class TimmBackbone(Backbone):
                 f"timm cannot build '{name}' with {options}: {error} "
                 "Check the name's tag and backbone_options."
             ) from error
-        self.body = freeze_batch_norm_2d(body)
+        self.body = import_module("timm.layers").freeze_batch_norm_2d(body)
         if self.is_resnet:
             fold_frozen_norms(self.body)
         return body.num_features

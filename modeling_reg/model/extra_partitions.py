@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .inputs import InputError
+from .inputs import InputError, as_stored
 
 Values = Callable[[Mapping[str, Any]], Sequence[float]]
 RESERVED = ("target", "location", "context", "prefix", "image", "box", "bbox", "objects")
@@ -39,7 +39,7 @@ def register_partition(name: str, size: int, values: Values) -> None:
 
 def load_plugins(paths: Iterable[Path] | None) -> None:
     """Run the user's own Python files, which call `register_partition`."""
-    for path in paths or ():
+    for path in map(as_stored, paths or ()):
         if not path.is_file():
             raise InputError(f"--plugin {path}: there is no such file. Check the path.")
         runpy.run_path(str(path))

@@ -7,6 +7,7 @@ from .inputs import Box
 
 Corners = tuple[int, int, int, int]
 LOCATION_VALUES = ("x1", "y1", "x2", "y2", "area")
+STRIP_PIXELS = 1 << 21
 
 
 def location_values(box: Box, width: int, height: int) -> list[float]:
@@ -28,13 +29,22 @@ def square_offset(width: int, height: int) -> tuple[int, int, int]:
 
 
 def square_view(picture: Image.Image, size: int, hole: Corners | None = None) -> Image.Image:
-    """The picture, less the hole, padded to a square with black and resized."""
+    """The picture, less the hole, padded to a square with black and resized.
+
+    Pillow resizes each row and then each column. Doing the first a few rows at a time gives the
+    same pixels without the square, which for a panorama would take gigabytes.
+    """
     side, left, top = square_offset(*picture.size)
-    square = Image.new("RGB", (side, side))
-    square.paste(picture, (left, top))
-    if hole:
-        square.paste(0, (hole[0] + left, hole[1] + top, hole[2] + left, hole[3] + top))
-    return square.resize((size, size), Image.Resampling.BILINEAR)
+    narrow, step = Image.new("RGB", (size, side)), max(1, STRIP_PIXELS // side)
+    for start in range(0, picture.height, step):
+        strip = Image.new("RGB", (side, min(step, picture.height - start)))
+        strip.paste(picture, (left, -start))
+        if hole:
+            strip.paste(0, (hole[0] + left, hole[1] - start, hole[2] + left, hole[3] - start))
+        narrow.paste(
+            strip.resize((size, strip.height), Image.Resampling.BILINEAR), (0, top + start)
+        )
+    return narrow.resize((size, size), Image.Resampling.BILINEAR)
 
 
 def target_view(image: Image.Image, box: Box, size: int) -> Image.Image:

@@ -24,15 +24,10 @@ def normalise_pixels(rgb: np.ndarray) -> np.ndarray:
     return (channels / 255 - mean[:, None, None]) / deviation[:, None, None]
 
 
-def open_images(sources: Sequence[Any]) -> list[Image.Image]:
-    """A run of boxes in one image decodes it once."""
-    images: list[Image.Image] = []
-    for index, source in enumerate(sources):
-        before = sources[index - 1] if index else None
-        comparable = isinstance(source, str | bytes | dict) and type(source) is type(before)
-        repeated = index and (source is before or (comparable and source == before))
-        images.append(images[-1] if repeated else open_image(source))
-    return images
+def is_same_image(source: Any, other: Any) -> bool:
+    """As far as can be told without decoding them."""
+    comparable = isinstance(source, str | bytes | dict) and type(source) is type(other)
+    return source is other or (comparable and source == other)
 
 
 class RegImageProcessor(BaseImageProcessor):
@@ -110,9 +105,12 @@ class RegImageProcessor(BaseImageProcessor):
                 f"Got {len(images)} images and {len(boxes)} boxes. Give a box for each."
             )
         items = []
-        for image, box, referent in zip(
-            open_images(images), boxes, referents or [{}] * len(boxes), strict=True
-        ):
+        pairs = zip(boxes, referents or [{}] * len(boxes), strict=True)
+        for index, (box, referent) in enumerate(pairs):
+            if not index or not is_same_image(images[index], images[index - 1]):
+                image = None  # so that two are never held at once
+                image = open_image(images[index])
+            assert image is not None
             box = check_box(box, *image.size)
             items.append(self.views(image, box) | self.geometry(box, *image.size, referent))
         stacked = {name: np.stack([item[name] for item in items]) for name in items[0]}

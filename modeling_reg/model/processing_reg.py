@@ -1,5 +1,6 @@
 """Images, boxes and text to everything that the model takes."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from transformers import BatchFeature, ProcessorMixin
 
 from .image_processing_reg import RegImageProcessor
 from .inputs import InputError
+from .spelling import set_spelling
 
 
 class RegProcessor(ProcessorMixin):
@@ -16,10 +18,12 @@ class RegProcessor(ProcessorMixin):
     def __init__(
         self, image_processor: RegImageProcessor, tokenizer: Any, styles: Sequence[str] = ()
     ) -> None:
-        self.styles = list(styles)
+        self.styles = [unicodedata.normalize("NFC", style) for style in styles]
+        set_spelling(tokenizer.backend_tokenizer)
         super().__init__(image_processor, tokenizer)
 
     def style_id(self, style: str) -> int:
+        style = unicodedata.normalize("NFC", str(style))
         if style not in self.styles:
             known = f"Choose from: {', '.join(self.styles)}" if self.styles else "Leave it out"
             raise InputError(f"The model has no style '{style}'. {known}.")

@@ -1,0 +1,71 @@
+"""Referents with their pictures at hand, of which few are held decoded at a time."""
+
+import hashlib
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from PIL import Image
+
+from modeling_reg.decoding.distractors import Referent, distractors_of
+from modeling_reg.model.image_processing_reg import is_same_image
+from modeling_reg.model.inputs import Box, check_box, open_image
+
+HELD_PIXELS = 16_000_000  # beyond the picture in use: a batch of COCO's is decoded only once
+_ROWS_HASHED = 256  # at a time, since Pillow hands over a copy
+
+
+class Picture:
+    """`held` is shared by a batch, and has its decoded pictures, the latest last."""
+
+    def __init__(self, source: Any, held: dict[object, Image.Image]) -> None:
+        self._source, self._held, self._key = source, held, object()
+        if isinstance(source, io.IOBase):  # it can be read only once
+            self._source = {"bytes": source.read(), "path": getattr(source, "name", None)}
+        self.size = self.image.size
+
+    @property
+    def image(self) -> Image.Image:
+        """Keep no reference to it."""
+        held = self._held
+        if self._key not in held:
+            while sum(image.width * image.height for image in held.values()) > HELD_PIXELS:
+                del held[next(iter(held))]
+            held[self._key] = open_image(self._source)
+        return held[self._key]
+
+    @cached_property
+    def digest(self) -> bytes:
+        (width, height), content = self.size, hashlib.sha256(repr(self.size).encode())
+        for top in range(0, height, _ROWS_HASHED):
+            rows = (0, top, width, min(top + _ROWS_HASHED, height))
+            content.update(self.image.crop(rows).tobytes())
+        return content.digest()
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A referent with its image found sound and its box checked."""
+
+    referent: Referent
+    picture: Picture
+    box: Box
+
+    def distractors(self) -> list["Subject"]:
+        rivals = distractors_of(self.referent, *self.picture.size)
+        return [Subject(rival, self.picture, rival["bbox"]) for rival in rivals]
+
+
+def open_subjects(referents: Sequence[Referent]) -> list[Subject]:
+    """A run of boxes in one image shares a `Picture`."""
+    subjects: list[Subject] = []
+    held: dict[object, Image.Image] = {}
+    for referent in referents:
+        if subjects and is_same_image(referent["image"], subjects[-1].referent["image"]):
+            picture = subjects[-1].picture
+        else:
+            picture = Picture(referent["image"], held)
+        subjects.append(Subject(referent, picture, check_box(referent["bbox"], *picture.size)))
+    return subjects

@@ -1,0 +1,117 @@
+"""The pipeline's items, as referents. No key is dropped without a word."""
+
+import difflib
+import logging
+from collections import UserDict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from modeling_reg.decoding.subjects import HELD_PIXELS
+from modeling_reg.model.extra_partitions import REGISTERED
+from modeling_reg.model.inputs import InputError
+
+logger = logging.getLogger(__name__)
+
+Referent = dict[str, Any]
+
+BOX_KEYS = ("box", "bbox", "boxes")
+KEYS = ("image", *BOX_KEYS, "distractors", "expression", "objects", "category")
+COLUMNS = ("ref_id", "image_id", "ann_id", "width", "height", "sentences", "split")
+_BOX_FORMATS = ("box_format", "bbox_format", "box_mode", "bbox_mode")
+
+
+def referents_of(item: Any) -> Iterator[Referent]:
+    """An item has one `box` (or a dataset's `bbox`), or `boxes` that distract from each other."""
+    keys = [key for key in BOX_KEYS if isinstance(item, Mapping) and item.get(key) is not None]
+    if not keys or "image" not in item:
+        raise InputError('Give each item as {"image": path, "box": [x, y, width, height]}.')
+    if len(keys) > 1 and ("boxes" in keys or not np.array_equal(item["box"], item["bbox"])):
+        raise InputError(f"An item has both `{keys[0]}` and `{keys[-1]}`. Give one of them.")
+    if not isinstance(item.get("expression"), str | None):
+        raise InputError(f"The `expression` {item['expression']!r:.60} is no text. Give one text.")
+    if keys[0] != "boxes":
+        yield {**item, "bbox": item[keys[0]]}
+        return
+    boxes = list(item["boxes"])
+    for index, box in enumerate(boxes):
+        yield {"distractors": boxes[:index] + boxes[index + 1 :], **item, "bbox": box}
+
+
+class _Watched(UserDict[str, Any]):
+    """Notes which keys are asked for."""
+
+    asked: set[str]
+
+    def __getitem__(self, key: str) -> Any:
+        self.asked.add(key)
+        return super().__getitem__(key)
+
+
+class KeyCheck:
+    """For one call. A key that was meant to change the result is refused; others draw a warning.
+
+    `options` are all of the pipeline's, as they apply; `partitions` are the model's extra ones.
+    """
+
+    def __init__(self, options: Mapping[str, Any], partitions: Collection[str]) -> None:
+        self.options, self.partitions = options, partitions
+        self.passed = {*KEYS, *COLUMNS, *partitions}
+
+    def __call__(self, referent: Referent) -> Referent:
+        if strays := [k for k, v in referent.items() if k not in self.passed and v is not None]:
+            self.passed |= self._read_by_plugins(referent)
+        for key in strays:
+            if key not in self.passed:
+                self._judge(key, referent)
+        return referent
+
+    def _read_by_plugins(self, referent: Referent) -> set[str]:
+        watched = _Watched(referent)
+        watched.asked = set()
+        for name in self.partitions:
+            if name in REGISTERED and referent.get(name) is None:
+                with suppress(Exception):  # it is raised again where the values are needed
+                    REGISTERED[name].values(watched)
+        return watched.asked
+
+    def _judge(self, key: Any, referent: Referent) -> None:
+        names = [*KEYS, *self.partitions, *self.options, *_BOX_FORMATS]
+        meant, *_ = *difflib.get_close_matches(str(key).lower(), names, 1, 0.8), None
+        value = referent[key]
+        if meant in _BOX_FORMATS:
+            if str(value).lower() not in ("xywh", "coco"):
+                raise InputError(
+                    f"An item has `{key}`: {value!r:.40}, but the pipeline's boxes are pixel x, y, "
+                    "width and height. Convert them, or read them with load_referents(box_format=)."
+                )
+        elif meant in self.options:
+            if not np.array_equal(value, self.options[meant]):
+                raise InputError(
+                    f"An item has `{key}`, but that is an option of the whole call. "
+                    f"Pass it as pipe(items, {meant}={value!r:.40})."
+                )
+        elif meant and meant != "image" and referent.get(meant) is None:
+            raise InputError(f"An item has the unknown key `{key}`. Did you mean `{meant}`?")
+        else:
+            self.passed.add(key)
+            logger.warning(
+                f"Warning: the items' key `{key}` is not used. Known: {', '.join(KEYS)}."
+            )
+
+
+def batches(referents: Iterable[Referent], size: int) -> Iterator[list[Referent]]:
+    """Fewer than `size` where their images come decoded, as a dataset's do, and are large."""
+    batch: list[Referent] = []
+    pixels: dict[int, int] = {}
+    for referent in referents:
+        batch.append(referent)
+        image = referent["image"]
+        pixels[id(image)] = int(np.prod(getattr(image, "shape", getattr(image, "size", 0))))
+        if len(batch) == size or sum(pixels.values()) > HELD_PIXELS:
+            yield batch
+            batch, pixels = [], {}
+    if batch:
+        yield batch

@@ -1,0 +1,103 @@
+"""What a model was taught comes back as it was written."""
+
+import json
+import unicodedata
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from modeling_reg import RegConfig, RegProcessor, load_pipeline
+from modeling_reg.attribution.wording import generated_wording, given_wording
+from modeling_reg.checkpoints.extension import extend
+from modeling_reg.checkpoints.presets import assemble
+from modeling_reg.checkpoints.vocabulary import bert_tokenizer, word_tokenizer
+from modeling_reg.model.image_processing_reg import RegImageProcessor
+
+USUAL = {
+    "Man's T-shirt": ["man's", "t-shirt"],
+    "the boys' hats, left (not right).": [
+        *("the", "boys", "'", "hats", ",", "left", "(", "not", "right", ")", "."),
+    ],
+    'the "big" one isn\'t': ["the", '"', "big", '"', "one", "isn't"],
+    "the 'stop' sign's pole": ["the", "'", "stop", "'", "sign's", "pole"],
+    "3.5 inch at 2 o'clock": ["3.5", "inch", "at", "2", "o'clock"],
+    "black/white snowboarder": ["black/white", "snowboarder"],
+    "中国人": ["中", "国", "人"],
+}
+
+
+def processor_of(tokenizer):
+    return RegProcessor(RegImageProcessor(), tokenizer)
+
+
+def said(text, processor):
+    return generated_wording(processor.labels([text])[0].tolist(), processor.tokenizer)
+
+
+def words(wording):
+    return [wording.text[start:end] for start, end in wording.spans[:-1]]
+
+
+@pytest.mark.parametrize("kind", ["ours", "bert", "released"])
+def test_usual_spellings_come_back_from_every_vocabulary(kind):
+    makers = {
+        "ours": lambda: word_tokenizer(USUAL),
+        "bert": bert_tokenizer,
+        "released": lambda: word_tokenizer(USUAL, spacing=False),
+    }
+    processor = processor_of(makers[kind]())
+    for text, expected in USUAL.items():
+        wording = said(text, processor)
+        assert (wording.text, words(wording)) == (text.lower(), expected)
+        assert processor.decode(wording.ids, skip_special_tokens=True) == text.lower()
+        assert given_wording(text, processor).tokens == wording.tokens
+
+
+@given(st.lists(st.text("abÉü1左狗のสุ'’\"-.,()[]#/&，😀", min_size=1, max_size=6), min_size=1))
+def test_any_spelling_comes_back_from_our_vocabulary(parts):
+    text = " ".join(parts[:8])
+    processor = processor_of(word_tokenizer([text]))
+    wording = said(f" {unicodedata.normalize('NFD', text)}\n", processor)
+    assert wording.text == text.lower()
+    assert "".join(words(wording)) == text.lower().replace(" ", "")
+    assert [i for word in wording.tokens for i in wording.ids[word]] == wording.ids
+    assert given_wording(text, processor).spans == wording.spans
+
+
+@pytest.mark.parametrize("taught", ["NFC", "NFD"])
+@pytest.mark.parametrize("typed", ["NFC", "NFD"])
+def test_a_released_vocabulary_knows_its_words_in_either_form(taught, typed):
+    processor = processor_of(word_tokenizer([unicodedata.normalize(taught, "grün")], spacing=False))
+    wording = given_wording(unicodedata.normalize(typed, "grün"), processor)
+    assert (wording.text, wording.ids[0]) == ("grün", 4)
+    assert generated_wording(wording.ids, processor.tokenizer).text == "grün"
+
+
+def test_fine_tuning_a_released_vocabulary_keeps_the_ids_of_its_marks():
+    text, config = "man's t-shirt, left", RegConfig(partitions=["location"], decoder_layers=1)
+    model, old = assemble(config, word_tokenizer([text], spacing=False))
+    _, new = extend(model, old, ["a - b"], [], {})
+    assert new.labels([text]).tolist() == old.labels([text]).tolist()
+    assert [said(own, new).text for own in (text, "a - b")] == [text, "a - b"]
+
+
+def test_a_trained_model_says_and_scores_what_it_was_taught(refexp, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    taught = {"red": "Man's T-shirt - rock 'n' roll (3.5)", "blue": "左边的狗，红色"}
+    for colour in taught:
+        Image.new("RGB", (32, 32), colour).save(f"{colour}.png")
+    rows = [
+        {"image": f"{colour}.png", "bbox": [2, 2, 20, 20], "sentence": text, "split": split}
+        for colour, text in taught.items()
+        for split in ("train",) * 8 + ("val",)
+    ]
+    Path("own.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    quick = ("--epochs", 4, "--batch-size", 1, "--protocol", "original", "--lr", 5e-3)
+    shape = ("--set", "max_position_embeddings=24", "--partition-dropout", 0, "--lr-drop-epoch", 9)
+    refexp("train", "--data", "own.jsonl", "--preset", "tiny", *quick, *shape, "--output", "run")
+    results = load_pipeline("run")([{"image": f"{c}.png", "box": [2, 2, 20, 20]} for c in taught])
+    assert [result["expression"] for result in results] == [t.lower() for t in taught.values()]
+    assert json.loads(Path("run/training.json").read_bytes())["best"]["val_cider"] == pytest.approx(1000)
