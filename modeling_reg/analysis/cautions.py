@@ -7,6 +7,8 @@ from typing import Any
 from modeling_reg.analysis.comparison import shared_objects
 from modeling_reg.analysis.folder import SIDES, Run
 from modeling_reg.analysis.listening import JUDGES_ITSELF, listener_cautions
+from modeling_reg.analysis.roles import ROLES_VERSION
+from modeling_reg.metrics.language import ENGLISH
 
 _FLAGS = {
     "empty": "got an empty expression",
@@ -63,7 +65,30 @@ def setting_cautions(info: Mapping[str, Any]) -> list[str]:
         )
     if (info.get("listener") or {}).get("judges_itself"):
         found.append(JUDGES_ITSELF)
-    return found
+    return found + _parser_cautions(info)
+
+
+def _parser_cautions(info: Mapping[str, Any]) -> list[str]:
+    parser = info["parser"]
+    own = parser.get("language", ENGLISH)
+    language = info.get("language") or own
+    if language != own:
+        return [
+            f"Word roles and parts of speech are unavailable for sentences in the language "
+            f"'{language}', since {parser['name']} parses '{own}'. Give --spacy-model one for that "
+            f"language, or pass --language {own} if that is what they are."
+        ]
+    if own != ENGLISH:
+        return [
+            f"Sentences in the language '{own}' are parsed bare, which finds fewer head nouns, and "
+            "a noun that names a place is subordinate. The built-in word classes are English."
+        ]
+    if info["settings"]["protocol"] == "default" and parser.get("roles", 1) < ROLES_VERSION:
+        return [
+            "An earlier release tagged these words. It missed some head nouns and counted places, "
+            "such as “right”, as subordinate nouns. Analyse again for the figures on nouns."
+        ]
+    return []
 
 
 def run_cautions(run: Run) -> list[str]:

@@ -1,6 +1,5 @@
 """Reading an analysis folder: its samples, under a choice of referents, layers and words."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from dataset_scripts.limits import load_json
 from modeling_reg.model.inputs import InputError
 from modeling_reg.model.layout import PartitionLayout
 
@@ -21,6 +21,16 @@ SUMMARY = "summary.json"
 REFERENTS = "referents.parquet"
 SIDES = ("encoder", "decoder")
 POOLED = "pooled"
+_RUN_KEYS = {
+    "dataset",
+    "model",
+    "layout",
+    "settings",
+    "interventions",
+    "parser",
+    "splits",
+    "gallery",
+}
 
 
 @dataclass(frozen=True)
@@ -161,7 +171,7 @@ def open_run(folder: Path) -> Run:
     """A finished analysis, with the view that it was written with."""
     remedy = "Give the --output folder of `refexp analyze`."
     try:
-        summary = json.loads((folder / SUMMARY).read_bytes())
+        summary = load_json(folder / SUMMARY)
         version = int(summary["format_version"])
     except (FileNotFoundError, NotADirectoryError):
         raise InputError(f"{folder} is not an analysis: it has no {SUMMARY}. {remedy}") from None
@@ -172,9 +182,15 @@ def open_run(folder: Path) -> Run:
             f"{folder} has format version {version}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade refexp-partitions."
         )
-    if "run" not in summary:
+    if "runs" in summary:
         raise InputError(f"{folder} is a joined report, which holds no samples. {remedy}")
-    view = View(end_token=summary["end_token"], word_classes=summary["word_classes"])
+    try:
+        view = View(end_token=summary["end_token"], word_classes=summary["word_classes"])
+        is_whole = summary["run"].keys() >= _RUN_KEYS
+    except (KeyError, AttributeError):
+        is_whole = False
+    if not is_whole:
+        raise InputError(f"{folder / SUMMARY} is damaged. Copy it again, or analyse again.")
     return Run.of_tables(folder, summary["run"], view)
 
 
@@ -191,9 +207,14 @@ def _read(
         filters = [(name, "=", value) for name, value in equal.items()] or None
         # Without threads the reader holds one row group at a time.
         return pq.read_table(
-            path, columns=columns, filters=filters, partitioning=None, use_threads=False
+            path,
+            columns=columns,
+            filters=filters,
+            partitioning=None,
+            use_threads=False,
+            page_checksum_verification=True,
         )
-    except (FileNotFoundError, pa.ArrowInvalid):
+    except (OSError, pa.ArrowException):
         raise InputError(
             f"{path} is missing or damaged. Copy the whole analysis folder, or analyse again."
         ) from None

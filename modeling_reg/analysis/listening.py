@@ -16,6 +16,10 @@ MEASURES = {
     "largest": "Largest box",
     "chance": "Chance",
 }
+_HEARD = {  # columns that say whether the listener lacked a word of these
+    "unknown": "the expressions",
+    "human_unknown": "the human sentences",
+}
 JUDGES_ITSELF = (
     "A speaker is its own listener, which overstates how well it is understood. "
     "Give --listener a model that was trained separately."
@@ -27,15 +31,19 @@ def listener_columns(hearings: Sequence[Hearing], spoken: bool = True) -> dict[s
 
     Values run from 0 to 1, and are NaN for a referent without distractors.
     """
-    columns = {name: np.full(len(hearings), np.nan) for name in ("probability", *MEASURES)}
+    names = ("probability", *MEASURES, *_HEARD)
+    columns = {name: np.full(len(hearings), np.nan) for name in names}
     for row, hearing in enumerate(hearings):
         if len(hearing.boxes) == 1:
             continue
         verdicts = [verdict for verdict in hearing.verdicts if verdict is not None]
+        unknown = list(hearing.unknown or [False] * len(verdicts))
         if spoken:
+            columns["unknown"][row] = unknown.pop(0)
             columns["probability"][row], columns["accuracy"][row] = verdicts.pop(0)
         if verdicts:
             columns["human"][row] = np.mean([verdict.correct for verdict in verdicts])
+            columns["human_unknown"][row] = any(unknown)
         columns["largest"][row] = hearing.target_is_largest
         columns["chance"][row] = 1 / len(hearing.boxes)
     return {f"{PREFIX}{name}": values for name, values in columns.items()}
@@ -60,4 +68,11 @@ def listener_cautions(referents: pd.DataFrame) -> list[str]:
         f"The listener was trained on the images of {in_training:,} of the {judged:,} referents "
         "that it judged, so its accuracy there is not a held-out figure.": in_training,
     }
+    for name, what in {**_HEARD, "baseline_unknown": "the baseline's expressions"}.items():
+        count = int(np.nansum(referents.get(f"{PREFIX}{name}", 0)))
+        caution = (
+            f"The listener meets unknown words in {what} of {count:,} of the {judged:,} referents "
+            "that it judged. It cannot tell such words apart, so those may count as misunderstood."
+        )
+        found[caution] = count
     return [caution for caution, applies in found.items() if applies]

@@ -2,33 +2,29 @@
 
 from __future__ import annotations
 
-import contextlib
-import importlib.util
-import logging
 import re
-import subprocess
-import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from filelock import FileLock
-
-from modeling_reg.model.inputs import InputError
+from dataset_scripts.categories import COCO_CATEGORIES
+from modeling_reg.analysis.word_classes import COLOUR_WORDS, LOCATION_WORDS
+from modeling_reg.metrics.language import ENGLISH
 
 if TYPE_CHECKING:
     from spacy.language import Language
     from spacy.tokens import Doc, Token
 
-logger = logging.getLogger(__name__)
-
-DEFAULT_MODEL = "en_core_web_sm"
-FETCH_TIMEOUT = 600  # seconds
+ROLES_VERSION = 2  # in version 1 a name was no noun, and a place or a colour could be one
 # Alone, "left zebra" reads as a verb and its object. After these words it must be a noun phrase.
 CARRIER, CARRIER_VERB, ARTICLE = "I see ", 1, "the "
 _HAS_ARTICLE = re.compile(r"\s*(the|an?|this|that|these|those|his|her|their)\s", re.IGNORECASE)
-_OFFICIAL_NAME = re.compile(r"[a-z]{2,3}_(core|dep|ent)_[a-z]+_(sm|md|lg|trf)")
-_SUBJECTS = ("nsubj", "nsubjpass")
+_SUBJECTS = ("nsubj", "nsubjpass", "sb")  # the last is the German models'
+_NOUNS = ("NOUN", "PROPN")  # spaCy takes "green train" for a name
+# It also takes "oven" and "bear" for verbs.
+_THINGS = {name.split()[-1] for name in COCO_CATEGORIES.values()} - COLOUR_WORDS
+_PLACES = LOCATION_WORDS | {"row", "end", "way", "distance", "forefront", "o'clock", "oclock"}
+_PICTURE = {"picture", "pic", "photo", "photograph", "image", "frame", "screen"}
+_GARMENT_KINDS = {"tank", "halter", "tube", "crop", "bikini", "striped", "plaid", "floral"}
 
 Role = Literal["head", "subordinate", "other"]
 
@@ -53,6 +49,7 @@ class Parser:
         self._pipeline = pipeline
         self.name = name
         self.version: str = pipeline.meta["version"]
+        self.language: str = pipeline.lang
 
     def tag(
         self,
@@ -62,12 +59,14 @@ class Parser:
     ) -> list[list[WordTag]]:
         """A tag for each (start, end) span of each expression.
 
-        The `original` protocol parses the bare expression; the default, a carrier sentence.
+        The default protocol parses English inside a carrier sentence. `original`, and any other
+        language, take the bare expression and the parser's word for what is a noun.
         """
         distinct = list(dict.fromkeys(expressions))
-        carriers = ["" if protocol == "original" else _carrier(text) for text in distinct]
+        is_bare = protocol == "original" or self.language != ENGLISH
+        carriers = ["" if is_bare else _carrier(text) for text in distinct]
         sentences = [
-            f"{carrier}{text}{'.' if carrier and text[-1:].isalnum() else ''}"
+            text if is_bare else f"{carrier}{_lower(text)}{'.' * text[-1:].isalnum()}"
             for carrier, text in zip(carriers, distinct, strict=True)
         ]
         documents = self._pipeline.pipe(sentences, batch_size=256)
@@ -85,16 +84,63 @@ def _carrier(expression: str) -> str:
     return CARRIER if _HAS_ARTICLE.match(expression) else CARRIER + ARTICLE
 
 
+def _lower(text: str) -> str:
+    """A model writes in lower case, and people's sentences must be read alike. Spans stay."""
+    return "".join(letter.lower()[0] for letter in text)
+
+
 def _pieces(document: Doc, offset: int) -> list[_Piece]:
     heads = _heads(document, offset)
+    if offset:
+        nouns = {token.i for token in document if token.idx >= offset and _names_a_thing(token)}
+        heads = heads & nouns or _first_nouns(document, offset, nouns)
+        heads |= {t.i for t in document if t.i - 1 in heads and t.text in _THINGS}  # "teddy bear"
+    else:
+        nouns = {token.i for token in document if token.pos_ == "NOUN"}
     pieces = []
     for token in document:
         role: Role = "other"
-        if token.pos_ == "NOUN":
+        if token.i in nouns:
             role = "head" if token.i in heads else "subordinate"
+        pos = token.pos_
+        if offset and (token.i in nouns or pos == "PROPN"):  # in lower case it knows no name
+            pos = "ADJ" if token.text in COLOUR_WORDS and token.i not in nouns else "NOUN"
         start = token.idx - offset
-        pieces.append(_Piece(start, start + len(token), WordTag(token.pos_, role)))
+        pieces.append(_Piece(start, start + len(token), WordTag(pos, role)))
     return pieces
+
+
+def _names_a_thing(token: Token) -> bool:
+    """Whether it is a noun, and names neither a place nor a colour. For English."""
+    if token.pos_ not in _NOUNS and token.text not in _THINGS:
+        return False
+    word, document = token.text, token.doc
+    earlier = [t.text for t in document[: token.i] if t.text not in ("the", "a", "an", "'")]
+    second, before = ["", "", *earlier][-2:]
+    after = document[token.i + 1] if token.i + 1 < len(document) else None
+    following = "" if after is None else after.text
+    if word == "top":  # a garment in "pink top", but not in "pink top left"
+        return before in COLOUR_WORDS | _GARMENT_KINDS and following not in _PLACES
+    if word in COLOUR_WORDS:
+        modifies = after is not None and after.pos_ in _NOUNS and following not in _PLACES
+        is_worn = before in ("in", "wearing") or modifies
+        return word in ("orange", "blond", "blonde") and not is_worn
+    if word in _PICTURE:  # "left of the picture"
+        return not (before in ("in", "off") or (before == "of" and second in _PLACES | {"out"}))
+    is_hour = (word, following) == ("o", "clock") or (before, word) == ("o", "clock")
+    is_side = word == "hand" and before in ("left", "right") and following in _PLACES
+    return not (word in _PLACES or is_hour or is_side)
+
+
+def _first_nouns(document: Doc, offset: int, nouns: set[int]) -> set[int]:
+    """Where the parse gives no head: the first run of nouns, unless a preposition comes before."""
+    found: set[int] = set()
+    for token in document:
+        if token.i in nouns:
+            found.add(token.i)
+        elif found or (token.idx >= offset and token.pos_ in ("ADP", "SCONJ")):
+            break
+    return found
 
 
 def _heads(document: Doc, offset: int) -> set[int]:
@@ -139,53 +185,3 @@ def _tag_of(pieces: list[_Piece], start: int, end: int) -> WordTag:
         key=lambda tag: (order.index(tag.role), tag.pos == "PUNCT"),
         default=WordTag("X", "other"),
     )
-
-
-def load_parser(name: str = DEFAULT_MODEL) -> Parser:
-    """The spaCy model of that name or folder. One of spaCy's own is fetched if it is missing."""
-    import spacy
-
-    if not _is_present(name):
-        _fetch(name)
-    try:
-        pipeline = spacy.load(name, exclude=["ner", "lemmatizer"])
-    except (OSError, ValueError, ImportError, AttributeError, TypeError) as error:
-        raise InputError(
-            f"spaCy cannot load '{name}': {error} Reinstall it, or choose another --spacy-model."
-        ) from None
-    probe = pipeline("I see the dog.")
-    if not (probe.has_annotation("POS") and probe.has_annotation("DEP")):
-        raise InputError(
-            f"The spaCy model '{name}' lacks a tagger or a parser. "
-            f"Choose one with both, such as --spacy-model {DEFAULT_MODEL}."
-        )
-    return Parser(pipeline, name)
-
-
-def _is_present(name: str) -> bool:
-    importlib.invalidate_caches()
-    return Path(name).is_dir() or bool(name.isidentifier() and importlib.util.find_spec(name))
-
-
-def _fetch(name: str) -> None:
-    if not _OFFICIAL_NAME.fullmatch(name):
-        raise InputError(
-            f"'{name}' is neither an installed spaCy model nor a folder. "
-            f"Check --spacy-model; the default is {DEFAULT_MODEL}."
-        )
-    from huggingface_hub import constants, is_offline_mode
-
-    if not is_offline_mode():
-        lock = Path(constants.HF_HOME) / "refexp-spacy.lock"  # a job's processes all get here
-        lock.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(lock), contextlib.suppress(OSError, subprocess.TimeoutExpired):
-            if not _is_present(name):
-                logger.info(f"Fetching spaCy's model {name}.")
-                command = [sys.executable, "-m", "spacy", "download", name]
-                subprocess.run(command, capture_output=True, timeout=FETCH_TIMEOUT, check=False)
-    if not _is_present(name):
-        raise InputError(
-            f"spaCy's model {name} is missing and could not be fetched. Install it with "
-            f"`python -m spacy download {name}` or `conda install -c conda-forge "
-            f"spacy-model-{name}`, or pass the folder of a copy as --spacy-model."
-        )

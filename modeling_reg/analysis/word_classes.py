@@ -1,18 +1,18 @@
 """Lists of words whose shares are reported together: three built in, and the user's own."""
 
-import json
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
-import yaml
-
-from modeling_reg.model.inputs import InputError
+from dataset_scripts.limits import load_json, load_yaml
+from modeling_reg.model.inputs import InputError, as_stored
 
 _LOCATION = """left right top bottom middle center centre front back upper lower leftmost rightmost
 topmost bottommost far farthest furthest near nearest closest closer corner side edge foreground
 background rear"""
 _COLOUR = """black white gray grey red green blue yellow orange purple pink brown tan beige gold
 golden silver maroon navy teal cyan magenta violet turquoise blond blonde"""
+LOCATION_WORDS, COLOUR_WORDS = frozenset(_LOCATION.split()), frozenset(_COLOUR.split())
 # What people call COCO's categories besides their names.
 _CATEGORY = """man woman guy girl boy lady kid child baby dude player people bike motorbike plane
 sofa table phone doughnut hotdog teddy glass screen monitor computer fridge"""
@@ -20,7 +20,7 @@ sofa table phone doughnut hotdog teddy glass screen monitor computer fridge"""
 
 def built_in_classes(categories: Iterable[str]) -> dict[str, list[str]]:
     """Category words are the last word of each of the data's categories, and common synonyms."""
-    location, colour = set(_LOCATION.split()), set(_COLOUR.split())
+    location, colour = LOCATION_WORDS, COLOUR_WORDS
     names = {word for name in categories for word in name.lower().split()[-1:]}
     category = (names | set(_CATEGORY.split())) - location - colour
     return {"location": sorted(location), "colour": sorted(colour), "category": sorted(category)}
@@ -30,16 +30,14 @@ def read_word_classes(path: Path) -> dict[str, list[str]]:
     """A YAML or JSON file of `name: [word, ...]`. Every word stays text, `on` and `15` too."""
     shape = "Write one class a line, such as: size: [big, small]"
     try:
-        content = path.read_bytes()
         if path.suffix.lower() == ".json":
-            classes = json.loads(content, parse_int=str, parse_float=str)
+            classes = load_json(as_stored(path), parse_int=str, parse_float=str)
         else:
-            classes = yaml.load(content, Loader=yaml.BaseLoader)
+            classes = load_yaml(as_stored(path).read_bytes(), path, as_text=True)
     except (FileNotFoundError, IsADirectoryError):
         raise InputError(f"--word-classes: there is no file {path}.") from None
-    except (ValueError, yaml.YAMLError) as error:
-        reason = " ".join(str(error).split())
-        raise InputError(f"{path} is not YAML or JSON in UTF-8 ({reason}). {shape}") from None
+    except InputError as error:
+        raise InputError(f"{error} {shape}") from None
     if not isinstance(classes, dict) or not classes:
         raise InputError(f"{path} holds no word classes. {shape}")
     for name, words in classes.items():
@@ -51,4 +49,7 @@ def read_word_classes(path: Path) -> dict[str, list[str]]:
                     f"{path}: {word!r} in the class '{name}' is not a single word. "
                     "Separate words with commas."
                 )
-    return {name: sorted({w.strip().lower() for w in words}) for name, words in classes.items()}
+    return {
+        name: sorted({unicodedata.normalize("NFC", word).strip().lower() for word in words})
+        for name, words in classes.items()
+    }

@@ -84,6 +84,7 @@ def command(
     hide: Hide = None,
     noise: Noise = None,
     spacy_model: SpacyModel = "en_core_web_sm",
+    language: options.Language = None,
     end_token: EndToken = True,
     word_classes: WordClasses = None,
     meteor: Meteor = True,
@@ -113,6 +114,7 @@ def command(
     from modeling_reg.attribution.result import METHOD_NAMES
     from modeling_reg.decoding.settings import Decoding
     from modeling_reg.describer import Settings
+    from modeling_reg.metrics.language import checked_language
     from modeling_reg.runs.analyze import Analysis, analyze
     from modeling_reg.runs.analyze_batch import parse_interventions
 
@@ -137,6 +139,7 @@ def command(
         view=View(None, end_token, read_word_classes(word_classes) if word_classes else {}),
         gallery=() if no_images else tuple(_listed(gallery)) or None,
         spacy_model=spacy_model,
+        language=checked_language(language),
         meteor=meteor,
         plugins=plugin or (),
         device=device,

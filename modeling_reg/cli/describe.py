@@ -75,7 +75,8 @@ def command(
     plugin: options.Plugins = None,
 ) -> None:
     """Say which object each box is, and how much of each word came from which partition."""
-    from dataset_scripts.atomic import atomic_file, refuse_existing
+    from dataset_scripts.atomic import atomic_file
+    from dataset_scripts.outputs import refuse_existing, refuse_inputs, with_contents
     from modeling_reg.attribution.result import METHOD_NAMES
     from modeling_reg.decoding.settings import Decoding
 
@@ -93,6 +94,8 @@ def command(
         from modeling_reg.report.style import check_figure_path
 
         check_figure_path(figure)
+        if not figure.is_dir():
+            refuse_inputs(figure, [_file_of(image), *(plugin or ()), *with_contents(model)])
         refuse_existing(figure, overwrite)
 
     from modeling_reg.describer import Describer, Settings
@@ -109,14 +112,28 @@ def command(
             descriptions += [description for group in groups for description in group]
         else:
             descriptions += describer.describe(batch, settings)
+    if settings.caption():
+        logger.info(f"Conditions: {settings.caption()}.")
     _show(descriptions, method, as_json)
     if figure:
         from modeling_reg.report.description_figure import description_figure
         from modeling_reg.report.style import save_figure
 
+        noisy = [describer.noisy_views(referent, settings) for referent in referents]
+        noisy = [views for views in noisy for _ in expression or [""]]
+        drawn = description_figure(
+            referents[0]["image"], descriptions, method, settings.caption(), noisy
+        )
+        refuse_existing(figure, overwrite)  # something may have been put there meanwhile
         with atomic_file(figure) as scratch:
-            save_figure(description_figure(referents[0]["image"], descriptions, method), scratch)
+            save_figure(drawn, scratch)
         logger.info("Wrote %s", figure)
+
+
+def _file_of(source: str) -> str | Path:
+    from dataset_scripts.examples import EXAMPLES, PREFIX
+
+    return EXAMPLES[source.removeprefix(PREFIX)].path if source.startswith(PREFIX) else source
 
 
 def _referents(source: str, texts: list[str], box_format: str | None) -> list[dict[str, Any]]:

@@ -68,6 +68,10 @@ Protocol = Annotated[
     Literal["default", "original"],
     typer.Option("--protocol", help="'original' follows the authors' code instead of their text."),
 ]
+Language = Annotated[
+    str | None,
+    typer.Option("--language", help="Of the sentences, e.g. de. Default: told from the text."),
+]
 BatchSize = Annotated[int, typer.Option("--batch-size", min=1, help="Referents at a time.")]
 MaxNewTokens = Annotated[
     int, typer.Option("--max-new-tokens", min=1, help="Longest expression, in tokens.")

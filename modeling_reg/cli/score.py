@@ -39,6 +39,7 @@ def command(
     device: options.Device = None,
     seed: options.Seed = 0,
     as_json: options.Json = False,
+    language: options.Language = None,
 ) -> None:
     """Score predictions with BLEU, CIDEr, METEOR, ROUGE-L and a listener."""
     from dataset_scripts.sources import DataSpec
@@ -54,6 +55,7 @@ def command(
         listener=listener,
         device=device,
         seed=seed,
+        language=language,
     )
     if as_json:
         print(json.dumps(result, indent=2, allow_nan=False))

@@ -95,13 +95,12 @@ def command(
 
 
 def _parse_pairs(pairs: list[str]) -> dict[str, Any]:
-    import yaml
+    from dataset_scripts.limits import load_yaml
 
     changes = {}
     for pair in pairs:
-        try:
-            name, value = pair.split("=", 1)
-            changes[name] = yaml.safe_load(value)
-        except (ValueError, yaml.YAMLError):
-            raise InputError(f"--set {pair}: write NAME=VALUE, e.g. hidden_size=128.") from None
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise InputError(f"--set {pair}: write NAME=VALUE, e.g. hidden_size=128.")
+        changes[name] = load_yaml(value, f"--set {name}")
     return changes

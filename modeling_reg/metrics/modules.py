@@ -13,6 +13,7 @@ Args:
     references: the list of sentences of each referent.
     dataset, split: names for the signature.
     protocol: "original" keeps the first n sentences, n being the fewest that a referent has.
+    language: an ISO 639 code; METEOR is for "en" alone. By default it is told from the text.
 Returns:
     The scores ×100 (None where undefined), their `signature`, and `notes` on them.
 """
@@ -41,6 +42,7 @@ class _Score(evaluate.Metric):
         dataset: str = "unnamed",
         split: str = "unnamed",
         protocol: str = "default",
+        language: str | None = None,
     ) -> dict[str, Any]:
         result = score(
             predictions,
@@ -48,6 +50,7 @@ class _Score(evaluate.Metric):
             dataset=dataset,
             split=split,
             protocol=protocol,
+            language=language,
             meteor="meteor" in self.keys,
         ).to_dict()
         return {key: result[key] for key in (*self.keys, "signature", "notes")}

@@ -10,11 +10,13 @@ import pandas as pd
 from modeling_reg import __version__
 from modeling_reg.metrics import bleu
 from modeling_reg.metrics.cider import CiderScorer
+from modeling_reg.metrics.language import ENGLISH, checked_language, language_of
+from modeling_reg.metrics.markers import marker_note
 from modeling_reg.metrics.meteor import STATISTICS as METEOR_STATISTICS
 from modeling_reg.metrics.meteor import meteor_from_sums, meteor_statistics
 from modeling_reg.metrics.meteor_java import MeteorUnavailable
 from modeling_reg.metrics.rouge import rouge_l
-from modeling_reg.metrics.tokenizer import TOKENIZER
+from modeling_reg.metrics.tokenizer import TOKENIZER, tokenizer_name
 from modeling_reg.model.inputs import InputError
 
 LABELS = {
@@ -26,6 +28,10 @@ LABELS = {
 }
 PREFIX = "stat_"
 STATISTICS = ("count", *bleu.STATISTICS, "cider", "rouge_l", *METEOR_STATISTICS)
+_NOT_ENGLISH = (
+    "METEOR is unavailable: its stems, synonyms and paraphrases are English, and the language of "
+    "these sentences is '{}'. If they are English, pass --language en."
+)
 
 
 @dataclass(frozen=True)
@@ -38,12 +44,13 @@ class Signature:
     total: int
     references: str  # "all" or "first-N"
     pooled: bool = False
+    tokenizer: str = TOKENIZER
 
     def __str__(self) -> str:
         return (
             f"dataset:{self.dataset}|split:{self.split}|referents:{self.covered}/{self.total}"
             f"|references:{self.references}{'|idf:per-split' if self.pooled else ''}"
-            f"|tokenizer:{TOKENIZER}|version:{__version__}"
+            f"|tokenizer:{self.tokenizer}|version:{__version__}"
         )
 
 
@@ -102,11 +109,13 @@ def score(
     protocol: str = "default",
     meteor: bool = True,
     fewest: int | None = None,
+    language: str | None = None,
 ) -> Scores:
     """Score each expression against the sentences of its referent.
 
     Where these are only a part of the split, `total` is the number of its referents that have
     sentences, and `fewest` its `fewest_sentences`, which the `original` protocol needs.
+    Without a `language`, it is told from the text.
     """
     if protocol not in ("default", "original"):
         raise InputError(f"Unknown protocol '{protocol}'. Choose default or original.")
@@ -119,8 +128,19 @@ def score(
         if len(item)
     }
     total = len(scored) if total is None else total
-    signature = Signature(dataset, split, len(scored), total, f"first-{first}" if first else "all")
+    said = [expression for expression, _ in scored.values()]
+    wanted = [sentence for _, item in scored.values() for sentence in item]
+    used, tokenizer = f"first-{first}" if first else "all", tokenizer_name([*said, *wanted])
+    signature = Signature(dataset, split, len(scored), total, used, tokenizer=tokenizer)
     notes = _coverage_notes(signature, left_out=len(expressions) - len(scored))
+    for own, what in ((said, "expressions"), (wanted, "reference sentences")):
+        if note := marker_note(own, what):
+            notes.append(f"{split}: {note}")
+    language = checked_language(language)
+    if meteor:
+        language = language or language_of(wanted) or language_of(said) or ENGLISH
+        meteor = language == ENGLISH
+        notes += [] if meteor else [_NOT_ENGLISH.format(language)]
 
     items = pd.DataFrame(np.nan, index=range(len(expressions)), columns=list(STATISTICS))
     items["count"] = 0.0
@@ -173,6 +193,7 @@ def pool(parts: Sequence[Scores]) -> Scores:
         total=sum(signature.total for signature in signatures),
         references="+".join(references) if len(set(references)) > 1 else references[0],
         pooled=True,
+        tokenizer=min(signatures, key=lambda s: (s.tokenizer == TOKENIZER, s.tokenizer)).tokenizer,
     )
     notes = dict.fromkeys(note for part in parts for note in part.notes)
     return Scores(

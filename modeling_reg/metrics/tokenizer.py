@@ -2,13 +2,25 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import lru_cache
+
+import regex
+
+from modeling_reg.model.scripts import UNSPACED
 
 TOKENIZER = "ptb-1"
 """Named in every signature. Raise the number with any change that can move a score."""
 
 _TYPOGRAPHY = str.maketrans(
     {"’": "'", "‘": "'", "“": '"', "”": '"', "…": "...", "—": "--", "–": "--", "\u00ad": None}
+)
+# What the Treebank lexer was not made for. A signature says where these rules applied.
+_CHARACTER = regex.compile(rf"([{UNSPACED}]\p{{M}}*)")  # one token each, as is usual for Chinese
+_PUNCTUATION_MARK = regex.compile(r"(?![\x00-\x7f])\p{P}")  # dropped, like ASCII's
+_WITH_MARKS = regex.compile(  # vowel signs and letters that `_ALNUM` lacks stay within their word
+    r"[\p{L}\p{M}]*(?![\u0300-\u036f\u0900-\u0eff\ufe0f\u20e3])"
+    r"(?:(?<=\p{L}\p{M}*)\p{M}|(?=[\U00010000-\U0010ffff])\p{L})[\p{L}\p{M}]*"
 )
 # Control characters, zero-width marks and emoji, which the Treebank lexer discards.
 _UNREADABLE = re.compile(
@@ -44,7 +56,34 @@ _PUNCTUATION = re.compile(r"""['"`?!,:;]|\.+|-+""")
 
 def tokenize(text: str) -> list[str]:
     """The tokens that every score is computed from. None holds white space."""
-    text = _UNREADABLE.sub(" ", unicodedata.normalize("NFC", text).translate(_TYPOGRAPHY))
+    if text.isascii():
+        return _treebank(text)
+    tokens = []
+    # Splitting on a group puts what it matched at the odd places.
+    for place, part in enumerate(_CHARACTER.split(_PUNCTUATION_MARK.sub(" ", _plain(text)))):
+        start = 0
+        for word in () if place % 2 else _WITH_MARKS.finditer(part):
+            tokens += [*_treebank(part[start : word.start()]), word[0].lower()]
+            start = word.end()
+        tokens += [part] if place % 2 else _treebank(part[start:])
+    return tokens
+
+
+def tokenizer_name(texts: Iterable[str]) -> str:
+    """For a signature."""
+    plain = _plain("\n".join(text for text in texts if not text.isascii()))
+    if _CHARACTER.search(plain):
+        return f"{TOKENIZER}+chars"
+    has_marks = _PUNCTUATION_MARK.search(plain) or _WITH_MARKS.search(plain)
+    return f"{TOKENIZER}+marks" if has_marks else TOKENIZER
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFC", text).translate(_TYPOGRAPHY)
+
+
+def _treebank(text: str) -> list[str]:
+    text = _UNREADABLE.sub(" ", text)
     pieces = _NUMBER_SIGN.sub(r"\1 ", text).split()
     tokens: list[str] = []
     for piece, following in zip(pieces, [*pieces[1:], ""], strict=False):

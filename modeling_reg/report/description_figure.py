@@ -1,6 +1,7 @@
 """One figure for described boxes: the photograph, each word's heat maps and its shares."""
 
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,6 +10,7 @@ from matplotlib.patches import Patch
 from PIL import Image
 
 from modeling_reg.attribution.result import Description
+from modeling_reg.report.flags import flag_messages
 from modeling_reg.report.maps import (
     END_LABEL,
     boxed_photograph,
@@ -21,26 +23,46 @@ from modeling_reg.report.style import figure_style
 # All in inches. Everything of one box is drawn on one axes, which is several times quicker than
 # an axes for each picture.
 CELL, GAP, PHOTO, LABELS, BARS, TITLE, LEGEND, MARGIN = 1.0, 0.06, 2.6, 0.3, 0.8, 0.55, 0.3, 0.12
+LINE, LETTERS_PER_INCH = 0.15, 15  # of the notes
+SIGNED_NOTE = (
+    "Bars are Shapley values in nats, on one scale for each row: a partition below the line speaks "
+    "against the word."
+)
 
 
 def description_figure(
-    image: Image.Image, descriptions: Sequence[Description], method: str = "attention"
+    image: Image.Image,
+    descriptions: Sequence[Description],
+    method: str = "attention",
+    conditions: str = "",
+    noisy: Sequence[Mapping[str, Image.Image]] = (),
 ) -> Figure:
-    """A row for each box of one upright image. Save it with `style.save_figure`."""
+    """A row for each box of one upright image. Save it with `style.save_figure`.
+
+    `conditions` says what was hidden or changed, and `noisy` has each row's views with noise.
+    """
     layout = descriptions[0].layout
     has_maps = descriptions[0].attributions[method].decoder.maps is not None
     rows = sum(bool(part.grid) for part in layout.partitions) if has_maps else 0
+    is_signed = descriptions[0].attributions[method].signed is not None
     body = max(rows * (CELL + GAP) + BARS, 2.0)
     columns = 1 + max(len(description.words) for description in descriptions)
     width = max(PHOTO + LABELS + columns * (CELL + GAP), 6.0) + 2 * MARGIN
-    height = len(descriptions) * (TITLE + body + MARGIN) + LEGEND + MARGIN
+    flags = dict.fromkeys(flag for description in descriptions for flag in description.flags)
+    notes = [f"Conditions: {conditions}."] * bool(conditions) + [SIGNED_NOTE] * is_signed
+    wrap = textwrap.TextWrapper(int(width * LETTERS_PER_INCH)).wrap
+    lines = [line for note in (*notes, *flag_messages(flags)) for line in wrap(note)]
+    notes_top = MARGIN + len(descriptions) * (TITLE + body + MARGIN)
+    height = notes_top + len(lines) * LINE + LEGEND
     with figure_style():
         figure = Figure(figsize=(width, height))
         axes = figure.add_axes((0, 0, 1, 1))
         axes.set_axis_off()
         for row, description in enumerate(descriptions):
             top = MARGIN + row * (TITLE + body + MARGIN)
-            _draw_box(axes, image, description, method, top, body)
+            _draw_box(axes, image, description, method, noisy[row] if noisy else {}, top, body)
+        for number, line in enumerate(lines):
+            axes.text(MARGIN, notes_top + number * LINE, line, va="top")
         axes.set(xlim=(0, width), ylim=(height, 0))
         colours = partition_colours(layout.names)
         handles = [Patch(color=colour, label=name) for name, colour in colours.items()]
@@ -50,7 +72,13 @@ def description_figure(
 
 
 def _draw_box(
-    axes: Axes, image: Image.Image, description: Description, method: str, top: float, body: float
+    axes: Axes,
+    image: Image.Image,
+    description: Description,
+    method: str,
+    noisy: Mapping[str, Image.Image],
+    top: float,
+    body: float,
 ) -> None:
     layout, readout = description.layout, description.attributions[method].decoder
     axes.text(MARGIN, top + 0.2, f"“{description.expression}”", size=12, weight="bold")
@@ -59,14 +87,22 @@ def _draw_box(
     scale = min(PHOTO / photograph.width, body / photograph.height)
     _place(axes, photograph, MARGIN, top, photograph.width * scale, photograph.height * scale)
 
+    hidden = [name for name, span in layout.slices.items() if not description.visible[span].any()]
     views = {} if readout.maps is None else partition_views(image, description.box, layout)
+    for name, view in views.items():
+        views[name] = (
+            Image.new("RGB", view.size, "#dddddd") if name in hidden else noisy.get(name, view)
+        )
+    signed = description.attributions[method].signed
     left, bars_top = MARGIN + PHOTO + LABELS, top + len(views) * (CELL + GAP)
-    for row, name in enumerate([*views, "share"]):
-        middle = top + row * (CELL + GAP) + (CELL if name in views else BARS) / 2
+    bars = BARS if signed is None else body
+    for row, name in enumerate([*views, "share" if signed is None else "nats"]):
+        middle = top + row * (CELL + GAP) + (CELL if name in views else bars) / 2
         axes.text(left - GAP, middle, name, rotation=90, ha="right", va="center", color="0.35")
 
+    colours = list(partition_colours(layout.names).values())
     labels = [END_LABEL if word.is_end else word.text for word in description.words]
-    for column, label in enumerate([*labels, "chance"]):
+    for column, label in enumerate([*labels, "chance"] if signed is None else labels):
         x, is_chance = left + column * (CELL + GAP), column == len(labels)
         axes.text(
             x + CELL / 2,
@@ -79,20 +115,35 @@ def _draw_box(
         shown = views
         if readout.maps is not None and not is_chance:
             shown = heat_maps(views, layout, readout.maps[column])
-        for row, picture in enumerate(shown.values()):
-            _place(axes, picture, x, top + row * (CELL + GAP), CELL, CELL)
-        shares = description.chance if is_chance else readout.shares[column]
-        _draw_bars(axes, shares, list(partition_colours(layout.names).values()), x, bars_top)
+        for row, (name, picture) in enumerate(shown.items()):
+            y = top + row * (CELL + GAP)
+            _place(axes, views[name] if name in hidden else picture, x, y, CELL, CELL)
+            if name in hidden:
+                axes.text(x + CELL / 2, y + CELL / 2, "hidden", ha="center", va="center")
+        if signed is None:
+            shares = description.chance if is_chance else readout.shares[column]
+            texts = [f"{share:.0%}" for share in shares]
+            _draw_bars(axes, shares * (BARS - LINE), texts, colours, x, bars_top + BARS)
+        else:
+            high, low = max(signed.max(), 0), min(signed.min(), 0)
+            # At least one nat fills the row, so that noise near zero stays small.
+            scale = (bars - 2 * LINE) / max(high - low, 1)
+            texts = [f"{value:+z.2f}".replace("-", "−") for value in signed[column]]
+            floor = bars_top + LINE + high * scale
+            _draw_bars(axes, signed[column] * scale, texts, colours, x, floor)
 
 
 def _place(axes: Axes, picture: Image.Image, x: float, y: float, w: float, h: float) -> None:
     axes.imshow(picture, extent=(x, x + w, y + h, y), aspect="auto")
 
 
-def _draw_bars(axes: Axes, shares: np.ndarray, colours: list[str], x: float, top: float) -> None:
-    step, floor = CELL / (len(shares) + 0.4), top + BARS
-    middles, heights = x + step * (np.arange(len(shares)) + 0.7), shares * (BARS - 0.15)
+def _draw_bars(
+    axes: Axes, heights: np.ndarray, texts: list[str], colours: list[str], x: float, floor: float
+) -> None:
+    step = CELL / (len(heights) + 0.4)
+    middles = x + step * (np.arange(len(heights)) + 0.7)
     axes.bar(middles, -heights, width=step * 0.85, bottom=floor, color=colours)
     axes.plot([x, x + CELL], [floor, floor], color="0.5", linewidth=0.5)
-    for middle, height, share in zip(middles, heights, shares, strict=True):
-        axes.text(middle, floor - height - 0.03, f"{share:.0%}", ha="center", size=6.5)
+    for middle, height, text in zip(middles, heights, texts, strict=True):
+        gap, side = (0.03, "top") if height < 0 else (-0.03, "baseline")
+        axes.text(middle, floor - height + gap, text, ha="center", va=side, size=6)

@@ -98,6 +98,8 @@ def _entries(run: Run, method: str, shown: list[int]) -> list[dict[str, Any]]:
             generated = run.info["settings"]["expressions"] == "generated"
             text = referent["expression"] if generated else referent["sentences"][key[1]]
             entries[key] = referent | {"index": key[0], "text": text, "chance": chance, "words": []}
+        signed = np.array([word[f"signed_{name}"] for name in run.layout.names], dtype=float)
+        entries[key]["largest"] = np.nanmax([entries[key].get("largest", 1), *np.abs(signed)])
         heat = {}
         if key in maps:
             weights = np.mean([layer[word["position"]] for layer in maps[key]], axis=0)
@@ -107,6 +109,7 @@ def _entries(run: Run, method: str, shown: list[int]) -> list[dict[str, Any]]:
                 "text": END_LABEL if word["is_end"] else word["word"],
                 "role": word["role"],
                 "shares": shares,
+                "signed": None if np.isnan(signed).all() else signed,
                 "heat": {view: data_url(_encode(h, "PNG"), "png") for view, h in heat.items()},
             }
         )

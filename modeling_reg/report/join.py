@@ -6,10 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dataset_scripts.atomic import atomic_folder, refuse_existing
+from dataset_scripts.outputs import output_folder, refuse_existing, refuse_inputs
 from modeling_reg.analysis.folder import REFERENTS, SIDES, Run, open_run
-from modeling_reg.model.inputs import InputError
-from modeling_reg.report.write import PAGE, log_outcome, write_report
+from modeling_reg.model.inputs import InputError, as_stored
+from modeling_reg.report.ownership import report_files
+from modeling_reg.report.write import log_outcome, write_report
 
 
 def labelled_folders(arguments: Sequence[str]) -> dict[str, list[Path]]:
@@ -20,7 +21,7 @@ def labelled_folders(arguments: Sequence[str]) -> dict[str, list[Path]]:
         if not equals or Path(argument).exists():  # a folder may be named lr=0.1
             label, place = "", argument
         # The shell expands neither ~ nor * after LABEL=.
-        path = Path(place).expanduser()
+        path = as_stored(place)
         matches = [] if path.exists() else sorted(glob.glob(str(path)))  # noqa: PTH207
         folders = [Path(match) for match in matches if Path(match).is_dir()] or [path]
         given += [(label.strip() or None, folder) for folder in folders]
@@ -48,9 +49,10 @@ def join_runs(
 ) -> dict[str, Any]:
     """Write the report and return its summary. None keeps what each run was analysed with."""
     folders = labelled_folders(arguments)
-    if output.is_dir() and next(output.rglob(REFERENTS), None):
+    if (output.resolve() / REFERENTS).exists():
         raise InputError(f"{output} holds an analysis, which would be lost. Choose another output.")
-    refuse_existing(output, overwrite, marker=PAGE)
+    refuse_existing(output, overwrite, report_files)
+    refuse_inputs(output, [folder for own in folders.values() for folder in own])
 
     def load(folder: Path) -> Run:
         run = open_run(folder)
@@ -71,7 +73,7 @@ def join_runs(
         for label, seeds in groups.items()
         for run in seeds
     ]
-    with atomic_folder(output) as scratch:
+    with output_folder(output, overwrite, report_files) as scratch:
         summary = write_report(groups, scratch, {"runs": runs})
     log_outcome(summary, output)
     return summary

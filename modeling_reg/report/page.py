@@ -26,7 +26,9 @@ METHOD_NOTES = {
     "value-zeroing": "How far a layer's output moves when a partition's values are zeroed. It "
     "stops at the encoder's mixed states.",
     "shapley": "How much each partition changes a word's log-probability, over every way of hiding "
-    "partitions. Chance is still that of even attention, which matters less here.",
+    "partitions. Shares and Δ compare the sizes of those changes, whether for the word or against "
+    "it: read them beside the signed values. Chance is still that of even attention, "
+    "which matters less here.",
 }
 _CLAIMS = {
     "target_bias": "The target gets more than the context: Δ is above zero.",

@@ -16,6 +16,7 @@ from modeling_reg.analysis.folder import SUMMARY
 from modeling_reg.analysis.summary import Groups, summarise
 from modeling_reg.report import figures
 from modeling_reg.report.further_tables import common_tables, findings_table, method_tables
+from modeling_reg.report.ownership import PAGE, file_names
 from modeling_reg.report.page import Section, conditions, render_page
 from modeling_reg.report.paper_tables import paper_tables, quality_table
 from modeling_reg.report.pivot import Source
@@ -24,15 +25,11 @@ from modeling_reg.report.table import Table, to_latex, write_csv
 
 logger = logging.getLogger(__name__)
 
-PAGE = "report.html"
-
 
 def write_report(groups: Groups, folder: Path, about: Mapping[str, Any]) -> dict[str, Any]:
     """Fill `folder`. `about` joins the summary, which is returned."""
     summary = summarise(groups)
     summary = {"format_version": summary["format_version"], **about, **summary}
-    text = json.dumps(summary, indent=1, ensure_ascii=False, allow_nan=False)
-    (folder / SUMMARY).write_text(text, encoding="utf-8")
 
     runs = [run for seeds in groups.values() for run in seeds]
     partitions = list(dict.fromkeys(name for run in runs for name in run.layout.names))
@@ -49,6 +46,9 @@ def write_report(groups: Groups, folder: Path, about: Mapping[str, Any]) -> dict
             for method in dict.fromkeys(method for run in runs for method in run.methods)
         }
     (folder / PAGE).write_text(render_page(groups, summary, common, methods), encoding="utf-8")
+    summary["files"] = [SUMMARY, *file_names(folder)]
+    text = json.dumps(summary, indent=1, ensure_ascii=False, allow_nan=False)
+    (folder / SUMMARY).write_text(text, encoding="utf-8")
     return summary
 
 

@@ -11,18 +11,21 @@ from typing import Any
 import numpy as np
 from datasets import Dataset
 
-from dataset_scripts.atomic import atomic_folder, refuse_existing
+from dataset_scripts.outputs import output_folder, refuse_existing, refuse_inputs
 from dataset_scripts.sources import DataSpec, Selection, select
 from modeling_reg import __version__
 from modeling_reg.analysis.cautions import setting_cautions
-from modeling_reg.analysis.folder import POOLED, REFERENTS, Run, View
-from modeling_reg.analysis.roles import DEFAULT_MODEL, load_parser
+from modeling_reg.analysis.folder import POOLED, Run, View
+from modeling_reg.analysis.parsers import DEFAULT_MODEL, load_parser
+from modeling_reg.analysis.roles import ROLES_VERSION
 from modeling_reg.describer import Describer, Settings
+from modeling_reg.metrics.language import language_of
 from modeling_reg.model.extra_partitions import load_plugins
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.inputs import InputError, as_stored
+from modeling_reg.report.ownership import analysis_files
 from modeling_reg.report.write import log_outcome, write_report
 from modeling_reg.runs.analyze_batch import BatchWork, Intervention
-from modeling_reg.runs.analyze_output import Scoring, save_tables, whole_splits
+from modeling_reg.runs.analyze_output import Scoring, save_tables, spoken_language, whole_splits
 from modeling_reg.runs.chunks import run_chunks
 from modeling_reg.runs.listening import about_listener, load_listener
 from modeling_reg.runs.processes import Processes, join_processes
@@ -46,6 +49,7 @@ class Analysis:
     view: View = field(default_factory=View)
     gallery: tuple[str, ...] | None = None  # ref_ids; None for a spread, () for no pictures
     spacy_model: str = DEFAULT_MODEL
+    language: str | None = None  # None: told from the text
     meteor: bool = True
     plugins: Sequence[Path] = ()
     device: str | None = None
@@ -61,17 +65,27 @@ def analyze(job: Analysis) -> dict[str, Any] | None:
     processes = join_processes(job.device)
     processes.from_main(lambda: _check_output(job))
     selection, work = _prepare(job, processes)
+    processes.from_main(lambda: refuse_inputs(job.output, selection.inputs()))
+    written = (
+        text for rows in selection.splits.values() for own in rows["sentences"] for text in own
+    )
     info = _info(job, selection, work)
+    info["language"] = job.language or language_of(written)
     said = tuple(setting_cautions(info))
     for caution in said:
         logger.warning(f"Warning: {caution}")
     scoring = None
     if work.generated and any(any(rows["sentences"]) for rows in selection.splits.values()):
-        scoring = Scoring(selection.name, job.settings.protocol, job.meteor, whole_splits(job.data))
+        whole = whole_splits(job.data)
+        scoring = Scoring(
+            selection.name, job.settings.protocol, job.meteor, whole, info["language"]
+        )
 
     identity = {key: info[key] for key in ("dataset", "data", "parser", "interventions")} | {
         "model": work.describer.fingerprint,
-        "plugins": [hashlib.sha256(path.read_bytes()).hexdigest()[:16] for path in job.plugins],
+        "plugins": [
+            hashlib.sha256(as_stored(path).read_bytes()).hexdigest()[:16] for path in job.plugins
+        ],
         "listener": work.listener and work.listener.fingerprint,
         "gallery": sorted(work.gallery),
         "refexp version": __version__,
@@ -90,10 +104,12 @@ def analyze(job: Analysis) -> dict[str, Any] | None:
     if chunks is None:
         return None
     with chunks:
-        _check_output(job)  # something may have been put there meanwhile
         logger.info("Scoring and drawing.")
-        with atomic_folder(output) as scratch:
-            info["splits"] = save_tables(chunks, scratch, len(job.interventions), scoring)
+        with output_folder(job.output, job.overwrite, analysis_files) as scratch:
+            if work.generated and not job.language:  # the model's need not be the data's
+                info["language"] = spoken_language(chunks) or info["language"]
+            tagged = info["language"] in (None, work.parser.language)
+            info["splits"] = save_tables(chunks, scratch, len(job.interventions), scoring, tagged)
             info["processes"] = processes.count
             about = {"end_token": job.view.end_token, "word_classes": job.view.word_classes}
             run = Run.of_tables(scratch, info, job.view)
@@ -104,11 +120,8 @@ def analyze(job: Analysis) -> dict[str, Any] | None:
 
 
 def _check_output(job: Analysis) -> None:
-    refuse_existing(job.output, job.overwrite, marker=REFERENTS)
-    for given in (job.data.source, job.data.images, job.model, job.listener):
-        path = Path(given or "").resolve()
-        if given and path.exists() and path.is_relative_to(job.output.resolve()):
-            raise InputError(f"{job.output} holds {given}, which would be lost. Choose another.")
+    refuse_existing(job.output, job.overwrite, analysis_files)
+    refuse_inputs(job.output, [job.data.source, job.data.images, job.model, job.listener])
 
 
 def _prepare(job: Analysis, processes: Processes) -> tuple[Selection, BatchWork]:
@@ -133,7 +146,7 @@ def _prepare(job: Analysis, processes: Processes) -> tuple[Selection, BatchWork]
         logger.info(f"Style: {style} (--style chooses from {', '.join(describer.config.styles)}).")
     listener = None
     if job.listener is not None:
-        listener = load_listener(job.listener, selection.name, processes.device)
+        listener = load_listener(job.listener, selection, processes.device)
     return selection, BatchWork(
         describer,
         parser,
@@ -143,6 +156,7 @@ def _prepare(job: Analysis, processes: Processes) -> tuple[Selection, BatchWork]
         numbers={key: number for number, key in enumerate(keys)},
         gallery=_gallery(job.gallery, [str(ref_id) for _, ref_id in keys]),
         trained_images=describer.trained_images(),
+        from_coco=selection.from_coco,
         listener=listener,
     )
 
@@ -192,7 +206,12 @@ def _info(job: Analysis, selection: Selection, work: BatchWork) -> dict[str, Any
         "layout": describer.layout.to_list(),
         "settings": settings | {"expressions": job.expressions},
         "interventions": [asdict(intervention) for intervention in job.interventions],
-        "parser": {"name": work.parser.name, "version": work.parser.version},
+        "parser": {
+            "name": work.parser.name,
+            "version": work.parser.version,
+            "language": work.parser.language,
+            "roles": ROLES_VERSION,
+        },
         "gallery": bool(work.gallery),
         "versions": {"refexp-partitions": __version__} | {n: version(n) for n in libraries},
     }

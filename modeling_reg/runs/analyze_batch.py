@@ -61,11 +61,14 @@ class BatchWork:
     numbers: Mapping[tuple[str, Any], int]  # each referent's row, by split and ref_id
     gallery: Collection[int]
     trained_images: Collection[str]
+    from_coco: bool = False
     listener: Listener | None = None
 
     def __call__(self, split: str, referents: list[Row]) -> dict[str, pa.Table]:
         batch = [
-            replace(item, in_training=image_key(item.referent) in self.trained_images)
+            replace(
+                item, in_training=image_key(item.referent, self.from_coco) in self.trained_images
+            )
             for item in self._describe(split, referents, self.settings)
         ]
         tables = self._tables(batch)

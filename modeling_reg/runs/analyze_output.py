@@ -15,11 +15,13 @@ import pyarrow.parquet as pq
 from dataset_scripts import sources
 from modeling_reg.analysis.folder import REFERENTS, intervention_folder
 from modeling_reg.analysis.tidy import SAMPLE_TABLES
+from modeling_reg.metrics.language import language_of
 from modeling_reg.metrics.scoring import Scores, fewest_sentences, score
 from modeling_reg.report.gallery import MAPS, PICTURES
 from modeling_reg.runs.chunks import Chunks
 
 GROUP_ROWS = 30_000  # of a Parquet row group: what writing and reading hold in memory
+_PARQUET = {"compression": "zstd", "write_page_checksum": True}
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Scoring:
     protocol: str
     meteor: bool
     whole: Mapping[str, tuple[int, int]]  # under --limit: each whole split's `total` and `fewest`
+    language: str | None = None
 
     def of_splits(self, referents: pa.Table) -> Iterator[tuple[str, Scores]]:
         for split in referents["split"].unique().to_pylist():
@@ -44,6 +47,7 @@ class Scoring:
                     protocol=self.protocol,
                     meteor=self.meteor,
                     fewest=fewest,
+                    language=self.language,
                 ),
             )
 
@@ -64,22 +68,33 @@ def whole_splits(spec: sources.DataSpec) -> dict[str, tuple[int, int]]:
     }
 
 
+def spoken_language(chunks: Chunks) -> str | None:
+    tables = chunks.tables("referents")
+    return language_of(text for table in tables for text in table["expression"].to_pylist())
+
+
 def save_tables(
-    chunks: Chunks, folder: Path, interventions: int, scoring: Scoring | None
+    chunks: Chunks, folder: Path, interventions: int, scoring: Scoring | None, tagged: bool
 ) -> dict[str, dict[str, Any]]:
-    """Write every Parquet file. Gives each split's size, and its scores' signature and notes."""
+    """Write every Parquet file. Gives each split's size, and its scores' signature and notes.
+
+    Unless `tagged`, the parser was for another language, and what it said is dropped.
+    """
     for name in (PICTURES, MAPS):
         _write(chunks.tables(name), folder / f"{name}.parquet")
     for number in range(interventions):
-        _save_samples(chunks, folder, intervention_folder(Path(), number), scoring)
-    return _save_samples(chunks, folder, Path(), scoring)
+        _save_samples(chunks, folder, intervention_folder(Path(), number), scoring, tagged)
+    return _save_samples(chunks, folder, Path(), scoring, tagged)
 
 
 def _save_samples(
-    chunks: Chunks, folder: Path, within: Path, scoring: Scoring | None
+    chunks: Chunks, folder: Path, within: Path, scoring: Scoring | None, tagged: bool
 ) -> dict[str, dict[str, Any]]:
     for name in SAMPLE_TABLES:
-        _write(chunks.tables((within / name).as_posix()), folder / within / f"{name}.parquet")
+        tables = chunks.tables((within / name).as_posix())
+        if name == "words" and not tagged:
+            tables = map(_untagged, tables)
+        _write(tables, folder / within / f"{name}.parquet")
     referents = pa.concat_tables(chunks.tables((within / "referents").as_posix()))
     splits: dict[str, dict[str, Any]] = {
         row["values"]: {"referents": row["counts"], "signature": None, "notes": []}
@@ -91,8 +106,15 @@ def _save_samples(
             referents = referents.append_column(name, pa.array(column.to_numpy()))
         for split, own in scores.items():
             splits[split] |= {"signature": str(own.signature), "notes": list(own.notes)}
-    pq.write_table(referents, folder / within / REFERENTS, compression="zstd")
+    pq.write_table(referents, folder / within / REFERENTS, **_PARQUET)
     return splits
+
+
+def _untagged(words: pa.Table) -> pa.Table:
+    blank = {"pos": pc.if_else(words["is_end"], "END", "X"), "role": pa.repeat("other", len(words))}
+    for name, column in blank.items():
+        words = words.set_column(words.schema.get_field_index(name), name, column)
+    return words
 
 
 def _write(tables: Iterable[pa.Table], path: Path) -> None:
@@ -100,7 +122,7 @@ def _write(tables: Iterable[pa.Table], path: Path) -> None:
     if (first := next(tables, None)) is None:
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    with pq.ParquetWriter(path, first.schema, compression="zstd") as writer:
+    with pq.ParquetWriter(path, first.schema, **_PARQUET) as writer:
         held: list[pa.Table] = []
         for table in chain([first], tables):
             held.append(table)

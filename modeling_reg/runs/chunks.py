@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import json
 import logging
+import re
 import sys
 import uuid
 import zipfile
@@ -23,6 +24,7 @@ from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from dataset_scripts.atomic import atomic_file
+from dataset_scripts.limits import load_json
 from modeling_reg.model.inputs import InputError
 from modeling_reg.runs.processes import Processes, join_processes
 
@@ -33,6 +35,8 @@ logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 MANIFEST, LOCK = "job.json", "job.lock"
+_SAVED = "[0-9]" * 6 + "*.chunk"
+_OWN = re.compile(r"(\.[0-9a-f]{8}\.)?(\d{6,}\.chunk|job\.json)|job\.lock")
 MOST_ROWS = 256  # in a chunk, unless one batch has more: what is held in memory, and can be lost
 FEWEST_CHUNKS = 64  # where there are batches enough, so that small jobs are shared and resumed too
 
@@ -83,7 +87,7 @@ class Chunks:
         self.close()
 
     def _clear(self) -> None:
-        for path in list(self.folder.glob("*.chunk")):
+        for path in list(self.folder.glob(_SAVED)):
             path.unlink(missing_ok=True)
 
     def _claim(self, identity: dict[str, Any], restart: bool) -> tuple[str, list[int]]:
@@ -91,7 +95,7 @@ class Chunks:
         manifest = self.folder / MANIFEST
         self.folder.mkdir(parents=True, exist_ok=True)
         names = (path.name for path in self.folder.iterdir())
-        if not all(name.endswith((MANIFEST, LOCK, ".chunk")) or name[0] == "." for name in names):
+        if not all(_OWN.fullmatch(name) or name[0] == "." for name in names):
             raise InputError(
                 f"{self.folder} is needed for unfinished work, but holds other things."
             )
@@ -102,9 +106,10 @@ class Chunks:
                 f"Another job is working in {self.folder}. Wait for it, or choose another output."
             ) from None
 
-        for half_written in [*self.folder.glob(".*.chunk"), *self.folder.glob(f".*.{MANIFEST}")]:
-            half_written.unlink(missing_ok=True)
-        if any(self.folder.glob("*.chunk")) and (difference := _difference(manifest, identity)):
+        for half_written in list(self.folder.glob(".*")):
+            if _OWN.fullmatch(half_written.name):
+                half_written.unlink(missing_ok=True)
+        if any(self.folder.glob(_SAVED)) and (difference := _difference(manifest, identity)):
             if not restart:
                 raise InputError(
                     f"{self.folder} holds unfinished work {difference}. Run the earlier command "
@@ -157,7 +162,7 @@ def run_chunks(
                 _do(chunk, splits[chunk.split], work, batch_size, bar)
         processes.wait()
     except BaseException as error:
-        if processes.count == 1 and chunks._lock.is_locked and not any(folder.glob("*.chunk")):
+        if processes.count == 1 and chunks._lock.is_locked and not any(folder.glob(_SAVED)):
             chunks.discard()
         elif isinstance(error, KeyboardInterrupt):
             logger.info("Stopped. Run the same command again to continue.")
@@ -197,20 +202,23 @@ def _do(chunk: _Chunk, dataset: Dataset, work: Work, batch_size: int, bar: tqdm)
 def _is_whole(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
-            return archive.testzip() is None
-    except (FileNotFoundError, zipfile.BadZipFile, EOFError):
+            return bool(archive.namelist()) and archive.testzip() is None
+    except Exception:  # a damaged zip raises nearly anything
         return False
 
 
 def _read_manifest(path: Path) -> dict[str, Any]:
     try:
-        return json.loads(path.read_text(encoding="utf-8"))
-    except (FileNotFoundError, ValueError):
+        record = load_json(path)
+    except (FileNotFoundError, InputError):
         return {}
+    return record if isinstance(record, dict) else {}
 
 
 def _difference(manifest: Path, identity: dict[str, Any]) -> str | None:
     record = _read_manifest(manifest)
+    if not isinstance(record.get("identity"), dict):
+        return f"whose record of settings, {manifest}, is missing or damaged"
     if record.get("format_version") != FORMAT_VERSION:
         return "that this version of refexp cannot read"
     changes = _changes(record["identity"], identity)

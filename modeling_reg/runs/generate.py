@@ -15,8 +15,9 @@ from typing import Any, TextIO
 import numpy as np
 import pyarrow as pa
 
-from dataset_scripts.atomic import atomic_file, refuse_existing
+from dataset_scripts.atomic import atomic_file
 from dataset_scripts.cache import cache_folder
+from dataset_scripts.outputs import refuse_existing, refuse_inputs, with_contents
 from dataset_scripts.sources import DataSpec, select
 from modeling_reg import __version__
 from modeling_reg.analysis.listening import JUDGES_ITSELF
@@ -26,7 +27,7 @@ from modeling_reg.decoding.hearing import Hearing
 from modeling_reg.describer import Describer, Settings
 from modeling_reg.metrics.tokenizer import tokenize
 from modeling_reg.model.extra_partitions import load_plugins
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.inputs import InputError, as_stored
 from modeling_reg.runs.chunks import Chunks, run_chunks
 from modeling_reg.runs.listening import load_listener
 from modeling_reg.runs.processes import join_processes
@@ -56,16 +57,18 @@ def generate_file(
     if listener is not None and output_format == "refer":
         raise InputError("--format refer has no place for what --listener adds. Leave one out.")
     processes = join_processes(device)
-    processes.from_main(lambda: _check_output(output, spec, overwrite))
+    inputs = [spec.source, spec.images, *plugins, *with_contents(model, listener)]
+    processes.from_main(lambda: _check_output(output, inputs, overwrite))
     load_plugins(plugins)
     describer = Describer.load(model, processes.device)
     describer.check(settings)
     selection = select(spec)
+    processes.from_main(lambda: refuse_inputs(output, selection.inputs()))
     style = describer.style_for(settings.style, selection.name)
     settings = replace(settings, methods=(), style=style)
     if len(describer.config.styles) > 1:
         logger.info(f"Style: {style} (--style chooses from {', '.join(describer.config.styles)}).")
-    judge = None if listener is None else load_listener(listener, selection.name, processes.device)
+    judge = None if listener is None else load_listener(listener, selection, processes.device)
     judges_itself = judge is not None and judge.fingerprint == describer.fingerprint
     if judges_itself:
         logger.warning(f"Warning: {JUDGES_ITSELF}")
@@ -80,12 +83,14 @@ def generate_file(
             for pair in zip(referents, descriptions, strict=True)
         ]
         for row, referent in zip(rows, referents, strict=True):
-            row["flags"] += ["in_training"] * bool(trained and image_key(referent) in trained)
+            if trained and image_key(referent, selection.from_coco) in trained:
+                row["flags"].append("in_training")
         if judge:
             hearings = judge.hear(referents, [[row["expression"]] for row in rows])
             for row, hearing in zip(rows, hearings, strict=True):
                 row |= _heard(hearing)
                 row["flags"] += ["own_listener"] * judges_itself
+                row["flags"] += ["listener_unknown_words"] * any(hearing.unknown)
         columns = {
             "json": [json.dumps(row) for row in rows],
             "wording": pa.array(map(_wording_key, rows), pa.int64()),
@@ -97,7 +102,9 @@ def generate_file(
         "data": selection.fingerprint,
         "model": describer.fingerprint,
         "listener": judge and judge.fingerprint,
-        "plugins": [hashlib.sha256(path.read_bytes()).hexdigest()[:16] for path in plugins],
+        "plugins": [
+            hashlib.sha256(as_stored(path).read_bytes()).hexdigest()[:16] for path in plugins
+        ],
         "refexp version": __version__,
         **asdict(settings),
     }
@@ -124,17 +131,19 @@ def generate_file(
     logger.info(
         f"Wrote {count:,} expression{'s' * (count != 1)} to {output}. Flags: {flagged or 'none'}."
     )
+    if unknown := flags["listener_unknown_words"]:
+        logger.warning(f"Warning: {unknown:,} expressions hold words unknown to the listener.")
     if seen := flags["in_training"]:
         logger.warning(f"Warning: the model was trained on the images of {seen:,} of these rows.")
 
 
-def _check_output(output: Path, spec: DataSpec, overwrite: bool) -> None:
+def _check_output(output: Path, inputs: Sequence[str | Path | None], overwrite: bool) -> None:
     if output.suffix.lower() in _OTHER_FORMATS:
         raise InputError(
             f"--output {output}: the file holds JSON. End its name in .jsonl or .json."
         )
-    if output.is_file() and Path(spec.source).is_file() and output.samefile(spec.source):
-        raise InputError(f"--output {output} is the data itself. Choose another output.")
+    if not output.is_dir():
+        refuse_inputs(output, inputs)
     refuse_existing(output, overwrite)
 
 

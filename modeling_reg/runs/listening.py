@@ -5,19 +5,22 @@ from typing import Any
 
 import numpy as np
 
+from dataset_scripts.sources import Selection
 from modeling_reg.analysis.listening import PREFIX, listener_columns
 from modeling_reg.decoding.hearing import EXACT, ExactListener, Listener
 
 Referent = Mapping[str, Any]
 
 
-def load_listener(name: str, dataset: str, device: str | None = None) -> Listener:
+def load_listener(name: str, data: Selection, device: str | None = None) -> Listener:
     """`name` is "exact", which needs no torch, or a checkpoint's folder or Hub id."""
     if name == EXACT:
         return ExactListener()
     from modeling_reg.decoding.listener import ModelListener
 
-    return ModelListener.load(name, dataset, device)
+    listener = ModelListener.load(name, data.name, device)
+    listener.from_coco = data.from_coco
+    return listener
 
 
 def about_listener(listener: Listener, speakers: Sequence[str | None]) -> dict[str, Any]:
@@ -48,5 +51,6 @@ def judge(
     if listener.trained_images:
         from modeling_reg.checkpoints.provenance import image_key
 
-        seen = [image_key(referent) in listener.trained_images for referent in referents]
+        keys = [image_key(referent, listener.from_coco) for referent in referents]
+        seen = [key in listener.trained_images for key in keys]
     return columns | {f"{PREFIX}in_training": np.array(seen)}

@@ -9,9 +9,10 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from dataset_scripts.records import dataset_name
+from dataset_scripts.records import UNSPLIT, dataset_name
 from modeling_reg.model.inputs import OVERSHOOT, InputError
 from modeling_reg.runs.predictions import Prediction, Predictions
 
@@ -56,14 +57,24 @@ def match(
     key = predictions.key
     # Ids that were assigned in reading differ from the real ones, which the file may well have.
     clues = [c for c in CLUES if c != key and (key in assigned or c not in assigned)]
+    find = partial(_find, predictions, selection)
     found = {
-        split: [(r, row) for r in referents if (row := predictions.find(r[key], split))]
+        split: [(r, row) for r in referents if (row := find(r, split))]
         for split, referents in splits.items()
     }
     pairs = [pair for part in found.values() for pair in part]
     has_evidence = any(_evidence(clues, *pair) for pair in pairs)
     _check_names(predictions, name, has_evidence)
     _check_rows(predictions, name, clues, pairs)
+    named = Counter(row.split for row in predictions.rows if row.split)
+    if not pairs and named:
+        listed = ", ".join(f"{split} ({count:,})" for split, count in named.most_common())
+        own = selection.lone_split if UNSPLIT in splits else " or ".join(splits)
+        if not named.keys() & splits.keys() and own:
+            raise InputError(
+                f"{predictions.path} has no prediction for {name} {own}. Its rows name the splits "
+                f"{listed}. Choose that with --split, or check --data."
+            )
     if not pairs:
         raise InputError(
             f"{predictions.path} has no prediction for {name} {' or '.join(splits)}. Its ids "
@@ -72,6 +83,8 @@ def match(
     if not has_evidence:
         if key == "ref_id" and not any(row.dataset for _, row in pairs):
             _check_bare_ids(predictions, name, splits, all_splits)
+        if not _benchmark(name) and not any(row.split for _, row in pairs):
+            _warn_of_shared_ids(predictions, name, found, all_splits())
         if key in assigned:
             logger.warning(
                 f"Warning: {name} has no {key} of its own, so its referents were numbered in "
@@ -84,6 +97,37 @@ def match(
             f"referents outside {' and '.join(splits)}, and are not used."
         )
     return {split: {r["row"]: row.expression for r, row in part} for split, part in found.items()}
+
+
+def _find(
+    predictions: Predictions, selection: Selection, referent: Referent, split: str
+) -> Prediction | None:
+    """Some tables number each split apart, so a row that names another split is another's."""
+    number, own = referent[predictions.key], selection.lone_split if split == UNSPLIT else split
+    if row := predictions.find(number, own):
+        return row
+    # Copies name splits differently: one calls testA `test`, and RefCOCOg has two schemes.
+    row = predictions.find(number, None)
+    if row is None or row.split in selection.available:
+        return None
+    is_vouched = row.bbox is not None and _same_box(row.bbox, referent["bbox"])
+    is_renamed = row.split == "test" and split.startswith("test") and _benchmark(selection.name)
+    return row if is_vouched or is_renamed else None
+
+
+def _warn_of_shared_ids(
+    predictions: Predictions, name: str, found: Mapping[str, list[Any]], splits: Splits
+) -> None:
+    key = predictions.key
+    for split, pairs in found.items():
+        used = {referent[key] for referent, _ in pairs}
+        others = [s for s, rows in splits.items() if s != split and used & {r[key] for r in rows}]
+        if others:
+            logger.warning(
+                f"Warning: {name} uses the same {key}s in {split} and in {' and '.join(others)}, "
+                f"and {predictions.path.name} does not say which it means. It is scored against "
+                f"{split}; give each row a `split`, or check --split."
+            )
 
 
 def _has_distinct_ann_ids(splits: Splits) -> bool:

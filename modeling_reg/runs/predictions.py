@@ -1,7 +1,6 @@
 """Reading anyone's predictions: ids, expressions, and whatever else names each object."""
 
 import contextlib
-import json
 import logging
 from collections import Counter
 from collections.abc import Iterator
@@ -10,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from dataset_scripts import cells
-from dataset_scripts.records import split_name
+from dataset_scripts.limits import load_json
+from dataset_scripts.records import UNSPLIT, split_name
 from dataset_scripts.tables import Row, read_rows
-from modeling_reg.model.inputs import MAX_SENTENCE_CHARACTERS, InputError
+from modeling_reg.model.inputs import MAX_SENTENCE_CHARACTERS, InputError, as_stored
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ _NAMES = {
     "image_id": "imageid imgid",
     "bbox": "bbox box",
     "dataset": "dataset datasetname",
-    "split": "split",
+    "split": "split splitname subset",
     "model_fingerprint": "modelfingerprint",
     "flags": "flags",
     "expression": "prediction predictions pred predicted generated generatedtext hypothesis "
@@ -68,13 +68,17 @@ class Predictions:
                     raise InputError(f"{row.where}: {_repeated(key, number, other.where)}")
             alike.append(row)
 
-    def find(self, number: int, split: str) -> Prediction | None:
+    def find(self, number: int, split: str | None) -> Prediction | None:
+        """The row of that split, else one that names none. A `split` of None may be any."""
         alike = self.by_id.get(number, [])
-        return next((row for row in alike if len(alike) == 1 or row.split == split), None)
+        if split is None:
+            return alike[0] if len(alike) == 1 else None
+        return next((row for row in alike if (row.split or split).lower() == split.lower()), None)
 
 
 def read_predictions(path: Path) -> Predictions:
     """Every row of a JSON Lines, JSON, CSV or Parquet file. One bad row refuses the whole."""
+    path = as_stored(path)
     rows = list(_rows(path))
     if not rows:
         raise InputError(f"{path} holds no predictions. Check that it was written in full.")
@@ -129,7 +133,7 @@ def _refuse_repeated_keys(path: Path) -> None:
     """A JSON parser keeps the last of them without a word."""
     pairs = []
     with contextlib.suppress(ValueError):
-        pairs = json.loads(path.read_bytes(), object_pairs_hook=tuple)
+        pairs = load_json(path, object_pairs_hook=tuple)
     if isinstance(pairs, tuple):
         for key, count in Counter(key for key, _ in pairs).items():
             if count > 1:
@@ -174,6 +178,7 @@ def _prediction(row: Row, columns: dict[str, str]) -> Prediction:
         for role, name in columns.items()
         if not cells.is_missing(row.cells.get(name))
     }
+    split = split_name(cells.text(given.get("split")))
     return Prediction(
         row.where,
         _expression(row.cells[columns["expression"]]),
@@ -182,7 +187,7 @@ def _prediction(row: Row, columns: dict[str, str]) -> Prediction:
         image_id=cells.whole_number(given.get("image_id")),
         bbox=cells.four_numbers(given["bbox"]) if "bbox" in given else None,
         dataset=cells.text(given.get("dataset")) or None,
-        split=split_name(cells.text(given.get("split"))) or None,
+        split=None if split in ("", UNSPLIT) else split,
         model_fingerprint=cells.text(given.get("model_fingerprint")) or None,
         in_training="in_training" in str(given.get("flags")),
     )

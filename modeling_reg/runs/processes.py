@@ -55,8 +55,11 @@ def join_processes(device: str | None = None) -> Processes:
     from accelerate import PartialState
     from accelerate.utils import parse_flag_from_env
 
+    from modeling_reg.checkpoints.devices import PROCESS_TIMEOUT, pick_device
+
     # Unless it is told of the CPU, Accelerate lets each process believe that it is alone.
-    no_gpu = not (torch.cuda.is_available() or torch.xpu.is_available())
-    state = PartialState(cpu=no_gpu or device == "cpu" or parse_flag_from_env("ACCELERATE_USE_CPU"))
+    no_gpu = pick_device(device).type != "cuda" and (device or not torch.xpu.is_available())
+    cpu = bool(no_gpu) or parse_flag_from_env("ACCELERATE_USE_CPU")
+    state = PartialState(cpu=cpu, timeout=PROCESS_TIMEOUT)
     own = str(state.device) if device in (None, "cuda") else device
     return Processes(state.process_index, state.num_processes, own)

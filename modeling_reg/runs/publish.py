@@ -1,6 +1,7 @@
 """`refexp publish`: gather a repository's files, then list them, save them or upload them."""
 
 import logging
+import re
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -10,9 +11,10 @@ from typing import Literal
 from huggingface_hub import RepoCard
 from huggingface_hub.utils import validate_repo_id
 
-from dataset_scripts.atomic import atomic_folder
-from dataset_scripts.cards import CARD, MANIFEST, card_configs, read_manifest
-from modeling_reg.model.inputs import InputError
+from dataset_scripts.cards import CARD, MANIFEST, card_configs, card_header, read_manifest
+from dataset_scripts.export import SHARD
+from dataset_scripts.outputs import output_folder
+from modeling_reg.model.inputs import InputError, as_stored
 from modeling_reg.runs.publish_hub import Repository
 from modeling_reg.runs.publish_space import write_space
 
@@ -20,6 +22,13 @@ logger = logging.getLogger(__name__)
 
 Kind = Literal["model", "dataset", "space"]
 Files = dict[str, Path]  # a name in the repository, and the file that goes there
+
+# Files that an earlier version has and this one lacks. A stale shard would be read as more rows.
+_STALE = {
+    "model": None,
+    "dataset": SHARD,
+    "space": re.compile(r"(modeling_reg|dataset_scripts|model)/.+|plugins/\d\d_.+\.py"),
+}
 
 
 def publish(
@@ -44,13 +53,13 @@ def publish(
         files = _gather(kind, source, plugins, folder)
         _complete_card(folder / CARD, repo, licence)
         if output:
-            with atomic_folder(output) as copy:
+            with output_folder(output, False, lambda _: ()) as copy:
                 for name, file in files.items():
                     (copy / name).parent.mkdir(parents=True, exist_ok=True)
                     shutil.copyfile(file, copy / name)
             logger.info("Wrote %s", output)
         if repository:
-            logger.info("Published at %s", repository.upload(files, private))
+            logger.info("Published at %s", repository.upload(files, private, _STALE[kind]))
         return {name: file.stat().st_size for name, file in files.items()}
 
 
@@ -106,7 +115,7 @@ def _write_model(source: str | None, folder: Path) -> None:
 
 
 def _dataset_files(source: str | None) -> Files:
-    folder = Path(source or "").expanduser()
+    folder = as_stored(source or "")
     if source is None or not read_manifest(folder) or not card_configs(folder):
         raise InputError(
             f"{source or 'Nothing'} was given, which is no prepared dataset. "
@@ -129,6 +138,7 @@ def _complete_card(path: Path, repo: str | None, licence: str | None) -> None:
     if repo:
         text = text.replace("FOLDER_OR_HUB_ID", repo).replace("folder_or_hub_id", f'"{repo}"')
     if licence:
+        card_header(path)  # within our limits, which the Hub's reader lacks
         card = RepoCard(text)
         card.data["license"] = licence
         text = str(card)

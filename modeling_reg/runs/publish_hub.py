@@ -1,5 +1,6 @@
 """One repository on the Hugging Face Hub, and replacing its files in a single commit."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,10 @@ from modeling_reg.model.inputs import InputError
 
 ATTRIBUTES = ".gitattributes"  # the Hub's own file
 LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a token that may write there."
+HOST_ELSEWHERE = (
+    "To host the demo elsewhere, write its folder with `refexp publish space --dry-run --output "
+    "DIR`, and there run `pip install -r requirements.txt` and `python app.py`."
+)
 
 
 class Repository:
@@ -40,11 +45,11 @@ class Repository:
         if not overwrite and {file.rfilename for file in info.siblings or ()} - initial:
             raise InputError(
                 f"{self.name} already holds files. Choose another --repo, or pass --overwrite "
-                "to replace them all; its history keeps the old ones."
+                "to replace those of the same names; its history keeps the old ones."
             )
 
-    def upload(self, files: Mapping[str, Path], private: bool) -> str:
-        """Files of an earlier version go too: a stale shard would be read as more rows."""
+    def upload(self, files: Mapping[str, Path], private: bool, ours: re.Pattern[str] | None) -> str:
+        """Of the repository's other files, those that match `ours` are deleted."""
         with self._explained():
             url = self.api.create_repo(
                 self.name,
@@ -54,7 +59,8 @@ class Repository:
                 space_sdk="gradio" if self.kind == "space" else None,
             )
             info: Any = self.api.repo_info(self.name, repo_type=self.kind)
-            stale = {file.rfilename for file in info.siblings or ()} - {ATTRIBUTES, *files}
+            others = {file.rfilename for file in info.siblings or ()} - set(files)
+            stale = filter(ours.fullmatch, others) if ours else ()
             changes: list[Any] = [CommitOperationDelete(name) for name in sorted(stale)]
             changes += [CommitOperationAdd(name, file) for name, file in files.items()]
             message = "Publish with refexp-partitions"
@@ -67,9 +73,12 @@ class Repository:
             yield
         except (HfHubHTTPError, OfflineModeIsEnabled, httpx2.HTTPError, ValueError) as error:
             remedy = "Check the connection, and run the same command again."
-            if isinstance(error, HfHubHTTPError) and error.response.status_code in (401, 403):
+            status = error.response.status_code if isinstance(error, HfHubHTTPError) else None
+            if status in (401, 403):
                 remedy = LOG_IN
+            elif status == 402:
+                remedy = f"The Hub asks for a paid plan. {HOST_ELSEWHERE * (self.kind == 'space')}"
             elif isinstance(error, ValueError) and "README.md" in str(error):
                 remedy = "Mend the card or --license, and run the command again."
-            reason = " ".join(str(error).split())[:300]
+            reason = " ".join(str(error).split())
             raise InputError(f"Could not publish {self.name}: {reason}\n{remedy}") from error

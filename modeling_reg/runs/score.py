@@ -14,6 +14,8 @@ from dataset_scripts.sources import DataSpec, select
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
 from modeling_reg.analysis.listening import JUDGES_ITSELF, listener_cautions
 from modeling_reg.metrics.diversity import diversity
+from modeling_reg.metrics.language import checked_language, language_of
+from modeling_reg.metrics.markers import marker_note
 from modeling_reg.metrics.scoring import Scores, aggregate, fewest_sentences, pool, score
 from modeling_reg.metrics.tokenizer import tokenize
 from modeling_reg.model.inputs import InputError
@@ -48,8 +50,10 @@ def score_file(
     listener: str | None = None,
     device: str | None = None,
     seed: int = 0,
+    language: str | None = None,
 ) -> dict[str, Any]:
     """What `refexp score --json` prints: the pooled result, and each split's under "splits"."""
+    language = checked_language(language)
     predictions = read_predictions(path)
     other = read_predictions(baseline) if baseline else None
     whole = replace(spec, limit=None)  # coverage and `original` refer to the whole split
@@ -85,10 +89,13 @@ def score_file(
 
     heard: dict[str, pd.DataFrame] = {}
     if listener is not None:
-        judge = load_listener(listener, selection.name, device)
+        judge = load_listener(listener, selection, device)
         heard = hear_splits(judge, spec, chosen, ours, theirs)
         rows = [*predictions.rows, *(other.rows if other else ())]
         facts = about_listener(judge, list({row.model_fingerprint for row in rows}))
+
+    if meteor and not language:  # from all splits, so that they agree
+        language = language_of(s for part in splits.values() for r in part for s in r["sentences"])
 
     def scores_of(split: str, referents: list[Referent], texts: Mapping[int, str]) -> Scores:
         sentences = [referent["sentences"] for referent in splits[split]]
@@ -101,6 +108,7 @@ def score_file(
             protocol=protocol,
             meteor=meteor,
             fewest=fewest_sentences(sentences),
+            language=language,
         )
 
     parts = {}
@@ -121,6 +129,9 @@ def score_file(
                     f"{split}: the comparison uses the {len(both):,} of these "
                     f"{len(referents):,} referents that the baseline covers too."
                 )
+            compared = [theirs[split][referent["row"]] for referent in both]
+            if note := marker_note(compared, "baseline's expressions"):
+                notes.append(f"{split}: {note}")
             paired = both, own, scores_of(split, both, theirs[split])
         parts[split] = Part(referents, [ours[split][r["row"]] for r in referents], scores, paired)
 

@@ -27,7 +27,8 @@ def hear_splits(
 ) -> dict[str, pd.DataFrame]:
     """A row for each chosen referent, less those whose image --skip-bad left out."""
     # Scoring reads the data without its images.
-    data = select(replace(spec, splits=tuple(chosen)), need_images=listener.name != EXACT).splits
+    selection = select(replace(spec, splits=tuple(chosen)), need_images=listener.name != EXACT)
+    data, listener.from_coco = selection.splits, selection.from_coco
     heard = {}
     for split, referents in chosen.items():
         places = {ref_id: place for place, ref_id in enumerate(data[split]["ref_id"])}
@@ -38,7 +39,7 @@ def hear_splits(
             full = [data[split][places[referent["ref_id"]]] for referent in batch]
             table = pd.DataFrame(judge(listener, full, [ours[split][r["row"]] for r in batch]))
             if theirs is not None:
-                table[f"{BASELINE}accuracy"] = _baseline(listener, batch, full, theirs[split])
+                table = table.join(_baseline(listener, batch, full, theirs[split]))
             tables.append(table.assign(image_id=[referent["image_id"] for referent in batch]))
         columns = ["image_id", *(f"{PREFIX}{name}" for name in (*MEASURES, "in_training"))]
         heard[split] = pd.concat(tables or [pd.DataFrame(columns=columns)], ignore_index=True)
@@ -47,10 +48,12 @@ def hear_splits(
 
 def _baseline(
     listener: Listener, batch: Sequence[Referent], full: Sequence[Any], texts: Mapping[int, str]
-) -> pd.Series:
+) -> pd.DataFrame:
     said = [texts.get(referent["row"], "") for referent in batch]
-    correct = pd.Series(judge(listener, full, said, humans=False)[f"{PREFIX}accuracy"])
-    return correct.where([referent["row"] in texts for referent in batch])
+    heard = pd.DataFrame(judge(listener, full, said, humans=False))
+    names = {"accuracy": f"{BASELINE}accuracy", "unknown": f"{PREFIX}{BASELINE}unknown"}
+    covered = heard[[referent["row"] in texts for referent in batch]]
+    return pd.DataFrame({new: covered[f"{PREFIX}{name}"] for name, new in names.items()})
 
 
 def listener_result(heard: pd.DataFrame, seed: int) -> dict[str, Any]:

@@ -5,8 +5,9 @@ import sys
 
 import pytest
 
-from modeling_reg.analysis import roles
-from modeling_reg.analysis.roles import WordTag, load_parser
+from modeling_reg.analysis import parsers
+from modeling_reg.analysis.parsers import load_parser
+from modeling_reg.analysis.roles import WordTag
 from modeling_reg.model.inputs import InputError
 
 
@@ -33,12 +34,42 @@ def words_with(role, expression, tags):
         ("the man is riding a horse", ["man"], ["horse"]),
         ("man's t-shirt", ["t-shirt"], ["man's"]),
         ("woman  in a hat.", ["woman"], ["hat."]),
+        ("green train", ["train"], []),
+        ("red cup", ["cup"], []),
+        ("Orange Umbrella", ["Umbrella"], []),
+        ("white teddy bear on right", ["teddy", "bear"], []),
+        ("blue oven", ["oven"], []),
+        ("man on right", ["man"], []),
+        ("man on left", ["man"], []),
+        ("top right donut", ["donut"], []),
+        ("dog in front of the car", ["dog"], ["car"]),
+        ("cat on the left hand side of the picture", ["cat"], []),
+        ("woman in red holding a picture", ["woman"], ["picture"]),
+        ("girl in pink top", ["girl"], ["top"]),
+        ("apple next to the orange", ["apple"], ["orange"]),
     ],
 )
 def test_known_roles(parser, expression, heads, subordinates):
     (tags,) = parser.tag([expression], [spans_of(expression)])
     assert words_with("head", expression, tags) == heads
     assert words_with("subordinate", expression, tags) == subordinates
+
+
+def test_original_protocol_still_counts_a_place_as_a_noun(parser):
+    (tags,) = parser.tag(["man on the right"], [spans_of("man on the right")], "original")
+    assert [tag.role for tag in tags] == ["head", "other", "other", "subordinate"]
+
+
+def test_another_languages_parser_gets_no_english_carrier(parser):
+    class German:
+        lang, meta, given = "de", {"version": "0"}, ()
+
+        def pipe(self, texts, **options):
+            self.given = texts
+            return parser._pipeline.pipe(texts)
+
+    type(parser)(german := German(), "de").tag(["rote Tasse"], [spans_of("rote Tasse")])
+    assert german.given == ["rote Tasse"]
 
 
 def test_original_protocol_takes_the_subject_of_a_verb(parser):
@@ -86,14 +117,14 @@ def downloads(monkeypatch, tmp_path):
     import spacy  # noqa: F401 (imported while `subprocess` is still whole)
 
     fake = Downloads()
-    monkeypatch.setattr(roles.subprocess, "run", fake)
+    monkeypatch.setattr(parsers.subprocess, "run", fake)
     monkeypatch.setattr("huggingface_hub.constants.HF_HOME", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
     return fake
 
 
 def test_a_missing_model_is_fetched(parser, downloads, monkeypatch):
-    monkeypatch.setattr(roles, "_is_present", lambda name: bool(downloads))
+    monkeypatch.setattr(parsers, "_is_present", lambda name: bool(downloads))
     monkeypatch.setattr("spacy.load", lambda name, **options: parser._pipeline)
     fetched = load_parser("en_core_test_md")
     assert downloads == [[sys.executable, "-m", "spacy", "download", "en_core_test_md"]]

@@ -65,7 +65,9 @@ class StandIn(BaseHTTPRequestHandler):
         if self.path.endswith("/commit/main"):
             return self.commit(self.path[len("/api/") : -len("/commit/main")], body)
         asked = json.loads(body)
-        if self.path == "/api/repos/create":
+        if self.path == "/api/repos/create" and asked["organization"] == "free":
+            self.reply({"error": "Gradio Spaces need a subscription. " * 12 + "See pricing."}, 402)
+        elif self.path == "/api/repos/create":
             key = f"{asked['type']}s/{asked['organization']}/{asked['name']}"
             new = {"private": asked.get("visibility") == "private", "sdk": asked.get("sdk")}
             status = 409 if key in hub.repos else 200
@@ -175,6 +177,18 @@ def test_an_existing_repository_changes_only_when_asked(hub, prepared):
     assert repo["files"] == files
     sent = publish("dataset", str(prepared), "ada/scenes", overwrite=True)
     assert set(repo["files"]) == {".gitattributes", *sent}
+
+
+def test_overwriting_a_repository_leaves_its_owners_files(hub, prepared):
+    files = {"LICENSE": b"mine", "data/notes.md": b"mine"}
+    hub.repos["datasets/ada/scenes"] = repo = {"private": False, "files": dict(files)}
+    sent = publish("dataset", str(prepared), "ada/scenes", overwrite=True)
+    assert set(repo["files"]) == {*files, *sent}
+
+
+def test_a_space_that_costs_money_shows_the_hubs_words_and_another_way(hub):
+    with pytest.raises(InputError, match=r"See pricing\.(.|\n)*--dry-run --output.*python app.py"):
+        publish("space", None, "free/demo")
 
 
 def test_a_broken_upload_is_explained_and_can_be_run_again(hub, prepared, monkeypatch):

@@ -1,0 +1,51 @@
+"""Which files of a report's or an analysis's folder we wrote, so that no other is replaced."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from dataset_scripts.limits import load_json
+from modeling_reg.analysis.folder import REFERENTS, SUMMARY
+from modeling_reg.model.inputs import InputError
+
+PAGE = "report.html"
+
+# What release f35214b could write. Its summaries have no list of `files`.
+_METHOD = "(attention|norm|rollout|alti|value-zeroing|shapley)"
+_FIRST_NAMES = re.compile(
+    rf"""summary\.json | report\.html
+    | (interventions/\d+/)?(referents|words|encoder|layers|heads)\.parquet
+    | gallery/(pictures|maps)\.parquet
+    | figures/(methods | (figure2_deltas|figure3_deltas_by_split|layers|noise)_{_METHOD})\.(png|pdf)
+    | tables/(findings | table1_quality | listener | variety | agreement | interventions
+        | differences_quality
+        | (table[23]_(shares|deltas) | table[45]_(shares|deltas)_by_split | word_(classes|terms)
+            | parts_of_speech | layers | heads | context_(kind|position|category)
+            | intervention_(shares|shifts) | differences)_{_METHOD}
+        )\.(csv|tex)""",
+    re.VERBOSE,
+)
+
+
+def file_names(folder: Path) -> list[str]:
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return sorted(path.relative_to(folder).as_posix() for path in files)
+
+
+def report_files(folder: Path) -> Iterator[Path]:
+    """Nothing, unless the summary or the page is ours: both names are common ones."""
+    try:
+        summary = load_json(folder / SUMMARY)
+    except (InputError, OSError):  # ours, if damaged, or none
+        summary, page = {}, folder / PAGE
+        is_ours = page.is_file() and b"<footer>Written by refexp-partitions" in page.read_bytes()
+    else:
+        is_ours = isinstance(summary, dict) and {"format_version", "findings"} <= summary.keys()
+    if is_ours:
+        names = summary.get("files") or filter(_FIRST_NAMES.fullmatch, file_names(folder))
+        yield from (folder / name for name in names)
+
+
+def analysis_files(folder: Path) -> Iterator[Path]:
+    """A joined report is another command's result."""
+    return report_files(folder) if (folder / REFERENTS).exists() else iter(())
