@@ -5,6 +5,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from dataset_scripts.sources import DataSpec, select
@@ -69,8 +70,13 @@ def data_specs(options: TrainOptions) -> list[DataSpec]:
     ]
 
 
-def read_corpus(options: TrainOptions, inherited: Set[str] = frozenset()) -> Corpus:
-    """`inherited` are the images that the starting checkpoint was trained on."""
+def read_corpus(
+    options: TrainOptions, inherited: Set[str] = frozenset(), any_coco: bool = False
+) -> Corpus:
+    """`inherited` are the images that the starting checkpoint was trained on.
+
+    `any_coco` takes every name like COCO's for one, and so holds out what release f35214b did.
+    """
     corpus = Corpus([], [], {}, [])
     for spec in data_specs(options):
         selection = select(spec, default="train")
@@ -81,10 +87,11 @@ def read_corpus(options: TrainOptions, inherited: Set[str] = frozenset()) -> Cor
         val_split = None if spec.splits else splits.pop("val", None)
         if spec.splits and "val" in selection.available and "val" not in splits:
             val_split = select(replace(spec, splits=("val",))).splits["val"]
-        train = [example for part in splits.values() for example in _examples(part, style)]
+        read = partial(_examples, style=style, from_coco=selection.from_coco or any_coco)
+        train = [example for part in splits.values() for example in read(part)]
         if not train:
             raise InputError(f"{style} has no training referent with a sentence. Add sentences.")
-        val = _examples(val_split, style) if val_split is not None else []
+        val = read(val_split) if val_split is not None else []
         if not val:
             train, val = _hold_out(train, style)
         corpus.train += train
@@ -101,14 +108,14 @@ def read_corpus(options: TrainOptions, inherited: Set[str] = frozenset()) -> Cor
     return corpus
 
 
-def _examples(dataset: Any, style: str) -> list[Example]:
+def _examples(dataset: Any, style: str, from_coco: bool) -> list[Example]:
     examples, before, names = [], None, ("", "")
     columns = ["image", "bbox", "width", "height", "category", "sentences"]
     for index, row in enumerate(dataset.select_columns(columns)):
         if not row["sentences"]:
             continue
         if row["image"] != before:
-            before, names = row["image"], (image_key(row), image_digest(row["image"]))
+            before, names = row["image"], (image_key(row, from_coco), image_digest(row["image"]))
         box = tuple(row["bbox"])
         share = box[2] * box[3] / (row["width"] * row["height"])
         sentences = {style: list(row["sentences"])}

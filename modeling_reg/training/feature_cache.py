@@ -2,12 +2,15 @@
 
 A file's name is a hash of the image's bytes and the box, in a folder named by a hash of the
 backbone and the preprocessing. Files appear atomically and never change, so jobs can share them.
+Each ends in a checksum, which NumPy passes over.
 """
 
 import hashlib
+import io
 import json
 import logging
 import shutil
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -32,6 +35,10 @@ SHAPING_FIELDS = ("backbone", "backbone_options", "image_size", "grid_size", "co
 BATCH_SIZES = {"cpu": 4, "mps": 16, "cuda": 64}
 
 
+def _checksum(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(4)
+
+
 class FeatureCache:
     def __init__(
         self, model: RegForConditionalGeneration, precision: str, root: Path | None = None
@@ -53,7 +60,8 @@ class FeatureCache:
         return self.folder / name[:2] / f"{name}.npy"
 
     def is_whole(self, path: Path) -> bool:
-        return path.exists() and path.stat().st_size > 2 * np.prod(self.shape)
+        content = path.read_bytes() if path.exists() else b""
+        return len(content) > 4 and content[-4:] == _checksum(content[:-4])
 
     def fill(
         self,
@@ -67,7 +75,8 @@ class FeatureCache:
         jobs = list({path: index for index, path in enumerate(paths)}.items())
         own = jobs[accelerator.process_index :: accelerator.num_processes]
         # The second pass finds work only where machines do not share the cache's disk.
-        for part in (own, jobs):
+        mine = set(own)
+        for part in (own, [job for job in jobs if job not in mine]):
             missing = [(path, index) for path, index in part if not self.is_whole(path)]
             if missing:
                 self._compute(missing, examples, model, processor, accelerator)
@@ -99,8 +108,9 @@ class FeatureCache:
             with torch.no_grad(), accelerator.autocast():
                 features = model.encoder.extract(inputs.pixel_values, inputs.context_pixel_values)
             for (path, _), values in zip(batch, features.half().cpu().numpy(), strict=True):
+                np.save(content := io.BytesIO(), np.ascontiguousarray(values))
                 with atomic_file(path) as scratch:
-                    np.save(scratch, np.ascontiguousarray(values))
+                    scratch.write_bytes(content.getvalue() + _checksum(content.getvalue()))
 
     def _check_room(self, count: int) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)

@@ -3,6 +3,7 @@
 import errno
 import json
 import shutil
+import zipfile
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -13,12 +14,13 @@ from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
 from dataset_scripts.atomic import atomic_file
+from dataset_scripts.limits import load_json
 from modeling_reg.checkpoints.loading import save_checkpoint
 from modeling_reg.model.inputs import InputError
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # a run of version 1 has a vocabulary without spacing, and keeps both
 RECORD = "training.json"
 
 
@@ -36,17 +38,28 @@ class RunFolder:
     """Only the main process writes. Every file is replaced whole, so a kill damages nothing."""
 
     def __init__(self, path: Path) -> None:
+        path = path.resolve() if ".." in path.parts else path  # else it may seem not to exist
         self.path, self.record_file = path, path / RECORD
         self.work, self.logs = path / ".resume", path / "logs"
         self.state_file = self.work / "state.pt"
+        self.version = FORMAT_VERSION
         self.lock = FileLock(self.work / "lock", timeout=0)
 
     def record(self) -> dict[str, Any] | None:
         if not self.record_file.exists():
             return None
-        record = json.loads(self.record_file.read_text(encoding="utf-8"))
-        if record["format_version"] > FORMAT_VERSION:
-            raise InputError(f"A newer release wrote {self.path}. Upgrade refexp-partitions.")
+        try:
+            record = load_json(self.record_file)
+            if record["format_version"] > FORMAT_VERSION:
+                return record
+            is_whole = {"finished", "history"} <= record.keys() and dict(record["identity"])
+        except (ValueError, KeyError, TypeError):
+            is_whole = False
+        if not is_whole:
+            raise InputError(
+                f"{self.record_file} is damaged, or another program's. Choose another --output; "
+                "--from takes the checkpoint that lies there."
+            )
         return record
 
     def check(self, resume: bool, overwrite: bool) -> None:
@@ -54,6 +67,8 @@ class RunFolder:
         if resume and overwrite:
             raise InputError("Pass --resume or --overwrite, not both.")
         record = self.record() if self.path.is_dir() else None
+        if record and record["format_version"] > FORMAT_VERSION:
+            raise InputError(f"A newer release wrote {self.path}. Upgrade refexp-partitions.")
         if record is None:
             empty = self.path.is_dir() and set(self.path.iterdir()) <= {self.work}
             if self.path.exists() and not empty:
@@ -65,6 +80,20 @@ class RunFolder:
             )
         elif record["history"] and not overwrite and not self.state_file.exists():
             raise InputError(f"{self.state_file} is gone, so this run cannot go on. Use --from.")
+        elif not overwrite and self.state_file.exists():
+            self.version = record["format_version"]
+            if not self._has_whole_state():
+                raise InputError(
+                    f"{self.state_file} is damaged, so this run cannot go on. Start from its best "
+                    "epoch with --from and another --output, or anew with --overwrite."
+                )
+
+    def _has_whole_state(self) -> bool:
+        try:
+            with zipfile.ZipFile(self.state_file) as archive:  # torch skips the checksums
+                return archive.testzip() is None
+        except Exception:  # a damaged zip raises nearly anything
+            return False
 
     def claim(self) -> None:
         self.work.mkdir(parents=True, exist_ok=True)
@@ -87,16 +116,19 @@ class RunFolder:
     def is_interrupted(self, identity: Mapping[str, Any]) -> bool:
         """This very run, unfinished. It is continued even under --overwrite."""
         record = self.record()
-        return record is not None and not record["finished"] and record["identity"] == identity
+        if record is None or record["finished"] or record["format_version"] != self.version:
+            return False
+        return record["identity"] == identity and self._has_whole_state()
 
     def clear(self) -> None:
         """Give up the earlier run. Its checkpoint stays until the new run has one."""
         self.state_file.unlink(missing_ok=True)
-        shutil.rmtree(self.logs, ignore_errors=True)
+        for events in list(self.logs.glob("events.out.tfevents.*")):
+            events.unlink()
 
     def write_record(self, identity: Mapping[str, Any], progress: Progress, finished: bool) -> None:
         record = {
-            "format_version": FORMAT_VERSION,
+            "format_version": self.version,
             "finished": finished,
             "best": progress.best,
             "history": progress.history,

@@ -4,9 +4,9 @@ import logging
 import os
 
 import torch
-from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 
-from modeling_reg.checkpoints.devices import pick_device
+from modeling_reg.checkpoints.devices import PROCESS_TIMEOUT, pick_device
 from modeling_reg.training.options import TrainOptions
 
 logger = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ def start_accelerator(options: TrainOptions) -> Accelerator:
         cpu=device.type == "cpu",
         mixed_precision=pick_precision(options.mixed_precision, device),
         gradient_accumulation_steps=1,  # the losses are already means over the whole step
-        kwargs_handlers=[parallel],
+        kwargs_handlers=[parallel, InitProcessGroupKwargs(timeout=PROCESS_TIMEOUT)],
     )
     if accelerator.device.type == "cuda":
         torch.cuda.set_device(accelerator.device.index or 0)

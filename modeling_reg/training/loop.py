@@ -37,7 +37,7 @@ class Loop:
     folder: RunFolder
     identity: Mapping[str, Any]
     progress: Progress
-    validate: Callable[[], dict[str, Any]]
+    validate: Callable[[Callable[[], bool]], dict[str, Any] | None]
     save_best: Callable[[Progress], None]
     workers: int
 
@@ -57,7 +57,9 @@ class Loop:
             with Interruption() as interruption:
                 while not self._is_done():
                     self._train_epoch(interruption)
-                    self._close_epoch()
+                    self._save_state()  # validating may outlast the time between TERM and KILL
+                    self._close_epoch(interruption)
+                    self._save_if_due(interruption)
         finally:
             if self.board:
                 self.board.close()
@@ -107,12 +109,15 @@ class Loop:
             logger.warning(f"\nSaved at step {self.progress.step}. The same command continues it.")
             raise SystemExit(128 + signal)
 
-    def _close_epoch(self) -> None:
+    def _close_epoch(self, interruption: Interruption) -> None:
+        """An interrupted validation changes nothing, and is done again on continuing."""
         progress = self.progress
         row: dict[str, Any] = {"epoch": progress.epoch + 1, "step": progress.step}
         row["train_loss"] = progress.loss_sum / progress.step_in_epoch
         with self.optimiser.average.applied():
-            row |= self.validate()
+            if (figures := self.validate(lambda: bool(interruption.signal))) is None:
+                return
+            row |= figures
             if not math.isfinite(row["val_loss"]):
                 raise InputError(
                     f"The validation loss is {row['val_loss']} at step {progress.step}. The model "

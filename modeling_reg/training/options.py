@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from modeling_reg.model.inputs import InputError
+from dataset_scripts.limits import load_yaml
+from modeling_reg.model.inputs import InputError, as_stored
 
 Preset = Literal["paper", "small", "tiny"]
 Objective = Literal["ce", "mmi", "scst"]
@@ -190,8 +190,8 @@ def _with_model_gathered(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def _read_yaml(file: Path) -> dict[str, Any]:
     try:
-        values = yaml.safe_load(file.read_bytes())
-    except (OSError, yaml.YAMLError) as error:
+        values = load_yaml(as_stored(file).read_bytes(), f"--config {file}")
+    except OSError as error:
         raise InputError(f"Cannot read --config {file}: {error}") from error
     if not isinstance(values, dict):
         raise InputError(f"{file} must hold lines of the form `option: value`.")

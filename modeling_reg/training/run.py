@@ -9,18 +9,20 @@ import torch
 from accelerate import Accelerator
 from accelerate.utils import gather_object
 
+from dataset_scripts.outputs import refuse_inputs, with_contents
 from modeling_reg.checkpoints.cards import trained_card
 from modeling_reg.checkpoints.extension import extend
-from modeling_reg.checkpoints.loading import load_checkpoint, locate
+from modeling_reg.checkpoints.loading import checkpoint_files, load_checkpoint, locate
 from modeling_reg.checkpoints.presets import checked_changes, new_model
 from modeling_reg.checkpoints.provenance import read_training_images, weights_digest
 from modeling_reg.model.configuration_reg import RegConfig
 from modeling_reg.model.extra_partitions import load_plugins
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.inputs import InputError, as_stored
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.training.batching import Batcher
 from modeling_reg.training.corpus import Corpus, read_corpus
+from modeling_reg.training.coverage import check_coverage
 from modeling_reg.training.feature_cache import FeatureCache
 from modeling_reg.training.folder import Progress, RunFolder
 from modeling_reg.training.hardware import loading_threads, start_accelerator
@@ -39,6 +41,7 @@ def train(options: TrainOptions) -> Progress:
     folder = RunFolder(options.output)
     folder.check(options.resume, options.overwrite)
     options = options.model_copy(update={"model": checked_changes(options.model)})
+    _refuse_own_inputs(options, folder)
     load_plugins(options.plugin)
     base = _load_base(options)
     options = options.with_preset(options.preset or _preset_like(base and base[0].config))
@@ -49,12 +52,17 @@ def train(options: TrainOptions) -> Progress:
         folder.lock.release(force=True)
 
 
-def _load_base(options: TrainOptions) -> Pair | None:
-    if not options.start_from:
-        return None
-    if Path(options.start_from).resolve() == options.output.resolve():
+def _refuse_own_inputs(options: TrainOptions, folder: RunFolder) -> None:
+    start = options.start_from and as_stored(options.start_from)
+    if start and start.exists() and folder.path.exists() and start.samefile(folder.path):
         raise InputError("--from and --output are the same folder. Choose another --output.")
-    return load_checkpoint(locate(options.start_from))
+    inputs = [*map(Path, options.data), *options.plugin, *with_contents(options.start_from)]
+    for file in checkpoint_files(folder.path):
+        refuse_inputs(file, inputs)
+
+
+def _load_base(options: TrainOptions) -> Pair | None:
+    return load_checkpoint(locate(options.start_from)) if options.start_from else None
 
 
 def _preset_like(config: RegConfig | None) -> str:
@@ -63,13 +71,13 @@ def _preset_like(config: RegConfig | None) -> str:
     return "tiny" if config.backbone_type == "conv" else "paper"
 
 
-def _build(options: TrainOptions, corpus: Corpus, base: Pair | None) -> Pair:
+def _build(options: TrainOptions, corpus: Corpus, base: Pair | None, spacing: bool) -> Pair:
     torch.manual_seed(options.seed)
     smallest = min(example.box_share for example in corpus.train)
     if base:
         smallest = min(smallest, base[0].config.smallest_box_share)
         model, processor = extend(
-            *base, corpus.sentences(), corpus.styles, options.model, options.min_word_count
+            *base, corpus.sentences(), corpus.styles, options.model, options.min_word_count, spacing
         )
     else:
         model, processor = new_model(
@@ -79,7 +87,9 @@ def _build(options: TrainOptions, corpus: Corpus, base: Pair | None) -> Pair:
             changes=options.model,
             pretrained=options.pretrained,
             min_word_count=options.min_word_count,
+            spacing=spacing,
         )
+    check_coverage(corpus, processor, options.min_word_count)
     model.config.training_protocol = options.protocol
     model.config.partition_dropout = options.partition_dropout
     model.config.smallest_box_share = smallest * 0.999  # itself not flagged, in float32 too
@@ -110,11 +120,11 @@ def _run(
 ) -> Progress:
     inherited = read_training_images(base[0].name_or_path) if base else set()
     with accelerator.local_main_process_first():
-        corpus = read_corpus(options, inherited)
+        corpus = read_corpus(options, inherited, any_coco=folder.version == 1)
     if options.objective == "mmi" and not any(example.rivals for example in corpus.train):
         raise InputError("--objective mmi needs images with two referents of one category.")
     with accelerator.local_main_process_first():
-        model, processor = _build(options, corpus, base)
+        model, processor = _build(options, corpus, base, spacing=folder.version > 1)
     identity: dict[str, Any] = {
         "data": corpus.fingerprints,
         **options.settings(),

@@ -1,6 +1,7 @@
 """Loss and greedy CIDEr on the validation examples, each counted once over all processes."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from statistics import fmean
 from typing import Any
 
@@ -25,8 +26,11 @@ def validate(
     batcher: Batcher,
     accelerator: Accelerator,
     workers: int,
-) -> dict[str, Any]:
-    """`val_cider` is the mean over the sources, each scored in its own style."""
+    is_stopped: Callable[[], bool] = lambda: False,
+) -> dict[str, Any] | None:
+    """`val_cider` is the mean over the sources, each scored in its own style. None, in every
+    process, if one of them `is_stopped`.
+    """
     model.eval()
     parts = batcher.options.gradient_accumulation
     plans = [step[i::parts] for step in batcher.steps(0) for i in range(min(parts, len(step)))]
@@ -34,6 +38,8 @@ def validate(
     longest = min(MAX_NEW_TOKENS, model.config.max_position_embeddings)
     log_prob, said = 0.0, []
     for batch in prefetched(batcher.batch, own, workers):
+        if is_stopped():
+            break
         batch = batch.to(accelerator.device)
         rows, _, styles = torch.tensor(batch.voices, device=accelerator.device).T
         with accelerator.autocast():
@@ -44,6 +50,8 @@ def validate(
         for (_, example, style_id), ids in zip(batch.voices, sequences, strict=True):
             said.append((style_id, example, generated_wording(ids, processor.tokenizer).text))
 
+    if any(gather_object([is_stopped()])):
+        return None
     by_style = defaultdict(list)
     for style_id, example, text in sorted(gather_object(said)):
         style = processor.styles[style_id]

@@ -1,0 +1,47 @@
+import json
+
+import pytest
+
+
+def rare(count):
+    """Each sentence becomes four words, of which `count` occur nowhere else."""
+    numbers = iter(range(10**6))
+    return lambda sentences: [
+        " ".join([f"w{next(numbers)}" for _ in range(count)] + ["red"] * (4 - count))
+        for _ in sentences
+    ]
+
+
+def test_a_mostly_unknown_vocabulary_is_refused(refexp, table, tmp_path):
+    options = ("--preset", "tiny", "--min-word-count", 3, "--output", tmp_path / "run")
+    done = refexp("train", "--data", table(reword=rare(3)), *options)
+    assert done.status == 2
+    assert "75.0% of the training tokens" in done.said
+    assert "--min-word-count" in done.said
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(("count", "said"), [(0, " own: 0.0%"), (1, "Warning: own: 25.0%")])
+def test_the_share_of_unknown_tokens_is_reported(run, table, caplog, count, said):
+    caplog.set_level("INFO", "modeling_reg")
+    run(data=table(reword=rare(count)), min_word_count=3, max_steps=1)
+    assert f"{said} of the training tokens" in caplog.text
+
+
+def test_berts_tokens_are_said_to_drop_accents(run, table, caplog):
+    shape = {"partitions": ["location"], "encoder_layers": 1, "decoder_layers": 1, "head_size": 8}
+    data = table(reword=lambda _: ["grüne Tasse"])
+    run(data=data, preset="paper", model=shape, max_steps=1)
+    assert "“grüne Tasse” comes back as “grune tasse”" in caplog.text
+
+
+def test_an_unfinished_run_of_the_release_keeps_its_vocabulary(run, table, monkeypatch):
+    data = table(reword=lambda _: ["red, big - one"])
+    with monkeypatch.context() as patch:
+        patch.setattr("modeling_reg.training.folder.FORMAT_VERSION", 1)
+        folder = run(data=data, epochs=1)
+    before = (folder / "tokenizer.json").read_bytes()
+    run(data=data, epochs=3, resume=True)
+    assert "," in json.loads(before)["model"]["vocab"]
+    assert (folder / "tokenizer.json").read_bytes() == before
+    assert ", " in json.loads((run("new", data=data) / "tokenizer.json").read_bytes())["model"]["vocab"]
