@@ -22,7 +22,7 @@ lint: $(VENV)/.installed
 	$(BIN)/lint-imports
 
 $(VENV)/.installed: setup.cfg
-	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	@$(PYTHON) scripts/check_platform.py
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --editable ".[dev]"
 	$(BIN)/python scripts/install_parser.py
