@@ -73,7 +73,7 @@ def load_yaml(content: str | bytes, name: object, as_text: bool = False) -> Any:
         raise
     except (yaml.YAMLError, ValueError) as error:
         reason = " ".join(str(error).split())
-        raise InputError(f"{name} is not valid YAML ({reason}). Mend it.") from None
+        raise InputError(f"{name} is not YAML in UTF-8 ({reason}). Mend it.") from None
 
 
 def _check_yaml(content: str | bytes, name: object) -> None:

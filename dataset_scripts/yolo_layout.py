@@ -75,9 +75,8 @@ def label_files(folder: Path) -> list[Path]:
 
 def _text_files(folder: Path, pattern: str) -> Iterator[Path]:
     for file in folder.glob(f"{pattern}.[tT][xX][tT]"):
-        if not (
-            file.name in _NAME_LISTS or file.name[0] == "." or _NOT_LABELS.fullmatch(file.name)
-        ):
+        is_other = file.name in _NAME_LISTS or _NOT_LABELS.fullmatch(file.name)
+        if file.name[0] != "." and (not is_other or _starts_with_a_box(file)):  # as of train.jpg
             yield file
 
 

@@ -135,7 +135,9 @@ def test_a_shelfs_objects_are_the_nearest_with_the_distractors_first(tmp_path, c
     assert "600 referents of shelf share an image with more than 128 others" in caplog.text
     for own in (0, 1, 300, 599):
         distances = np.linalg.norm(corners - corners[own], axis=1)
-        others = sorted(set(range(600)) - {own}, key=lambda n: (kinds[n] != kinds[own], distances[n]))
+        others = sorted(
+            set(range(600)) - {own}, key=lambda n: (kinds[n] != kinds[own], distances[n])
+        )
         assert [other["ann_id"] for other in rows[own]["objects"]] == sorted(others[:128])
 
 

@@ -74,7 +74,11 @@ def test_samples_follow_the_models_probabilities(temperature):
     from modeling_reg.decoding.sampling import sampler
 
     chances, count = np.array([0.6, 0.3, 0.1, 0]), 4000
-    steps = sampler([str(n).encode() for n in range(count)], GenerationConfig(temperature=temperature))
+    steps = sampler(
+        [str(n).encode() for n in range(count)], GenerationConfig(temperature=temperature)
+    )
     drawn = steps(None, torch.tensor(chances).float().log().expand(count, -1)).argmax(1)
     expected = chances ** (1 / (temperature or 1))
-    assert np.bincount(drawn, minlength=4) / count == pytest.approx(expected / sum(expected), abs=0.02)
+    assert np.bincount(drawn, minlength=4) / count == pytest.approx(
+        expected / sum(expected), abs=0.02
+    )

@@ -217,10 +217,10 @@ def _read_manifest(path: Path) -> dict[str, Any]:
 
 def _difference(manifest: Path, identity: dict[str, Any]) -> str | None:
     record = _read_manifest(manifest)
+    if record.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+        return "that this version of refexp cannot read"
     if not isinstance(record.get("identity"), dict):
         return f"whose record of settings, {manifest}, is missing or damaged"
-    if record.get("format_version") != FORMAT_VERSION:
-        return "that this version of refexp cannot read"
     changes = _changes(record["identity"], identity)
     return f"with other settings: {'; '.join(changes)}" if changes else None
 

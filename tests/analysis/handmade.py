@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from modeling_reg.analysis.folder import intervention_folder, open_run
-from modeling_reg.analysis.roles import WordTag
+from modeling_reg.analysis.roles import ROLES_VERSION, WordTag
 from modeling_reg.analysis.tidy import Described, tidy_tables
 from modeling_reg.attribution.result import Attribution, Description, Readout, Word
 from modeling_reg.metrics.scoring import score
@@ -116,7 +116,7 @@ def save_run(folder, items, dataset="mine", model=None, interventions=(), **sett
         }
         | settings,
         "interventions": [{"hide": [], "noise": []} | facts for facts, _ in interventions],
-        "parser": {"name": "hand", "version": "1"},
+        "parser": {"name": "hand", "version": "1", "roles": ROLES_VERSION},
         "gallery": True,
         "splits": {s: {"referents": splits.count(s), "signature": "", "notes": []} for s in splits},
     }

@@ -15,7 +15,9 @@ normalize = unicodedata.normalize
 def test_rows_in_either_form_are_one_referent(tmp_path, photo, read, typed, stored):
     photo(tmp_path / normalize(stored, "bücher/café.jpg"))
     row = "café.jpg,1,2,30,40,grüner Stuhl,Möbel,prüfung\n"
-    text = "image,x,y,w,h,sentence,category,split\n" + normalize(typed, row) + normalize(stored, row)
+    text = (
+        "image,x,y,w,h,sentence,category,split\n" + normalize(typed, row) + normalize(stored, row)
+    )
     (tmp_path / normalize(stored, "stühle.csv")).write_text(text, encoding="utf-8")
     images = tmp_path / normalize(typed, "bücher")
     (found,) = read(tmp_path / normalize(typed, "stühle.csv"), images=images, splits=("prüfung",))

@@ -70,6 +70,7 @@ def test_lmms_embeds_its_images_and_has_a_suspect_val(tmp_path, photo, caplog, n
     assert (row["ann_id"], row["image_id"], row["bbox"], row["width"]) == (77, 6, BOX, 200)
     assert row["sentences"] == ["left dog", "dog"]
     assert selection.assigned_ids == ("ref_id",)
+    select(DataSpec(str(tmp_path / name), splits=("val",)))
     assert ("hold training objects" in caplog.text) == is_warned
 
 

@@ -114,10 +114,10 @@ def test_nothing_is_replaced_unasked(table, tmp_path):
     prepare(spec, output)
     with pytest.raises(InputError, match="--overwrite"):
         prepare(spec, output)
-    with pytest.raises(InputError, match="holds other things"):
+    with pytest.raises(InputError, match="is an input"):
         prepare(spec, tmp_path, overwrite=True)
     (output / "notes.txt").write_text("mine")
-    with pytest.raises(InputError, match=r"would delete notes\.txt"):
+    with pytest.raises(InputError, match=r"other things, such as notes\.txt"):
         prepare(spec, output, overwrite=True)
 
 

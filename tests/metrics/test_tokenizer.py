@@ -25,7 +25,7 @@ KNOWN = {
     "half...way up--down - left- -right": "half way up down left right",
     "can't won't cannot gonna, they're boys'": "ca n't wo n't can not gon na they 're boys",
     "Mr. Smith's U.S. flag, no. 5 no.6 no.": "mr. smith 's u.s. flag no. 5 no. 6 no",
-    "café “quoted” man’s — dash … 中文 😀": "café quoted man 's dash 中文",
+    "café “quoted” man’s — dash … путь 😀": "café quoted man 's dash путь",
     "guy,left;right:top!! 80's '80s": "guy left right top !! 80 's '80s",
 }
 

@@ -158,7 +158,7 @@ def test_the_file_stands_alone_without_pillow_heif(tmp_path):
     )
     command = [sys.executable, "-c", program, inputs.__file__]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert "a.heic looks like HEIC. Run `pip install pillow-heif`" in result.stderr
+    assert "a.heic looks like HEIC, which needs the extra `heic`" in result.stderr
 
 
 def test_a_small_overshoot_is_clipped():

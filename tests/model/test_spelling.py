@@ -100,4 +100,6 @@ def test_a_trained_model_says_and_scores_what_it_was_taught(refexp, tmp_path, mo
     refexp("train", "--data", "own.jsonl", "--preset", "tiny", *quick, *shape, "--output", "run")
     results = load_pipeline("run")([{"image": f"{c}.png", "box": [2, 2, 20, 20]} for c in taught])
     assert [result["expression"] for result in results] == [t.lower() for t in taught.values()]
-    assert json.loads(Path("run/training.json").read_bytes())["best"]["val_cider"] == pytest.approx(1000)
+    assert json.loads(Path("run/training.json").read_bytes())["best"]["val_cider"] == pytest.approx(
+        1000
+    )

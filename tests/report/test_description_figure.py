@@ -22,7 +22,9 @@ def draw(refexp, frozen, monkeypatch):
             lambda figure, path: (figures.append(figure), path.touch()),
         )
         given = ("--box", ",".join(map(str, BOX)), "--expression", "right red circle")
-        refexp("describe", "plain.png", *given, "--model", "checkpoint", "--figure", "f.png", *options)
+        refexp(
+            "describe", "plain.png", *given, "--model", "checkpoint", "--figure", "f.png", *options
+        )
         return figures[0].axes[0]
 
     return draw
@@ -51,4 +53,6 @@ def test_noise_and_hiding_are_shown_and_named(draw):
     assert (np.abs(target - [0, 128, 0]).sum(-1) > 3).mean() == pytest.approx(0.5, abs=0.05)
     assert len(np.unique(context)) == 1
     assert "hidden" in texts(axes)
-    assert "context hidden; noise on 50% of the target's pixels; layers 1 only" in " ".join(texts(axes))
+    assert "context hidden; noise on 50% of the target's pixels; layers 1 only" in " ".join(
+        texts(axes)
+    )

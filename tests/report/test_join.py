@@ -133,8 +133,8 @@ def test_only_a_repeated_label_makes_seeds(tmp_path, monkeypatch):
 
 def test_no_output_replaces_an_analysis_or_unasked_a_report(tmp_path, joined):
     run = save_run(tmp_path / "runs" / "a", [described(0)]).folder
-    for output in (run, run.parent):
-        with pytest.raises(InputError, match="holds an analysis"):
+    for output, cause in ((run, "holds an analysis"), (run.parent, "holds other things")):
+        with pytest.raises(InputError, match=cause):
             join_runs([str(run)], output, overwrite=True)
     with pytest.raises(InputError, match="--overwrite"):
         join_runs([str(run)], joined)

@@ -153,7 +153,11 @@ def test_generate_flags_the_rows_that_the_listener_cannot_read(refexp):
 def test_only_cocos_images_are_known_by_number(refexp, table, written, folder, is_coco, prepared):
     write_training_images(Path("checkpoint"), ["coco:1"])
     picture(f"{folder}/000000000001.jpg")
-    data = [write(f"{table}.jsonl", [{"image": written, "bbox": [1, 1, 30, 30]}]), "--images", folder]
+    data = [
+        write(f"{table}.jsonl", [{"image": written, "bbox": [1, 1, 30, 30]}]),
+        "--images",
+        folder,
+    ]
     if prepared:
         refexp("prepare", *data, "--output", "prepared")
         data = ["prepared"]

@@ -121,7 +121,7 @@ def test_mistakes_are_refused_before_any_work(untrained_folder, tmp_path, batche
     earlier.write_text("precious", encoding="utf-8")
     for output, options, message in [
         (earlier, SCENES, "--overwrite"),
-        (earlier, ["--data", earlier, "--overwrite"], "is the data itself"),
+        (earlier, ["--data", earlier, "--overwrite"], "is an input"),
         (tmp_path / "out.csv", SCENES, "holds JSON"),
         (tmp_path / "new.jsonl", [*SCENES, "--style", "sonnet"], "sonnet"),
     ]:

@@ -44,4 +44,7 @@ def test_an_unfinished_run_of_the_release_keeps_its_vocabulary(run, table, monke
     run(data=data, epochs=3, resume=True)
     assert "," in json.loads(before)["model"]["vocab"]
     assert (folder / "tokenizer.json").read_bytes() == before
-    assert ", " in json.loads((run("new", data=data) / "tokenizer.json").read_bytes())["model"]["vocab"]
+    assert (
+        ", "
+        in json.loads((run("new", data=data) / "tokenizer.json").read_bytes())["model"]["vocab"]
+    )
