@@ -24,6 +24,7 @@ from modeling_reg.report.style import figure_style
 # an axes for each picture.
 CELL, GAP, PHOTO, LABELS, BARS, TITLE, LEGEND, MARGIN = 1.0, 0.06, 2.6, 0.3, 0.8, 0.55, 0.3, 0.12
 LINE, LETTERS_PER_INCH = 0.15, 15  # of the notes
+CONDITIONS_NOTE = "Conditions: {}. The photograph on the left is as it was given."
 SIGNED_NOTE = (
     "Bars are Shapley values in nats, on one scale for each row: a partition below the line speaks "
     "against the word."
@@ -49,7 +50,7 @@ def description_figure(
     columns = 1 + max(len(description.words) for description in descriptions)
     width = max(PHOTO + LABELS + columns * (CELL + GAP), 6.0) + 2 * MARGIN
     flags = dict.fromkeys(flag for description in descriptions for flag in description.flags)
-    notes = [f"Conditions: {conditions}."] * bool(conditions) + [SIGNED_NOTE] * is_signed
+    notes = [CONDITIONS_NOTE.format(conditions)] * bool(conditions) + [SIGNED_NOTE] * is_signed
     wrap = textwrap.TextWrapper(int(width * LETTERS_PER_INCH)).wrap
     lines = [line for note in (*notes, *flag_messages(flags)) for line in wrap(note)]
     notes_top = MARGIN + len(descriptions) * (TITLE + body + MARGIN)

@@ -120,7 +120,12 @@ def test_every_control_changes_the_readout_as_the_library_says(visit, url, descr
     assert Image.open(download.value.path()).format == "PNG"
 
     choose(page, "Method", "shapley")
-    expect_shares(page, answer(describer, image, box, "shapley")[1].decoder.shares[0])
+    shapley = answer(describer, image, box, "shapley")[1]
+    expect_shares(page, shapley.decoder.shares[0])
+    against = shapley.signed.round(2) < 0
+    assert against.any()
+    expect(page.locator(".stack .against")).to_have_count(against.sum())
+    expect(page.locator("#shares .against")).to_have_count(against[0].sum())
     expect(page.locator(".heat")).to_have_count(0)
     expect(page.locator("#encoder")).to_be_hidden()
     expect(page.locator("#depth")).to_be_hidden()

@@ -18,8 +18,15 @@ function choose(part) {
   if (focused) root.getElementById(focused)?.focus({ preventScroll: true });
 }
 
-function bar(share, { colour }, chance = null) {
-  const fill = make("div", { class: "fill", style: `width:${100 * share}%;--colour:${colour}` });
+// A negative Shapley value has a share too, which must not look like support for the word.
+const isAgainst = (value) => value <= -0.005;
+const fillOf = (share, colour, value) => ({
+  class: isAgainst(value) ? "fill against" : "fill",
+  style: `width:${100 * share}%;--colour:${colour}`,
+});
+
+function bar(share, { colour }, chance = null, value = 0) {
+  const fill = make("div", fillOf(share, colour, value));
   const tick = chance === null ? null : make("div", { class: "tick", style: `left:${100 * chance}%` });
   return make("div", { class: "track" }, fill, tick);
 }
@@ -27,7 +34,7 @@ function bar(share, { colour }, chance = null) {
 function sentenceRow({ words, log_prob }, sentence) {
   const buttons = words.map((item, word) => {
     const parts = data.partitions.map(({ colour }, index) =>
-      make("span", { style: `width:${100 * sharesOf(item.all)[index]}%;background:${colour}` }),
+      make("span", fillOf(sharesOf(item.all)[index], colour, item.signed?.[index])),
     );
     const attributes = {
       id: `word-${sentence}-${word}`,
@@ -69,8 +76,8 @@ function partitionMap(part, map) {
 function shareRow(part, share, chance, value) {
   const label = make("span", {}, dot(part), part.name);
   if (value !== undefined) label.append(make("span", { class: "quiet" }, ` ${signed(value)}`));
-  const beside = make("span", { class: "quiet" }, `chance ${percent(chance)}`);
-  return [label, bar(share, part, chance), make("b", {}, percent(share)), beside];
+  const beside = make("span", { class: "quiet" }, isAgainst(value) ? "against the word" : `chance ${percent(chance)}`);
+  return [label, bar(share, part, chance, value), make("b", {}, percent(share)), beside];
 }
 
 function gridCell(sample, place, columns = 1) {
