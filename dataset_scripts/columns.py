@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from dataset_scripts import cells
+from dataset_scripts.boxes import FORMATS, parse_format
 from dataset_scripts.categories import COCO_CATEGORIES
 from dataset_scripts.records import Record, coco_file_name, coco_id, split_name
 from dataset_scripts.tables import Row, column_key, read_rows
@@ -29,6 +30,7 @@ _ROLES = {
     "height": "imageheight imgheight imageh imgh height",
     "objects": "objects",
     "crowd": "iscrowd crowd",
+    "box_format": "boxformat bboxformat boxmode bboxmode",
 }
 _TEXT = (  # noqa: SIM905
     "sentences sentence sents sent expressions expression referringexpressions "
@@ -163,6 +165,11 @@ def _fill(record: Record, row: Row, mark: str | None, warn: Callable[[str], None
         record.split = split_name(cells.text(given["split"]))
     record.crowd = str(given.get("crowd")).lower() in ("1", "1.0", "true", "yes")
     record.box, record.box_format = _box(values, columns, mark)
+    if "box_format" in given and not record.box_format:
+        try:
+            record.box_format = parse_format(cells.text(given["box_format"]))
+        except InputError:
+            warn(f"The column of box formats is not used. Name one of {', '.join(FORMATS)}.")
     record.sentences = [line for key in columns.text for line in cells.sentences(values[key])]
     has_bar = len(record.sentences) == 1 and "|" in record.sentences[0]
     if has_bar and not any(isinstance(values[key], list) for key in columns.text):

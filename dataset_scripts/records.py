@@ -12,7 +12,11 @@ UNSPLIT = "all"  # the one split of a table that names none
 BENCHMARKS = ("refcoco", "refcoco+", "refcocog")
 
 _COCO_NAME = re.compile(r"(?:COCO_(?:train|val)2014_(\d{12})(?:_\d+)?|(000000\d{6}))(?:\.\w+)?")
-_COCO_FOLDER = re.compile(r"(ms|ref)?[-_ ]?coco.*|(train|val|test|unlabeled)201[47](\.zip)?", re.I)
+_COCO_FOLDER = re.compile(
+    r"(ms|ref)?[-_ ]?coco(g|p|plus|images|dataset)?([^a-z].*)?"
+    r"|(train|val|test|unlabeled)201[47](\.zip)?",
+    re.IGNORECASE,
+)
 _PLAIN_FOLDERS = ("", ".", "..", "images", "train", "val")
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),

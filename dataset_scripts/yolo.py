@@ -13,20 +13,25 @@ from modeling_reg.model.inputs import InputError
 
 def yolo_source(layout: Layout, name: str) -> Source:
     classes, has_keypoints = layout.settings.classes, "kpt_shape" in layout.settings.content
+    names = set(classes.values())
 
     def read() -> Iterator[Record]:
         for split, file in layout.labels:
-            yield from _file_records(layout.root, file, split, classes, has_keypoints)
+            for record in _file_records(layout.root, file, split, classes, has_keypoints):
+                if classes and record.category not in names:
+                    source.warn(f"The class {record.category} has no name, and keeps its number.")
+                yield record
 
     splits, files = zip(*layout.labels, strict=True)
-    return Source(
+    source = Source(
         name,
         files,
         read,
         variant=repr((str(layout.root), splits, classes, has_keypoints)),
-        other_files=[layout.settings.file] if layout.settings.file else [],
+        other_files=layout.other_files,
         lists_all_objects=True,
     )
+    return source
 
 
 def _file_records(

@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -62,6 +62,16 @@ class Layout:
     root: Path
     labels: Labels
     settings: Settings
+    other_files: Sequence[Path] = ()  # read to find the labels and the classes
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """What one folder or list of a YAML file's splits leads to."""
+
+    labels: list[Path]
+    image_list: Path | None = None
+    lost: Sequence[str] = ()  # its lines that lead to neither an image nor labels
 
 
 def label_files(folder: Path) -> list[Path]:
@@ -87,7 +97,8 @@ def _starts_with_a_box(file: Path) -> bool:
 
 def found_layout(folder: Path, files: list[Path]) -> Layout:
     """For a folder of labels. Splits come from the names of its folders."""
-    return Layout(folder, _by_folder(folder, files), _settings_near(folder, files))
+    settings = _settings_near(folder, files)
+    return Layout(folder, _by_folder(folder, files), settings, [*filter(None, [settings.file])])
 
 
 def _by_folder(root: Path, files: list[Path]) -> Labels:
@@ -139,13 +150,22 @@ def named_layout(file: Path) -> Layout:
         )
     if stated and root not in _stated_roots(file, str(stated)):
         logger.warning(f"Warning: {file.name} has the path {stated}, so {root} was read instead.")
-    for split in dict.fromkeys(split for split, _ in settings.splits):
-        if all(split != own for own, _ in labels):
-            logger.warning(f"Warning: {file.name} names a {split} split, which has no labels.")
+    read: list[Path | None] = [file]
+    for split, name in settings.splits:
+        entry = _entry(root, name)
+        read.append(entry.image_list)
+        if not entry.labels:
+            logger.warning(f"Warning: {file.name} names {name} for {split}, which has no labels.")
+        elif entry.lost:
+            logger.warning(
+                f"Warning: {len(entry.lost):,} lines of {name} lead to no image and were left out, "
+                f"such as {entry.lost[0]}."
+            )
     if not settings.classes:
         near = _settings_near(root, [label for _, label in labels], yamls=False)
         settings = Settings(file, settings.content | near.content)
-    return Layout(root, labels, settings)
+        read.append(near.file)
+    return Layout(root, labels, settings, list(filter(None, read)))
 
 
 def _stated_roots(file: Path, path: str) -> list[Path]:
@@ -162,30 +182,42 @@ def _follow(settings: Settings) -> tuple[Path, Labels]:
     roots = [root for root in _stated_roots(settings.file, str(stated)) if stated and root.is_dir()]
     # A path of another machine leaves the folder that came with the file.
     for root in roots or [beside]:
-        pairs = [(split, f) for split, entry in settings.splits for f in _labels_of(root, entry)]
+        pairs = [(split, f) for split, name in settings.splits for f in _entry(root, name).labels]
         if pairs:
             return root, list(dict.fromkeys(pairs))
     return (roots or [beside])[0], []
 
 
-def _labels_of(root: Path, entry: str) -> list[Path]:
-    parts = Path(entry).parts
+def _entry(root: Path, name: str) -> _Entry:
+    parts = Path(name).parts
     # Roboflow writes ../train/images for ./train/images, and others a path of their own machine.
-    dropped = len(parts) - 2 if Path(entry).is_absolute() else int(parts[:1] == ("..",))
+    dropped = len(parts) - 2 if Path(name).is_absolute() else int(parts[:1] == ("..",))
     for start in range(dropped + 1):
         place = as_stored(os.path.normpath(root.joinpath(*parts[start:])))
         if place.is_file():
-            with open_text(place) as text:
-                images = [place.parent / line.strip() for line in text if line.strip()]
-            files = [_beside_images(image).with_suffix(".txt") for image in images]
-            found = [file for file in map(as_stored, files) if file.is_file()]
+            return _listed(place)
+        for folder in (_beside_images(place), place / "labels", place):
+            if found := sorted(_text_files(folder, "**/*")):
+                return _Entry(found)
+    return _Entry([])
+
+
+def _listed(image_list: Path) -> _Entry:
+    """Its paths may start anywhere above it. An image without labels is a background."""
+    with open_text(image_list) as text:
+        lines = [line.strip().replace("\\", "/") for line in text if line.strip()]
+    labels, lost = [], []
+    for line in lines:
+        parts = Path(line).parts
+        for start in range(max(len(parts) - 1, 1)):
+            image = as_stored(image_list.parent.joinpath(*parts[start:]))
+            if (label := as_stored(_beside_images(image).with_suffix(".txt"))).is_file():
+                labels.append(label)
+            if label.is_file() or image.is_file():
+                break
         else:
-            found = sorted(_text_files(_beside_images(place), "**/*"))
-            found = found or sorted(_text_files(place / "labels", "**/*"))
-            found = found or sorted(_text_files(place, "**/*"))
-        if found:
-            return found
-    return []
+            lost.append(line)
+    return _Entry(labels, image_list, lost)
 
 
 def _beside_images(path: Path) -> Path:

@@ -20,7 +20,7 @@ from modeling_reg.attribution.wording import Wording, generated_wording, given_w
 from modeling_reg.checkpoints.devices import pick_device
 from modeling_reg.checkpoints.fingerprint import model_fingerprint
 from modeling_reg.checkpoints.loading import BUNDLED, load_checkpoint, locate
-from modeling_reg.checkpoints.provenance import read_training_images
+from modeling_reg.checkpoints.provenance import TRAINING_IMAGES, read_training_images
 from modeling_reg.decoding.candidates import Candidates
 from modeling_reg.decoding.encoding import BoxEncoder, Conditions
 from modeling_reg.decoding.search import search, search_among
@@ -84,7 +84,14 @@ class Describer:
         return model_fingerprint(self.model)
 
     def trained_images(self) -> set[str]:
-        return read_training_images(self.model.name_or_path) if self.model.name_or_path else set()
+        place = self.model.name_or_path
+        images = read_training_images(place) if place else set()
+        if not images and self.config.smallest_box_share:  # which training sets
+            logger.warning(
+                f"Warning: {self.name} has no {TRAINING_IMAGES}, so images that it was trained on "
+                "are not flagged."
+            )
+        return images
 
     def style_for(self, style: str | None, dataset: str | None = None) -> str | None:
         """The style asked for, else the dataset's name if the model has it, else its first."""
@@ -168,7 +175,10 @@ class Describer:
         groups = [[subject, *subject.distractors()] for subject in subjects]
         if min(map(len, groups)) == 1 and not self._said_no_distractors:
             self._said_no_distractors = True
-            logger.info("A box without distractors is decoded plainly, and there are such boxes.")
+            logger.warning(
+                "Warning: a box without distractors is decoded plainly, and there are such boxes. "
+                "Distractors are the other boxes given, or the `objects` of the box's `category`."
+            )
         return self.encoder.encode_groups(groups, settings.conditions)
 
     def _style_ids(self, settings: Settings, count: int) -> Tensor | None:

@@ -3,15 +3,16 @@
 import difflib
 import logging
 from collections import UserDict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from dataset_scripts.neighbours import MOST_OBJECTS, Neighbours
 from modeling_reg.decoding.subjects import HELD_PIXELS
 from modeling_reg.model.extra_partitions import REGISTERED
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.inputs import InputError, box_numbers
 
 logger = logging.getLogger(__name__)
 
@@ -35,9 +36,23 @@ def referents_of(item: Any) -> Iterator[Referent]:
     if keys[0] != "boxes":
         yield {**item, "bbox": item[keys[0]]}
         return
+    if isinstance(item["boxes"], str) or not isinstance(item["boxes"], Iterable):
+        raise InputError("Give `boxes` as [[x, y, width, height], ...].")
     boxes = list(item["boxes"])
-    for index, box in enumerate(boxes):
-        yield {"distractors": boxes[:index] + boxes[index + 1 :], **item, "bbox": box}
+    if len(boxes) <= MOST_OBJECTS + 1:
+        rivals = (boxes[:index] + boxes[index + 1 :] for index in range(len(boxes)))
+    else:
+        logger.info(f"Of {len(boxes):,} boxes, each has the nearest {MOST_OBJECTS} as distractors.")
+        rivals = _nearest(boxes)
+    for box, others in zip(boxes, rivals, strict=True):
+        yield {"distractors": others, **item, "bbox": box}
+
+
+def _nearest(boxes: list[Any]) -> Generator[list[Any], None, None]:
+    objects: list[Any] = [{"bbox": box_numbers(box), "category": None} for box in boxes]
+    neighbours = Neighbours(objects)
+    for own in objects:
+        yield [other["bbox"] for other in neighbours.around(own["bbox"], None, own.__eq__)]
 
 
 class _Watched(UserDict[str, Any]):

@@ -10,7 +10,7 @@ from transformers import AutoModelForImageTextToText, Pipeline
 from transformers.pipelines import PIPELINE_REGISTRY
 
 from modeling_reg.attribution.result import Description
-from modeling_reg.checkpoints.loading import checkpoint_files, save_checkpoint
+from modeling_reg.checkpoints.loading import checkpoint_files, refuse_namesakes, save_checkpoint
 from modeling_reg.decoding.settings import FLAGS, Decoding
 from modeling_reg.describer import Describer, Settings
 from modeling_reg.items import KeyCheck, batches, referents_of
@@ -33,6 +33,8 @@ def build_settings(method: str = "attention", **options: Any) -> Settings:
         if name in options:
             value = options[name]
             options[name] = (value,) if isinstance(value, single) else tuple(value)  # type: ignore[arg-type]
+    if not isinstance(method, str) or not isinstance(options.get("noise", {}), Mapping):
+        raise InputError('Give one method, as in method="norm", and noise={"target": 0.5}.')
     noise = tuple(options.pop("noise", {}).items())
     return Settings((method,), decoding=Decoding(decoding, **tuning), noise=noise, **options)
 
@@ -90,6 +92,11 @@ class RegPipeline(Pipeline):
     def preprocess(self, referents: list[dict[str, Any]]) -> list[dict[str, Any]]:
         return referents
 
+    def forward(self, referents: list[dict[str, Any]], **options: Any) -> list[Description]:
+        """The stock one searches each item for tensors, and so n boxes n times over."""
+        with self.device_placement(), self.get_inference_context()():
+            return self._forward(referents, **options)
+
     def _forward(self, referents: list[dict[str, Any]], **options: Any) -> list[Description]:
         """An item with an `expression` has that text read out, and nothing generated."""
         settings = build_settings(**options)
@@ -109,7 +116,7 @@ class RegPipeline(Pipeline):
 
     def save_pretrained(self, save_directory: str | os.PathLike[str]) -> None:
         """A whole checkpoint; the stock method would leave the processor out."""
-        folder = Path(save_directory)
+        refuse_namesakes(folder := Path(save_directory))
         card, known = Path(self.model.name_or_path, "README.md"), bool(self.model.name_or_path)
         if (folder / card.name).is_file() and not any(checkpoint_files(folder)):
             card, known = folder / card.name, True  # the user's own, which stays

@@ -129,3 +129,25 @@ def test_a_changed_byte_of_the_training_state_is_noticed(refexp):
     content[len(content) // 2] ^= 1
     state.write_bytes(content)
     assert "state.pt is damaged" in refexp(*RESUME, "--epochs", 4, "--max-steps", 226).said
+
+
+@pytest.mark.parametrize("way", ["removed", "another's"])
+@pytest.mark.parametrize(
+    "name", ["tokenizer.json", "tokenizer_config.json", "generation_config.json"]
+)
+def test_a_checkpoint_with_a_missing_or_foreign_file_says_no_wrong_words(refexp, name, way):
+    file = Path("checkpoint", name)
+    content = json.loads(file.read_bytes())
+    file.unlink()
+    if way != "removed":
+        if name == "tokenizer.json":
+            content["model"]["vocab"].popitem()
+        content.pop("sep_token", None), content.pop("decoder_start_token_id", None)
+        file.write_text(json.dumps(content))
+    done = refexp(*GENERATE)
+    assert (done.status, name in done.said) == (2, True)
+
+
+def test_a_lost_list_of_training_images_draws_a_warning(refexp):
+    Path("checkpoint/training_images.json").unlink()
+    assert "has no training_images.json" in refexp(*GENERATE).said

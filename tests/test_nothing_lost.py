@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from modeling_reg import load_pipeline
+from modeling_reg import InputError, load_pipeline
 
 SCENES = ("--data", "dataset", "--model", "checkpoint", "--limit", 1)
 TRAIN = ("train", "--data", "scenes:4", "--preset", "tiny", "--max-steps", 1)
@@ -113,6 +113,26 @@ def test_saving_a_pipeline_leaves_the_users_readme():
     assert Path("project/README.md").read_text() == "mine"
 
 
+@pytest.mark.parametrize("name", ["config.json", "layers.py"])
+def test_saving_a_pipeline_replaces_only_a_checkpoint(name):
+    pipe = load_pipeline("checkpoint")
+    put(f"project/{name}")
+    with pytest.raises(InputError, match=name):
+        pipe.save_pretrained("project")
+    assert [file.read_text() for file in Path("project").iterdir()] == ["mine"]
+    pipe.processor.save_pretrained("ours")
+    pipe.save_pretrained("ours"), pipe.save_pretrained("ours")
+    assert load_pipeline("ours").describer.fingerprint == pipe.describer.fingerprint
+
+
+@pytest.mark.parametrize("victim", ["listed.txt", "classes.txt"])
+def test_the_lists_of_a_yolo_dataset_are_inputs(refexp, victim):
+    put("tables/photo.txt", "0 .5 .5 .2 .2"), put("tables/data.yaml", "val: listed.txt")
+    put("tables/listed.txt", "photo.jpg"), put("tables/classes.txt", "dog")
+    command = ("generate", "--data", "tables/data.yaml", "--model", "checkpoint", "--output")
+    assert_refused(refexp, *command, f"tables/{victim}", naming="is an input")
+
+
 def spelled(path, way):
     if way == "link":
         Path("link").symlink_to(Path(path).parent.absolute())
@@ -129,7 +149,6 @@ def spelled(path, way):
     [
         (("describe", "tables/photo.jpg", "--box", "1,2,30,40", "--figure"), "tables/photo.jpg"),
         (("generate", "--data", "tables", "--output"), "tables/test.jsonl"),
-        (("generate", "--data", "tables", "--output"), "tables/photo.jpg"),
         (("generate", "--data", "dataset", "--output"), "dataset/refexp_dataset.json"),
         (("generate", "--data", "tables", "--output"), "checkpoint/config.json"),
     ],
@@ -137,6 +156,10 @@ def spelled(path, way):
 def test_an_input_is_not_written_over(refexp, arguments, victim, way):
     output = spelled(victim, way)
     assert_refused(refexp, *arguments, output, "--model", "checkpoint", naming="is an input")
+
+
+def test_rows_are_not_written_over_any_photograph(refexp):
+    assert_refused(refexp, "generate", *SCENES, "--output", "tables/photo.jpg", naming="JSON")
 
 
 @pytest.mark.parametrize("source", ["dataset", "dataset/data/scenes/val-00000-of-00001.parquet"])

@@ -82,3 +82,26 @@ def test_samples_follow_the_models_probabilities(temperature):
     assert np.bincount(drawn, minlength=4) / count == pytest.approx(
         expected / sum(expected), abs=0.02
     )
+
+
+def test_each_of_a_shelfs_boxes_has_the_nearest_as_distractors():
+    from modeling_reg.items import referents_of
+
+    boxes = [(10.0 * n, 0.0, 5.0, 5.0) for n in range(300)]
+    rows = list(referents_of({"image": "shelf.jpg", "boxes": boxes}))
+    assert rows[0]["distractors"] == boxes[1:129]
+    assert rows[150]["distractors"] == boxes[86:150] + boxes[151:215]
+
+
+@pytest.mark.parametrize(
+    ("item", "options"),
+    [
+        (ITEM, {"noise": 0.5}),
+        (ITEM, {"method": ["norm"]}),
+        ({"image": ITEM["image"], "boxes": 5}, {}),
+        (ITEM | {"objects": [[1, 1, 5, 5]], "category": "ring"}, {"decoding": "es"}),
+    ],
+)
+def test_a_value_of_the_wrong_shape_is_shown_the_right_one(pipe, item, options):
+    with pytest.raises(InputError, match=r"^Give"):
+        pipe(item, **options)

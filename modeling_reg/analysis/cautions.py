@@ -9,6 +9,7 @@ from modeling_reg.analysis.folder import SIDES, Run
 from modeling_reg.analysis.listening import JUDGES_ITSELF, listener_cautions
 from modeling_reg.analysis.roles import ROLES_VERSION
 from modeling_reg.metrics.language import ENGLISH
+from modeling_reg.model.spelling import word_spans
 
 _FLAGS = {
     "empty": "got an empty expression",
@@ -63,6 +64,11 @@ def setting_cautions(info: Mapping[str, Any]) -> list[str]:
             "The model was trained without partition dropout, so hiding a partition, as shapley "
             "and --hide do, gives it input of a kind that it has never seen."
         )
+    if alone := info.get("without_distractors"):
+        found.append(
+            f"{alone:,} referents have no distractor among the data's `objects`, so they were "
+            f"decoded plainly and not by {settings['decoding']['name']}."
+        )
     if (info.get("listener") or {}).get("judges_itself"):
         found.append(JUDGES_ITSELF)
     return found + _parser_cautions(info)
@@ -108,6 +114,7 @@ def run_cautions(run: Run) -> list[str]:
             f"--layers {','.join(map(str, run.layers))} does not restrict {', '.join(whole)}: "
             "those have no such layers of their own, and their figures cover the whole model."
         )
+    found += _class_cautions(run)
     flags = Counter(flag for own in referents["flags"] for flag in own)
     found += [
         f"{flags[flag]:,} of {len(referents):,} referents {meaning}."
@@ -115,6 +122,15 @@ def run_cautions(run: Run) -> list[str]:
         if flags[flag]
     ]
     return found + [note for split in run.info["splits"].values() for note in split["notes"]]
+
+
+def _class_cautions(run: Run) -> list[str]:
+    return [
+        f"In the word class '{name}', {', '.join(split[:5])} can match nothing: each counts as "
+        "several words here, as does each character of Chinese."
+        for name, words in run.view.word_classes.items()
+        if (split := [word for word in words if len(word_spans(word)) > 1])
+    ]
 
 
 def _unrestricted(run: Run, layers: Sequence[int]) -> list[str]:

@@ -22,8 +22,13 @@ _SUBJECTS = ("nsubj", "nsubjpass", "sb")  # the last is the German models'
 _NOUNS = ("NOUN", "PROPN")  # spaCy takes "green train" for a name
 # It also takes "oven" and "bear" for verbs.
 _THINGS = {name.split()[-1] for name in COCO_CATEGORIES.values()} - COLOUR_WORDS
-_PLACES = LOCATION_WORDS | {"row", "end", "way", "distance", "forefront", "o'clock", "oclock"}
-_PICTURE = {"picture", "pic", "photo", "photograph", "image", "frame", "screen"}
+_MORE_PLACES = """row column end way distance forefront o'clock oclock area position quadrant spot
+part portion section half rt lt lft rite"""
+_PLACES = LOCATION_WORDS | set(_MORE_PLACES.split())
+_PICTURE = {"picture", "pic", "photo", "photograph", "image", "frame", "screen", "shot"}
+_ALSO_THINGS = {"orange", "blond", "blonde", "lime", "cream", "olive", "peach", "light"}
+_COLOURS = COLOUR_WORDS | _ALSO_THINGS | {"dark", "khaki", "burgundy", "lavender", "aqua", "neon"}
+_SKIPPED = ("the", "a", "an", "'", "-")
 _GARMENT_KINDS = {"tank", "halter", "tube", "crop", "bikini", "striped", "plaid", "floral"}
 
 Role = Literal["head", "subordinate", "other"]
@@ -104,7 +109,7 @@ def _pieces(document: Doc, offset: int) -> list[_Piece]:
             role = "head" if token.i in heads else "subordinate"
         pos = token.pos_
         if offset and (token.i in nouns or pos == "PROPN"):  # in lower case it knows no name
-            pos = "ADJ" if token.text in COLOUR_WORDS and token.i not in nouns else "NOUN"
+            pos = "ADJ" if token.text in _COLOURS and token.i not in nouns else "NOUN"
         start = token.idx - offset
         pieces.append(_Piece(start, start + len(token), WordTag(pos, role)))
     return pieces
@@ -115,18 +120,20 @@ def _names_a_thing(token: Token) -> bool:
     if token.pos_ not in _NOUNS and token.text not in _THINGS:
         return False
     word, document = token.text, token.doc
-    earlier = [t.text for t in document[: token.i] if t.text not in ("the", "a", "an", "'")]
+    earlier = [t.text for t in document[: token.i] if t.text not in _SKIPPED]
     second, before = ["", "", *earlier][-2:]
     after = document[token.i + 1] if token.i + 1 < len(document) else None
     following = "" if after is None else after.text
     if word == "top":  # a garment in "pink top", but not in "pink top left"
-        return before in COLOUR_WORDS | _GARMENT_KINDS and following not in _PLACES
-    if word in COLOUR_WORDS:
+        return before in _COLOURS | _GARMENT_KINDS | {"wearing"} and following not in _PLACES
+    if word in _COLOURS:
         modifies = after is not None and after.pos_ in _NOUNS and following not in _PLACES
-        is_worn = before in ("in", "wearing") or modifies
-        return word in ("orange", "blond", "blonde") and not is_worn
-    if word in _PICTURE:  # "left of the picture"
-        return not (before in ("in", "off") or (before == "of" and second in _PLACES | {"out"}))
+        is_shade = following in _COLOURS or following.startswith(("colo", "skin", "hair"))
+        is_worn = before in ("in", "wearing") or modifies or is_shade
+        return word in _ALSO_THINGS and (not is_worn or (before, word) == ("ice", "cream"))
+    if word in _PICTURE:  # "left of the picture", but not "in front of the screen"
+        is_within = second in _PLACES | {"out"} and (second, word) != ("front", "screen")
+        return not (before in ("in", "off") or (before == "of" and is_within))
     is_hour = (word, following) == ("o", "clock") or (before, word) == ("o", "clock")
     is_side = word == "hand" and before in ("left", "right") and following in _PLACES
     return not (word in _PLACES or is_hour or is_side)

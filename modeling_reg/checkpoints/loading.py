@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError
 from transformers import PreTrainedConfig
@@ -24,6 +25,7 @@ SETTINGS = (
     "config.json", "generation_config.json", "processor_config.json", "tokenizer.json",
     "tokenizer_config.json",
 )  # fmt: skip
+_RESTORE = "Restore the files that were saved together."
 
 
 def locate(name_or_path: str | Path | None) -> str:
@@ -51,9 +53,9 @@ def locate(name_or_path: str | Path | None) -> str:
 
 def load_checkpoint(name: str) -> tuple[RegForConditionalGeneration, RegProcessor]:
     """Runs none of the checkpoint's own code, and refuses weights that do not fit."""
-    for file in (Path(name, own) for own in SETTINGS):
-        if file.exists() and not isinstance(load_json(file), dict):
-            raise InputError(f"{file} is damaged. Restore the files that were saved together.")
+    for file in (Path(name, own) for own in SETTINGS if Path(name).is_dir()):
+        if not file.exists() or not isinstance(load_json(file), dict):
+            raise InputError(f"{file} is missing or damaged. {_RESTORE}")
     with fetching(name), without_progress_bars():
         kind = PreTrainedConfig.get_config_dict(name)[0].get("model_type")
         if kind != RegConfig.model_type:
@@ -70,20 +72,52 @@ def load_checkpoint(name: str) -> tuple[RegForConditionalGeneration, RegProcesso
     if unmatched := sorted([*found["missing_keys"], *found["unexpected_keys"]]):
         raise InputError(
             f"The weights of '{name}' do not fit its config.json ({unmatched[0]}, for one). "
-            "Restore the files that were saved together."
+            f"{_RESTORE}"
         )
+    _check_tokens(name, model, processor.tokenizer)
     return model.eval(), processor
+
+
+def _check_tokens(name: str, model: RegForConditionalGeneration, tokenizer: Any) -> None:
+    """With another model's vocabulary, every word would be another."""
+    config, generation = model.config, model.generation_config
+    fits = {
+        "tokenizer.json": len(tokenizer) == config.vocab_size,
+        "tokenizer_config.json": tokenizer.sep_token_id == config.eos_token_id,
+        "generation_config.json": generation.decoder_start_token_id == tokenizer.cls_token_id,
+    }
+    for file, does_fit in fits.items():
+        if not does_fit:
+            raise InputError(f"The {file} of '{name}' does not fit its config.json. {_RESTORE}")
+
+
+def _saved_names() -> list[str]:
+    code = [file.name for file in MODEL_CODE.glob("[!_]*.py")]
+    return [*SETTINGS, *code, "model.safetensors", TRAINING_IMAGES]
+
+
+def _setting(file: Path, key: str) -> Any:
+    with suppress(InputError, OSError, AttributeError):
+        return load_json(file).get(key)
+    return None
 
 
 def checkpoint_files(folder: Path) -> Iterator[Path]:
     """What `save_checkpoint` wrote there. Nothing, if the folder is no checkpoint of ours."""
-    config = None
-    with suppress(InputError, OSError):
-        config = load_json(folder / "config.json")
-    if isinstance(config, dict) and config.get("model_type") == RegConfig.model_type:
-        code = [file.name for file in MODEL_CODE.glob("[!_]*.py")]
-        names = (*SETTINGS, *code, "model.safetensors", "README.md", TRAINING_IMAGES)
-        yield from (folder / name for name in names)
+    if _setting(folder / "config.json", "model_type") == RegConfig.model_type:
+        yield from (folder / name for name in (*_saved_names(), "README.md"))
+
+
+def refuse_namesakes(folder: Path) -> None:
+    """A project may well have a config.json or a layers.py of its own."""
+    processor = _setting(folder / "processor_config.json", "processor_class")
+    if any(checkpoint_files(folder)) or processor == RegProcessor.__name__:
+        return
+    if taken := [name for name in _saved_names() if (folder / name).exists()]:
+        raise InputError(
+            f"{folder} is no checkpoint of ours, and saving there would replace its "
+            f"{', '.join(taken)}. Choose another folder."
+        )
 
 
 def save_checkpoint(

@@ -56,6 +56,8 @@ def main(*names: str) -> None:
             errno.EACCES: "Choose a place that you may use.",
             errno.EROFS: "Choose a place that you may write to.",
             errno.ENOTDIR: "Check the path.",
+            errno.ENAMETOOLONG: "Choose a shorter name.",
+            errno.ELOOP: "A link leads to itself: check the path.",
             errno.EEXIST: "A file stands where a folder is needed: check the path.",
         }
         if error.errno not in remedies:

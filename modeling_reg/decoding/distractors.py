@@ -22,6 +22,8 @@ def distractors_of(referent: Referent, width: float, height: float) -> list[dict
     They are clipped to the image. One that is empty, or repeats another box, is left out.
     """
     objects, category = _listed(referent.get("objects")), referent.get("category")
+    if not all(isinstance(other, Mapping) and "bbox" in other for other in objects):
+        raise InputError('Give `objects` as [{"bbox": [x, y, width, height], "category": "dog"}].')
     given = referent.get("distractors")
     if given is None:
         rivals = [other for other in objects if category and other.get("category") == category]

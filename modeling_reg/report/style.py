@@ -1,6 +1,8 @@
 """How every figure looks and is saved. No pyplot, so no display or global backend is needed."""
 
+import logging
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +12,8 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from modeling_reg.model.inputs import InputError
+
+logger = logging.getLogger(__name__)
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 _SETTINGS: Any = {
@@ -43,5 +47,11 @@ def save_figure(figure: Figure, path: Path, dpi: int = 200) -> None:
     """The suffix chooses the format. A PDF holds no date, so redrawing gives the same bytes."""
     check_figure_path(path)
     undated: Any = {"metadata": {"CreationDate": None}} if path.suffix.lower() == ".pdf" else {}
-    with figure_style():
+    with figure_style(), warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", "Glyph")
         figure.savefig(path, dpi=dpi, facecolor="white", **undated)
+    if any(str(warning.message).startswith("Glyph") for warning in caught):
+        logger.warning(
+            "Warning: the figure's font lacks some characters, which are drawn as boxes. Name one "
+            "that has them as font.family in a file `matplotlibrc` in the working folder."
+        )

@@ -18,6 +18,7 @@ from modeling_reg.analysis.cautions import setting_cautions
 from modeling_reg.analysis.folder import POOLED, Run, View
 from modeling_reg.analysis.parsers import DEFAULT_MODEL, load_parser
 from modeling_reg.analysis.roles import ROLES_VERSION
+from modeling_reg.decoding.distractors import distractors_of
 from modeling_reg.describer import Describer, Settings
 from modeling_reg.metrics.language import language_of
 from modeling_reg.model.extra_partitions import load_plugins
@@ -71,6 +72,8 @@ def analyze(job: Analysis) -> dict[str, Any] | None:
     )
     info = _info(job, selection, work)
     info["language"] = job.language or language_of(written)
+    if work.generated and job.settings.decoding.uses_distractors:
+        info["without_distractors"] = sum(map(_without_distractors, selection.splits.values()))
     said = tuple(setting_cautions(info))
     for caution in said:
         logger.warning(f"Warning: {caution}")
@@ -117,6 +120,11 @@ def analyze(job: Analysis) -> dict[str, Any] | None:
         chunks.discard()
     log_outcome(summary, job.output, said)
     return summary
+
+
+def _without_distractors(rows: Dataset) -> int:
+    needed = rows.select_columns(["bbox", "category", "objects", "width", "height"])
+    return sum(not distractors_of(row, row["width"], row["height"]) for row in needed)
 
 
 def _check_output(job: Analysis) -> None:

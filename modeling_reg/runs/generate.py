@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from dataset_scripts.atomic import atomic_file
 from dataset_scripts.cache import cache_folder
+from dataset_scripts.finder import IMAGE_SUFFIXES
 from dataset_scripts.outputs import refuse_existing, refuse_inputs, with_contents
 from dataset_scripts.sources import DataSpec, select
 from modeling_reg import __version__
@@ -35,7 +36,7 @@ from modeling_reg.runs.processes import join_processes
 logger = logging.getLogger(__name__)
 
 Row = dict[str, Any]
-_OTHER_FORMATS = (".csv", ".tsv", ".parquet", ".xlsx", ".gz", ".zip")
+_OTHER_FORMATS = (".csv", ".tsv", ".parquet", ".xlsx", ".gz", ".zip", *IMAGE_SUFFIXES)
 
 
 def generate_file(
@@ -138,12 +139,12 @@ def generate_file(
 
 
 def _check_output(output: Path, inputs: Sequence[str | Path | None], overwrite: bool) -> None:
+    if not output.is_dir():
+        refuse_inputs(output, inputs)
     if output.suffix.lower() in _OTHER_FORMATS:
         raise InputError(
             f"--output {output}: the file holds JSON. End its name in .jsonl or .json."
         )
-    if not output.is_dir():
-        refuse_inputs(output, inputs)
     refuse_existing(output, overwrite)
 
 

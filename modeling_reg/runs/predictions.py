@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ _NAMES = {
     "image_id": "imageid imgid",
     "bbox": "bbox box",
     "dataset": "dataset datasetname",
-    "split": "split splitname subset",
+    "split": "split splitname subset set partition",
     "model_fingerprint": "modelfingerprint",
     "flags": "flags",
     "expression": "prediction predictions pred predicted generated generatedtext hypothesis "
@@ -32,6 +33,8 @@ _NAMES = {
 }
 _COLUMNS = {role: names.split() for role, names in _NAMES.items()}
 _KNOWN = frozenset(name for names in _COLUMNS.values() for name in names)
+_SURELY_PREDICTED = _COLUMNS["expression"][: _COLUMNS["expression"].index("expression")]
+_ALSO_SAID = re.compile(r"^(pred|gen|hyp)|(answer|response|output|completion|result|reply)s?$")
 MOST_PADDING = 0.1  # of a file's rows
 
 
@@ -156,6 +159,8 @@ def _choose_columns(path: Path, rows: list[Row]) -> dict[str, str]:
             f"{path} has no column of predictions (columns: {listed}). Name it `expression`."
         )
     chosen, *others = found["expression"]
+    if chosen not in _SURELY_PREDICTED:
+        others += [key for key in present if key not in _KNOWN and _ALSO_SAID.search(key)]
     if others:
         logger.warning(
             f"Warning: {path.name} has several columns of text. `{chosen}` is scored, not "

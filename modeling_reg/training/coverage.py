@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from modeling_reg.checkpoints.vocabulary import has_whole_words
+from modeling_reg.metrics.markers import marker_note
 from modeling_reg.metrics.tokenizer import tokenize
 from modeling_reg.model.inputs import InputError
 from modeling_reg.model.processing_reg import RegProcessor
@@ -19,7 +20,8 @@ def check_coverage(corpus: Corpus, processor: RegProcessor, min_word_count: int)
     """A model never says an unknown token, so it cannot learn a sentence that is mostly such."""
     remedy = "BERT's tokens do not fit this language. Use --preset small, without --from."
     if has_whole_words(processor.tokenizer):
-        remedy = f"Lower --min-word-count (now {min_word_count}), or add sentences."
+        lower = f", or lower --min-word-count (now {min_word_count})" * (min_word_count > 1)
+        remedy = f"Add sentences{lower}."
     validation = _by_style(corpus.val)
     for style, sentences in _by_style(corpus.train).items():
         share, later = (_unknown(own, processor) for own in (sentences, validation[style]))
@@ -33,6 +35,8 @@ def check_coverage(corpus: Corpus, processor: RegProcessor, min_word_count: int)
             logger.warning(f"Warning: {said} {remedy}")
         else:
             logger.info(said)
+        if note := marker_note(sentences, "sentences", "The model would say them: remove them."):
+            logger.warning(f"Warning: {style}: {note}")
         _warn_of_respelling(style, sentences, processor)
 
 

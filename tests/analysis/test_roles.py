@@ -47,6 +47,13 @@ def words_with(role, expression, tags):
         ("woman in red holding a picture", ["woman"], ["picture"]),
         ("girl in pink top", ["girl"], ["top"]),
         ("apple next to the orange", ["apple"], ["orange"]),
+        ("woman in light blue", ["woman"], []),
+        ("man in khaki under the light", ["man"], ["light"]),
+        ("left traffic light", ["traffic", "light"], []),
+        ("man on right-hand side", ["man"], []),
+        ("bowl in the right part of the image", ["bowl"], []),
+        ("cat in front of screen", ["cat"], ["screen"]),
+        ("woman wearing a top", ["woman"], ["top"]),
     ],
 )
 def test_known_roles(parser, expression, heads, subordinates):

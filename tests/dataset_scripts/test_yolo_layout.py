@@ -79,3 +79,13 @@ def test_the_reference_cases(shared, read):
         rows = read(shared / "inputs/boxes" / case["data"], images=shared / "inputs/images")
         assert [row["category"] for row in rows] == case["categories"]
         assert [row["bbox"] for row in rows] == [pytest.approx(b, abs=1.5) for b in case["boxes"]]
+
+
+@pytest.mark.parametrize("start", ["", "./", "dogs/", "/content/dogs/", "C:\\dogs\\"])
+def test_a_list_of_images_may_start_anywhere_and_loses_none_silently(pets, read, caplog, start):
+    lines = f"{start}images/night/night.jpg\nimages/night/gone.jpg\n"
+    yaml = "val: [listed.txt, images/nihgt]\nnames: {1: dog}"
+    rows = read(pets({"datasets/dogs/d.yaml": yaml, "datasets/dogs/listed.txt": lines}))
+    assert [row["category"] for row in rows] == ["0"]
+    for warning in ("such as images/night/gone.jpg", "images/nihgt for val", "0 has no name"):
+        assert warning in caplog.text

@@ -124,8 +124,8 @@ def test_every_control_changes_the_readout_as_the_library_says(visit, url, descr
     expect_shares(page, shapley.decoder.shares[0])
     against = shapley.signed.round(2) < 0
     assert against.any()
-    expect(page.locator(".stack .against")).to_have_count(against.sum())
-    expect(page.locator("#shares .against")).to_have_count(against[0].sum())
+    expect(page.locator(".stack .against")).to_have_count(int(against.sum()))
+    expect(page.locator("#shares .against")).to_have_count(int(against[0].sum()))
     expect(page.locator(".heat")).to_have_count(0)
     expect(page.locator("#encoder")).to_be_hidden()
     expect(page.locator("#depth")).to_be_hidden()

@@ -64,7 +64,9 @@ def test_a_few_terse_english_expressions_are_not_taken_for_another_language(shar
     assert set(map(language_of, groups)) <= {"en", None}
 
 
-@pytest.mark.parametrize("marker", ["<start>", "</s>", "[SEP]", "<|im_end|>", "<unk>", "endseq"])
+@pytest.mark.parametrize(
+    "marker", ["<start>", "</s>", "[SEP]", "<|im_end|>", "unk", "eos", "endseq"]
+)
 def test_markers_are_named(marker):
     (note,) = compute(Bleu, [f"{text} {marker}" for text in ENGLISH], ENGLISH)["notes"]
     assert f"3 of the expressions hold markers such as {marker}." in note

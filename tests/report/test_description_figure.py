@@ -1,10 +1,13 @@
 """A saved figure shows what the model was given, and which way each value points."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from modeling_reg import load_pipeline
+from modeling_reg.report.style import save_figure
 
 BOX = [8, 8, 32, 32]
 
@@ -56,3 +59,9 @@ def test_noise_and_hiding_are_shown_and_named(draw):
     assert "context hidden; noise on 50% of the target's pixels; layers 1 only" in " ".join(
         texts(axes)
     )
+
+
+def test_characters_that_the_font_lacks_draw_one_warning(draw, caplog, recwarn):
+    save_figure(draw("--expression", "左边的狗").figure, Path("saved.png"))
+    assert caplog.text.count("font lacks some characters") == 1
+    assert not [warning for warning in recwarn if "Glyph" in str(warning.message)]

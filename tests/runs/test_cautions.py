@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from dataset_scripts import load_referents
 from modeling_reg.checkpoints.provenance import write_training_images
 
 GERMAN = ["der Mann mit dem roten Hemd", "die grüne Tasse links", "das weiße Sofa ganz hinten"]
@@ -82,6 +83,26 @@ def test_a_split_that_another_copy_calls_test_is_still_scored(refexp):
     assert "1000.0" in done.out
 
 
+@pytest.mark.parametrize("column", ["response", "model_output", "generated_expression"])
+def test_references_beside_an_unknown_column_of_predictions_draw_a_warning(refexp, column):
+    data = ("--data", write("data.jsonl", boxed("test")), "--no-meteor")
+    done = refexp("score", write("said.jsonl", numbered("test", **{column: "foo"})), *data)
+    assert f"`sent` is scored, not `{column.replace('_', '')}`" in done.said
+
+
+def test_a_tables_own_box_format_is_honoured():
+    row = {"image": picture("a.png"), "bbox": [10, 10, 40, 40], "box_format": "xyxy"}
+    assert load_referents(write("boxes.jsonl", [row]))[0]["bbox"] == [10, 10, 30, 30]
+
+
+def test_the_report_names_decoders_and_word_classes_that_had_no_effect(refexp):
+    Path("classes.yaml").write_text("side: [左边, left]", encoding="utf-8")
+    refexp(*german(), "--decoding", "es", "--word-classes", "classes.yaml", "--no-meteor")
+    warnings = " ".join(json.loads(Path("de/summary.json").read_bytes())["warnings"])
+    assert "3 referents have no distractor" in warnings
+    assert "'side', 左边 can match nothing" in warnings
+
+
 def german():
     rows = [{"image": picture("a.png"), "bbox": [n, 1, 30, 30]} for n in range(3)]
     rows = [row | {"sentence": text} for row, text in zip(rows, GERMAN, strict=True)]
@@ -143,6 +164,7 @@ def test_generate_flags_the_rows_that_the_listener_cannot_read(refexp):
     [
         ("boxes", "clip1/000000000001.jpg", "clip1", False),
         ("boxes", "000000000001.jpg", "clip1", False),
+        ("boxes", "cocoa/000000000001.jpg", "cocoa", False),
         ("coco_format", "clip1/000000000001.jpg", "clip1", False),
         ("boxes", "000000000001.jpg", "train2017", True),
         ("boxes", "000000000001.jpg", "coco/images", True),

@@ -48,3 +48,8 @@ def test_an_unfinished_run_of_the_release_keeps_its_vocabulary(run, table, monke
         ", "
         in json.loads((run("new", data=data) / "tokenizer.json").read_bytes())["model"]["vocab"]
     )
+
+
+def test_markers_in_the_sentences_draw_a_warning(run, table, caplog):
+    run(data=table(reword=lambda _: ["START red cup END"]), max_steps=1)
+    assert "sentences hold markers such as START" in caplog.text
