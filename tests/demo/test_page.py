@@ -182,8 +182,11 @@ def test_stepping_through_a_dataset_and_drawing_distractors(visit, serve, descri
     page.get_by_text("Hide a partition").click()
     choose(page, "Decoding", "Emitter-suppressor")
     page.get_by_label("number input for λ").fill("0.25")
-    while requests[-1]["options"].get("lam") != 0.25:
-        page.wait_for_event("requestfinished")
+    for _ in range(300):  # the server takes a request from its queue after the browser has sent it
+        if requests[-1]["options"].get("lam") == 0.25:
+            break
+        page.wait_for_timeout(100)
+    assert requests[-1]["options"].get("lam") == 0.25
     side = rows[1]["width"]
     assert requests[-1]["distractors"][-1] == [side / 4] * 4
     assert (requests[-1]["box"], requests[-1]["options"]["decoding"]) == (rows[1]["bbox"], "es")
