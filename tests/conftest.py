@@ -14,6 +14,11 @@ settings.load_profile("quick")
 ROOT = Path(__file__).parents[1]
 
 
+def pytest_collection_modifyitems(items):
+    """The longest tests go first, so that parallel workers end together."""
+    items.sort(key=lambda item: item.path.parent.name not in ("training", "demo"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     """Tests neither read nor fill the user's cache of data, features and models."""
