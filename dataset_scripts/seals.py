@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import zipfile
 from pathlib import Path
 
 from dataset_scripts.atomic import atomic_file
@@ -35,4 +36,13 @@ def is_intact(folder: Path) -> bool:
             for name, (status, checksum) in record.items()
         )
     except (OSError, ValueError, TypeError, AttributeError, RecursionError):
+        return False
+
+
+def is_whole_zip(file: Path) -> bool:
+    """A zip carries checksums of its own."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            return bool(archive.namelist()) and archive.testzip() is None
+    except Exception:  # a damaged zip raises nearly anything
         return False

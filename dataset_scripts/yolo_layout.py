@@ -130,14 +130,16 @@ def _settings_near(folder: Path, files: list[Path], yamls: bool = True) -> Setti
 
 def _may_describe(settings: Settings, files: list[Path]) -> bool:
     """False if it leads to labels, and none of them is among these."""
-    listed = {file.resolve() for _, file in _follow(settings)[1]}
+    listed = {file.resolve() for entry in _follow(settings)[1] for file in entry.labels}
     return not listed or not listed.isdisjoint(map(Path.resolve, files))
 
 
 def named_layout(file: Path) -> Layout:
     """For a YAML file that the user named. No other YAML file is read."""
     settings = Settings.read(file)
-    root, labels = _follow(settings)
+    root, entries = _follow(settings)
+    followed = list(zip(settings.splits, entries, strict=True))
+    labels = list(dict.fromkeys((split, f) for (split, _), entry in followed for f in entry.labels))
     stated = settings.content.get("path")
     if not labels and (root == file.parent or not settings.splits):
         labels = _by_folder(root, label_files(root))
@@ -151,8 +153,7 @@ def named_layout(file: Path) -> Layout:
     if stated and root not in _stated_roots(file, str(stated)):
         logger.warning(f"Warning: {file.name} has the path {stated}, so {root} was read instead.")
     read: list[Path | None] = [file]
-    for split, name in settings.splits:
-        entry = _entry(root, name)
+    for (split, name), entry in followed:
         read.append(entry.image_list)
         if not entry.labels:
             logger.warning(f"Warning: {file.name} names {name} for {split}, which has no labels.")
@@ -175,17 +176,18 @@ def _stated_roots(file: Path, path: str) -> list[Path]:
     return [as_stored(base / stated).resolve() for base in bases]
 
 
-def _follow(settings: Settings) -> tuple[Path, Labels]:
-    """The dataset's root, and the labels of the splits that a YAML file lists."""
+def _follow(settings: Settings) -> tuple[Path, list[_Entry]]:
+    """The dataset's root, and what each of a YAML file's `splits` leads to from there."""
     assert settings.file is not None
     beside, stated = settings.file.parent, settings.content.get("path")
     roots = [root for root in _stated_roots(settings.file, str(stated)) if stated and root.is_dir()]
     # A path of another machine leaves the folder that came with the file.
+    tried = []
     for root in roots or [beside]:
-        pairs = [(split, f) for split, name in settings.splits for f in _entry(root, name).labels]
-        if pairs:
-            return root, list(dict.fromkeys(pairs))
-    return (roots or [beside])[0], []
+        tried.append((root, entries := [_entry(root, name) for _, name in settings.splits]))
+        if any(entry.labels for entry in entries):
+            return root, entries
+    return tried[0]
 
 
 def _entry(root: Path, name: str) -> _Entry:

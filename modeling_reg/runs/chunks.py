@@ -25,6 +25,7 @@ from tqdm import tqdm
 
 from dataset_scripts.atomic import atomic_file
 from dataset_scripts.limits import load_json
+from dataset_scripts.seals import is_whole_zip
 from modeling_reg.model.inputs import InputError
 from modeling_reg.runs.processes import Processes, join_processes
 
@@ -120,7 +121,7 @@ class Chunks:
         record = {"format_version": FORMAT_VERSION, "launch": launch, "identity": identity}
         with atomic_file(manifest) as scratch:
             scratch.write_text(json.dumps(record, indent=1), encoding="utf-8")
-        return launch, [i for i, chunk in enumerate(self._chunks) if not _is_whole(chunk.path)]
+        return launch, [i for i, chunk in enumerate(self._chunks) if not is_whole_zip(chunk.path)]
 
 
 def run_chunks(
@@ -197,14 +198,6 @@ def _do(chunk: _Chunk, dataset: Dataset, work: Work, batch_size: int, bar: tqdm)
             with pa.ipc.new_stream(stream, table.schema) as writer:
                 writer.write_table(table)
             archive.writestr(name, stream.getvalue().to_pybytes())
-
-
-def _is_whole(path: Path) -> bool:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return bool(archive.namelist()) and archive.testzip() is None
-    except Exception:  # a damaged zip raises nearly anything
-        return False
 
 
 def _read_manifest(path: Path) -> dict[str, Any]:

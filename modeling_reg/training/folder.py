@@ -3,7 +3,6 @@
 import errno
 import json
 import shutil
-import zipfile
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -15,6 +14,7 @@ from safetensors import SafetensorError
 
 from dataset_scripts.atomic import atomic_file
 from dataset_scripts.limits import load_json
+from dataset_scripts.seals import is_whole_zip
 from modeling_reg.checkpoints.loading import save_checkpoint
 from modeling_reg.model.inputs import InputError
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
@@ -82,18 +82,11 @@ class RunFolder:
             raise InputError(f"{self.state_file} is gone, so this run cannot go on. Use --from.")
         elif not overwrite and self.state_file.exists():
             self.version = record["format_version"]
-            if not self._has_whole_state():
+            if not is_whole_zip(self.state_file):  # torch skips the checksums
                 raise InputError(
                     f"{self.state_file} is damaged, so this run cannot go on. Start from its best "
                     "epoch with --from and another --output, or anew with --overwrite."
                 )
-
-    def _has_whole_state(self) -> bool:
-        try:
-            with zipfile.ZipFile(self.state_file) as archive:  # torch skips the checksums
-                return archive.testzip() is None
-        except Exception:  # a damaged zip raises nearly anything
-            return False
 
     def claim(self) -> None:
         self.work.mkdir(parents=True, exist_ok=True)
@@ -118,7 +111,7 @@ class RunFolder:
         record = self.record()
         if record is None or record["finished"] or record["format_version"] != self.version:
             return False
-        return record["identity"] == identity and self._has_whole_state()
+        return record["identity"] == identity and is_whole_zip(self.state_file)
 
     def clear(self) -> None:
         """Give up the earlier run. Its checkpoint stays until the new run has one."""
