@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 import typer
 
-from dataset_scripts.sources import DataSpec, select
+from dataset_scripts.sources import select
+from dataset_scripts.spec import DataSpec
 from modeling_reg.cli import options
+from modeling_reg.metrics.matching import match, referent_rows
+from modeling_reg.metrics.predictions import read_predictions
 from modeling_reg.metrics.scoring import aggregate, pool, score
-from modeling_reg.runs.matching import match, referent_rows
-from modeling_reg.runs.predictions import read_predictions
 
 SHARES = (1.0, 0.75, 0.5, 0.25, 0.1)
 

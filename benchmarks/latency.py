@@ -15,7 +15,7 @@ from typing import Any
 import torch
 import typer
 
-from dataset_scripts.examples import EXAMPLES, PREFIX, referents_in
+from dataset_scripts.builtin.examples import EXAMPLES, PREFIX, referents_in
 from modeling_reg import load_pipeline
 from modeling_reg.attribution.result import METHOD_NAMES
 from modeling_reg.cli import options

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import typer
 
-from dataset_scripts import scenes
+from dataset_scripts.builtin import scenes
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
 from modeling_reg.attribution.result import METHOD_NAMES, Description
 from modeling_reg.describer import Describer, Settings

@@ -18,8 +18,8 @@ import typer
 from PIL import Image
 
 from modeling_reg.attribution.result import METHOD_NAMES
-from modeling_reg.checkpoints.presets import new_model
 from modeling_reg.describer import Describer, Settings
+from modeling_reg.training.presets import new_model
 
 TOKENS = 4
 PICTURE = (640, 480)

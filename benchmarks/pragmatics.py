@@ -22,12 +22,13 @@ import pandas as pd
 import torch
 from accelerate import Accelerator
 
-from dataset_scripts.atomic import atomic_file
-from dataset_scripts.sources import DataSpec, select
+from dataset_scripts.distractors import distractors_of
+from dataset_scripts.sources import select
+from dataset_scripts.spec import DataSpec
+from dataset_scripts.store.atomic import atomic_file
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
 from modeling_reg.analysis.listening import MEASURES, accuracies, listener_columns
 from modeling_reg.attribution.wording import generated_wording
-from modeling_reg.decoding.distractors import distractors_of
 from modeling_reg.decoding.encoding import BoxEncoder
 from modeling_reg.decoding.listener import ModelListener
 from modeling_reg.decoding.rerank import rerank
@@ -36,7 +37,7 @@ from modeling_reg.decoding.settings import Decoding
 from modeling_reg.describer import Describer, Settings
 from modeling_reg.metrics.diversity import diversity
 from modeling_reg.metrics.scoring import aggregate, score
-from modeling_reg.model.inputs import open_image
+from modeling_reg.model.images import open_image
 from modeling_reg.training.feature_cache import FeatureCache
 from modeling_reg.training.hardware import pick_precision
 

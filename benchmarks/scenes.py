@@ -12,7 +12,7 @@ from pathlib import Path
 
 import typer
 
-from dataset_scripts.scenes import picked_out, scene_referents
+from dataset_scripts.builtin.scenes import picked_out, scene_referents
 from modeling_reg.describer import Describer, Settings
 from modeling_reg.training.options import TrainOptions
 from modeling_reg.training.run import train

@@ -21,8 +21,8 @@ import torch.nn.functional as F
 from timm.layers import freeze_batch_norm_2d
 from torch.utils.flop_counter import FlopCounterMode
 
-from dataset_scripts.sources import DataSpec, select
-from modeling_reg.checkpoints.presets import new_model
+from dataset_scripts.sources import select
+from dataset_scripts.spec import DataSpec
 from modeling_reg.pipeline import RegPipeline
 from modeling_reg.training.batching import Batcher
 from modeling_reg.training.corpus import read_corpus
@@ -30,6 +30,7 @@ from modeling_reg.training.hardware import start_accelerator
 from modeling_reg.training.objectives import Loss
 from modeling_reg.training.optimiser import Optimiser
 from modeling_reg.training.options import TrainOptions
+from modeling_reg.training.presets import new_model
 
 TOKENS, SLOTS = 4, 128
 

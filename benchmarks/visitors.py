@@ -21,7 +21,7 @@ import psutil
 import typer
 from PIL import Image
 
-from dataset_scripts.examples import EXAMPLES
+from dataset_scripts.builtin.examples import EXAMPLES
 from modeling_reg.cli import options
 
 SIZE = (4000, 3000)

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from modeling_reg.model.inputs import Box, InputError, check_box
+from modeling_reg.model.boxes import Box, check_box
+from modeling_reg.model.errors import InputError
 
 SHAPES = ("xywh", "xyxy", "cxcywh")
 FORMATS = (*SHAPES, *(f"{shape}-norm" for shape in SHAPES))

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import yaml
 
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 
+MAX_SENTENCE_CHARACTERS = 2_000
 MAX_DEPTH = 100  # lists and objects within each other
 MAX_YAML_CHARACTERS = 1 << 20  # with every alias written out
 MAX_EXPANSION, ANY_EXPANSION_BYTES = 100, 32 << 20  # tables pack to a thirtieth at best

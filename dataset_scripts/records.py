@@ -3,21 +3,17 @@
 import functools
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+Referent = Mapping[str, Any]
+"""A row of `load_referents`, or as much of one as is known: at least `image` and `bbox`."""
+
 UNSPLIT = "all"  # the one split of a table that names none
 BENCHMARKS = ("refcoco", "refcoco+", "refcocog")
 
-_COCO_NAME = re.compile(r"(?:COCO_(?:train|val)2014_(\d{12})(?:_\d+)?|(000000\d{6}))(?:\.\w+)?")
-_COCO_FOLDER = re.compile(
-    r"(ms|ref)?[-_ ]?coco(g|p|plus|images|dataset)?([^a-z].*)?"
-    r"|(train|val|test|unlabeled)201[47](\.zip)?",
-    re.IGNORECASE,
-)
-_PLAIN_FOLDERS = ("", ".", "..", "images", "train", "val")
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
@@ -95,28 +91,3 @@ def dataset_name(name: str) -> str:
 
 def file_stem(path: Path) -> str:
     return Path(path.name.removesuffix(".gz")).stem
-
-
-def is_named_coco(name: str) -> bool:
-    """For the name of a folder, a zip or a dataset."""
-    return bool(_COCO_FOLDER.fullmatch(name))
-
-
-def coco_id(image: str, anywhere: bool = False) -> int | None:
-    """The id within a COCO file name of 2014 or 2017.
-
-    Video frames are numbered like 2017's files, so in a folder that is not named as COCO's such
-    a name counts only with `anywhere`.
-    """
-    member, _, archive = image.removeprefix("zip://").partition("::")
-    folder, _, name = member.rpartition("/")
-    match = _COCO_NAME.fullmatch(name)
-    if match and match[2] and not anywhere:
-        folders = [f for f in f"{archive}/{folder}".split("/") if f not in _PLAIN_FOLDERS]
-        if folders and not is_named_coco(folders[-1]):
-            return None
-    return int(match[1] or match[2]) if match else None
-
-
-def coco_file_name(image_id: int) -> str:
-    return f"COCO_train2014_{image_id:012d}.jpg"

@@ -3,41 +3,30 @@
 import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 import datasets
 
 from dataset_scripts import boxes
-from dataset_scripts.builder import Notes, ReferentBuilder, checked_rows, sized_box
-from dataset_scripts.cache import digest
-from dataset_scripts.finder import ImageFinder
-from dataset_scripts.image_check import check_images, create_verdict_table
-from dataset_scripts.locate import locate
+from dataset_scripts.coco_names import coco_id, is_named_coco
+from dataset_scripts.images.check import check_images, create_verdict_table
+from dataset_scripts.images.finder import ImageFinder
 from dataset_scripts.neighbours import MOST_OBJECTS
-from dataset_scripts.records import UNSPLIT, Source, coco_id, is_named_coco, split_name
-from dataset_scripts.staging import Stage, first_rows, staged
-from modeling_reg.model.inputs import InputError
+from dataset_scripts.readers.locate import locate
+from dataset_scripts.readers.text import text_encoding
+from dataset_scripts.records import UNSPLIT, Source, split_name
+from dataset_scripts.spec import DataSpec
+from dataset_scripts.store.builder import Notes, ReferentBuilder, checked_rows, sized_box
+from dataset_scripts.store.cache import digest
+from dataset_scripts.store.staging import Stage, first_rows, staged
+from modeling_reg.model.errors import InputError
 
 logger = logging.getLogger(__name__)
 
 Default = Literal["test", "train", "all"]
 _LISTED = 10  # bad rows that are named on the console
-
-
-@dataclass(frozen=True)
-class DataSpec:
-    """The data options that the commands share."""
-
-    source: str
-    name: str | None = None
-    splits: tuple[str, ...] = ()
-    images: Path | None = None
-    split_by: str | None = None
-    box_format: str | None = None
-    skip_bad: bool = False
-    limit: int | None = None
 
 
 @dataclass
@@ -67,8 +56,18 @@ def select(
     With `need_images` every image is found and decoded first. Without, none is opened unless the
     boxes are fractions of an unstated size. None is True, unless no image at all is at hand.
     """
-    source = locate(os.fspath(spec.source), spec.name, spec.split_by)
-    return read_source(source, spec, need_images=need_images, default=default)
+    with text_encoding(spec.encoding):
+        source = locate(os.fspath(spec.source), spec.name, spec.split_by)
+        return read_source(source, spec, need_images=need_images, default=default)
+
+
+def select_quietly(spec: DataSpec, default: Default = "test") -> Selection:
+    """Annotations that are only looked up, so that their summary and bad rows would mislead."""
+    before, logger.disabled = logger.disabled, True
+    try:
+        return select(replace(spec, skip_bad=True), need_images=False, default=default)
+    finally:
+        logger.disabled = before
 
 
 def read_source(
@@ -81,7 +80,7 @@ def read_source(
     if asked_format and source.fixed_format:
         logger.warning(f"Warning: {source.name} has a fixed box format; --box-format is ignored.")
         asked_format = None
-    with staged(source) as stage:
+    with staged(source, spec.encoding) as stage:
         facts = stage.facts
         chosen = choose_splits(stage, spec.splits, default)
         convention = boxes.choose_convention(
@@ -140,6 +139,7 @@ def load_referents(
     box_format: str | None = None,
     skip_bad: bool = False,
     limit: int | None = None,
+    encoding: str | None = None,
 ) -> datasets.Dataset:
     """A row for each referent; the arguments are the commands' data options.
 
@@ -149,7 +149,7 @@ def load_referents(
     splits = (str(split),) if split else ()
     folder = Path(images) if images else None
     text = source if isinstance(source, str) else str(Path(source).expanduser().absolute())
-    spec = DataSpec(text, name, splits, folder, split_by, box_format, skip_bad, limit)
+    spec = DataSpec(text, name, splits, folder, split_by, box_format, skip_bad, limit, encoding)
     parts = select(spec, need_images=True if images else None, default="all").splits
     if len(parts) > 1:
         parts = {key: part.add_column("split", [key] * len(part)) for key, part in parts.items()}

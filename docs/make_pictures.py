@@ -12,7 +12,7 @@ import typer
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from dataset_scripts.examples import EXAMPLES
+from dataset_scripts.builtin.examples import EXAMPLES
 from modeling_reg.cli import options
 from modeling_reg.demo.app import build_demo, launch
 from modeling_reg.describer import Describer

@@ -6,7 +6,7 @@ from typing import Any
 __version__ = "0.2.0"
 
 _PUBLIC = {
-    "InputError": "model.inputs",
+    "InputError": "model.errors",
     "RegConfig": "model.configuration_reg",
     "RegForConditionalGeneration": "model.modeling_reg",
     "RegProcessor": "model.processing_reg",

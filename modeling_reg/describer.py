@@ -1,7 +1,7 @@
 """Referents in; expressions and their readouts out. The pipeline and every command use this."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,28 +12,28 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from dataset_scripts.records import Referent
 from modeling_reg.attribution.batch import Batch, Encoding
 from modeling_reg.attribution.methods import METHODS
 from modeling_reg.attribution.noise import VIEW_INPUTS, as_picture
 from modeling_reg.attribution.result import Description, Word
 from modeling_reg.attribution.wording import Wording, generated_wording, given_wording
 from modeling_reg.checkpoints.devices import pick_device
+from modeling_reg.checkpoints.finding import BUNDLED, locate
 from modeling_reg.checkpoints.fingerprint import model_fingerprint
-from modeling_reg.checkpoints.loading import BUNDLED, load_checkpoint, locate
+from modeling_reg.checkpoints.loading import load_checkpoint
 from modeling_reg.checkpoints.provenance import TRAINING_IMAGES, read_training_images
 from modeling_reg.decoding.candidates import Candidates
 from modeling_reg.decoding.encoding import BoxEncoder, Conditions
 from modeling_reg.decoding.search import search, search_among
 from modeling_reg.decoding.settings import Decoding
 from modeling_reg.decoding.subjects import Subject, open_subjects
+from modeling_reg.model.errors import InputError
 from modeling_reg.model.geometry import location_values
-from modeling_reg.model.inputs import InputError
 from modeling_reg.model.modeling_reg import IGNORED, RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
 
 logger = logging.getLogger(__name__)
-
-Referent = Mapping[str, Any]
 
 
 @dataclass(frozen=True)

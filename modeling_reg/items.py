@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from dataset_scripts.neighbours import MOST_OBJECTS, Neighbours
+from dataset_scripts.records import Referent
 from modeling_reg.decoding.subjects import HELD_PIXELS
+from modeling_reg.model.boxes import box_numbers
+from modeling_reg.model.errors import InputError
 from modeling_reg.model.extra_partitions import REGISTERED
-from modeling_reg.model.inputs import InputError, box_numbers
 
 logger = logging.getLogger(__name__)
 
-Referent = dict[str, Any]
 
 BOX_KEYS = ("box", "bbox", "boxes")
 KEYS = ("image", *BOX_KEYS, "distractors", "expression", "objects", "category")

@@ -10,11 +10,11 @@ from transformers import AutoModelForImageTextToText, Pipeline
 from transformers.pipelines import PIPELINE_REGISTRY
 
 from modeling_reg.attribution.result import Description
-from modeling_reg.checkpoints.loading import checkpoint_files, refuse_namesakes, save_checkpoint
+from modeling_reg.checkpoints.saving import checkpoint_files, refuse_namesakes, save_checkpoint
 from modeling_reg.decoding.settings import FLAGS, Decoding
 from modeling_reg.describer import Describer, Settings
 from modeling_reg.items import KeyCheck, batches, referents_of
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 
 TASK = "referring-expression-generation"
 BATCH_SIZE = 8

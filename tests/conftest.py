@@ -42,9 +42,9 @@ def untrained_folder(tmp_path_factory):
     """A saved `tiny` model with random weights and the scenes' vocabulary."""
     import torch
 
-    from dataset_scripts.scenes import WORD_SOURCES
-    from modeling_reg.checkpoints.loading import save_checkpoint
-    from modeling_reg.checkpoints.presets import new_model
+    from dataset_scripts.builtin.scenes import WORD_SOURCES
+    from modeling_reg.checkpoints.saving import save_checkpoint
+    from modeling_reg.training.presets import new_model
 
     torch.manual_seed(0)
     model, processor = new_model("tiny", [*WORD_SOURCES, "next to a"], styles=["scenes"])

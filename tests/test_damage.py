@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from dataset_scripts import image_check, load_referents
+from dataset_scripts import load_referents
+from dataset_scripts.images import check as image_check
 from modeling_reg import load_pipeline
 from modeling_reg.runs import generate
 

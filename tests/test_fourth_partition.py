@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from typer.testing import CliRunner
 
-from dataset_scripts.scenes import scene_referents
+from dataset_scripts.builtin.scenes import scene_referents
 from modeling_reg import InputError, load_pipeline
 from modeling_reg.attribution.result import METHOD_NAMES
 from modeling_reg.cli.app import build_app

@@ -20,12 +20,12 @@ from modeling_reg import InputError
 from modeling_reg.checkpoints import bundle
 from modeling_reg.checkpoints.devices import pick_device
 from modeling_reg.checkpoints.loading import load_checkpoint
-from modeling_reg.checkpoints.presets import new_model
 from modeling_reg.decoding.listener import ModelListener
-from modeling_reg.model.inputs import open_image
+from modeling_reg.model.images import open_image
 from modeling_reg.runs.processes import join_processes
 from modeling_reg.training.hardware import start_accelerator
 from modeling_reg.training.options import TrainOptions
+from modeling_reg.training.presets import new_model
 
 ROOT = Path(__file__).parents[1]
 

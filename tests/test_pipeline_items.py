@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from dataset_scripts.scenes import scene_referents
+from dataset_scripts.builtin.scenes import scene_referents
 from modeling_reg import InputError, load_pipeline, register_partition
-from modeling_reg.checkpoints.loading import save_checkpoint
-from modeling_reg.checkpoints.presets import new_model
+from modeling_reg.checkpoints.saving import save_checkpoint
 from modeling_reg.model import extra_partitions
+from modeling_reg.training.presets import new_model
 
 ROWS = list(scene_referents("train", 3))
 ITEM = {"image": ROWS[0]["image"], "box": ROWS[0]["bbox"]}

@@ -1,6 +1,7 @@
 """How far each method's ranking of the partitions agrees with what hiding them does."""
 
 import numpy as np
+from scipy.stats import rankdata
 
 from modeling_reg.analysis.bootstrap import Bootstrap
 from modeling_reg.analysis.folder import Run
@@ -9,7 +10,7 @@ from modeling_reg.analysis.statistic import Statistics, means, under
 
 def ranks(values: np.ndarray) -> np.ndarray:
     """Ranks along the last axis, centred on zero; ties share their mean rank."""
-    return np.sign(values[..., :, None] - values[..., None, :]).sum(-1) / 2
+    return rankdata(values, axis=-1) - (values.shape[-1] + 1) / 2
 
 
 def rank_correlation(first: np.ndarray, second: np.ndarray) -> np.ndarray:

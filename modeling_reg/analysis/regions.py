@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from modeling_reg.model.boxes import Box
 from modeling_reg.model.geometry import pixel_corners, square_offset
-from modeling_reg.model.inputs import Box
 
 KINDS = ("distractor", "other", "background")
 POSITIONS = ("left", "right", "above", "below", "overlapping")

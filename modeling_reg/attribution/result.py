@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from modeling_reg.model.inputs import Box
+from modeling_reg.model.boxes import Box
 from modeling_reg.model.layout import PartitionLayout
 
 METHOD_NAMES = ("attention", "norm", "rollout", "alti", "value-zeroing", "shapley")

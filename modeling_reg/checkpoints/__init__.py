@@ -1,1 +1,1 @@
-"""Where models come from: presets, the bundled model, the authors' files."""
+"""Finding, loading and saving the paper's models: ours, the bundled one, the authors'."""

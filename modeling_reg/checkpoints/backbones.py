@@ -7,7 +7,7 @@ from typing import Any
 from transformers import AutoConfig, Dinov2Model
 
 from modeling_reg.checkpoints.hub import fetching, without_progress_bars
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 
 DINOV2_SHAPE = (

@@ -10,14 +10,15 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save
 from transformers import GenerationConfig
 
-from dataset_scripts.atomic import atomic_folder
-from dataset_scripts.cache import cache_folder
-from dataset_scripts.seals import is_intact, seal
+from dataset_scripts.store.atomic import atomic_folder
+from dataset_scripts.store.cache import cache_folder
+from dataset_scripts.store.seals import is_intact, seal
 from modeling_reg.checkpoints.backbones import load_backbone_weights
-from modeling_reg.checkpoints.loading import MODEL_CODE, load_checkpoint, save_checkpoint
+from modeling_reg.checkpoints.loading import load_checkpoint
 from modeling_reg.checkpoints.provenance import read_training_images, weights_digest
+from modeling_reg.checkpoints.saving import MODEL_CODE, save_checkpoint
 from modeling_reg.model.configuration_reg import RegConfig
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
 

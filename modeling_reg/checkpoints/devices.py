@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import torch
 
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 
 logger = logging.getLogger(__name__)
 

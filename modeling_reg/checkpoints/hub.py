@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from transformers.utils import logging as transformers_logging
 
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 
 
 @contextmanager

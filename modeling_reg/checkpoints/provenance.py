@@ -7,9 +7,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from dataset_scripts.coco_names import coco_id
 from dataset_scripts.limits import load_json
-from dataset_scripts.records import coco_id
-from modeling_reg.model.inputs import InputError, open_image
+from modeling_reg.model.errors import InputError
+from modeling_reg.model.images import open_image
 
 TRAINING_IMAGES = "training_images.json"
 

@@ -7,7 +7,7 @@ import typer
 
 from modeling_reg.cli import options
 from modeling_reg.cli.report import REPORT, WordClasses
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 
 ANALYSIS = "Analysis"
 Methods = Annotated[
@@ -108,7 +108,7 @@ def command(
     if expressions == "references" and decoding != "greedy":
         raise InputError("--expressions references generates nothing. Leave out --decoding.")
 
-    from dataset_scripts.sources import DataSpec
+    from dataset_scripts.spec import DataSpec
     from modeling_reg.analysis.folder import View
     from modeling_reg.analysis.word_classes import read_word_classes
     from modeling_reg.attribution.result import METHOD_NAMES

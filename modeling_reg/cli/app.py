@@ -9,7 +9,7 @@ from importlib import import_module
 
 import typer
 
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 
 COMMANDS = (
     "describe", "prepare", "train", "generate", "score",

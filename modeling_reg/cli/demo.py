@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from modeling_reg.cli import options
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 
 LOOPBACK = "127.0.0.1"
 
@@ -51,7 +51,8 @@ def command(
     describer = Describer.load(model, device)
     style, splits = style and describer.style_for(style), None
     if data is not None:
-        from dataset_scripts.sources import DataSpec, select
+        from dataset_scripts.sources import select
+        from dataset_scripts.spec import DataSpec
 
         spec = DataSpec(
             data, name, tuple(split or ()), images, split_by, box_format, skip_bad, limit

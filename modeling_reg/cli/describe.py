@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from modeling_reg.cli import options
-from modeling_reg.model.inputs import InputError, check_box, open_image
+from modeling_reg.model.boxes import check_box
+from modeling_reg.model.errors import InputError
+from modeling_reg.model.images import open_image
 
 if TYPE_CHECKING:
     from modeling_reg.attribution.result import Description
-    from modeling_reg.model.inputs import Box
+    from modeling_reg.model.boxes import Box
 
 logger = logging.getLogger(__name__)
 
@@ -75,8 +77,8 @@ def command(
     plugin: options.Plugins = None,
 ) -> None:
     """Say which object each box is, and how much of each word came from which partition."""
-    from dataset_scripts.atomic import atomic_file
-    from dataset_scripts.outputs import refuse_existing, refuse_inputs, with_contents
+    from dataset_scripts.store.atomic import atomic_file
+    from dataset_scripts.store.outputs import refuse_existing, refuse_inputs, with_contents
     from modeling_reg.attribution.result import METHOD_NAMES
     from modeling_reg.decoding.settings import Decoding
 
@@ -131,13 +133,13 @@ def command(
 
 
 def _file_of(source: str) -> str | Path:
-    from dataset_scripts.examples import EXAMPLES, PREFIX
+    from dataset_scripts.builtin.examples import EXAMPLES, PREFIX
 
     return EXAMPLES[source.removeprefix(PREFIX)].path if source.startswith(PREFIX) else source
 
 
 def _referents(source: str, texts: list[str], box_format: str | None) -> list[dict[str, Any]]:
-    from dataset_scripts.examples import PREFIX, referents_in
+    from dataset_scripts.builtin.examples import PREFIX, referents_in
 
     if not texts and not source.startswith(PREFIX):
         raise InputError(

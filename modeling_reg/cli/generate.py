@@ -38,7 +38,7 @@ def command(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Describe every box of a dataset. Run it again to continue after an interruption."""
-    from dataset_scripts.sources import DataSpec
+    from dataset_scripts.spec import DataSpec
     from modeling_reg.decoding.settings import Decoding
     from modeling_reg.describer import Settings
     from modeling_reg.runs.generate import generate_file

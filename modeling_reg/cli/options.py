@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 
 DATA = "Data"
 Data = Annotated[

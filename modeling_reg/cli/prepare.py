@@ -66,8 +66,8 @@ def command(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Turn any source into a Parquet folder that `datasets` and the Hub read."""
-    from dataset_scripts.prepare import Mirrors, prepare
-    from dataset_scripts.sources import DataSpec
+    from dataset_scripts.prepare.run import Mirrors, prepare
+    from dataset_scripts.spec import DataSpec
 
     prepare(
         DataSpec(source, None, tuple(splits or ()), images, split_by, box_format, skip_bad, limit),

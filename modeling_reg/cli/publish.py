@@ -36,7 +36,7 @@ def command(
     ] = False,
 ) -> None:
     """Put a model, a prepared dataset or the demo on the Hugging Face Hub, with its card."""
-    from modeling_reg.runs.publish import publish
+    from modeling_reg.publishing.publish import publish
 
     sizes = publish(
         kind,

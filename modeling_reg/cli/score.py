@@ -42,7 +42,7 @@ def command(
     language: options.Language = None,
 ) -> None:
     """Score predictions with BLEU, CIDEr, METEOR, ROUGE-L and a listener."""
-    from dataset_scripts.sources import DataSpec
+    from dataset_scripts.spec import DataSpec
     from modeling_reg.runs.score import score_file
 
     spec = DataSpec(data, name, tuple(split or ()), images, split_by, box_format, skip_bad, limit)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from modeling_reg.cli import options as shared
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 
 MODEL, OPTIMISER, OBJECTIVE, MACHINE = "Model", "Optimiser", "Objective", "Machine"
 

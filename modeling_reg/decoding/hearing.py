@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dataset_scripts import scenes
-from modeling_reg.decoding.distractors import Referent, distractors_of
+from dataset_scripts.builtin import scenes
+from dataset_scripts.distractors import distractors_of
+from dataset_scripts.records import Referent
 from modeling_reg.metrics.tokenizer import tokenize
-from modeling_reg.model.inputs import Box, InputError
+from modeling_reg.model.boxes import Box
+from modeling_reg.model.errors import InputError
 
 EXACT = "exact"
 _SCENE_WORDS = frozenset([*scenes.WORD_SOURCES, "next", "to", "a", "the"])

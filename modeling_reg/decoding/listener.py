@@ -7,16 +7,17 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from dataset_scripts.records import Referent
 from modeling_reg.checkpoints.devices import pick_device
+from modeling_reg.checkpoints.finding import locate
 from modeling_reg.checkpoints.fingerprint import model_fingerprint
-from modeling_reg.checkpoints.loading import load_checkpoint, locate
+from modeling_reg.checkpoints.loading import load_checkpoint
 from modeling_reg.checkpoints.provenance import read_training_images
 from modeling_reg.decoding.candidates import sentence_log_probs
-from modeling_reg.decoding.distractors import Referent
 from modeling_reg.decoding.encoding import BoxEncoder, Conditions
 from modeling_reg.decoding.hearing import Hearing, Listener, Verdict
 from modeling_reg.decoding.subjects import open_subjects
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 
 MAX_BEAMS = 1000
 

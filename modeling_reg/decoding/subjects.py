@@ -9,9 +9,10 @@ from typing import Any
 
 from PIL import Image
 
-from modeling_reg.decoding.distractors import Referent, distractors_of
-from modeling_reg.model.image_processing_reg import is_same_image
-from modeling_reg.model.inputs import Box, check_box, open_image
+from dataset_scripts.distractors import distractors_of
+from dataset_scripts.records import Referent
+from modeling_reg.model.boxes import Box, check_box
+from modeling_reg.model.images import is_same_image, open_image
 
 HELD_PIXELS = 16_000_000  # beyond the picture in use: a batch of COCO's is decoded only once
 _ROWS_HASHED = 256  # at a time, since Pillow hands over a copy

@@ -20,7 +20,7 @@ from modeling_reg.demo.photographs import (
 )
 from modeling_reg.demo.service import Service
 from modeling_reg.describer import Describer
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 
 PAGE = Path(__file__).parent / "page"
 TITLE = "Which object is that?"

@@ -13,9 +13,12 @@ from typing import Any
 
 from PIL import Image
 
-from dataset_scripts import examples
-from modeling_reg.decoding.distractors import distractors_of
-from modeling_reg.model.inputs import InputError, open_image, read_image_bytes
+from dataset_scripts.builtin import examples
+from dataset_scripts.distractors import distractors_of
+from dataset_scripts.records import Referent
+from modeling_reg.model.errors import InputError
+from modeling_reg.model.files import read_image_bytes
+from modeling_reg.model.images import open_image
 
 MAX_UPLOAD_MEGABYTES = 40
 MAX_SIDE = 10_000  # pixels
@@ -26,8 +29,6 @@ LIMITS = (
     f"JPEG, PNG, WebP{', HEIC' * ('HEIF' in Image.OPEN)} or TIFF, up to {MAX_UPLOAD_MEGABYTES} MB "
     f"and {MAX_SIDE:,} pixels a side. Uploads are deleted after {UPLOAD_MINUTES} minutes."
 )
-
-Referent = dict[str, Any]
 
 
 def data_url(image: Image.Image, kind: str = "jpeg") -> str:

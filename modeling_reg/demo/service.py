@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from dataset_scripts.records import Referent
 from modeling_reg.attribution.result import Description
-from modeling_reg.demo.photographs import Photographs, Referent, uploaded_referent
+from modeling_reg.demo.photographs import Photographs, uploaded_referent
 from modeling_reg.demo.readout import readout_data
 from modeling_reg.describer import Describer, Settings
 from modeling_reg.items import referents_of
-from modeling_reg.model.inputs import InputError, check_box
+from modeling_reg.model.boxes import check_box
+from modeling_reg.model.errors import InputError
 from modeling_reg.pipeline import OPTIONS, build_settings
 from modeling_reg.report.description_figure import description_figure
 from modeling_reg.report.maps import partition_views

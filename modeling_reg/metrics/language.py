@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 
 ENGLISH = "en"
 ODDS = 50  # by which another language must beat English: a few short phrases resemble many

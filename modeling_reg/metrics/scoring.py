@@ -17,7 +17,7 @@ from modeling_reg.metrics.meteor import meteor_from_sums, meteor_statistics
 from modeling_reg.metrics.meteor_java import MeteorUnavailable
 from modeling_reg.metrics.rouge import rouge_l
 from modeling_reg.metrics.tokenizer import TOKENIZER, tokenizer_name
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 
 LABELS = {
     "bleu1": "BLEU-1",

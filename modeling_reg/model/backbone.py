@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 from .configuration_reg import RegConfig
+from .errors import InputError
 from .folding import fold_frozen_norms
-from .inputs import InputError
 
 UNTRAINED_RESNET_STAGES = ("conv1", "layer1")
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from transformers import PreTrainedConfig
 
+from .errors import InputError
 from .geometry import LOCATION_VALUES
-from .inputs import InputError
 from .layout import Partition, PartitionLayout
 
 FORMAT_VERSION = 1

@@ -8,7 +8,7 @@ from transformers import EncoderDecoderCache
 
 from .configuration_reg import RegConfig
 from .encoder import RegEncoderOutput
-from .inputs import InputError
+from .errors import InputError
 from .layers import Attention, DecoderLayer, Observer, XavierEmbedding, sinusoids
 
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .inputs import InputError, as_stored
+from .errors import InputError
+from .files import as_stored
 
 Values = Callable[[Mapping[str, Any]], Sequence[float]]
 RESERVED = ("target", "location", "context", "prefix", "image", "box", "bbox", "objects")

@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from .inputs import Box
+from .boxes import Box
 
 Corners = tuple[int, int, int, int]
 LOCATION_VALUES = ("x1", "y1", "x2", "y2", "area")

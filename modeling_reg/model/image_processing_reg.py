@@ -8,10 +8,12 @@ from PIL import Image
 from transformers import BaseImageProcessor, BatchFeature
 from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
+from .boxes import Box, check_box
 from .configuration_reg import PAPER_PARTITIONS, build_layout
+from .errors import InputError
 from .extra_partitions import partition_values
 from .geometry import context_cells, context_view, location_values, target_cells, target_view
-from .inputs import Box, InputError, check_box, open_image
+from .images import is_same_image, open_image
 from .layout import PartitionLayout
 
 Augment = Callable[[Image.Image], Image.Image]
@@ -22,12 +24,6 @@ def normalise_pixels(rgb: np.ndarray) -> np.ndarray:
     mean, deviation = np.array([IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD], dtype=np.float32)
     channels = rgb.transpose(2, 0, 1).astype(np.float32, order="C")
     return (channels / 255 - mean[:, None, None]) / deviation[:, None, None]
-
-
-def is_same_image(source: Any, other: Any) -> bool:
-    """As far as can be told without decoding them."""
-    comparable = isinstance(source, str | bytes | dict) and type(source) is type(other)
-    return source is other or (comparable and source == other)
 
 
 class RegImageProcessor(BaseImageProcessor):

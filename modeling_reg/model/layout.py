@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .inputs import InputError
+from .errors import InputError
 
 
 @dataclass(frozen=True)

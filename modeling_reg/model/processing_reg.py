@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from transformers import BatchFeature, ProcessorMixin
 
+from .errors import InputError
 from .image_processing_reg import RegImageProcessor
-from .inputs import InputError
 from .spelling import set_spelling
 
 

@@ -12,7 +12,7 @@ from PIL import Image
 
 from modeling_reg.analysis.folder import Run, read_rows
 from modeling_reg.analysis.tidy import Described
-from modeling_reg.model.inputs import open_image
+from modeling_reg.model.images import open_image
 from modeling_reg.report.maps import END_LABEL, boxed_photograph, heat_layers, partition_views
 
 PICTURES, MAPS = "gallery/pictures", "gallery/maps"

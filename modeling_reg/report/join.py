@@ -6,9 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dataset_scripts.outputs import output_folder, refuse_existing, refuse_inputs
+from dataset_scripts.store.outputs import output_folder, refuse_existing, refuse_inputs
 from modeling_reg.analysis.folder import REFERENTS, SIDES, Run, open_run
-from modeling_reg.model.inputs import InputError, as_stored
+from modeling_reg.model.errors import InputError
+from modeling_reg.model.files import as_stored
 from modeling_reg.report.ownership import report_files
 from modeling_reg.report.write import log_outcome, write_report
 

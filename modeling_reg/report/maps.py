@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib import colormaps
 from PIL import Image, ImageDraw
 
+from modeling_reg.model.boxes import Box
 from modeling_reg.model.geometry import context_view, target_view
-from modeling_reg.model.inputs import Box
 from modeling_reg.model.layout import PartitionLayout
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dataset_scripts.limits import load_json
 from modeling_reg.analysis.folder import REFERENTS, SUMMARY
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 
 PAGE = "report.html"
 

@@ -11,7 +11,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 
 logger = logging.getLogger(__name__)
 

@@ -11,18 +11,20 @@ from typing import Any
 import numpy as np
 from datasets import Dataset
 
-from dataset_scripts.outputs import output_folder, refuse_existing, refuse_inputs
-from dataset_scripts.sources import DataSpec, Selection, select
+from dataset_scripts.distractors import distractors_of
+from dataset_scripts.sources import Selection, select
+from dataset_scripts.spec import DataSpec
+from dataset_scripts.store.outputs import output_folder, refuse_existing, refuse_inputs
 from modeling_reg import __version__
 from modeling_reg.analysis.cautions import setting_cautions
 from modeling_reg.analysis.folder import POOLED, Run, View
 from modeling_reg.analysis.parsers import DEFAULT_MODEL, load_parser
 from modeling_reg.analysis.roles import ROLES_VERSION
-from modeling_reg.decoding.distractors import distractors_of
 from modeling_reg.describer import Describer, Settings
 from modeling_reg.metrics.language import language_of
+from modeling_reg.model.errors import InputError
 from modeling_reg.model.extra_partitions import load_plugins
-from modeling_reg.model.inputs import InputError, as_stored
+from modeling_reg.model.files import as_stored
 from modeling_reg.report.ownership import analysis_files
 from modeling_reg.report.write import log_outcome, write_report
 from modeling_reg.runs.analyze_batch import BatchWork, Intervention

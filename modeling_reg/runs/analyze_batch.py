@@ -14,7 +14,7 @@ from modeling_reg.analysis.tidy import Described, tidy_tables
 from modeling_reg.checkpoints.provenance import image_key
 from modeling_reg.decoding.hearing import Listener
 from modeling_reg.describer import Describer, Settings
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 from modeling_reg.report.gallery import gallery_tables
 from modeling_reg.runs.listening import judge
 

@@ -1,6 +1,5 @@
 """From a finished job's chunks to the analysis folder's tables, a few chunks at a time."""
 
-import logging
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -12,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from dataset_scripts import sources
+from dataset_scripts.sources import select_quietly
+from dataset_scripts.spec import DataSpec
 from modeling_reg.analysis.folder import REFERENTS, intervention_folder
 from modeling_reg.analysis.tidy import SAMPLE_TABLES
 from modeling_reg.metrics.language import language_of
@@ -52,16 +52,11 @@ class Scoring:
             )
 
 
-def whole_splits(spec: sources.DataSpec) -> dict[str, tuple[int, int]]:
+def whole_splits(spec: DataSpec) -> dict[str, tuple[int, int]]:
     """What a score must know of the referents that --limit leaves out."""
     if spec.limit is None:
         return {}
-    summary = logging.getLogger(sources.__name__)
-    was_disabled, summary.disabled = summary.disabled, True  # it would count rows not analysed
-    try:
-        splits = sources.select(replace(spec, limit=None, skip_bad=True), need_images=False).splits
-    finally:
-        summary.disabled = was_disabled
+    splits = select_quietly(replace(spec, limit=None)).splits
     return {
         name: (sum(map(bool, rows["sentences"])), fewest_sentences(rows["sentences"]))
         for name, rows in splits.items()

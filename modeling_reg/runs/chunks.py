@@ -23,10 +23,10 @@ import pyarrow as pa
 from filelock import FileLock, Timeout
 from tqdm import tqdm
 
-from dataset_scripts.atomic import atomic_file
 from dataset_scripts.limits import load_json
-from dataset_scripts.seals import is_whole_zip
-from modeling_reg.model.inputs import InputError
+from dataset_scripts.store.atomic import atomic_file
+from dataset_scripts.store.seals import is_whole_zip
+from modeling_reg.model.errors import InputError
 from modeling_reg.runs.processes import Processes, join_processes
 
 if TYPE_CHECKING:

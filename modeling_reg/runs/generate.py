@@ -15,11 +15,12 @@ from typing import Any, TextIO
 import numpy as np
 import pyarrow as pa
 
-from dataset_scripts.atomic import atomic_file
-from dataset_scripts.cache import cache_folder
-from dataset_scripts.finder import IMAGE_SUFFIXES
-from dataset_scripts.outputs import refuse_existing, refuse_inputs, with_contents
-from dataset_scripts.sources import DataSpec, select
+from dataset_scripts.images.finder import IMAGE_SUFFIXES
+from dataset_scripts.sources import select
+from dataset_scripts.spec import DataSpec
+from dataset_scripts.store.atomic import atomic_file
+from dataset_scripts.store.cache import cache_folder
+from dataset_scripts.store.outputs import refuse_existing, refuse_inputs, with_contents
 from modeling_reg import __version__
 from modeling_reg.analysis.listening import JUDGES_ITSELF
 from modeling_reg.attribution.result import Description
@@ -27,8 +28,9 @@ from modeling_reg.checkpoints.provenance import image_key
 from modeling_reg.decoding.hearing import Hearing
 from modeling_reg.describer import Describer, Settings
 from modeling_reg.metrics.tokenizer import tokenize
+from modeling_reg.model.errors import InputError
 from modeling_reg.model.extra_partitions import load_plugins
-from modeling_reg.model.inputs import InputError, as_stored
+from modeling_reg.model.files import as_stored
 from modeling_reg.runs.chunks import Chunks, run_chunks
 from modeling_reg.runs.listening import load_listener
 from modeling_reg.runs.processes import join_processes

@@ -1,15 +1,14 @@
 """A listener's part in `score`, `generate` and `analyze`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from dataset_scripts.records import Referent
 from dataset_scripts.sources import Selection
 from modeling_reg.analysis.listening import PREFIX, listener_columns
 from modeling_reg.decoding.hearing import EXACT, ExactListener, Listener
-
-Referent = Mapping[str, Any]
 
 
 def load_listener(name: str, data: Selection, device: str | None = None) -> Listener:

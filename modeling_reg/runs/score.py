@@ -10,18 +10,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dataset_scripts.sources import DataSpec, select
+from dataset_scripts.readers.text import text_encoding
+from dataset_scripts.records import Referent
+from dataset_scripts.sources import select, select_quietly
+from dataset_scripts.spec import DataSpec
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
 from modeling_reg.analysis.listening import JUDGES_ITSELF, listener_cautions
 from modeling_reg.metrics.diversity import diversity
 from modeling_reg.metrics.language import checked_language, language_of
 from modeling_reg.metrics.markers import marker_note
+from modeling_reg.metrics.matching import Splits, match, referent_rows
+from modeling_reg.metrics.predictions import read_predictions
 from modeling_reg.metrics.scoring import Scores, aggregate, fewest_sentences, pool, score
 from modeling_reg.metrics.tokenizer import tokenize
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 from modeling_reg.runs.listening import about_listener, load_listener
-from modeling_reg.runs.matching import Referent, Splits, match, referent_rows
-from modeling_reg.runs.predictions import read_predictions
 from modeling_reg.runs.score_listener import hear_splits, listener_result
 
 logger = logging.getLogger(__name__)
@@ -54,8 +57,9 @@ def score_file(
 ) -> dict[str, Any]:
     """What `refexp score --json` prints: the pooled result, and each split's under "splits"."""
     language = checked_language(language)
-    predictions = read_predictions(path)
-    other = read_predictions(baseline) if baseline else None
+    with text_encoding(spec.encoding):
+        predictions = read_predictions(path)
+        other = read_predictions(baseline) if baseline else None
     whole = replace(spec, limit=None)  # coverage and `original` refer to the whole split
     selection = select(whole, need_images=False)
     splits = referent_rows(selection)
@@ -64,7 +68,7 @@ def score_file(
     def all_splits() -> Splits:
         if set(selection.available) <= set(splits):
             return splits
-        return _all_splits(whole)
+        return referent_rows(select_quietly(replace(whole, splits=()), "all"))
 
     ours = match(predictions, selection, all_splits)
     theirs = match(other, selection, all_splits) if other else None
@@ -147,17 +151,6 @@ def score_file(
     for note in notes:
         logger.warning(f"Warning: {note}")
     return {**pooled, "notes": notes, "splits": by_split, "format_version": FORMAT_VERSION}
-
-
-def _all_splits(spec: DataSpec) -> Splits:
-    """Read quietly: only their ids are looked at, so their summary and bad rows would mislead."""
-    summary = logging.getLogger(select.__module__)
-    before, summary.disabled = summary.disabled, True
-    try:
-        everything = replace(spec, splits=(), skip_bad=True)
-        return referent_rows(select(everything, need_images=False, default="all"))
-    finally:
-        summary.disabled = before
 
 
 def _notes(

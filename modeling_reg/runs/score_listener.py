@@ -7,12 +7,14 @@ from typing import Any
 import pandas as pd
 from tqdm.auto import tqdm
 
-from dataset_scripts.sources import DataSpec, select
+from dataset_scripts.records import Referent
+from dataset_scripts.sources import select
+from dataset_scripts.spec import DataSpec
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
 from modeling_reg.analysis.listening import MEASURES, PREFIX, accuracies
 from modeling_reg.decoding.hearing import EXACT, Listener
+from modeling_reg.metrics.matching import Splits
 from modeling_reg.runs.listening import judge
-from modeling_reg.runs.matching import Referent, Splits
 
 BATCH_SIZE = 16
 BASELINE = "baseline_"

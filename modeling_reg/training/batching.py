@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from modeling_reg.model.inputs import open_image
+from modeling_reg.model.images import open_image
 from modeling_reg.model.modeling_reg import IGNORED
 from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.training.augmentation import dropped_positions, jitter_colours

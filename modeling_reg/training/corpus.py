@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from dataset_scripts.sources import DataSpec, select
+from dataset_scripts.sources import select
+from dataset_scripts.spec import DataSpec
 from modeling_reg.checkpoints.provenance import image_digest, image_key
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 from modeling_reg.training.options import TrainOptions
 
 logger = logging.getLogger(__name__)

@@ -4,12 +4,12 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 
-from modeling_reg.checkpoints.vocabulary import has_whole_words
 from modeling_reg.metrics.markers import marker_note
 from modeling_reg.metrics.tokenizer import tokenize
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.training.corpus import Corpus, Example
+from modeling_reg.training.vocabulary import has_whole_words
 
 logger = logging.getLogger(__name__)
 

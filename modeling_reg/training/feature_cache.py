@@ -20,10 +20,10 @@ import torch
 from accelerate import Accelerator
 from tqdm.auto import tqdm
 
-from dataset_scripts.atomic import atomic_file
-from dataset_scripts.cache import cache_folder
+from dataset_scripts.store.atomic import atomic_file
+from dataset_scripts.store.cache import cache_folder
 from modeling_reg.checkpoints.provenance import image_digest, weights_digest
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.training.corpus import Example

@@ -12,11 +12,11 @@ import torch
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
-from dataset_scripts.atomic import atomic_file
 from dataset_scripts.limits import load_json
-from dataset_scripts.seals import is_whole_zip
-from modeling_reg.checkpoints.loading import save_checkpoint
-from modeling_reg.model.inputs import InputError
+from dataset_scripts.store.atomic import atomic_file
+from dataset_scripts.store.seals import is_whole_zip
+from modeling_reg.checkpoints.saving import save_checkpoint
+from modeling_reg.model.errors import InputError
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
 

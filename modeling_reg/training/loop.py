@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from tqdm.auto import tqdm
 
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 from modeling_reg.training.batching import prefetched
 from modeling_reg.training.folder import Progress, RunFolder
 from modeling_reg.training.interruption import Interruption

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 from modeling_reg.training.averaging import WeightAverage
 from modeling_reg.training.batching import Batcher, Counts, Item, TrainingBatch
 from modeling_reg.training.objectives import Loss

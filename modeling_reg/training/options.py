@@ -7,7 +7,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from dataset_scripts.limits import load_yaml
-from modeling_reg.model.inputs import InputError, as_stored
+from modeling_reg.model.errors import InputError
+from modeling_reg.model.files import as_stored
 
 Preset = Literal["paper", "small", "tiny"]
 Objective = Literal["ce", "mmi", "scst"]

@@ -9,20 +9,22 @@ import torch
 from accelerate import Accelerator
 from accelerate.utils import gather_object
 
-from dataset_scripts.outputs import refuse_inputs, with_contents
+from dataset_scripts.store.outputs import refuse_inputs, with_contents
 from modeling_reg.checkpoints.cards import trained_card
-from modeling_reg.checkpoints.extension import extend
-from modeling_reg.checkpoints.loading import checkpoint_files, load_checkpoint, locate
-from modeling_reg.checkpoints.presets import checked_changes, new_model
+from modeling_reg.checkpoints.finding import locate
+from modeling_reg.checkpoints.loading import load_checkpoint
 from modeling_reg.checkpoints.provenance import read_training_images, weights_digest
+from modeling_reg.checkpoints.saving import checkpoint_files
 from modeling_reg.model.configuration_reg import RegConfig
+from modeling_reg.model.errors import InputError
 from modeling_reg.model.extra_partitions import load_plugins
-from modeling_reg.model.inputs import InputError, as_stored
+from modeling_reg.model.files import as_stored
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.training.batching import Batcher
 from modeling_reg.training.corpus import Corpus, read_corpus
 from modeling_reg.training.coverage import check_coverage
+from modeling_reg.training.extension import extend
 from modeling_reg.training.feature_cache import FeatureCache
 from modeling_reg.training.folder import Progress, RunFolder
 from modeling_reg.training.hardware import loading_threads, start_accelerator
@@ -30,6 +32,7 @@ from modeling_reg.training.loop import Loop
 from modeling_reg.training.objectives import Loss
 from modeling_reg.training.optimiser import Optimiser
 from modeling_reg.training.options import TrainOptions
+from modeling_reg.training.presets import checked_changes, new_model
 from modeling_reg.training.validation import validate
 
 logger = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from accelerate import Accelerator
 from accelerate.utils import gather_object
 
 from modeling_reg.attribution.wording import generated_wording
-from modeling_reg.checkpoints.presets import MAX_NEW_TOKENS
+from modeling_reg.checkpoints.assembly import MAX_NEW_TOKENS
 from modeling_reg.decoding.search import run_generate
 from modeling_reg.metrics.cider import cider
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration

@@ -1,10 +1,11 @@
 import pytest
 import torch
 
-from dataset_scripts.scenes import SIDE, scene_referents
-from modeling_reg.checkpoints.presets import PRESETS, assemble
+from dataset_scripts.builtin.scenes import SIDE, scene_referents
+from modeling_reg.checkpoints.assembly import assemble
 from modeling_reg.describer import Describer
 from modeling_reg.model.configuration_reg import RegConfig
+from modeling_reg.training.presets import PRESETS
 
 TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "left", "red", "ring", "##s", "top", "bar"]
 SHAPE = PRESETS["tiny"] | {

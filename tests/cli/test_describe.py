@@ -11,13 +11,14 @@ from hypothesis import strategies as st
 from PIL import Image
 from rich.console import Console
 
-from dataset_scripts.examples import EXAMPLES, example_referents
+from dataset_scripts.builtin.examples import EXAMPLES, example_referents
 from modeling_reg import load_pipeline
 from modeling_reg.attribution.result import METHOD_NAMES, Attribution, Description, Readout, Word
 from modeling_reg.cli.app import main
 from modeling_reg.cli.bars import bar_lengths, print_description
 from modeling_reg.describer import Describer
-from modeling_reg.model.inputs import check_box, open_image
+from modeling_reg.model.boxes import check_box
+from modeling_reg.model.images import open_image
 from modeling_reg.model.layout import Partition, PartitionLayout
 
 BOXES = [[10, 5, 40, 30], [60, 20, 30, 35]]

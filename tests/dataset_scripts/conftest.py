@@ -11,8 +11,9 @@ import pytest
 from huggingface_hub import constants
 from PIL import Image
 
-from dataset_scripts import download
-from dataset_scripts.sources import DataSpec, select
+from dataset_scripts.prepare import download
+from dataset_scripts.sources import select
+from dataset_scripts.spec import DataSpec
 
 CLOSED_PORT = "http://127.0.0.1:9"
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dataset_scripts.boxes import pixel_box
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 
 GOOD = [[10, 20, 50, 40], [120, 5, 70, 90]]
 

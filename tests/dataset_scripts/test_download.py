@@ -6,11 +6,12 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from dataset_scripts import download
-from dataset_scripts.prepare import Mirrors, prepare
-from dataset_scripts.sources import DataSpec, select
+from dataset_scripts.prepare import download
+from dataset_scripts.prepare.run import Mirrors, prepare
+from dataset_scripts.sources import select
+from dataset_scripts.spec import DataSpec
 from modeling_reg.cli.app import build_app
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 
 ZIP = "/refcoco.zip"
 

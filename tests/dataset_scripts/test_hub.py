@@ -8,9 +8,10 @@ import pyarrow.parquet as pq
 import pytest
 from huggingface_hub import constants
 
-from dataset_scripts.prepare import prepare
-from dataset_scripts.sources import DataSpec, select
-from modeling_reg.model.inputs import InputError
+from dataset_scripts.prepare.run import prepare
+from dataset_scripts.sources import select
+from dataset_scripts.spec import DataSpec
+from modeling_reg.model.errors import InputError
 
 BOX = [10, 20, 50, 40]
 

@@ -6,8 +6,10 @@ import zipfile
 import pytest
 from PIL import Image
 
-from dataset_scripts import image_check, load_referents
-from modeling_reg.model.inputs import InputError, open_image
+from dataset_scripts import load_referents
+from dataset_scripts.images import check as image_check
+from modeling_reg.model.errors import InputError
+from modeling_reg.model.images import open_image
 
 BOX = {"bbox": [10, 20, 50, 40]}
 

@@ -8,12 +8,14 @@ import datasets
 import pytest
 from typer.testing import CliRunner
 
-from dataset_scripts import export
-from dataset_scripts.cards import MANIFEST
-from dataset_scripts.prepare import prepare
-from dataset_scripts.sources import DataSpec, select
+from dataset_scripts.prepare import export
+from dataset_scripts.prepare.run import prepare
+from dataset_scripts.readers.cards import MANIFEST
+from dataset_scripts.sources import select
+from dataset_scripts.spec import DataSpec
 from modeling_reg.cli.app import build_app
-from modeling_reg.model.inputs import InputError, open_image
+from modeling_reg.model.errors import InputError
+from modeling_reg.model.images import open_image
 
 ROW = {"image": "a.jpg", "bbox": [10, 20, 50, 40], "sentences": ["dog"]}
 PLAIN_READER = """

@@ -8,10 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from dataset_scripts import load_referents, table_sets
-from dataset_scripts.scenes import scene_referents
-from dataset_scripts.sources import DataSpec, select
-from modeling_reg.model.inputs import InputError, read_image_bytes
+from dataset_scripts import load_referents
+from dataset_scripts.builtin.scenes import scene_referents
+from dataset_scripts.readers import table_sets
+from dataset_scripts.sources import select
+from dataset_scripts.spec import DataSpec
+from modeling_reg.model.errors import InputError
+from modeling_reg.model.files import read_image_bytes
 
 
 def row(x=10, image="a.jpg", **others):

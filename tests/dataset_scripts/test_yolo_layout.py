@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 
 
 @pytest.fixture

@@ -3,9 +3,9 @@ from itertools import islice
 import pytest
 import torch
 
-from dataset_scripts.scenes import WORD_SOURCES, scene_referents
-from modeling_reg.checkpoints.presets import new_model
+from dataset_scripts.builtin.scenes import WORD_SOURCES, scene_referents
 from modeling_reg.describer import Describer
+from modeling_reg.training.presets import new_model
 
 
 @pytest.fixture(scope="session")

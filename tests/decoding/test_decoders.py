@@ -19,7 +19,7 @@ from modeling_reg.decoding.processors import (
 from modeling_reg.decoding.rerank import rerank_scores
 from modeling_reg.decoding.settings import Decoding
 from modeling_reg.describer import Settings
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 from modeling_reg.pipeline import load_pipeline
 
 WORDS_ALONE = Settings(methods=(), style="two", max_new_tokens=5)

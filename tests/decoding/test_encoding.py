@@ -8,11 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from modeling_reg.decoding.distractors import distractors_of
+from dataset_scripts.distractors import distractors_of
 from modeling_reg.decoding.settings import Decoding
 from modeling_reg.describer import Settings
 from modeling_reg.model import extra_partitions
-from modeling_reg.model.inputs import InputError, check_box
+from modeling_reg.model.boxes import check_box
+from modeling_reg.model.errors import InputError
 
 STEERED = Settings(decoding=Decoding("es"), max_new_tokens=2)
 

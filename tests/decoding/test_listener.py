@@ -3,12 +3,12 @@ import pandas as pd
 import pytest
 import torch
 
-from dataset_scripts.scenes import scene, scene_referents
+from dataset_scripts.builtin.scenes import scene, scene_referents
 from modeling_reg.analysis.bootstrap import Bootstrap
 from modeling_reg.analysis.listening import accuracies, listener_columns
 from modeling_reg.decoding.hearing import ExactListener, Hearing, Verdict
 from modeling_reg.decoding.listener import ModelListener
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 
 
 def listener_of(describer, dataset="two"):

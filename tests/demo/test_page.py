@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from dataset_scripts.examples import EXAMPLES
-from dataset_scripts.scenes import scene_referents
+from dataset_scripts.builtin.examples import EXAMPLES
+from dataset_scripts.builtin.scenes import scene_referents
 from modeling_reg.demo.app import build_demo
 from modeling_reg.demo.service import Service
 from modeling_reg.describer import Settings

@@ -14,17 +14,17 @@ from gradio_client.exceptions import AppError
 from PIL import Image
 
 from benchmarks.visitors import visit
-from dataset_scripts.examples import EXAMPLES
+from dataset_scripts.builtin.examples import EXAMPLES
 from modeling_reg import load_pipeline, register_partition
 from modeling_reg.attribution.result import METHOD_NAMES
-from modeling_reg.checkpoints.presets import new_model
 from modeling_reg.demo.app import build_demo
 from modeling_reg.demo.photographs import MAX_SIDE, MAX_UPLOAD_MEGABYTES, Photographs
 from modeling_reg.demo.service import Service
 from modeling_reg.describer import Describer, Settings
+from modeling_reg.model.errors import InputError
 from modeling_reg.model.extra_partitions import REGISTERED
-from modeling_reg.model.inputs import InputError
 from modeling_reg.report.maps import heat_layers
+from modeling_reg.training.presets import new_model
 
 COFFEE = EXAMPLES["coffee"].path
 BOXES = [[172, 17, 240, 290], [322, 66, 103, 262]]

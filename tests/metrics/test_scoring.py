@@ -11,7 +11,7 @@ from pycocoevalcap.rouge.rouge import Rouge
 
 from modeling_reg.metrics.cider import CiderScorer, cider
 from modeling_reg.metrics.scoring import aggregate, fewest_sentences, pool, score
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 
 WORDS = ["left", "right", "dog", "man", "in", "red", "the"]
 EXPRESSIONS = ["left dog", "man in red", "the right man"]

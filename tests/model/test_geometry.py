@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
+from modeling_reg.model.boxes import check_box
 from modeling_reg.model.geometry import (
     context_cells,
     context_view,
@@ -14,7 +15,6 @@ from modeling_reg.model.geometry import (
     target_cells,
     target_view,
 )
-from modeling_reg.model.inputs import check_box
 
 
 @st.composite

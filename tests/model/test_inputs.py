@@ -12,8 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from modeling_reg.model import inputs
-from modeling_reg.model.inputs import InputError, check_box, open_image, verified_size
+from modeling_reg.model import images
+from modeling_reg.model.boxes import check_box
+from modeling_reg.model.errors import InputError
+from modeling_reg.model.images import open_image, verified_size
 
 # Four flat quarters, so that every turn and mirror shows, even after lossy coding.
 UPRIGHT = np.array([[[200, 30, 30], [30, 200, 30]], [[30, 30, 200], [220, 220, 220]]], np.uint8)
@@ -156,7 +158,7 @@ def test_the_file_stands_alone_without_pillow_heif(tmp_path):
         "import runpy, sys; sys.modules.update(pillow_heif=None, modeling_reg=None, torch=None); "
         "runpy.run_path(sys.argv[1])['open_image']('a.heic')"
     )
-    command = [sys.executable, "-c", program, inputs.__file__]
+    command = [sys.executable, "-c", program, images.__file__]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert "a.heic looks like HEIC, which needs the extra `heic`" in result.stderr
 

@@ -11,10 +11,10 @@ from PIL import Image
 
 from modeling_reg import RegConfig, RegProcessor, load_pipeline
 from modeling_reg.attribution.wording import generated_wording, given_wording
-from modeling_reg.checkpoints.extension import extend
-from modeling_reg.checkpoints.presets import assemble
-from modeling_reg.checkpoints.vocabulary import bert_tokenizer, word_tokenizer
+from modeling_reg.checkpoints.assembly import assemble, bert_tokenizer
 from modeling_reg.model.image_processing_reg import RegImageProcessor
+from modeling_reg.training.extension import extend
+from modeling_reg.training.vocabulary import word_tokenizer
 
 USUAL = {
     "Man's T-shirt": ["man's", "t-shirt"],

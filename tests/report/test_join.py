@@ -11,7 +11,7 @@ from pytest import approx
 
 from modeling_reg.analysis.folder import View
 from modeling_reg.analysis.summary import summarise
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 from modeling_reg.report import figures
 from modeling_reg.report.gallery import read_gallery
 from modeling_reg.report.join import join_runs, labelled_folders

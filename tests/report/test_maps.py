@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 from modeling_reg.model.layout import Partition, PartitionLayout
 from modeling_reg.report.description_figure import description_figure
 from modeling_reg.report.maps import boxed_photograph, heat_maps, partition_colours, partition_views

@@ -10,19 +10,20 @@ import torch
 from PIL import Image
 from pytest import approx
 
-from dataset_scripts.scenes import WORD_SOURCES
-from dataset_scripts.sources import DataSpec, select
+from dataset_scripts.builtin.scenes import WORD_SOURCES
+from dataset_scripts.sources import select
+from dataset_scripts.spec import DataSpec
 from modeling_reg.attribution.result import METHOD_NAMES
-from modeling_reg.checkpoints.loading import save_checkpoint
-from modeling_reg.checkpoints.presets import new_model
 from modeling_reg.checkpoints.provenance import image_key, write_training_images
+from modeling_reg.checkpoints.saving import save_checkpoint
 from modeling_reg.cli.app import build_app
 from modeling_reg.describer import Describer, Settings
 from modeling_reg.metrics.scoring import score
 from modeling_reg.model import extra_partitions
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 from modeling_reg.report import write
 from modeling_reg.runs.analyze_batch import BatchWork
+from modeling_reg.training.presets import new_model
 from tests.analysis.handmade import matching, one
 
 SCENES = DataSpec("scenes:200", splits=("val", "test"), limit=7)
@@ -162,7 +163,7 @@ def test_any_set_of_partitions_is_analysed(partitions, own_table, tmp_path, monk
         encoding="utf-8",
     )
     extra_partitions.load_plugins([plugin])
-    monkeypatch.setattr("modeling_reg.checkpoints.presets.REGISTERED", extra_partitions.REGISTERED)
+    monkeypatch.setattr("modeling_reg.training.presets.REGISTERED", extra_partitions.REGISTERED)
     torch.manual_seed(0)
     model, processor = new_model("tiny", WORD_SOURCES, changes={"partitions": partitions})
     (tmp_path / "model").mkdir()

@@ -11,9 +11,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from dataset_scripts.sources import DataSpec
+from dataset_scripts.spec import DataSpec
 from modeling_reg.describer import Settings
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 from modeling_reg.report import write
 from modeling_reg.runs.analyze import Analysis, analyze
 from modeling_reg.runs.analyze_batch import BatchWork, parse_interventions

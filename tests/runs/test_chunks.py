@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 from datasets import Dataset
 
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 from modeling_reg.runs import chunks as chunks_module
 from modeling_reg.runs.chunks import run_chunks
 from modeling_reg.runs.processes import join_processes

@@ -11,11 +11,12 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
-from dataset_scripts.sources import DataSpec, select
+from dataset_scripts.sources import select
+from dataset_scripts.spec import DataSpec
 from modeling_reg.cli.app import build_app
 from modeling_reg.decoding.settings import Decoding
 from modeling_reg.describer import Describer, Settings
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 from modeling_reg.runs.score import score_file
 
 SCENES = ["--data", "scenes:90", "--limit", "11", "--batch-size", "2"]

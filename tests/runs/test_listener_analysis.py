@@ -5,7 +5,7 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from dataset_scripts.sources import DataSpec
+from dataset_scripts.spec import DataSpec
 from modeling_reg.decoding.settings import Decoding
 from modeling_reg.describer import Settings
 from modeling_reg.report import write

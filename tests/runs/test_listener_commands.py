@@ -7,13 +7,15 @@ import torch
 from PIL import Image
 from typer.testing import CliRunner
 
-from dataset_scripts.scenes import scene
-from dataset_scripts.sources import DataSpec, select
-from modeling_reg.checkpoints.loading import load_checkpoint, save_checkpoint
+from dataset_scripts.builtin.scenes import scene
+from dataset_scripts.sources import select
+from dataset_scripts.spec import DataSpec
+from modeling_reg.checkpoints.loading import load_checkpoint
 from modeling_reg.checkpoints.provenance import image_key
+from modeling_reg.checkpoints.saving import save_checkpoint
 from modeling_reg.cli.app import build_app
 from modeling_reg.decoding.listener import ModelListener
-from modeling_reg.model.inputs import InputError
+from modeling_reg.model.errors import InputError
 from modeling_reg.runs.score import score_file
 
 SCENES = DataSpec("scenes:300")  # ten test pictures

@@ -1,6 +1,6 @@
 import json
 
-from dataset_scripts.sources import DataSpec
+from dataset_scripts.spec import DataSpec
 from modeling_reg.describer import Settings
 from modeling_reg.runs.generate import generate_file
 from modeling_reg.runs.score import score_file

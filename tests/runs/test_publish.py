@@ -16,15 +16,15 @@ from gradio_client import Client, handle_file
 from huggingface_hub import RepoCard, constants
 from typer.testing import CliRunner
 
-from dataset_scripts.examples import EXAMPLES
-from dataset_scripts.prepare import prepare
-from dataset_scripts.sources import DataSpec
+from dataset_scripts.builtin.examples import EXAMPLES
+from dataset_scripts.prepare.run import prepare
+from dataset_scripts.spec import DataSpec
 from modeling_reg import load_pipeline
 from modeling_reg.cli.app import build_app
 from modeling_reg.describer import Describer
-from modeling_reg.model.inputs import InputError
-from modeling_reg.runs.publish import publish
-from modeling_reg.runs.publish_space import APP, CARD
+from modeling_reg.model.errors import InputError
+from modeling_reg.publishing.publish import publish
+from modeling_reg.publishing.space import APP, CARD
 
 ROOT = Path(__file__).parents[2]
 TOKEN = "hf_standin"
@@ -205,7 +205,7 @@ def test_a_missing_or_weak_token_is_explained(hub, prepared, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_reader")
     with pytest.raises(InputError, match=r"may only read(.|\n)*hf auth login"):
         publish("dataset", str(prepared), "ada/scenes")
-    monkeypatch.setattr("modeling_reg.runs.publish_hub.get_token", lambda: None)
+    monkeypatch.setattr("modeling_reg.publishing.hub.get_token", lambda: None)
     with pytest.raises(InputError, match="needs a Hugging Face account"):
         publish("dataset", str(prepared), "ada/scenes")
     assert hub.repos == {}

@@ -5,12 +5,12 @@ import shutil
 import pytest
 from typer.testing import CliRunner
 
-from dataset_scripts.sources import DataSpec
+from dataset_scripts.spec import DataSpec
 from modeling_reg.cli.app import build_app
+from modeling_reg.metrics import matching
 from modeling_reg.metrics.cider import cider
 from modeling_reg.metrics.diversity import diversity
-from modeling_reg.model.inputs import InputError
-from modeling_reg.runs import matching
+from modeling_reg.model.errors import InputError
 from modeling_reg.runs.score import score_file
 
 METRICS = ("bleu1", "bleu2", "cider", "meteor", "rouge_l")

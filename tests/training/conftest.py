@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from dataset_scripts.scenes import scene_referents
+from dataset_scripts.builtin.scenes import scene_referents
 from modeling_reg.training.options import TrainOptions
 from modeling_reg.training.run import train
 

@@ -2,7 +2,7 @@
 
 import json
 
-from dataset_scripts.scenes import picked_out, scene_referents
+from dataset_scripts.builtin.scenes import picked_out, scene_referents
 from modeling_reg import load_pipeline
 
 

@@ -7,9 +7,8 @@ import torch
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from dataset_scripts.scenes import scene_referents
+from dataset_scripts.builtin.scenes import scene_referents
 from modeling_reg import InputError
-from modeling_reg.checkpoints.extension import extend
 from modeling_reg.checkpoints.loading import load_checkpoint
 from modeling_reg.checkpoints.provenance import image_key
 from modeling_reg.describer import Describer, Settings
@@ -17,6 +16,7 @@ from modeling_reg.metrics.cider import cider
 from modeling_reg.model.backbone import Backbone
 from modeling_reg.training import feature_cache
 from modeling_reg.training.corpus import read_corpus
+from modeling_reg.training.extension import extend
 from modeling_reg.training.loop import has_stalled
 from modeling_reg.training.options import TrainOptions, read_options
 

@@ -1,0 +1,1 @@
+"""The sources that need no files of the user's."""

@@ -1,0 +1,75 @@
+"""The other objects that an expression might be taken for. Needs no torch."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any
+
+from dataset_scripts.records import Referent
+from modeling_reg.model.boxes import Box, box_numbers, check_box
+from modeling_reg.model.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+_OBJECT = ("ann_id", "bbox", "category")
+_numbers = partial(
+    box_numbers, kind="distractor", form="distractors as [[x, y, width, height], ...]"
+)
+
+
+def distractors_of(referent: Referent, width: float, height: float) -> list[dict[str, Any]]:
+    """The boxes under `distractors`, else the `objects` of its category, each as a referent.
+
+    They are clipped to the image. One that is empty, or repeats another box, is left out.
+    """
+    objects, category = _listed(referent.get("objects")), referent.get("category")
+    if not all(isinstance(other, Mapping) and "bbox" in other for other in objects):
+        raise InputError('Give `objects` as [{"bbox": [x, y, width, height], "category": "dog"}].')
+    given = referent.get("distractors")
+    if given is None:
+        rivals = [other for other in objects if category and other.get("category") == category]
+    else:
+        known = {_numbers(other["bbox"]): other for other in objects}
+        rivals = [known.get(_numbers(box), {"bbox": box}) for box in _listed(given)]
+
+    seen, found = {_rounded(check_box(referent["bbox"], width, height))}, []
+    target = {name: referent.get(name) for name in _OBJECT}
+    for rival in rivals:
+        box = _clipped(_numbers(rival["bbox"]), width, height)
+        if box is None:
+            logger.warning(
+                f"Warning: the distractor {list(_numbers(rival['bbox']))} covers no part of the "
+                f"{width}x{height} image, and is left out."
+            )
+        elif _rounded(box) not in seen:
+            seen.add(_rounded(box))
+            # An extra partition may read `objects`, so they are those around the distractor.
+            around = [target if other is rival else other for other in objects]
+            own = {"ref_id": None, "ann_id": None, "sentences": [], **rival}
+            found.append({**referent, **own, "bbox": box, "objects": around, "distractors": None})
+    return found
+
+
+def _rounded(box: Box) -> tuple[float, ...]:
+    return tuple(round(value, 3) for value in box)
+
+
+def _listed(values: Any) -> list[Any]:
+    if values is None:
+        return []
+    if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+        raise InputError(f"Give `distractors` and `objects` as lists, not {values!r}.")
+    return list(values)
+
+
+def _clipped(box: Box, width: float, height: float) -> Box | None:
+    x, y, w, h = box
+    left, top = max(x, 0), max(y, 0)
+    inside = left, top, min(x + w, width) - left, min(y + h, height) - top
+    # Unclipped first: the box must be, to the last digit, what it is as a target.
+    for attempt in (box, inside):
+        try:
+            return check_box(attempt, width, height)
+        except InputError:
+            continue
+    return None

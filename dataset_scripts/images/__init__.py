@@ -1,0 +1,1 @@
+"""Finding the images that a source names, and checking them."""

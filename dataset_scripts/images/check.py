@@ -1,0 +1,123 @@
+"""Find and decode a split's images before the long work, remembering those that were sound."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import PIL
+from filelock import FileLock
+from tqdm import tqdm
+
+from dataset_scripts.images.finder import ImageFinder
+from dataset_scripts.store.cache import cache_folder, digest, file_status
+from dataset_scripts.store.staging import EMBEDDED, Stage, first_rows
+from modeling_reg.model import images
+from modeling_reg.model.errors import InputError
+from modeling_reg.model.files import ZIP_PREFIX, read_image_bytes
+from modeling_reg.model.images import verified_size
+
+_SETTLED_NS = 2 * 10**9  # a younger file could change again within one tick of its clock
+
+
+class Verdict(NamedTuple):
+    path: str | None
+    real_width: int | None = None
+    real_height: int | None = None
+    content: str | None = None
+    fault: str | None = None
+
+
+class Checked(NamedTuple):
+    key: str  # changes with any image's place or content
+    found: int
+
+
+def create_verdict_table(stage: Stage) -> None:
+    stage.database.execute(
+        f"CREATE TEMP TABLE verdicts (folder, image, {', '.join(Verdict._fields)}, "
+        "PRIMARY KEY (folder, image))"
+    )
+
+
+def check_images(stage: Stage, split: str, limit: int | None, finder: ImageFinder) -> Checked:
+    """Fill the stage's `verdicts` table for the images of a split."""
+    names = f"SELECT DISTINCT folder, image FROM ({first_rows(limit)}) WHERE image IS NOT NULL"
+    total = stage.database.execute(f"SELECT count(*) FROM ({names})", (split,)).fetchone()[0]
+    cursor = stage.database.execute(names, (split,))
+    key, found = "", 0
+    with (
+        ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool,
+        tqdm(total=total, desc=f"Checking images ({split})", delay=2, disable=None) as progress,
+    ):
+        while rows := [tuple(row) for row in cursor.fetchmany(256)]:
+            paths = [
+                str(stage.folder / name) if folder == EMBEDDED else finder.find(folder, name)
+                for folder, name in rows
+            ]
+            known = _verdicts({path for path in paths if path}, pool)
+            verdicts = [known[path] if path else Verdict(None) for path in paths]
+            stage.database.executemany(
+                "INSERT OR REPLACE INTO verdicts VALUES (?, ?, ?, ?, ?, ?, ?)",
+                [(*row, *verdict) for row, verdict in zip(rows, verdicts, strict=True)],
+            )
+            key, found = digest(key, verdicts), found + len(known)
+            progress.update(len(rows))
+    return Checked(key, found)
+
+
+def _judge(path: str) -> Verdict:
+    try:
+        data = read_image_bytes(path)
+        return Verdict(path, *verified_size(data, path), digest(data))
+    except InputError as error:
+        return Verdict(path, fault=str(error))
+
+
+def _status_key(path: str) -> str | None:
+    """None where a verdict must not be remembered."""
+    try:
+        status = file_status(path.partition("::")[2] if path.startswith(ZIP_PREFIX) else path)
+    except OSError:
+        return None
+    return digest(path, status) if time.time_ns() - status[2] > _SETTLED_NS else None
+
+
+def _verdicts(paths: set[str], pool: ThreadPoolExecutor) -> dict[str, Verdict]:
+    if not paths:
+        return {}
+    keys = {path: _status_key(path) for path in paths}
+    version = digest(Path(images.__file__).read_bytes(), PIL.__version__)
+    file = cache_folder("sound-images") / f"{version}.sqlite"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    verdicts = {}
+    with _memory(file) as memory:
+        memory.execute("CREATE TABLE IF NOT EXISTS sound (key PRIMARY KEY, w, h, content, seal)")
+        for path, key in keys.items():
+            query = "SELECT w, h, content, seal FROM sound WHERE key = ?"
+            row = memory.execute(query, (key,)).fetchone()
+            if row and row[3] == digest(key, *row[:3]):
+                verdicts[path] = Verdict(path, *row[:3])
+    unknown = sorted(paths - verdicts.keys())
+    verdicts.update(zip(unknown, pool.map(_judge, unknown), strict=True))
+    sound = [(keys[p], *verdicts[p][1:4]) for p in unknown if keys[p] and not verdicts[p].fault]
+    with _memory(file) as memory:
+        sealed = [(*row, digest(*row)) for row in sound]
+        memory.executemany("INSERT OR REPLACE INTO sound VALUES (?, ?, ?, ?, ?)", sealed)
+    return verdicts
+
+
+@contextmanager
+def _memory(file: Path) -> Iterator[sqlite3.Connection]:
+    """The verdicts of earlier runs. They only save time, so a damaged file is dropped."""
+    with FileLock(file.with_suffix(".lock")):
+        memory = sqlite3.connect(file, timeout=60)
+        try:
+            with closing(memory), memory:
+                yield memory
+        except sqlite3.DatabaseError:
+            file.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""`refexp prepare`: downloading, and writing a Parquet folder."""

@@ -1,0 +1,178 @@
+"""From what the user typed after --data to one recognised source."""
+
+import logging
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from dataset_scripts.builtin.source import built_in_source, is_built_in
+from dataset_scripts.readers import cards, hub, official, yolo, yolo_layout
+from dataset_scripts.readers.table_sets import holds_boxes, name_and_split, table_source, tables_in
+from dataset_scripts.records import BENCHMARKS, Source, dataset_name, file_stem
+from modeling_reg.model.errors import InputError
+from modeling_reg.model.files import as_stored
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class _Offer:
+    """A dataset that a place seems to hold."""
+
+    open: Callable[[str], Source]  # takes the name to give it
+    is_named: bool = False  # by its makers, so that --name must match instead of renaming it
+    is_real: Callable[[], bool] = lambda: True  # asked only to tell several apart
+
+
+def locate(text: str, name: str | None, split_by: str | None) -> Source:
+    if is_built_in(text):
+        if Path(text).exists():
+            logger.warning(f"Warning: {text} is built in. For the one here, write ./{text}.")
+        source = built_in_source(text)
+    else:
+        offers = _offers(text, split_by)
+        own, label = _choose(offers, name, text)
+        source = offers[own].open(label)
+    if split_by and not source.split_by:
+        logger.warning(f"Warning: {text} is not in the official layout; --split-by is ignored.")
+    return source
+
+
+def dataset_names(text: str) -> list[str | None]:
+    """What `locate` takes as a name for each dataset that a place holds."""
+    if is_built_in(text):
+        return [None]
+    offers = _offers(text, None)
+    return list(_real(offers)) if len(offers) > 1 else [None]
+
+
+def _real(offers: dict[str, _Offer]) -> list[str]:
+    return [name for name, offer in offers.items() if len(offers) == 1 or offer.is_real()]
+
+
+def _choose(offers: dict[str, _Offer], name: str | None, place: str) -> tuple[str, str]:
+    """The offer's own name, and the name to use."""
+    wanted = name and (name if name in offers else dataset_name(name))
+    if wanted and wanted in offers:
+        return wanted, wanted
+    real = _real(offers)
+    if not real:
+        raise InputError(
+            f"{place} holds no boxes in a known form. Give the official RefCOCO folder or zip, "
+            "COCO JSON, YOLO labels, or a table; for a table here, name the file itself."
+        )
+    if len(real) == 1 and not (wanted and (offers[real[0]].is_named or real[0] in BENCHMARKS)):
+        return real[0], wanted or real[0]
+    lack = f" but no {name}" if name else ""
+    raise InputError(f"{place} holds {', '.join(real)}{lack}. Choose one with --name.")
+
+
+def _offers(text: str, split_by: str | None) -> dict[str, _Offer]:
+    path = as_stored(text)
+    if text and path.is_dir():
+        return _folder_offers(path.resolve(), split_by)
+    if text and path.exists():
+        # The file itself may be a link whose target has a meaningless name.
+        return _file_offers(path.absolute().parent.resolve() / path.name, split_by)
+    if hub.is_hub_id(text):
+        return _hub_offers(text, split_by)
+    if dataset_name(text) in BENCHMARKS:
+        raise InputError(
+            f"There is no file or folder {text}. To download the dataset, run "
+            f"`refexp prepare {dataset_name(text)} --output DIR`, then pass --data DIR."
+        )
+    raise InputError(f"There is no file or folder {text}. Give a path, a Hub id or 'scenes'.")
+
+
+def _file_offers(path: Path, split_by: str | None) -> dict[str, _Offer]:
+    if not path.is_file():
+        raise InputError(f"{path} is a pipe or a device. Save its content to a file first.")
+    if refs := official.REFS.fullmatch(path.name):
+        return _folder_offers(path.parent, split_by or refs[1])
+    if path.suffix.lower() in (".yaml", ".yml"):
+        layout = yolo_layout.named_layout(path)
+        return {dataset_name(layout.root.name): _Offer(partial(yolo.yolo_source, layout))}
+    if official.is_pickle(path):
+        official.load_refs(path)  # says so if it names code
+        raise InputError(f"{path} is a pickle. Name it refs(unc).p, beside instances.json.")
+    if official.is_zip(path) and (zipped := _zip_offers(path, split_by)):
+        return zipped
+
+    def open_table(name: str) -> Source:
+        source = table_source(name, [(None, path)], path.parent)
+        source.lone_split = name_and_split(file_stem(path))[1]
+        return source
+
+    return {dataset_name(file_stem(path)): _Offer(open_table)}
+
+
+def _zip_offers(path: Path, split_by: str | None) -> dict[str, _Offer]:
+    return {
+        dataset_name(Path(inner).name or path.stem): _Offer(
+            partial(official.official_zip, path, inner, split_by=split_by)
+        )
+        for inner in official.zipped_datasets(path)
+    }
+
+
+def _card_offers(
+    configs: Collection[str], unnamed: str, open_config: Callable[[str, str], Source]
+) -> dict[str, _Offer]:
+    return {
+        unnamed if config == "default" else dataset_name(config): _Offer(
+            partial(open_config, config), is_named=config != "default"
+        )
+        for config in configs
+    }
+
+
+def _folder_offers(folder: Path, split_by: str | None, own: str = "") -> dict[str, _Offer]:
+    own = dataset_name(own or folder.name)
+    is_prepared = cards.read_manifest(folder)
+    if configs := cards.card_configs(folder):
+        return _card_offers(configs, own, partial(cards.card_source, folder))
+    if is_prepared:
+        raise InputError(f"{folder} lacks its card, {cards.CARD}. Run `refexp prepare` again.")
+
+    def refer(place: Path) -> _Offer:
+        return _Offer(partial(official.official_folder, place, split_by=split_by))
+
+    if official.holds_refs(folder):
+        return {own: refer(folder)}
+    offers = {
+        name: _Offer(
+            partial(table_source, files=files, root=folder),
+            is_real=partial(_any_holds_boxes, [file for _, file in files]),
+        )
+        for name, files in tables_in(folder, own).items()
+    }
+    for archive in sorted(folder.glob("[Rr]ef*.zip")):
+        offers |= _zip_offers(archive, split_by)
+    for pattern in ("data/*/instances.json", "*/instances.json"):
+        places = [file.parent for file in sorted(folder.glob(pattern))]
+        offers |= {dataset_name(p.name): refer(p) for p in places if official.holds_refs(p)}
+    if not set(offers) & set(BENCHMARKS) and (labels := yolo_layout.label_files(folder)):
+        name = dataset_name(folder.parent.name) if own == "labels" else own
+        offers[name] = _Offer(
+            lambda name: yolo.yolo_source(yolo_layout.found_layout(folder, labels), name)
+        )
+    return offers
+
+
+def _any_holds_boxes(files: list[Path]) -> bool:
+    return any(map(holds_boxes, files))
+
+
+def _hub_offers(repository: str, split_by: str | None) -> dict[str, _Offer]:
+    """The card comes first, so that only the chosen dataset's files are fetched."""
+    own, listing = repository.partition("/")[2], [cards.CARD, cards.MANIFEST]
+    configs = cards.card_configs(hub.snapshot(repository, listing))
+    if not configs:
+        return _folder_offers(hub.snapshot(repository, None), split_by, own)
+
+    def open_config(config: str, name: str) -> Source:
+        folder = hub.snapshot(repository, listing + [pattern for _, pattern in configs[config]])
+        return cards.card_source(folder, config, name)
+
+    return _card_offers(configs, dataset_name(own), open_config)

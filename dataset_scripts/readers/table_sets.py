@@ -1,0 +1,141 @@
+"""Sources made of tables: one file, or a folder with a file or some shards for each split."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import closing
+from pathlib import Path
+
+from dataset_scripts.readers.coco import coco_kind, read_instances
+from dataset_scripts.readers.columns import table_records
+from dataset_scripts.readers.tables import column_key, table_kind
+from dataset_scripts.records import BENCHMARKS, Record, Source, dataset_name, file_stem, usual_split
+from modeling_reg.model.errors import InputError
+
+TABLE_NAME = re.compile(r"[^.~].*\.(csv|tsv|json|jsonl|ndjson|parquet)(\.gz)?", re.I)
+SplitFiles = list[tuple[str | None, Path]]  # each table, with the split that its place implies
+
+_SHARD = re.compile(r"-(\d{5})-of-(\d{5})(-[0-9a-f]+)?$")
+_SPLIT_WORD = re.compile(
+    r"(?<![a-z])(train(?:ing)?|val(?:id(?:ation)?)?|dev|test(?:[_-]?[abc]|ing)?)\+?\d*(?![a-z])",
+    re.I,
+)
+
+
+def name_and_split(stem: str) -> tuple[str, str | None]:
+    """`finetune_refcoco+_testA` is refcoco+ and testA; `val-00000-of-00002` is "" and val."""
+    stem = _SHARD.sub("", stem)
+    match = _SPLIT_WORD.search(stem)
+    rest = (stem[: match.start()] + stem[match.end() :] if match else stem).strip("_-. ")
+    plain = dataset_name(re.sub(r"^finetune_|_(unc|umd)$", "", rest))
+    return plain if plain in BENCHMARKS else rest, usual_split(match[1]) if match else None
+
+
+def tables_in(folder: Path, unnamed: str) -> dict[str, SplitFiles]:
+    """Tables by dataset, judged by their names. Those named by split alone belong to `unnamed`."""
+    children = sorted(filter(Path.is_dir, folder.iterdir()))
+    inner = [c for c in children if c.name in ("data", "annotations") or usual_split(c.name)]
+    found = defaultdict(list)
+    for place in (folder, *inner):
+        for file in sorted(place.iterdir()):
+            if TABLE_NAME.fullmatch(file.name) and file.is_file():
+                name, split = name_and_split(file_stem(file))
+                if place != folder and usual_split(place.name):
+                    name, split = "", usual_split(place.name)
+                found[name or unnamed].append((split, file))
+    return dict(found)
+
+
+def holds_boxes(path: Path) -> bool:
+    try:
+        if _coco_kind(path):
+            return next(read_instances(path)).problem is None
+        with closing(table_records(path, lambda message: None)) as records:
+            return next(records, None) is not None
+    except InputError:
+        return False
+
+
+def _coco_kind(path: Path) -> str | None:
+    return coco_kind(path) if table_kind(path) == "object" else None
+
+
+def table_source(name: str, files: SplitFiles, root: Path) -> Source:
+    _refuse_missing_shards([file for split, file in files if split])
+    _refuse_copies(files)
+    splits = {split for split, _ in files}
+
+    def read() -> Iterator[Record]:
+        for split, file in files:
+            kind, is_jxu124 = _coco_kind(file), _hub_copy(file) == "jxu124"
+            source.lists_all_objects = kind == "coco"
+            has_test_a = "testB" in splits or name in ("refcoco", "refcoco+")
+            mended: dict[str | None, str] = {"test": "testA"} if is_jxu124 and has_test_a else {}
+            for record in read_instances(file) if kind else table_records(file, source.warn):
+                own = record.split or split
+                record.split = mended.get(own, own)
+                yield record
+
+    variant = repr([split for split, _ in files])
+    source = Source(name, [file for _, file in files], read, [root, root.parent], variant)
+    if _hub_copy(files[0][1]) == "lmms":
+        named = splits if any(splits) else {name_and_split(file_stem(files[0][1]))[1]}
+        source.doubtful = doubtful_splits(name, named)
+    return source
+
+
+def _refuse_copies(files: SplitFiles) -> None:
+    """Reading both train.csv and train.json would count every sentence twice."""
+    first: dict[str | None, Path] = {}
+    for split, file in files:
+        other = first.setdefault(split, file)
+        if (other.parent, other.suffix) != (file.parent, file.suffix):
+            raise InputError(f"{other} and {file} may hold the same rows. Give one, or move one.")
+
+
+def _refuse_missing_shards(files: list[Path]) -> None:
+    counts = Counter(
+        (file.with_name(file_stem(file)[: match.start()]), int(match[2]))
+        for file in files
+        if (match := _SHARD.search(file_stem(file)))
+    )
+    for (start, total), count in counts.items():
+        if count != total:
+            raise InputError(f"{start}-*: {count} of {total} shards are there. Get them again.")
+
+
+def _hub_copy(file: Path) -> str | None:
+    """Which of the Hub's two common copies of RefCOCO a table comes from, if either."""
+    with file.open("rb") as opened:
+        if opened.read(4) != b"PAR1":
+            return None
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        columns = {column_key(name) for name in pq.read_schema(file).names}
+    except (pa.ArrowException, OSError):
+        return None  # reading the rows will say what is wrong
+    if "rawimageinfo" in columns:
+        return "jxu124"
+    return "lmms" if {"questionid", "answer"} <= columns else None
+
+
+def doubtful_splits(name: str, splits: Collection[str | None]) -> dict[str, str]:
+    """The splits of lmms-lab's copies that are not held out, each with a warning."""
+    if name == "refcoco+":
+        return {}
+    if name == "refcocog":
+        known = {"val": "RefCOCOg has 7,573 rows, not 2,573, so it seems to hold"}
+    else:
+        known = {"val": "RefCOCO has 8,811 rows, not 3,811, and is reported to hold"}
+        # A renamed folder with val and test alone is RefCOCOg.
+        if name == "refcoco" or not {"val", "test"} >= set(splits) > {"test"}:
+            known["test"] = "RefCOCO is no official split, and by its counts is mostly"
+        else:
+            return doubtful_splits("refcocog", splits)
+    return {
+        split: f"The {split} split of lmms-lab's {why} training objects, which inflates its scores."
+        for split, why in known.items()
+        if split in splits
+    }

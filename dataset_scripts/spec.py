@@ -1,0 +1,38 @@
+"""The data options that the commands share. Needs no `datasets`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from dataset_scripts.options import Option
+
+DATA = "Data"
+SOURCES = "A folder, table, zip, Hub id or 'scenes'."
+
+Images = Annotated[Path | None, Option("Folder or zip that holds the images.", panel=DATA)]
+SplitBy = Annotated[str | None, Option("unc, google or umd (official layout).", panel=DATA)]
+BoxFormat = Annotated[
+    str | None, Option("xywh, xyxy or cxcywh; add -norm for fractions of the image.", panel=DATA)
+]
+SkipBad = Annotated[bool, Option("List bad rows and leave them out.", panel=DATA)]
+Limit = Annotated[int | None, Option("Only the first N of each split.", panel=DATA, low=1)]
+Encoding = Annotated[
+    str | None, Option("Of the text files, e.g. cp1252. Default: detected.", panel=DATA)
+]
+
+
+@dataclass(frozen=True)
+class DataSpec:
+    source: Annotated[str, Option(SOURCES, "--data", DATA)]
+    name: Annotated[str | None, Option("Dataset within the source, e.g. refcoco+.", panel=DATA)] = (
+        None
+    )
+    splits: Annotated[
+        tuple[str, ...], Option("Repeatable. Default: the test splits, else val.", "--split", DATA)
+    ] = ()
+    images: Images = None
+    split_by: SplitBy = None
+    box_format: BoxFormat = None
+    skip_bad: SkipBad = False
+    limit: Limit = None
+    encoding: Encoding = None

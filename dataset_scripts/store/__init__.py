@@ -1,0 +1,1 @@
+"""What is kept on disk: outputs, the cache, and the rows that a source gave."""

@@ -1,0 +1,215 @@
+"""The `datasets` builder that writes a staged split as memory-mapped referents."""
+
+import hashlib
+import json
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import datasets
+import pyarrow as pa
+from datasets.builder import Key
+
+from dataset_scripts.boxes import SizedBox, pixel_box
+from dataset_scripts.neighbours import MOST_OBJECTS, Neighbours
+from dataset_scripts.store.cache import digest
+from dataset_scripts.store.seals import is_intact, seal
+from dataset_scripts.store.staging import Stage, first_rows
+from modeling_reg.model.boxes import Box
+from modeling_reg.model.errors import InputError
+
+_BOX = datasets.List(datasets.Value("float64"))
+FEATURES = datasets.Features(
+    {
+        "ref_id": datasets.Value("int64"),
+        "image_id": datasets.Value("int64"),
+        "ann_id": datasets.Value("int64"),
+        "image": datasets.Image(decode=False),
+        "width": datasets.Value("int32"),
+        "height": datasets.Value("int32"),
+        "bbox": _BOX,
+        "sentences": datasets.List(datasets.Value("string")),
+        "category": datasets.Value("string"),
+        "objects": datasets.List(
+            {"ann_id": datasets.Value("int64"), "bbox": _BOX, "category": datasets.Value("string")}
+        ),
+    }
+)
+_NOTES = "notes.json"
+
+
+@dataclass
+class Notes:
+    """What became of a split's rows."""
+
+    referents: int = 0
+    sentences: int = 0
+    without_sentences: int = 0
+    bad_boxes: int = 0
+    objects_cut: int = 0  # referents whose image has too many objects to list
+    problems: list[str] = field(default_factory=list)
+    content: str = ""  # a hash of the rows and their images, wherever those lie
+
+
+def checked_rows(stage: Stage, split: str, limit: int | None) -> sqlite3.Cursor:
+    # SQLite keeps the left side's order in an outer join.
+    query = f"SELECT * FROM ({first_rows(limit)}) LEFT JOIN verdicts USING (folder, image)"
+    return stage.database.execute(query, (split,))
+
+
+def sized_box(row: sqlite3.Row) -> SizedBox:
+    box = row["a"], row["b"], row["c"], row["d"]
+    return box, row["real_width"] or row["width"], row["real_height"] or row["height"]
+
+
+class ReferentBuilder(datasets.ArrowBasedBuilder):
+    """Bad rows are left out and noted; the caller decides whether that is acceptable."""
+
+    def __init__(
+        self, stage: Stage, split: str, limit: int | None, box_format: str, images_key: str | None
+    ) -> None:
+        """`images_key` stands for the checked images; None leaves the image column empty."""
+        key = digest(split, limit, box_format, images_key)
+        self._entry = stage.folder / "arrow" / key
+        if not is_intact(self._entry):  # before `datasets` reads its own notes there
+            shutil.rmtree(self._entry, ignore_errors=True)
+        super().__init__(cache_dir=str(stage.folder), dataset_name="arrow", config_name=key)
+        self.stage, self.split, self.limit, self.box_format = stage, split, limit, box_format
+        self.with_images = images_key is not None
+        # `datasets` reserves "all" and allows few characters.
+        self.label = split if split.isalnum() and split.lower() != "all" else "whole"
+        self._notes = Notes()
+        self._siblings = -1, Neighbours([])
+
+    def build(self) -> Notes:
+        is_new = not (Path(self.cache_dir) / _NOTES).exists()
+        was_quiet = datasets.are_progress_bars_disabled()
+        datasets.disable_progress_bars()  # they would flash by for every split of every source
+        try:
+            self.download_and_prepare(max_shard_size="100GB")
+        finally:
+            if not was_quiet:
+                datasets.enable_progress_bars()
+        if is_new:
+            seal(self._entry)
+        return Notes(**json.loads((Path(self.cache_dir) / _NOTES).read_text(encoding="utf-8")))
+
+    def dataset(self) -> datasets.Dataset:
+        return self.as_dataset(self.label)
+
+    def _info(self) -> datasets.DatasetInfo:
+        return datasets.DatasetInfo(features=FEATURES)
+
+    def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
+        return [datasets.SplitGenerator(self.label)]
+
+    def _download_and_prepare(self, *args: Any, **kwargs: Any) -> None:
+        try:
+            super()._download_and_prepare(*args, **kwargs)
+        except datasets.exceptions.DatasetGenerationError as error:
+            raise error.__cause__ or error from None  # a full disk should be reported as one
+        notes = json.dumps(asdict(self._notes))
+        (Path(self._output_dir) / _NOTES).write_text(notes, encoding="utf-8")
+
+    def _generate_tables(self) -> Iterator[tuple[Key, pa.Table]]:
+        content, notes, schema = hashlib.sha256(), self._notes, FEATURES.arrow_schema
+        cursor, number = checked_rows(self.stage, self.split, self.limit), 0
+        while rows := cursor.fetchmany(256):
+            referents, pixels = [], []
+            for row in rows:
+                try:
+                    referents.append(self._referent(row))
+                    pixels.append(row["content"] if self.with_images else None)
+                except InputError as error:
+                    notes.problems.append(f"{row['place']}: {error}")
+            table = pa.Table.from_pylist(referents, schema)
+            for batch in table.drop_columns("image").to_batches():
+                content.update(batch.serialize())
+            content.update(repr(pixels).encode())
+            yield Key(0, number), table
+            number += 1
+        notes.content = content.hexdigest()
+
+    def _referent(self, row: sqlite3.Row) -> dict[str, Any]:
+        if self.with_images:
+            _check_image(row)
+        notes, (values, width, height) = self._notes, sized_box(row)
+        try:
+            box = pixel_box(values, self.box_format, width, height)
+        except InputError:
+            notes.bad_boxes += 1
+            raise
+        sentences = json.loads(f"[{row['sentences'][:-1]}]")
+        notes.referents += 1
+        notes.sentences += len(sentences)
+        notes.without_sentences += not sentences
+        return {
+            "ref_id": row["ref_id"],
+            "image_id": row["image_id"],
+            "ann_id": row["ann_id"],
+            "image": {"bytes": None, "path": row["path"]} if self.with_images else None,
+            "width": width,
+            "height": height,
+            "bbox": box,
+            "sentences": sentences,
+            "category": row["category"],
+            "objects": self._objects(row, box, width, height),
+        }
+
+    def _objects(
+        self, row: sqlite3.Row, box: Box, width: int | None, height: int | None
+    ) -> list[dict[str, Any]]:
+        def is_target(other: dict[str, Any]) -> bool:
+            if other["ann_id"] is None or "ann_id" in self.stage.facts.assigned_ids:
+                return bool(other["bbox"] == box)
+            return bool(other["ann_id"] == row["ann_id"])
+
+        if not self.stage.facts.lists_all_objects:
+            listed = json.loads(row["objects"]) if row["objects"] else []
+            return [o for o in _usable(listed, "xywh", width, height) if not is_target(o)]
+        if self._siblings[0] != row["first"]:
+            listed = [
+                {"ann_id": o["ann_id"], "bbox": [o[v] for v in "abcd"], "category": o["category"]}
+                for o in self.stage.objects(self.split, row["first"])
+            ]
+            usable = _usable(listed, self.box_format, width, height)
+            self._siblings = row["first"], Neighbours(usable)
+        self._notes.objects_cut += len(self._siblings[1].objects) > MOST_OBJECTS + 1
+        return self._siblings[1].around(box, row["category"], is_target)
+
+
+def _usable(
+    objects: list[dict[str, Any]], box_format: str, width: int | None, height: int | None
+) -> list[dict[str, Any]]:
+    """COCO has a few empty boxes, which cannot be distractors but do not spoil their image."""
+    kept = []
+    for other in objects:
+        try:
+            kept.append(other | {"bbox": pixel_box(other["bbox"], box_format, width, height)})
+        except InputError:
+            continue
+    return kept
+
+
+def _check_image(row: sqlite3.Row) -> None:
+    if row["image"] is None:
+        raise InputError("It names no image. Add a column `image` with the file's path.")
+    if row["path"] is None:
+        raise InputError(
+            f"The image {row['image']} was not found. Pass --images with its folder or zip."
+        )
+    if row["fault"]:
+        raise InputError(row["fault"])
+    real = row["real_width"], row["real_height"]
+    stated = row["width"] or real[0], row["height"] or real[1]
+    if real != stated:
+        remedy = "Use the copy that was annotated, or correct the size and the box."
+        if real == stated[::-1]:
+            remedy = "The box was probably drawn without its EXIF rotation; draw it upright."
+        raise InputError(
+            f"The image {row['path']} is {real[0]}x{real[1]}, but its annotation says "
+            f"{stated[0]}x{stated[1]}. {remedy}"
+        )

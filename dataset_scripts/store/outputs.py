@@ -1,0 +1,91 @@
+"""What a command may replace: its own earlier output, when asked, and never what it reads."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dataset_scripts.store.atomic import atomic_folder
+from modeling_reg.model.errors import InputError
+from modeling_reg.model.files import ZIP_PREFIX, as_stored
+
+Written = Callable[[Path], Iterable[Path]]
+"""Gives the files of a folder that an earlier run of the same command wrote."""
+
+# File managers and Python leave these unasked, and make them again.
+_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini", "__pycache__")
+
+
+def refuse_existing(path: Path, overwrite: bool, written: Written | None = None) -> None:
+    """Call before the long work. `written` is for an output that is a folder."""
+    real = path.resolve()  # missing/../photo.jpg does not exist until `missing` is made
+    if not real.exists():
+        return
+    if real.is_dir() != bool(written):
+        kinds = "a file, but a folder" if written else "a folder, but a file"
+        raise InputError(f"{path} is {kinds} is written. Choose another output.")
+    if written:
+        if all(entry.name in _LITTER for entry in real.iterdir()):
+            return
+        own = set(written(real))
+        above = {parent for file in own for parent in file.parents}
+        if other := next(_others(real, own, above), None):
+            raise InputError(
+                f"{path} holds other things, such as {other.relative_to(real)}, which this command "
+                "did not write and will not delete. Move those, or choose another output."
+            )
+    if not overwrite:
+        raise InputError(f"{path} already exists. Choose another output, or pass --overwrite.")
+
+
+def _others(folder: Path, own: set[Path], above: set[Path]) -> Iterator[Path]:
+    for entry in sorted(folder.iterdir()):
+        if entry.is_dir():
+            is_ours = not entry.is_symlink() and (entry in above or entry in own)
+        else:
+            is_ours = entry in own
+        if not is_ours and entry.name not in _LITTER:
+            yield entry
+        elif is_ours and entry.is_dir():
+            yield from _others(entry, own, above)
+
+
+@contextmanager
+def output_folder(path: Path, overwrite: bool, written: Written) -> Iterator[Path]:
+    """`atomic_folder`, for a place that the user chose."""
+    refuse_existing(path, overwrite, written)
+    with atomic_folder(path) as scratch:
+        yield scratch
+        refuse_existing(path, overwrite, written)  # something may have been put there meanwhile
+
+
+def refuse_inputs(output: Path, inputs: Iterable[str | Path | None]) -> None:
+    """Refuse an output that is, or holds, an input. Names that are no local path are passed over.
+
+    Files are told apart by device and inode, which links and other spellings of a path share.
+    """
+    real = output.resolve()
+    if not real.exists():
+        return
+    doomed = {_identity(real)}
+    if real.is_dir():
+        doomed |= {_identity(entry) for entry in real.rglob("*") if not entry.is_symlink()}
+    for given in map(str, filter(None, inputs)):
+        path = as_stored(given.partition("::")[2] if given.startswith(ZIP_PREFIX) else given)
+        if os.path.exists(path) and _identity(path) in doomed:  # noqa: PTH110
+            raise InputError(
+                f"Writing {output} would replace {given}, which is an input of this command and "
+                "would be lost. Choose another output."
+            )
+
+
+def with_contents(*names: str | Path | None) -> Iterator[Path]:
+    """Each path, and what lies directly in it: a checkpoint's folder is read as a whole."""
+    for path in map(as_stored, filter(None, names)):
+        yield path
+        yield from path.iterdir() if os.path.isdir(path) else ()  # noqa: PTH112
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino

@@ -1,0 +1,260 @@
+"""Records to referents, in an SQLite file so that memory stays flat: merged, numbered, ordered."""
+
+import hashlib
+import json
+import math
+import os
+import re
+import sqlite3
+import struct
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from tqdm import tqdm
+
+from dataset_scripts.coco_names import coco_id
+from dataset_scripts.records import UNSPLIT, Record, Source
+from dataset_scripts.store.atomic import atomic_folder
+from dataset_scripts.store.cache import cache_folder, code_digest, digest, files_digest
+from dataset_scripts.store.seals import is_intact, seal
+from modeling_reg.model.errors import InputError
+
+EMBEDDED = "<embedded>"  # the folder of images that came inside their table
+
+# `picture` is the same for every mention of one image, and `first` is its first row. `place` is
+# for messages. `sentences` holds JSON strings, each followed by a comma, so that rows can join.
+_TABLES = """
+PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
+CREATE TABLE problems (split, place, problem);
+CREATE TABLE referents (
+    key UNIQUE, split, picture, place, folder, image, a, b, c, d, width, height,
+    sentences, category, ref_id, row_id, image_id, ann_id, objects, first
+);
+"""
+_INSERT = f"""
+INSERT INTO referents VALUES ({"?, " * 19} NULL) ON CONFLICT (key) DO UPDATE SET
+    sentences = sentences || excluded.sentences, category = coalesce(category, excluded.category),
+    row_id = CASE WHEN row_id = excluded.row_id THEN row_id END
+"""
+_SAME_BOX = "picture, round(a, 4), round(b, 4), round(c, 4), round(d, 4)"
+
+
+@dataclass
+class Facts:
+    """What is known of a whole source once it has been read."""
+
+    assigned_ids: list[str]
+    warnings: list[str]
+    splits: list[str] = field(default_factory=list)
+    box_format: str | None = None  # as far as the source says
+    fractions: bool = False  # most boxes lie within 0 to 1
+    sizes_known: bool = False
+    lists_all_objects: bool = False
+    crowds: int = 0
+    objects_cut: int = 0
+    coco_names: int = 0  # rows whose image is surely COCO's
+    frames: int = 0  # rows whose image is numbered like COCO's, and surely not one of them
+
+
+@dataclass
+class Stage:
+    source: Source
+    folder: Path
+    database: sqlite3.Connection
+    facts: Facts
+
+    def problems(self, split: str) -> list[str]:
+        """Rows that could not be read, of this split or of no known one."""
+        query = "SELECT place, problem FROM problems WHERE split = ? OR split IS NULL"
+        return [f"{place}: {problem}" for place, problem in self.database.execute(query, (split,))]
+
+    def objects(self, split: str, first: int) -> list[sqlite3.Row]:
+        query = "SELECT * FROM referents WHERE split = ? AND first = ?"
+        return self.database.execute(query, (split, first)).fetchall()
+
+
+def first_rows(limit: int | None) -> str:
+    """SQL for a split's referents, with those of one image together."""
+    return f"SELECT * FROM referents WHERE split = ? ORDER BY first, rowid LIMIT {int(limit or -1)}"
+
+
+@contextmanager
+def staged(source: Source, encoding: str | None) -> Iterator[Stage]:
+    """Read the source unless this very content was read before. One process works at a time."""
+    key = digest(code_digest(), source.name, source.variant, encoding, files_digest(source.files))
+    folder = cache_folder("sources") / key
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        if not is_intact(folder):
+            with atomic_folder(folder) as scratch:
+                _write(source, scratch)
+                seal(scratch)
+        facts = Facts(**json.loads((folder / "facts.json").read_text(encoding="utf-8")))
+        with closing(sqlite3.connect(folder / "rows.sqlite")) as database:
+            database.row_factory = sqlite3.Row
+            yield Stage(source, folder, database, facts)
+
+
+def _write(source: Source, folder: Path) -> None:
+    facts = Facts(list(source.assigned_ids), source.warnings)
+    with closing(sqlite3.connect(folder / "rows.sqlite")) as database:
+        try:
+            database.executescript(_TABLES)
+            records = tqdm(source.read(), f"Reading {source.name}", delay=2, disable=None)
+            database.executemany(_INSERT, _rows(records, database, facts, folder))
+            facts.lists_all_objects = source.lists_all_objects
+            _settle_splits(database, facts)
+            _assign_ids(database, facts)
+            if len(facts.splits) > 1:
+                _find_leaks(database, facts)
+            share, known = database.execute(
+                "SELECT avg(max(a, b, c, d) <= 1.05), min(width * height IS NOT NULL) "
+                "FROM referents"
+            ).fetchone()
+            database.commit()
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+                raise
+            raise InputError(
+                f"The cache in {folder.parent} cannot be written ({error}). "
+                "Free some space, or set REFEXP_CACHE to another folder."
+            ) from None
+    facts.fractions, facts.sizes_known = (share or 0) > 0.5, bool(known)
+    (folder / "facts.json").write_text(json.dumps(asdict(facts)), encoding="utf-8")
+
+
+def _rows(
+    records: Iterable[Record], database: sqlite3.Connection, facts: Facts, folder: Path
+) -> Iterator[tuple[Any, ...]]:
+    is_first = True
+    for record in records:
+        if record.crowd:
+            facts.crowds += 1
+            continue
+        if not record.problem:
+            if is_first:
+                facts.box_format, is_first = record.box_format, False
+            if not all(map(math.isfinite, record.box)):
+                record.problem = f"The box {list(record.box)} is not finite. Mend or remove it."
+            elif record.box_format != facts.box_format:
+                record.problem = "Its box has other columns than the first row's. Use the same."
+        if record.problem:
+            values = (record.split, record.where, record.problem)
+            database.execute("INSERT INTO problems VALUES (?, ?, ?)", values)
+            continue
+        facts.objects_cut += record.objects_cut
+        picture = _picture(record, folder, facts)
+        identity = repr((record.split, picture, record.ref_id, record.ann_id)).encode()
+        key = hashlib.blake2b(identity + struct.pack("4d", *record.box), digest_size=12).digest()
+        yield (
+            key, record.split, picture or key.hex(), record.where, record.folder, record.image,
+            *record.box, record.width, record.height,
+            json.dumps(record.sentences)[1:-1] + "," if record.sentences else "",
+            record.category, record.ref_id, record.row_id, record.image_id, record.ann_id,
+            None if record.objects is None else json.dumps(record.objects),
+        )  # fmt: skip
+
+
+def _picture(record: Record, folder: Path, facts: Facts) -> str | None:
+    """The image's identity. An embedded image moves into a file, once however many rows hold it."""
+    # Pure text, since this runs for every row and must not touch the disk.
+    joined = record.image and os.path.join(record.folder, record.image)  # noqa: PTH118
+    number = coco_id(record.image, anywhere=True) if record.image else None
+    is_coco = number is not None and coco_id(f"{joined}".replace("\\", "/")) is not None
+    facts.coco_names += is_coco
+    facts.frames += number is not None and coco_id(record.image or "") is None
+    if record.image_id is None:
+        record.image_id = number
+    picture = None
+    if record.image_bytes is not None:
+        name = re.sub(r"[^\w.+-]", "_", (record.image or "image").rpartition("/")[2])[-80:]
+        picture = digest(record.image_bytes)
+        record.folder, record.image = EMBEDDED, f"images/{picture}/{name.strip('.') or 'image'}"
+        if not (file := folder / record.image).exists():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(record.image_bytes)
+    elif not is_coco:
+        picture = joined and os.path.normpath(joined)
+    return f"coco:{number}" if is_coco else picture
+
+
+def _settle_splits(database: sqlite3.Connection, facts: Facts) -> None:
+    query = "SELECT split FROM {} WHERE split IS NOT NULL GROUP BY split ORDER BY min(rowid)"
+    found = [
+        row[0] for name in ("referents", "problems") for row in database.execute(query.format(name))
+    ]
+    usual = ["train", "val", "test", "testA", "testB"]
+    facts.splits = [name for name in usual if name in found]
+    facts.splits += [name for name in dict.fromkeys(found) if name not in usual]
+    if facts.splits:
+        database.executescript("""
+            INSERT INTO problems SELECT NULL, place, 'It has no split, unlike others. Fill it in.'
+                FROM referents WHERE split IS NULL;
+            DELETE FROM referents WHERE split IS NULL;
+        """)
+    else:
+        facts.splits = [UNSPLIT]
+        database.execute("UPDATE referents SET split = ?", (UNSPLIT,))
+    database.executescript("""
+        CREATE INDEX by_picture ON referents (picture);
+        UPDATE referents SET first =
+            (SELECT min(rowid) FROM referents AS other WHERE other.picture = referents.picture);
+        CREATE INDEX in_order ON referents (split, first);
+    """)
+
+
+def _assign_ids(database: sqlite3.Connection, facts: Facts) -> None:
+    """Missing ids count on from the highest given one, in the order of the source."""
+
+    def holds(query: str) -> bool:
+        return bool(database.execute(query).fetchone()[0])
+
+    if holds("SELECT count(ref_id) = 0 AND count(DISTINCT row_id) = count(*) FROM referents"):
+        database.execute("UPDATE referents SET ref_id = row_id")
+    pairs = "SELECT DISTINCT image_id, first FROM referents WHERE image IS NOT NULL"
+    if holds(f"SELECT count(image_id) > count(DISTINCT image_id) FROM ({pairs})"):
+        facts.warnings.append("Different images share an image_id, so new ones were assigned.")
+        database.execute("UPDATE referents SET image_id = NULL")
+    for column, group in (("ref_id", "key"), ("image_id", "picture"), ("ann_id", _SAME_BOX)):
+        if not holds(f"SELECT count({column}) < count(*) FROM referents"):
+            continue
+        facts.assigned_ids.append(column)
+        database.executescript(f"""
+            CREATE TEMP TABLE fresh (row INTEGER PRIMARY KEY, id);
+            INSERT INTO fresh SELECT row, coalesce(given,
+                    (SELECT coalesce(max({column}), -1) FROM referents)
+                    + dense_rank() OVER (ORDER BY given IS NOT NULL, earliest))
+                FROM (SELECT rowid AS row, min(rowid) OVER alike AS earliest,
+                          max({column}) OVER alike AS given
+                      FROM referents WINDOW alike AS (PARTITION BY {group}));
+            UPDATE referents SET {column} = (SELECT id FROM fresh WHERE row = referents.rowid)
+                WHERE {column} IS NULL;
+            DROP TABLE fresh;
+        """)
+    repeated = "rowid NOT IN (SELECT min(rowid) FROM referents GROUP BY split, ref_id)"
+    database.executescript(f"""
+        INSERT INTO problems SELECT split, place, 'An earlier row has ref_id ' || ref_id ||
+            ' with another image or box. Give each referent its own.' FROM referents
+            WHERE {repeated};
+        DELETE FROM referents WHERE {repeated};
+    """)
+
+
+def _find_leaks(database: sqlite3.Connection, facts: Facts) -> None:
+    for noun, group in (("referent", _SAME_BOX), ("image", "picture")):
+        shared: dict[str, list[Any]] = {}
+        for splits, place in database.execute(
+            f"SELECT json_group_array(DISTINCT split), place FROM referents GROUP BY {group} "
+            "HAVING count(DISTINCT split) > 1"
+        ):
+            names = sorted(json.loads(splits), key=facts.splits.index)
+            shared.setdefault(" and ".join(names), [0, place])[0] += 1
+        for splits, (count, place) in shared.items():
+            subject = f"1 {noun} is" if count == 1 else f"{count:,} {noun}s are"
+            facts.warnings.append(
+                f"{subject} in both {splits} (see {place}). Those splits are not independent."
+            )

@@ -1,0 +1,254 @@
+"""Pairing predictions with referents, and refusing those that were made for another dataset.
+
+RefCOCO and RefCOCO+ both number their referents from 0, so an id that is found proves nothing.
+"""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from dataset_scripts.records import UNSPLIT, Referent, dataset_name
+from modeling_reg.metrics.predictions import Prediction, Predictions
+from modeling_reg.model.boxes import OVERSHOOT
+from modeling_reg.model.errors import InputError
+
+if TYPE_CHECKING:
+    from dataset_scripts.sources import Selection
+
+logger = logging.getLogger(__name__)
+
+Splits = Mapping[str, list[Referent]]
+
+BENCHMARK_SIZES = {"refcoco": 50_000, "refcoco+": 49_856, "refcocog": 49_822}
+CLUES = ("ann_id", "image_id", "bbox")
+NEARLY_ALL = 0.9
+BOX_TOLERANCE = OVERSHOOT + 1  # pixels: boxes get clipped, and rounded
+_BENCHMARK = re.compile(r"refcoco(\+|[_-]?plus|[pg](?![a-z]))?", re.IGNORECASE)
+
+
+def referent_rows(selection: Selection) -> dict[str, list[Referent]]:
+    """What scoring needs of each referent. `row` is its position in the split."""
+    columns = ["ref_id", "ann_id", "image_id", "bbox", "sentences"]
+    return {
+        split: [
+            {**cells, "row": row}
+            for row, cells in enumerate(dataset.select_columns(columns).to_list())
+        ]
+        for split, dataset in selection.splits.items()
+    }
+
+
+def match(
+    predictions: Predictions, selection: Selection, all_splits: Callable[[], Splits]
+) -> dict[str, dict[int, str]]:
+    """For each split of the selection, the expression of each row that has one.
+
+    `all_splits` gives the rest of the dataset too, and is called only in case of doubt.
+    """
+    name, splits, assigned = selection.name, referent_rows(selection), selection.assigned_ids
+    by_ann_id = "ann_id" not in assigned and all(row.ann_id is not None for row in predictions.rows)
+    if "ref_id" in assigned and by_ann_id and _has_distinct_ann_ids(splits):
+        predictions = Predictions(predictions.path, "ann_id", predictions.rows)
+    key = predictions.key
+    # Ids that were assigned in reading differ from the real ones, which the file may well have.
+    clues = [c for c in CLUES if c != key and (key in assigned or c not in assigned)]
+    find = partial(_find, predictions, selection)
+    found = {
+        split: [(r, row) for r in referents if (row := find(r, split))]
+        for split, referents in splits.items()
+    }
+    pairs = [pair for part in found.values() for pair in part]
+    has_evidence = any(_evidence(clues, *pair) for pair in pairs)
+    _check_names(predictions, name, has_evidence)
+    _check_rows(predictions, name, clues, pairs)
+    named = Counter(row.split for row in predictions.rows if row.split)
+    if not pairs and named:
+        listed = ", ".join(f"{split} ({count:,})" for split, count in named.most_common())
+        own = selection.lone_split if UNSPLIT in splits else " or ".join(splits)
+        if not named.keys() & splits.keys() and own:
+            raise InputError(
+                f"{predictions.path} has no prediction for {name} {own}. Its rows name the splits "
+                f"{listed}. Choose that with --split, or check --data."
+            )
+    if not pairs:
+        raise InputError(
+            f"{predictions.path} has no prediction for {name} {' or '.join(splits)}. Its ids "
+            f"fall {_whereabouts(predictions, all_splits())}. Check --data, --name and --split."
+        )
+    if not has_evidence:
+        if key == "ref_id" and not any(row.dataset for _, row in pairs):
+            _check_bare_ids(predictions, name, splits, all_splits)
+        if not _benchmark(name) and not any(row.split for _, row in pairs):
+            _warn_of_shared_ids(predictions, name, found, all_splits())
+        if key in assigned:
+            logger.warning(
+                f"Warning: {name} has no {key} of its own, so its referents were numbered in "
+                f"reading. The scores are right only if {predictions.path.name} uses those "
+                "numbers; with a `bbox` in each row that is checked."
+            )
+    if (unused := len(predictions.rows) - len(pairs)) > 0:
+        logger.info(
+            f"{predictions.path.name}: {unused:,} of {len(predictions.rows):,} predictions are for "
+            f"referents outside {' and '.join(splits)}, and are not used."
+        )
+    return {split: {r["row"]: row.expression for r, row in part} for split, part in found.items()}
+
+
+def _find(
+    predictions: Predictions, selection: Selection, referent: Referent, split: str
+) -> Prediction | None:
+    """Some tables number each split apart, so a row that names another split is another's."""
+    number, own = referent[predictions.key], selection.lone_split if split == UNSPLIT else split
+    if row := predictions.find(number, own):
+        return row
+    # Copies name splits differently: one calls testA `test`, and RefCOCOg has two schemes.
+    row = predictions.find(number, None)
+    if row is None or row.split in selection.available:
+        return None
+    is_vouched = row.bbox is not None and _same_box(row.bbox, referent["bbox"])
+    is_renamed = row.split == "test" and split.startswith("test") and _benchmark(selection.name)
+    return row if is_vouched or is_renamed else None
+
+
+def _warn_of_shared_ids(
+    predictions: Predictions, name: str, found: Mapping[str, list[Any]], splits: Splits
+) -> None:
+    key = predictions.key
+    for split, pairs in found.items():
+        used = {referent[key] for referent, _ in pairs}
+        others = [s for s, rows in splits.items() if s != split and used & {r[key] for r in rows}]
+        if others:
+            logger.warning(
+                f"Warning: {name} uses the same {key}s in {split} and in {' and '.join(others)}, "
+                f"and {predictions.path.name} does not say which it means. It is scored against "
+                f"{split}; give each row a `split`, or check --split."
+            )
+
+
+def _has_distinct_ann_ids(splits: Splits) -> bool:
+    return all(len({r["ann_id"] for r in part}) == len(part) for part in splits.values())
+
+
+def _refuse(predictions: Predictions, name: str, reason: str, otherwise: str = "") -> NoReturn:
+    raise InputError(
+        f"{predictions.path} seems to be for another dataset than {name}: {reason}. "
+        f"Check --data and --name{otherwise}."
+    )
+
+
+def _benchmark(name: str) -> str | None:
+    """`RefCOCOplus_testA` is refcoco+."""
+    found = {dataset_name(part[0]) for part in _BENCHMARK.finditer(name)}
+    return found.pop() if len(found) == 1 else None
+
+
+def _check_names(predictions: Predictions, name: str, has_evidence: bool) -> None:
+    """A table is named after its file, so another name alone counts only between benchmarks."""
+    for given, row in {row.dataset: row for row in reversed(predictions.rows)}.items():
+        if given is None or given.lower() == name.lower():
+            continue
+        ours, theirs = _benchmark(name), _benchmark(given)
+        if ours != theirs if ours and theirs else not has_evidence:
+            _refuse(predictions, name, f"{row.where} names the dataset {given}")
+
+
+def _evidence(
+    clues: list[str], referent: Referent, prediction: Prediction
+) -> list[tuple[str, Any, Any]]:
+    """The column, the file's value and the data's, for all that both say of the object."""
+    values = [(column, getattr(prediction, column), referent[column]) for column in clues]
+    return [triple for triple in values if None not in triple]
+
+
+def _same_box(given: list[float], box: list[float]) -> bool:
+    x, y, w, h = box
+    return any(
+        all(abs(a - b) <= BOX_TOLERANCE for a, b in zip(given, form, strict=True))
+        for form in (box, (x, y, x + w, y + h))
+    )
+
+
+def _check_rows(
+    predictions: Predictions, name: str, clues: list[str], pairs: list[tuple[Referent, Prediction]]
+) -> None:
+    key = predictions.key
+    objects: dict[str, tuple[int, list[float]]] = {}
+    for referent, prediction in pairs:
+        for column, given, known in _evidence(clues, referent, prediction):
+            if not (_same_box(given, known) if column == "bbox" else given == known):
+                _refuse(
+                    predictions,
+                    name,
+                    f"{prediction.where} gives {key} {referent[key]} the {column} {given}, "
+                    f"but in the data it has {known}",
+                    f", or remove the column {column} if it means something else",
+                )
+        own = referent["image_id"], referent["bbox"]
+        if objects.setdefault(prediction.where, own) != own:
+            raise InputError(
+                f"{prediction.where}: several referents of {name} have the {key} {referent[key]}. "
+                "Give each prediction a `ref_id`, and score one --split at a time."
+            )
+
+
+def _coverage(predictions: Predictions, referents: Iterable[Referent]) -> float:
+    found = [r["ref_id"] in predictions.by_id for r in referents if r["sentences"]]
+    return sum(found) / len(found) if found else 1.0
+
+
+def _covers_whole_images(predictions: Predictions, referents: list[Referent]) -> bool:
+    """A part of a dataset is nearly always some of its images. Foreign ids cut across them."""
+    sizes = Counter(r["image_id"] for r in referents)
+    hits = Counter(r["image_id"] for r in referents if r["ref_id"] in predictions.by_id)
+    whole = [count == sizes[image] for image, count in hits.items() if sizes[image] > 1]
+    return len(whole) >= 10 and sum(whole) >= NEARLY_ALL * len(whole)
+
+
+def _check_bare_ids(
+    predictions: Predictions, name: str, splits: Splits, all_splits: Callable[[], Splits]
+) -> None:
+    """With ids alone, the clue is where they fall: foreign ones scatter, mostly over train."""
+    ids, ours = predictions.by_id, _benchmark(name)
+    otherwise = f'; if they are right, give each row an `ann_id`, or "dataset": "{name}"'
+    for other, size in BENCHMARK_SIZES.items():
+        if ours not in (None, other) and len(ids) == size == max(ids) + 1:
+            reason = f"it has exactly the {size:,} ids of {other}"
+            _refuse(predictions, name, reason, otherwise)
+
+    expected = _places(predictions, {s: part for s, part in splits.items() if s != "train"})
+    is_partial = all(_coverage(predictions, part) < NEARLY_ALL for part in splits.values())
+    if is_partial and expected[None] > len(ids) / 2:
+        everything = all_splits()
+        places = _places(predictions, everything)
+        train = everything.get("train", [])
+        strays = places[None]
+        if _coverage(predictions, train) < NEARLY_ALL and set(places) - {None, "train"}:
+            strays += places["train"]
+        known = [referent for referents in everything.values() for referent in referents]
+        if strays > len(ids) / 2 and not _covers_whole_images(predictions, known):
+            reason = f"its ids fall {_whereabouts(predictions, everything)}"
+            _refuse(predictions, name, reason, otherwise)
+
+    suggested = _benchmark(predictions.path.name)
+    if ours and suggested not in (None, ours):
+        logger.warning(
+            f"Warning: {predictions.path.name} is scored against {name}, though its name says "
+            f"{suggested}. It has ids alone, so check that this is what you mean."
+        )
+
+
+def _places(predictions: Predictions, splits: Splits) -> Counter[str | None]:
+    split_of = {r[predictions.key]: split for split, referents in splits.items() for r in referents}
+    return Counter(split_of.get(number) for number in predictions.by_id)
+
+
+def _whereabouts(predictions: Predictions, splits: Splits) -> str:
+    return ", ".join(
+        f"in {split or 'no split'} ({count:,})"
+        for split, count in _places(predictions, splits).most_common()
+    )

@@ -1,0 +1,1 @@
+"""Models, datasets and the demo to the Hugging Face Hub."""

@@ -1,0 +1,148 @@
+"""`refexp publish`: gather a repository's files, then list them, save them or upload them."""
+
+import logging
+import re
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from huggingface_hub import RepoCard
+from huggingface_hub.utils import validate_repo_id
+
+from dataset_scripts.prepare.export import SHARD
+from dataset_scripts.readers.cards import CARD, MANIFEST, card_configs, card_header, read_manifest
+from dataset_scripts.store.outputs import output_folder
+from modeling_reg.model.errors import InputError
+from modeling_reg.model.files import as_stored
+from modeling_reg.publishing.hub import Repository
+from modeling_reg.publishing.space import write_space
+
+logger = logging.getLogger(__name__)
+
+Kind = Literal["model", "dataset", "space"]
+Files = dict[str, Path]  # a name in the repository, and the file that goes there
+
+# Files that an earlier version has and this one lacks. A stale shard would be read as more rows.
+_STALE = {
+    "model": None,
+    "dataset": SHARD,
+    "space": re.compile(r"(modeling_reg|dataset_scripts|model)/.+|plugins/\d\d_.+\.py"),
+}
+
+
+def publish(
+    kind: Kind,
+    source: str | None,
+    repo: str | None,
+    *,
+    private: bool = False,
+    licence: str | None = None,
+    plugins: Sequence[Path] = (),
+    output: Path | None = None,
+    dry_run: bool = False,
+    overwrite: bool = False,
+) -> dict[str, int]:
+    """The size of each file. `source` is a prepared folder, or a model: None is the bundled one."""
+    _check(kind, repo, plugins, output, dry_run)
+    repository = Repository(repo, kind) if repo and not dry_run else None
+    if repository:
+        repository.check(private, overwrite)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        files = _gather(kind, source, plugins, folder)
+        _complete_card(folder / CARD, repo, licence)
+        if output:
+            with output_folder(output, False, lambda _: ()) as copy:
+                for name, file in files.items():
+                    (copy / name).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(file, copy / name)
+            logger.info("Wrote %s", output)
+        if repository:
+            logger.info("Published at %s", repository.upload(files, private, _STALE[kind]))
+        return {name: file.stat().st_size for name, file in files.items()}
+
+
+def _check(
+    kind: Kind, repo: str | None, plugins: Sequence[Path], output: Path | None, dry_run: bool
+) -> None:
+    if repo is None and not dry_run:
+        raise InputError("Say where to publish with --repo USER/NAME, or pass --dry-run.")
+    if repo is not None:
+        try:
+            validate_repo_id(repo)
+            _owner, _name = repo.split("/")
+        except ValueError:
+            raise InputError(
+                f"--repo {repo}: give USER/NAME, in letters, digits, '-', '_' and '.'."
+            ) from None
+    if plugins and kind != "space":
+        raise InputError(f"Only a Space runs plug-ins. Leave --plugin out for a {kind}.")
+    if output and output.exists() and (not output.is_dir() or any(output.iterdir())):
+        raise InputError(f"{output} already exists. Give a new folder as --output.")
+
+
+def _gather(kind: Kind, source: str | None, plugins: Sequence[Path], folder: Path) -> Files:
+    """The card is always in `folder`. A dataset's tables, which are large, stay where they are."""
+    files = {}
+    if kind == "dataset":
+        files = _dataset_files(source)
+        shutil.copyfile(files[CARD], folder / CARD)
+    elif kind == "model":
+        _write_model(source, folder)
+    else:
+        write_space(folder, plugins)
+        if source is not None:
+            _write_model(source, folder / "model")
+    files |= {f.relative_to(folder).as_posix(): f for f in folder.rglob("*") if f.is_file()}
+    return dict(sorted(files.items()))
+
+
+def _write_model(source: str | None, folder: Path) -> None:
+    """Loading and saving checks the weights, and leaves logs and optimiser states behind."""
+    from transformers.utils import cached_file
+
+    from modeling_reg.checkpoints.cards import model_card
+    from modeling_reg.checkpoints.finding import locate
+    from modeling_reg.checkpoints.loading import load_checkpoint
+    from modeling_reg.checkpoints.provenance import read_training_images
+    from modeling_reg.checkpoints.saving import save_checkpoint
+
+    name = locate(source)
+    model, processor = load_checkpoint(name)
+    found = cached_file(name, CARD, _raise_exceptions_for_missing_entries=False)
+    card = Path(found).read_text(encoding="utf-8-sig") if found else ""
+    card = card if card.strip() else model_card(model, "Not recorded.")
+    save_checkpoint(folder, model, processor, card, read_training_images(name))
+
+
+def _dataset_files(source: str | None) -> Files:
+    folder = as_stored(source or "")
+    if source is None or not read_manifest(folder) or not card_configs(folder):
+        raise InputError(
+            f"{source or 'Nothing'} was given, which is no prepared dataset. "
+            "Give the --output folder of `refexp prepare`."
+        )
+    files = [folder / CARD, folder / MANIFEST]
+    for patterns in card_configs(folder).values():
+        for _, pattern in patterns:
+            leaves = Path(pattern).is_absolute() or ".." in Path(pattern).parts
+            tables = [] if leaves else [file for file in folder.glob(pattern) if file.is_file()]
+            counts = {file.stem.rpartition("-of-")[2] for file in tables if "-of-" in file.stem}
+            if not tables or counts - {f"{len(tables):05d}"}:
+                raise InputError(f"{folder} lacks tables {pattern}. Run `refexp prepare` again.")
+            files += tables
+    return {file.relative_to(folder).as_posix(): file for file in files}
+
+
+def _complete_card(path: Path, repo: str | None, licence: str | None) -> None:
+    text = path.read_text(encoding="utf-8-sig")
+    if repo:
+        text = text.replace("FOLDER_OR_HUB_ID", repo).replace("folder_or_hub_id", f'"{repo}"')
+    if licence:
+        card_header(path)  # within our limits, which the Hub's reader lacks
+        card = RepoCard(text)
+        card.data["license"] = licence
+        text = str(card)
+    path.write_text(text, encoding="utf-8", newline="\n")

@@ -1,0 +1,1 @@
+"""What `refexp publish space` copies to the top of a Space."""

@@ -1,0 +1,104 @@
+"""The three ready-made shapes, and a new model and processor from a shape."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+from transformers import PreTrainedConfig
+
+from modeling_reg.checkpoints.assembly import assemble, bert_tokenizer
+from modeling_reg.checkpoints.backbones import describe_backbone, load_backbone_weights
+from modeling_reg.model.configuration_reg import PAPER_PARTITIONS, RegConfig
+from modeling_reg.model.errors import InputError
+from modeling_reg.model.extra_partitions import REGISTERED
+from modeling_reg.model.modeling_reg import RegForConditionalGeneration
+from modeling_reg.model.processing_reg import RegProcessor
+from modeling_reg.training.vocabulary import word_tokenizer
+
+_NARROW = {
+    "learned_positions": True,
+    "location_frequencies": 4,
+    "num_attention_heads": 4,
+    "encoder_layers": 1,
+    "decoder_layers": 2,
+    "head_layers": 1,
+    "attention_dropout": 0.0,
+}
+PRESETS: dict[str, dict[str, Any]] = {
+    "paper": {},
+    "small": _NARROW
+    | {
+        "backbone": "facebook/dinov2-small",
+        "freeze_backbone": True,
+        "grid_size": 8,
+        "colour_bins": 4,
+        "hidden_size": 192,
+        "intermediate_size": 384,
+        "feature_dropout": 0.2,
+    },
+    "tiny": _NARROW
+    | {
+        "backbone": "conv",
+        "image_size": 48,
+        "grid_size": 6,
+        "colour_bins": 3,
+        "hidden_size": 64,
+        "intermediate_size": 128,
+        "dropout": 0.0,
+    },
+}
+SETTABLE: dict[str, Any] = {field.name: field.type for field in fields(RegConfig)}
+for _derived in (
+    *(field.name for field in fields(PreTrainedConfig)),
+    *("format_version", "backbone_type", "extra_partitions", "vocab_size", "styles", "use_cache"),
+    *("pad_token_id", "decoder_start_token_id", "eos_token_id"),
+    *("training_protocol", "partition_dropout", "smallest_box_share"),
+):
+    del SETTABLE[_derived]
+
+
+def checked_changes(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Fields of the config, each converted to its type."""
+    checked = {}
+    for name, value in changes.items():
+        if name not in SETTABLE:
+            raise InputError(f"The model has no option '{name}'. It has: {', '.join(SETTABLE)}.")
+        if name == "partitions" and isinstance(value, str):
+            value = [part.strip() for part in value.split(",")]
+        try:
+            checked[name] = TypeAdapter(SETTABLE[name]).validate_python(value)
+        except ValidationError as error:
+            reason = error.errors()[0]["msg"]
+            raise InputError(f"The model option {name} is {value!r}. {reason}.") from None
+    return checked
+
+
+def new_model(
+    preset: str,
+    sentences: Iterable[str] = (),
+    *,
+    styles: Sequence[str] = (),
+    changes: Mapping[str, Any] | None = None,
+    pretrained: bool = True,
+    min_word_count: int = 1,
+    spacing: bool = True,
+) -> tuple[RegForConditionalGeneration, RegProcessor]:
+    """`paper` has BERT's tokens; the others take their vocabulary from `sentences`."""
+    shape = PRESETS[preset] | checked_changes(changes or {})
+    shape |= describe_backbone(
+        shape.get("backbone", RegConfig.backbone),
+        shape.get("image_size", RegConfig.image_size),
+        shape.get("backbone_options"),
+    )
+    names = shape.get("partitions") or PAPER_PARTITIONS
+    extras = {name: REGISTERED[name].size for name in sorted(names) if name in REGISTERED}
+    if preset == "paper":
+        tokenizer = bert_tokenizer()
+    else:
+        tokenizer = word_tokenizer(sentences, min_word_count, spacing=spacing)
+    config = RegConfig(**shape, extra_partitions=extras, styles=list(styles))
+    model, processor = assemble(config, tokenizer)
+    if pretrained:
+        load_backbone_weights(model)
+    return model, processor
