@@ -17,8 +17,6 @@ from typing import Annotated
 
 import typer
 
-from modeling_reg.cli import options
-
 MOST = {"seconds": 11.0, "CPU seconds": 11.0, "peak MB": 1.3}
 # A child starts from its parent's peak memory, so this process must never import torch itself.
 MAKE_MODEL = """
@@ -55,7 +53,7 @@ def main(
     referents: Annotated[int, typer.Option(min=1, help="In the smaller run.")] = 400,
     model: Annotated[str | None, typer.Option(help="Folder or Hub id.")] = None,
     method: str = "attention",
-    max_new_tokens: options.MaxNewTokens = 4,
+    max_new_tokens: int = 4,
 ) -> None:
     sizes = (referents, 10 * referents)
     data = f"scenes:{sizes[1] // 4 + 1}"  # a picture has four referents

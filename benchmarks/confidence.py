@@ -5,6 +5,7 @@ python benchmarks/confidence.py expressions.jsonl --data SOURCE [--name refcoco]
 
 import math
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,6 @@ import typer
 
 from dataset_scripts.sources import select
 from dataset_scripts.spec import DataSpec
-from modeling_reg.cli import options
 from modeling_reg.metrics.matching import match, referent_rows
 from modeling_reg.metrics.predictions import read_predictions
 from modeling_reg.metrics.scoring import aggregate, pool, score
@@ -34,11 +34,11 @@ def selections(rows: pd.DataFrame) -> dict[str, np.ndarray]:
 
 def main(
     generated: Path,
-    data: options.Data,
-    name: options.Name = None,
-    split: options.Splits = None,
-    split_by: options.SplitBy = None,
-    box_format: options.BoxFormat = None,
+    data: Annotated[str, typer.Option()],
+    name: str | None = None,
+    split: list[str] | None = None,
+    split_by: str | None = None,
+    box_format: str | None = None,
 ) -> None:
     spec = DataSpec(data, name, tuple(split or ()), split_by=split_by, box_format=box_format)
     selection = select(spec, need_images=False)

@@ -11,8 +11,6 @@ from pathlib import Path
 
 import typer
 
-from modeling_reg.cli import options
-
 MEGABYTE = 2**20 if sys.platform == "darwin" else 2**10  # in the unit of ru_maxrss
 
 
@@ -33,7 +31,7 @@ def measure(rows: int, model: str | None) -> tuple[float, float]:
         return run(data, model, Path(folder))
 
 
-def main(model: options.Model = None, rows: int = 500) -> None:
+def main(model: str | None = None, rows: int = 500) -> None:
     few, many = (measure(count, model) for count in (rows, 10 * rows))
     print("| Rows | Peak memory, MB | CPU seconds |\n|---|---|---|")
     print(f"| {rows:,} | {few[0]:.0f} | {few[1]:.1f} |")

@@ -12,8 +12,6 @@ import typer
 from generate_memory import run
 from PIL import Image
 
-from modeling_reg.cli import options
-
 PHOTOGRAPH, ITEM, ITEMS_A_ROW = (8000, 6000), 16, 100  # pixels, pixels, boxes
 
 
@@ -44,7 +42,7 @@ def shelf(count: int, folder: Path) -> Path:
     return file
 
 
-def main(model: options.Model = None) -> None:
+def main(model: str | None = None) -> None:
     print("| Input | Few | Many | Peak memory, MB | Ratio | CPU seconds | Ratio |")
     print("|---|---|---|---|---|---|---|")
     for write, counts in ((photographs, (1, 16)), (shelf, (1000, 4000))):

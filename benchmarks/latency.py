@@ -17,11 +17,10 @@ import typer
 
 from dataset_scripts.builtin.examples import EXAMPLES, PREFIX, referents_in
 from modeling_reg import load_pipeline
-from modeling_reg.attribution.result import METHOD_NAMES
-from modeling_reg.cli import options
+from modeling_reg.attribution.methods import METHODS
 from modeling_reg.demo.photographs import Photographs
 from modeling_reg.demo.service import Service
-from modeling_reg.describer import Settings
+from modeling_reg.settings import Settings
 
 LIMIT = 0.5  # seconds
 
@@ -32,7 +31,7 @@ def seconds(work: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
-def main(model: options.Model = None, threads: int = 2, repeats: int = 3) -> None:
+def main(model: str | None = None, threads: int = 2, repeats: int = 3) -> None:
     torch.set_num_threads(threads)
     pipe = load_pipeline(model, "cpu")
     service = Service(pipe.describer, Photographs())
@@ -42,7 +41,7 @@ def main(model: options.Model = None, threads: int = 2, repeats: int = 3) -> Non
             request = {"key": PREFIX + name, "box": row["bbox"], "distractors": []}
             works = {
                 "The words alone": partial(pipe.describer.describe, [row], Settings(())),
-                **{f"`{method}`": partial(pipe, row, method=method) for method in METHOD_NAMES},
+                **{f"`{method}`": partial(pipe, row, method=method) for method in METHODS},
                 "The demo's answer, with every head's maps": partial(
                     service.readout, request | {"expression": "", "options": {}}
                 ),

@@ -17,8 +17,11 @@ import typer
 
 from dataset_scripts.builtin import scenes
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
-from modeling_reg.attribution.result import METHOD_NAMES, Description
-from modeling_reg.describer import Describer, Settings
+from modeling_reg.attribution.methods import METHODS
+from modeling_reg.attribution.result import Description
+from modeling_reg.describer import Describer
+from modeling_reg.settings import Settings
+from modeling_reg.speakers.loading import load_speaker
 
 BATCH_SIZE = 32
 KINDS = {
@@ -32,7 +35,7 @@ SHAPLEY_FLOORS = {"Colour": 0.9, "Shape": 0.9, "Neighbour": 0.9}
 
 
 def described(describer: Describer, references: bool) -> Iterator[tuple[dict, Description]]:
-    referents, settings = list(scenes.scene_referents("test")), Settings(METHOD_NAMES)
+    referents, settings = list(scenes.scene_referents("test")), Settings(tuple(METHODS))
     for start in range(0, len(referents), BATCH_SIZE):
         batch = referents[start : start + BATCH_SIZE]
         if references:
@@ -69,7 +72,7 @@ def print_table(rows: pd.DataFrame, rule: str) -> None:
     bootstrap = Bootstrap(rows["image_id"])
     print(f"{rule}, in % with 95% intervals:\n")
     print(f"| Method | {' | '.join(KINDS)} |\n|---{'|---' * len(KINDS)}|")
-    for method in METHOD_NAMES:
+    for method in METHODS:
         cells = []
         for kind in KINDS:
             words = rows[(rows["method"] == method) & (rows["kind"] == kind)]
@@ -80,7 +83,7 @@ def print_table(rows: pd.DataFrame, rule: str) -> None:
 
 
 def main(model: Path, references: bool = False) -> None:
-    pairs = described(Describer.load(model), references)
+    pairs = described(Describer(load_speaker(model)), references)
     rows = pd.DataFrame([row for pair in pairs for row in verdicts(*pair)])
     if rows.empty:
         sys.exit(f"{model} says none of the scenes' words. Train it on --data scenes.")

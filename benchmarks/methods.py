@@ -17,8 +17,10 @@ import torch
 import typer
 from PIL import Image
 
-from modeling_reg.attribution.result import METHOD_NAMES
-from modeling_reg.describer import Describer, Settings
+from modeling_reg.attribution.methods import METHODS
+from modeling_reg.describer import Describer
+from modeling_reg.settings import Settings
+from modeling_reg.speakers.reg.speaker import RegSpeaker
 from modeling_reg.training.presets import new_model
 
 TOKENS = 4
@@ -44,8 +46,8 @@ def jobs(describer: Describer, referents: list[dict]) -> dict[str, Callable[[], 
 
     def generate() -> None:
         images, boxes = ([referent[key] for referent in referents] for key in ("image", "bbox"))
-        inputs = describer.processor(images, boxes, return_tensors="pt")
-        describer.model.generate(**inputs, max_length=TOKENS + 1)
+        inputs = describer.speaker.processor(images, boxes, return_tensors="pt")
+        describer.speaker.model.generate(**inputs, max_length=TOKENS + 1)
 
     def describe(*methods: str) -> None:
         descriptions = describer.describe(referents, Settings(methods, max_new_tokens=TOKENS))
@@ -54,8 +56,8 @@ def jobs(describer: Describer, referents: list[dict]) -> dict[str, Callable[[], 
     return {
         "model.generate": generate,
         "no method": describe,
-        **{method: partial(describe, method) for method in METHOD_NAMES},
-        "all six": partial(describe, *METHOD_NAMES),
+        **{method: partial(describe, method) for method in METHODS},
+        "all six": partial(describe, *METHODS),
     }
 
 
@@ -64,12 +66,12 @@ def main(referents: int = 8, runs: int = 3, cpu_time: bool = False) -> None:
     torch.manual_seed(0)
     model, processor = new_model("paper", pretrained=False)
     model.generation_config.suppress_tokens.append(model.config.eos_token_id)
-    describer = Describer(model, processor)
+    describer = Describer(RegSpeaker(model, processor))
     pixels = np.random.default_rng(0).integers(0, 256, (*PICTURE[::-1], 3), dtype=np.uint8)
     image = Image.fromarray(pixels)
     batch = [{"image": image, "bbox": BOXES[i % len(BOXES)]} for i in range(referents)]
 
-    warm_up = describer.describe(batch, Settings(METHOD_NAMES, max_new_tokens=TOKENS))
+    warm_up = describer.describe(batch, Settings(tuple(METHODS), max_new_tokens=TOKENS))
     clock = time.process_time if cpu_time else time.perf_counter
     seconds: dict[str, float] = {}
     for _ in range(runs):  # in turns, so that a slow spell does not fall on one job
@@ -89,7 +91,7 @@ def main(referents: int = 8, runs: int = 3, cpu_time: bool = False) -> None:
         missed += ["memory"] * (memory >= MEMORY_LIMIT)
     visible = np.mean([description.visible.sum() for description in warm_up])
     print(
-        f"{referents} referents in a batch, {visible:.0f} of {describer.layout.length} tokens "
+        f"{referents} referents in a batch, {visible:.0f} of {describer.speaker.model.config.layout.length} tokens "
         f"visible, best of {runs} runs, {torch.get_num_threads()} threads, {platform.machine()}."
     )
     if missed:

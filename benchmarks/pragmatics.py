@@ -21,6 +21,8 @@ import numpy as np
 import pandas as pd
 import torch
 from accelerate import Accelerator
+from modeling_reg.decoding.encoding import BoxEncoder
+from modeling_reg.decoding.listener import ModelListener
 
 from dataset_scripts.distractors import distractors_of
 from dataset_scripts.sources import select
@@ -28,16 +30,16 @@ from dataset_scripts.spec import DataSpec
 from dataset_scripts.store.atomic import atomic_file
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
 from modeling_reg.analysis.listening import MEASURES, accuracies, listener_columns
-from modeling_reg.attribution.wording import generated_wording
-from modeling_reg.decoding.encoding import BoxEncoder
-from modeling_reg.decoding.listener import ModelListener
 from modeling_reg.decoding.rerank import rerank
 from modeling_reg.decoding.search import n_best, search, search_among
 from modeling_reg.decoding.settings import Decoding
-from modeling_reg.describer import Describer, Settings
+from modeling_reg.describer import Describer
 from modeling_reg.metrics.diversity import diversity
 from modeling_reg.metrics.scoring import aggregate, score
 from modeling_reg.model.images import open_image
+from modeling_reg.settings import Settings
+from modeling_reg.speakers.loading import load_speaker
+from modeling_reg.speakers.reg.wording import generated_wording
 from modeling_reg.training.feature_cache import FeatureCache
 from modeling_reg.training.hardware import pick_precision
 
@@ -138,7 +140,7 @@ class Study:
 
     def speaker(self, name):
         if name not in self.speakers:
-            speaker = self.speakers[name] = Describer.load(self.runs / name)
+            speaker = self.speakers[name] = Describer(load_speaker(self.runs / name))
             speaker.encoder = self._encoder(speaker)
             if speaker.fingerprint == self.listener.fingerprint:
                 sys.exit(f"{name} and the listener are the same model.")

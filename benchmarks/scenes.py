@@ -13,7 +13,9 @@ from pathlib import Path
 import typer
 
 from dataset_scripts.builtin.scenes import picked_out, scene_referents
-from modeling_reg.describer import Describer, Settings
+from modeling_reg.describer import Describer
+from modeling_reg.settings import Settings
+from modeling_reg.speakers.loading import load_speaker
 from modeling_reg.training.options import TrainOptions
 from modeling_reg.training.run import train
 
@@ -23,7 +25,7 @@ MODELS = {"whole": ({}, 0.9, 1.0), "target-only": ({"partitions": ["target"]}, 0
 
 def accuracy(folder: Path, referents: list[dict]) -> float:
     """The share of expressions that fit their referent and nothing else."""
-    descriptions = Describer.load(folder).describe(referents, Settings(methods=()))
+    descriptions = Describer(load_speaker(folder)).describe(referents, Settings(methods=()))
     hits = [
         picked_out(description.expression, referent) == [referent["ann_id"]]
         for description, referent in zip(descriptions, referents, strict=True)

@@ -22,7 +22,6 @@ import typer
 from PIL import Image
 
 from dataset_scripts.builtin.examples import EXAMPLES
-from modeling_reg.cli import options
 
 SIZE = (4000, 3000)
 LARGEST_GROWTH = 1.5
@@ -71,7 +70,7 @@ def crowd(
     return [readout["json"][0]["log_prob"] for readout in got], peak, time.perf_counter() - start
 
 
-def main(model: options.Model = None, visitors: int = 30) -> None:
+def main(model: str | None = None, visitors: int = 30) -> None:
     photographs = [photograph(visitor) for visitor in range(visitors)]
     command = [sys.executable, "-m", "modeling_reg", "demo", *(["--model", model] if model else [])]
     with psutil.Popen(command, stderr=subprocess.PIPE, text=True) as server:

@@ -17,6 +17,11 @@ _numbers = partial(
 )
 
 
+def is_distractor(category: str | None, of_target: str | None) -> bool:
+    """For another object of the same image. Boxes without a category count as one category."""
+    return (category or None) == (of_target or None)
+
+
 def distractors_of(referent: Referent, width: float, height: float) -> list[dict[str, Any]]:
     """The boxes under `distractors`, else the `objects` of its category, each as a referent.
 
@@ -27,7 +32,7 @@ def distractors_of(referent: Referent, width: float, height: float) -> list[dict
         raise InputError('Give `objects` as [{"bbox": [x, y, width, height], "category": "dog"}].')
     given = referent.get("distractors")
     if given is None:
-        rivals = [other for other in objects if category and other.get("category") == category]
+        rivals = [other for other in objects if is_distractor(other.get("category"), category)]
     else:
         known = {_numbers(other["bbox"]): other for other in objects}
         rivals = [known.get(_numbers(box), {"bbox": box}) for box in _listed(given)]

@@ -57,12 +57,14 @@ def options_of(owner: Any) -> dict[str, Option]:
 
 def check_options(values: Any) -> None:
     """For a frozen dataclass's `__post_init__`: convert each option to its type, or refuse it."""
-    for name, option in options_of(type(values)).items():
-        value, hint = getattr(values, name), hints_of(type(values))[name]
+    owner: Any = type(values)
+    for name, option in options_of(owner).items():
+        value, hint = getattr(values, name), hints_of(owner)[name]
         if option.choices and value not in option.choices:
-            raise InputError(f"Unknown {name} '{value}'. Choose from: {', '.join(option.choices)}.")
+            what = option.flag(name).lstrip("-")
+            raise InputError(f"Unknown {what} '{value}'. Choose from: {', '.join(option.choices)}.")
         try:
-            checked = _adapter(type(values), name).validate_python(value)
+            checked = _adapter(owner, name).validate_python(value)
             if isinstance(value, str | bool) and type(checked) in (int, float):
                 raise TypeError
         except (ValidationError, TypeError):

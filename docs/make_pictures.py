@@ -13,9 +13,8 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 from dataset_scripts.builtin.examples import EXAMPLES
-from modeling_reg.cli import options
 from modeling_reg.demo.app import build_demo, launch
-from modeling_reg.describer import Describer
+from modeling_reg.speakers.loading import load_speaker
 
 PICTURE = Path(__file__).parent / "images" / "demo.png"
 LARGEST = 300_000  # bytes
@@ -44,9 +43,9 @@ def screenshot(url: str, example: str, box: str | None, word: int) -> Image.Imag
 
 
 def main(
-    model: options.Model = None, example: str = "coffee", box: str | None = None, word: int = 0
+    model: str | None = None, example: str = "coffee", box: str | None = None, word: int = 0
 ) -> None:
-    demo = build_demo(Describer.load(model))
+    demo = build_demo(load_speaker(model))
     picture = screenshot(launch(demo, "127.0.0.1", prevent_thread_lock=True), example, box, word)
     demo.close()
     PICTURE.parent.mkdir(exist_ok=True)

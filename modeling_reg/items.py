@@ -11,10 +11,10 @@ import numpy as np
 
 from dataset_scripts.neighbours import MOST_OBJECTS, Neighbours
 from dataset_scripts.records import Referent
-from modeling_reg.decoding.subjects import HELD_PIXELS
 from modeling_reg.model.boxes import box_numbers
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.extra_partitions import REGISTERED
+from modeling_reg.speakers.subjects import HELD_PIXELS
 
 logger = logging.getLogger(__name__)
 

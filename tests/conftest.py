@@ -75,7 +75,7 @@ def refexp(monkeypatch, capsys, caplog):
     """Runs a command in this process. Gives its `status`, its `out`, and what else it `said`."""
     from modeling_reg.cli.app import main
 
-    monkeypatch.setattr("modeling_reg.cli.app._set_up_console", lambda: None)
+    monkeypatch.setattr("modeling_reg.cli.app.set_up_console", lambda: None)
     for package in ("modeling_reg", "dataset_scripts"):
         caplog.set_level(logging.INFO, package)
 
@@ -88,3 +88,11 @@ def refexp(monkeypatch, capsys, caplog):
         return SimpleNamespace(status=stop.value.code, out=out, said=caplog.text + err)
 
     return refexp
+
+
+@pytest.fixture
+def inject(monkeypatch):
+    """Puts a family of speakers before the others."""
+    from modeling_reg.speakers.loading import FAMILIES
+
+    return lambda load: monkeypatch.setitem(FAMILIES, "injected", load)

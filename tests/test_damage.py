@@ -43,7 +43,7 @@ def test_any_file_of_the_data_cache(cache, damage, monkeypatch):
         rows = load_referents("dataset", split="test")
         return [row | {"image": row["image"].tobytes()} for row in rows]
 
-    monkeypatch.setattr(image_check, "_SETTLED_NS", -1)
+    monkeypatch.setattr(image_check, "SETTLED_NS", -1)
     sound = read()
     files = [file for file in cache.rglob("*") if file.is_file() and file.suffix != ".lock"]
     assert {".json", ".sqlite", ".arrow", ""} <= {file.suffix for file in files}

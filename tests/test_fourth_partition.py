@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 from dataset_scripts.builtin.scenes import scene_referents
 from modeling_reg import InputError, load_pipeline
-from modeling_reg.attribution.result import METHOD_NAMES
+from modeling_reg.attribution.methods import METHODS
 from modeling_reg.cli.app import build_app
 from modeling_reg.model.extra_partitions import REGISTERED
 
@@ -71,13 +71,13 @@ def test_a_token_is_visible_for_each_category_around_the_referent(analysis):
 
 def test_every_method_gives_the_partition_a_share_of_every_word(analysis):
     words = pd.read_parquet(analysis[0] / "words.parquet")
-    assert set(words["method"]) == set(METHOD_NAMES)
+    assert set(words["method"]) == set(METHODS)
     assert (words["share_categories"] > 0).all()
     shares = words[[f"share_{name}" for name in PARTITIONS]]
     np.testing.assert_allclose(shares.sum(axis=1), 1, atol=1e-5)
 
 
-@pytest.mark.parametrize("method", METHOD_NAMES)
+@pytest.mark.parametrize("method", METHODS)
 def test_hiding_the_partition_takes_its_share_away(analysis, method):
     summary = json.loads((analysis[0] / "summary.json").read_text(encoding="utf-8"))
     rows = pd.DataFrame(summary["tables"]["interventions"]).query(
@@ -95,7 +95,7 @@ def test_every_table_by_partition_has_it(analysis):
         for path in (analysis[0] / "tables").iterdir()
     }
     by_partition = {name for name, text in tables.items() if BY_PARTITION.search(text)}
-    for method in METHOD_NAMES:
+    for method in METHODS:
         assert {f"table2_shares_{method}.csv", f"table2_shares_{method}.tex"} <= by_partition
     assert [name for name in by_partition if "categories" not in tables[name].lower()] == []
 
@@ -110,7 +110,7 @@ def test_the_page_has_it_in_its_tables(analysis):
     page = (analysis[0] / "report.html").read_text(encoding="utf-8")
     headers = re.findall(r"<thead.*?</thead>", page, flags=re.DOTALL)
     by_partition = [header for header in headers if BY_PARTITION.search(header)]
-    assert len(by_partition) >= len(METHOD_NAMES)
+    assert len(by_partition) >= len(METHODS)
     assert all("categories" in header.lower() for header in by_partition)
 
 

@@ -122,7 +122,7 @@ def test_saving_a_pipeline_replaces_only_a_checkpoint(name):
     assert [file.read_text() for file in Path("project").iterdir()] == ["mine"]
     pipe.processor.save_pretrained("ours")
     pipe.save_pretrained("ours"), pipe.save_pretrained("ours")
-    assert load_pipeline("ours").describer.fingerprint == pipe.describer.fingerprint
+    assert load_pipeline("ours").describer.speaker.fingerprint == pipe.describer.speaker.fingerprint
 
 
 @pytest.mark.parametrize("victim", ["listed.txt", "classes.txt"])

@@ -20,9 +20,9 @@ from modeling_reg import InputError
 from modeling_reg.checkpoints import bundle
 from modeling_reg.checkpoints.devices import pick_device
 from modeling_reg.checkpoints.loading import load_checkpoint
-from modeling_reg.decoding.listener import ModelListener
 from modeling_reg.model.images import open_image
 from modeling_reg.runs.processes import join_processes
+from modeling_reg.speakers.reg.speaker import RegSpeaker
 from modeling_reg.training.hardware import start_accelerator
 from modeling_reg.training.options import TrainOptions
 from modeling_reg.training.presets import new_model
@@ -51,11 +51,11 @@ def test_a_gpu_that_torch_cannot_use_gives_the_cpu_and_the_remedy(monkeypatch, c
         pick_device("cuda")
 
 
-def test_a_listener_on_cuda_computes_in_full_float32(untrained_folder, monkeypatch):
+def test_a_speaker_on_cuda_computes_in_full_float32(untrained_folder, monkeypatch):
     model, processor = load_checkpoint(str(untrained_folder))
     monkeypatch.setattr(type(model), "device", torch.device("cuda"))
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
-    ModelListener(model, processor)
+    RegSpeaker(model, processor)
     assert not torch.backends.cudnn.allow_tf32
 
 

@@ -7,9 +7,9 @@ import transformers
 
 from dataset_scripts.builtin.scenes import scene_referents
 from modeling_reg import InputError, load_pipeline
-from modeling_reg.attribution.wording import generated_wording, given_wording
 from modeling_reg.checkpoints.assembly import bert_tokenizer
 from modeling_reg.pipeline import RegPipeline
+from modeling_reg.speakers.reg.wording import generated_wording, given_wording
 from modeling_reg.training.presets import new_model
 
 ITEMS = [{"image": row["image"], "box": row["bbox"]} for row in scene_referents("val", 1)][:5]

@@ -21,7 +21,7 @@ from modeling_reg.model.errors import InputError
 from modeling_reg.model.files import ZIP_PREFIX, read_image_bytes
 from modeling_reg.model.images import verified_size
 
-_SETTLED_NS = 2 * 10**9  # a younger file could change again within one tick of its clock
+SETTLED_NS = 2 * 10**9  # a younger file could change again within one tick of its clock
 
 
 class Verdict(NamedTuple):
@@ -84,7 +84,7 @@ def _status_key(path: str) -> str | None:
         status = file_status(path.partition("::")[2] if path.startswith(ZIP_PREFIX) else path)
     except OSError:
         return None
-    return digest(path, status) if time.time_ns() - status[2] > _SETTLED_NS else None
+    return digest(path, status) if time.time_ns() - status[2] > SETTLED_NS else None
 
 
 def _verdicts(paths: set[str], pool: ThreadPoolExecutor) -> dict[str, Verdict]:

@@ -24,7 +24,7 @@ from modeling_reg.model.images import open_image
 
 SHARD = re.compile(r"data/[^/]+/(\w+)-\d{5}-of-\d{5}\.parquet")  # within a prepared folder
 SHARD_BYTES = 400 << 20
-_GROUP_BYTES, _GROUP_ROWS = 4 << 20, 1000  # a row group is what writer and reader hold in memory
+_GROUP_BYTES, GROUP_ROWS = 4 << 20, 1000  # a row group is what writer and reader hold in memory
 
 _SCHEMA = datasets.Features({**FEATURES, "image": datasets.Image()}).arrow_schema
 _ABOUT = """
@@ -129,7 +129,7 @@ def _row_groups(dataset: datasets.Dataset) -> Iterator[pa.Table]:
                 size += len(image["bytes"])
             rows.append(row)
             size += 400 * len(row["objects"])  # as Python objects
-            if size >= _GROUP_BYTES or len(rows) == _GROUP_ROWS:
+            if size >= _GROUP_BYTES or len(rows) == GROUP_ROWS:
                 yield pa.Table.from_pylist(rows, _SCHEMA)
                 rows, size = [], 0
     if rows:

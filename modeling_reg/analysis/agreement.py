@@ -50,9 +50,9 @@ def best_constant(shapley: np.ndarray, hidden_log_probs: np.ndarray) -> dict[str
 def agreement(run: Run, bootstrap: Bootstrap) -> Statistics:
     """Keys: method, measure. `chance` is what the best constant ranking gets."""
     reference = run.samples("decoder", "shapley")
-    if not reference or reference.rows.empty or len(run.layout.names) < 2:
+    if not reference or reference.rows.empty or len(run.partitions) < 2:
         return {}
-    hidden = reference.rows[[f"hidden_{name}" for name in run.layout.names]].to_numpy(float)
+    hidden = reference.rows[[f"hidden_{name}" for name in run.partitions]].to_numpy(float)
     baseline = best_constant(reference.shares, hidden)
     found: Statistics = {}
     for method in run.methods:

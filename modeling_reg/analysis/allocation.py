@@ -30,7 +30,7 @@ def shares(run: Run, bootstrap: Bootstrap) -> Statistics:
             # Shapley's signed values and ALTI's prefix have no chance level.
             further = samples.rows.filter(regex="^(signed_|prefix$)")
             columns = {column: further[column].to_numpy(float) for column in further}
-            groups[name] = mean_measures(bootstrap, run.layout, samples)
+            groups[name] = mean_measures(bootstrap, run.partitions, samples)
             groups[name] |= means(bootstrap, samples.rows["image_id"], columns)
         head, other = groups.get("head_nouns", {}), groups.get("subordinate_nouns", {})
         groups[NOUN_CONTRAST] = {name: head[name] - other[name] for name in head if name in other}
@@ -48,7 +48,7 @@ def word_classes(run: Run, bootstrap: Bootstrap) -> Statistics:
         lowered = words.rows["word"].str.lower()
         for name, members in classes.items():
             chosen = words.where(lowered.isin(members) & ~words.rows["is_end"])
-            found |= under((method, name), mean_measures(bootstrap, run.layout, chosen))
+            found |= under((method, name), mean_measures(bootstrap, run.partitions, chosen))
     return found
 
 
@@ -58,7 +58,7 @@ def parts_of_speech(run: Run, bootstrap: Bootstrap) -> Statistics:
     for method, words in _words(run):
         for tag in words.rows["pos"].value_counts().index:
             chosen = words.where(words.rows["pos"] == tag)
-            found |= under((method, tag), mean_measures(bootstrap, run.layout, chosen))
+            found |= under((method, tag), mean_measures(bootstrap, run.partitions, chosen))
     return found
 
 
@@ -90,6 +90,6 @@ def _by_head(run: Run, bootstrap: Bootstrap, table: str) -> Statistics:
                 saved = run.layer_shares(side, method, layer, table)[samples.rows.index]
                 for head in range(saved.shape[1]):
                     own = replace(samples, shares=saved[:, head])
-                    statistics = mean_measures(bootstrap, run.layout, own)
+                    statistics = mean_measures(bootstrap, run.partitions, own)
                     found |= under((method, side, layer, head), statistics)
     return found

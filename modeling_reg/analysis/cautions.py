@@ -8,16 +8,10 @@ from modeling_reg.analysis.comparison import shared_objects
 from modeling_reg.analysis.folder import SIDES, Run
 from modeling_reg.analysis.listening import JUDGES_ITSELF, listener_cautions
 from modeling_reg.analysis.roles import ROLES_VERSION
+from modeling_reg.flags import FLAGS
 from modeling_reg.metrics.language import ENGLISH
 from modeling_reg.model.spelling import word_spans
 
-_FLAGS = {
-    "empty": "got an empty expression",
-    "cut_off": "had their expression cut off; a larger --max-new-tokens lets it finish",
-    "small_box": "have a smaller box than any that the model was trained on",
-    "no_visible_target": "have a box so thin that no target token is visible",
-    "unknown_words": "have sentences with words that the model does not know",
-}
 _ALIKE: dict[str, Callable[[Run], Any]] = {
     "protocol": lambda run: run.info["settings"]["protocol"],
     "expressions": lambda run: run.info["settings"]["expressions"],
@@ -25,7 +19,7 @@ _ALIKE: dict[str, Callable[[Run], Any]] = {
     "end token": lambda run: "counted" if run.view.end_token else "left out",
     "parser": lambda run: "{name} {version}".format(**run.info["parser"]),
     "partition sizes, on which α-norm and chance depend": lambda run: "+".join(
-        map(str, run.layout.sizes)
+        run.size_ranges().values()
     ),
 }
 _ALIKE_IF_HEARD: dict[str, Callable[[Run], Any]] = {
@@ -117,9 +111,9 @@ def run_cautions(run: Run) -> list[str]:
     found += _class_cautions(run)
     flags = Counter(flag for own in referents["flags"] for flag in own)
     found += [
-        f"{flags[flag]:,} of {len(referents):,} referents {meaning}."
-        for flag, meaning in _FLAGS.items()
-        if flags[flag]
+        f"{flags[name]:,} of {len(referents):,} referents {flag.counted}."
+        for name, flag in FLAGS.items()
+        if flags[name] and flag.counted
     ]
     return found + [note for split in run.info["splits"].values() for note in split["notes"]]
 

@@ -32,7 +32,7 @@ def _finding(name: str, side: str, source: Record, **names: Any) -> Record:
 
 def findings_within(label: str, run: Run, shares: Iterable[Record]) -> list[Record]:
     """Target bias and the head-noun finding, from the label's records of the table `shares`."""
-    if not {"target", "context"} <= set(run.layout.names):
+    if not {"target", "context"} <= set(run.partitions):
         return []
     deltas = {
         (record["method"], record["group"]): record

@@ -13,10 +13,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dataset_scripts.limits import load_json
+from modeling_reg.analysis.layouts import GRIDS, from_format_1, saved_layout
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.layout import PartitionLayout
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SUMMARY = "summary.json"
 REFERENTS = "referents.parquet"
 SIDES = ("encoder", "decoder")
@@ -49,10 +50,11 @@ class Samples:
     rows: pd.DataFrame  # indexed by place among the method's saved rows
     shares: np.ndarray  # [samples, partitions]
     chance: np.ndarray  # [samples, partitions]
+    sizes: np.ndarray  # [samples, partitions], of each one's referent
 
     def where(self, mask: Any) -> "Samples":
         mask = np.asarray(mask, dtype=bool)
-        return Samples(self.rows[mask], self.shares[mask], self.chance[mask])
+        return Samples(self.rows[mask], self.shares[mask], self.chance[mask], self.sizes[mask])
 
 
 @dataclass(frozen=True)
@@ -63,16 +65,32 @@ class Run:
     info: dict[str, Any]
     view: View
     referents: pd.DataFrame  # those in use, indexed by the other tables' `referent`
+    version: int = FORMAT_VERSION
     _samples: dict[tuple[str, str], Samples | None] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of_tables(cls, folder: Path, info: dict[str, Any], view: View) -> "Run":
-        referents = _read(folder / REFERENTS, without="regions").to_pandas()
-        return cls(folder, info, view, referents.set_index("referent"))
+    def of_tables(
+        cls, folder: Path, info: dict[str, Any], view: View, version: int = FORMAT_VERSION
+    ) -> "Run":
+        referents = _referents(folder, info, version).drop_columns(GRIDS).to_pandas()
+        return cls(folder, info, view, referents.set_index("referent"), version)
 
     @cached_property
-    def layout(self) -> PartitionLayout:
-        return PartitionLayout.from_list(self.info["layout"])
+    def partitions(self) -> tuple[str, ...]:
+        return tuple(part["name"] for part in self.info["layout"])
+
+    def size_ranges(self) -> dict[str, str]:
+        """Each partition's tokens, as "64" or "16 to 80"."""
+        sizes = {name: self.referents[f"size_{name}"] for name in self.partitions}
+        return {
+            name: " to ".join(map(str, sorted({own.min(), own.max()})))
+            for name, own in sizes.items()
+        }
+
+    def layouts(self, referents: Sequence[int]) -> dict[int, PartitionLayout]:
+        saved = _referents(self.folder, self.info, self.version)
+        rows = saved.filter(pc.field("referent").isin(referents)).to_pylist()
+        return {row["referent"]: saved_layout(self.partitions, row) for row in rows}
 
     @property
     def methods(self) -> list[str]:
@@ -94,7 +112,9 @@ class Run:
         return self if name == POOLED else self.where(self.referents["split"] == name)
 
     def intervention(self, number: int) -> "Run":
-        run = Run.of_tables(intervention_folder(self.folder, number), self.info, self.view)
+        run = Run.of_tables(
+            intervention_folder(self.folder, number), self.info, self.view, self.version
+        )
         return run.where(run.referents.index.isin(self.referents.index))
 
     def samples(self, side: str, method: str) -> Samples | None:
@@ -113,7 +133,7 @@ class Run:
         path = self.folder / f"{table}.parquet"
         rows = _read(path, names, side=side, method=method, layer=layer).to_pandas()
         heads = 1 + rows.pop("head").max() if table == "heads" else 1
-        return rows.to_numpy(float).reshape(-1, heads, len(self.layout.names))
+        return rows.to_numpy(float).reshape(-1, heads, len(self.partitions))
 
     def chosen_layers(self, side: str, method: str) -> list[int]:
         """The layers to average anew; empty where the saved shares stand."""
@@ -141,7 +161,7 @@ class Run:
         return shares, pc.list_parent_indices(lists[0]).to_numpy()
 
     def _columns(self, prefix: str) -> list[str]:
-        return [f"{prefix}_{name}" for name in self.layout.names]
+        return [f"{prefix}_{name}" for name in self.partitions]
 
     def _read_samples(self, side: str, method: str) -> Samples | None:
         path = self.folder / ("words.parquet" if side == "decoder" else "encoder.parquet")
@@ -160,6 +180,7 @@ class Run:
             rows.assign(image_id=owners["image_id"].to_numpy()),
             shares[keep],
             owners[self._columns("chance")].to_numpy(float),
+            owners[self._columns("size")].to_numpy(),
         )
 
 
@@ -191,7 +212,16 @@ def open_run(folder: Path) -> Run:
         is_whole = False
     if not is_whole:
         raise InputError(f"{folder / SUMMARY} is damaged. Copy it again, or analyse again.")
-    return Run.of_tables(folder, summary["run"], view)
+    return Run.of_tables(folder, summary["run"], view, version)
+
+
+def _referents(folder: Path, info: dict[str, Any], version: int) -> pa.Table:
+    table = _read(folder / REFERENTS, without="regions")
+    if GRIDS in table.column_names:
+        return table
+    if version > 1:
+        raise InputError(f"{folder / REFERENTS} is not of this analysis. Copy the whole folder.")
+    return from_format_1(table, info["layout"])
 
 
 def read_rows(path: Path, **equal: Any) -> list[dict[str, Any]]:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from modeling_reg.analysis.bootstrap import Bootstrap
 from modeling_reg.analysis.statistic import Statistic, means
-from modeling_reg.decoding.hearing import Hearing
+from modeling_reg.listeners.hearing import Hearing
 
 PREFIX = "listener_"
 MEASURES = {

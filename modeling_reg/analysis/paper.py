@@ -77,7 +77,7 @@ def paper_records(runs: list[Run]) -> list[dict[str, Any]]:
         split: list(dict.fromkeys(r for run in same for r in differences_from_paper(run, split)))
         for split in {key[0] for key in values}
     }
-    resized = any(run.layout.sizes != _SIZES for run in same)
+    resized = any(tuple(part["size"] for part in run.info["layout"]) != _SIZES for run in same)
     untrained = any(run.info["model"]["training_protocol"] != "original" for run in same)
     records = []
     for (split, group, measure), value in values.items():

@@ -1,4 +1,4 @@
-"""Which of an image's other objects each cell of the context view shows."""
+"""Which of an image's other objects each cell of a grid shows."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from dataset_scripts.distractors import is_distractor
 from modeling_reg.model.boxes import Box
-from modeling_reg.model.geometry import pixel_corners, square_offset
+from modeling_reg.model.geometry import pixel_corners
+from modeling_reg.model.layout import Grid
 
 KINDS = ("distractor", "other", "background")
 POSITIONS = ("left", "right", "above", "below", "overlapping")
@@ -39,7 +41,7 @@ def context_regions(
     category: str | None,
     objects: Sequence[Mapping[str, Any]],
     size: tuple[int, int],
-    grid: int,
+    grid: Grid,
 ) -> tuple[list[Region], np.ndarray]:
     """The background and then each object, and [cells, regions]: how each cell divides among them.
 
@@ -48,7 +50,7 @@ def context_regions(
     """
     regions = [Region("background")] + [
         Region(
-            "distractor" if category and item["category"] == category else "other",
+            "distractor" if is_distractor(item["category"], category) else "other",
             item["category"],
             relative_position(item["bbox"], box),
         )
@@ -58,17 +60,18 @@ def context_regions(
     areas = corners[:, 2] * corners[:, 3]
     corners[:, 2:] += corners[:, :2]
     hole = pixel_corners(box, *size)
-    side, *offsets = square_offset(*size)
+    assert grid.extent is not None
+    shown = grid.shown(*size) or (0, 0, 0, 0)
 
     # Cutting the picture at every edge of a cell or box gives pieces that each have one owner.
     middles, lengths, cells = [], [], []
-    for axis in (0, 1):
-        lines = np.arange(grid + 1) * side / grid - offsets[axis]
+    for axis, count in enumerate((grid.columns, grid.rows)):
+        lines = np.linspace(grid.extent[axis], grid.extent[axis + 2], count + 1)
         edges = np.concatenate([lines, corners[:, axis::2].ravel(), hole[axis::2]])
-        edges = np.unique(edges.clip(0, size[axis]))
+        edges = np.unique(edges.clip(shown[axis], shown[axis + 2]))
         middles.append((edges[:-1] + edges[1:]) / 2)
         lengths.append(np.diff(edges))
-        cells.append(np.searchsorted(lines, middles[axis]).clip(1, grid) - 1)
+        cells.append(np.searchsorted(lines, middles[axis]).clip(1, count) - 1)
 
     def pieces(rectangle: Any) -> tuple[slice, slice]:
         rows, columns = (np.searchsorted(middles[axis], rectangle[axis::2]) for axis in (1, 0))
@@ -77,11 +80,11 @@ def context_regions(
     area = np.outer(lengths[1], lengths[0])
     area[pieces(hole)] = 0
     owner = np.zeros(area.shape, dtype=int)
-    is_distractor = [region.kind == "distractor" for region in regions[1:]]
-    for index in np.lexsort((-areas, is_distractor)):
+    wins = [region.kind == "distractor" for region in regions[1:]]
+    for index in np.lexsort((-areas, wins)):
         owner[pieces(corners[index])] = 1 + index
 
-    cover = np.zeros((grid * grid, len(regions)))
-    np.add.at(cover, (cells[1][:, None] * grid + cells[0], owner), area)
+    cover = np.zeros((grid.rows * grid.columns, len(regions)))
+    np.add.at(cover, (cells[1][:, None] * grid.columns + cells[0], owner), area)
     cover[cover.sum(1) == 0, 0] = 1  # rounding can leave a visible cell with no area
     return regions, cover / cover.sum(1, keepdims=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
 from modeling_reg.analysis.folder import Samples
-from modeling_reg.model.layout import PartitionLayout
+from modeling_reg.attribution.measures import measures
 
 
 @dataclass(frozen=True)
@@ -51,22 +51,14 @@ def means(
     }
 
 
-def measures(layout: PartitionLayout, shares: np.ndarray) -> dict[str, np.ndarray]:
-    """α, α-norm and Δ of each sample, under the names that the tables use."""
-    named: dict[str, np.ndarray] = {}
-    for prefix, values in (("share", shares), ("norm", layout.shares_norm(shares))):
-        named |= {f"{prefix}_{name}": values[:, i] for i, name in enumerate(layout.names)}
-    return named | {"delta": layout.delta(shares)}
-
-
 def mean_measures(
-    bootstrap: Bootstrap, layout: PartitionLayout, samples: Samples
+    bootstrap: Bootstrap, names: Sequence[str], samples: Samples
 ) -> dict[str, Statistic]:
     return means(
         bootstrap,
         samples.rows["image_id"],
-        measures(layout, samples.shares),
-        measures(layout, samples.chance),
+        measures(samples.shares, names, samples.sizes),
+        measures(samples.chance, names, samples.sizes),
     )
 
 

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from modeling_reg.analysis.layouts import layout_columns
 from modeling_reg.analysis.regions import context_regions
+from modeling_reg.attribution.measures import by_partition, measures
 from modeling_reg.attribution.result import Description, Readout
 from modeling_reg.model.layout import PartitionLayout, normalise
 
@@ -31,28 +33,28 @@ class Described:
 
 
 def tidy_tables(batch: Sequence[Described], generated: bool = True) -> dict[str, pa.Table]:
-    """`referents` and the SAMPLE_TABLES for one batch. Their schemas depend on the layout alone."""
-    layout = batch[0].descriptions[0].layout
+    """`referents` and the SAMPLE_TABLES for one batch. Layouts may differ in all but names."""
+    names = batch[0].descriptions[0].layout.names
     blocks: dict[str, list[Columns]] = {name: [] for name in SAMPLE_TABLES}
     regions = []
     for item in batch:
-        listed, cover = _regions(item, layout)
+        listed, cover = _regions(item)
         regions.append(listed)
         for sentence, description in enumerate(item.descriptions):
             for method in description.attributions:
                 _add_samples(blocks, item, sentence, method, cover)
-    referents = _referents(batch, layout, generated).append_column(
+    referents = _referents(batch, names, generated).append_column(
         "regions", pa.array(regions, pa.list_(_REGION))
     )
-    schemas = _schemas(layout, referents.schema.field("ref_id").type)
+    schemas = _schemas(names, referents.schema.field("ref_id").type)
     return {"referents": referents} | {
         name: _stack(blocks[name], schemas[name]) for name in SAMPLE_TABLES
     }
 
 
-def _referents(batch: Sequence[Described], layout: PartitionLayout, generated: bool) -> pa.Table:
+def _referents(batch: Sequence[Described], names: Sequence[str], generated: bool) -> pa.Table:
     first = [item.descriptions[0] for item in batch]
-    visible = layout.sums(np.stack([description.visible for description in first]))
+    visible = np.stack([description.layout.sums(description.visible) for description in first])
     flags = [sorted({f for text in item.descriptions for f in text.flags}) for item in batch]
     texts = pa.list_(pa.string())
 
@@ -71,29 +73,28 @@ def _referents(batch: Sequence[Described], layout: PartitionLayout, generated: b
             "log_prob": [float(np.mean([d.log_prob for d in item.descriptions])) for item in batch],
             "flags": pa.array(flags, texts),
             "in_training": [item.in_training for item in batch],
-            **_by_partition("visible", layout, visible),
-            **_by_partition("chance", layout, normalise(visible)),
+            **by_partition("visible", names, visible),
+            **by_partition(
+                "chance", names, np.stack([description.chance for description in first])
+            ),
+            **layout_columns([description.layout for description in first]),
         }
     )
 
 
-def _regions(
-    item: Described, layout: PartitionLayout
-) -> tuple[list[dict[str, Any]] | None, np.ndarray | None]:
+def _regions(item: Described) -> tuple[list[dict[str, Any]] | None, np.ndarray | None]:
     """The context's regions with their areas, and [positions, regions] to sum a map over them."""
-    grid = next((part.grid for part in layout.partitions if part.name == "context"), None)
-    if not grid:
-        return None, None
     referent, description = item.referent, item.descriptions[0]
-    regions, cells = context_regions(
-        description.box,
-        referent.get("category"),
-        referent.get("objects") or [],
-        (referent["width"], referent["height"]),
-        grid,
+    layout = description.layout
+    if "context" not in layout.names or not layout["context"].grids:
+        return None, None
+    scene = description.box, referent.get("category"), referent.get("objects") or []
+    size = referent["width"], referent["height"]
+    (regions, *_), cells = zip(
+        *(context_regions(*scene, size, grid) for grid in layout["context"].grids), strict=True
     )
     cover = np.zeros((layout.length, len(regions)))
-    cover[layout.slices["context"]] = cells
+    cover[[*layout["context"].positions]] = np.concatenate(cells)
     areas = normalise(description.visible @ cover)
     return [asdict(r) | {"area": area} for r, area in zip(regions, areas, strict=True)], cover
 
@@ -108,11 +109,11 @@ def _add_samples(
     description = item.descriptions[sentence]
     layout, words, result = description.layout, description.words, description.attributions[method]
     key = {"referent": item.index, "method": method}
-    names = {"split": item.split, "ref_id": item.referent["ref_id"]}
+    ids = {"split": item.split, "ref_id": item.referent["ref_id"]}
     blocks["words"].append(
         {
             **key,
-            **names,
+            **ids,
             "sentence": sentence,
             "position": np.arange(len(words)),
             "word": [word.text for word in words],
@@ -120,9 +121,9 @@ def _add_samples(
             "log_prob": [word.log_prob for word in words],
             "pos": [tag.pos for tag in item.tags[sentence]],
             "role": [tag.role for tag in item.tags[sentence]],
-            **_measures(layout, result.decoder.shares),
-            **_by_partition("signed", layout, result.signed),
-            **_by_partition("hidden", layout, result.hidden_log_probs),
+            **measures(result.decoder.shares, layout.names, layout.sizes),
+            **by_partition("signed", layout.names, result.signed),
+            **by_partition("hidden", layout.names, result.hidden_log_probs),
             "prefix": result.prefix,
             "regions": _region_shares(result.decoder.maps, cover),
         }
@@ -130,7 +131,9 @@ def _add_samples(
     decoder = key | {"side": "decoder", "sentence": sentence}
     _add_layers(blocks, decoder, layout, result.decoder, cover)
     if result.encoder is not None and sentence == 0:  # the encoder does not see the words
-        blocks["encoder"].append(key | names | _measures(layout, result.encoder.shares))
+        blocks["encoder"].append(
+            key | ids | measures(result.encoder.shares, layout.names, layout.sizes)
+        )
         _add_layers(blocks, key | {"side": "encoder"}, layout, result.encoder, None)
 
 
@@ -146,7 +149,7 @@ def _add_layers(
             continue
         indices = np.indices(shares.shape[:-1]).reshape(shares.ndim - 1, -1)
         block = key | dict(zip(("position", "layer", "head"), indices, strict=False))
-        block |= _by_partition("share", layout, shares.reshape(-1, shares.shape[-1]))
+        block |= by_partition("share", layout.names, shares.reshape(-1, shares.shape[-1]))
         if table == "layers":
             block["regions"] = _region_shares(readout.layer_maps, cover)
         if key["side"] == "encoder":
@@ -160,36 +163,22 @@ def _region_shares(maps: np.ndarray | None, cover: np.ndarray | None) -> list[np
     return list((maps.reshape(-1, len(cover)) @ cover).astype(np.float32))
 
 
-def _measures(layout: PartitionLayout, shares: np.ndarray) -> Columns:
-    return {
-        **_by_partition("share", layout, shares),
-        **_by_partition("norm", layout, layout.shares_norm(shares)),
-        "delta": layout.delta(shares),
-    }
-
-
-def _by_partition(prefix: str, layout: PartitionLayout, values: np.ndarray | None) -> Columns:
-    if values is None:
-        return {}
-    return {f"{prefix}_{name}": values[:, i] for i, name in enumerate(layout.names)}
-
-
-def _schemas(layout: PartitionLayout, id_type: pa.DataType) -> dict[str, pa.Schema]:
+def _schemas(names: Sequence[str], id_type: pa.DataType) -> dict[str, pa.Schema]:
     text, whole, real = pa.string(), pa.int32(), pa.float32()
 
     def each(*prefixes: str) -> Columns:
-        return {f"{prefix}_{name}": real for prefix in prefixes for name in layout.names}
+        return {f"{prefix}_{name}": real for prefix in prefixes for name in names}
 
     named = {"referent": whole, "split": text, "ref_id": id_type, "method": text}
     place = {"sentence": whole, "position": whole}
     word = {"word": text, "is_end": pa.bool_(), "log_prob": real, "pos": text, "role": text}
-    measures = each("share", "norm") | {"delta": real}
+    measured = each("share", "norm") | {"delta": real}
     layer = {"referent": whole, "method": text, "side": text, **place, "layer": whole}
     regions = {"regions": pa.list_(real)}
     further = each("signed", "hidden") | {"prefix": real} | regions
     return {
-        "words": pa.schema(named | place | word | measures | further),
-        "encoder": pa.schema(named | measures),
+        "words": pa.schema(named | place | word | measured | further),
+        "encoder": pa.schema(named | measured),
         "layers": pa.schema(layer | each("share") | regions),
         "heads": pa.schema(layer | {"head": whole} | each("share")),
     }

@@ -7,26 +7,25 @@ from torch import Tensor
 
 from modeling_reg.attribution.batch import Batch
 from modeling_reg.attribution.mixing import Mixing
-from modeling_reg.attribution.passes import pieces
-from modeling_reg.attribution.result import Attribution, Readout
+from modeling_reg.attribution.result import Attribution
 from modeling_reg.attribution.values import projected_values, weights_by_key
-from modeling_reg.model.layers import AttentionTrace
 from modeling_reg.model.layout import normalise
+from modeling_reg.speakers.traces import BlockTrace, pieces
 
 
 def attribute(batch: Batch) -> list[Attribution]:
     mixing = Mixing.of(batch, contributions)
-    source = torch.zeros(*batch.labels.shape, batch.layout.length, device=batch.labels.device)
+    source = batch.log_probs.new_zeros(*batch.log_probs.shape, batch.visible.shape[1])
     prefix = torch.ones_like(source[..., :1])  # summed over its tokens from the start
     for own, cross in zip(batch.traces("self"), batch.traces("cross"), strict=True):
-        from_states, residual = contributions(cross).split([batch.layout.length, 1], dim=-1)
+        from_states, residual = contributions(cross).split([source.shape[-1], 1], dim=-1)
         carried = residual * contributions(own)
-        source = mixing.to_input(from_states, cross.block.layer) + carried @ source
+        source = mixing.to_input(from_states, cross.layer) + carried @ source
         prefix = carried @ prefix
     return [
-        Attribution(Readout(batch.layout.shares(maps), normalise(maps)), encoder, prefix=text)
-        for maps, encoder, text in zip(
-            batch.by_word(normalise(source)),
+        Attribution(decoder, encoder, prefix=text)
+        for decoder, encoder, text in zip(
+            batch.readouts(map(normalise, batch.by_word(batch.within(source)))),
             mixing.encoder_readouts(),
             batch.by_word(prefix[..., 0]),
             strict=True,
@@ -34,19 +33,19 @@ def attribute(batch: Batch) -> list[Attribution]:
     ]
 
 
-def contributions(trace: AttentionTrace) -> Tensor:
+def contributions(trace: BlockTrace) -> Tensor:
     """max(0, ‖y‖₁ − ‖y − T‖₁) for each of `terms`, rows normalised: [batch, queries, columns]."""
     count, _, queries, keys = trace.weights.shape
     outputs = trace.outputs.float()[:, None]
     sizes = outputs.abs()
-    losses = outputs.new_empty(count, keys + (trace.block.kind == "cross"), queries)
+    losses = outputs.new_empty(count, keys + (trace.kind == "cross"), queries)
     for rows, columns, piece in terms(trace):
         # Subtracting before summing keeps small terms precise, and those of zero exactly zero.
         losses[rows, columns] = piece.sub_(outputs[rows]).abs_().sub_(sizes[rows]).sum(-1)
     return normalise(losses.neg_().clamp_(min=0).mT)
 
 
-def terms(trace: AttentionTrace) -> Iterator[tuple[slice, slice, Tensor]]:
+def terms(trace: BlockTrace) -> Iterator[tuple[slice, slice, Tensor]]:
     """The terms T, in pieces [rows, columns, queries, width] that the caller may overwrite.
 
     With the output bias they sum over columns to the block's output. There is a column for each
@@ -59,8 +58,8 @@ def terms(trace: AttentionTrace) -> Iterator[tuple[slice, slice, Tensor]]:
         residual = trace.inputs[rows].float()
         for columns in pieces(keys, residual.numel(), device):
             piece = weights[:, columns] @ values[:, columns]
-            if trace.block.kind != "cross":
+            if trace.kind != "cross":
                 piece.diagonal(columns.start, dim1=1, dim2=2).add_(residual[:, columns].mT)
             yield rows, columns, piece
-        if trace.block.kind == "cross":
+        if trace.kind == "cross":
             yield rows, slice(keys, keys + 1), residual[:, None].clone()

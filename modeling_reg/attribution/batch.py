@@ -1,161 +1,111 @@
-"""What every method starts from: encoded referents and the expressions to account for."""
+"""What every method starts from: a speaker, what it saw, and the expressions to account for."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from modeling_reg.attribution.result import Readout
-from modeling_reg.model.encoder import Packing, RegEncoderOutput
-from modeling_reg.model.layers import AttentionTrace, Observer
-from modeling_reg.model.layout import PartitionLayout, normalise
-from modeling_reg.model.modeling_reg import RegForConditionalGeneration
-
-CPU_REFERENTS_PER_PASS = 2  # larger batches fall out of the processor's cache and run slower
-
-
-@dataclass
-class Encoding:
-    """The backbone's and the encoder's work on a batch of referents, done once."""
-
-    embeds: Tensor  # [referents, positions, width], the encoder's input
-    layer_inputs: Tensor  # [referents, layers, positions, width], valid where visible
-    visible: Tensor  # [referents, positions]
-    outputs: RegEncoderOutput
-    received: Tensor | None  # [referents, layers, heads, positions], mean over queries
-
-
-def encode(
-    model: RegForConditionalGeneration,
-    inputs: Mapping[str, Tensor],
-    read_attention: bool = False,
-    all_queries: bool = False,
-) -> Encoding:
-    """`all_queries` lets hidden tokens count as queries too, as in the authors' code."""
-    visible = inputs["visible"].bool()
-    step = CPU_REFERENTS_PER_PASS if visible.device.type == "cpu" else len(visible)
-    parts = [
-        _encode_part(
-            model,
-            {name: value[start : start + step] for name, value in inputs.items()},
-            read_attention,
-            all_queries,
-        )
-        for start in range(0, len(visible), step)
-    ]
-    embeds, layer_inputs, outputs, received = zip(*parts, strict=True)
-    joined = {name: torch.cat([part[name] for part in outputs]) for name in outputs[0]}
-    return Encoding(
-        torch.cat(embeds),
-        torch.cat(layer_inputs),
-        visible,
-        RegEncoderOutput(**joined),
-        torch.cat(received) if read_attention else None,
-    )
-
-
-def _encode_part(
-    model: RegForConditionalGeneration,
-    inputs: Mapping[str, Tensor],
-    read_attention: bool,
-    all_queries: bool,
-) -> tuple[Tensor, Tensor, RegEncoderOutput, Tensor | None]:
-    names = ("pixel_values", "context_pixel_values", "location", "extra_values", "features")
-    embeds = model.encoder.embed(**{name: inputs.get(name) for name in names})
-    packing = Packing(inputs["visible"].bool(), skip_hidden=not all_queries)
-    queries = normalise((packing.visible | all_queries).float())[:, None, None]
-    received: list[Tensor] = []
-
-    def reduce(trace: AttentionTrace) -> None:
-        received.append(packing.unpack((queries @ trace.weights.float())[:, :, 0], dim=2))
-
-    outputs = model.encoder(
-        inputs_embeds=embeds,
-        visible=inputs["visible"],
-        packing=packing,
-        observer=reduce if read_attention else None,
-        output_hidden_states=True,
-    )
-    return (
-        embeds,
-        packing.unpack(torch.stack(outputs.hidden_states[:-1], dim=1), dim=2),
-        replace(outputs, hidden_states=None),
-        torch.stack(received, dim=1) if read_attention else None,
-    )
+from modeling_reg.model.layout import normalise
+from modeling_reg.speakers.info import Ability
+from modeling_reg.speakers.seam import EncoderReader, Seen, Speaker
+from modeling_reg.speakers.traces import Kind, Trace
+from modeling_reg.speakers.wording import Wording
 
 
 @dataclass
 class Batch:
-    """Expressions under teacher forcing. Query `t` is the one that produced `labels[:, t]`."""
+    """A *sentence* is a wording with what was seen for it. Several may share a *referent*."""
 
-    model: RegForConditionalGeneration
-    encoding: Encoding
-    labels: Tensor  # [sentences, tokens], padded with -100
-    referent_index: Tensor  # [sentences]
-    words: Sequence[Sequence[slice]]  # per sentence, each word's tokens
-    style_ids: Tensor | None = None  # [sentences]
+    speaker: Speaker
+    seen: Sequence[Seen]  # per sentence
+    wordings: Sequence[Wording]
+    traced: bool = True  # a method will ask for `traces`
     layers: tuple[int, ...] | None = None
-    protocol: str = "default"
+    original: bool = False  # the protocol
     head_maps: bool = False
 
-    @property
-    def layout(self) -> PartitionLayout:
-        return self.model.encoder.layout
+    def __post_init__(self) -> None:
+        places = {one: place for place, one in enumerate(dict.fromkeys(self.seen))}
+        self.referents, self.owners = list(places), [places[one] for one in self.seen]
+        self.has_encoder = Ability.ENCODER in self.speaker.info.has
+        self._traces: list[Trace] = []
+        observer = self._traces.append if self.traced else None
+        self.log_probs = self.speaker.read(self.seen, self.wordings, observer=observer)
 
-    @property
-    def input_ids(self) -> Tensor:
-        return self.model.prepare_decoder_input_ids_from_labels(self.labels)
-
-    def decode(
-        self, outputs: RegEncoderOutput | None = None, observer: Observer | None = None
-    ) -> Tensor:
-        """The decoder's output [sentences, tokens, width], on other encoder outputs if given."""
-        return self.model.decoder(
-            self.input_ids,
-            outputs or self.encoding.outputs,
-            referent_index=self.referent_index,
-            style_ids=self.style_ids,
-            observer=observer,
-        )[-1]
+    def traces(self, kind: Kind) -> list[Any]:
+        """One for each layer. They are `BlockTrace`s if the method needs `VALUES`."""
+        return [trace for trace in self._traces if trace.kind == kind]
 
     @cached_property
-    def plain_pass(self) -> tuple[Tensor, list[AttentionTrace]]:
-        """The decoder's output and its traces, in running order: self, cross, self, cross…"""
-        traces: list[AttentionTrace] = []
-        return self.decode(observer=traces.append), traces
+    def visible(self) -> Tensor:  # [referents, positions]
+        return self._padded(one.visible for one in self.referents)
 
-    def traces(self, kind: str) -> list[AttentionTrace]:
-        return [trace for trace in self.plain_pass[1] if trace.block.kind == kind]
+    @cached_property
+    def _members(self) -> Tensor:
+        masks = (
+            np.stack([one.layout.positions([name]) for name in one.layout.names], axis=1)
+            for one in self.referents
+        )
+        return self._padded(masks).mT
+
+    def _padded(self, masks: Iterable[np.ndarray]) -> Tensor:
+        padded = pad_sequence([torch.from_numpy(mask) for mask in masks], batch_first=True)
+        return padded.to(self.log_probs.device)
+
+    def members(self, keys: int) -> Tensor:
+        """[referents, partitions, keys]: true where a key is one of the partition's positions."""
+        return F.pad(self._members, (0, keys - self._members.shape[-1]))
+
+    def within(self, weights: Tensor) -> Tensor:
+        """[sentences, ..., keys], normalised over the positions that are in a partition."""
+        inside = self.members(weights.shape[-1]).any(1)[self.owners]
+        return normalise(weights * inside.view(len(inside), *[1] * (weights.ndim - 2), -1))
+
+    def encoder_layers(self, reader: EncoderReader) -> Tensor:
+        """[sentences, layers, ...], from what `reader` makes of a layer: [referents, ...]."""
+        parts = self.speaker.read_encoder(self.referents, reader)
+        return torch.cat([torch.stack(layers, dim=1) for _, layers in parts])[self.owners]
 
     def by_word(self, values: Tensor, add: bool = False) -> list[np.ndarray]:
         """[sentences, tokens, ...] -> per sentence [words, ...]: its tokens' mean, or their sum."""
         reduce = np.sum if add else np.mean
         return [
-            np.stack([reduce(tokens[word], axis=0) for word in words])
-            for tokens, words in zip(to_numpy(values), self.words, strict=True)
+            np.stack([reduce(tokens[word], axis=0) for word in wording.tokens])
+            for tokens, wording in zip(_to_numpy(values), self.wordings, strict=True)
         ]
 
     def by_sentence(self, values: Tensor) -> list[np.ndarray]:
-        """[referents, ...] -> per sentence [1, ...]: the encoder's one sample."""
-        return list(to_numpy(values[self.referent_index])[:, None])
+        """[sentences, ...] -> per sentence [1, ...]: the encoder's one sample."""
+        return list(_to_numpy(values)[:, None])
 
     def chosen_layers(self, count: int) -> list[int]:
         """Those asked for that this side of the model has; all, if it has none of them."""
         return [layer for layer in range(count) if layer in (self.layers or ())] or [*range(count)]
 
-    def layer_readout(self, layer_maps: np.ndarray) -> Readout:
-        """From normalised maps [samples, layers, positions]."""
-        maps = layer_maps[:, self.chosen_layers(layer_maps.shape[1])].mean(1)
-        return Readout(
-            shares=self.layout.shares(maps),
-            maps=maps,
-            layer_shares=self.layout.shares(layer_maps),
-            layer_maps=layer_maps,
-        )
+    def readouts(self, maps: Iterable[np.ndarray]) -> list[Readout]:
+        """From each sentence's normalised maps: [samples, keys], or [samples, layers, keys]."""
+        found = []
+        for one, padded in zip(self.seen, maps, strict=True):
+            layout, own = one.layout, padded[..., : one.layout.length]
+            if own.ndim == 2:
+                found.append(Readout(layout.shares(own), own))
+            else:
+                mean = own[:, self.chosen_layers(own.shape[1])].mean(1)
+                found.append(Readout(layout.shares(mean), mean, layout.shares(own), layer_maps=own))
+        return found
 
 
-def to_numpy(values: Tensor) -> np.ndarray:
+def mean_over_queries(values: Tensor, visible: Tensor) -> Tensor:
+    """[referents, queries, n] -> [referents, n], over the queries that are `visible`."""
+    return (normalise(visible.float())[:, None] @ values)[:, 0]
+
+
+def _to_numpy(values: Tensor) -> np.ndarray:
     return values.detach().float().cpu().numpy().astype(np.float64)

@@ -1,16 +1,74 @@
-"""The registry: a new method is one file with `attribute`, and one line here."""
+"""The registry. A new method is an entry here, and a file of its name with `attribute(batch)`.
 
-from collections.abc import Callable
+Needs no torch: a method's file is imported when it first runs.
+"""
 
-from modeling_reg.attribution import alti, attention, norm, rollout, shapley, value_zeroing
-from modeling_reg.attribution.batch import Batch
+from importlib import import_module
+from typing import Any, NamedTuple
+
 from modeling_reg.attribution.result import Attribution
+from modeling_reg.model.errors import InputError
+from modeling_reg.speakers.info import Ability, SpeakerInfo
 
-METHODS: dict[str, Callable[[Batch], list[Attribution]]] = {
-    "attention": attention.attribute,
-    "norm": norm.attribute,
-    "rollout": rollout.attribute,
-    "alti": alti.attribute,
-    "value-zeroing": value_zeroing.attribute,
-    "shapley": shapley.attribute,
+ALL = "all"
+
+
+class Method(NamedTuple):
+    needs: tuple[Ability, ...]
+    brief: str  # in the demo
+    note: str  # in the report
+
+
+METHODS = {
+    "attention": Method(
+        (Ability.WEIGHTS,),
+        "Attention shows where the model looks, which is not proof of what it uses.",
+        "Attention weights. Encoder states are mixed, so attention to a context position is not "
+        "yet use of the context.",
+    ),
+    "norm": Method(
+        (Ability.VALUES,),
+        "Attention weighted by the length of what each position passes on.",
+        "The length of each position's weighted value. Like attention, it stops at the encoder's "
+        "mixed states.",
+    ),
+    "rollout": Method(
+        (Ability.WEIGHTS, Ability.ENCODER),
+        "Attention followed back through the encoder to the input.",
+        "Attention multiplied through the encoder's layers, back to the input.",
+    ),
+    "alti": Method(
+        (Ability.VALUES, Ability.ENCODER),
+        "Each position's contribution, followed back through all layers to the input.",
+        "Each position's contribution to the blocks' outputs, followed back to the input.",
+    ),
+    "value-zeroing": Method(
+        (Ability.VALUES,),
+        "How much a layer's output changes when a partition's values are zeroed.",
+        "How far a layer's output moves when a partition's values are zeroed. It stops at the "
+        "encoder's mixed states.",
+    ),
+    "shapley": Method(
+        (Ability.HIDING,),
+        "The signed number is what a partition adds to the word's log-probability: a negative one "
+        "speaks against the word. The bars compare their sizes.",
+        "How much each partition changes a word's log-probability, over every way of hiding "
+        "partitions. Shares and Δ compare the sizes of those changes, whether for the word or "
+        "against it: read them beside the signed values. Chance is still that of even attention, "
+        "which matters less here.",
+    ),
 }
+
+
+def method_named(name: str) -> Method:
+    if name not in METHODS:
+        raise InputError(f"Unknown method '{name}'. Choose from: {', '.join(METHODS)}.")
+    return METHODS[name]
+
+
+def methods_of(info: SpeakerInfo) -> list[str]:
+    return [name for name, method in METHODS.items() if not info.lacks(method.needs)]
+
+
+def attribute(name: str, batch: Any) -> list[Attribution]:
+    return import_module(f"{__package__}.{name.replace('-', '_')}").attribute(batch)

@@ -3,29 +3,28 @@
 import torch
 from torch import Tensor
 
-from modeling_reg.attribution.batch import Batch
-from modeling_reg.attribution.passes import mean_over_queries, pieces, read_encoder
+from modeling_reg.attribution.batch import Batch, mean_over_queries
 from modeling_reg.attribution.result import Attribution
 from modeling_reg.attribution.values import projected_values, weights_by_key
-from modeling_reg.model.encoder import Packing
-from modeling_reg.model.layers import AttentionTrace
 from modeling_reg.model.layout import normalise
+from modeling_reg.model.packing import Packing
+from modeling_reg.speakers.traces import BlockTrace, pieces
 
 
 def attribute(batch: Batch) -> list[Attribution]:
-    decoder = torch.stack([normalise(lengths(trace)) for trace in batch.traces("cross")], dim=2)
-    encoder = torch.cat([torch.stack(layers, 1) for _, layers in read_encoder(batch, _received)])
-    return [
-        Attribution(decoder=batch.layer_readout(words), encoder=batch.layer_readout(sample))
-        for words, sample in zip(batch.by_word(decoder), batch.by_sentence(encoder), strict=True)
-    ]
+    decoder = torch.stack([lengths(trace) for trace in batch.traces("cross")], dim=2)
+    sides = [batch.readouts(batch.by_word(batch.within(decoder)))]
+    if batch.has_encoder:
+        encoder = batch.within(batch.encoder_layers(_received))
+        sides.append(batch.readouts(batch.by_sentence(encoder)))
+    return [Attribution(*readouts) for readouts in zip(*sides, strict=True)]
 
 
-def _received(trace: AttentionTrace, packing: Packing) -> Tensor:  # [referents, positions]
+def _received(trace: BlockTrace, packing: Packing, _: slice) -> Tensor:  # [referents, positions]
     return packing.unpack(mean_over_queries(normalise(lengths(trace)), packing.visible))
 
 
-def lengths(trace: AttentionTrace) -> Tensor:
+def lengths(trace: BlockTrace) -> Tensor:
     """‖Σ_h a_h u_h‖ for weights a and projected values u: [batch, queries, keys].
 
     Its square is aᵀ(uuᵀ)a, so no vector is built for any pair of a query and a key.

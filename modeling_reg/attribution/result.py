@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from modeling_reg.attribution.measures import delta, shares_norm
 from modeling_reg.model.boxes import Box
 from modeling_reg.model.layout import PartitionLayout
-
-METHOD_NAMES = ("attention", "norm", "rollout", "alti", "value-zeroing", "shapley")
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ class Description:
     box: Box
     expression: str
     words: list[Word]
-    layout: PartitionLayout
+    layout: PartitionLayout  # this box's own
     visible: np.ndarray  # [positions], bool
     attributions: dict[str, Attribution] = field(default_factory=dict)
     flags: list[str] = field(default_factory=list)
@@ -71,6 +70,11 @@ class Description:
         """The shares of attention that is spread evenly over the visible tokens."""
         return self.layout.shares(self.visible)
 
+    @property
+    def hidden(self) -> list[str]:
+        """The partitions of which no token is visible."""
+        return [part.name for part in self.layout.partitions if not part.of(self.visible).any()]
+
     def to_dict(self, method: str) -> dict[str, Any]:
         """The JSON form that the pipeline and `refexp describe --json` give."""
         result = self.attributions[method]
@@ -81,8 +85,8 @@ class Description:
             "method": method,
             "flags": list(self.flags),
             "visible": self._by_name(self.layout.sums(self.visible)),
-            "chance": self._readout(self.chance),
-            "encoder": self._readout(result.encoder.shares[0]) if result.encoder else None,
+            "chance": self.readout(self.chance),
+            "encoder": self.readout(result.encoder.shares[0]) if result.encoder else None,
             "words": [
                 {
                     "word": word.text,
@@ -90,7 +94,7 @@ class Description:
                     "log_prob": word.log_prob,
                     "signed": None if result.signed is None else self._by_name(result.signed[i]),
                     "prefix": None if result.prefix is None else float(result.prefix[i]),
-                    **self._readout(result.decoder.shares[i]),
+                    **self.readout(result.decoder.shares[i]),
                 }
                 for i, word in enumerate(self.words)
             ],
@@ -99,10 +103,11 @@ class Description:
     def _by_name(self, values: np.ndarray) -> dict[str, float]:
         return dict(zip(self.layout.names, values.tolist(), strict=True))
 
-    def _readout(self, shares: np.ndarray) -> dict[str, Any]:
-        delta = float(self.layout.delta(shares))
+    def readout(self, shares: np.ndarray) -> dict[str, Any]:
+        """α, α-norm and Δ of one sample of this box."""
+        difference = float(delta(shares, self.layout.names))
         return {
             "shares": self._by_name(shares),
-            "shares_norm": self._by_name(self.layout.shares_norm(shares)),
-            "delta": None if math.isnan(delta) else delta,
+            "shares_norm": self._by_name(shares_norm(shares, self.layout.sizes)),
+            "delta": None if math.isnan(difference) else difference,
         }

@@ -6,18 +6,16 @@ A coalition is a number whose bit `i` is set if partition `i` is in it.
 from math import comb
 
 import numpy as np
-import torch
 
 from modeling_reg.attribution.batch import Batch
-from modeling_reg.attribution.passes import encode_again
 from modeling_reg.attribution.result import Attribution, Readout
 from modeling_reg.model.layout import normalise
 
 
 def attribute(batch: Batch) -> list[Attribution]:
-    bits = 1 << np.arange(len(batch.layout.names))
+    bits = 1 << np.arange(len(batch.speaker.info.partitions))
     everyone = int(bits.sum())
-    present = (batch.layout.sums(batch.encoding.visible[batch.referent_index]) > 0).cpu().numpy()
+    present = np.stack([one.layout.sums(one.visible) > 0 for one in batch.seen])
     # A partition with no visible token changes nothing. Coalitions that differ only in it share
     # one run, which saves time and makes its value exactly zero.
     runs = [
@@ -56,10 +54,7 @@ def shapley_values(worth: np.ndarray) -> np.ndarray:
 
 def _log_probs(batch: Batch, coalition: int) -> list[np.ndarray]:
     """Per sentence [words], with every partition outside the coalition hidden."""
-    absent = [name for bit, name in enumerate(batch.layout.names) if not coalition >> bit & 1]
-    if absent:
-        hidden = torch.from_numpy(batch.layout.positions(absent)).to(batch.labels.device)
-        states = batch.decode(encode_again(batch, batch.encoding.visible & ~hidden))
-    else:
-        states = batch.plain_pass[0]
-    return batch.by_word(batch.model.token_log_probs(states, batch.labels), add=True)
+    names = batch.speaker.info.partitions
+    absent = [name for bit, name in enumerate(names) if not coalition >> bit & 1]
+    tokens = batch.speaker.read(batch.seen, batch.wordings, absent) if absent else batch.log_probs
+    return batch.by_word(tokens, add=True)

@@ -1,58 +1,43 @@
 """Mohebbi et al. (2023): how far a layer's output turns when a partition's values are zeroed."""
 
-from functools import partial
-
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-from modeling_reg.attribution.batch import Batch
-from modeling_reg.attribution.passes import mean_over_queries, read_encoder
+from modeling_reg.attribution.batch import Batch, mean_over_queries
 from modeling_reg.attribution.result import Attribution, Readout
-from modeling_reg.model.encoder import Packing
-from modeling_reg.model.layers import AttentionTrace
 from modeling_reg.model.layout import normalise
+from modeling_reg.model.packing import Packing
+from modeling_reg.speakers.traces import BlockTrace
 
 
 def attribute(batch: Batch) -> list[Attribution]:
-    layout = batch.layout
-    masks = np.stack([layout.positions([name]) for name in layout.names])
-    members = torch.from_numpy(masks).to(batch.labels.device)  # [partitions, positions]
-    decoder = [
-        _shares(trace, layer.feed_forward, members[:, None])
-        for trace, layer in zip(batch.traces("cross"), batch.model.decoder.layers, strict=True)
+    layers = [
+        _shares(trace, batch.members(trace.weights.shape[-1])[batch.owners])
+        for trace in batch.traces("cross")
     ]
-    encoder = [
-        torch.stack(layers, dim=1)
-        for _, layers in read_encoder(batch, partial(_encoder_shares, batch, members))
-    ]
-    return [
-        Attribution(decoder=_readout(batch, words), encoder=_readout(batch, sample))
-        for words, sample in zip(
-            batch.by_word(torch.stack(decoder, dim=2)),
-            batch.by_sentence(torch.cat(encoder)),
-            strict=True,
-        )
-    ]
+    sides = [batch.by_word(torch.stack(layers, dim=2))]
+    if batch.has_encoder:
+        members = batch.members(batch.visible.shape[1])
+
+        def read(trace: BlockTrace, packing: Packing, rows: slice) -> Tensor:
+            packed = packing.pack(members[rows].mT).mT
+            return mean_over_queries(_shares(trace, packed), packing.visible)
+
+        sides.append(batch.by_sentence(batch.encoder_layers(read)))
+    readouts = ([_readout(batch, shares) for shares in side] for side in sides)
+    return [Attribution(*own) for own in zip(*readouts, strict=True)]
 
 
-def _encoder_shares(
-    batch: Batch, members: Tensor, trace: AttentionTrace, packing: Packing
-) -> Tensor:  # [referents, partitions]
-    feed_forward = batch.model.encoder.layers[trace.block.layer].feed_forward
-    shares = _shares(trace, feed_forward, members[:, packing.index])
-    return mean_over_queries(shares, packing.visible)
-
-
-def _shares(trace: AttentionTrace, feed_forward: nn.Module, members: Tensor) -> Tensor:
-    """`members` [partitions, batch or 1, keys] -> [batch, queries, partitions]."""
-    whole = F.normalize(feed_forward(trace.outputs).float(), dim=-1)
+def _shares(trace: BlockTrace, members: Tensor) -> Tensor:
+    """`members` [batch, partitions, keys] -> [batch, queries, partitions]."""
+    whole = F.normalize(trace.feed_forward(trace.outputs).float(), dim=-1)
     distances = []
-    for zeroed in members:
+    for zeroed in members.unbind(1):
         mixed = trace.weights @ (trace.values * zeroed[:, None, :, None])
-        lost = F.linear(mixed.transpose(1, 2).flatten(2), trace.block.out_proj.weight)
-        changed = F.normalize(feed_forward(trace.outputs - lost).float(), dim=-1)
+        lost = F.linear(mixed.transpose(1, 2).flatten(2), trace.projection)
+        changed = F.normalize(trace.feed_forward(trace.outputs - lost).float(), dim=-1)
         # 1 − cos in a form that keeps small angles precise. No loss is no distance, exactly.
         distances.append((whole - changed).square().sum(-1) / 2 * lost.any(-1))
     return normalise(torch.stack(distances, dim=-1))

@@ -3,15 +3,15 @@
 import torch
 from torch import Tensor
 
-from modeling_reg.model.layers import AttentionTrace
+from modeling_reg.speakers.traces import BlockTrace
 
 
-def projected_values(trace: AttentionTrace, rows: slice) -> Tensor:
+def projected_values(trace: BlockTrace, rows: slice) -> Tensor:
     """Each head's value through its part of the output projection: [rows, keys, heads, width]."""
-    projection = trace.block.out_proj.weight.float().unflatten(1, (trace.block.heads, -1))
+    projection = trace.projection.float().unflatten(1, (trace.values.shape[1], -1))
     return torch.einsum("bhkd,whd->bkhw", trace.values[rows].float(), projection)
 
 
-def weights_by_key(trace: AttentionTrace, rows: slice) -> Tensor:
+def weights_by_key(trace: BlockTrace, rows: slice) -> Tensor:
     """[rows, keys, queries, heads]: times `projected_values`, what each key adds to each query."""
     return trace.weights[rows].float().permute(0, 3, 2, 1).contiguous()

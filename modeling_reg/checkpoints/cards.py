@@ -34,7 +34,9 @@ def model_card(model: RegForConditionalGeneration, training: str) -> str:
     header = ModelCardData(
         language="en", library_name="transformers", pipeline_tag="image-to-text", tags=tags
     )
-    partitions = ", ".join(f"{part.name} ({part.size})" for part in config.layout.partitions)
+    partitions = ", ".join(
+        f"{part.name} ({len(part.positions)})" for part in config.layout.partitions
+    )
     return f"""\
 ---
 {header.to_yaml()}

@@ -1,20 +1,24 @@
 """`refexp analyze`: generate, score, attribute, and write the report."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from modeling_reg.cli import options
+from modeling_reg.attribution.methods import ALL, METHODS
+from modeling_reg.cli.options import Flags, Language
 from modeling_reg.cli.report import REPORT, WordClasses
 from modeling_reg.model.errors import InputError
+from modeling_reg.runs.options import JobOptions
+from modeling_reg.settings import Settings, parse_names
 
 ANALYSIS = "Analysis"
 Methods = Annotated[
     list[str] | None,
     typer.Option(
         "--method",
-        help="Repeatable: attention (default), norm, rollout, alti, value-zeroing, shapley or all.",
+        help=f"Repeatable: {', '.join(METHODS)} or {ALL}. Default: {Settings.methods[0]}.",
         rich_help_panel=ANALYSIS,
     ),
 ]
@@ -65,90 +69,47 @@ NoImages = Annotated[
 
 
 def command(
-    data: options.Data,
+    options: JobOptions,
     output: Annotated[Path, typer.Option("--output", help="The folder to write.")],
-    name: options.Name = None,
-    split: options.Splits = None,
-    images: options.Images = None,
-    split_by: options.SplitBy = None,
-    box_format: options.BoxFormat = None,
-    skip_bad: options.SkipBad = False,
-    limit: options.Limit = None,
-    model: options.Model = None,
-    style: options.Style = None,
-    listener: options.Listener = None,
-    protocol: options.Protocol = "default",
+    settings: Annotated[Settings, Flags(Settings, without=("hide", "noise"))],
     method: Methods = None,
-    layers: options.Layers = None,
     expressions: Expressions = "generated",
     hide: Hide = None,
     noise: Noise = None,
     spacy_model: SpacyModel = "en_core_web_sm",
-    language: options.Language = None,
+    language: Language = None,
     end_token: EndToken = True,
     word_classes: WordClasses = None,
     meteor: Meteor = True,
     gallery: Gallery = None,
     no_images: NoImages = False,
-    decoding: options.DecodingName = "greedy",
-    num_beams: options.NumBeams = None,
-    lam: options.Lambda = None,
-    rationality: options.Rationality = None,
-    plausibility: options.Plausibility = None,
-    max_new_tokens: options.MaxNewTokens = 20,
-    batch_size: options.BatchSize = 16,
-    device: options.Device = None,
-    seed: options.Seed = 0,
-    plugin: options.Plugins = None,
-    overwrite: options.Overwrite = False,
 ) -> None:
     """Generate, score and attribute a dataset, and write the report. Rerun it to continue."""
     if gallery and no_images:
         raise InputError("--gallery asks for pictures and --no-images for none. Give one of them.")
-    if expressions == "references" and decoding != "greedy":
+    if expressions == "references" and settings.decoding.name != "greedy":
         raise InputError("--expressions references generates nothing. Leave out --decoding.")
 
-    from dataset_scripts.spec import DataSpec
     from modeling_reg.analysis.folder import View
     from modeling_reg.analysis.word_classes import read_word_classes
-    from modeling_reg.attribution.result import METHOD_NAMES
-    from modeling_reg.decoding.settings import Decoding
-    from modeling_reg.describer import Settings
     from modeling_reg.metrics.language import checked_language
     from modeling_reg.runs.analyze import Analysis, analyze
     from modeling_reg.runs.analyze_batch import parse_interventions
 
-    methods = [m for own in _listed(method) for m in (METHOD_NAMES if own == "all" else [own])]
-    chosen = options.parse_layers(layers)
-    job = Analysis(
-        DataSpec(data, name, tuple(split or ()), images, split_by, box_format, skip_bad, limit),
+    analysis = Analysis(
+        options,
         output,
-        Settings(
-            methods=tuple(dict.fromkeys(methods)) or ("attention",),
-            style=style,
-            protocol=protocol,
-            max_new_tokens=max_new_tokens,
-            decoding=Decoding(decoding, num_beams, lam, rationality, plausibility),
-            layers=tuple(sorted(set(chosen))) if chosen else None,
-            seed=seed,
-        ),
-        model=model,
-        listener=listener,
+        replace(settings, methods=_listed(method) or settings.methods),
         expressions=expressions,
         interventions=parse_interventions(hide or (), noise or ()),
         view=View(None, end_token, read_word_classes(word_classes) if word_classes else {}),
-        gallery=() if no_images else tuple(_listed(gallery)) or None,
+        gallery=() if no_images else _listed(gallery) or None,
         spacy_model=spacy_model,
         language=checked_language(language),
         meteor=meteor,
-        plugins=plugin or (),
-        device=device,
-        batch_size=batch_size,
-        overwrite=overwrite,
     )
-    analyze(job)
+    analyze(analysis)
 
 
-def _listed(values: list[str] | None) -> list[str]:
-    """An option may be repeated, or hold several values with commas."""
-    return [part.strip() for value in values or () for part in value.split(",") if part.strip()]
+def _listed(texts: list[str] | None) -> tuple[str, ...]:
+    return tuple(filter(None, parse_names(texts or ())))

@@ -9,6 +9,7 @@ from importlib import import_module
 
 import typer
 
+from modeling_reg.cli.options import command_of
 from modeling_reg.model.errors import InputError
 
 COMMANDS = (
@@ -28,11 +29,11 @@ def build_app(*names: str) -> typer.Typer:
     if not names:
         app.callback()(lambda: None)
     for name in names or COMMANDS:
-        app.command(name)(import_module(f"modeling_reg.cli.{name}").command)
+        app.command(name)(command_of(import_module(f"modeling_reg.cli.{name}").command))
     return app
 
 
-def _set_up_console() -> None:
+def set_up_console() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # consoles that are not UTF-8
@@ -44,7 +45,7 @@ def _set_up_console() -> None:
 
 
 def main(*names: str) -> None:
-    _set_up_console()
+    set_up_console()
     try:
         build_app(*names)()
     except InputError as error:

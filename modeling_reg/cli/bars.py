@@ -8,6 +8,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from modeling_reg.attribution.measures import delta
 from modeling_reg.attribution.result import Description
 from modeling_reg.report.maps import END_LABEL, partition_colours
 
@@ -77,7 +78,7 @@ def _columns(
         for row, values in enumerate([] if result.signed is None else result.signed):
             cells[row] = f"({values[index]:+.2f}) {cells[row]:>4}"
         columns.append([name, *cells])
-    if not np.isnan(deltas := layout.delta(shares)).all():
+    if not np.isnan(deltas := delta(shares, layout.names)).all():
         columns.append([delta_name, *("" if math.isnan(d) else f"{d:+.2f}" for d in deltas)])
     if result.prefix is not None:
         columns.append(["prefix", *(f"{share:.0%}" for share in result.prefix)])

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from modeling_reg.cli.options import Overwrite
+from modeling_reg.runs.options import Overwrite
 
 
 def command(

@@ -1,36 +1,23 @@
 """`refexp demo`: the app in a browser."""
 
 import logging
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from modeling_reg.cli import options
+from dataset_scripts.spec import DataSpec
+from modeling_reg.cli.options import Flags
 from modeling_reg.model.errors import InputError
+from modeling_reg.settings import Settings
+from modeling_reg.speakers.options import SpeakerOptions
 
 LOOPBACK = "127.0.0.1"
 
 
 def command(
-    data: Annotated[
-        str | None,
-        typer.Option(
-            "--data",
-            help="Referents to step through, from any source.",
-            rich_help_panel=options.DATA,
-        ),
-    ] = None,
-    name: options.Name = None,
-    split: options.Splits = None,
-    images: options.Images = None,
-    split_by: options.SplitBy = None,
-    box_format: options.BoxFormat = None,
-    skip_bad: options.SkipBad = False,
-    limit: options.Limit = None,
-    model: options.Model = None,
-    style: options.Style = None,
-    device: options.Device = None,
-    plugin: options.Plugins = None,
+    data: Annotated[dict[str, Any], Flags(DataSpec)],
+    speaker_options: SpeakerOptions,
+    settings: Annotated[Settings, Flags(Settings, only=("style",))],
     host: Annotated[
         str, typer.Option("--host", help="0.0.0.0 lets other machines in, without a login.")
     ] = LOOPBACK,
@@ -40,26 +27,23 @@ def command(
     ] = None,
     browser: Annotated[bool, typer.Option("--open", help="Open the page in a browser.")] = False,
 ) -> None:
-    """Drag a box on a photograph, and see where each word of its expression came from."""
+    """Drag a box on a photograph, and see where each word of its expression came from.
+
+    With --data, step through a dataset's referents.
+    """
     from modeling_reg.demo.app import build_demo, launch
-    from modeling_reg.describer import Describer
-    from modeling_reg.model.extra_partitions import load_plugins
+    from modeling_reg.speakers.loading import load_speaker
 
-    if data is None and (name or split or images or split_by or box_format or skip_bad or limit):
+    if data and "source" not in data:
         raise InputError("The data options need a source. Add --data.")
-    load_plugins(plugin)
-    describer = Describer.load(model, device)
-    style, splits = style and describer.style_for(style), None
-    if data is not None:
+    speaker = load_speaker(**vars(speaker_options))
+    style, splits = settings.style and speaker.info.style_for(settings.style), None
+    if data:
         from dataset_scripts.sources import select
-        from dataset_scripts.spec import DataSpec
 
-        spec = DataSpec(
-            data, name, tuple(split or ()), images, split_by, box_format, skip_bad, limit
-        )
-        selection = select(spec)
-        style, splits = describer.style_for(style, selection.name), selection.splits
-    demo = build_demo(describer, splits, style)
+        selection = select(DataSpec(**data))
+        style, splits = speaker.info.style_for(style, selection.name), selection.splits
+    demo = build_demo(speaker, splits, style)
     try:
         url = launch(demo, host, port, inbrowser=browser, quiet=True, prevent_thread_lock=True)
     except OSError:

@@ -2,15 +2,22 @@
 
 import json
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from modeling_reg.cli import options
+from dataset_scripts.records import Referent
+from dataset_scripts.spec import BoxFormat
+from modeling_reg.attribution.methods import method_named
+from modeling_reg.cli.options import Flags, Json
 from modeling_reg.model.boxes import check_box
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.images import open_image
+from modeling_reg.runs.options import Overwrite
+from modeling_reg.settings import Method, Settings
+from modeling_reg.speakers.options import SpeakerOptions
 
 if TYPE_CHECKING:
     from modeling_reg.attribution.result import Description
@@ -19,11 +26,12 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 BATCH_SIZE = 8
-READOUT = "Readout"
 
 
 def command(
     image: Annotated[str, typer.Argument(help="An image file, or an example: examples:coffee.")],
+    speaker: SpeakerOptions,
+    settings: Annotated[Settings, Flags(Settings, without=("protocol",))],
     box: Annotated[
         list[str] | None,
         typer.Option(
@@ -32,88 +40,46 @@ def command(
             help="Pixels from the top left. Repeatable; the boxes are each other's distractors.",
         ),
     ] = None,
-    box_format: options.BoxFormat = None,
+    box_format: BoxFormat = None,
     expression: Annotated[
         list[str] | None,
         typer.Option("--expression", help="Score this text for every box instead. Repeatable."),
     ] = None,
-    method: Annotated[
-        str,
-        typer.Option(
-            "--method",
-            help="attention, norm, rollout, alti, value-zeroing or shapley.",
-            rich_help_panel=READOUT,
-        ),
-    ] = "attention",
-    layers: options.Layers = None,
-    hide: Annotated[
-        list[str] | None,
-        typer.Option("--hide", help="A partition to hide. Repeatable.", rich_help_panel=READOUT),
-    ] = None,
-    noise: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--noise",
-            metavar="VIEW=LEVEL",
-            help="Replace a share of the pixels, e.g. target=0.5. Repeatable.",
-            rich_help_panel=READOUT,
-        ),
-    ] = None,
-    as_json: options.Json = False,
+    method: Method = Settings.methods[0],
+    as_json: Json = False,
     figure: Annotated[
         Path | None, typer.Option("--figure", help="Also draw a .png, .pdf, .svg or .jpg file.")
     ] = None,
-    overwrite: options.Overwrite = False,
-    model: options.Model = None,
-    style: options.Style = None,
-    decoding: options.DecodingName = "greedy",
-    num_beams: options.NumBeams = None,
-    lam: options.Lambda = None,
-    rationality: options.Rationality = None,
-    plausibility: options.Plausibility = None,
-    max_new_tokens: options.MaxNewTokens = 20,
-    seed: options.Seed = 0,
-    device: options.Device = None,
-    plugin: options.Plugins = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Say which object each box is, and how much of each word came from which partition."""
     from dataset_scripts.store.atomic import atomic_file
     from dataset_scripts.store.outputs import refuse_existing, refuse_inputs, with_contents
-    from modeling_reg.attribution.result import METHOD_NAMES
-    from modeling_reg.decoding.settings import Decoding
 
     # Every mistake that can be found without torch is found before waiting for it.
-    if method not in METHOD_NAMES:
-        raise InputError(f"Unknown --method '{method}'. Choose from: {', '.join(METHOD_NAMES)}.")
-    referents = _referents(image, box or [], box_format)
-    choices: dict[str, Any] = {
-        "decoding": Decoding(decoding, num_beams, lam, rationality, plausibility),
-        "layers": options.parse_layers(layers),
-        "hide": tuple(name.strip() for names in hide or () for name in names.split(",")),
-        "noise": _parse_noise(noise or []),
-    }
+    method_named(method)
+    referents, settings = (
+        _referents(image, box or [], box_format),
+        replace(settings, methods=(method,)),
+    )
     if figure:
         from modeling_reg.report.style import check_figure_path
 
         check_figure_path(figure)
         if not figure.is_dir():
-            refuse_inputs(figure, [_file_of(image), *(plugin or ()), *with_contents(model)])
+            refuse_inputs(
+                figure, [_file_of(image), *speaker.plugins, *with_contents(speaker.model)]
+            )
         refuse_existing(figure, overwrite)
 
-    from modeling_reg.describer import Describer, Settings
-    from modeling_reg.model.extra_partitions import load_plugins
+    from modeling_reg.describer import Describer
+    from modeling_reg.speakers.loading import load_speaker
 
-    load_plugins(plugin)
-    describer = Describer.load(model, device)
-    settings = Settings((method,), style, max_new_tokens=max_new_tokens, seed=seed, **choices)
-    descriptions = []
+    describer, descriptions = Describer(load_speaker(**vars(speaker))), []
     for start in range(0, len(referents), BATCH_SIZE):
         batch = referents[start : start + BATCH_SIZE]
-        if expression:
-            groups = describer.explain(batch, [expression] * len(batch), settings)
-            descriptions += [description for group in groups for description in group]
-        else:
-            descriptions += describer.describe(batch, settings)
+        for group in describer.run(batch, [expression or None] * len(batch), settings):
+            descriptions += group
     if settings.caption():
         logger.info(f"Conditions: {settings.caption()}.")
     _show(descriptions, method, as_json)
@@ -138,7 +104,7 @@ def _file_of(source: str) -> str | Path:
     return EXAMPLES[source.removeprefix(PREFIX)].path if source.startswith(PREFIX) else source
 
 
-def _referents(source: str, texts: list[str], box_format: str | None) -> list[dict[str, Any]]:
+def _referents(source: str, texts: list[str], box_format: str | None) -> list[Referent]:
     from dataset_scripts.builtin.examples import PREFIX, referents_in
 
     if not texts and not source.startswith(PREFIX):
@@ -169,24 +135,11 @@ def _parse_box(text: str, box_format: str | None, width: int, height: int) -> "B
     return pixel_box((a, b, c, d), parse_format(box_format), width, height)
 
 
-def _parse_noise(texts: list[str]) -> tuple[tuple[str, float], ...]:
-    levels = {}
-    for text in texts:
-        view, _, level = text.partition("=")
-        try:
-            levels[view.strip()] = float(level)
-        except ValueError:
-            raise InputError(f"--noise {text}: give a view and a level: target=0.5.") from None
-    if len(levels) < len(texts):
-        raise InputError("--noise names a view twice. Give each view one level.")
-    return tuple(levels.items())
-
-
 def _show(descriptions: list["Description"], method: str, as_json: bool) -> None:
     from rich.console import Console
 
     from modeling_reg.cli.bars import print_description
-    from modeling_reg.report.flags import flag_messages
+    from modeling_reg.flags import flag_messages
 
     console = Console(highlight=False)
     for index, description in enumerate(descriptions):

@@ -1,140 +1,105 @@
-"""Options that several commands share."""
+"""From the definitions of options to Typer's flags."""
 
-from pathlib import Path
-from typing import Annotated, Literal
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, is_dataclass
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
-from modeling_reg.model.errors import InputError
+from dataset_scripts.options import Option, hints_of, split_hint
 
-DATA = "Data"
-Data = Annotated[
-    str,
-    typer.Option("--data", help="A folder, table, zip, Hub id or 'scenes'.", rich_help_panel=DATA),
-]
-Name = Annotated[
-    str | None,
-    typer.Option("--name", help="Dataset within the source, e.g. refcoco+.", rich_help_panel=DATA),
-]
-Splits = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--split", help="Repeatable. Default: the test splits, else val.", rich_help_panel=DATA
-    ),
-]
-Images = Annotated[
-    Path | None,
-    typer.Option("--images", help="Folder or zip that holds the images.", rich_help_panel=DATA),
-]
-SplitBy = Annotated[
-    str | None,
-    typer.Option("--split-by", help="unc, google or umd (official layout).", rich_help_panel=DATA),
-]
-BoxFormat = Annotated[
-    str | None,
-    typer.Option(
-        "--box-format",
-        help="xywh, xyxy or cxcywh; add -norm for fractions of the image.",
-        rich_help_panel=DATA,
-    ),
-]
-SkipBad = Annotated[
-    bool,
-    typer.Option("--skip-bad", help="List bad rows and leave them out.", rich_help_panel=DATA),
-]
-Limit = Annotated[
-    int | None,
-    typer.Option("--limit", min=1, help="Only the first N of each split.", rich_help_panel=DATA),
-]
+Json = Annotated[bool, Option("Print JSON alone on standard output.", "--json")]
+Language = Annotated[str | None, Option("Of the sentences, e.g. de. Default: told from the text.")]
 
-Model = Annotated[
-    str | None, typer.Option("--model", help="Folder or Hub id. Default: the bundled model.")
-]
-Listener = Annotated[
-    str | None,
-    typer.Option(
-        "--listener",
-        help="A checkpoint that picks the object which an expression means; 'exact' for scenes.",
-    ),
-]
-Style = Annotated[
-    str | None,
-    typer.Option("--style", help="Wording of one of the model's training sets, e.g. refcoco+."),
-]
-Device = Annotated[
-    str | None, typer.Option("--device", help="cuda, cuda:N, mps or cpu. Default: the best found.")
-]
-Protocol = Annotated[
-    Literal["default", "original"],
-    typer.Option("--protocol", help="'original' follows the authors' code instead of their text."),
-]
-Language = Annotated[
-    str | None,
-    typer.Option("--language", help="Of the sentences, e.g. de. Default: told from the text."),
-]
-BatchSize = Annotated[int, typer.Option("--batch-size", min=1, help="Referents at a time.")]
-MaxNewTokens = Annotated[
-    int, typer.Option("--max-new-tokens", min=1, help="Longest expression, in tokens.")
-]
-Seed = Annotated[int, typer.Option("--seed", min=0, help="Seed of everything random.")]
-Layers = Annotated[
-    str | None,
-    typer.Option("--layers", help="Layers to average, counted from 0, e.g. 0,1. Default: all."),
-]
-Plugins = Annotated[
-    list[Path] | None,
-    typer.Option("--plugin", help="A Python file of yours that registers a partition."),
-]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier output.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
-
-DECODING = "Decoding"
-DecodingName = Annotated[
-    Literal["greedy", "beam", "sample", "es", "rsa", "rerank"],
-    typer.Option(
-        "--decoding",
-        help="es, rsa and rerank steer away from distractors.",
-        rich_help_panel=DECODING,
-    ),
-]
-NumBeams = Annotated[
-    int | None,
-    typer.Option(
-        "--num-beams", min=1, help="Beams, or candidates to rerank.", rich_help_panel=DECODING
-    ),
-]
-Lambda = Annotated[
-    float | None,
-    typer.Option(
-        "--lambda",
-        min=0,
-        max=1,
-        help="es and rerank: 1 ignores distractors.",
-        rich_help_panel=DECODING,
-    ),
-]
-Rationality = Annotated[
-    float | None,
-    typer.Option(
-        "--rationality", min=0, help="rsa: 0 ignores distractors.", rich_help_panel=DECODING
-    ),
-]
-Plausibility = Annotated[
-    float | None,
-    typer.Option(
-        "--plausibility",
-        min=0,
-        max=1,
-        help="es and rsa: rule out words below this fraction of the likeliest one's probability.",
-        rich_help_panel=DECODING,
-    ),
-]
+_REQUIRED = inspect.Parameter.empty
+Read = Callable[[Mapping[str, Any]], Any]
+"""From the values of all flags to one argument of a command."""
 
 
-def parse_layers(text: str | None) -> tuple[int, ...] | None:
-    if text is None:
-        return None
-    try:
-        return tuple(int(part) for part in text.split(","))
-    except ValueError:
-        raise InputError(f"--layers {text}: give whole numbers and commas, e.g. 0,1.") from None
+@dataclass(frozen=True)
+class Flags:
+    """Marks a command's parameter that stands for a class's options, or `only` some of them.
+
+    It gets an instance. If it is a `dict`, it gets the options that were given, and none is
+    required. A dataclass needs no mark.
+    """
+
+    owner: type
+    only: tuple[str, ...] = ()
+    without: tuple[str, ...] = ()
+    defaults: bool = True  # else an option that is left out is told from one at its default
+
+
+def command_of(function: Callable[..., None]) -> Callable[..., None]:
+    """The function as Typer takes it: with a parameter for each flag."""
+    parameters: list[inspect.Parameter] = []
+    readers = {
+        name: _add(parameters, name, name, hints_of(function)[name], own.default)
+        for name, own in inspect.signature(function).parameters.items()
+    }
+
+    @functools.wraps(function)
+    def command(**values: Any) -> None:
+        function(**{name: read(values) for name, read in readers.items()})
+
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
+
+
+def _add(parameters: list[inspect.Parameter], key: str, name: str, hint: Any, default: Any) -> Read:
+    kind, option = split_hint(hint)
+    flags = next((note for note in get_args(hint) if isinstance(note, Flags)), None)
+    if flags or is_dataclass(kind):
+        return _add_all(parameters, key, flags or Flags(kind), get_origin(kind) is dict)
+    convert = None
+    if option:
+        hint, convert = _typers(name, kind, option)
+    shown = None if default == () else default
+    parameters.append(
+        inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=shown, annotation=hint)
+    )
+
+    def read(values: Mapping[str, Any]) -> Any:
+        value = values[key]
+        return default if value in (None, []) else convert(value) if convert else value
+
+    return read
+
+
+def _add_all(parameters: list[inspect.Parameter], key: str, flags: Flags, as_dict: bool) -> Read:
+    readers, defaults = {}, {}
+    for name, hint in hints_of(flags.owner).items():
+        is_option = split_hint(hint)[1] or is_dataclass(hint)
+        if is_option and name in (flags.only or [name]) and name not in flags.without:
+            default = getattr(flags.owner, name, _REQUIRED) if flags.defaults else None
+            defaults[name] = None if as_dict and default is _REQUIRED else default
+            readers[name] = _add(parameters, f"{key}_{name}", name, hint, defaults[name])
+
+    def read(values: Mapping[str, Any]) -> Any:
+        own = {name: read(values) for name, read in readers.items()}
+        return {k: v for k, v in own.items() if v != defaults[k]} if as_dict else flags.owner(**own)
+
+    return read
+
+
+def _typers(name: str, kind: Any, option: Option) -> tuple[Any, Callable[[Any], Any] | None]:
+    """Typer's annotation, and what turns its value into the option's."""
+    convert = option.parse
+    if option.parse:
+        kind = list[str] if option.repeats else str
+    elif option.choices:
+        kind = Literal[tuple(option.choices)]
+    elif get_origin(kind) is tuple:
+        kind, convert = list[get_args(kind)[0]], tuple  # type: ignore[misc]
+    flag = typer.Option(
+        *(option.flags.split() or [option.flag(name)]),
+        help=option.help,
+        rich_help_panel=option.panel,
+        min=option.low,
+        max=option.high,
+        metavar=option.metavar,
+    )
+    return Annotated[kind, flag], convert

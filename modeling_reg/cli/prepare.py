@@ -1,11 +1,13 @@
 """`refexp prepare`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from modeling_reg.cli import options
+from dataset_scripts.spec import DATA, DataSpec
+from modeling_reg.cli.options import Flags
+from modeling_reg.runs.options import Overwrite
 
 DOWNLOADING = "Downloading"
 
@@ -19,23 +21,15 @@ def command(
         ),
     ],
     output: Annotated[Path, typer.Option("--output", help="The folder to write.")],
+    data: Annotated[dict[str, Any], Flags(DataSpec, without=("source", "name", "splits"))],
     names: Annotated[
         list[str] | None,
-        typer.Option(
-            "--name", help="Repeatable. Default: every dataset.", rich_help_panel=options.DATA
-        ),
+        typer.Option("--name", help="Repeatable. Default: every dataset.", rich_help_panel=DATA),
     ] = None,
     splits: Annotated[
         list[str] | None,
-        typer.Option(
-            "--split", help="Repeatable. Default: every split.", rich_help_panel=options.DATA
-        ),
+        typer.Option("--split", help="Repeatable. Default: every split.", rich_help_panel=DATA),
     ] = None,
-    images: options.Images = None,
-    split_by: options.SplitBy = None,
-    box_format: options.BoxFormat = None,
-    skip_bad: options.SkipBad = False,
-    limit: options.Limit = None,
     no_images: Annotated[
         bool, typer.Option("--no-images", help="Write the annotations alone.")
     ] = False,
@@ -63,14 +57,13 @@ def command(
             rich_help_panel=DOWNLOADING,
         ),
     ] = None,
-    overwrite: options.Overwrite = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Turn any source into a Parquet folder that `datasets` and the Hub read."""
     from dataset_scripts.prepare.run import Mirrors, prepare
-    from dataset_scripts.spec import DataSpec
 
     prepare(
-        DataSpec(source, None, tuple(splits or ()), images, split_by, box_format, skip_bad, limit),
+        DataSpec(source, splits=tuple(splits or ()), **data),
         output,
         names=names or (),
         with_images=not no_images,

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from modeling_reg.cli import options
+from modeling_reg.speakers.options import PLUGIN
 
 
 def command(
@@ -24,7 +24,7 @@ def command(
     licence: Annotated[
         str | None, typer.Option("--license", help="The card's licence, e.g. cc-by-4.0.")
     ] = None,
-    plugin: options.Plugins = None,
+    plugins: Annotated[tuple[Path, ...], PLUGIN] = (),
     output: Annotated[
         Path | None, typer.Option("--output", help="Also save the files in this new folder.")
     ] = None,
@@ -44,7 +44,7 @@ def command(
         repo,
         private=private,
         licence=licence,
-        plugins=plugin or (),
+        plugins=plugins,
         output=output,
         dry_run=dry_run,
         overwrite=overwrite,

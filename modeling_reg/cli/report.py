@@ -5,7 +5,9 @@ from typing import Annotated
 
 import typer
 
-from modeling_reg.cli import options
+from dataset_scripts.options import Option
+from modeling_reg.runs.options import Overwrite
+from modeling_reg.settings import parse_layers
 
 REPORT = "Report"
 WordClasses = Annotated[
@@ -28,10 +30,11 @@ def command(
     ],
     output: Annotated[Path, typer.Option("--output", help="The folder to write.")],
     layers: Annotated[
-        str | None,
-        typer.Option(
-            help="Layers to average, counted from 0, e.g. 0,1. Default: as analysed.",
-            rich_help_panel=REPORT,
+        tuple[int, ...] | None,
+        Option(
+            "Layers to average, counted from 0, e.g. 0,1. Default: as analysed.",
+            panel=REPORT,
+            parse=parse_layers,
         ),
     ] = None,
     end_token: Annotated[
@@ -43,7 +46,7 @@ def command(
         ),
     ] = None,
     word_classes: WordClasses = None,
-    overwrite: options.Overwrite = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Set runs side by side, or redraw one, from their saved tables."""
     from modeling_reg.analysis.word_classes import read_word_classes
@@ -52,7 +55,7 @@ def command(
     join_runs(
         runs,
         output,
-        layers=options.parse_layers(layers),
+        layers=layers,
         end_token=end_token,
         word_classes=read_word_classes(word_classes) if word_classes else None,
         overwrite=overwrite,

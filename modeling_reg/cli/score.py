@@ -6,7 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
-from modeling_reg.cli import options
+from dataset_scripts.spec import DataSpec
+from modeling_reg.cli.options import Json, Language
+from modeling_reg.runs.options import Listener
+from modeling_reg.settings import Protocol, Seed
+from modeling_reg.speakers.options import Device
 
 DIVERSITY = {
     "vocabulary_size": ("Vocabulary", 0),
@@ -19,15 +23,8 @@ def command(
     predictions: Annotated[
         Path, typer.Argument(help="JSON Lines, JSON, CSV or Parquet with ref_id and expression.")
     ],
-    data: options.Data,
-    name: options.Name = None,
-    split: options.Splits = None,
-    images: options.Images = None,
-    split_by: options.SplitBy = None,
-    box_format: options.BoxFormat = None,
-    skip_bad: options.SkipBad = False,
-    limit: options.Limit = None,
-    protocol: options.Protocol = "default",
+    data: DataSpec,
+    protocol: Protocol = "default",
     baseline: Annotated[
         Path | None,
         typer.Option("--baseline", help="Other predictions, compared on the same referents."),
@@ -35,20 +32,18 @@ def command(
     meteor: Annotated[
         bool, typer.Option("--meteor/--no-meteor", help="METEOR needs Java, which starts slowly.")
     ] = True,
-    listener: options.Listener = None,
-    device: options.Device = None,
-    seed: options.Seed = 0,
-    as_json: options.Json = False,
-    language: options.Language = None,
+    listener: Listener = None,
+    device: Device = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+    language: Language = None,
 ) -> None:
     """Score predictions with BLEU, CIDEr, METEOR, ROUGE-L and a listener."""
-    from dataset_scripts.spec import DataSpec
     from modeling_reg.runs.score import score_file
 
-    spec = DataSpec(data, name, tuple(split or ()), images, split_by, box_format, skip_bad, limit)
     result = score_file(
         predictions,
-        spec,
+        data,
         protocol=protocol,
         baseline=baseline,
         meteor=meteor,

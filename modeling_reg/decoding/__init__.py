@@ -1,1 +1,1 @@
-"""Ways to choose the words, and the listener that judges them."""
+"""Choosing words, for any speaker."""

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from modeling_reg.decoding.candidates import Candidates, sentence_log_probs
-from modeling_reg.model.modeling_reg import RegForConditionalGeneration
+from modeling_reg.speakers.candidates import Candidates, likelihoods
+from modeling_reg.speakers.seam import Speaker
+from modeling_reg.speakers.wording import Wording
 
 
 def rerank_scores(log_probs: Tensor, lengths: Tensor, lam: float) -> Tensor:
@@ -19,23 +20,11 @@ def rerank_scores(log_probs: Tensor, lengths: Tensor, lam: float) -> Tensor:
 
 
 def rerank(
-    model: RegForConditionalGeneration,
-    candidates: Candidates,
-    n_best: Sequence[Sequence[list[int]]],  # per referent, best first
-    lam: float,
-    style_ids: Tensor | None = None,
-) -> list[list[int]]:
-    # With more beams than there are sentences, beam search fills up with tokens it may not use.
-    barred = set(model.generation_config.suppress_tokens or ())
-    choices = [
-        [best, *(ids for ids in rest if len(group) > 1 and barred.isdisjoint(ids))]
-        for (best, *rest), group in zip(n_best, candidates.groups, strict=True)
+    speaker: Speaker, groups: Sequence[Candidates], lists: Sequence[Sequence[Wording]], lam: float
+) -> list[Wording]:
+    """`lists` are best first, and a target without distractors keeps its best."""
+    choices = [own if len(group) > 1 else own[:1] for own, group in zip(lists, groups, strict=True)]
+    return [
+        own[int(rerank_scores(table, torch.tensor([len(w.ids) for w in own]), lam).argmax())]
+        for own, table in zip(choices, likelihoods(speaker, groups, choices), strict=True)
     ]
-    sentences = [(owner, ids) for owner, own in enumerate(choices) for ids in own]
-    log_probs = iter(sentence_log_probs(model, candidates, sentences, style_ids))
-    chosen = []
-    for own in choices:
-        table = torch.stack([next(log_probs) for _ in own]).double()
-        scores = rerank_scores(table, torch.tensor([len(ids) for ids in own]), lam)
-        chosen.append(own[int(scores.argmax())])
-    return chosen

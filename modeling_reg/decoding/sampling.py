@@ -7,12 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 from transformers import (
-    GenerationConfig,
     LogitsProcessor,
     LogitsProcessorList,
     TemperatureLogitsWarper,
     TopPLogitsWarper,
 )
+
+from modeling_reg.speakers.info import SpeakerInfo
+from modeling_reg.speakers.subjects import Subject
 
 
 class GumbelNoise(LogitsProcessor):
@@ -27,12 +29,14 @@ class GumbelNoise(LogitsProcessor):
         return scores + torch.from_numpy(noise).float().to(scores.device)
 
 
-def sampler(keys: Sequence[bytes], config: GenerationConfig) -> LogitsProcessorList:
-    """For greedy search. `keys` seed the rows; a checkpoint may set a temperature and a top-p."""
+def sampler(subjects: Sequence[Subject], seed: int, info: SpeakerInfo) -> LogitsProcessorList:
+    """Steers greedy search. A draw depends on the seed, the picture and the box."""
     steps = LogitsProcessorList()
-    if config.temperature not in (None, 1):
-        steps.append(TemperatureLogitsWarper(float(config.temperature)))
-    if config.top_p not in (None, 1):
-        steps.append(TopPLogitsWarper(config.top_p))
-    steps.append(GumbelNoise(keys))
+    if info.temperature != 1:
+        steps.append(TemperatureLogitsWarper(float(info.temperature)))
+    if info.top_p != 1:
+        steps.append(TopPLogitsWarper(info.top_p))
+    steps.append(
+        GumbelNoise([f"{seed}{one.box}".encode() + one.picture.digest for one in subjects])
+    )
     return steps

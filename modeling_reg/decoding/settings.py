@@ -1,77 +1,140 @@
-"""How the words are chosen. Needs no torch."""
+"""The decodings and their options. Needs no torch.
 
-import math
+A new option is a field of `Decoding` and a default in the decodings that take it. Commands,
+pipeline and demo then have it, and unless `OWN_OPTIONS` names it, it goes to `Speaker.generate`.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Real
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
+from dataset_scripts.options import Option, check_options, options_of
 from modeling_reg.model.errors import InputError
+from modeling_reg.speakers.info import Ability
 
-MAX_BEAMS = 1000
+PANEL = "Decoding"
 
-DEFAULTS: dict[str, dict[str, Any]] = {
-    "greedy": {},
-    "beam": {"num_beams": 3},
-    "sample": {},
-    "es": {"num_beams": 1, "lam": 0.7, "plausibility": 0.0},
-    "rsa": {"num_beams": 1, "rationality": 5.0, "plausibility": 0.0},
-    "rerank": {"num_beams": 10, "lam": 0.1},
+
+class Strategy(NamedTuple):
+    label: str
+    defaults: Mapping[str, Any]  # of the options that it takes
+    needs: tuple[Ability, ...] = ()
+    fewest_beams: int = 1
+
+
+# benchmarks/pragmatics.py chooses the defaults of the last three.
+DECODINGS = {
+    "greedy": Strategy("Greedy", {}),
+    "beam": Strategy("Beam search", {"num_beams": 3}, (Ability.BEAMS,)),
+    "sample": Strategy("Sampling", {}),
+    "es": Strategy(
+        "Emitter-suppressor (uses distractors)",
+        {"num_beams": 1, "lam": 0.7, "plausibility": 0.0},
+        (Ability.STEPS,),
+    ),
+    "rsa": Strategy(
+        "Incremental RSA (uses distractors)",
+        {"num_beams": 1, "rationality": 5.0, "plausibility": 0.0},
+        (Ability.STEPS,),
+    ),
+    "rerank": Strategy(
+        "Reranking (uses distractors)", {"num_beams": 10, "lam": 0.1}, (Ability.BEAMS,), 2
+    ),
 }
-"""The options that each decoding takes. benchmarks/pragmatics.py chooses the last three's."""
-
-DECODING_NAMES = tuple(DEFAULTS)
-FLAGS = {
-    "num_beams": "--num-beams",
-    "lam": "--lambda",
-    "rationality": "--rationality",
-    "plausibility": "--plausibility",
-}
+OWN_OPTIONS = ("name", "lam", "rationality", "plausibility")
 
 
 @dataclass(frozen=True)
 class Decoding:
     """An option that is left out takes the decoding's default; one that does not apply is None."""
 
-    name: str = "greedy"
-    num_beams: int | None = None
-    lam: float | None = None
-    rationality: float | None = None
-    plausibility: float | None = None
+    name: Annotated[
+        str,
+        Option(
+            "es, rsa and rerank steer away from distractors.",
+            "--decoding",
+            PANEL,
+            choices=(*DECODINGS,),
+        ),
+    ] = "greedy"
+    num_beams: Annotated[
+        int | None,
+        Option(
+            "Beams, or candidates to rerank.", "", PANEL, 1, 1000, label="Beams", slider=(10, 1)
+        ),
+    ] = None
+    lam: Annotated[
+        float | None,
+        Option(
+            "es and rerank: 1 ignores distractors.",
+            "--lambda",
+            PANEL,
+            0,
+            1,
+            label="λ (1 ignores distractors)",
+        ),
+    ] = None
+    rationality: Annotated[
+        float | None,
+        Option(
+            "rsa: 0 ignores distractors.",
+            "",
+            PANEL,
+            0,
+            1000,
+            label="Rationality (0 ignores distractors)",
+            slider=(10, 0.25),
+        ),
+    ] = None
+    plausibility: Annotated[
+        float | None,
+        Option(
+            "es and rsa: rule out words below this fraction of the likeliest one's probability.",
+            panel=PANEL,
+            low=0,
+            high=1,
+            label="Plausibility (rules out unlikely words)",
+        ),
+    ] = None
 
     def __post_init__(self) -> None:
-        if self.name not in DECODING_NAMES:
-            raise InputError(
-                f"Unknown decoding '{self.name}'. Choose from: {', '.join(DECODING_NAMES)}."
-            )
-        defaults = DEFAULTS[self.name]
-        for option, flag in FLAGS.items():
-            value = getattr(self, option)
-            if option in defaults:
-                value = defaults[option] if value is None else self._checked(option, value)
-            elif value is None or (option, value) == ("num_beams", 1):
+        check_options(self)
+        strategy = DECODINGS[self.name]
+        for name, option in tuning_options().items():
+            value = getattr(self, name)
+            if name in strategy.defaults:
+                value = strategy.defaults[name] if value is None else value
+            elif value is None or (name, value) == ("num_beams", 1):
                 value = None
             else:
-                takers = " or ".join(name for name, own in DEFAULTS.items() if option in own)
+                takers = " or ".join(key for key, own in DECODINGS.items() if name in own.defaults)
                 raise InputError(
-                    f"{flag} ({option}) does not apply to {self.name} decoding. "
+                    f"{option.flag(name)} ({name}) does not apply to {self.name} decoding. "
                     f"Leave it out, or choose --decoding {takers}."
                 )
-            object.__setattr__(self, option, value)
+            object.__setattr__(self, name, value)
+        if self.beams < strategy.fewest_beams:
+            raise InputError(
+                f"--num-beams (num_beams) is {self.beams}. For {self.name}, give a whole number "
+                f"from {strategy.fewest_beams}."
+            )
+
+    @property
+    def beams(self) -> int:
+        return self.num_beams or 1
+
+    @property
+    def needs(self) -> tuple[Ability, ...]:
+        return (*DECODINGS[self.name].needs, *[Ability.BEAMS] * (self.beams > 1))
 
     @property
     def uses_distractors(self) -> bool:
         return self.lam not in (None, 1) or bool(self.rationality)
 
-    def _checked(self, option: str, value: Any) -> float:
-        fewest = 2 if self.name == "rerank" else 1
-        kind, low, high, wanted = {
-            "num_beams": (int, fewest, MAX_BEAMS, f"a whole number from {fewest} to {MAX_BEAMS}"),
-            "lam": (float, 0, 1, "a number from 0 to 1"),
-            "rationality": (float, 0, 1000, "a number from 0 to 1000"),
-            "plausibility": (float, 0, 1, "a number from 0 to 1"),
-        }[option]
-        is_number = isinstance(value, Real) and not isinstance(value, bool)
-        number: Any = value if is_number else math.nan
-        if not (low <= number <= high and kind(number) == number):
-            raise InputError(f"{FLAGS[option]} ({option}) is {value!r}. Give {wanted}.")
-        return kind(number)
+    @property
+    def for_generate(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if k not in OWN_OPTIONS and v is not None}
+
+
+def tuning_options() -> dict[str, Option]:
+    return {name: option for name, option in options_of(Decoding).items() if name != "name"}

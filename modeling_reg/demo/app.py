@@ -21,6 +21,7 @@ from modeling_reg.demo.photographs import (
 from modeling_reg.demo.service import Service
 from modeling_reg.describer import Describer
 from modeling_reg.model.errors import InputError
+from modeling_reg.speakers.seam import Speaker
 
 PAGE = Path(__file__).parent / "page"
 TITLE = "Which object is that?"
@@ -44,11 +45,11 @@ SAVE_FIGURE = """(href) => {
 
 
 def build_demo(
-    describer: Describer, splits: Mapping[str, Any] | None = None, style: str | None = None
+    speaker: Speaker, splits: Mapping[str, Any] | None = None, style: str | None = None
 ) -> gr.Blocks:
     """`splits` are a dataset's, to step through. Serve the result with `launch`."""
     photographs = Photographs(splits)
-    service = Service(describer, photographs)
+    service = Service(Describer(speaker), photographs)
     expiry = (SWEEP_SECONDS, UPLOAD_MINUTES * 60)
     with gr.Blocks(
         title=TITLE, fill_width=True, analytics_enabled=False, delete_cache=expiry
@@ -58,7 +59,7 @@ def build_demo(
             with gr.Column(scale=5, min_width=320):
                 picker = _picker(photographs)
             with gr.Column(scale=6, min_width=320):
-                controls = Controls(describer, describer.style_for(style))
+                controls = Controls(speaker.info, speaker.info.style_for(style))
                 readout = _widget("readout", {"hint": "Starting…"})
         gr.Markdown(SMALL_PRINT, elem_classes="small-print")
         saved_figure = gr.Textbox(visible=False)

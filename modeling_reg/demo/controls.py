@@ -5,33 +5,31 @@ from typing import Any
 
 import gradio as gr
 
-from modeling_reg.attribution.result import METHOD_NAMES
-from modeling_reg.decoding.settings import DEFAULTS
-from modeling_reg.demo.service import MAX_BEAMS, MAX_CHARACTERS
-from modeling_reg.describer import Describer
+from dataset_scripts.options import Option, options_of
+from modeling_reg.attribution.methods import methods_of
+from modeling_reg.decoding.settings import DECODINGS, Decoding, tuning_options
+from modeling_reg.demo.service import MAX_CHARACTERS
+from modeling_reg.settings import Settings
+from modeling_reg.speakers.info import Ability, SpeakerInfo
 
-DECODING_LABELS = {
-    "greedy": "Greedy",
-    "beam": "Beam search",
-    "sample": "Sampling",
-    "es": "Emitter-suppressor (uses distractors)",
-    "rsa": "Incremental RSA (uses distractors)",
-    "rerank": "Reranking (uses distractors)",
-}
-TUNING = DEFAULTS | {"sample": {"seed": 0}}  # a decoding's sliders, and where they start
+OPTIONS = options_of(Settings) | tuning_options()
 
 
 class Controls:
     """Draws itself into the `gr.Blocks` that is being built."""
 
-    def __init__(self, describer: Describer, style: str | None) -> None:
-        self.views, styles = list(describer.model.encoder.views), describer.processor.styles
+    def __init__(self, info: SpeakerInfo, style: str | None) -> None:
+        self.views, styles = info.views, info.styles
+        usable = {name: own for name, own in DECODINGS.items() if not info.lacks(own.needs)}
+        # A decoding's sliders, and where they start.
+        self.tuning = {name: own.defaults for name, own in usable.items()}
+        self.tuning["sample"] = {**self.tuning["sample"], "seed": Settings.seed}
         with gr.Row():
-            method = gr.Dropdown(METHOD_NAMES, label="Method", filterable=False, min_width=175)
+            method = gr.Dropdown(methods_of(info), label="Method", filterable=False, min_width=175)
             wording = gr.Dropdown(
                 styles,
                 value=style,
-                label="Wording",
+                label=OPTIONS["style"].label,
                 filterable=False,
                 min_width=130,
                 visible=len(styles) > 1,
@@ -45,22 +43,31 @@ class Controls:
                 min_width=220,
             )
         with gr.Accordion("Hide a partition, add noise, change the decoding", open=False):
-            hide = gr.CheckboxGroup(describer.layout.names, label="Hide from the model")
+            hide = gr.CheckboxGroup(
+                info.partitions, label=OPTIONS["hide"].label, visible=Ability.HIDING in info.has
+            )
             with gr.Row():
                 noise = {
-                    f"noise {view}": gr.Slider(0, 1, 0, step=0.05, label=f"Noise on the {view}")
+                    f"noise {view}": _slider(
+                        OPTIONS["noise"], 0, label=f"{OPTIONS['noise'].label} {view}"
+                    )
                     for view in self.views
                 }
             decoding = gr.Dropdown(
-                [(DECODING_LABELS.get(name, name), name) for name in TUNING],
+                [(own.label, name) for name, own in usable.items()],
                 label="Decoding",
-                info="Draw distractors on the photograph for the last three.",
+                info="Draw distractors on the photograph for those that use them.",
                 filterable=False,
             )
             tuning = {
-                f"{name} {option}": _slider(name, option)
-                for name, options in TUNING.items()
-                for option in options
+                f"{name} {option}": _slider(
+                    OPTIONS[option],
+                    start,
+                    visible=name == Decoding.name,
+                    low=usable[name].fewest_beams * (option == "num_beams"),
+                )
+                for name, defaults in self.tuning.items()
+                for option, start in defaults.items()
             }
         decoding.change(
             lambda name: [gr.update(visible=key.startswith(f"{name} ")) for key in tuning],
@@ -81,17 +88,12 @@ class Controls:
         options = {name: given[name] for name in ("method", "style", "hide", "decoding")}
         options["noise"] = {view: level for view in self.views if (level := given[f"noise {view}"])}
         decoding = given["decoding"]
-        options |= {option: given[f"{decoding} {option}"] for option in TUNING[decoding]}
+        options |= {option: given[f"{decoding} {option}"] for option in self.tuning[decoding]}
         return {"expression": given["expression"], "options": options}
 
 
-def _slider(decoding: str, option: str) -> gr.Slider:
-    low, high, step, label = {
-        "num_beams": (2 if decoding == "rerank" else 1, MAX_BEAMS, 1, "Beams"),
-        "lam": (0, 1, 0.05, "λ (1 ignores distractors)"),
-        "rationality": (0, 10, 0.25, "Rationality (0 ignores distractors)"),
-        "plausibility": (0, 1, 0.05, "Plausibility (rules out unlikely words)"),
-        "seed": (0, 100, 1, "Seed"),
-    }[option]
-    start = TUNING[decoding][option]
-    return gr.Slider(low, max(high, start), start, step=step, label=label, visible=False)
+def _slider(option: Option, start: float, low: float = 0, **props: Any) -> gr.Slider:
+    low, high = max(low, option.low or 0), option.high or 10 * max(start, 1)
+    high, step = option.slider or (high, 1 if isinstance(start, int) else (high - low) / 20)
+    props = {"label": option.label or option.help} | props
+    return gr.Slider(low, max(high, start), start, step=step, **props)

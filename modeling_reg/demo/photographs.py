@@ -58,9 +58,9 @@ def uploaded_referent(content: bytes, name: str) -> Referent:
     return _opened({"image": {"bytes": content, "path": name}})
 
 
-def _opened(row: Mapping[str, Any]) -> Referent:
+def _opened(row: Referent) -> Referent:
     image = open_image(row["image"])
-    bare: Referent = {"bbox": None, "sentences": [], "category": None, "objects": []}
+    bare: dict[str, Any] = {"bbox": None, "sentences": [], "category": None, "objects": []}
     return bare | dict(row) | {"image": image, "width": image.width, "height": image.height}
 
 
@@ -88,7 +88,7 @@ class Photographs:
         if key.startswith(examples.PREFIX):
             name = key.removeprefix(examples.PREFIX)
             referent = _opened(examples.referents_in(name)[0])
-            return referent | {"caption": f"Photograph: {examples.EXAMPLES[name].credit}"}
+            return {**referent, "caption": f"Photograph: {examples.EXAMPLES[name].credit}"}
         if key.startswith(DATA):
             return self._dataset_referent(int(key.removeprefix(DATA)))
         path = self._uploads.get(key)
@@ -97,7 +97,7 @@ class Photographs:
                 f"Uploads are deleted after {UPLOAD_MINUTES} minutes, and this one is gone. "
                 "Upload the photograph again."
             )
-        return uploaded_referent(read_image_bytes(path), path.name) | {"caption": path.name}
+        return {**uploaded_referent(read_image_bytes(path), path.name), "caption": path.name}
 
     def _dataset_referent(self, number: int) -> Referent:
         index = number - 1
@@ -106,7 +106,7 @@ class Photographs:
                 referent = _opened(rows[index])
                 said = ", ".join(f"“{sentence}”" for sentence in referent["sentences"] or ())
                 place = f"{number:,} of {self.count:,}, in {split}, ref_id {referent['ref_id']}"
-                return referent | {"caption": f"{place}: {said}" if said else place}
+                return {**referent, "caption": f"{place}: {said}" if said else place}
             index -= len(rows)
         raise InputError(f"There is no referent {number}. Give 1 to {self.count:,}.")
 

@@ -6,7 +6,7 @@ from transformers import PreTrainedConfig
 
 from .errors import InputError
 from .geometry import LOCATION_VALUES
-from .layout import Partition, PartitionLayout
+from .layout import Grid, PartitionLayout
 
 FORMAT_VERSION = 1
 VISUAL_PARTITIONS = ("target", "context")
@@ -18,15 +18,15 @@ SIZES = (
 
 
 def build_layout(names: list[str], grid_size: int, extra_sizes: dict[str, int]) -> PartitionLayout:
-    known = {name: Partition(name, grid_size**2, grid_size) for name in VISUAL_PARTITIONS}
-    known["location"] = Partition("location", len(LOCATION_VALUES))
-    known |= {name: Partition(name, size) for name, size in extra_sizes.items()}
+    known = dict.fromkeys(VISUAL_PARTITIONS, grid_size**2)
+    known |= {"location": len(LOCATION_VALUES), **extra_sizes}
     if not names or len(set(names)) < len(names) or not set(names) <= set(known):
         raise InputError(
             f"Cannot build the partitions {names}. Name each once, from: {', '.join(known)}. "
             "Register any other with `register_partition` or --plugin."
         )
-    return PartitionLayout(tuple(known[name] for name in names))
+    grids = dict.fromkeys(VISUAL_PARTITIONS, (Grid(grid_size, grid_size),))
+    return PartitionLayout.contiguous({name: known[name] for name in names}, grids)
 
 
 class RegConfig(PreTrainedConfig):

@@ -4,8 +4,9 @@ import numpy as np
 from PIL import Image
 
 from .boxes import Box
+from .layout import Grid
 
-Corners = tuple[int, int, int, int]
+PixelCorners = tuple[int, int, int, int]
 LOCATION_VALUES = ("x1", "y1", "x2", "y2", "area")
 STRIP_PIXELS = 1 << 21
 
@@ -15,7 +16,7 @@ def location_values(box: Box, width: int, height: int) -> list[float]:
     return [x / width, y / height, (x + w) / width, (y + h) / height, w * h / (width * height)]
 
 
-def pixel_corners(box: Box, width: int, height: int) -> Corners:
+def pixel_corners(box: Box, width: int, height: int) -> PixelCorners:
     """x, y, w and h are rounded separately, as the authors do. At least one pixel remains."""
     x, y, w, h = (round(value) for value in box)
     x, y = min(x, width - 1), min(y, height - 1)
@@ -28,7 +29,7 @@ def square_offset(width: int, height: int) -> tuple[int, int, int]:
     return side, round((side - width) / 2), round((side - height) / 2)
 
 
-def square_view(picture: Image.Image, size: int, hole: Corners | None = None) -> Image.Image:
+def square_view(picture: Image.Image, size: int, hole: PixelCorners | None = None) -> Image.Image:
     """The picture, less the hole, padded to a square with black and resized.
 
     Pillow resizes each row and then each column. Doing the first a few rows at a time gives the
@@ -55,8 +56,20 @@ def context_view(image: Image.Image, box: Box, size: int) -> Image.Image:
     return square_view(image, size, hole=pixel_corners(box, *image.size))
 
 
+def view_grids(box: Box, width: int, height: int, grid: int) -> dict[str, Grid]:
+    """Where in the image the cells of each view lie."""
+
+    def padded(window: PixelCorners, hole: PixelCorners | None = None) -> Grid:
+        side, left, top = square_offset(window[2] - window[0], window[3] - window[1])
+        x, y = window[0] - left, window[1] - top
+        return Grid(grid, grid, (x, y, x + side, y + side), window, hole)
+
+    corners = pixel_corners(box, width, height)
+    return {"target": padded(corners), "context": padded((0, 0, width, height), hole=corners)}
+
+
 def visible_cells(
-    width: int, height: int, size: int, grid: int, hole: Corners | None = None
+    width: int, height: int, size: int, grid: int, hole: PixelCorners | None = None
 ) -> np.ndarray:
     """[grid, grid]: true where a cell's top-left pixel touches neither padding nor hole.
 

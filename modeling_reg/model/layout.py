@@ -1,22 +1,56 @@
-"""Which positions of the encoder's input belong to which partition, and the paper's formulas."""
+"""Which positions of a model's input belong to which partition, and what those positions show."""
 
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass
-from itertools import accumulate
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
-from .errors import InputError
+from .boxes import Corners
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Equal cells, row by row, over a rectangle of the upright image.
+
+    The extent reaches past the window where a picture was padded. It is None where no image is
+    known, and the cells then fill the partition's square view.
+    """
+
+    rows: int
+    columns: int
+    extent: Corners | None = None
+    window: Corners | None = None  # the part of the image that is shown; None for all of it
+    hole: Corners | None = None  # a part of that which is blacked out
+
+    def shown(self, width: int, height: int) -> Corners | None:
+        """The part of an image of this size that the cells show, if any."""
+        bounds = np.array([own for own in (self.extent, self.window, (0, 0, width, height)) if own])
+        (x1, y1), (x2, y2) = bounds[:, :2].max(0).tolist(), bounds[:, 2:].min(0).tolist()
+        return (x1, y1, x2, y2) if x1 < x2 and y1 < y2 else None
 
 
 @dataclass(frozen=True)
 class Partition:
-    """A run of positions. `grid` is the side of a visual partition's row-major square."""
+    """A visual one has `grids`, whose cells are its positions in order; others may have labels."""
 
     name: str
-    size: int
-    grid: int | None = None
+    positions: Sequence[int]
+    grids: tuple[Grid, ...] = ()
+    labels: tuple[str, ...] = ()
+
+    def of(self, weights: Any) -> Any:
+        """[..., all positions] -> [..., its own]."""
+        own = self.positions
+        return weights[
+            ..., slice(own.start, own.stop, own.step) if isinstance(own, range) else [*own]
+        ]
+
+    def cells(self, weights: np.ndarray) -> list[np.ndarray]:
+        """[all positions] -> [rows, columns] for each grid."""
+        parts = np.split(self.of(weights), np.cumsum([g.rows * g.columns for g in self.grids]))
+        return [own.reshape(g.rows, g.columns) for g, own in zip(self.grids, parts, strict=False)]
 
 
 def normalise(values: Any) -> Any:
@@ -27,9 +61,40 @@ def normalise(values: Any) -> Any:
 
 @dataclass(frozen=True)
 class PartitionLayout:
-    """The partitions in input order. Methods take NumPy arrays; `sums` and `shares` tensors too."""
+    """One referent's input of `length` positions, of which some may be in no partition."""
 
     partitions: tuple[Partition, ...]
+    length: int
+
+    def __post_init__(self) -> None:
+        taken = [position for part in self.partitions for position in part.positions]
+        if len(set(taken).intersection(range(self.length))) < len(taken):
+            raise ValueError("Partitions overlap, or lie beyond the layout's length.")
+        for part in self.partitions:
+            if part.grids and sum(g.rows * g.columns for g in part.grids) != len(part.positions):
+                raise ValueError(
+                    f"The grids of '{part.name}' do not have a cell for each position."
+                )
+
+    @classmethod
+    def contiguous(
+        cls,
+        sizes: Mapping[str, int],
+        grids: Mapping[str, Sequence[Grid]],
+        labels: Mapping[str, Sequence[str]] | None = None,
+    ) -> "PartitionLayout":
+        """One partition after another, in the order of `sizes`."""
+        spans = pairwise([0, *accumulate(sizes.values())])
+        partitions = tuple(
+            Partition(
+                name, range(*span), tuple(grids.get(name, ())), tuple((labels or {}).get(name, ()))
+            )
+            for name, span in zip(sizes, spans, strict=True)
+        )
+        return cls(partitions, sum(sizes.values()))
+
+    def __getitem__(self, name: str) -> Partition:
+        return self.partitions[self.names.index(name)]
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -37,36 +102,19 @@ class PartitionLayout:
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        return tuple(partition.size for partition in self.partitions)
-
-    @property
-    def length(self) -> int:
-        return sum(self.sizes)
-
-    @property
-    def slices(self) -> dict[str, slice]:
-        ends = accumulate(self.sizes)
-        return {
-            partition.name: slice(end - partition.size, end)
-            for partition, end in zip(self.partitions, ends, strict=True)
-        }
+        return tuple(len(partition.positions) for partition in self.partitions)
 
     def positions(self, names: Iterable[str]) -> np.ndarray:
         """A mask over all positions that is true within the named partitions."""
-        mask, slices = np.zeros(self.length, dtype=bool), self.slices
-        for name in names:
-            if name not in slices:
-                raise InputError(
-                    f"The model has no partition '{name}'. Choose from: {', '.join(self.names)}."
-                )
-            mask[slices[name]] = True
+        mask = np.zeros(self.length, dtype=bool)
+        mask[[position for name in names for position in self[name].positions]] = True
         return mask
 
     def sums(self, weights: Any) -> Any:
-        """[..., positions] -> [..., partitions]."""
+        """[..., positions] -> [..., partitions], of an array or a tensor."""
         if weights.shape[-1] != self.length:
             raise ValueError(f"Expected {self.length} positions, got {weights.shape[-1]}.")
-        parts = [weights[..., span].sum(-1) for span in self.slices.values()]
+        parts = [partition.of(weights).sum(-1) for partition in self.partitions]
         if isinstance(weights, np.ndarray):
             return np.stack(parts, axis=-1)
         import torch
@@ -76,33 +124,3 @@ class PartitionLayout:
     def shares(self, weights: Any) -> Any:
         """α: [..., positions] -> [..., partitions], summing to 1. Of `visible`: chance level."""
         return normalise(self.sums(weights))
-
-    def shares_norm(self, shares: np.ndarray) -> np.ndarray:
-        """α-norm: each share divided by its partition's size, normalised again."""
-        return normalise(np.asarray(shares) / np.array(self.sizes))
-
-    def delta(self, shares: np.ndarray) -> np.ndarray:
-        """Δ = (α_t − α_c) / (α_t + α_c). NaN where a partition is missing or both are zero."""
-        shares = np.asarray(shares, dtype=float)
-        if "target" not in self.names or "context" not in self.names:
-            return np.full(shares.shape[:-1], np.nan)
-        target = shares[..., self.names.index("target")]
-        context = shares[..., self.names.index("context")]
-        with np.errstate(invalid="ignore"):
-            return (target - context) / (target + context)
-
-    def grids(self, weights: np.ndarray) -> dict[str, np.ndarray]:
-        """[..., positions] -> [..., rows, columns] for each visual partition."""
-        slices = self.slices
-        return {
-            part.name: weights[..., slices[part.name]].reshape(*weights.shape[:-1], part.grid, -1)
-            for part in self.partitions
-            if part.grid
-        }
-
-    def to_list(self) -> list[dict[str, Any]]:
-        return [asdict(partition) for partition in self.partitions]
-
-    @classmethod
-    def from_list(cls, items: Iterable[dict[str, Any]]) -> "PartitionLayout":
-        return cls(tuple(Partition(**item) for item in items))

@@ -10,6 +10,7 @@ from transformers import BatchFeature, ProcessorMixin
 from .errors import InputError
 from .image_processing_reg import RegImageProcessor
 from .spelling import set_spelling
+from .styles import style_number
 
 
 class RegProcessor(ProcessorMixin):
@@ -23,11 +24,7 @@ class RegProcessor(ProcessorMixin):
         super().__init__(image_processor, tokenizer)
 
     def style_id(self, style: str) -> int:
-        style = unicodedata.normalize("NFC", str(style))
-        if style not in self.styles:
-            known = f"Choose from: {', '.join(self.styles)}" if self.styles else "Leave it out"
-            raise InputError(f"The model has no style '{style}'. {known}.")
-        return self.styles.index(style)
+        return style_number(self.styles, style)
 
     def tokenize(self, sentences: Sequence[str]) -> Any:
         """The tokeniser's encoding without start and end. A typed "[SEP]" stays text."""

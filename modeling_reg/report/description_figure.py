@@ -10,7 +10,7 @@ from matplotlib.patches import Patch
 from PIL import Image
 
 from modeling_reg.attribution.result import Description
-from modeling_reg.report.flags import flag_messages
+from modeling_reg.flags import flag_messages
 from modeling_reg.report.maps import (
     END_LABEL,
     boxed_photograph,
@@ -44,7 +44,7 @@ def description_figure(
     """
     layout = descriptions[0].layout
     has_maps = descriptions[0].attributions[method].decoder.maps is not None
-    rows = sum(bool(part.grid) for part in layout.partitions) if has_maps else 0
+    rows = has_maps * max(sum(bool(p.grids) for p in d.layout.partitions) for d in descriptions)
     is_signed = descriptions[0].attributions[method].signed is not None
     body = max(rows * (CELL + GAP) + BARS, 2.0)
     columns = 1 + max(len(description.words) for description in descriptions)
@@ -88,8 +88,8 @@ def _draw_box(
     scale = min(PHOTO / photograph.width, body / photograph.height)
     _place(axes, photograph, MARGIN, top, photograph.width * scale, photograph.height * scale)
 
-    hidden = [name for name, span in layout.slices.items() if not description.visible[span].any()]
-    views = {} if readout.maps is None else partition_views(image, description.box, layout)
+    hidden = description.hidden
+    views = {} if readout.maps is None else partition_views(image, layout)
     for name, view in views.items():
         views[name] = (
             Image.new("RGB", view.size, "#dddddd") if name in hidden else noisy.get(name, view)

@@ -15,6 +15,7 @@ from modeling_reg.analysis.allocation import GROUPS, sample_groups
 from modeling_reg.analysis.folder import POOLED, SIDES, Run
 from modeling_reg.analysis.quality import BASELINE
 from modeling_reg.analysis.summary import Groups, splits_of
+from modeling_reg.attribution.measures import delta
 from modeling_reg.report.maps import partition_colours
 from modeling_reg.report.pivot import GROUP_NAMES, Record, Source
 
@@ -74,7 +75,7 @@ def _deltas(runs: list[Run], split: str, method: str) -> dict[str, tuple[np.ndar
     found: dict[str, list[np.ndarray]] = {}
     for run in runs:
         for name, samples in sample_groups(run.split(split), method).items():
-            both = run.layout.delta(np.stack([samples.shares, samples.chance], axis=1))
+            both = delta(np.stack([samples.shares, samples.chance], axis=1), run.partitions)
             found.setdefault(name, []).append(both[~np.isnan(both).any(1)])
     joined = {name: np.concatenate(parts) for name, parts in found.items()}
     return {name: (both[:, 0], both[:, 1].mean()) for name, both in joined.items() if len(both)}

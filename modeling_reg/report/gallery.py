@@ -11,8 +11,10 @@ import pyarrow as pa
 from PIL import Image
 
 from modeling_reg.analysis.folder import Run, read_rows
+from modeling_reg.analysis.layouts import saved_positions
 from modeling_reg.analysis.tidy import Described
 from modeling_reg.model.images import open_image
+from modeling_reg.model.layout import PartitionLayout
 from modeling_reg.report.maps import END_LABEL, boxed_photograph, heat_layers, partition_views
 
 PICTURES, MAPS = "gallery/pictures", "gallery/maps"
@@ -38,7 +40,7 @@ def gallery_tables(items: Sequence[Described]) -> dict[str, pa.Table]:
     pictures, maps = [], []
     for item in items:
         image, first = open_image(item.referent["image"]), item.descriptions[0]
-        views = partition_views(image, first.box, first.layout, 160)
+        views = partition_views(image, first.layout, 160)
         pictures += [
             {"referent": item.index, "view": name, "jpeg": _encode(picture, "JPEG")}
             for name, picture in [(None, boxed_photograph(image, first.box, 360)), *views.items()]
@@ -50,7 +52,7 @@ def gallery_tables(items: Sequence[Described]) -> dict[str, pa.Table]:
                     by_layer.update(enumerate(result.decoder.layer_maps.swapaxes(0, 1)))
                 key = {"referent": item.index, "method": method, "sentence": sentence}
                 maps += [
-                    key | {"layer": layer, "maps": values.tolist()}
+                    key | {"layer": layer, "maps": saved_positions(first.layout, values).tolist()}
                     for layer, values in by_layer.items()
                     if values is not None
                 ]
@@ -74,14 +76,15 @@ def read_gallery(run: Run) -> Gallery | None:
     pictures: dict[int, dict[str | None, str]] = {}
     for row in read_rows(run.folder / f"{PICTURES}.parquet"):
         pictures.setdefault(row["referent"], {})[row["view"]] = data_url(row["jpeg"], "jpeg")
-    return Gallery(pictures, {m: _entries(run, m, list(pictures)) for m in run.methods})
+    layouts = run.layouts(list(pictures))
+    return Gallery(pictures, {m: _entries(run, m, layouts) for m in run.methods})
 
 
-def _entries(run: Run, method: str, shown: list[int]) -> list[dict[str, Any]]:
+def _entries(run: Run, method: str, layouts: dict[int, PartitionLayout]) -> list[dict[str, Any]]:
     words = run.samples("decoder", method)
     if not words:
         return []
-    words = words.where(words.rows["referent"].isin(shown))
+    words = words.where(words.rows["referent"].isin(layouts))
     layers = run.chosen_layers("decoder", method)
     maps: dict[tuple[int, int], list[Any]] = {}
     for row in read_rows(run.folder / f"{MAPS}.parquet", method=method):
@@ -98,12 +101,12 @@ def _entries(run: Run, method: str, shown: list[int]) -> list[dict[str, Any]]:
             generated = run.info["settings"]["expressions"] == "generated"
             text = referent["expression"] if generated else referent["sentences"][key[1]]
             entries[key] = referent | {"index": key[0], "text": text, "chance": chance, "words": []}
-        signed = np.array([word[f"signed_{name}"] for name in run.layout.names], dtype=float)
+        signed = np.array([word[f"signed_{name}"] for name in run.partitions], dtype=float)
         entries[key]["largest"] = np.nanmax([entries[key].get("largest", 1), *np.abs(signed)])
         heat = {}
         if key in maps:
             weights = np.mean([layer[word["position"]] for layer in maps[key]], axis=0)
-            heat = heat_layers(run.layout, weights)
+            heat = heat_layers(layouts[key[0]], weights)
         entries[key]["words"].append(
             {
                 "text": END_LABEL if word["is_end"] else word["word"],

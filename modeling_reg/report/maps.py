@@ -7,14 +7,14 @@ import numpy as np
 from matplotlib import colormaps
 from PIL import Image, ImageDraw
 
-from modeling_reg.model.boxes import Box
-from modeling_reg.model.geometry import context_view, target_view
-from modeling_reg.model.layout import PartitionLayout
+from modeling_reg.model.boxes import Box, Corners
+from modeling_reg.model.layout import Grid, Partition, PartitionLayout
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS = {"target": "#D55E00", "location": "#009E73", "context": "#0072B2"}
 _FURTHER_COLOURS = ("#CC79A7", "#E69F00", "#56B4E9", "#777777")
 END_LABEL = "[end]"
+RASTER = 128  # the side of a heat layer whose cells do not fill its square evenly
 
 
 def partition_colours(names: Sequence[str]) -> dict[str, str]:
@@ -38,33 +38,73 @@ def boxed_photograph(image: Image.Image, box: Box, size: int = 480) -> Image.Ima
     return photograph
 
 
+def _frame(grids: Sequence[Grid]) -> tuple[float, float, float]:
+    """Left, top and side of the square around the grids, in the image's pixels."""
+    extents = np.array([grid.extent for grid in grids], dtype=float)
+    low, high = extents[:, :2].min(0), extents[:, 2:].max(0)
+    side = (high - low).max()
+    left, top = (low + high - side) / 2
+    return left, top, side
+
+
 def partition_views(
-    image: Image.Image, box: Box, layout: PartitionLayout, size: int = 224
+    image: Image.Image, layout: PartitionLayout, size: int = 224
 ) -> dict[str, Image.Image]:
-    """The square picture of each partition that has a grid; plain grey for a plug-in's."""
-    views = {"target": target_view, "context": context_view}
-    return {
-        part.name: views[part.name](image, box, size)
-        if part.name in views
-        else Image.new("RGB", (size, size), "grey")
-        for part in layout.partitions
-        if part.grid
-    }
+    """What the grids of each visual partition show, undistorted, on a black square."""
+    return {part.name: _view(image, part.grids, size) for part in layout.partitions if part.grids}
+
+
+def _view(image: Image.Image, grids: Sequence[Grid], size: int) -> Image.Image:
+    view, (left, top, side) = Image.new("RGB", (size, size)), _frame(grids)
+
+    def placed(corners: Corners) -> tuple[int, int, int, int]:
+        x1, y1, x2, y2 = (round(v) for v in np.subtract(corners, [left, top] * 2) * size / side)
+        return x1, y1, max(x2, x1 + 1), max(y2, y1 + 1)
+
+    for grid in grids:
+        if shown := grid.shown(*image.size):
+            x1, y1, x2, y2 = placed(shown)
+            part = image.resize(
+                (x2 - x1, y2 - y1), Image.Resampling.BILINEAR, shown, reducing_gap=3
+            )
+            view.paste(part, (x1, y1))
+        if grid.hole:
+            view.paste(0, placed(grid.hole))
+    return view
 
 
 def heat_layers(layout: PartitionLayout, weights: np.ndarray) -> dict[str, Image.Image]:
-    """[positions] -> a translucent image for each partition with a grid, one pixel a cell.
+    """[positions] -> a translucent image to stretch over each of `partition_views`.
 
-    The grids share one scale, from zero to their largest cell, so they can be compared by eye.
+    They share one scale, from zero to their largest value, so they can be compared by eye.
     """
-    grids = layout.grids(np.asarray(weights, dtype=float))
-    peak = max((grid.max() for grid in grids.values()), default=0) or 1
+    weights = np.asarray(weights, dtype=float)
+    rasters = {part.name: _raster(part, weights) for part in layout.partitions if part.grids}
+    peak = max((np.nan_to_num(raster).max() for raster in rasters.values()), default=0) or 1
     layers = {}
-    for name, grid in grids.items():
-        rgba = colormaps["inferno"](grid / peak)
-        rgba[..., 3] = 0.3 + 0.45 * np.sqrt(grid / peak)
+    for name, raster in rasters.items():
+        rgba = colormaps["inferno"](raster / peak)
+        rgba[..., 3] = np.nan_to_num(0.3 + 0.45 * np.sqrt(raster / peak))
         layers[name] = Image.fromarray(np.round(rgba * 255).astype(np.uint8))
     return layers
+
+
+def _raster(part: Partition, weights: np.ndarray) -> np.ndarray:
+    """Over the view: the sum of the cells that cover each pixel, and NaN where none does."""
+    cells, (x1, y1, x2, y2) = part.cells(weights), part.grids[0].extent or (0, 0, 1, 1)
+    if len(cells) == 1 and x2 - x1 == y2 - y1:
+        return cells[0]  # a pixel for each
+    left, top, side = _frame(part.grids)
+    middles = (np.arange(RASTER) + 0.5) * side / RASTER
+    raster = np.full((RASTER, RASTER), np.nan)
+    for grid, own in zip(part.grids, cells, strict=True):
+        x1, y1, x2, y2 = grid.extent or (0, 0, 1, 1)
+        rows = np.floor((top + middles - y1) / (y2 - y1) * grid.rows).astype(int)
+        columns = np.floor((left + middles - x1) / (x2 - x1) * grid.columns).astype(int)
+        ys, xs = (rows >= 0) & (rows < grid.rows), (columns >= 0) & (columns < grid.columns)
+        covered = np.ix_(ys, xs)
+        raster[covered] = np.nan_to_num(raster[covered]) + own[np.ix_(rows[ys], columns[xs])]
+    return raster
 
 
 def heat_maps(

@@ -11,25 +11,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from modeling_reg import __version__
 from modeling_reg.analysis.folder import Run
 from modeling_reg.analysis.summary import Groups
+from modeling_reg.attribution.methods import METHODS
 from modeling_reg.report.further_tables import FINDING_NAMES
 from modeling_reg.report.gallery import data_url, read_gallery
 from modeling_reg.report.maps import partition_colours
 from modeling_reg.report.table import Cell, Column, Row, Table
 
-METHOD_NOTES = {
-    "attention": "Attention weights. Encoder states are mixed, so attention to a context position "
-    "is not yet use of the context.",
-    "norm": "The length of each position's weighted value. Like attention, it stops at the "
-    "encoder's mixed states.",
-    "rollout": "Attention multiplied through the encoder's layers, back to the input.",
-    "alti": "Each position's contribution to the blocks' outputs, followed back to the input.",
-    "value-zeroing": "How far a layer's output moves when a partition's values are zeroed. It "
-    "stops at the encoder's mixed states.",
-    "shapley": "How much each partition changes a word's log-probability, over every way of hiding "
-    "partitions. Shares and Δ compare the sizes of those changes, whether for the word or against "
-    "it: read them beside the signed values. Chance is still that of even attention, "
-    "which matters less here.",
-}
 _CLAIMS = {
     "target_bias": "The target gets more than the context: Δ is above zero.",
     "head_nouns": "Δ is higher for the noun that names the target than for other nouns.",
@@ -146,7 +133,7 @@ def _facts(run: Run) -> dict[str, str]:
         "Listener": _listener(info.get("listener")),
         "Style": settings["style"] or "none",
         "Protocol": settings["protocol"],
-        "Partitions": ", ".join(f"{part.name} ({part.size})" for part in run.layout.partitions),
+        "Partitions": ", ".join(f"{name} ({size})" for name, size in run.size_ranges().items()),
         "Layers": ", ".join(map(str, run.layers or ())) or "all",
         "End token": "counted" if run.view.end_token else "left out",
         "Parser": "{name} {version}".format(**info["parser"]),
@@ -178,7 +165,7 @@ def render_page(
         cards=_finding_cards(common.tables.get("findings")),
         common=common,
         methods=methods,
-        method_notes=METHOD_NOTES,
+        method_notes={name: method.note for name, method in METHODS.items()},
         galleries=[entry for entry in galleries if entry[2]],
         facts=[(label, _facts(run)) for label, runs in groups.items() for run in runs],
         version=__version__,

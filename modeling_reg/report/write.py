@@ -32,7 +32,7 @@ def write_report(groups: Groups, folder: Path, about: Mapping[str, Any]) -> dict
     summary = {"format_version": summary["format_version"], **about, **summary}
 
     runs = [run for seeds in groups.values() for run in seeds]
-    partitions = list(dict.fromkeys(name for run in runs for name in run.layout.names))
+    partitions = list(dict.fromkeys(name for run in runs for name in run.partitions))
     source = Source(summary["tables"], partitions)
     files = _Files(folder, _conditions(groups))
     findings = {"findings": findings_table(summary["findings"]), "table1": quality_table(source)}

@@ -1,1 +1,1 @@
-"""A whole dataset through the model."""
+"""A whole dataset through a speaker or a listener."""

@@ -1,8 +1,7 @@
 """`refexp analyze`: a dataset through the model, into an analysis folder with its report."""
 
-import hashlib
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -12,26 +11,28 @@ import numpy as np
 from datasets import Dataset
 
 from dataset_scripts.distractors import distractors_of
-from dataset_scripts.sources import Selection, select
-from dataset_scripts.spec import DataSpec
 from dataset_scripts.store.outputs import output_folder, refuse_existing, refuse_inputs
 from modeling_reg import __version__
 from modeling_reg.analysis.cautions import setting_cautions
 from modeling_reg.analysis.folder import POOLED, Run, View
 from modeling_reg.analysis.parsers import DEFAULT_MODEL, load_parser
 from modeling_reg.analysis.roles import ROLES_VERSION
-from modeling_reg.describer import Describer, Settings
 from modeling_reg.metrics.language import language_of
 from modeling_reg.model.errors import InputError
-from modeling_reg.model.extra_partitions import load_plugins
-from modeling_reg.model.files import as_stored
 from modeling_reg.report.ownership import analysis_files
 from modeling_reg.report.write import log_outcome, write_report
 from modeling_reg.runs.analyze_batch import BatchWork, Intervention
-from modeling_reg.runs.analyze_output import Scoring, save_tables, spoken_language, whole_splits
-from modeling_reg.runs.chunks import run_chunks
-from modeling_reg.runs.listening import about_listener, load_listener
-from modeling_reg.runs.processes import Processes, join_processes
+from modeling_reg.runs.analyze_output import (
+    Scoring,
+    save_tables,
+    saved_common_layout,
+    spoken_language,
+    whole_splits,
+)
+from modeling_reg.runs.job import Inputs, Job
+from modeling_reg.runs.listening import about_listener
+from modeling_reg.runs.options import JobOptions
+from modeling_reg.settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -42,11 +43,9 @@ GALLERY_SIZE = 12
 class Analysis:
     """What to analyse, and how."""
 
-    data: DataSpec
+    options: JobOptions
     output: Path
     settings: Settings = field(default_factory=Settings)
-    model: str | None = None
-    listener: str | None = None
     expressions: str = "generated"  # or "references"
     interventions: tuple[Intervention, ...] = ()
     view: View = field(default_factory=View)
@@ -54,73 +53,63 @@ class Analysis:
     spacy_model: str = DEFAULT_MODEL
     language: str | None = None  # None: told from the text
     meteor: bool = True
-    plugins: Sequence[Path] = ()
-    device: str | None = None
-    batch_size: int = 16
-    overwrite: bool = False
 
 
-def analyze(job: Analysis) -> dict[str, Any] | None:
-    """Write the folder whole, and give its summary (None on all but the main process).
+def analyze(analysis: Analysis) -> dict[str, Any] | None:
+    """Write the folder whole, and give its summary (None on all but the main process)."""
+    output, options = analysis.output, analysis.options
 
-    Until then the work is kept beside it, and the same call continues from there.
-    """
-    processes = join_processes(job.device)
-    processes.from_main(lambda: _check_output(job))
-    selection, work = _prepare(job, processes)
-    processes.from_main(lambda: refuse_inputs(job.output, selection.inputs()))
+    def check_output(inputs: Inputs) -> None:
+        refuse_existing(output, options.overwrite, analysis_files)
+        refuse_inputs(output, inputs)
+
+    variants = [one.applied_to(analysis.settings) for one in analysis.interventions]
+    job = Job(options, output, analysis.settings, check_output, variants)
+    work = _work(analysis, job)
+    selection = job.selection
     written = (
         text for rows in selection.splits.values() for own in rows["sentences"] for text in own
     )
-    info = _info(job, selection, work)
-    info["language"] = job.language or language_of(written)
+    info = _info(analysis, work)
+    info["language"] = analysis.language or language_of(written)
     if work.generated and job.settings.decoding.uses_distractors:
-        info["without_distractors"] = sum(map(_without_distractors, selection.splits.values()))
+        info["without_distractors"] = job.processes.from_main(
+            lambda: sum(map(_without_distractors, selection.splits.values()))
+        )
     said = tuple(setting_cautions(info))
     for caution in said:
         logger.warning(f"Warning: {caution}")
     scoring = None
     if work.generated and any(any(rows["sentences"]) for rows in selection.splits.values()):
-        whole = whole_splits(job.data)
+        whole = whole_splits(options.data)
         scoring = Scoring(
-            selection.name, job.settings.protocol, job.meteor, whole, info["language"]
+            selection.name, job.settings.protocol, analysis.meteor, whole, info["language"]
         )
 
-    identity = {key: info[key] for key in ("dataset", "data", "parser", "interventions")} | {
-        "model": work.describer.fingerprint,
-        "plugins": [
-            hashlib.sha256(as_stored(path).read_bytes()).hexdigest()[:16] for path in job.plugins
-        ],
-        "listener": work.listener and work.listener.fingerprint,
-        "gallery": sorted(work.gallery),
-        "refexp version": __version__,
-        **info["settings"],
-    }
-    output = job.output.resolve()
-    chunks = run_chunks(
-        selection.splits,
-        work,
-        folder=output.with_name(f"{output.name}.unfinished"),
-        identity=identity,
-        batch_size=job.batch_size,
-        label="Analysing",
-        restart=job.overwrite,
-    )
+    identity = {key: info[key] for key in ("parser", "interventions")}
+    identity |= {"expressions": analysis.expressions, "gallery": sorted(work.gallery)}
+    chunks = job.run(work, "Analysing", identity)
     if chunks is None:
         return None
     with chunks:
         logger.info("Scoring and drawing.")
-        with output_folder(job.output, job.overwrite, analysis_files) as scratch:
-            if work.generated and not job.language:  # the model's need not be the data's
+        with output_folder(output, options.overwrite, analysis_files) as scratch:
+            if work.generated and not analysis.language:  # the model's need not be the data's
                 info["language"] = spoken_language(chunks) or info["language"]
             tagged = info["language"] in (None, work.parser.language)
-            info["splits"] = save_tables(chunks, scratch, len(job.interventions), scoring, tagged)
-            info["processes"] = processes.count
-            about = {"end_token": job.view.end_token, "word_classes": job.view.word_classes}
-            run = Run.of_tables(scratch, info, job.view)
+            info["splits"] = save_tables(
+                chunks, scratch, len(analysis.interventions), scoring, tagged
+            )
+            info["layout"] = saved_common_layout(scratch, job.speaker.info.partitions)
+            info["processes"] = job.processes.count
+            about = {
+                "end_token": analysis.view.end_token,
+                "word_classes": analysis.view.word_classes,
+            }
+            run = Run.of_tables(scratch, info, analysis.view)
             summary = write_report({selection.name: [run]}, scratch, {"run": info, **about})
         chunks.discard()
-    log_outcome(summary, job.output, said)
+    log_outcome(summary, output, said)
     return summary
 
 
@@ -129,46 +118,18 @@ def _without_distractors(rows: Dataset) -> int:
     return sum(not distractors_of(row, row["width"], row["height"]) for row in needed)
 
 
-def _check_output(job: Analysis) -> None:
-    refuse_existing(job.output, job.overwrite, analysis_files)
-    refuse_inputs(job.output, [job.data.source, job.data.images, job.model, job.listener])
-
-
-def _prepare(job: Analysis, processes: Processes) -> tuple[Selection, BatchWork]:
-    """Everything that can refuse does so here, before the long work."""
-    load_plugins(job.plugins)
-    describer = Describer.load(job.model, processes.device)
-    describer.check(job.settings)
-    for intervention in job.interventions:
-        describer.check(intervention.applied_to(job.settings))
-    if processes.count > 1:  # so that only one of them fetches it
-        processes.from_main(lambda: load_parser(job.spacy_model).name)
-    parser = load_parser(job.spacy_model)
-
-    selection, generated = select(job.data), job.expressions == "generated"
-    if POOLED in selection.splits:
+def _work(analysis: Analysis, job: Job) -> BatchWork:
+    if job.processes.count > 1:  # so that only one of them fetches it
+        job.processes.from_main(lambda: load_parser(analysis.spacy_model).name)
+    parser, generated = load_parser(analysis.spacy_model), analysis.expressions == "generated"
+    if POOLED in job.selection.splits:
         raise InputError(f"The report calls all splits together '{POOLED}'. Rename that split.")
     if not generated:
-        selection = replace(selection, splits=_with_sentences(selection.splits))
-    keys = [(split, id_) for split, rows in selection.splits.items() for id_ in rows["ref_id"]]
-    style = describer.style_for(job.settings.style, selection.name)
-    if len(describer.config.styles) > 1:
-        logger.info(f"Style: {style} (--style chooses from {', '.join(describer.config.styles)}).")
-    listener = None
-    if job.listener is not None:
-        listener = load_listener(job.listener, selection, processes.device)
-    return selection, BatchWork(
-        describer,
-        parser,
-        replace(job.settings, style=style),
-        generated,
-        job.interventions,
-        numbers={key: number for number, key in enumerate(keys)},
-        gallery=_gallery(job.gallery, [str(ref_id) for _, ref_id in keys]),
-        trained_images=describer.trained_images(),
-        from_coco=selection.from_coco,
-        listener=listener,
-    )
+        job.selection = replace(job.selection, splits=_with_sentences(job.selection.splits))
+    keys = [(split, id_) for split, rows in job.selection.splits.items() for id_ in rows["ref_id"]]
+    numbers = {key: number for number, key in enumerate(keys)}
+    gallery = _gallery(analysis.gallery, [str(ref_id) for _, ref_id in keys])
+    return BatchWork(job, parser, generated, analysis.interventions, numbers, gallery)
 
 
 def _with_sentences(splits: Mapping[str, Dataset]) -> dict[str, Dataset]:
@@ -195,27 +156,27 @@ def _gallery(asked: tuple[str, ...] | None, ref_ids: list[str]) -> set[int]:
     return {number for number, ref_id in enumerate(ref_ids) if ref_id in asked}
 
 
-def _info(job: Analysis, selection: Selection, work: BatchWork) -> dict[str, Any]:
+def _info(analysis: Analysis, work: BatchWork) -> dict[str, Any]:
     """The `run` of summary.json, but for what is known only at the end."""
-    describer, settings = work.describer, asdict(work.settings)
+    job, speaker, settings = work.job, work.job.speaker, asdict(work.job.settings)
     for unused in ("hide", "noise", "head_maps"):
         del settings[unused]
-    speakers = [describer.fingerprint] if work.generated else []
+    speakers = [speaker.model_fingerprint] if work.generated else []
     libraries = ("torch", "transformers", "datasets", "spacy", "numpy")
     return {
-        "dataset": selection.name,
-        "data": selection.fingerprint,
+        "dataset": job.selection.name,
+        "data": job.selection.fingerprint,
         "model": {
-            "name": describer.name,
-            "fingerprint": describer.fingerprint,
-            "training_protocol": describer.config.training_protocol,
-            "partition_dropout": describer.config.partition_dropout,
-            "records_training_images": bool(work.trained_images),
+            "name": speaker.name,
+            "fingerprint": speaker.model_fingerprint,
+            "speaker_fingerprint": speaker.fingerprint,
+            "training_protocol": speaker.info.training_protocol,
+            "partition_dropout": speaker.info.partition_dropout,
+            "records_training_images": bool(job.trained_images),
         },
-        "listener": work.listener and about_listener(work.listener, speakers),
-        "layout": describer.layout.to_list(),
-        "settings": settings | {"expressions": job.expressions},
-        "interventions": [asdict(intervention) for intervention in job.interventions],
+        "listener": job.listener and about_listener(job.listener, speakers),
+        "settings": settings | {"expressions": analysis.expressions},
+        "interventions": [asdict(intervention) for intervention in analysis.interventions],
         "parser": {
             "name": work.parser.name,
             "version": work.parser.version,

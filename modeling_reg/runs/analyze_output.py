@@ -1,6 +1,6 @@
 """From a finished job's chunks to the analysis folder's tables, a few chunks at a time."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from dataset_scripts.sources import select_quietly
 from dataset_scripts.spec import DataSpec
 from modeling_reg.analysis.folder import REFERENTS, intervention_folder
+from modeling_reg.analysis.layouts import GRIDS, common_layout
 from modeling_reg.analysis.tidy import SAMPLE_TABLES
 from modeling_reg.metrics.language import language_of
 from modeling_reg.metrics.scoring import Scores, fewest_sentences, score
@@ -80,6 +81,11 @@ def save_tables(
     for number in range(interventions):
         _save_samples(chunks, folder, intervention_folder(Path(), number), scoring, tagged)
     return _save_samples(chunks, folder, Path(), scoring, tagged)
+
+
+def saved_common_layout(folder: Path, names: Sequence[str]) -> list[dict[str, Any]]:
+    columns = [GRIDS, *(f"size_{name}" for name in names)]
+    return common_layout(names, pq.read_table(folder / REFERENTS, columns=columns))
 
 
 def _save_samples(

@@ -24,6 +24,7 @@ from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from dataset_scripts.limits import load_json
+from dataset_scripts.records import Referent
 from dataset_scripts.store.atomic import atomic_file
 from dataset_scripts.store.seals import is_whole_zip
 from modeling_reg.model.errors import InputError
@@ -41,7 +42,7 @@ _OWN = re.compile(r"(\.[0-9a-f]{8}\.)?(\d{6,}\.chunk|job\.json)|job\.lock")
 MOST_ROWS = 256  # in a chunk, unless one batch has more: what is held in memory, and can be lost
 FEWEST_CHUNKS = 64  # where there are batches enough, so that small jobs are shared and resumed too
 
-Work = Callable[[str, list[dict[str, Any]]], Mapping[str, pa.Table]]
+Work = Callable[[str, list[Referent]], Mapping[str, pa.Table]]
 
 
 @dataclass(frozen=True)
@@ -187,7 +188,9 @@ def _do(chunk: _Chunk, dataset: Dataset, work: Work, batch_size: int, bar: tqdm)
     results = defaultdict(list)
     for start in chunk.rows[::batch_size]:
         columns = dataset[start : min(start + batch_size, chunk.rows.stop)]
-        rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        rows: list[Referent] = [
+            dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
+        ]
         for name, table in work(chunk.split, rows).items():
             results[name].append(table)
         bar.update(len(rows))

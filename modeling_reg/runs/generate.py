@@ -7,8 +7,9 @@ import json
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -16,24 +17,19 @@ import numpy as np
 import pyarrow as pa
 
 from dataset_scripts.images.finder import IMAGE_SUFFIXES
-from dataset_scripts.sources import select
-from dataset_scripts.spec import DataSpec
+from dataset_scripts.records import Referent
 from dataset_scripts.store.atomic import atomic_file
 from dataset_scripts.store.cache import cache_folder
-from dataset_scripts.store.outputs import refuse_existing, refuse_inputs, with_contents
-from modeling_reg import __version__
+from dataset_scripts.store.outputs import refuse_existing, refuse_inputs
 from modeling_reg.analysis.listening import JUDGES_ITSELF
 from modeling_reg.attribution.result import Description
-from modeling_reg.checkpoints.provenance import image_key
-from modeling_reg.decoding.hearing import Hearing
-from modeling_reg.describer import Describer, Settings
+from modeling_reg.listeners.hearing import Hearing
 from modeling_reg.metrics.tokenizer import tokenize
 from modeling_reg.model.errors import InputError
-from modeling_reg.model.extra_partitions import load_plugins
-from modeling_reg.model.files import as_stored
-from modeling_reg.runs.chunks import Chunks, run_chunks
-from modeling_reg.runs.listening import load_listener
-from modeling_reg.runs.processes import join_processes
+from modeling_reg.runs.chunks import Chunks
+from modeling_reg.runs.job import Inputs, Job
+from modeling_reg.runs.options import JobOptions
+from modeling_reg.settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -42,52 +38,33 @@ _OTHER_FORMATS = (".csv", ".tsv", ".parquet", ".xlsx", ".gz", ".zip", *IMAGE_SUF
 
 
 def generate_file(
-    spec: DataSpec,
-    output: Path,
-    settings: Settings,
-    *,
-    model: str | None = None,
-    listener: str | None = None,
-    device: str | None = None,
-    batch_size: int = 16,
-    output_format: str = "jsonl",
-    plugins: Sequence[Path] = (),
-    overwrite: bool = False,
+    options: JobOptions, output: Path, settings: Settings, output_format: str = "jsonl"
 ) -> None:
-    """Write `output` whole, once every referent is described. Until then the work is kept beside
-    it, and the same call continues from there.
-    """
-    if listener is not None and output_format == "refer":
+    """Write `output` whole, once every referent is described."""
+    if options.listener is not None and output_format == "refer":
         raise InputError("--format refer has no place for what --listener adds. Leave one out.")
-    processes = join_processes(device)
-    inputs = [spec.source, spec.images, *plugins, *with_contents(model, listener)]
-    processes.from_main(lambda: _check_output(output, inputs, overwrite))
-    load_plugins(plugins)
-    describer = Describer.load(model, processes.device)
-    describer.check(settings)
-    selection = select(spec)
-    processes.from_main(lambda: refuse_inputs(output, selection.inputs()))
-    style = describer.style_for(settings.style, selection.name)
-    settings = replace(settings, methods=(), style=style)
-    if len(describer.config.styles) > 1:
-        logger.info(f"Style: {style} (--style chooses from {', '.join(describer.config.styles)}).")
-    judge = None if listener is None else load_listener(listener, selection, processes.device)
-    judges_itself = judge is not None and judge.fingerprint == describer.fingerprint
+    overwrite = options.overwrite
+    job = Job(
+        options, output, replace(settings, methods=()), partial(_check_output, output, overwrite)
+    )
+    speaker, selection, judge = job.speaker, job.selection, job.listener
+    judges_itself = judge is not None and judge.model_fingerprint == speaker.model_fingerprint
     if judges_itself:
         logger.warning(f"Warning: {JUDGES_ITSELF}")
 
-    trained = describer.trained_images()
-
-    def work(split: str, referents: list[Row]) -> dict[str, pa.Table]:
-        descriptions = describer.describe(referents, settings)
-        rows: list[dict[str, Any]] = [
-            {"dataset": selection.name, "split": split, **_row(*pair)}
-            | {"model_fingerprint": describer.fingerprint}
-            for pair in zip(referents, descriptions, strict=True)
+    def work(split: str, referents: list[Referent]) -> dict[str, pa.Table]:
+        rows: list[Row] = [
+            {"dataset": selection.name, "split": split, **_row(referent, description)}
+            | {
+                "model_fingerprint": speaker.model_fingerprint,
+                "speaker_fingerprint": speaker.fingerprint,
+            }
+            for referent, (description,) in zip(
+                referents, job.describe(referents, job.settings), strict=True
+            )
         ]
         for row, referent in zip(rows, referents, strict=True):
-            if trained and image_key(referent, selection.from_coco) in trained:
-                row["flags"].append("in_training")
+            row["flags"] += ["in_training"] * job.in_training(referent)
         if judge:
             hearings = judge.hear(referents, [[row["expression"]] for row in rows])
             for row, hearing in zip(rows, hearings, strict=True):
@@ -100,26 +77,7 @@ def generate_file(
         }
         return {"rows": pa.table(columns)}
 
-    identity = {
-        "dataset": selection.name,
-        "data": selection.fingerprint,
-        "model": describer.fingerprint,
-        "listener": judge and judge.fingerprint,
-        "plugins": [
-            hashlib.sha256(as_stored(path).read_bytes()).hexdigest()[:16] for path in plugins
-        ],
-        "refexp version": __version__,
-        **asdict(settings),
-    }
-    chunks = run_chunks(
-        selection.splits,
-        work,
-        folder=output.with_name(f"{output.name}.unfinished"),
-        identity=identity,
-        batch_size=batch_size,
-        label="Describing",
-        restart=overwrite,
-    )
+    chunks = job.run(work, "Describing")
     if chunks is None:
         return
     flags: Counter[str] = Counter()
@@ -140,7 +98,7 @@ def generate_file(
         logger.warning(f"Warning: the model was trained on the images of {seen:,} of these rows.")
 
 
-def _check_output(output: Path, inputs: Sequence[str | Path | None], overwrite: bool) -> None:
+def _check_output(output: Path, overwrite: bool, inputs: Inputs) -> None:
     if not output.is_dir():
         refuse_inputs(output, inputs)
     if output.suffix.lower() in _OTHER_FORMATS:
@@ -150,13 +108,8 @@ def _check_output(output: Path, inputs: Sequence[str | Path | None], overwrite: 
     refuse_existing(output, overwrite)
 
 
-def _row(referent: Row, description: Description) -> Row:
+def _row(referent: Referent, description: Description) -> Row:
     log_prob = description.log_prob
-    if not math.isfinite(log_prob):
-        raise InputError(
-            f"The model gives ref_id {referent['ref_id']} a log-probability of {log_prob}, so its "
-            "weights are damaged or its training diverged. Choose another --model."
-        )
     return {
         **{column: referent[column] for column in ("ref_id", "image_id", "ann_id")},
         "image": _image_name(referent["image"]["path"]),

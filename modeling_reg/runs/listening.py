@@ -6,30 +6,19 @@ from typing import Any
 import numpy as np
 
 from dataset_scripts.records import Referent
-from dataset_scripts.sources import Selection
 from modeling_reg.analysis.listening import PREFIX, listener_columns
-from modeling_reg.decoding.hearing import EXACT, ExactListener, Listener
-
-
-def load_listener(name: str, data: Selection, device: str | None = None) -> Listener:
-    """`name` is "exact", which needs no torch, or a checkpoint's folder or Hub id."""
-    if name == EXACT:
-        return ExactListener()
-    from modeling_reg.decoding.listener import ModelListener
-
-    listener = ModelListener.load(name, data.name, device)
-    listener.from_coco = data.from_coco
-    return listener
+from modeling_reg.listeners.exact import EXACT
+from modeling_reg.listeners.hearing import Listener
 
 
 def about_listener(listener: Listener, speakers: Sequence[str | None]) -> dict[str, Any]:
-    """What outputs record of a listener. `speakers` are fingerprints, None where unknown."""
-    judges_itself: bool | None = listener.fingerprint in speakers
+    """What outputs record of a listener. `speakers` are model fingerprints, None if unknown."""
+    judges_itself: bool | None = listener.model_fingerprint in speakers
     if not judges_itself and None in speakers and listener.name != EXACT:
         judges_itself = None
     return {
         "name": listener.name,
-        "fingerprint": listener.fingerprint,
+        "fingerprint": listener.model_fingerprint,
         "style": listener.style,
         "judges_itself": judges_itself,
     }

@@ -16,6 +16,7 @@ from dataset_scripts.sources import select, select_quietly
 from dataset_scripts.spec import DataSpec
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
 from modeling_reg.analysis.listening import JUDGES_ITSELF, listener_cautions
+from modeling_reg.listeners.loading import load_listener
 from modeling_reg.metrics.diversity import diversity
 from modeling_reg.metrics.language import checked_language, language_of
 from modeling_reg.metrics.markers import marker_note
@@ -24,7 +25,7 @@ from modeling_reg.metrics.predictions import read_predictions
 from modeling_reg.metrics.scoring import Scores, aggregate, fewest_sentences, pool, score
 from modeling_reg.metrics.tokenizer import tokenize
 from modeling_reg.model.errors import InputError
-from modeling_reg.runs.listening import about_listener, load_listener
+from modeling_reg.runs.listening import about_listener
 from modeling_reg.runs.score_listener import hear_splits, listener_result
 
 logger = logging.getLogger(__name__)

@@ -12,7 +12,8 @@ from dataset_scripts.sources import select
 from dataset_scripts.spec import DataSpec
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
 from modeling_reg.analysis.listening import MEASURES, PREFIX, accuracies
-from modeling_reg.decoding.hearing import EXACT, Listener
+from modeling_reg.listeners.exact import EXACT
+from modeling_reg.listeners.hearing import Listener
 from modeling_reg.metrics.matching import Splits
 from modeling_reg.runs.listening import judge
 

@@ -28,7 +28,7 @@ def dropped_positions(
     """With chance `partition_dropout` any non-empty set of partitions, all equally likely; and
     each visual token with chance `token_dropout`.
     """
-    visual = layout.positions(part.name for part in layout.partitions if part.grid)
+    visual = layout.positions(part.name for part in layout.partitions if part.grids)
     dropped = visual & (random.random(layout.length) < token_dropout)
     if random.random() < partition_dropout:
         bits = int(random.integers(1, 2 ** len(layout.names)))

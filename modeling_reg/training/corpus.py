@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from dataset_scripts.distractors import is_distractor
 from dataset_scripts.sources import select
 from dataset_scripts.spec import DataSpec
 from modeling_reg.checkpoints.provenance import image_digest, image_key
@@ -31,7 +32,7 @@ class Example:
     category: str | None
     box_share: float
     sentences: dict[str, list[str]]  # by style
-    rivals: list[int] = field(default_factory=list)  # examples of its image and category
+    rivals: list[int] = field(default_factory=list)  # the examples that are its distractors
 
     @property
     def row(self) -> dict[str, Any]:
@@ -64,7 +65,9 @@ def data_specs(options: TrainOptions) -> list[DataSpec]:
             f"Got {len(sources)} --data and {len(names)} --name. Give one name for each source, "
             "or one source with several names."
         )
-    shared = options.model_dump(include={"images", "split_by", "box_format", "skip_bad", "limit"})
+    shared = options.model_dump(
+        include={"images", "split_by", "box_format", "skip_bad", "limit", "encoding"}
+    )
     return [
         DataSpec(sources[i % len(sources)], names[i % len(names)], tuple(options.split), **shared)
         for i in range(count)
@@ -153,7 +156,12 @@ def _merged(examples: Sequence[Example]) -> list[Example]:
 def _link_rivals(examples: Sequence[Example]) -> None:
     groups = defaultdict(list)
     for index, example in enumerate(examples):
-        groups[example.digest, example.category].append(index)
+        groups[example.digest].append(index)
     for group in groups.values():
         for index in group:
-            examples[index].rivals = [other for other in group if other != index]
+            examples[index].rivals = [
+                other
+                for other in group
+                if other != index
+                and is_distractor(examples[other].category, examples[index].category)
+            ]

@@ -9,16 +9,16 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from modeling_reg.attribution.wording import generated_wording
-from modeling_reg.decoding.search import run_generate
 from modeling_reg.metrics.cider import CiderScorer
 from modeling_reg.model.encoder import RegEncoderOutput
 from modeling_reg.model.modeling_reg import IGNORED, RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
+from modeling_reg.speakers.reg.generation import run_generate
+from modeling_reg.speakers.reg.teacher_forcing import decode
+from modeling_reg.speakers.reg.wording import generated_wording
 from modeling_reg.training.batching import Counts, TrainingBatch
 from modeling_reg.training.corpus import Example
 from modeling_reg.training.options import TrainOptions
-from modeling_reg.training.teacher_forcing import decode
 
 LONGEST_SAMPLE = 20  # tokens
 

@@ -2,13 +2,19 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from dataset_scripts.limits import load_yaml
+from dataset_scripts.options import Option, options_of
+from dataset_scripts.spec import DATA, BoxFormat, Encoding, Images, Limit, SkipBad, SplitBy
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.files import as_stored
+from modeling_reg.settings import Protocol
+from modeling_reg.speakers.options import PLUGIN, Device
+
+MODEL, OPTIMISER, OBJECTIVE, MACHINE = "Model", "Optimiser", "Objective", "Machine"
 
 Preset = Literal["paper", "small", "tiny"]
 Objective = Literal["ce", "mmi", "scst"]
@@ -45,77 +51,99 @@ PRESET_VALUES: dict[str, dict[str, Any]] = {
 FINE_TUNING = {"batch_size": 32, "lr_drop_epoch": 20}  # little data: more steps, at the full rate
 FINE_TUNING_RATE = {"ce": 0.5, "mmi": 0.3, "scst": 0.1}  # times the preset's learning rates
 
-MODEL_OPTIONS = (
-    "backbone", "freeze_backbone", "image_size", "grid_size", "partitions", "layerwise_connections",
-)  # fmt: skip
 DROPOUTS = ("dropout", "attention_dropout", "feature_dropout")
 FREE_ON_RESUME = {
     "epochs", "max_steps", "patience", "device", "workers", "gradient_accumulation", "compile",
     "cache_dir", "save_every", "output", "resume", "overwrite", "plugin",
     # These say where things lie. What lies there is compared instead.
-    "data", "images", "start_from",
+    "data", "images", "encoding", "start_from",
 }  # fmt: skip
 
 
+class ShapeOptions:
+    """Short ways to set fields of the model's configuration, which go under `model`."""
+
+    backbone: Annotated[str, Option("timm/NAME, a DINOv2 Hub id, or conv.", panel=MODEL)]
+    freeze_backbone: Annotated[
+        bool,
+        Option(
+            "A frozen backbone's features are cached.", "--freeze-backbone/--train-backbone", MODEL
+        ),
+    ]
+    image_size: Annotated[int, Option("Side of each view, in pixels.", panel=MODEL)]
+    grid_size: Annotated[int, Option("Side of each view, in tokens.", panel=MODEL)]
+    partitions: Annotated[
+        str, Option("E.g. target,location. Default: target,location,context.", panel=MODEL)
+    ]
+    layerwise_connections: Annotated[
+        bool, Option("Decoder layer i reads encoder layer i.", "--layerwise-connections", MODEL)
+    ]
+    dropout: Annotated[
+        float, Option("Of states, attention weights and features alike.", panel=MODEL)
+    ]
+
+
+# fmt: off
 class TrainOptions(BaseModel):
-    """The defaults are the paper's. docs/training.md explains each."""
+    """The defaults are the paper's."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, protected_namespaces=())
 
-    data: list[str] = Field(min_length=1)
-    name: list[str] = []
-    split: list[str] = []
-    images: Path | None = None
-    split_by: str | None = None
-    box_format: str | None = None
-    skip_bad: bool = False
-    limit: int | None = Field(None, ge=1)
+    data: Annotated[list[str], Option("A folder, table, zip, Hub id or 'scenes'. Repeatable.", panel=DATA)] = Field(min_length=1)
+    name: Annotated[list[str], Option("Dataset within the source, e.g. refcoco+. Repeatable.", panel=DATA)] = []
+    split: Annotated[list[str], Option("Splits to train on. Default: train.", panel=DATA)] = []
+    images: Images = None
+    split_by: SplitBy = None
+    box_format: BoxFormat = None
+    skip_bad: SkipBad = False
+    limit: Limit = None
+    encoding: Encoding = None
 
-    output: Path
-    overwrite: bool = False
-    resume: bool = False
-    save_every: float = Field(600, ge=0)
+    output: Annotated[Path, Option("Folder for the best epoch and the logs.")]
+    overwrite: Annotated[bool, Option("Replace an earlier run.")] = False
+    resume: Annotated[bool, Option("Go on with a finished run too.")] = False
+    save_every: Annotated[float, Option("Seconds between saves within an epoch.", panel=MACHINE)] = Field(600, ge=0)
 
-    preset: Preset | None = None
-    start_from: str | None = None
+    preset: Annotated[Preset | None, Option("Shape and training values. Default: small.", panel=MODEL)] = None
+    start_from: Annotated[str | None, Option("Fine-tune a folder, a Hub id or 'bundled'.", "--from", MODEL)] = None
     model: dict[str, Any] = {}
-    pretrained: bool = True
-    min_word_count: int = Field(1, ge=1)
-    plugin: list[Path] = []
+    pretrained: Annotated[bool, Option("Fetch the backbone's weights.", "--pretrained/--no-pretrained", MODEL)] = True
+    min_word_count: Annotated[int, Option("Rarer words stay out of the vocabulary.", panel=MODEL)] = Field(1, ge=1)
+    plugin: Annotated[list[Path], PLUGIN] = []
 
-    protocol: Literal["default", "original"] = "default"
-    objective: Objective = "ce"
-    ce_weight: float = Field(1.0, ge=0)
-    margin: float = Field(1.0, ge=0)
-    mmi_weight: float = Field(1.0, ge=0)
-    samples: int = Field(4, ge=2)
-    scst_baseline: Literal["greedy", "samples"] = "greedy"
+    protocol: Protocol = "default"
+    objective: Annotated[Objective, Option("Cross-entropy; or with --from, a margin or CIDEr.", panel=OBJECTIVE)] = "ce"
+    ce_weight: Annotated[float, Option("Weight of the cross-entropy. Default: 1, under scst 0.", panel=OBJECTIVE)] = Field(1.0, ge=0)
+    margin: Annotated[float, Option("mmi: in log-probability.", panel=OBJECTIVE)] = Field(1.0, ge=0)
+    mmi_weight: Annotated[float, Option("mmi: weight of the margin's loss.", panel=OBJECTIVE)] = Field(1.0, ge=0)
+    samples: Annotated[int, Option("scst: expressions drawn per referent.", panel=OBJECTIVE)] = Field(4, ge=2)
+    scst_baseline: Annotated[Literal["greedy", "samples"], Option("scst: the greedy expression, or the other samples.", panel=OBJECTIVE)] = "greedy"
 
-    epochs: int = Field(30, ge=1)
-    max_steps: int | None = Field(None, ge=1)
-    patience: int = Field(5, ge=0)
-    batch_size: int = Field(32, ge=1)
-    gradient_accumulation: int = Field(1, ge=1)
-    learning_rate: float = Field(1e-4, gt=0)
-    backbone_learning_rate: float = Field(1e-5, ge=0)
-    weight_decay: float = Field(1e-4, ge=0)
-    warmup_epochs: float = Field(0, ge=0)
-    lr_drop_epoch: int = Field(20, ge=1)
-    max_grad_norm: float = Field(0.1, gt=0)
-    average_decay: float = Field(0, ge=0, lt=1)
+    epochs: Annotated[int, Option("At most this many.", panel=OPTIMISER)] = Field(30, ge=1)
+    max_steps: Annotated[int | None, Option("Validate and stop after this many steps.", panel=OPTIMISER)] = Field(None, ge=1)
+    patience: Annotated[int, Option("Stop when worse than this many epochs before; 0: never.", panel=OPTIMISER)] = Field(5, ge=0)
+    batch_size: Annotated[int, Option("Sentences per step, over all processes together.", panel=OPTIMISER)] = Field(32, ge=1)
+    gradient_accumulation: Annotated[int, Option("Split each step into this many passes, to save memory.", panel=OPTIMISER)] = Field(1, ge=1)
+    learning_rate: Annotated[float, Option("Of all but the backbone.", "--learning-rate --lr", OPTIMISER)] = Field(1e-4, gt=0)
+    backbone_learning_rate: Annotated[float, Option("Of the backbone.", panel=OPTIMISER)] = Field(1e-5, ge=0)
+    weight_decay: Annotated[float, Option("AdamW's.", panel=OPTIMISER)] = Field(1e-4, ge=0)
+    warmup_epochs: Annotated[float, Option("Length of the linear warm-up.", panel=OPTIMISER)] = Field(0, ge=0)
+    lr_drop_epoch: Annotated[int, Option("After it the rates fall to a tenth.", panel=OPTIMISER)] = Field(20, ge=1)
+    max_grad_norm: Annotated[float, Option("Gradients are clipped to this norm.", panel=OPTIMISER)] = Field(0.1, gt=0)
+    average_decay: Annotated[float, Option("Save a moving average of the weights; 0: don't.", panel=OPTIMISER)] = Field(0, ge=0, lt=1)
 
-    label_smoothing: float = Field(0, ge=0, lt=1)
-    partition_dropout: float = Field(0, ge=0, le=1)
-    token_dropout: float = Field(0, ge=0, lt=1)
-    colour_jitter: bool = True
-    seed: int = Field(0, ge=0)
+    label_smoothing: Annotated[float, Option("From 0 to 1.", panel=OBJECTIVE)] = Field(0, ge=0, lt=1)
+    partition_dropout: Annotated[float, Option("Share of referents with partitions hidden.", panel=OBJECTIVE)] = Field(0, ge=0, le=1)
+    token_dropout: Annotated[float, Option("Share of visual tokens hidden.", panel=OBJECTIVE)] = Field(0, ge=0, lt=1)
+    colour_jitter: Annotated[bool, Option("The authors' augmentation.", "--colour-jitter/--no-colour-jitter", OBJECTIVE)] = True
+    seed: Annotated[int, Option("Seed of everything random. Default: 0.")] = Field(0, ge=0)
 
-    device: str | None = None
-    mixed_precision: Precision = "auto"
-    compile: bool = False
-    workers: int | None = Field(None, ge=0)
-    cache_features: bool = True
-    cache_dir: Path | None = None
+    device: Device = None
+    mixed_precision: Annotated[Precision, Option("auto: on CUDA. bf16: also on CPUs that have it.", panel=MACHINE)] = "auto"
+    compile: Annotated[bool, Option("torch.compile the encoder.", "--compile", MACHINE)] = False
+    workers: Annotated[int | None, Option("Threads that load images beside the model.", panel=MACHINE)] = Field(None, ge=0)
+    cache_features: Annotated[bool, Option("Keep a frozen backbone's features on disk.", "--cache-features/--no-cache-features", MACHINE)] = True
+    cache_dir: Annotated[Path | None, Option("Where those features go.", panel=MACHINE)] = None
 
     @field_validator("data", "name", "split", "plugin", mode="before")
     @classmethod
@@ -154,6 +182,7 @@ class TrainOptions(BaseModel):
     def settings(self) -> dict[str, Any]:
         """What shapes the result, as plain values."""
         return self.model_dump(mode="json", exclude=FREE_ON_RESUME)
+# fmt: on
 
 
 def read_options(file: Path | None, flags: Mapping[str, Any]) -> TrainOptions:
@@ -183,9 +212,9 @@ def _with_model_gathered(given: Mapping[str, Any]) -> dict[str, Any]:
     rest, own = dict(given), given.get("model") or {}
     if not isinstance(own, dict):
         raise InputError("`model` holds the model's fields. To start from a checkpoint use `from`.")
-    model = {name: rest.pop(name) for name in MODEL_OPTIONS if name in rest}
-    if "dropout" in rest:
-        model |= dict.fromkeys(DROPOUTS, rest.pop("dropout"))
+    model = {name: rest.pop(name) for name in options_of(ShapeOptions) if name in rest}
+    if "dropout" in model:
+        model |= dict.fromkeys(DROPOUTS, model["dropout"])
     return rest | {"model": model | own}
 
 

@@ -9,14 +9,14 @@ import torch
 from accelerate import Accelerator
 from accelerate.utils import gather_object
 
-from modeling_reg.attribution.wording import generated_wording
 from modeling_reg.checkpoints.assembly import MAX_NEW_TOKENS
-from modeling_reg.decoding.search import run_generate
 from modeling_reg.metrics.cider import cider
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
+from modeling_reg.speakers.reg.generation import run_generate
+from modeling_reg.speakers.reg.teacher_forcing import decode
+from modeling_reg.speakers.reg.wording import generated_wording
 from modeling_reg.training.batching import Batcher, prefetched
-from modeling_reg.training.teacher_forcing import decode
 
 
 @torch.no_grad()

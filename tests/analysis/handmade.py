@@ -7,17 +7,23 @@ import numpy as np
 import pyarrow.parquet as pq
 from PIL import Image
 
-from modeling_reg.analysis.folder import intervention_folder, open_run
+from modeling_reg.analysis.folder import FORMAT_VERSION, intervention_folder, open_run
 from modeling_reg.analysis.roles import ROLES_VERSION, WordTag
 from modeling_reg.analysis.tidy import Described, tidy_tables
 from modeling_reg.attribution.result import Attribution, Description, Readout, Word
 from modeling_reg.metrics.scoring import score
-from modeling_reg.model.layout import Partition, PartitionLayout
+from modeling_reg.model.geometry import view_grids
+from modeling_reg.model.layout import PartitionLayout
 from modeling_reg.report.gallery import gallery_tables
+from modeling_reg.runs.analyze_output import saved_common_layout
 
-LAYOUT = PartitionLayout(
-    (Partition("target", 4, 2), Partition("location", 2), Partition("context", 4, 2))
-)
+BOX = [10.0, 10.0, 20.0, 20.0]
+SIZES = {"target": 4, "location": 2, "context": 4}
+
+
+def layout_of(box, sizes=SIZES):
+    grids = view_grids(box, 100, 100, grid=2)
+    return PartitionLayout.contiguous(sizes, {name: [grid] for name, grid in grids.items()})
 
 
 @dataclass
@@ -46,8 +52,9 @@ def readout(layout, samples, visible):
     return Readout(heads.mean((1, 2)), maps.mean(1), heads.mean(2), heads, maps)
 
 
-def described(index, words=PHRASE, encoder=(0.5, 0.2, 0.3), layout=LAYOUT, hidden=(), **changes):
+def described(index, words=PHRASE, encoder=(0.5, 0.2, 0.3), sizes=SIZES, hidden=(), **changes):
     """Referent `index`, alone in its image. `hidden` lists positions."""
+    layout = layout_of(changes.get("bbox", BOX), sizes)
     visible = ~np.isin(np.arange(layout.length), hidden)
     text, spans = "", []
     for word in words:
@@ -62,7 +69,7 @@ def described(index, words=PHRASE, encoder=(0.5, 0.2, 0.3), layout=LAYOUT, hidde
         "image": Image.new("RGB", (100, 100), "teal"),
         "width": 100,
         "height": 100,
-        "bbox": [10.0, 10.0, 20.0, 20.0],
+        "bbox": BOX,
         "category": "dog",
         "sentences": [f"left dog {index}", "dog on sofa"],
         "objects": [],
@@ -104,7 +111,7 @@ def save_run(folder, items, dataset="mine", model=None, interventions=(), **sett
             "records_training_images": True,
         }
         | (model or {}),
-        "layout": first.layout.to_list(),
+        "layout": saved_common_layout(folder, first.layout.names),
         "settings": {
             "methods": list(first.attributions),
             "style": None,
@@ -120,7 +127,7 @@ def save_run(folder, items, dataset="mine", model=None, interventions=(), **sett
         "gallery": True,
         "splits": {s: {"referents": splits.count(s), "signature": "", "notes": []} for s in splits},
     }
-    summary = {"format_version": 1, "run": info, "end_token": True, "word_classes": {}}
+    summary = {"format_version": FORMAT_VERSION, "run": info, "end_token": True, "word_classes": {}}
     (folder / "summary.json").write_text(json.dumps(summary), encoding="utf-8")
     return open_run(folder)
 

@@ -7,7 +7,6 @@ from pytest import approx
 from modeling_reg.analysis.folder import View
 from modeling_reg.analysis.summary import summarise
 from modeling_reg.metrics.scoring import score
-from modeling_reg.model.layout import Partition, PartitionLayout
 from tests.analysis.handmade import Said, described, matching, one, save_run
 
 
@@ -94,8 +93,8 @@ def test_word_classes_are_built_in_taken_from_the_data_or_the_users_own(tmp_path
 
 
 def test_a_further_partition_is_reported_and_no_context_means_no_delta(tmp_path):
-    layout = PartitionLayout((Partition("target", 4, 2), Partition("scene", 1)))
-    item = described(0, [Said("dog", [0.5, 0.5], "head")], [0.8, 0.2], layout)
+    sizes = {"target": 4, "scene": 1}
+    item = described(0, [Said("dog", [0.5, 0.5], "head")], [0.8, 0.2], sizes)
     summary = summary_of(save_run(tmp_path, [item]))
     scene = one(summary, "shares", group="decoder", measure="norm_scene")
     assert (scene["value"], scene["chance"]) == approx((0.8, 0.5))

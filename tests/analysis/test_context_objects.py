@@ -10,7 +10,8 @@ from pytest import approx
 from modeling_reg.analysis.folder import View
 from modeling_reg.analysis.regions import context_regions, relative_position
 from modeling_reg.analysis.summary import summarise
-from modeling_reg.model.geometry import square_view
+from modeling_reg.model.geometry import square_view, view_grids
+from modeling_reg.model.layout import Grid
 from tests.analysis.handmade import Said, described, matching, save_run
 
 
@@ -37,7 +38,9 @@ def test_cells_divide_as_a_painted_context_view_does(data, size):
     view = np.asarray(square_view(picture.convert("RGB"), 24, hole))[..., 0]
     cells = view.reshape(4, 6, 4, 6).swapaxes(1, 2).reshape(16, 36)
 
-    regions, cover = context_regions(target, "dog", objects, size, grid=4)
+    regions, cover = context_regions(
+        target, "dog", objects, size, view_grids(target, *size, 4)["context"]
+    )
     assert [r.kind for r in regions[1:]] == [
         "distractor" if c == "dog" else "other" for _, c in drawn
     ]
@@ -48,9 +51,12 @@ def test_cells_divide_as_a_painted_context_view_does(data, size):
             assert parts == approx(counts / counts.sum())
 
 
-def test_objects_without_a_category_are_not_distractors_of_a_target_without_one():
-    objects = [{"bbox": [5, 5, 2, 2], "category": None}]
-    assert context_regions((0, 0, 2, 2), None, objects, (8, 8), 2)[0][1].kind == "other"
+def test_a_stretched_tile_divides_by_its_own_extent():
+    objects = [{"bbox": [50, 0, 15, 10], "category": "cat"}]
+    _, cover = context_regions(
+        (0, 0, 2, 2), "dog", objects, (100, 20), Grid(1, 3, (40, 0, 100, 20))
+    )
+    assert cover[:, 1] == approx([1 / 4, 1 / 8, 0])
 
 
 @pytest.mark.parametrize(

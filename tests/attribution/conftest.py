@@ -5,6 +5,7 @@ from dataset_scripts.builtin.scenes import SIDE, scene_referents
 from modeling_reg.checkpoints.assembly import assemble
 from modeling_reg.describer import Describer
 from modeling_reg.model.configuration_reg import RegConfig
+from modeling_reg.speakers.reg.speaker import RegSpeaker
 from modeling_reg.training.presets import PRESETS
 
 TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "left", "red", "ring", "##s", "top", "bar"]
@@ -32,7 +33,7 @@ def make_describer():
         with torch.no_grad():
             for parameter in model.parameters():
                 parameter += 0.2 * torch.randn_like(parameter)
-        return Describer(model, processor)
+        return Describer(RegSpeaker(model, processor))
 
     return make
 

@@ -12,9 +12,11 @@ import numpy as np
 import pytest
 import torch
 
-from modeling_reg.attribution.result import METHOD_NAMES
-from modeling_reg.describer import Settings
+from modeling_reg.attribution.methods import METHODS
 from modeling_reg.model.layers import sinusoids
+from modeling_reg.settings import Settings
+from modeling_reg.speakers.seam import Conditions
+from modeling_reg.speakers.subjects import open_subjects
 
 SHAPES = {
     "paper's partitions": {},
@@ -123,8 +125,8 @@ def slow_norm(run):
 def slow_value_zeroing(run):
     def measure(block):
         whole, distances = block.feed_forward(block.output()), []
-        for span in run.layout.slices.values():
-            changed = block.feed_forward(block.output(zeroed=range(span.start, span.stop)))
+        for partition in run.layout.partitions:
+            changed = block.feed_forward(block.output(zeroed=partition.positions))
             distances.append(1 - torch.cosine_similarity(whole, changed, dim=1))
         return unit_rows(torch.stack(distances, dim=1))
 
@@ -198,11 +200,11 @@ class Case:
 @torch.no_grad()
 def cases(request, make_describer, referents, expressions):
     describer = make_describer(**SHAPES[request.param])
-    described = describer.explain(referents, expressions, Settings(methods=METHOD_NAMES))
-    model, processor = copy.deepcopy(describer.model).double(), describer.processor
-    names, result = describer.layout.names, []
+    described = describer.explain(referents, expressions, Settings(methods=tuple(METHODS)))
+    model, processor = copy.deepcopy(describer.speaker.model).double(), describer.speaker.processor
+    names, result = describer.speaker.model.config.layout.names, []
     for referent, descriptions in zip(referents, described, strict=True):
-        inputs = describer.inputs([referent], Settings())
+        inputs = describer.speaker.inputs(open_subjects([referent]), Conditions())
         visible = inputs.pop("visible")[0]
         embeds = model.encoder.embed(**inputs)[0]
         for description in descriptions:
@@ -212,7 +214,10 @@ def cases(request, make_describer, referents, expressions):
                 words.append([*words.pop(), index] if token.startswith("##") else [index])
             runs = {
                 frozenset(kept): Run(
-                    model, embeds, visible & torch.tensor(describer.layout.positions(kept)), labels
+                    model,
+                    embeds,
+                    visible & torch.tensor(describer.speaker.model.config.layout.positions(kept)),
+                    labels,
                 )
                 for size in range(len(names) + 1)
                 for kept in itertools.combinations(names, size)

@@ -8,15 +8,18 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from modeling_reg.attribution import alti, passes
+from modeling_reg.attribution import alti
 from modeling_reg.attribution.methods import METHODS
-from modeling_reg.attribution.result import METHOD_NAMES
 from modeling_reg.attribution.shapley import shapley_values
-from modeling_reg.describer import Settings
+from modeling_reg.settings import Settings
+from modeling_reg.speakers import traces as seam_traces
+from modeling_reg.speakers.reg.seeing import block_trace
+from modeling_reg.speakers.seam import Conditions
+from modeling_reg.speakers.subjects import open_subjects
 
 PARTITIONS = ("target", "location", "context", "tags")
 SHAPE = {"partitions": list(PARTITIONS), "extra_partitions": {"tags": 3}}
-every_method = pytest.mark.parametrize("method", METHOD_NAMES)
+every_method = pytest.mark.parametrize("method", METHODS)
 
 
 @pytest.fixture(scope="module")
@@ -48,10 +51,6 @@ def assert_same(first, second, method):
             np.testing.assert_allclose(value, expected[name], atol=1e-4, err_msg=name)
 
 
-def test_the_registry_holds_the_methods_that_the_commands_offer():
-    assert tuple(METHODS) == METHOD_NAMES
-
-
 @every_method
 @pytest.mark.parametrize("layers", [None, (1,), (0, 2)])
 def test_shares_sum_to_one_and_follow_from_the_finer_arrays(explain, method, layers):
@@ -75,7 +74,7 @@ def test_shares_sum_to_one_and_follow_from_the_finer_arrays(explain, method, lay
 def test_what_is_hidden_or_empty_gets_exactly_zero(explain, method, hide):
     descriptions = explain(method, hide=hide)
     layout = descriptions[0].layout
-    assert not descriptions[-1].visible[layout.slices["context"]].any()
+    assert not descriptions[-1].visible[layout.positions(["context"])].any()
     for description in descriptions:
         assert not description.visible[layout.positions(hide)].any()
         absent = layout.sums(description.visible) == 0
@@ -114,11 +113,11 @@ def test_a_batch_equals_its_items_alone(describer, explain, referents, expressio
 @pytest.mark.parametrize("piece", [1, 1000])
 def test_the_size_of_the_pieces_changes_nothing(explain, monkeypatch, method, piece):
     whole = explain(method)
-    monkeypatch.setattr(passes, "CPU_PIECE", piece)
+    monkeypatch.setattr(seam_traces, "CPU_PIECE", piece)
     assert_same(explain(method), whole, method)
 
 
-@pytest.mark.parametrize("method", [name for name in METHOD_NAMES if name != "attention"])
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "attention"])
 def test_the_original_protocol_applies_to_attention_only(describer, referents, expressions, method):
     default, original = (
         describer.explain(referents, expressions, Settings(("attention", method), protocol=name))[0]
@@ -128,30 +127,32 @@ def test_the_original_protocol_applies_to_attention_only(describer, referents, e
 
 
 def test_no_method_disturbs_another(describer, explain, referents, expressions):
-    together = describer.explain(referents, expressions, Settings(METHOD_NAMES[::-1]))
-    for method in METHOD_NAMES:
+    together = describer.explain(referents, expressions, Settings(tuple(METHODS)[::-1]))
+    for method in METHODS:
         assert_same([item for group in together for item in group], explain(method), method)
 
 
 def test_the_backbone_runs_once_for_all_methods(describer, referents):
     views = []
-    backbone = describer.model.encoder.backbone
+    backbone = describer.speaker.model.encoder.backbone
     with backbone.register_forward_hook(lambda _, inputs, __: views.append(len(inputs[0]))):
-        describer.describe(referents, Settings(METHOD_NAMES, max_new_tokens=3))
+        describer.describe(referents, Settings(tuple(METHODS), max_new_tokens=3))
     assert sum(views) == 2 * len(referents)
 
 
-@pytest.mark.parametrize("piece", [1000, passes.CPU_PIECE])
+@pytest.mark.parametrize("piece", [1000, seam_traces.CPU_PIECE])
 @torch.no_grad()
 def test_alti_terms_rebuild_every_block_output(describer, referents, monkeypatch, piece):
-    monkeypatch.setattr(passes, "CPU_PIECE", piece)
-    model, traces = describer.model, []
-    encoded = model.encoder(**describer.inputs(referents, Settings()), observer=traces.append)
+    monkeypatch.setattr(seam_traces, "CPU_PIECE", piece)
+    model, traces = describer.speaker.model, []
+    encoded = model.encoder(
+        **describer.speaker.inputs(open_subjects(referents), Conditions()), observer=traces.append
+    )
     model.decoder(torch.tensor([[2, 5, 6, 7]] * len(referents)), encoded, observer=traces.append)
     assert {trace.block.kind for trace in traces} == {"encoder", "self", "cross"}
     for trace in traces:
         rebuilt = trace.block.out_proj.bias.expand_as(trace.outputs).clone()
-        for rows, _, terms in alti.terms(trace):
+        for rows, _, terms in alti.terms(block_trace(model, trace)):
             assert terms.numel() <= piece
             rebuilt[rows] += terms.sum(1)
         torch.testing.assert_close(rebuilt, trace.outputs, atol=1e-4, rtol=1e-5)
@@ -160,17 +161,17 @@ def test_alti_terms_rebuild_every_block_output(describer, referents, monkeypatch
 def test_only_methods_that_reach_the_input_see_through_a_mixing_encoder(make_describer, referents):
     """The decoder may look at the context's states alone, and those at the target alone."""
     describer = make_describer(partitions=["target", "context"], encoder_layers=1)
-    model = describer.model
+    model = describer.speaker.model
 
     def look_at(name, keep_rows):
         def restrict(_, arguments):
             states, positions, mask, *rest = arguments
-            allowed = torch.tensor(describer.layout.positions([name]))
+            allowed = torch.tensor(describer.speaker.model.config.layout.positions([name]))
             return states, positions, mask & allowed[keep_rows], *rest
 
         return restrict
 
-    visible = describer.inputs(referents[1:2], Settings())["visible"][0]
+    visible = describer.speaker.inputs(open_subjects(referents[1:2]), Conditions())["visible"][0]
     model.encoder.layers[0].self_attn.register_forward_pre_hook(look_at("target", visible))
     for layer in model.decoder.layers:
         layer.cross_attn.register_forward_pre_hook(look_at("context", slice(None)))

@@ -8,7 +8,9 @@ import torch
 
 from modeling_reg import InputError
 from modeling_reg.checkpoints.original import convert, read_weights, rename
-from modeling_reg.describer import Describer, Settings
+from modeling_reg.describer import Describer
+from modeling_reg.settings import Settings
+from modeling_reg.speakers.loading import load_speaker
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +20,7 @@ def converted(shared, tmp_path_factory):
     script["main"](str(folder / "authors.pth"))
     convert(folder / "authors.pth", folder / "model")
     (folder / "authors.pth").unlink()
-    return Describer.load(folder / "model", "cpu")
+    return Describer(load_speaker(folder / "model", "cpu"))
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +46,8 @@ def test_inputs_logits_and_attentions_match_the_authors_code(converted, cases):
         close(inputs.location[0], case["location"], 1e-5)
         close(inputs.pixel_values[0].mean((1, 2)), case["target_channel_means"], 5e-5)
         close(inputs.context_pixel_values[0].mean((1, 2)), case["context_channel_means"], 5e-5)
-        for name, grid in layout.grids(inputs.visible[0].numpy()).items():
+        for name in ("target", "context"):
+            (grid,) = layout[name].cells(inputs.visible[0].numpy())
             assert ["".join(".#"[int(v)] for v in row) for row in grid] == case[f"{name}_visible"]
 
         ids = torch.tensor([case["decoder_input_ids"]])

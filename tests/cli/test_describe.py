@@ -13,13 +13,14 @@ from rich.console import Console
 
 from dataset_scripts.builtin.examples import EXAMPLES, example_referents
 from modeling_reg import load_pipeline
-from modeling_reg.attribution.result import METHOD_NAMES, Attribution, Description, Readout, Word
+from modeling_reg.attribution.methods import METHODS
+from modeling_reg.attribution.result import Attribution, Description, Readout, Word
 from modeling_reg.cli.app import main
 from modeling_reg.cli.bars import bar_lengths, print_description
-from modeling_reg.describer import Describer
 from modeling_reg.model.boxes import check_box
 from modeling_reg.model.images import open_image
-from modeling_reg.model.layout import Partition, PartitionLayout
+from modeling_reg.model.layout import PartitionLayout
+from tests.speakers.watched import watched
 
 BOXES = [[10, 5, 40, 30], [60, 20, 30, 35]]
 FIRST, SECOND = (["--box", ",".join(map(str, box))] for box in BOXES)
@@ -52,7 +53,7 @@ def describe(untrained_folder, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("arguments", "options"),
     [
-        *((["--method", method], {"method": method}) for method in METHOD_NAMES),
+        *((["--method", method], {"method": method}) for method in METHODS),
         (["--layers", "1"], {"layers": [1]}),
         (["--hide", "location,context"], {"hide": ["location", "context"]}),
         (["--noise", "target=0.5", "--seed", 3], {"noise": {"target": 0.5}, "seed": 3}),
@@ -66,9 +67,9 @@ def test_json_is_what_the_pipeline_gives(describe, photo, untrained_folder, argu
     assert json.loads(out) == pipe({"image": photo, "boxes": BOXES}, **options)
 
 
-def test_each_box_has_the_others_as_distractors(describe, photo, monkeypatch):
+def test_each_box_has_the_others_as_distractors(describe, photo, inject):
     seen = []
-    monkeypatch.setattr(Describer, "describe", lambda _, rows, __: seen.extend(rows) or [])
+    inject(watched(lambda rows, _: seen.extend(rows)))
     describe(photo, *FIRST, *SECOND)
     assert [[list(box) for box in row["distractors"]] for row in seen] == [BOXES[1:], BOXES[:1]]
 
@@ -142,9 +143,7 @@ def test_an_unknown_example_lists_the_known_ones(describe):
 
 
 def drawn(encoding, **console_options):
-    layout = PartitionLayout(
-        (Partition("target", 4, 2), Partition("location", 2), Partition("context", 4, 2))
-    )
+    layout = PartitionLayout.contiguous({"target": 4, "location": 2, "context": 4}, {})
     words = [Word("left", 0, 4, -0.5), Word("", 4, 4, -0.25, is_end=True)]
     result = Attribution(Readout(np.array([[0.6, 0.3, 0.1], [0.0, 1.0, 0.0]])))
     description = Description((1, 2, 3, 4), "left", words, layout, np.ones(10), {"norm": result})

@@ -91,7 +91,7 @@ def test_an_image_is_decoded_once_until_it_changes(
             archive.writestr("a.jpg", data)
 
     decoded, decode = [], image_check.verified_size
-    monkeypatch.setattr(image_check, "_SETTLED_NS", -(10**9))
+    monkeypatch.setattr(image_check, "SETTLED_NS", -(10**9))
     monkeypatch.setattr(image_check, "verified_size", lambda *a: decoded.append(1) or decode(*a))
     path, images = table([{"image": "a.jpg"} | BOX]), tmp_path / "all.zip" if zipped else None
     store(photo())

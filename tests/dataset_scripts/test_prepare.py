@@ -49,7 +49,7 @@ def test_a_moved_folder_loads_without_this_package(official, table, photo, tmp_p
 
 def test_a_prepared_folder_reads_back_as_its_source(official, tmp_path, monkeypatch):
     monkeypatch.setattr(export, "SHARD_BYTES", 1)
-    monkeypatch.setattr(export, "_GROUP_ROWS", 1)
+    monkeypatch.setattr(export, "GROUP_ROWS", 1)
     prepare(DataSpec(str(official), "refcoco"), tmp_path / "out")
     assert len(list((tmp_path / "out").rglob("testA-*-of-00002.parquet"))) == 2
     source = select(DataSpec(str(official), "refcoco"), default="all")

@@ -6,9 +6,7 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
-from transformers import LogitsProcessorList
 
-from modeling_reg.decoding import candidates as scoring
 from modeling_reg.decoding import search
 from modeling_reg.decoding.processors import (
     EmitterSuppressor,
@@ -18,11 +16,14 @@ from modeling_reg.decoding.processors import (
 )
 from modeling_reg.decoding.rerank import rerank_scores
 from modeling_reg.decoding.settings import Decoding
-from modeling_reg.describer import Settings
 from modeling_reg.model.errors import InputError
 from modeling_reg.pipeline import load_pipeline
+from modeling_reg.settings import Settings
+from modeling_reg.speakers.reg import teacher_forcing as scoring
+from tests.speakers.sharpened import candidates
 
 WORDS_ALONE = Settings(methods=(), style="two", max_new_tokens=5)
+NOTHING_SAID = torch.zeros(1, 0, dtype=torch.long)
 # p(man, left, hat) under the target and two distractors
 TABLE = torch.tensor([[0.5, 0.3, 0.2], [0.6, 0.1, 0.3], [0.8, 0.1, 0.1]]).log()[:, None]
 
@@ -59,7 +60,7 @@ def slow_scores(next_word):
         tables = [next_word(describer, referent["image"], box, prefix, "two") for box in boxes]
         now = np.array([table[-1] for table in tables])
         own = now[0].copy()
-        own[describer.model.generation_config.suppress_tokens] = 0
+        own[describer.speaker.model.generation_config.suppress_tokens] = 0
         if len(boxes) > 1:
             own[own < plausibility * own.max()] = 0
             if name == "es":
@@ -82,13 +83,13 @@ def slow_scores(next_word):
 def test_greedy_decoding_follows_the_formula(
     describer, referents, slow_scores, name, lam, alpha, plausibility
 ):
-    referents, end, expected = referents[:4], describer.config.eos_token_id, []
+    referents, end, expected = referents[:4], describer.speaker.model.config.eos_token_id, []
     for referent in referents:
         ids = []
         while len(ids) < WORDS_ALONE.max_new_tokens and end not in ids:
             scores = slow_scores(describer, referent, ids, name, lam or alpha, plausibility or 0)
             ids.append(int(scores.argmax()))
-        expected.append(describer.processor.tokenizer.decode(ids, skip_special_tokens=True))
+        expected.append(describer.speaker.processor.tokenizer.decode(ids, skip_special_tokens=True))
     assert say(describer, referents, name, 1, lam, alpha, plausibility) == expected
     assert expected != say(describer, referents)
 
@@ -101,8 +102,8 @@ def test_scores_stay_right_while_beams_are_reordered(
     build, referents, slow_scores, name, kind, strength, floor
 ):
     describer, referents = build(layerwise_connections=True, encoder_layers=2), referents[1:4]
-    candidates, styles = describer.candidates(referents, WORDS_ALONE), torch.ones(3, dtype=int)
-    processor, calls = kind(describer.model, candidates, strength, styles, floor), []
+    groups = candidates(describer, referents, WORDS_ALONE)
+    processor, calls = kind(describer.speaker, groups, strength, floor), []
 
     def watched(input_ids, scores):
         calls.append((input_ids.clone(), processor(input_ids, scores)))
@@ -110,39 +111,25 @@ def test_scores_stay_right_while_beams_are_reordered(
 
     for _ in range(2):  # one processor serves one generation after another
         calls.clear()
-        describer.model.generate(
-            encoder_outputs=candidates.targets,
-            style_ids=styles,
-            num_beams=3,
-            min_length=5,
-            max_length=5,
-            logits_processor=LogitsProcessorList([watched]),
-        )
+        describer.speaker.generate([g[0] for g in groups], 4, watched, num_beams=3, min_length=5)
     before, ids = calls[-2][0], calls[-1][0]
     assert (ids[:6, :-1] != before[:6]).any(), "no beam changed its place"
-    end = describer.config.eos_token_id
-    describer.model.generation_config.suppress_tokens += [end]  # as `min_length` does
+    end = describer.speaker.model.config.eos_token_id
+    describer.speaker.model.generation_config.suppress_tokens += [end]  # as `min_length` does
     for row, (prefix, scores) in enumerate(zip(*calls[-1], strict=True)):
-        words = prefix[1:].tolist()
+        words = prefix.tolist()
         expected = slow_scores(describer, referents[row // 3], words, name, strength, floor)
         np.testing.assert_allclose(scores, expected, atol=1e-3)
-
-
-@pytest.mark.parametrize("kind", [EmitterSuppressor, IncrementalRsa])
-def test_a_processor_can_start_in_the_middle_of_a_sentence(describer, referents, kind):
-    candidates = describer.candidates(referents[:1], WORDS_ALONE)
-    stepwise, at_once = (kind(describer.model, candidates, 0.5) for _ in range(2))
-    ids = torch.tensor([[describer.config.decoder_start_token_id, 7, 9]])
-    scores = torch.zeros(1, describer.config.vocab_size)
-    expected = [stepwise(ids[:, :length], scores) for length in (1, 2, 3)][-1]
-    torch.testing.assert_close(at_once(ids, scores), expected)
 
 
 @pytest.mark.parametrize("lam", [0, 0.2])
 def test_reranking_every_sentence_finds_the_best_one(build, referents, next_word, lam):
     """Two words and two tokens make seven sentences, so ten beams hold them all, and fillers."""
     describer, referents = build(["left", "ring"]), referents[:3]
-    tokenizer, end = describer.processor.tokenizer, describer.config.eos_token_id
+    tokenizer, end = (
+        describer.speaker.processor.tokenizer,
+        describer.speaker.model.config.eos_token_id,
+    )
     words = tokenizer.convert_tokens_to_ids(["left", "ring"])
     sentences = [(end,), *product(words, [*words, end])]
     expected = []
@@ -181,9 +168,9 @@ def test_lambda_one_and_rationality_zero_are_plain_decoding(describer, referents
 
 @pytest.mark.parametrize(("kind", "strength"), [(EmitterSuppressor, 1), (IncrementalRsa, 0)])
 def test_a_neutral_processor_changes_no_score(describer, referents, kind, strength):
-    processor = kind(describer.model, describer.candidates(referents[:1], WORDS_ALONE), strength)
-    scores = torch.linspace(-20, 0, describer.config.vocab_size)[None]
-    assert torch.equal(processor(torch.tensor([[2]]), scores.clone()), scores)
+    processor = kind(describer.speaker, candidates(describer, referents[:1], WORDS_ALONE), strength)
+    scores = torch.linspace(-20, 0, describer.speaker.model.config.vocab_size).log_softmax(0)[None]
+    torch.testing.assert_close(processor(NOTHING_SAID, scores.clone()), scores)
 
 
 @pytest.mark.parametrize(
@@ -205,26 +192,25 @@ def test_the_words_do_not_depend_on_how_the_work_is_divided(
 ):
     together = say(describer, referents[:4], *decoding)
     monkeypatch.setattr(search, "DECODER_ROWS", 7)
-    monkeypatch.setattr(scoring, "ROWS_PER_PASS", 5)
+    monkeypatch.setattr(scoring, "LINES_PER_PASS", 5)
     monkeypatch.setattr(scoring, "TOKENS_PER_LINE", 7)
     assert say(describer, referents[:4], *decoding) == together
 
 
 def test_the_guard_rules_out_what_the_target_makes_implausible(describer, referents):
-    candidates = describer.candidates(referents[:1], WORDS_ALONE)
-    ids = torch.tensor([[describer.config.decoder_start_token_id]])
-    even = torch.zeros(1, describer.config.vocab_size)
-    unguarded = EmitterSuppressor(describer.model, candidates, 0)
+    groups, ids = candidates(describer, referents[:1], WORDS_ALONE), NOTHING_SAID
+    even = torch.zeros(1, describer.speaker.model.config.vocab_size)
+    unguarded = EmitterSuppressor(describer.speaker, groups, 0)
     rarest = unguarded(ids, even).argmax()  # among the distractors
     scores = even.index_fill(1, rarest, math.log(0.09))
     assert unguarded(ids, scores)[0, rarest].isfinite()
-    guarded = EmitterSuppressor(describer.model, candidates, 0, plausibility=0.1)(ids, scores)
+    guarded = EmitterSuppressor(describer.speaker, groups, 0, plausibility=0.1)(ids, scores)
     assert guarded.isinf().nonzero()[:, 1].tolist() == [rarest]
 
 
 def test_the_pipelines_boxes_distract_from_each_other(describer, referents, tmp_path):
-    describer.model.save_pretrained(tmp_path)
-    describer.processor.save_pretrained(tmp_path)
+    describer.speaker.model.save_pretrained(tmp_path)
+    describer.speaker.processor.save_pretrained(tmp_path)
     item = {"image": referents[0]["image"], "boxes": [row["bbox"] for row in referents[:4]]}
     results = load_pipeline(tmp_path)(item, decoding="es", lam=0.2, style="two", max_new_tokens=5)
     assert results[0]["expression"] == say(describer, referents[:1], "es", 1, 0.2)[0]

@@ -9,13 +9,14 @@ from playwright.sync_api import expect, sync_playwright
 
 from modeling_reg.demo.app import build_demo, launch
 from modeling_reg.describer import Describer
+from modeling_reg.speakers.loading import load_speaker
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome", "chrome")
 
 
 @pytest.fixture(scope="module")
 def describer(scenes_folder):
-    return Describer.load(scenes_folder, "cpu")
+    return Describer(load_speaker(scenes_folder, "cpu"))
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +37,7 @@ def serve(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def url(serve, describer):
-    return serve(build_demo(describer))
+    return serve(build_demo(describer.speaker))
 
 
 @pytest.fixture(scope="module")

@@ -4,17 +4,21 @@ import io
 import json
 import re
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from dataset_scripts.builtin.examples import EXAMPLES
+from dataset_scripts.builtin.examples import EXAMPLES, referents_in
 from dataset_scripts.builtin.scenes import scene_referents
+from modeling_reg.attribution.methods import methods_of
 from modeling_reg.demo.app import build_demo
 from modeling_reg.demo.service import Service
-from modeling_reg.describer import Settings
+from modeling_reg.describer import Describer
+from modeling_reg.settings import Settings
+from modeling_reg.speakers.loading import load_speaker
 
 DESKTOP = {"viewport": {"width": 1280, "height": 1000}}
 PHONE = {"viewport": {"width": 375, "height": 740}, "has_touch": True, "is_mobile": True}
@@ -109,7 +113,7 @@ def test_every_control_changes_the_readout_as_the_library_says(visit, url, descr
     page.locator("#encoder").click()
     expect_shares(page, result.encoder.shares[0])
     page.locator("#norm").check()
-    expect_shares(page, description.layout.shares_norm(result.encoder.shares[0]))
+    expect_shares(page, description.readout(result.encoder.shares[0])["shares_norm"].values())
     page.locator("#norm").uncheck()
 
     with page.expect_download() as download:
@@ -170,7 +174,9 @@ def test_stepping_through_a_dataset_and_drawing_distractors(visit, serve, descri
     rows = list(scene_referents("test", 1))[:3]
     requests, readout = [], Service.readout
     monkeypatch.setattr(Service, "readout", lambda s, r: requests.append(r) or readout(s, r))
-    page = visit(serve(build_demo(describer, {"val": rows[:1], "test": rows[1:]})), **DESKTOP)
+    page = visit(
+        serve(build_demo(describer.speaker, {"val": rows[:1], "test": rows[1:]})), **DESKTOP
+    )
     assert described_box(page) == rows[0]["bbox"]
     for button, row in (("Previous", rows[2]), ("Next", rows[0]), ("Next", rows[1])):
         page.get_by_role("button", name=button, exact=True).click()
@@ -204,3 +210,15 @@ def test_a_visitor_sees_their_place_in_the_queue(visit, url, client, monkeypatch
         free.set()
     earlier.result()
     described_box(page)
+
+
+def test_another_family_is_shown_with_its_own_grids_and_methods(visit, serve):
+    speaker = load_speaker("toy", plugins=[Path(__file__).parents[1] / "speakers/toy.py"])
+    page, row = visit(serve(build_demo(speaker))), referents_in("coffee")[0]
+    (description,) = Describer(speaker).describe([row], Settings())
+    expect_shares(page, description.attributions["attention"].decoder.shares[0])
+    expect(page.locator("#maps .heat")).to_have_count(2)
+    page.get_by_label("Method").click()
+    expect(page.get_by_role("option")).to_have_text(
+        [re.compile(name) for name in methods_of(speaker.info)]
+    )

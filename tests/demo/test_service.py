@@ -16,14 +16,16 @@ from PIL import Image
 from benchmarks.visitors import visit
 from dataset_scripts.builtin.examples import EXAMPLES
 from modeling_reg import load_pipeline, register_partition
-from modeling_reg.attribution.result import METHOD_NAMES
+from modeling_reg.attribution.methods import METHODS
 from modeling_reg.demo.app import build_demo
 from modeling_reg.demo.photographs import MAX_SIDE, MAX_UPLOAD_MEGABYTES, Photographs
 from modeling_reg.demo.service import Service
-from modeling_reg.describer import Describer, Settings
+from modeling_reg.describer import Describer
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.extra_partitions import REGISTERED
 from modeling_reg.report.maps import heat_layers
+from modeling_reg.settings import Settings
+from modeling_reg.speakers.reg.speaker import RegSpeaker
 from modeling_reg.training.presets import new_model
 
 COFFEE = EXAMPLES["coffee"].path
@@ -94,7 +96,7 @@ def test_thirty_visitors_with_large_photographs_each_get_their_own_result(url, d
 
 
 def test_uploads_expire_and_the_visitor_is_told(serve, describer, tmp_path):
-    demo = build_demo(describer)
+    demo = build_demo(describer.speaker)
     client = Client(serve(demo), token=False, verbose=False, analytics_enabled=False)
     Image.new("RGB", (600, 400), "teal").save(tmp_path / "mine.png")
     client.predict(handle_file(tmp_path / "mine.png"), BOXES, api_name="/describe")
@@ -133,10 +135,10 @@ def test_a_head_map_is_that_of_the_figures(describer):
     )
     weights = decoder.head_maps[2, 1, 3]
     target, location, context = data["sentences"][0]["words"][2]["layers"][1]["heads"][3]["maps"]
-    expected = heat_layers(describer.layout, weights)
+    expected = heat_layers(layout := describer.speaker.model.config.layout, weights)
     assert np.array_equal(pixels_of(target), expected["target"])
     assert np.array_equal(pixels_of(context), expected["context"])
-    assert location == weights[describer.layout.slices["location"]].tolist()
+    assert location == layout["location"].of(weights).tolist()
 
 
 def test_noise_is_visible_in_its_own_view_only(describer):
@@ -146,13 +148,13 @@ def test_noise_is_visible_in_its_own_view_only(describer):
     assert pixels_of(noisy[0]["view"]).mean((0, 1)) == pytest.approx([127.5] * 3, abs=6)
 
 
-@pytest.mark.parametrize("method", METHOD_NAMES)
+@pytest.mark.parametrize("method", METHODS)
 def test_any_partitions_are_read_out_by_every_method(method, monkeypatch):
     monkeypatch.setitem(REGISTERED, "crowd", None)  # so that it is removed afterwards
     register_partition("crowd", 2, lambda referent: [1, len(referent["objects"])])
     torch.manual_seed(0)
     model, processor = new_model("tiny", ["red ring"], changes={"partitions": ["target", "crowd"]})
-    service = Service(Describer(model, processor), Photographs())
+    service = Service(Describer(RegSpeaker(model, processor)), Photographs())
     data = service.readout(request(expression="red ring", method=method, max_new_tokens=2))
     assert [(part["name"], part["tokens"]) for part in data["partitions"]] == [
         ("target", []),

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from modeling_reg import RegConfig, RegProcessor, load_pipeline
-from modeling_reg.attribution.wording import generated_wording, given_wording
 from modeling_reg.checkpoints.assembly import assemble, bert_tokenizer
 from modeling_reg.model.image_processing_reg import RegImageProcessor
+from modeling_reg.speakers.reg.wording import generated_wording, given_wording
 from modeling_reg.training.extension import extend
 from modeling_reg.training.vocabulary import word_tokenizer
 

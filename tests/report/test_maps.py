@@ -3,17 +3,25 @@ import pytest
 from PIL import Image
 
 from modeling_reg.model.errors import InputError
-from modeling_reg.model.layout import Partition, PartitionLayout
+from modeling_reg.model.geometry import context_view, target_view, view_grids
+from modeling_reg.model.layout import Grid, Partition, PartitionLayout
 from modeling_reg.report.description_figure import description_figure
-from modeling_reg.report.maps import boxed_photograph, heat_maps, partition_colours, partition_views
+from modeling_reg.report.maps import (
+    boxed_photograph,
+    heat_layers,
+    heat_maps,
+    partition_colours,
+    partition_views,
+)
 from modeling_reg.report.style import save_figure
-from tests.analysis.handmade import LAYOUT, Said, described
+from tests.analysis.handmade import Said, described, layout_of
 
+LAYOUT = layout_of((0, 0, 10, 10))
 GREY = Image.new("RGB", (100, 100), "grey")
 
 
 def test_heat_lies_over_its_own_cell_on_one_scale_for_both_views():
-    views = partition_views(GREY, (0, 0, 10, 10), LAYOUT, size=40)
+    views = partition_views(GREY, LAYOUT, size=40)
     weights = np.zeros(LAYOUT.length)
     weights[[1, 4, 8]] = 0.3, 0.6, 0.1  # target's top right, location, context's bottom left
     drawn = heat_maps(views, LAYOUT, weights)
@@ -23,10 +31,34 @@ def test_heat_lies_over_its_own_cell_on_one_scale_for_both_views():
     assert light["context"][1, 0] < light["target"][0, 1]
 
 
-def test_a_word_without_any_weight_and_a_plug_ins_grid_are_drawn():
-    layout = PartitionLayout((Partition("depth", 4, 2),))
-    views = partition_views(GREY, (0, 0, 10, 10), layout, size=8)
-    assert len(heat_maps(views, layout, np.zeros(4))["depth"].getcolors()) == 1
+def test_a_word_without_any_weight_is_drawn():
+    views = partition_views(GREY, LAYOUT, size=8)
+    assert len(heat_maps(views, LAYOUT, np.zeros(LAYOUT.length))["target"].getcolors()) == 1
+
+
+@pytest.mark.parametrize(
+    ("size", "box"), [((120, 70), (20, 10, 60, 30)), ((50, 90), (5, 8, 21, 70))]
+)
+def test_views_drawn_from_the_grids_are_those_that_the_model_gets(size, box):
+    cells = np.random.default_rng(0).integers(60, 256, (3, 3, 3), dtype=np.uint8)
+    image = Image.fromarray(cells).resize(size)
+    grids = {name: [grid] for name, grid in view_grids(box, *size, 2).items()}
+    drawn = partition_views(image, PartitionLayout.contiguous(dict.fromkeys(grids, 4), grids), 224)
+    for name, view in (("target", target_view), ("context", context_view)):
+        differences = np.abs(np.subtract(drawn[name], view(image, box, 224), dtype=float))
+        assert np.quantile(differences, 0.93) <= 2  # edges are sharper
+
+
+def test_heat_lies_on_the_pixels_of_its_cell_in_stretched_and_overlapping_tiles():
+    image = Image.new("RGB", (400, 100), "white")
+    image.paste("red", (300, 50, 400, 100))
+    whole, right = Grid(1, 1, (0, 0, 400, 100)), Grid(2, 2, (200, 0, 400, 100))
+    layout = PartitionLayout((Partition("context", [5, 4, 3, 2, 1], (whole, right)),), 6)
+    heat = np.asarray(heat_layers(layout, np.array([9, 0.6, 0, 0, 0, 0.4]))["context"])
+    view = np.asarray(partition_views(image, layout, len(heat))["context"])
+    red = (view[..., 0] > 128) & (view[..., 1] < 128)
+    assert np.array_equal(heat[..., 3] == heat[..., 3].max(), red)
+    assert np.array_equal(heat[..., 3] == 0, view.sum(-1) == 0)  # nothing on the padding
 
 
 def test_the_box_is_scaled_with_the_photograph():

@@ -13,22 +13,24 @@ from pytest import approx
 from dataset_scripts.builtin.scenes import WORD_SOURCES
 from dataset_scripts.sources import select
 from dataset_scripts.spec import DataSpec
-from modeling_reg.attribution.result import METHOD_NAMES
+from modeling_reg.attribution.methods import METHODS
 from modeling_reg.checkpoints.provenance import image_key, write_training_images
 from modeling_reg.checkpoints.saving import save_checkpoint
 from modeling_reg.cli.app import build_app
-from modeling_reg.describer import Describer, Settings
+from modeling_reg.describer import Describer
 from modeling_reg.metrics.scoring import score
 from modeling_reg.model import extra_partitions
 from modeling_reg.model.errors import InputError
 from modeling_reg.report import write
-from modeling_reg.runs.analyze_batch import BatchWork
+from modeling_reg.settings import Settings
+from modeling_reg.speakers.loading import load_speaker
 from modeling_reg.training.presets import new_model
 from tests.analysis.handmade import matching, one
+from tests.speakers.watched import watched
 
 SCENES = DataSpec("scenes:200", splits=("val", "test"), limit=7)
 DATA = ("--data", "scenes:200", "--split", "val", "--split", "test", "--limit", 7)
-SETTINGS = Settings(methods=METHOD_NAMES, style="scenes", max_new_tokens=4)
+SETTINGS = Settings(methods=tuple(METHODS), style="scenes", max_new_tokens=4)
 
 
 def refexp(command, *arguments, output, draw=False):
@@ -60,17 +62,17 @@ def full(untrained_folder, tmp_path_factory):
 
 def test_every_method_has_the_means_of_the_describers_readouts(full, untrained_folder, referents):
     folder, summary = full
-    describer = Describer.load(untrained_folder)
+    describer = Describer(load_speaker(untrained_folder))
     descriptions = describer.describe([*referents["val"], *referents["test"]], SETTINGS)
     saved = pd.read_parquet(folder / "referents.parquet")
     assert saved["expression"].tolist() == [d.expression for d in descriptions]
-    for method in METHOD_NAMES:
+    for method in METHODS:
         words = [word for d in descriptions for word in d.to_dict(method)["words"]]
         delta = one(summary, "shares", method=method, group="decoder", measure="delta")
         assert delta["value"] == approx(np.mean([word["delta"] for word in words]), abs=1e-3)
         assert delta["samples"] == len(words)
         assert (folder / "tables" / f"table2_shares_{method}.tex").exists()
-    assert {record["method"] for record in summary["tables"]["agreement"]} == set(METHOD_NAMES)
+    assert {record["method"] for record in summary["tables"]["agreement"]} == set(METHODS)
     assert [path.name for path in folder.parent.iterdir()] == [folder.name]
 
 
@@ -184,9 +186,11 @@ def test_any_set_of_partitions_is_analysed(partitions, own_table, tmp_path, monk
 
 
 def test_overlap_protocol_and_chosen_gallery(untrained_folder, referents, tmp_path, caplog):
-    describer = Describer.load(untrained_folder)
+    describer = Describer(load_speaker(untrained_folder))
     (tmp_path / "model").mkdir()
-    save_checkpoint(tmp_path / "model", describer.model, describer.processor, card="")
+    save_checkpoint(
+        tmp_path / "model", describer.speaker.model, describer.speaker.processor, card=""
+    )
     seen, shown = referents["val"][0], referents["val"][5]
     write_training_images(tmp_path / "model", [image_key(seen), "coco:1"])
     options = ("--protocol", "original", "--gallery", shown["ref_id"])
@@ -215,7 +219,7 @@ def test_overlap_protocol_and_chosen_gallery(untrained_folder, referents, tmp_pa
     [
         (["--method", "lime"], "Unknown method 'lime'"),
         (["--hide", "sky"], "no partition 'sky'"),
-        (["--noise", "target"], "target=0.25,0.5"),
+        (["--noise", "target"], "target=0.5"),
         (["--noise", "target=50"], "from 0 to 1"),
         (["--layers", "9"], "--layers"),
         (["--spacy-model", "no/such/folder"], "spaCy"),
@@ -225,9 +229,9 @@ def test_overlap_protocol_and_chosen_gallery(untrained_folder, referents, tmp_pa
     ],
 )
 def test_mistakes_are_refused_before_the_long_work(
-    untrained_folder, tmp_path, monkeypatch, options, cause
+    untrained_folder, tmp_path, inject, options, cause
 ):
-    monkeypatch.setattr(BatchWork, "__call__", lambda *_: pytest.fail("The work began."))
+    inject(watched(lambda *_: pytest.fail("The work began.")))
     with pytest.raises(InputError, match=cause):
         analyze(untrained_folder, tmp_path / "out", *options)
     assert list(tmp_path.iterdir()) == []

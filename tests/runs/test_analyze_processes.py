@@ -12,36 +12,43 @@ import pandas as pd
 import pytest
 
 from dataset_scripts.spec import DataSpec
-from modeling_reg.describer import Settings
 from modeling_reg.model.errors import InputError
 from modeling_reg.report import write
 from modeling_reg.runs.analyze import Analysis, analyze
-from modeling_reg.runs.analyze_batch import BatchWork, parse_interventions
+from modeling_reg.runs.analyze_batch import parse_interventions
+from modeling_reg.runs.options import JobOptions
+from modeling_reg.settings import Settings
+from modeling_reg.speakers.loading import FAMILIES
+from modeling_reg.speakers.options import SpeakerOptions
+from tests.speakers.watched import watched
 
+ROOT, THIS_FILE = (
+    Path(__file__).parents[2],
+    (sys.executable, "-m", "tests.runs.test_analyze_processes"),
+)
 REFERENTS = 21  # seven batches of three
 
 
 def run(model, output, die_after=None, **changes):
     """Beside the output, each process lists the referents that it worked on."""
-    work, done = BatchWork.__call__, []
+    done = []
 
-    def listed(self, split, referents):
-        if len(done) == die_after:
+    def listed(referents, conditions):
+        if len(done) == die_after and not conditions.noise:
             os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
-        done.extend(referent["ref_id"] for referent in referents)
-        return work(self, split, referents)
+        done.extend(referent["ref_id"] for referent in referents if not conditions.noise)
 
     job = Analysis(
-        DataSpec("scenes:200", limit=REFERENTS),
+        JobOptions(
+            DataSpec("scenes:200", limit=REFERENTS), SpeakerOptions(str(model)), batch_size=3
+        ),
         Path(output),
         Settings(methods=("attention", "shapley"), max_new_tokens=4),
-        model=str(model),
         interventions=parse_interventions([], ["context=0.5"]),
         meteor=False,
-        batch_size=3,
     )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(BatchWork, "__call__", listed)
+        patch.setitem(FAMILIES, "watched", watched(listed))
         patch.setattr(write, "save_figure", lambda _, path: path.touch())
         analyze(replace(job, **changes))
     job.output.with_name(f"{os.getpid()}.done").write_text(json.dumps(done), encoding="utf-8")
@@ -73,8 +80,8 @@ def assert_same_tables(folder, expected):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Accelerate's test launcher forks")
 def test_two_processes_give_the_tables_of_one(untrained_folder, alone, tmp_path):
-    command = [sys.executable, __file__, "two", untrained_folder, tmp_path / "out"]
-    subprocess.run(command, check=True, timeout=600)
+    command = [*THIS_FILE, "two", untrained_folder, tmp_path / "out"]
+    subprocess.run(command, check=True, timeout=600, cwd=ROOT)
     first, second = sorted(work_done(tmp_path), key=len)
     assert (len(first), len(second)) == (9, 12)
     assert sorted(first + second) == sorted(*work_done(alone.parent))
@@ -83,8 +90,8 @@ def test_two_processes_give_the_tables_of_one(untrained_folder, alone, tmp_path)
 
 def test_a_killed_run_resumes_to_the_same_tables(untrained_folder, alone, tmp_path):
     output = tmp_path / "out"
-    command = [sys.executable, __file__, "die", untrained_folder, output]
-    assert subprocess.run(command, check=False, timeout=600).returncode != 0
+    command = [*THIS_FILE, "die", untrained_folder, output]
+    assert subprocess.run(command, check=False, timeout=600, cwd=ROOT).returncode != 0
     assert not output.exists()
     with pytest.raises(InputError, match="expressions was generated, and is now references"):
         run(untrained_folder, output, expressions="references")

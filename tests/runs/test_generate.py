@@ -14,10 +14,13 @@ from typer.testing import CliRunner
 from dataset_scripts.sources import select
 from dataset_scripts.spec import DataSpec
 from modeling_reg.cli.app import build_app
-from modeling_reg.decoding.settings import Decoding
-from modeling_reg.describer import Describer, Settings
+from modeling_reg.describer import Describer
 from modeling_reg.model.errors import InputError
 from modeling_reg.runs.score import score_file
+from modeling_reg.settings import Settings
+from modeling_reg.speakers.loading import FAMILIES, load_speaker
+from modeling_reg.speakers.seam import Conditions
+from tests.speakers.watched import watched
 
 SCENES = ["--data", "scenes:90", "--limit", "11", "--batch-size", "2"]
 SAMPLED = [*SCENES, "--decoding", "sample"]  # any change of batches or seeds would show
@@ -39,15 +42,10 @@ def undisturbed(untrained_folder, tmp_path_factory):
 
 
 @pytest.fixture
-def batches(monkeypatch):
-    """The ref_ids and the settings of each batch that is described."""
-    seen, describe = [], Describer.describe
-
-    def spy(self, referents, settings):
-        seen.append(([referent["ref_id"] for referent in referents], settings))
-        return describe(self, referents, settings)
-
-    monkeypatch.setattr(Describer, "describe", spy)
+def batches(inject):
+    """The ref_ids and the conditions of each batch that is seen."""
+    seen = []
+    inject(watched(lambda rows, conditions: seen.append(([r["ref_id"] for r in rows], conditions))))
     return seen
 
 
@@ -55,7 +53,7 @@ def test_rows_hold_what_the_model_says_of_each_referent(untrained_folder, tmp_pa
     rows = rows_of(generate(untrained_folder, tmp_path / "new folder/out.jsonl", *SCENES))
     referents = list(select(DataSpec("scenes:90", limit=11)).splits["test"])
     settings = Settings(methods=(), style="scenes", max_new_tokens=4)
-    expected = Describer.load(untrained_folder).describe(referents, settings)
+    expected = Describer(load_speaker(untrained_folder)).describe(referents, settings)
     assert len(rows) == 11
     for row, referent, description in zip(rows, referents, expected, strict=True):
         assert (row["dataset"], row["split"]) == ("scenes", "test")
@@ -81,7 +79,7 @@ def test_both_formats_are_scored_alike(untrained_folder, undisturbed, tmp_path):
     assert a["referents"] == 11
 
 
-def test_boxes_without_sentences_and_neighbours_far_apart(untrained_folder, tmp_path, monkeypatch):
+def test_boxes_without_sentences_and_neighbours_far_apart(untrained_folder, tmp_path, inject):
     wanted = [("a", "dog"), ("a", "cat"), ("b", "dog"), ("b", "bird"), ("a", "Dog.")]
     table = ["image,x,y,w,h,split"]
     for x, (image, _) in enumerate(wanted):
@@ -90,30 +88,27 @@ def test_boxes_without_sentences_and_neighbours_far_apart(untrained_folder, tmp_
         )
         table.append(f"{image}.png,{x},0,20,20,{'testB' if x == 4 else 'testA'}")
     (tmp_path / "boxes.csv").write_text("\n".join(table), encoding="utf-8")
-    describe = Describer.describe
-
-    def scripted(self, referents, settings):
-        descriptions = describe(self, referents, settings)
-        for description in descriptions:
-            description.expression = wanted[int(description.box[0])][1]
-        return descriptions
-
-    monkeypatch.setattr(Describer, "describe", scripted)
+    texts = iter(text for _, text in wanted)
+    inject(watched(on_generate=lambda speaker, *_: [[speaker.wording(next(texts))]]))
     options = "--data", tmp_path / "boxes.csv", "--batch-size", 1
     rows = rows_of(generate(untrained_folder, tmp_path / "out.jsonl", *options))
     assert [(Path(row["image"]).stem, row["expression"]) for row in rows] == wanted
     assert [i for i, row in enumerate(rows) if "same_as_neighbour" in row["flags"]] == [0, 4]
 
 
-def test_options_reach_the_model_and_plugins_are_run(untrained_folder, tmp_path, batches):
+def test_options_reach_the_model_and_plugins_are_run(untrained_folder, tmp_path, inject):
+    calls = []
+    inject(
+        watched(
+            lambda *call: calls.append(call), lambda _, *call, **more: calls.append((call[1], more))
+        )
+    )
     plugin = tmp_path / "plugin.py"
     plugin.write_text("open(__file__ + '.ran', 'w').close()", encoding="utf-8")
     options = "--decoding", "beam", "--num-beams", 2, "--seed", 7, "--plugin", plugin
     generate(untrained_folder, tmp_path / "out.jsonl", *SCENES, *options)
-    assert batches[0][1] == Settings(
-        methods=(), style="scenes", max_new_tokens=4, decoding=Decoding("beam", 2), seed=7
-    )
-    assert [len(ids) for ids, _ in batches] == [2, 2, 2, 2, 2, 1]
+    assert (calls[0][1], calls[1]) == (Conditions("scenes", seed=7), (4, {"num_beams": 2}))
+    assert [len(rows) for rows, _ in calls[::2]] == [2, 2, 2, 2, 2, 1]
     assert (tmp_path / "plugin.py.ran").exists()
 
 
@@ -147,25 +142,35 @@ def test_the_confidence_table_keeps_the_surest_rows(undisturbed):
 
 def noted_job(model, output, log, fatal_batch):
     """Runs in a process of its own. Logs who describes what, and can die by SIGKILL."""
-    describe, count = Describer.describe, 0
+    count = 0
 
-    def noted(self, referents, settings):
+    def noted(referents, _):
         nonlocal count
         count += 1
         if count == fatal_batch:
             os.kill(os.getpid(), signal.SIGKILL)
         with Path(log).open("a", encoding="utf-8") as file:
             file.writelines(f"{os.getpid()} {referent['ref_id']}\n" for referent in referents)
-        return describe(self, referents, settings)
 
-    Describer.describe = noted
+    FAMILIES["watched"] = watched(noted)
     generate(model, output, *SAMPLED)
 
 
 def launch(processes, model, output, fatal_batch=0):
     log = output.with_name("log")
-    command = [sys.executable, __file__, processes, fatal_batch, model, output, log]
-    status = subprocess.run(list(map(str, command)), timeout=600, check=False).returncode
+    command = [
+        sys.executable,
+        "-m",
+        "tests.runs.test_generate",
+        processes,
+        fatal_batch,
+        model,
+        output,
+        log,
+    ]
+    status = subprocess.run(
+        list(map(str, command)), timeout=600, check=False, cwd=Path(__file__).parents[2]
+    ).returncode
     return status, [tuple(map(int, line.split())) for line in log.read_text().splitlines()]
 
 

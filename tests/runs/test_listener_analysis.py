@@ -7,12 +7,14 @@ import pytest
 
 from dataset_scripts.spec import DataSpec
 from modeling_reg.decoding.settings import Decoding
-from modeling_reg.describer import Settings
 from modeling_reg.report import write
 from modeling_reg.report.join import join_runs
 from modeling_reg.runs.analyze import Analysis, analyze
 from modeling_reg.runs.analyze_batch import Intervention
+from modeling_reg.runs.options import JobOptions
 from modeling_reg.runs.score import score_file
+from modeling_reg.settings import Settings
+from modeling_reg.speakers.options import SpeakerOptions
 
 SCENES = DataSpec("scenes:240")  # eight test pictures
 SETTINGS = Settings(max_new_tokens=2)
@@ -28,11 +30,12 @@ def without_figures():
 @pytest.fixture(scope="module")
 def runs(untrained_folder, tmp_path_factory):
     folder, model = tmp_path_factory.mktemp("heard"), str(untrained_folder)
-    job = Analysis(SCENES, folder, SETTINGS, model, listener=model, meteor=False, gallery=())
+    options = JobOptions(SCENES, SpeakerOptions(model), listener=model)
+    job = Analysis(options, folder, SETTINGS, meteor=False, gallery=())
     changes = {
         "greedy": {"interventions": (Intervention("blind", hide=("target", "location")),)},
         "es": {"settings": replace(SETTINGS, decoding=Decoding("es", lam=0))},
-        "people": {"expressions": "references", "listener": "exact"},
+        "people": {"expressions": "references", "options": replace(options, listener="exact")},
     }
     return folder, {
         name: analyze(replace(job, output=folder / name, **own)) for name, own in changes.items()

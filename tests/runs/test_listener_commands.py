@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from modeling_reg.decoding.listener import ModelListener
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -14,7 +15,6 @@ from modeling_reg.checkpoints.loading import load_checkpoint
 from modeling_reg.checkpoints.provenance import image_key
 from modeling_reg.checkpoints.saving import save_checkpoint
 from modeling_reg.cli.app import build_app
-from modeling_reg.decoding.listener import ModelListener
 from modeling_reg.model.errors import InputError
 from modeling_reg.runs.score import score_file
 

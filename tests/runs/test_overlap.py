@@ -1,14 +1,16 @@
 import json
 
 from dataset_scripts.spec import DataSpec
-from modeling_reg.describer import Settings
 from modeling_reg.runs.generate import generate_file
+from modeling_reg.runs.options import JobOptions
 from modeling_reg.runs.score import score_file
+from modeling_reg.settings import Settings
+from modeling_reg.speakers.options import SpeakerOptions
 
 
 def test_scores_on_training_images_are_not_passed_off_as_held_out(scenes_folder, tmp_path):
     spec, output = DataSpec("scenes:2", splits=("train", "val")), tmp_path / "said.jsonl"
-    generate_file(spec, output, Settings(), model=str(scenes_folder))
+    generate_file(JobOptions(spec, SpeakerOptions(str(scenes_folder))), output, Settings())
     rows = [json.loads(line) for line in output.read_text().splitlines()]
     assert all(("in_training" in row["flags"]) == (row["split"] == "train") for row in rows)
     for split, warned in (("train", True), ("val", False)):

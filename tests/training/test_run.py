@@ -11,9 +11,11 @@ from dataset_scripts.builtin.scenes import scene_referents
 from modeling_reg import InputError
 from modeling_reg.checkpoints.loading import load_checkpoint
 from modeling_reg.checkpoints.provenance import image_key
-from modeling_reg.describer import Describer, Settings
+from modeling_reg.describer import Describer
 from modeling_reg.metrics.cider import cider
 from modeling_reg.model.backbone import Backbone
+from modeling_reg.settings import Settings
+from modeling_reg.speakers.loading import load_speaker
 from modeling_reg.training import feature_cache
 from modeling_reg.training.corpus import read_corpus
 from modeling_reg.training.extension import extend
@@ -47,7 +49,7 @@ def test_an_earlier_epoch_is_kept_when_later_ones_are_worse(run, monkeypatch):
 
 def test_validation_figures_are_those_of_the_saved_weights(run):
     folder = run(average_decay=0.9, epochs=4)
-    describer, val = Describer.load(folder), list(scene_referents("val", 6))
+    describer, val = Describer(load_speaker(folder)), list(scene_referents("val", 6))
     references = [row["sentences"] for row in val]
     said = [item.expression for item in describer.describe(val, Settings(()))]
     scored = describer.explain(val, references, Settings(()))
@@ -141,7 +143,7 @@ def test_validating_on_the_starting_checkpoints_images_draws_a_warning(tmp_path,
 
 def test_each_source_gets_its_own_style(run, table):
     sources = [table("plain", 12), table("terse", 12, lambda _: ["thing"])]
-    describer = Describer.load(run(data=sources, epochs=3))
+    describer = Describer(load_speaker(run(data=sources, epochs=3)))
     referent = next(scene_referents("val", 1))
     (plain,), (terse,) = (
         describer.describe([referent], Settings(style=s)) for s in ("plain", "terse")
@@ -158,7 +160,7 @@ def test_fine_tuning_learns_new_words_and_remembers_its_images(run, table, scene
     assert tuned.config.styles == ["kinder", "scenes"]
     (said,) = tuned.describe([next(scene_referents("val", 1))], Settings())
     assert said.expression == "lovely blob"
-    assert tuned.trained_images() >= Describer.load(scenes_folder).trained_images()
+    assert tuned.trained_images() >= Describer(load_speaker(scenes_folder)).trained_images()
 
 
 @torch.no_grad()

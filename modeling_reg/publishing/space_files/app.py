@@ -3,13 +3,12 @@
 from pathlib import Path
 
 from modeling_reg.demo.app import build_demo, launch
-from modeling_reg.describer import Describer
-from modeling_reg.model.extra_partitions import load_plugins
+from modeling_reg.speakers.loading import load_speaker
 
 HERE = Path(__file__).parent
 
-load_plugins(sorted(HERE.glob("plugins/*.py")))
-demo = build_demo(Describer.load(HERE / "model" if (HERE / "model").is_dir() else None))
+model = HERE / "model" if (HERE / "model").is_dir() else None
+demo = build_demo(load_speaker(model, plugins=sorted(HERE.glob("plugins/*.py"))))
 
 if __name__ == "__main__":
     launch(demo)

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.metadata import version
 from pathlib import Path
 
 import datasets
@@ -24,7 +25,7 @@ from modeling_reg.cli.app import build_app
 from modeling_reg.describer import Describer
 from modeling_reg.model.errors import InputError
 from modeling_reg.publishing.publish import publish
-from modeling_reg.publishing.space import APP, CARD
+from modeling_reg.speakers.loading import load_speaker
 
 ROOT = Path(__file__).parents[2]
 TOKEN = "hf_standin"
@@ -145,7 +146,10 @@ def downloaded(repo, folder):
 def test_a_published_model_is_whole_and_leaves_the_logs_behind(hub, scenes_folder, tmp_path):
     publish("model", str(scenes_folder), "ada/scenes", private=True, licence="mit")
     repo = hub.repos["models/ada/scenes"]
-    copy, original = Describer.load(downloaded(repo, tmp_path)), Describer.load(scenes_folder)
+    copy, original = (
+        Describer(load_speaker(downloaded(repo, tmp_path))),
+        Describer(load_speaker(scenes_folder)),
+    )
     assert (copy.fingerprint, repo["private"]) == (original.fingerprint, True)
     assert copy.trained_images() == original.trained_images() != set()
     assert (scenes_folder / "logs").exists()
@@ -192,7 +196,7 @@ def test_a_space_that_costs_money_shows_the_hubs_words_and_another_way(hub):
 
 
 def test_a_broken_upload_is_explained_and_can_be_run_again(hub, prepared, monkeypatch):
-    monkeypatch.setattr("huggingface_hub.utils._http.time.sleep", lambda _: None)
+    monkeypatch.setattr("time.sleep", lambda _: None)
     hub.down = True
     with pytest.raises(InputError, match="run the same command again"):
         publish("dataset", str(prepared), "ada/scenes")
@@ -275,12 +279,11 @@ def test_a_published_space_runs_on_its_own_copy_of_the_package(hub, untrained_fo
     assert got["log_prob"] == pytest.approx(expected["log_prob"], abs=1e-3)
 
 
-def test_the_checkouts_space_folder_is_the_one_that_is_published():
-    app, card, needed = (
-        (ROOT / "space" / name).read_text(encoding="utf-8")
-        for name in ("app.py", "README.md", "requirements.txt")
-    )
-    assert (app, card) == (APP, CARD.format(gradio=RepoCard(card).data["sdk_version"]))
+def test_the_checkouts_space_folder_is_the_one_that_is_published(tmp_path):
+    publish("space", None, None, output=tmp_path, dry_run=True)
+    assert (ROOT / "space/app.py").read_bytes() == (tmp_path / "app.py").read_bytes()
+    assert RepoCard.load(tmp_path / "README.md").data["sdk_version"] == version("gradio")
     (setup := configparser.ConfigParser()).read(ROOT / "setup.cfg", encoding="utf-8")
+    needed = (ROOT / "space/requirements.txt").read_text(encoding="utf-8")
     stale = "Copy install_requires from setup.cfg to space/requirements.txt."
     assert needed.split() == setup["options"]["install_requires"].split(), stale

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import zipfile
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -152,13 +153,13 @@ def test_a_huge_image_is_refused_from_its_header(size):
         open_image(bytes(data))
 
 
-def test_the_file_stands_alone_without_pillow_heif(tmp_path):
+def test_the_saved_code_stands_alone_without_pillow_heif(tmp_path):
     (tmp_path / "a.heic").write_bytes(encoded(NOISE, "HEIF"))
     program = (
-        "import runpy, sys; sys.modules.update(pillow_heif=None, modeling_reg=None, torch=None); "
-        "runpy.run_path(sys.argv[1])['open_image']('a.heic')"
+        "import sys; sys.modules.update(pillow_heif=None, modeling_reg=None, torch=None); "
+        "sys.path.append(sys.argv[1]); import model.images; model.images.open_image('a.heic')"
     )
-    command = [sys.executable, "-c", program, images.__file__]
+    command = [sys.executable, "-c", program, Path(images.__file__).parents[1]]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert "a.heic looks like HEIC, which needs the extra `heic`" in result.stderr
 

@@ -54,9 +54,9 @@ class Subject:
     picture: Picture
     box: Box
 
-    def distractors(self) -> list["Subject"]:
+    def with_distractors(self) -> list["Subject"]:
         rivals = distractors_of(self.referent, *self.picture.size)
-        return [Subject(rival, self.picture, rival["bbox"]) for rival in rivals]
+        return [self, *(Subject(rival, self.picture, rival["bbox"]) for rival in rivals)]
 
 
 def open_subjects(referents: Sequence[Referent]) -> list[Subject]:

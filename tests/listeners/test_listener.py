@@ -6,13 +6,14 @@ import torch
 from dataset_scripts.builtin.scenes import scene, scene_referents
 from modeling_reg.analysis.bootstrap import Bootstrap
 from modeling_reg.analysis.listening import accuracies, listener_columns
-from modeling_reg.decoding.hearing import ExactListener, Hearing, Verdict
-from modeling_reg.decoding.listener import ModelListener
+from modeling_reg.listeners.exact import ExactListener
+from modeling_reg.listeners.hearing import Hearing, Verdict
+from modeling_reg.listeners.speaker import SpeakerListener
 from modeling_reg.model.errors import InputError
 
 
 def listener_of(describer, dataset="two"):
-    return ModelListener(describer.model, describer.processor, dataset, "random")
+    return SpeakerListener(describer.speaker, dataset)
 
 
 def test_the_listener_applies_bayes_rule_to_each_candidates_likelihood(
@@ -23,7 +24,7 @@ def test_the_listener_applies_bayes_rule_to_each_candidates_likelihood(
     wins = []
     for referent, hearing in zip(referents, hearings, strict=False):
         for text, verdict in zip(texts, hearing.verdicts, strict=True):
-            ids = describer.processor.labels([text])[0].tolist()
+            ids = describer.speaker.processor.labels([text])[0].tolist()
             likelihoods = [
                 next_word(describer, referent["image"], box, ids[:-1], "two")[
                     range(len(ids)), ids
@@ -37,7 +38,7 @@ def test_the_listener_applies_bayes_rule_to_each_candidates_likelihood(
 
 
 def test_a_tie_is_no_win(describer, referents):
-    for layer in describer.model.decoder.layers:
+    for layer in describer.speaker.model.decoder.layers:
         torch.nn.init.zeros_(layer.cross_attn.out_proj.weight)  # blind
     hearings = listener_of(describer).hear(referents[:3], [["left ring"]] * 3)
     verdicts = [hearing.verdicts[0] for hearing in hearings]
@@ -55,7 +56,9 @@ def test_silence_long_texts_and_lone_objects(describer, referents):
 
 def test_the_listener_encodes_each_box_once_across_batches(describer, referents):
     listener, views = listener_of(describer), []
-    describer.model.encoder.backbone.register_forward_hook(lambda *call: views.append(len(call[2])))
+    describer.speaker.model.encoder.backbone.register_forward_hook(
+        lambda *call: views.append(len(call[2]))
+    )
     for referent in referents:
         listener.hear([referent], [["red", "left ring"]])
     assert sum(views) == 2 * len(referents)
@@ -66,7 +69,7 @@ def test_the_listener_takes_the_datasets_style_else_its_first(describer):
 
 
 def test_a_damaged_listener_is_refused(describer, referents):
-    torch.nn.init.constant_(describer.model.head[-1].bias, torch.nan)
+    torch.nn.init.constant_(describer.speaker.model.head[-1].bias, torch.nan)
     with pytest.raises(InputError, match="not finite"):
         listener_of(describer).hear(referents[:1], [["red"]])
 

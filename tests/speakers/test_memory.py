@@ -10,17 +10,21 @@ from PIL import Image
 
 from dataset_scripts.distractors import distractors_of
 from modeling_reg.decoding.settings import Decoding
-from modeling_reg.describer import Settings
+from modeling_reg.describer import conditions_of
 from modeling_reg.model import extra_partitions
 from modeling_reg.model.boxes import check_box
 from modeling_reg.model.errors import InputError
+from modeling_reg.settings import Settings
+from modeling_reg.speakers.candidates import Memory
+from modeling_reg.speakers.subjects import open_subjects
+from tests.speakers.sharpened import candidates
 
 STEERED = Settings(decoding=Decoding("es"), max_new_tokens=2)
 
 
 def count_boxes(describer):
     """A list that grows by the number of boxes in each pass through the backbone."""
-    counts, backbone = [], describer.model.encoder.backbone
+    counts, backbone = [], describer.speaker.model.encoder.backbone
     backbone.register_forward_hook(lambda _, inputs, output: counts.append(len(output) // 2))
     return counts
 
@@ -65,22 +69,21 @@ def test_a_remembered_box_is_not_used_under_other_conditions(build, referents, c
 
 def test_distractors_are_hidden_and_noised_as_targets_are(describer, referents):
     settings = replace(STEERED, hide=("location",), noise=(("context", 0.5),))
-    candidates = describer.candidates(referents[:1], settings)
-    plain = describer.model.encoder(**describer.inputs(referents[:4], settings))
-    visible = plain.attention_mask
-    assert torch.equal(candidates.encoded.attention_mask, visible)
+    (group,) = candidates(describer, referents[:1], settings)
+    targets = describer.speaker.see(open_subjects(referents[:4]), conditions_of(settings))
+    wordings = [describer.speaker.wording("left ring")] * 4
+    assert all(np.array_equal(a.visible, b.visible) for a, b in zip(group, targets, strict=True))
     torch.testing.assert_close(
-        candidates.encoded.last_hidden_state[visible],
-        plain.last_hidden_state[visible],
-        atol=1e-4,
-        rtol=0,
+        *(describer.speaker.read(seen, wordings) for seen in (group, targets)), atol=1e-4, rtol=0
     )
 
 
 def test_every_method_reads_a_remembered_box_as_a_fresh_one(describer, referents):
     methods = ("attention", "norm", "rollout", "alti", "value-zeroing", "shapley")
     settings = replace(STEERED, methods=methods, max_new_tokens=20)
-    describer.model.generation_config.forced_eos_token_id = describer.config.eos_token_id
+    describer.speaker.model.generation_config.forced_eos_token_id = (
+        describer.speaker.model.config.eos_token_id
+    )
     describer.describe(referents[:1], settings)
     (ours,) = describer.describe(referents[1:2], settings)
     ((fresh,),) = describer.explain(referents[1:2], [[ours.expression]], settings)
@@ -106,9 +109,10 @@ def test_an_extra_partition_describes_each_candidate_itself(build, referents, mo
 
 def test_the_oldest_boxes_make_room(describer, referents):
     counts, alone = count_boxes(describer), [row | {"distractors": []} for row in referents]
-    describer.describe(alone[:1], STEERED)
-    (row,) = describer.encoder._kept.values()
-    describer.encoder.cache_bytes = 2 * sum(v.untyped_storage().nbytes() for v in row.values())
+    ((seen,),) = candidates(describer, alone[:1], STEERED)
+    held = sum(v.untyped_storage().nbytes() for v in vars(seen).values() if torch.is_tensor(v))
+    assert seen.nbytes >= held
+    describer.memory = Memory(describer.speaker, size=2 * seen.nbytes)
     describer.describe(alone[1:4], STEERED)
     describer.describe(alone[2:4], STEERED)
     assert sum(counts) == 4
@@ -120,7 +124,7 @@ def test_plain_decoding_encodes_no_distractor_and_keeps_nothing(describer, refer
     counts = count_boxes(describer)
     describer.describe(referents[:1], replace(STEERED, decoding=Decoding("es", lam=1)))
     assert sum(counts) == 1
-    assert not describer.encoder._kept
+    assert not describer.memory.kept
 
 
 DOG = {
@@ -142,7 +146,7 @@ DOG = {
         ({"distractors": []}, []),
         ({"distractors": np.array([[40, 0, 10, 10], [5, 5, 9, 9]])}, [40, 5]),
         ({"distractors": [[0, 0, 10, 10], [5, 5, 9, 9], (5.0, 5, 9, 9)]}, [5]),
-        ({"category": None}, []),
+        ({"category": None}, [60]),
         ({"objects": None}, []),
     ],
 )

@@ -1,0 +1,73 @@
+"""Each referent's layout as columns of referents.parquet, and those columns for format 1.
+
+Saved maps hold the partitions' positions alone, one partition after another, so sizes and grids
+are all that is needed to read them.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from modeling_reg.attribution.measures import by_partition
+from modeling_reg.model.layout import Grid, PartitionLayout
+
+GRIDS = "grids"
+_CORNERS = dict.fromkeys(("extent", "window", "hole"), pa.list_(pa.float64()))
+_GRID = pa.struct({"partition": pa.string(), "rows": pa.int32(), "columns": pa.int32()} | _CORNERS)
+
+
+def layout_columns(layouts: Sequence[PartitionLayout]) -> dict[str, Any]:
+    grids = [
+        [{"partition": part.name} | asdict(grid) for part in own.partitions for grid in part.grids]
+        for own in layouts
+    ]
+    sizes = by_partition("size", layouts[0].names, np.array([own.sizes for own in layouts]))
+    return {**sizes, GRIDS: pa.array(grids, pa.list_(_GRID))}
+
+
+def saved_positions(layout: PartitionLayout, maps: np.ndarray) -> np.ndarray:
+    return np.concatenate([part.of(maps) for part in layout.partitions], axis=-1)
+
+
+def saved_layout(names: Sequence[str], row: Mapping[str, Any]) -> PartitionLayout:
+    grids: dict[str, list[Grid]] = {}
+    for grid in row[GRIDS]:
+        corners = {name: grid[name] and tuple(grid[name]) for name in _CORNERS}
+        grids.setdefault(grid["partition"], []).append(
+            Grid(grid["rows"], grid["columns"], **corners)
+        )
+    return PartitionLayout.contiguous({name: row[f"size_{name}"] for name in names}, grids)
+
+
+def common_layout(names: Sequence[str], referents: pa.Table) -> list[dict[str, Any]]:
+    """The `layout` of summary.json: each partition's size, and the side of its one square grid,
+    where those are the same for all referents.
+    """
+    grids = referents[GRIDS].combine_chunks().flatten()
+    found = []
+    for name in names:
+        sizes = referents[f"size_{name}"].unique().to_pylist()
+        own = grids.filter(pc.equal(grids.field("partition"), name))
+        sides = {*own.field("rows").to_pylist(), *own.field("columns").to_pylist()}
+        size = sizes[0] if len(sizes) == 1 else None
+        side = sides.pop() if len(sides) == 1 else None
+        found.append(
+            {"name": name, "size": size, "grid": side if side and side**2 == size else None}
+        )
+    return found
+
+
+def from_format_1(referents: pa.Table, common: Sequence[Mapping[str, Any]]) -> pa.Table:
+    """There all referents have the summary's layout, and a grid's place in the image is lost."""
+    layout = PartitionLayout.contiguous(
+        {part["name"]: part["size"] for part in common},
+        {part["name"]: [Grid(part["grid"], part["grid"])] for part in common if part["grid"]},
+    )
+    columns = pa.table(layout_columns([layout])).take(np.zeros(len(referents), dtype=int))
+    for name in columns.column_names:
+        referents = referents.append_column(name, columns[name])
+    return referents

@@ -1,0 +1,38 @@
+"""The paper's α-norm and Δ, from α, which is `PartitionLayout.shares`. Needs no torch."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from modeling_reg.model.layout import normalise
+
+
+def shares_norm(shares: np.ndarray, sizes: ArrayLike) -> np.ndarray:
+    """Each share divided by its partition's size for that referent, normalised again."""
+    return normalise(shares / np.maximum(sizes, 1))  # an empty partition has no share
+
+
+def delta(shares: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    """(α_t − α_c) / (α_t + α_c). NaN where a partition is missing or both are zero."""
+    if "target" not in names or "context" not in names:
+        return np.full(shares.shape[:-1], np.nan)
+    target, context = (shares[..., names.index(name)] for name in ("target", "context"))
+    with np.errstate(invalid="ignore"):
+        return (target - context) / (target + context)
+
+
+def by_partition(
+    prefix: str, names: Sequence[str], values: np.ndarray | None
+) -> dict[str, np.ndarray]:
+    """[samples, partitions] as columns, under the names that the tables use."""
+    return {} if values is None else {f"{prefix}_{n}": values[:, i] for i, n in enumerate(names)}
+
+
+def measures(shares: np.ndarray, names: Sequence[str], sizes: ArrayLike) -> dict[str, np.ndarray]:
+    """α, α-norm and Δ of each sample, as columns."""
+    return {
+        **by_partition("share", names, shares),
+        **by_partition("norm", names, shares_norm(shares, sizes)),
+        "delta": delta(shares, names),
+    }

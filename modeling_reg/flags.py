@@ -1,0 +1,67 @@
+"""A description's flags: when each is raised, and what it means in plain words. Needs no torch."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from modeling_reg.settings import Settings
+from modeling_reg.speakers.info import Ability, SpeakerInfo
+from modeling_reg.speakers.wording import Wording
+
+
+class Case(NamedTuple):
+    info: SpeakerInfo
+    settings: Settings
+    wording: Wording
+    box_share: float  # of the image's area
+    hidden: list[str]  # the partitions of which no token is visible
+
+
+class Flag(NamedTuple):
+    is_raised: Callable[[Case], object]
+    message: str  # for one description
+    counted: str = ""  # in a report, after "3 of 40 referents"; empty where a caution says it
+
+
+FLAGS = {
+    "empty": Flag(
+        lambda c: not c.wording.text.strip(), "The expression is empty.", "got an empty expression"
+    ),
+    "cut_off": Flag(
+        lambda c: not c.wording.has_end,
+        "The expression reached the length limit and was cut off.",
+        "had their expression cut off; a larger --max-new-tokens lets it finish",
+    ),
+    "small_box": Flag(
+        lambda c: c.box_share < c.info.smallest_box_share,
+        "The box is smaller than those that the model was trained on.",
+        "have a smaller box than any that the model was trained on",
+    ),
+    "no_visible_target": Flag(
+        lambda c: "target" in c.hidden and "target" not in c.settings.hide,
+        "The box is so thin that the model sees nothing inside it.",
+        "have a box so thin that no target token is visible",
+    ),
+    "no_partition_dropout": Flag(
+        lambda c: (
+            (c.settings.hide or Ability.HIDING in c.settings.needs) and not c.info.partition_dropout
+        ),
+        "The model was not trained with hidden partitions, so hiding one is not a fair test.",
+    ),
+    "layers_not_applied": Flag(
+        lambda c: c.settings.layers and min(c.settings.layers) >= min(c.info.depth.values()),
+        "The encoder or the decoder has none of the chosen layers, and is shown whole.",
+    ),
+    "unknown_words": Flag(
+        lambda c: c.wording.has_unknown,
+        "The model does not know some of these words, and reads them all alike.",
+        "have sentences with words that the model does not know",
+    ),
+}
+
+
+def flags_of(case: Case) -> list[str]:
+    return [name for name, flag in FLAGS.items() if flag.is_raised(case)]
+
+
+def flag_messages(names: Iterable[str]) -> list[str]:
+    return [FLAGS[name].message for name in names]

@@ -1,0 +1,56 @@
+"""A speaker turned round: it picks the candidate under which an expression is likeliest."""
+
+import math
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from dataset_scripts.records import Referent
+from modeling_reg.listeners.hearing import Hearing, Listener, Verdict
+from modeling_reg.model.errors import InputError
+from modeling_reg.speakers.candidates import Memory, likelihoods
+from modeling_reg.speakers.seam import Conditions, Speaker
+from modeling_reg.speakers.subjects import open_subjects
+
+TIE = 1e-4  # nats: equal candidates differ by rounding, which depends on the batch
+
+
+class SpeakerListener(Listener):
+    """It hears in the style of `dataset` if the speaker has that, else in its first."""
+
+    def __init__(self, speaker: Speaker, dataset: str | None = None) -> None:
+        self.speaker, self.memory, self.name = speaker, Memory(speaker), speaker.name
+        self.fingerprint, self.model_fingerprint = speaker.fingerprint, speaker.model_fingerprint
+        self.style = speaker.info.style_for(None, dataset)
+        self.trained_images = frozenset(speaker.trained_images())
+
+    def hear(
+        self, referents: Sequence[Referent], expressions: Sequence[Sequence[str]]
+    ) -> list[Hearing]:
+        """Of a text that is longer than the speaker holds, the start is heard."""
+        groups = [subject.with_distractors() for subject in open_subjects(referents)]
+        said = [[self.speaker.wording(text, shorten=True) for text in own] for own in expressions]
+        asked = [n for n, group in enumerate(groups) if len(group) > 1 and said[n]]
+        verdicts = {}
+        if asked:
+            seen = self.memory.see([groups[n] for n in asked], Conditions(self.style))
+            tables = likelihoods(self.speaker, seen, [said[n] for n in asked])
+            verdicts = {n: [*map(self._verdict, t)] for n, t in zip(asked, tables, strict=True)}
+        return [
+            Hearing.of(
+                [subject.box for subject in group],
+                expressions[n],
+                verdicts.get(n, []),
+                [wording.has_unknown for wording in said[n]],
+            )
+            for n, group in enumerate(groups)
+        ]
+
+    def _verdict(self, log_probs: Tensor) -> Verdict:
+        if not math.isfinite(log_probs.sum()):
+            raise InputError(
+                f"The listener {self.name} gives log-probabilities that are not finite, so its "
+                "weights are damaged or its training diverged. Choose another --listener."
+            )
+        margin = log_probs[0] - log_probs[1:].max()
+        return Verdict(float(log_probs.softmax(0)[0]), bool(margin > TIE))

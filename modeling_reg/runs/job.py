@@ -1,0 +1,112 @@
+"""The set-up of a dataset's run through a speaker. All that can refuse does so before the work."""
+
+import logging
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from dataset_scripts.records import Referent
+from dataset_scripts.sources import select
+from dataset_scripts.store.cache import digest
+from dataset_scripts.store.outputs import refuse_inputs, with_contents
+from modeling_reg import __version__
+from modeling_reg.attribution.result import Description
+from modeling_reg.checkpoints.provenance import image_key
+from modeling_reg.describer import Describer
+from modeling_reg.listeners.loading import load_listener
+from modeling_reg.model.errors import InputError
+from modeling_reg.model.files import as_stored
+from modeling_reg.runs.chunks import Chunks, Work, run_chunks
+from modeling_reg.runs.options import JobOptions
+from modeling_reg.runs.processes import join_processes
+from modeling_reg.settings import Settings
+from modeling_reg.speakers.loading import load_speaker
+
+logger = logging.getLogger(__name__)
+
+Inputs = Sequence[str | Path | None]
+
+
+class Job:
+    def __init__(
+        self,
+        options: JobOptions,
+        output: Path,
+        settings: Settings,
+        check_output: Callable[[Inputs], None],
+        variants: Sequence[Settings] = (),
+    ) -> None:
+        """`check_output` gets the files that are read. `variants` are further settings to check."""
+        self.options, self.output, data, own = options, output, options.data, options.speaker
+        self.processes = join_processes(own.device)
+        inputs = [
+            data.source,
+            data.images,
+            *own.plugins,
+            *with_contents(own.model, options.listener),
+        ]
+        self.processes.from_main(lambda: check_output(inputs))
+        self.speaker = load_speaker(**vars(replace(own, device=self.processes.device)))
+        self.describer, info = Describer(self.speaker), self.speaker.info
+        for asked in (settings, *variants):
+            asked.fitted(info)
+
+        self.selection = select(data)
+        self.processes.from_main(lambda: refuse_inputs(output, self.selection.inputs()))
+        self.settings = settings.fitted(info, self.selection.name)
+        if len(info.styles) > 1:
+            logger.info(
+                f"Style: {self.settings.style} (--style chooses from {', '.join(info.styles)})."
+            )
+        self.listener = None
+        if options.listener is not None:
+            self.listener = load_listener(options.listener, self.selection, self.processes.device)
+        self.trained_images = self.speaker.trained_images()
+
+    def in_training(self, referent: Referent) -> bool:
+        images = self.trained_images
+        return bool(images) and image_key(referent, self.selection.from_coco) in images
+
+    def describe(
+        self, referents: Sequence[Referent], settings: Settings, generated: bool = True
+    ) -> list[list[Description]]:
+        """Each referent's own expression, or else its human sentences."""
+        given = [None if generated else referent["sentences"] for referent in referents]
+        groups = self.describer.run(referents, given, settings)
+        for referent, group in zip(referents, groups, strict=True):
+            if not all(math.isfinite(description.log_prob) for description in group):
+                raise InputError(
+                    f"{self.speaker.name} gives ref_id {referent['ref_id']} a log-probability that "
+                    "is not finite, so its weights are damaged or its training diverged. Choose "
+                    "another --model."
+                )
+        return groups
+
+    def run(
+        self, work: Work, label: str, identity: Mapping[str, Any] | None = None
+    ) -> Chunks | None:
+        """The work is kept beside the output, and the same call continues from there.
+
+        `identity` is whatever shapes the results besides the job. Only the main process gets them.
+        """
+        plugins, output = self.options.speaker.plugins, self.output.resolve()
+        shared = {
+            "dataset": self.selection.name,
+            "data": self.selection.fingerprint,
+            "model": self.speaker.fingerprint,
+            "listener": self.listener and self.listener.fingerprint,
+            "plugins": [digest(as_stored(path).read_bytes()) for path in plugins],
+            "refexp version": __version__,
+            **asdict(self.settings),
+        }
+        return run_chunks(
+            self.selection.splits,
+            work,
+            folder=output.with_name(f"{output.name}.unfinished"),
+            identity=shared | dict(identity or {}),
+            batch_size=self.options.batch_size,
+            label=label,
+            restart=self.options.overwrite,
+        )

@@ -1,0 +1,192 @@
+"""`RegForConditionalGeneration` behind the seam."""
+
+import logging
+from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers import LogitsProcessorList
+
+from modeling_reg.checkpoints.fingerprint import checkpoint_fingerprint, model_fingerprint
+from modeling_reg.checkpoints.provenance import TRAINING_IMAGES, read_training_images
+from modeling_reg.checkpoints.saving import checkpoint_files, refuse_namesakes, save_checkpoint
+from modeling_reg.model.extra_partitions import partition_values
+from modeling_reg.model.modeling_reg import IGNORED, RegForConditionalGeneration
+from modeling_reg.model.packing import Packing
+from modeling_reg.model.processing_reg import RegProcessor
+from modeling_reg.speakers.info import Ability, SpeakerInfo
+from modeling_reg.speakers.reg import seeing
+from modeling_reg.speakers.reg.generation import RegSteps, run_generate
+from modeling_reg.speakers.reg.noise import VIEW_INPUTS, as_picture
+from modeling_reg.speakers.reg.seeing import RegSeen
+from modeling_reg.speakers.reg.teacher_forcing import decode, mean_over_slots, passes
+from modeling_reg.speakers.reg.wording import generated_wording, given_wording
+from modeling_reg.speakers.seam import Conditions, EncoderReader, Speaker, Steer
+from modeling_reg.speakers.subjects import Subject
+from modeling_reg.speakers.traces import Observer, Trace
+from modeling_reg.speakers.wording import Wording
+
+logger = logging.getLogger(__name__)
+
+CPU_REFERENTS_PER_PASS = 2  # larger batches fall out of the processor's cache and run slower
+
+
+class RegSpeaker(Speaker):
+    def __init__(
+        self, model: RegForConditionalGeneration, processor: RegProcessor, name: str | None = None
+    ) -> None:
+        self.model, self.processor, self.name = model.eval(), processor, name or model.name_or_path
+        if model.device.type == "cuda":  # else convolutions keep only ten bits of each number
+            torch.backends.cudnn.allow_tf32 = False
+
+    @property
+    def info(self) -> SpeakerInfo:
+        config, generation = self.model.config, self.model.generation_config
+        return SpeakerInfo(
+            partitions=tuple(config.partitions),
+            depth={"encoder": config.encoder_layers, "decoder": config.decoder_layers},
+            max_tokens=config.max_position_embeddings,
+            has=tuple(Ability),
+            views=tuple(self.model.encoder.views),
+            extra_partitions=tuple(config.extra_partitions),
+            styles=tuple(self.processor.styles),
+            layerwise=config.layerwise_connections,
+            temperature=1 if generation.temperature is None else generation.temperature,
+            top_p=1 if generation.top_p is None else generation.top_p,
+            training_protocol=config.training_protocol,
+            partition_dropout=config.partition_dropout,
+            smallest_box_share=config.smallest_box_share,
+        )
+
+    @cached_property
+    def model_fingerprint(self) -> str:
+        return model_fingerprint(self.model)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return checkpoint_fingerprint(self.model_fingerprint, self.model, self.processor)
+
+    def inputs(self, subjects: Sequence[Subject], conditions: Conditions) -> dict[str, Tensor]:
+        return seeing.model_inputs(self.processor, subjects, conditions)
+
+    @torch.no_grad()
+    def see(self, subjects: Sequence[Subject], conditions: Conditions) -> list[RegSeen]:
+        inputs, device = self.inputs(subjects, conditions), self.model.device
+        style_id = self.processor.style_id(conditions.style) if conditions.style else 0
+        step, seen = CPU_REFERENTS_PER_PASS if device.type == "cpu" else len(subjects), []
+        for start in range(0, len(subjects), step):
+            part = {
+                name: values[start : start + step].to(device) for name, values in inputs.items()
+            }
+            found = seeing.encode(self.model, part, conditions)
+            for row, subject in enumerate(subjects[start : start + step]):
+                # Copies, since a view would keep its whole batch in memory.
+                own = {name: values[row].clone() for name, values in found.items()}
+                layout = seeing.own_layout(self.model.config, subject)
+                visible = inputs["visible"][start + row].numpy()
+                seen.append(RegSeen(layout, visible, style_id, conditions.original, **own))
+        return seen
+
+    def generate(
+        self,
+        seen: Sequence[RegSeen],
+        max_new_tokens: int,
+        steer: Steer | None = None,
+        **options: Any,
+    ) -> list[list[Wording]]:
+        if steer is not None:
+            options["logits_processor"] = LogitsProcessorList(
+                [lambda ids, own: steer(ids[:, 1:], own)]
+            )
+        encoded, styles = seeing.encoded(self.model, seen), seeing.style_ids(seen)
+        options = {"num_beams": 1, "do_sample": False} | options
+        flat = run_generate(self.model, encoded, max_new_tokens, styles, **options)
+        # With more beams than there are sentences, beam search fills up with tokens it may not use.
+        barred, each = (
+            set(self.model.generation_config.suppress_tokens or ()),
+            len(flat) // len(seen),
+        )
+        return [
+            [
+                generated_wording(ids, self.processor.tokenizer)
+                for rank, ids in enumerate(flat[start : start + each])
+                if not rank or barred.isdisjoint(ids)
+            ]
+            for start in range(0, len(flat), each)
+        ]
+
+    def wording(self, text: str, shorten: bool = False) -> Wording:
+        return given_wording(text, self.processor, self.info.max_tokens if shorten else None)
+
+    @torch.no_grad()
+    def read(
+        self,
+        seen: Sequence[RegSeen],
+        wordings: Sequence[Wording],
+        hide: Sequence[str] = (),
+        observer: Observer | None = None,
+    ) -> Tensor:
+        model, (boxes, rows), styles = self.model, seeing.distinct(seen), seeing.style_ids(seen)
+        encoded, ids = seeing.encoded(model, boxes, hide), [torch.tensor(w.ids) for w in wordings]
+        labels = pad_sequence(ids, batch_first=True, padding_value=IGNORED).to(model.device)
+        if observer is None:
+            log_probs = torch.zeros(labels.shape, device=model.device)
+            for lines in passes(rows.tolist(), [len(own) for own in ids]):
+                own = [sentence for line in lines for sentence in line]
+                line_of = rows.new_tensor([n for n, line in enumerate(lines) for _ in line])
+                read = encoded.select(rows[[line[0] for line in lines]])
+                states = decode(model, read, labels[own], line_of, styles[own])
+                log_probs[own] = model.token_log_probs(states, labels[own])
+            return log_probs
+        states = model.decoder(
+            model.prepare_decoder_input_ids_from_labels(labels),
+            encoded,
+            referent_index=rows,
+            style_ids=styles,
+            observer=lambda trace: observer(seeing.block_trace(model, trace)),
+        )[-1]
+        if seen[0].original:
+            for layer, weights in enumerate(mean_over_slots(model, encoded, labels, rows, styles)):
+                observer(Trace("slots", layer, weights))
+        return model.token_log_probs(states, labels)
+
+    def steps(self, seen: Sequence[RegSeen]) -> RegSteps:
+        return RegSteps(self.model, seen)
+
+    def read_encoder(
+        self, seen: Sequence[RegSeen], reader: EncoderReader
+    ) -> Iterator[tuple[Packing, list[Tensor]]]:
+        return seeing.read_encoder(self.model, seen, reader)
+
+    def noisy_views(self, subject: Subject, conditions: Conditions) -> dict[str, Image.Image]:
+        inputs = self.inputs([subject], conditions)
+        return {view: as_picture(inputs[VIEW_INPUTS[view]][0]) for view, _ in conditions.noise}
+
+    def annotations(self, subject: Subject) -> Hashable:
+        extras = self.model.config.extra_partitions.items()
+        return tuple(
+            partition_values(name, size, subject.referent).tobytes() for name, size in extras
+        )
+
+    def trained_images(self) -> set[str]:
+        place = self.model.name_or_path
+        images = read_training_images(place) if place else set()
+        if not images and self.model.config.smallest_box_share:  # which training sets
+            logger.warning(
+                f"Warning: {self.name} has no {TRAINING_IMAGES}, so images that it was trained on "
+                "are not flagged."
+            )
+        return images
+
+    def save(self, folder: Path) -> None:
+        refuse_namesakes(folder)
+        card, known = Path(self.model.name_or_path, "README.md"), bool(self.model.name_or_path)
+        if (folder / card.name).is_file() and not any(checkpoint_files(folder)):
+            card, known = folder / card.name, True  # the user's own, which stays
+        text = card.read_text(encoding="utf-8") if known and card.is_file() else ""
+        save_checkpoint(folder, self.model, self.processor, text, self.trained_images())

@@ -1,0 +1,137 @@
+"""All that the rest of the package knows of a model. tests/speakers holds every family to it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+
+from modeling_reg.model.layout import PartitionLayout
+from modeling_reg.model.packing import Packing
+from modeling_reg.speakers.info import SpeakerInfo
+from modeling_reg.speakers.subjects import Subject
+from modeling_reg.speakers.traces import BlockTrace, Observer
+from modeling_reg.speakers.wording import Wording
+
+Steer = Callable[[Tensor, Tensor], Tensor]
+"""The tokens said so far [rows, 0 or more] and the next one's scores [rows, vocabulary] -> new
+scores. It never sees a prompt. A referent's beams are consecutive rows.
+"""
+
+EncoderReader = Callable[[BlockTrace, Packing, slice], Tensor]
+"""Takes a block's packed tokens, their packing, and which rows they are."""
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """All that changes what is seen, apart from the referent."""
+
+    style: str | None = None
+    hide: tuple[str, ...] = ()
+    noise: tuple[tuple[str, float], ...] = ()
+    seed: int = 0
+    attention: bool = False  # its weights will be read out
+    original: bool = False  # and as the authors' code does
+
+
+@dataclass(eq=False)
+class Seen:
+    """One box, looked at. A family adds fields for the work that it wants to keep."""
+
+    layout: PartitionLayout
+    visible: np.ndarray  # [positions], bool
+    received: Tensor | None = field(default=None, kw_only=True)
+    """Under `attention`, the encoder's weights [layers, heads, positions], mean over queries."""
+
+    @property
+    def nbytes(self) -> int:
+        return sum(getattr(value, "nbytes", 0) for value in vars(self).values())
+
+
+class Steps(Protocol):
+    """Sentences that grow a token at a time."""
+
+    log_probs: Tensor  # [rows, vocabulary], of the next token
+
+    def advance(self, ids: Tensor, order: Tensor | None = None) -> None:
+        """Row i becomes row `order[i]`, which saw the same, and `ids[i]` is added to it."""
+
+
+class Speaker(ABC):
+    """Where a method takes `seen`, it has one for each row, and may have the same in several."""
+
+    name: str
+    model: Any = None  # with `processor`, transformers' own objects, which the pipeline shows
+    processor: Any = None
+
+    @property
+    @abstractmethod
+    def info(self) -> SpeakerInfo: ...
+
+    @property
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Differs between two speakers unless they give the same results."""
+
+    @property
+    def model_fingerprint(self) -> str:
+        """Of the network alone, which under other settings is still the same judge or seed."""
+        return self.fingerprint
+
+    @abstractmethod
+    def see(self, subjects: Sequence[Subject], conditions: Conditions) -> Sequence[Seen]:
+        """The costly part, done once."""
+
+    @abstractmethod
+    def generate(
+        self, seen: Sequence[Any], max_new_tokens: int, steer: Steer | None = None, **options: Any
+    ) -> list[list[Wording]]:
+        """Each row's best expressions, best first. It draws nothing at random.
+
+        `options` are `num_beams`, `num_return_sequences` and others of transformers' `generate`.
+        """
+
+    @abstractmethod
+    def wording(self, text: str, shorten: bool = False) -> Wording:
+        """With its end. Too long a text is refused, or with `shorten` cut off."""
+
+    @abstractmethod
+    def read(
+        self,
+        seen: Sequence[Any],
+        wordings: Sequence[Wording],
+        hide: Sequence[str] = (),
+        observer: Observer | None = None,
+    ) -> Tensor:
+        """Teacher forcing: each token's log-probability [rows, tokens], and 0 past a row's end."""
+
+    def steps(self, seen: Sequence[Any]) -> Steps:
+        """Empty sentences. For a speaker that has `STEPS`."""
+        raise NotImplementedError
+
+    def read_encoder(
+        self, seen: Sequence[Any], reader: EncoderReader
+    ) -> Iterator[tuple[Packing, list[Tensor]]]:
+        """For a few rows at a time: their packing, from the longest layout of all, and what
+        `reader` makes of each layer. For a speaker that has `ENCODER`.
+        """
+        raise NotImplementedError
+
+    def noisy_views(self, subject: Subject, conditions: Conditions) -> dict[str, Image.Image]:
+        """Each view that has noise, as it is received, padded to a square."""
+        return {}
+
+    def annotations(self, subject: Subject) -> Hashable:
+        """What it sees of a referent besides picture and box."""
+        return None
+
+    def trained_images(self) -> set[str]:
+        """As `image_key` names them. Empty if unknown."""
+        return set()
+
+    def save(self, folder: Path) -> None:
+        raise NotImplementedError

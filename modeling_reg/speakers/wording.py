@@ -1,0 +1,38 @@
+"""An expression's tokens, grouped into words. Needs no torch."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from modeling_reg.model.spelling import word_spans
+
+
+@dataclass(frozen=True)
+class Wording:
+    """`tokens[i]` selects word i's ids and `spans[i]` its characters. The end is a word."""
+
+    text: str
+    ids: list[int]
+    tokens: list[slice]
+    spans: list[tuple[int, int]]
+    has_end: bool
+    has_unknown: bool = False  # the speaker lacks one of the words
+
+    @classmethod
+    def of(
+        cls, text: str, ids: list[int], offsets: Sequence[tuple[int, int]], unknown: bool = False
+    ) -> "Wording":
+        """`offsets` has each token's characters, less spaces. Any further ids are the end."""
+        words = word_spans(text)
+        firsts = [start for start, _ in words]
+        owners = [bisect_right(firsts, start) - 1 for start, _ in offsets]
+        tokens, spans = [], []
+        for owner, group in groupby(range(len(offsets)), owners.__getitem__):
+            indices = list(group)
+            tokens.append(slice(indices[0], indices[-1] + 1))
+            spans.append((words[owner][0], max(words[owner][1], offsets[indices[-1]][1])))
+        if has_end := len(ids) > len(offsets):
+            tokens.append(slice(len(offsets), len(ids)))
+            spans.append((len(text), len(text)))
+        return cls(text, ids, tokens, spans, has_end, unknown)

@@ -1,0 +1,239 @@
+"""What the seam promises, and what is built on it, for every family. Add a new one to SPEAKERS."""
+
+import math
+from itertools import combinations
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from modeling_reg.attribution.methods import METHODS, methods_of
+from modeling_reg.decoding.settings import DECODINGS, Decoding
+from modeling_reg.describer import Describer
+from modeling_reg.listeners.speaker import SpeakerListener
+from modeling_reg.model.errors import InputError
+from modeling_reg.settings import Settings
+from modeling_reg.speakers.info import Ability
+from modeling_reg.speakers.loading import FAMILIES, load_speaker
+from modeling_reg.speakers.seam import Conditions
+from modeling_reg.speakers.subjects import open_subjects
+from tests.speakers import toy  # noqa: F401 (it registers itself)
+
+SPEAKERS = {"reg": None, "toy": "toy", "toy, bare": "toy-bare"}
+TEXTS = ["left red ring", "green", "Right  top green ring"]
+
+
+def picture(width, height):
+    cells = np.random.default_rng(width).integers(0, 256, (5, 5, 3), dtype=np.uint8)
+    return Image.fromarray(cells).resize((width, height))
+
+
+REFERENTS = [
+    {"image": picture(*size), "bbox": box, "distractors": others}
+    for size, box, others in (
+        ((160, 80), [10, 20, 50, 30], [[90, 5, 25, 70], [120, 40, 30, 30]]),
+        ((60, 100), [30, 50, 18, 45], [[2, 2, 40, 25]]),
+        ((96, 96), [40, 8, 45, 45], []),
+    )
+]
+
+
+@pytest.fixture(scope="module", params=SPEAKERS)
+def name(request, untrained_folder):
+    return SPEAKERS[request.param] or untrained_folder
+
+
+@pytest.fixture(scope="module")
+def speaker(name):
+    return load_speaker(name, "cpu")
+
+
+def see(speaker, referents=REFERENTS, **conditions):
+    return speaker.see(open_subjects(referents), Conditions(**conditions))
+
+
+def read(speaker, seen, **options):
+    return speaker.read(seen, [speaker.wording(text) for text in TEXTS[: len(seen)]], **options)
+
+
+def test_every_family_is_held_to_the_contract():
+    assert set(FAMILIES) <= set(SPEAKERS)
+
+
+def test_the_same_model_has_the_same_fingerprints(name, speaker):
+    again = load_speaker(name, "cpu")
+    assert again.fingerprint == speaker.fingerprint
+    assert again.model_fingerprint == speaker.model_fingerprint
+
+
+def test_layouts_have_the_speakers_partitions_and_grids_that_cover_them(speaker):
+    for referent, seen in zip(REFERENTS, see(speaker), strict=True):
+        assert seen.layout.names == speaker.info.partitions
+        assert (seen.visible.shape, seen.visible.dtype) == ((seen.layout.length,), bool)
+        (x, y, w, h), size = referent["bbox"], referent["image"].size
+        for name, expected in (("target", [x, y, x + w, y + h]), ("context", [0, 0, *size])):
+            shown = np.array([grid.shown(*size) for grid in seen.layout[name].grids])
+            assert [*shown[:, :2].min(0), *shown[:, 2:].max(0)] == expected
+
+
+def test_what_the_grids_do_not_show_changes_nothing(speaker):
+    first = REFERENTS[0]
+    (painted := first["image"].copy()).paste((255, 0, 255), (12, 22, 58, 48))  # within the box
+    pair = see(speaker, [first, first | {"image": painted}])
+    wordings = [speaker.wording(TEXTS[0])] * 2
+    assert not torch.allclose(*speaker.read(pair, wordings), atol=1e-4)
+    torch.testing.assert_close(*speaker.read(pair, wordings, ["target"]))
+
+
+def test_a_wording_gives_every_token_to_one_word(speaker):
+    wording = speaker.wording(TEXTS[2])
+    assert [wording.text[slice(*span)] for span in wording.spans] == [*TEXTS[2].split(), ""]
+    assert [token for word in wording.tokens for token in wording.ids[word]] == wording.ids
+    assert wording.has_end
+    assert len(speaker.wording("").tokens) == 1
+
+
+def test_a_typed_end_token_stays_text(speaker):
+    wording = speaker.wording("red [SEP] <stop> <turn> ring")
+    end = wording.ids[wording.tokens[-1]]
+    assert set(end).isdisjoint(wording.ids[: -len(end)])
+
+
+def test_too_long_a_text_is_refused_or_shortened(speaker):
+    text = "red " * speaker.info.max_tokens
+    with pytest.raises(InputError, match="Shorten"):
+        speaker.wording(text)
+    wording = speaker.wording(text + "ring", shorten=True)
+    assert (len(wording.ids), wording.has_end) == (speaker.info.max_tokens, False)
+    assert speaker.read(see(speaker)[:1], [wording]).isfinite().all()
+
+
+def test_rows_are_read_as_if_alone_whatever_they_share(speaker):
+    seen, wordings = see(speaker), [speaker.wording(text) for text in TEXTS]
+    pairs = [(row, text) for row in (2, 0, 1, 0) for text in range(3)]
+    together = speaker.read([seen[row] for row, _ in pairs], [wordings[text] for _, text in pairs])
+    for found, (row, text) in zip(together, pairs, strict=True):
+        (alone,) = speaker.read(see(speaker, [REFERENTS[row]]), [wordings[text]])
+        assert len(alone) == len(wordings[text].ids)
+        torch.testing.assert_close(found[: len(alone)], alone, atol=1e-4, rtol=0)
+        assert (alone < 0).all()
+        assert not found[len(alone) :].any()
+
+
+def test_hiding_in_reading_equals_hiding_in_seeing(speaker):
+    seen, whole = see(speaker), read(speaker, see(speaker))
+    for hide in (own for size in (1, 2, 3) for own in combinations(speaker.info.partitions, size)):
+        hidden = see(speaker, hide=hide)
+        assert not any(one.visible[one.layout.positions(hide)].any() for one in hidden)
+        torch.testing.assert_close(
+            read(speaker, seen, hide=hide), read(speaker, hidden), atol=1e-4, rtol=0
+        )
+        assert not torch.allclose(read(speaker, hidden), whole, atol=1e-4)
+    torch.testing.assert_close(read(speaker, seen), whole)  # and leaves no mark
+
+
+def test_steering_sees_only_the_answer_and_decides_it(speaker):
+    wanted, prefixes = speaker.wording("red green ring"), []
+
+    def steer(ids, scores):
+        prefixes.append(ids[0].tolist())
+        token = wanted.ids[min(ids.shape[1], len(wanted.ids) - 1)]
+        return torch.full_like(scores, -1e4).index_fill(1, torch.tensor(token), 0)
+
+    for (said,) in speaker.generate(see(speaker), 10, steer):
+        assert (said.text, said.spans, said.has_end) == (wanted.text, wanted.spans, True)
+    assert prefixes[:3] == [[], wanted.ids[:1], wanted.ids[:2]]
+    ((cut,),) = speaker.generate(see(speaker)[:1], 1, steer)
+    assert (cut.text, cut.has_end) == ("red", False)
+
+
+def test_steps_give_what_reading_gives_also_when_reordered(speaker):
+    if speaker.info.lacks([Ability.STEPS]):
+        return
+    seen = [see(speaker)[0]] * 2
+    wordings = [speaker.wording(text) for text in ("left red ring", "top ring red")]
+    ids, steps, found = torch.tensor([w.ids for w in wordings]), speaker.steps(seen), []
+    for place in range(ids.shape[1]):
+        rows = [0, 1] if place % 2 == 0 else [1, 0]  # where each sentence is now
+        found.append(steps.log_probs[rows, ids[:, place]])
+        steps.advance(ids[rows[::-1], place], torch.tensor([1, 0]))
+    torch.testing.assert_close(
+        torch.stack(found, 1), speaker.read(seen, wordings), atol=1e-4, rtol=0
+    )
+
+
+def test_traces_show_the_pass_that_gave_the_probabilities(speaker):
+    if speaker.info.lacks([Ability.VALUES]):
+        return
+    seen, traces = see(speaker, hide=("location",)), []
+    torch.testing.assert_close(
+        read(speaker, seen, observer=traces.append), read(speaker, seen), atol=1e-4, rtol=0
+    )
+    traces = [trace for trace in traces if trace.kind == "cross"]
+    assert [trace.layer for trace in traces] == list(range(speaker.info.depth["decoder"]))
+    for trace in traces:
+        added = (trace.weights @ trace.values).transpose(1, 2).flatten(2) @ trace.projection.T
+        bias = (trace.outputs - trace.inputs - added)[:, :2].flatten(0, 1)
+        torch.testing.assert_close(bias, bias[0].expand_as(bias), atol=1e-4, rtol=0)
+        for weights, one in zip(trace.weights[:, :, :2], seen, strict=True):
+            np.testing.assert_allclose(weights.sum(-1), 1, atol=1e-5)
+            assert not weights[..., : one.layout.length][..., ~one.visible].any()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_method_gives_shares_that_sum_to_one_or_is_refused_by_name(speaker, method):
+    describer, settings = Describer(speaker), Settings((method,))
+    if method not in methods_of(speaker.info):
+        with pytest.raises(InputError, match=f"The method {method} needs .* It has: .*shapley"):
+            describer.describe(REFERENTS, settings)
+        return
+    together = describer.explain(REFERENTS, [TEXTS[:2], [], TEXTS[2:]], settings)
+    pairs = zip([0, 0, 2], TEXTS, (d for own in together for d in own), strict=True)
+    for row, text, description in pairs:
+        ((alone,),) = describer.explain([REFERENTS[row]], [[text]], settings)
+        result, expected = description.attributions[method], alone.attributions[method]
+        np.testing.assert_allclose(result.decoder.shares.sum(1), 1, atol=1e-5)
+        np.testing.assert_allclose(result.decoder.shares, expected.decoder.shares, atol=1e-3)
+        assert (result.encoder is None) == (
+            method == "shapley" or "encoder" not in speaker.info.depth
+        )
+        if (maps := result.decoder.maps) is not None:
+            np.testing.assert_allclose(
+                description.layout.sums(maps), result.decoder.shares, atol=1e-5
+            )
+
+
+def test_shapley_values_sum_to_everything_less_nothing(speaker):
+    explain, given = Describer(speaker).explain, (REFERENTS[:1], [TEXTS[:1]])
+    ((whole,),) = explain(*given, Settings(("shapley",)))
+    ((blind,),) = explain(*given, Settings((), hide=speaker.info.partitions))
+    gains = [a.log_prob - b.log_prob for a, b in zip(whole.words, blind.words, strict=True)]
+    np.testing.assert_allclose(whole.attributions["shapley"].signed.sum(1), gains, atol=1e-4)
+
+
+@pytest.mark.parametrize("decoding", DECODINGS)
+def test_a_decoding_says_the_same_in_any_batch_or_is_refused_by_name(speaker, decoding):
+    describer, settings = (
+        Describer(speaker),
+        Settings((), max_new_tokens=4, decoding=Decoding(decoding)),
+    )
+    if speaker.info.lacks(settings.decoding.needs):
+        with pytest.raises(InputError, match=f"The decoding {decoding} needs"):
+            describer.describe(REFERENTS, settings)
+        return
+    alone = [describer.describe([referent], settings)[0] for referent in REFERENTS]
+    together = describer.describe(REFERENTS, settings)
+    assert [d.expression for d in together] == [d.expression for d in alone]
+    assert [d.log_prob for d in together] == pytest.approx([d.log_prob for d in alone], abs=1e-4)
+
+
+def test_turned_round_it_listens_by_bayes_rule(speaker):
+    referent = REFERENTS[0]
+    boxes = [{**referent, "bbox": box} for box in (referent["bbox"], *referent["distractors"])]
+    said = Describer(speaker).explain(boxes, [TEXTS[:1]] * 3, Settings(()))
+    likelihoods = [math.exp(description.log_prob) for (description,) in said]
+    (hearing,) = SpeakerListener(speaker).hear([referent], [TEXTS[:1]])
+    assert hearing.verdicts[0].probability == pytest.approx(
+        likelihoods[0] / sum(likelihoods), abs=1e-4
+    )

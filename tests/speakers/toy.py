@@ -1,0 +1,181 @@
+"""A speaker that is as unlike the paper's as the seam allows. Load it with `--plugin` and
+`--model toy`; `toy-bare` is the same without attention, beams or steps.
+
+It has no encoder, two end tokens, tokens that carry their space, and another layout for each box:
+
+    prompt prompt  context...  prompt  x y  (target... newline) for each row  prompt
+
+A wide picture's context is two tiles; any other is stretched. The attention that a key gets depends
+on its partition alone, so shares can be worked out by hand.
+"""
+
+import re
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.nn.utils.rnn import pad_sequence
+
+from modeling_reg import InputError
+from modeling_reg.model.layout import Grid, Partition, PartitionLayout
+from modeling_reg.speakers.info import Ability, SpeakerInfo
+from modeling_reg.speakers.loading import FAMILIES
+from modeling_reg.speakers.seam import Seen, Speaker
+from modeling_reg.speakers.traces import BlockTrace
+from modeling_reg.speakers.wording import Wording
+
+TOKENS = ["<stop>", "<turn>", "<unk>", " left", " right", " top", " red", " gre", "en", " ring"]
+ENDS, UNKNOWN = [0, 1], 2
+PARTITIONS = ("target", "location", "context")
+# [layer, head]: a key's weight in target, location and context, and anywhere else.
+RATES = torch.tensor([[[4.0, 2, 1, 8], [1, 1, 1, 1]], [[1, 3, 2, 5], [1, 3, 2, 5]]])
+WIDTH, MOST_TOKENS = 6, 24
+
+
+@dataclass(eq=False)
+class ToySeen(Seen):
+    kinds: torch.Tensor  # [positions]: the column of RATES
+    features: torch.Tensor  # [positions, 3]
+
+
+def colours(image, grid):
+    cells = image.resize((grid.columns, grid.rows), Image.Resampling.BOX, grid.extent)
+    return (np.asarray(cells).reshape(-1, 3) / 255).tolist()
+
+
+class Toy(Speaker):
+    def __init__(self, name, has):
+        self.name, self.has, random = name, has, torch.Generator().manual_seed(0)
+        self.values = 4 * torch.randn(2, 3, WIDTH, generator=random)
+        self.projections = torch.randn(2, WIDTH, WIDTH, generator=random)
+        self.embeddings = torch.randn(len(TOKENS) + 1, 3, generator=random)  # the last starts
+        self.head = torch.randn(WIDTH, len(TOKENS), generator=random)
+
+    @property
+    def info(self):
+        return SpeakerInfo(PARTITIONS, {"decoder": 2}, MOST_TOKENS, self.has)
+
+    @property
+    def fingerprint(self):
+        return self.name
+
+    def see(self, subjects, conditions):
+        return [self.see_one(subject, conditions.hide) for subject in subjects]
+
+    def see_one(self, subject, hide):
+        image, (x, y, w, h) = subject.picture.image, subject.box
+        (width, height), hole = image.size, (x, y, x + w, y + h)
+        target = Grid(min(3, 1 + int(h // 20)), min(3, 1 + int(w // 20)), hole)
+        edges = [0, width / 2, width] if width > 1.2 * height else [0, width]
+        tiles = [Grid(2, 3, (a, 0, b, height), hole=hole) for a, b in pairwise(edges)]
+        around = image.copy()
+        around.paste(0, [round(value) for value in hole])
+
+        prompt, inside = (3, [0.0] * 3), colours(image, target)
+        keys = [prompt, prompt, *((2, cell) for tile in tiles for cell in colours(around, tile))]
+        keys += [prompt, (1, [4 * x / width, 0, 1]), (1, [0, 4 * y / height, 1])]
+        for start in range(0, len(inside), target.columns):
+            keys += [*((0, cell) for cell in inside[start : start + target.columns]), prompt]
+        kinds, features = map(torch.tensor, zip(*keys, prompt, strict=True))
+        parts = zip(PARTITIONS, ((target,), (), tuple(tiles)), strict=True)
+        layout = PartitionLayout(
+            tuple(
+                Partition(name, torch.nonzero(kinds == kind)[:, 0].tolist(), grids)
+                for kind, (name, grids) in enumerate(parts)
+            ),
+            len(kinds),
+        )
+        return ToySeen(layout, ~layout.positions(hide), kinds, features.float())
+
+    def run(self, seen, ids, hide=()):
+        """The log-probabilities after the start and after each of `ids`, and the layers' work."""
+        said = self.embeddings[[-1, *ids]]
+        kinds = torch.cat([seen.kinds, torch.full((len(said),), 3)])
+        visible = torch.tensor(seen.visible & ~seen.layout.positions(hide)).expand(len(said), -1)
+        allowed = torch.cat([visible, torch.ones(len(said), len(said)).tril()], dim=1)
+        states, blocks = said.repeat(1, 2), []
+        for rates, to_values, projection in zip(RATES, self.values, self.projections, strict=True):
+            weights = rates[:, None, kinds] * allowed
+            weights /= weights.sum(-1, keepdim=True)
+            values = (torch.cat([seen.features, said]) @ to_values).view(-1, 2, 3).transpose(0, 1)
+            outputs = states + (weights @ values).transpose(0, 1).flatten(1) @ projection.T
+            blocks.append((weights, states, values, outputs))
+            states = outputs.sin()
+        logits = states @ self.head
+        logits[:2, ENDS] -= 6  # so that it says a few words first
+        logits[:, UNKNOWN] -= 20
+        return logits.log_softmax(-1), blocks
+
+    def read(self, seen, wordings, hide=(), observer=None):
+        runs = [self.run(one, w.ids[:-1], hide) for one, w in zip(seen, wordings, strict=True)]
+        for layer in range(2 if observer else 0):
+            parts = zip(*(blocks[layer] for _, blocks in runs), strict=True)
+            weights, inputs, values, outputs = (
+                torch.nested.nested_tensor(list(part)).to_padded_tensor(0) for part in parts
+            )
+            projection = self.projections[layer]
+            observer(
+                BlockTrace("cross", layer, weights, inputs, values, projection, outputs, torch.sin)
+            )
+        pairs = zip(runs, wordings, strict=True)
+        return pad_sequence([table[range(len(w.ids)), w.ids] for (table, _), w in pairs], True)
+
+    def steps(self, seen):
+        return ToySteps(self, seen)
+
+    def generate(self, seen, max_new_tokens, steer=None, num_beams=1, num_return_sequences=1):
+        rows = [one for one in seen for _ in range(num_beams)]
+        steps, starts = self.steps(rows), num_beams * torch.arange(len(seen))[:, None]
+        totals = (
+            torch.full((len(seen), num_beams), -1e9).index_fill(1, torch.tensor(0), 0).flatten()
+        )
+        for _ in range(max_new_tokens):
+            scores = steer(steps.ids, steps.log_probs) if steer else steps.log_probs
+            ended = torch.isin(steps.ids, torch.tensor(ENDS)).any(1)
+            scores[ended] = torch.tensor([0.0] + [-1e9] * (len(TOKENS) - 1))
+            best, places = (totals[:, None] + scores).view(len(seen), -1).topk(num_beams)
+            totals = best.flatten()
+            steps.advance(
+                places.flatten() % len(TOKENS), (starts + places // len(TOKENS)).flatten()
+            )
+        beams = steps.ids.view(len(seen), num_beams, -1)[:, :num_return_sequences]
+        return [[self.spell(ids) for ids in own] for own in beams.tolist()]
+
+    def spell(self, ids):
+        count = next((place for place, token in enumerate(ids) if token in ENDS), len(ids))
+        text, offsets = "", []
+        for token in ids[:count]:
+            text = (text + TOKENS[token]).lstrip()
+            offsets.append((len(text) - len(TOKENS[token].strip()), len(text)))
+        return Wording.of(text, ids[: count + 1], offsets)
+
+    def wording(self, text, shorten=False):
+        found = list(re.finditer(r"\bgre(?=en\b)|\w+|\S", text))
+        pieces = [match[0] if match[0] == "en" else f" {match[0].lower()}" for match in found]
+        ids = [TOKENS.index(piece) if piece in TOKENS else UNKNOWN for piece in pieces] + ENDS
+        if len(ids) > MOST_TOKENS and not shorten:
+            raise InputError(f"The toy holds {MOST_TOKENS} tokens. Shorten the expression.")
+        offsets = [match.span() for match in found[:MOST_TOKENS]]
+        return Wording.of(text, ids[:MOST_TOKENS], offsets, UNKNOWN in ids)
+
+
+class ToySteps:
+    def __init__(self, toy, seen):
+        self.toy, self.seen, self.ids = toy, seen, torch.zeros(len(seen), 0, dtype=torch.long)
+
+    @property
+    def log_probs(self):
+        rows = zip(self.seen, self.ids.tolist(), strict=True)
+        return torch.stack([self.toy.run(one, ids)[0][-1] for one, ids in rows])
+
+    def advance(self, ids, order=None):
+        self.ids = torch.cat([self.ids if order is None else self.ids[order], ids[:, None]], dim=1)
+
+
+HAS = {
+    "toy": (Ability.WEIGHTS, Ability.VALUES, Ability.HIDING, Ability.BEAMS, Ability.STEPS),
+    "toy-bare": (Ability.HIDING,),
+}
+FAMILIES["toy"] = lambda name, device: Toy(name, HAS[name]) if name in HAS else None
