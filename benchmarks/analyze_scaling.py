@@ -21,9 +21,9 @@ MOST = {"seconds": 11.0, "CPU seconds": 11.0, "peak MB": 1.3}
 # A child starts from its parent's peak memory, so this process must never import torch itself.
 MAKE_MODEL = """
 import sys, pathlib, torch
-from dataset_scripts.scenes import WORD_SOURCES
-from modeling_reg.checkpoints.loading import save_checkpoint
-from modeling_reg.checkpoints.presets import new_model
+from dataset_scripts.builtin.scenes import WORD_SOURCES
+from modeling_reg.checkpoints.saving import save_checkpoint
+from modeling_reg.training.presets import new_model
 torch.manual_seed(0)
 shape = dict(image_size=112, grid_size=14, encoder_layers=6, decoder_layers=6)
 shape |= dict(num_attention_heads=8, hidden_size=32, intermediate_size=32)
@@ -31,7 +31,8 @@ save_checkpoint(pathlib.Path(sys.argv[1]), *new_model("tiny", WORD_SOURCES, chan
 """
 READ_DATA = """
 import sys
-from dataset_scripts.sources import DataSpec, select
+from dataset_scripts.sources import select
+from dataset_scripts.spec import DataSpec
 for limit in map(int, sys.argv[2:]):
     spec = DataSpec(sys.argv[1], splits=("train",), limit=limit)
     assert len(select(spec).splits["train"]) == limit

@@ -91,7 +91,7 @@ def main(referents: int = 8, runs: int = 3, cpu_time: bool = False) -> None:
         missed += ["memory"] * (memory >= MEMORY_LIMIT)
     visible = np.mean([description.visible.sum() for description in warm_up])
     print(
-        f"{referents} referents in a batch, {visible:.0f} of {describer.speaker.model.config.layout.length} tokens "
+        f"{referents} referents in a batch, {visible:.0f} of {model.config.layout.length} tokens "
         f"visible, best of {runs} runs, {torch.get_num_threads()} threads, {platform.machine()}."
     )
     if missed:

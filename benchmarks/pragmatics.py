@@ -1,4 +1,4 @@
-"""The comparison in docs/pragmatics.md: objectives, layer-wise connections and decoders.
+"""The comparison in docs/results.md: objectives, layer-wise connections and decoders.
 
     python benchmarks/pragmatics.py DATA RUNS          # train what RUNS lacks, and tune on val
     python benchmarks/pragmatics.py DATA RUNS --test   # then score the test splits
@@ -21,8 +21,6 @@ import numpy as np
 import pandas as pd
 import torch
 from accelerate import Accelerator
-from modeling_reg.decoding.encoding import BoxEncoder
-from modeling_reg.decoding.listener import ModelListener
 
 from dataset_scripts.distractors import distractors_of
 from dataset_scripts.sources import select
@@ -30,16 +28,21 @@ from dataset_scripts.spec import DataSpec
 from dataset_scripts.store.atomic import atomic_file
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
 from modeling_reg.analysis.listening import MEASURES, accuracies, listener_columns
+from modeling_reg.attribution.measures import delta
 from modeling_reg.decoding.rerank import rerank
-from modeling_reg.decoding.search import n_best, search, search_among
+from modeling_reg.decoding.search import search
 from modeling_reg.decoding.settings import Decoding
 from modeling_reg.describer import Describer
+from modeling_reg.listeners.speaker import SpeakerListener
 from modeling_reg.metrics.diversity import diversity
 from modeling_reg.metrics.scoring import aggregate, score
 from modeling_reg.model.images import open_image
 from modeling_reg.settings import Settings
+from modeling_reg.speakers.candidates import Memory
 from modeling_reg.speakers.loading import load_speaker
-from modeling_reg.speakers.reg.wording import generated_wording
+from modeling_reg.speakers.reg.speaker import RegSpeaker
+from modeling_reg.speakers.seam import Conditions
+from modeling_reg.speakers.subjects import open_subjects
 from modeling_reg.training.feature_cache import FeatureCache
 from modeling_reg.training.hardware import pick_precision
 
@@ -60,16 +63,17 @@ GRID = [
     *(Decoding("rsa", 1, None, alpha, floor) for floor in (0, 0.1) for alpha in (1, 3, 5, 10)),
     *(Decoding("rerank", 10, lam) for lam in (0.5, 0.3, 0.1)),
 ]
-BATCH_SIZE = 32
+BATCH_SIZE, MEMORY_BYTES = 32, 1 << 30
 
 
-class FeatureEncoder(BoxEncoder):
+class FeatureSpeaker(RegSpeaker):
     """Reads the backbone's features from the cache that `Part.cache_features` fills."""
 
-    def __init__(self, model, processor):
-        super().__init__(model, processor, cache_bytes=1 << 30)
-        self.precision = pick_precision("bf16", model.device)
-        self.features = FeatureCache(model, self.precision)
+    def __init__(self, folder):
+        loaded = load_speaker(folder)
+        super().__init__(loaded.model, loaded.processor)
+        self.precision = pick_precision("bf16", self.model.device)
+        self.features = FeatureCache(self.model, self.precision)
 
     def inputs(self, subjects, conditions):
         rows = [
@@ -77,8 +81,7 @@ class FeatureEncoder(BoxEncoder):
             | {"features": np.load(self.features.path(_with_file(s.referent)))}
             for s in subjects
         ]
-        stacked = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
-        return {name: torch.from_numpy(v).to(self.model.device) for name, v in stacked.items()}
+        return {name: torch.from_numpy(np.stack([row[name] for row in rows])) for name in rows[0]}
 
 
 def _with_file(referent):
@@ -107,23 +110,23 @@ class Part:
         starts = range(0, len(self.referents), BATCH_SIZE)
         return [self.referents[start : start + BATCH_SIZE] for start in starts]
 
-    def cache_features(self, encoder):
+    def cache_features(self, speaker):
         boxes = [
             SimpleNamespace(row=_with_file(candidate))
             for row in self.referents
             for candidate in (row, *distractors_of(row, row["width"], row["height"]))
         ]
-        on_cpu = encoder.model.device.type == "cpu"
-        accelerator = Accelerator(cpu=on_cpu, mixed_precision=encoder.precision)
-        encoder.features.fill(boxes, encoder.model, encoder.processor, accelerator)
+        on_cpu = speaker.model.device.type == "cpu"
+        accelerator = Accelerator(cpu=on_cpu, mixed_precision=speaker.precision)
+        speaker.features.fill(boxes, speaker.model, speaker.processor, accelerator)
 
 
 class Study:
     def __init__(self, data, runs, splits):
         self.runs, self.parts = runs, list(Part.read(data, splits))
-        self.speakers, self.lists = {}, {}
-        self.listener = ModelListener.load(runs / "listener")
-        self.listener.encoder = self._encoder(self.listener)
+        self.describers, self.lists = {}, {}
+        self.listener = SpeakerListener(self._load("listener"))
+        self.listener.memory = Memory(self.listener.speaker, MEMORY_BYTES)
         self.rows = pd.DataFrame(
             {"dataset": part.dataset, "image_id": row["image_id"]}
             for part in self.parts
@@ -132,19 +135,19 @@ class Study:
         self.bootstrap = Bootstrap(self.rows["image_id"])
         self.images = list(self.rows.itertuples(index=False))  # the datasets share their images
 
-    def _encoder(self, owner):
-        encoder = FeatureEncoder(owner.model, owner.processor)
+    def _load(self, name):
+        speaker = FeatureSpeaker(self.runs / name)
         for part in self.parts:
-            part.cache_features(encoder)
-        return encoder
+            part.cache_features(speaker)
+        return speaker
 
-    def speaker(self, name):
-        if name not in self.speakers:
-            speaker = self.speakers[name] = Describer(load_speaker(self.runs / name))
-            speaker.encoder = self._encoder(speaker)
-            if speaker.fingerprint == self.listener.fingerprint:
+    def describer(self, name):
+        if name not in self.describers:
+            describer = self.describers[name] = Describer(self._load(name))
+            describer.memory = Memory(describer.speaker, MEMORY_BYTES)
+            if describer.speaker.model_fingerprint == self.listener.model_fingerprint:
                 sys.exit(f"{name} and the listener are the same model.")
-        return self.speakers[name]
+        return self.describers[name]
 
     def hear(self, texts, spoken=True):
         """`texts` holds a list for each referent."""
@@ -184,23 +187,23 @@ class Study:
 
     def speak(self, decoding):
         """The cross-entropy speaker's words alone."""
-        speaker, texts = self.speaker("ce"), []
-        model, beams = speaker.model, decoding.num_beams
+        describer, texts = self.describer("ce"), []
+        speaker, beams, longest = describer.speaker, decoding.beams, Settings.max_new_tokens
         for part in self.parts:
-            style_id = speaker.processor.style_id(part.dataset)
             for batch in part.batches:
-                candidates = speaker.candidates(batch, Settings(methods=()))
-                styles = candidates.tensor([style_id] * len(batch))
-                options = Settings.max_new_tokens, styles
+                subjects = open_subjects(batch)
+                rivals = [subject.with_distractors() for subject in subjects]
+                groups = describer.memory.see(rivals, Conditions(part.dataset))
                 if decoding.name == "rerank":  # every λ chooses from the same lists
                     if (key := (len(texts), beams)) not in self.lists:
-                        self.lists[key] = n_best(model, candidates.targets, beams, *options)
-                    found = rerank(model, candidates, self.lists[key], decoding.lam, styles)
-                elif decoding.uses_distractors:
-                    found = search_among(model, candidates, decoding, *options)
+                        options = {"num_beams": beams, "num_return_sequences": beams}
+                        self.lists[key] = speaker.generate(
+                            [g[0] for g in groups], longest, **options
+                        )
+                    found = rerank(speaker, groups, self.lists[key], decoding.lam)
                 else:
-                    found = search(model, candidates.targets, decoding, *options)
-                texts += [generated_wording(ids, speaker.processor.tokenizer).text for ids in found]
+                    found = search(speaker, subjects, groups, decoding, longest)
+                texts += [wording.text for wording in found]
         return texts
 
 
@@ -226,7 +229,7 @@ def label(decoding):
 def tune(data, runs):
     """Print the grid on val; give each decoder's best setting per plausibility, best first."""
     study = Study(data, runs, ("val",))
-    path = runs / f"pragmatics-val-{study.speaker('ce').fingerprint}.json"
+    path = runs / f"pragmatics-val-{study.describer('ce').speaker.fingerprint}.json"
     spoken = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
 
     @cache
@@ -275,7 +278,7 @@ def shares(study, descriptions):
     own = np.concatenate([d.attributions["attention"].decoder.shares for d in descriptions])
     even = np.array([d.chance for d in descriptions for _ in d.words])
     return [
-        study.bootstrap.means(images, np.column_stack([values, layout.delta(values)]))
+        study.bootstrap.means(images, np.column_stack([values, delta(values, layout.names)]))
         for values in (own, even)
     ]
 
@@ -288,17 +291,17 @@ def compare(data, runs, decodings, splits):
     systems |= {title: (name, Decoding()) for title, name in others.items()}
     quality, allocation, variety = {}, {}, {}
     for title, (name, decoding) in systems.items():
-        settings, speaker = Settings(decoding=decoding), study.speaker(name)
+        settings, describer = Settings(decoding=decoding), study.describer(name)
         descriptions = [
             description
             for part in study.parts
             for batch in part.batches
-            for description in speaker.describe(batch, replace(settings, style=part.dataset))
+            for description in describer.describe(batch, replace(settings, style=part.dataset))
         ]
         texts = [description.expression for description in descriptions]
         quality[title], allocation[title] = study.measure(texts), shares(study, descriptions)
         variety[title] = diversity(texts, study.images)
-        speaker.encoder.forget()
+        describer.memory.kept.clear()
 
     base = quality["Cross-entropy"]
     humans = study.hear((r["sentences"] for p in study.parts for r in p.referents), spoken=False)
@@ -320,7 +323,10 @@ def compare(data, runs, decodings, splits):
         for measure, statistic in accuracies(humans[chosen], study.bootstrap).items():
             _row(MEASURES[measure], "", "", _cell(statistic.draws), "")
 
-    names, first = [*study.speaker("ce").layout.names, "Δ"], allocation["Cross-entropy"][0]
+    names, first = (
+        [*study.describer("ce").speaker.info.partitions, "Δ"],
+        allocation["Cross-entropy"][0],
+    )
     print("\nAttention shares of the decoder, both datasets\n")
     _header("System", *names, "Chance")
     for title, (own, even) in allocation.items():

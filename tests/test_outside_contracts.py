@@ -39,12 +39,12 @@ def reach(*_, **options):
 
 
 def test_a_gpu_that_torch_cannot_use_gives_the_cpu_and_the_remedy(monkeypatch, caplog):
-    def too_old():
+    def too_old(*_, **__):
         raise RuntimeError("The NVIDIA driver on your system is too old (found version 11040).")
 
     monkeypatch.delenv("ACCELERATE_USE_CPU", raising=False)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "_lazy_init", too_old)
+    monkeypatch.setattr(torch, "ones", too_old)
     assert pick_device() == torch.device("cpu")
     assert "Update the NVIDIA driver" in caplog.text
     with pytest.raises(InputError, match=r"Update the NVIDIA driver.*--device cpu"):

@@ -89,12 +89,28 @@ def test_the_task_is_registered_and_a_saved_pipeline_is_whole(pipe, tmp_path):
         ({"hide": "sky"}, "no partition 'sky'"),
         ({"noise": {"target": 2}}, "from 0 to 1"),
         ({"max_new_tokens": 500}, "between 1 and 128"),
+        ({"max_new_tokens": "5"}, "a whole number from 1"),
+        ({"max_new_tokens": 0}, "a whole number from 1"),
+        ({"layers": "last"}, r"as in layers=\[0, 1\]"),
+        ({"noise": {"target": "much"}}, "as in noise="),
+        ({"hide": [None]}, "as in hide="),
+        ({"method": "all"}, "Unknown method"),
         ({"colour": 1}, "Unknown option"),
     ],
 )
 def test_bad_options_name_the_remedy(pipe, options, message):
     with pytest.raises(InputError, match=message):
         pipe(ITEMS, **options)
+
+
+def test_options_may_be_numpys_and_a_seed_negative(pipe):
+    given = {
+        "layers": np.array([1]),
+        "max_new_tokens": np.int64(3),
+        "noise": {"target": np.float32(0.5)},
+    }
+    plain = {"layers": 1, "max_new_tokens": 3, "noise": {"target": 0.5}}
+    assert pipe(ITEMS[0], seed=-1, **given) == pipe(ITEMS[0], seed=-1, **plain)
 
 
 def test_sub_word_tokens_form_one_word():

@@ -130,8 +130,9 @@ def downloads(monkeypatch, tmp_path):
     return fake
 
 
-def test_a_missing_model_is_fetched(parser, downloads, monkeypatch):
-    monkeypatch.setattr(parsers, "_is_present", lambda name: bool(downloads))
+def test_a_missing_model_is_fetched(parser, downloads, monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(tmp_path)
+    downloads.effect = (tmp_path / "en_core_test_md").mkdir
     monkeypatch.setattr("spacy.load", lambda name, **options: parser._pipeline)
     fetched = load_parser("en_core_test_md")
     assert downloads == [[sys.executable, "-m", "spacy", "download", "en_core_test_md"]]

@@ -3,8 +3,10 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import datasets
+import pyarrow.parquet as pq
 import pytest
 from typer.testing import CliRunner
 
@@ -87,21 +89,19 @@ def test_a_rewritten_folder_is_not_served_stale_by_anyone(table, photo, read, tm
 def test_an_interrupted_run_leaves_nothing_that_looks_finished(
     official, tmp_path, read, monkeypatch
 ):
-    spec, output, write = (
-        DataSpec(str(official), "refcoco"),
-        tmp_path / "runs/out",
-        export._write_split,
-    )
+    spec, output = DataSpec(str(official), "refcoco"), tmp_path / "runs/out"
 
-    def interrupt_at_val(dataset, start, label):
-        if start.name == "val":
-            # What a kill at this moment would leave behind.
-            shutil.copytree(start.parents[2], tmp_path / "killed", dirs_exist_ok=True)
-            raise KeyboardInterrupt
-        return write(dataset, start, label)
+    class InterruptedAtVal(pq.ParquetWriter):
+        def __init__(self, file, *arguments, **options):
+            super().__init__(file, *arguments, **options)
+            if (part := Path(file.name)).name.startswith("val"):
+                self.close()
+                # What a kill at this moment would leave behind.
+                shutil.copytree(part.parents[2], tmp_path / "killed", dirs_exist_ok=True)
+                raise KeyboardInterrupt
 
     prepare(DataSpec(str(official), "refcoco+"), tmp_path / "earlier")
-    monkeypatch.setattr(export, "_write_split", interrupt_at_val)
+    monkeypatch.setattr(pq, "ParquetWriter", InterruptedAtVal)
     for folder in (output, tmp_path / "earlier"):
         with pytest.raises(KeyboardInterrupt):
             prepare(spec, folder, overwrite=True)

@@ -164,5 +164,5 @@ def test_what_is_no_source_is_refused_with_a_remedy(read, tmp_path, monkeypatch)
 
 
 def test_importing_the_package_leaves_datasets_alone():
-    program = "import sys, dataset_scripts.atomic; sys.exit('datasets' in sys.modules)"
+    program = "import sys, dataset_scripts.store.atomic; sys.exit('datasets' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

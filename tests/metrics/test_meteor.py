@@ -1,3 +1,4 @@
+import os
 import random
 import shutil
 import sys
@@ -22,8 +23,7 @@ def scored(expressions, references):
 
 @pytest.fixture
 def fake_java(tmp_path, monkeypatch):
-    """Puts a script of ours first on the PATH, and leaves a running real Java alone."""
-    monkeypatch.setattr(meteor_java, "_programs", {})
+    """Puts a script of ours first on the PATH."""
     monkeypatch.setenv("PATH", str(tmp_path))
 
     def install(body):
@@ -39,7 +39,7 @@ def test_meteor_works_where_it_is_installed_under_a_path_with_a_space(tmp_path, 
     jar = meteor_java.files("pycocoevalcap.meteor") / "meteor-1.5.jar"
     home = shutil.copytree(jar.parent, tmp_path / "my clone")
     monkeypatch.setattr(meteor_java, "files", lambda _: home)
-    monkeypatch.setattr(meteor_java, "_programs", {})
+    meteor_java.stop()
     scores = scored(["left couch"], [["left couch"]])
     meteor_java.stop()
     assert aggregate(scores.items, np.ones((1, 1)))["meteor"][0] == pytest.approx(100)
@@ -119,14 +119,14 @@ def test_a_broken_java_is_reported_with_what_it_said(fake_java, body, cause):
 
 
 @needs_shell
-def test_a_java_that_hangs_is_ended_and_not_waited_for_again(fake_java, monkeypatch):
-    fake_java("while read line; do :; done")
+def test_a_java_that_hangs_is_ended_and_not_waited_for_again(fake_java, tmp_path, monkeypatch):
+    fake_java(f'echo $$ >> "{tmp_path}/starts"; while read line; do :; done')
     monkeypatch.setattr(meteor_java, "TIMEOUT", 0.2)
     assert "no answer in 0.2 seconds" in scored(["dog"], [["dog"]]).notes[-1]
-    (program,) = meteor_java._programs.values()
-    assert program.has_ended
     assert "no answer" in scored(["dog"], [["dog"]]).notes[-1]
-    assert list(meteor_java._programs.values()) == [program]
+    (process,) = (tmp_path / "starts").read_text(encoding="utf-8").split()
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(process), 0)
 
 
 @needs_shell

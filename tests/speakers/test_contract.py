@@ -14,13 +14,13 @@ from modeling_reg.describer import Describer
 from modeling_reg.listeners.speaker import SpeakerListener
 from modeling_reg.model.errors import InputError
 from modeling_reg.settings import Settings
-from modeling_reg.speakers.info import Ability
 from modeling_reg.speakers.loading import FAMILIES, load_speaker
 from modeling_reg.speakers.seam import Conditions
 from modeling_reg.speakers.subjects import open_subjects
 from tests.speakers import toy  # noqa: F401 (it registers itself)
 
 SPEAKERS = {"reg": None, "toy": "toy", "toy, bare": "toy-bare"}
+ABLE = pytest.mark.parametrize("name", ["reg", "toy"], indirect=True)  # with steps and values
 TEXTS = ["left red ring", "green", "Right  top green ring"]
 
 
@@ -148,9 +148,8 @@ def test_steering_sees_only_the_answer_and_decides_it(speaker):
     assert (cut.text, cut.has_end) == ("red", False)
 
 
+@ABLE
 def test_steps_give_what_reading_gives_also_when_reordered(speaker):
-    if speaker.info.lacks([Ability.STEPS]):
-        return
     seen = [see(speaker)[0]] * 2
     wordings = [speaker.wording(text) for text in ("left red ring", "top ring red")]
     ids, steps, found = torch.tensor([w.ids for w in wordings]), speaker.steps(seen), []
@@ -163,9 +162,8 @@ def test_steps_give_what_reading_gives_also_when_reordered(speaker):
     )
 
 
+@ABLE
 def test_traces_show_the_pass_that_gave_the_probabilities(speaker):
-    if speaker.info.lacks([Ability.VALUES]):
-        return
     seen, traces = see(speaker, hide=("location",)), []
     torch.testing.assert_close(
         read(speaker, seen, observer=traces.append), read(speaker, seen), atol=1e-4, rtol=0

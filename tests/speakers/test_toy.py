@@ -57,7 +57,10 @@ def test_describe_gives_the_shares_of_a_hand_computation(refexp, data):
     # Rates 1, 3 and 2 on 6, 2 and 12 tokens.
     assert [*result["words"][0]["shares"].values()] == pytest.approx([1 / 6, 1 / 6, 2 / 3])
     assert [*result["words"][0]["shares_norm"].values()] == pytest.approx([1 / 6, 1 / 2, 1 / 3])
-    assert (result["encoder"], result["visible"]) == (None, dict(target=6, location=2, context=12))  # noqa: C408
+    assert (result["encoder"], result["visible"]) == (
+        None,
+        dict(zip(NAMES, (6, 2, 12), strict=True)),
+    )
 
     (result,) = json.loads(refexp("describe", *given, "--json", "--figure", "f.png").out)
     assert [word["word"] for word in result["words"]] == ["left", "green", ""]

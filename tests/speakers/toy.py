@@ -45,6 +45,13 @@ def colours(image, grid):
     return (np.asarray(cells).reshape(-1, 3) / 255).tolist()
 
 
+def padded(tensors):
+    result = torch.zeros(len(tensors), *np.max([own.shape for own in tensors], axis=0))
+    for row, own in zip(result, tensors, strict=True):
+        row[tuple(map(slice, own.shape))] = own
+    return result
+
+
 class Toy(Speaker):
     def __init__(self, name, has):
         self.name, self.has, random = name, has, torch.Generator().manual_seed(0)
@@ -112,9 +119,7 @@ class Toy(Speaker):
         runs = [self.run(one, w.ids[:-1], hide) for one, w in zip(seen, wordings, strict=True)]
         for layer in range(2 if observer else 0):
             parts = zip(*(blocks[layer] for _, blocks in runs), strict=True)
-            weights, inputs, values, outputs = (
-                torch.nested.nested_tensor(list(part)).to_padded_tensor(0) for part in parts
-            )
+            weights, inputs, values, outputs = map(padded, parts)
             projection = self.projections[layer]
             observer(
                 BlockTrace("cross", layer, weights, inputs, values, projection, outputs, torch.sin)

@@ -1,0 +1,52 @@
+"""The first release's analysis folders had one layout, in the summary."""
+
+import json
+import re
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+from modeling_reg.analysis.folder import open_run
+from modeling_reg.model.errors import InputError
+
+
+def heat_maps(page):
+    return re.findall(r'<img class="p\d[^>]*src="([^"]*)"', Path(page).read_text(encoding="utf-8"))
+
+
+def test_every_referent_gets_the_summarys_layout_and_the_gallery_is_the_same(refexp, frozen):
+    before = {file: file.read_bytes() for file in (frozen / "analysis").rglob("*.*")}
+    run = open_run(frozen / "analysis")
+    for own in (run, run.intervention(0)):
+        assert own.samples("decoder", "attention").sizes.tolist()[-1] == [36, 5, 36]
+    assert refexp("report", frozen / "analysis", "--output", frozen / "again").status == 0
+    drawn = heat_maps(frozen / "again/report.html")
+    assert drawn == heat_maps(frozen / "analysis/report.html")
+    assert len(set(drawn)) > 20
+    assert all(file.read_bytes() == content for file, content in before.items())
+
+
+def test_both_formats_stand_side_by_side_and_say_the_same(refexp, frozen, monkeypatch):
+    monkeypatch.chdir(frozen)
+    monkeypatch.setattr("modeling_reg.report.write.save_figure", lambda _, path: path.touch())
+    options = ("--data", "dataset", "--model", "checkpoint", "--limit", 6, "--no-meteor")
+    refexp("analyze", *options, "--output", "now")
+    refexp("report", "analysis", "now", "--output", "both")
+    then, now, both = (
+        json.loads(Path(f, "summary.json").read_bytes()) for f in ("analysis", "now", "both")
+    )
+    assert (then["format_version"], now["format_version"]) == (1, 2)
+    assert now["run"]["layout"] == then["run"]["layout"]
+    assert now["run"]["model"]["fingerprint"] == then["run"]["model"]["fingerprint"]
+    norms = [
+        r["value"]
+        for r in both["tables"]["differences"]
+        if r["measure"] == "norm_location" and r["group"] == "decoder"
+    ]
+    assert norms == pytest.approx([0], abs=1e-5)
+    assert not any("partition sizes" in warning for warning in both["warnings"])
+
+    pq.write_table(pq.read_table("analysis/referents.parquet"), "now/referents.parquet")
+    with pytest.raises(InputError, match="not of this analysis"):
+        open_run(Path("now"))

@@ -1,0 +1,45 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from modeling_reg import load_pipeline
+from modeling_reg.checkpoints.saving import checkpoint_files
+from modeling_reg.speakers.loading import load_speaker
+
+
+def swap_two_words(content):
+    words = content["model"]["vocab"]
+    words["left"], words["right"] = words["right"], words["left"]
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("tokenizer.json", swap_two_words),
+        ("generation_config.json", lambda content: content["suppress_tokens"].append(9)),
+        ("generation_config.json", lambda content: content.update(repetition_penalty=1.3)),
+        ("processor_config.json", lambda content: content["image_processor"].update(image_size=96)),
+        ("config.json", lambda content: content.update(num_attention_heads=2)),
+    ],
+)
+def test_whatever_shapes_a_result_changes_the_fingerprint(untrained_folder, tmp_path, name, change):
+    file = shutil.copytree(untrained_folder, tmp_path / "copy") / name
+    change(content := json.loads(file.read_bytes()))
+    file.write_text(json.dumps(content))
+    before, after = load_speaker(untrained_folder), load_speaker(file.parent)
+    assert before.fingerprint != after.fingerprint
+    assert (before.model_fingerprint != after.model_fingerprint) == (name == "config.json")
+
+
+def test_using_and_saving_a_checkpoint_of_the_first_release_changes_no_fingerprint(frozen):
+    before, pipe = load_speaker(frozen / "checkpoint"), load_pipeline(frozen / "checkpoint")
+    pipe({"image": np.zeros((20, 20)), "box": [2, 2, 9, 9]}, decoding="beam")
+    pipe.save_pretrained(frozen / "saved")
+    assert pipe.describer.speaker.fingerprint == before.fingerprint
+    assert load_speaker(frozen / "saved").fingerprint == before.fingerprint
+
+
+def test_the_code_that_the_first_release_saved_counts_as_the_checkpoints(frozen):
+    assert set((frozen / "checkpoint").glob("*.py")) <= set(checkpoint_files(frozen / "checkpoint"))
