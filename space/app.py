@@ -1,1 +1,1 @@
-../modeling_reg/publishing/space_files/app.py
+../modeling_reg/publishing/space-files/app.py

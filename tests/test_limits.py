@@ -22,8 +22,8 @@ import json, resource, sys
 from pathlib import Path
 from dataset_scripts import load_referents
 from modeling_reg.analysis.word_classes import read_word_classes as classes
-from modeling_reg.model.inputs import InputError
-from modeling_reg.runs.predictions import read_predictions as predictions
+from modeling_reg.model.errors import InputError
+from modeling_reg.metrics.predictions import read_predictions as predictions
 from modeling_reg.training.options import read_options
 
 data, config = load_referents, lambda path: read_options(path, {})

@@ -23,7 +23,7 @@ from dataset_scripts.builtin.examples import referents_in
 
 model, app, found = sys.argv[1], build_app(), {}
 found["flags"] = {
-    name: [flag.help, flag.type.min, flag.type.max]
+    name: [flag.help, flag.min, flag.max]
     for name, command in get_command(app).commands.items()
     for flag in command.params
     if "--min-new-tokens" in flag.opts

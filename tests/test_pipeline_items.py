@@ -7,7 +7,10 @@ import torch
 from dataset_scripts.builtin.scenes import scene_referents
 from modeling_reg import InputError, load_pipeline, register_partition
 from modeling_reg.checkpoints.saving import save_checkpoint
+from modeling_reg.decoding.sampling import sampler
 from modeling_reg.model import extra_partitions
+from modeling_reg.speakers.info import SpeakerInfo
+from modeling_reg.speakers.subjects import open_subjects
 from modeling_reg.training.presets import new_model
 
 ROWS = list(scene_referents("train", 3))
@@ -67,18 +70,14 @@ def test_a_sample_depends_on_its_referent_and_the_seed_alone(pipe):
     assert len(set(in_other_pictures)) == 3
 
 
-@pytest.mark.parametrize("temperature", [None, 0.5])
+@pytest.mark.parametrize("temperature", [1, 0.5])
 def test_samples_follow_the_models_probabilities(temperature):
-    from transformers import GenerationConfig
-
-    from modeling_reg.decoding.sampling import sampler
-
     chances, count = np.array([0.6, 0.3, 0.1, 0]), 4000
-    steps = sampler(
-        [str(n).encode() for n in range(count)], GenerationConfig(temperature=temperature)
-    )
+    image = np.zeros((count + 1, 2), np.uint8)
+    subjects = open_subjects([{"image": image, "bbox": [0, y, 2, 1]} for y in range(count)])
+    steps = sampler(subjects, 0, SpeakerInfo((), {}, 1, temperature=temperature))
     drawn = steps(None, torch.tensor(chances).float().log().expand(count, -1)).argmax(1)
-    expected = chances ** (1 / (temperature or 1))
+    expected = chances ** (1 / temperature)
     assert np.bincount(drawn, minlength=4) / count == pytest.approx(
         expected / sum(expected), abs=0.02
     )

@@ -11,15 +11,14 @@ from modeling_reg.cli.options import Flags, Language
 from modeling_reg.cli.report import REPORT, WordClasses
 from modeling_reg.model.errors import InputError
 from modeling_reg.runs.options import JobOptions
-from modeling_reg.settings import Settings, parse_names
+from modeling_reg.settings import READOUT, Settings, parse_names
 
-ANALYSIS = "Analysis"
 Methods = Annotated[
     list[str] | None,
     typer.Option(
         "--method",
         help=f"Repeatable: {', '.join(METHODS)} or {ALL}. Default: {Settings.methods[0]}.",
-        rich_help_panel=ANALYSIS,
+        rich_help_panel=READOUT,
     ),
 ]
 Expressions = Annotated[
@@ -27,13 +26,13 @@ Expressions = Annotated[
     typer.Option(
         "--expressions",
         help="'references' analyses the dataset's sentences under the model.",
-        rich_help_panel=ANALYSIS,
+        rich_help_panel=READOUT,
     ),
 ]
 Hide = Annotated[
     list[str] | None,
     typer.Option(
-        "--hide", help="Repeatable. Run again with this partition hidden.", rich_help_panel=ANALYSIS
+        "--hide", help="Repeatable. Run again with this partition hidden.", rich_help_panel=READOUT
     ),
 ]
 Noise = Annotated[
@@ -41,12 +40,12 @@ Noise = Annotated[
     typer.Option(
         "--noise",
         help="Repeatable. Run again with noise on a view, e.g. target=0.25,0.5.",
-        rich_help_panel=ANALYSIS,
+        rich_help_panel=READOUT,
     ),
 ]
 SpacyModel = Annotated[
     str,
-    typer.Option("--spacy-model", help="The parser that finds nouns.", rich_help_panel=ANALYSIS),
+    typer.Option("--spacy-model", help="The parser that finds nouns.", rich_help_panel=READOUT),
 ]
 EndToken = Annotated[
     bool, typer.Option(help="Count the end token as a word.", rich_help_panel=REPORT)
@@ -69,8 +68,8 @@ NoImages = Annotated[
 
 
 def command(
-    options: JobOptions,
     output: Annotated[Path, typer.Option("--output", help="The folder to write.")],
+    options: JobOptions,
     settings: Annotated[Settings, Flags(Settings, without=("hide", "noise"))],
     method: Methods = None,
     expressions: Expressions = "generated",

@@ -11,8 +11,8 @@ from modeling_reg.settings import Settings
 
 
 def command(
-    options: JobOptions,
     output: Annotated[Path, typer.Option("--output", help="The file to write.")],
+    options: JobOptions,
     settings: Annotated[Settings, Flags(Settings, without=("protocol", "layers", "hide", "noise"))],
     output_format: Annotated[
         Literal["jsonl", "refer"],

@@ -12,7 +12,7 @@ from modeling_reg.model.errors import InputError
 
 DISTRIBUTION = "refexp-partitions"
 
-FILES = Path(__file__).with_name("space_files")  # the repository's `space/` links to these
+FILES = Path(__file__).with_name("space-files")  # the repository's `space/` links to these
 
 
 def write_space(folder: Path, plugins: Sequence[Path] = ()) -> None:

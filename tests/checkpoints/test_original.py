@@ -20,7 +20,7 @@ def converted(shared, tmp_path_factory):
     script["main"](str(folder / "authors.pth"))
     convert(folder / "authors.pth", folder / "model")
     (folder / "authors.pth").unlink()
-    return Describer(load_speaker(folder / "model", "cpu"))
+    return load_speaker(folder / "model", "cpu")
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +40,7 @@ def test_the_paper_model_has_the_published_size(converted):
 
 @torch.no_grad()
 def test_inputs_logits_and_attentions_match_the_authors_code(converted, cases):
-    layout = converted.layout
+    layout = converted.model.config.layout
     for case in cases:
         inputs = converted.processor([case["image"]], [case["box"]], return_tensors="pt")
         close(inputs.location[0], case["location"], 1e-5)
@@ -66,7 +66,7 @@ def test_inputs_logits_and_attentions_match_the_authors_code(converted, cases):
 def test_readouts_match_the_authors_code(converted, cases, protocol):
     decode = converted.processor.tokenizer.decode
     texts = [[decode(case["decoder_input_ids"][1:])] for case in cases]
-    results = converted.explain(cases, texts, Settings(protocol=protocol))
+    results = Describer(converted).explain(cases, texts, Settings(protocol=protocol))
     for case, (description,) in zip(cases, results, strict=True):
         result = description.attributions["attention"]
         if protocol == "original":

@@ -219,6 +219,6 @@ def test_another_family_is_shown_with_its_own_grids_and_methods(visit, serve):
     expect_shares(page, description.attributions["attention"].decoder.shares[0])
     expect(page.locator("#maps .heat")).to_have_count(2)
     page.get_by_label("Method").click()
-    expect(page.get_by_role("option")).to_have_text(
+    expect(page.get_by_role("listbox").get_by_role("option")).to_have_text(
         [re.compile(name) for name in methods_of(speaker.info)]
     )

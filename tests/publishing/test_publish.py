@@ -22,7 +22,6 @@ from dataset_scripts.prepare.run import prepare
 from dataset_scripts.spec import DataSpec
 from modeling_reg import load_pipeline
 from modeling_reg.cli.app import build_app
-from modeling_reg.describer import Describer
 from modeling_reg.model.errors import InputError
 from modeling_reg.publishing.publish import publish
 from modeling_reg.speakers.loading import load_speaker
@@ -146,10 +145,7 @@ def downloaded(repo, folder):
 def test_a_published_model_is_whole_and_leaves_the_logs_behind(hub, scenes_folder, tmp_path):
     publish("model", str(scenes_folder), "ada/scenes", private=True, licence="mit")
     repo = hub.repos["models/ada/scenes"]
-    copy, original = (
-        Describer(load_speaker(downloaded(repo, tmp_path))),
-        Describer(load_speaker(scenes_folder)),
-    )
+    copy, original = load_speaker(downloaded(repo, tmp_path)), load_speaker(scenes_folder)
     assert (copy.fingerprint, repo["private"]) == (original.fingerprint, True)
     assert copy.trained_images() == original.trained_images() != set()
     assert (scenes_folder / "logs").exists()

@@ -16,7 +16,7 @@ from modeling_reg.report import figures
 from modeling_reg.report.gallery import read_gallery
 from modeling_reg.report.join import join_runs, labelled_folders
 from modeling_reg.report.pivot import Source
-from tests.analysis.handmade import LAYOUT, PHRASE, Said, described, save_run
+from tests.analysis.handmade import PHRASE, Said, described, save_run
 
 LABEL = r"x<b>$\x_1$"
 
@@ -97,7 +97,7 @@ def test_violins_and_heat_maps_show_the_samples(tmp_path):
     run = save_run(tmp_path, [described(0, [Said("dog", heads, "head")], hidden=[9])])
     means = figures.delta_figure({"run": [run]}, "attention", by_split=False).axes[0].lines[1:]
     assert [line.get_ydata()[0] for line in means] == approx([0.25, 1 / 7, 0.125, 1 / 7])
-    source = Source(summarise({"run": [run]})["tables"], LAYOUT.names)
+    source = Source(summarise({"run": [run]})["tables"], run.partitions)
     decoder_target = figures.layer_figure(source, "attention").subfigs[1].axes[0]
     assert decoder_target.collections[0].get_array().ravel().tolist() == approx(
         [1, 0.6, 0.8, 0, 0.2, 0.1]

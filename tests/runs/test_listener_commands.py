@@ -4,7 +4,6 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from modeling_reg.decoding.listener import ModelListener
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -15,8 +14,10 @@ from modeling_reg.checkpoints.loading import load_checkpoint
 from modeling_reg.checkpoints.provenance import image_key
 from modeling_reg.checkpoints.saving import save_checkpoint
 from modeling_reg.cli.app import build_app
+from modeling_reg.listeners.speaker import SpeakerListener
 from modeling_reg.model.errors import InputError
 from modeling_reg.runs.score import score_file
+from modeling_reg.speakers.loading import load_speaker
 
 SCENES = DataSpec("scenes:300")  # ten test pictures
 
@@ -113,7 +114,7 @@ def test_generate_adds_the_listeners_verdict_and_score_agrees(
 ):
     path = tmp_path / "out.jsonl"
     rows = generate(untrained_folder, path, "--listener", other_folder, "--decoding", "es")
-    hearings = ModelListener.load(other_folder).hear(
+    hearings = SpeakerListener(load_speaker(other_folder)).hear(
         referents[:12], [[row["expression"]] for row in rows]
     )
     for row, referent, hearing in zip(rows, referents, hearings, strict=False):

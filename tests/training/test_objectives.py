@@ -10,6 +10,7 @@ from modeling_reg.checkpoints.loading import load_checkpoint
 from modeling_reg.describer import Describer
 from modeling_reg.metrics.cider import CiderScorer
 from modeling_reg.settings import Settings
+from modeling_reg.speakers.reg.speaker import RegSpeaker
 from modeling_reg.training import objectives
 from modeling_reg.training.augmentation import dropped_positions
 from modeling_reg.training.batching import Batcher
@@ -34,7 +35,7 @@ class Case:
         return self.loss(self.batch, self.counts).item()
 
     def log_prob(self, example, text):
-        describer = Describer(self.model, self.processor)
+        describer = Describer(RegSpeaker(self.model, self.processor))
         return describer.explain([example.row], [[text]], Settings(()))[0][0].log_prob
 
     def pairs(self):

@@ -56,7 +56,9 @@ def test_validation_figures_are_those_of_the_saved_weights(run):
     log_probs = [word.log_prob for group in scored for item in group for word in item.words]
     assert record(folder)["best"]["val_cider"] == pytest.approx(cider(said, references))
     assert record(folder)["best"]["val_loss"] == pytest.approx(-np.mean(log_probs), abs=1e-4)
-    assert describer.trained_images() == {image_key(row) for row in scene_referents("train", 6)}
+    assert describer.speaker.trained_images() == {
+        image_key(row) for row in scene_referents("train", 6)
+    }
 
 
 def test_early_stopping_follows_the_authors_rule():
@@ -154,13 +156,13 @@ def test_each_source_gets_its_own_style(run, table):
 
 def test_fine_tuning_learns_new_words_and_remembers_its_images(run, table, scenes_folder):
     source = table("kinder", 10, lambda sentences: ["lovely blob"])
-    tuned = Describer.load(
+    tuned = load_speaker(
         run(data=source, start_from=str(scenes_folder), preset=None, epochs=8, learning_rate=0.01)
     )
-    assert tuned.config.styles == ["kinder", "scenes"]
-    (said,) = tuned.describe([next(scene_referents("val", 1))], Settings())
+    assert tuned.info.styles == ("kinder", "scenes")
+    (said,) = Describer(tuned).describe([next(scene_referents("val", 1))], Settings())
     assert said.expression == "lovely blob"
-    assert tuned.trained_images() >= Describer(load_speaker(scenes_folder)).trained_images()
+    assert tuned.trained_images() >= load_speaker(scenes_folder).trained_images()
 
 
 @torch.no_grad()

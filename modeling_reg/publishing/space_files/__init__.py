@@ -1,1 +1,0 @@
-"""What `refexp publish space` copies to the top of a Space."""
