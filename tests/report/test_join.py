@@ -34,10 +34,14 @@ def joined(tmp_path_factory):
     for name, dataset, location in [("s0", "refcoco", 0.3), ("s1", "refcoco", 0.4)]:
         save_run(root / name, items(location), dataset)
     save_run(root / "plus", items(0.1), "refcoco+")
-    script = (
-        "import sys; sys.modules.update(torch=None, spacy=None, transformers=None);"
-        "from modeling_reg.cli.app import main; main('report')"
-    )
+    script = """
+import sys
+from modeling_reg.cli.app import main
+try:
+    main("report")
+finally:
+    assert not {"torch", "spacy", "transformers"} & set(sys.modules)
+"""
     arguments = [f"RefCOCO={root / 's*'}", f"{LABEL}={root / 'plus'}"]
     subprocess.run([sys.executable, "-c", script, *arguments, "--output", root / "out"], check=True)
     return root / "out"
@@ -153,7 +157,7 @@ def test_what_is_not_a_whole_analysis_of_this_version_is_refused(tmp_path, joine
     refused(run, "has layers 0 to 0", layers=(1,))
     (run / "words.parquet").write_bytes((run / "words.parquet").read_bytes()[:200])
     refused(run, "words.parquet is missing or damaged")
-    (run / "summary.json").write_text(json.dumps({"format_version": 2}), encoding="utf-8")
-    refused(run, "format version 2.*Upgrade")
+    (run / "summary.json").write_text(json.dumps({"format_version": 99}), encoding="utf-8")
+    refused(run, "format version 99.*Upgrade")
     (run / "summary.json").write_text("{", encoding="utf-8")
     refused(run, "damaged")
