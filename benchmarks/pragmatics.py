@@ -344,7 +344,8 @@ def compare(data, runs, decodings, splits):
 
 
 def _cell(draws, form=".1f"):
-    return "{:{f}} [{:{f}}, {:{f}}]".format(*estimate(draws), f=form).replace("-", "−")
+    numbers = ("–" if value is None else format(value, form) for value in estimate(draws))
+    return "{} [{}, {}]".format(*numbers).replace("-", "−")
 
 
 def _header(*cells):
