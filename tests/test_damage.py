@@ -81,7 +81,7 @@ def test_unfinished_work(refexp, monkeypatch, damage, name):
 
     command = ("generate", "--data", "dataset", "--model", "checkpoint", "--output", "new.jsonl")
     with monkeypatch.context() as patch:
-        patch.setattr(generate, "_write_lines", stop)
+        patch.setattr(generate, "atomic_file", stop)
         refexp(*command)
     damage(Path("new.jsonl.unfinished", name))
     done = refexp(*command)
