@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from modeling_reg.analysis.folder import View
+from modeling_reg.analysis.folder import FORMAT_VERSION, View
 from modeling_reg.analysis.summary import summarise
 from modeling_reg.model.errors import InputError
 from modeling_reg.report import figures
@@ -157,7 +157,8 @@ def test_what_is_not_a_whole_analysis_of_this_version_is_refused(tmp_path, joine
     refused(run, "has layers 0 to 0", layers=(1,))
     (run / "words.parquet").write_bytes((run / "words.parquet").read_bytes()[:200])
     refused(run, "words.parquet is missing or damaged")
-    (run / "summary.json").write_text(json.dumps({"format_version": 99}), encoding="utf-8")
-    refused(run, "format version 99.*Upgrade")
+    newer = FORMAT_VERSION + 1
+    (run / "summary.json").write_text(json.dumps({"format_version": newer}), encoding="utf-8")
+    refused(run, f"format version {newer}.*Upgrade")
     (run / "summary.json").write_text("{", encoding="utf-8")
     refused(run, "damaged")
