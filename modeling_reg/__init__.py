@@ -10,7 +10,9 @@ _PUBLIC = {
     "RegConfig": "model.configuration_reg",
     "RegForConditionalGeneration": "model.modeling_reg",
     "RegProcessor": "model.processing_reg",
+    "Tile": "speakers.vlm.grids",
     "load_pipeline": "pipeline",
+    "register_family": "speakers.vlm.families",
     "register_partition": "model.extra_partitions",
 }
 __all__ = list(_PUBLIC)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from PIL import Image
@@ -9,7 +10,8 @@ from PIL import Image
 from dataset_scripts.records import Referent
 from modeling_reg.attribution.batch import Batch
 from modeling_reg.attribution.methods import attribute
-from modeling_reg.attribution.result import Description, Word
+from modeling_reg.attribution.result import Attribution, Description, Word
+from modeling_reg.attribution.sinks import account_for_sinks
 from modeling_reg.decoding.search import search
 from modeling_reg.flags import Case, flags_of
 from modeling_reg.model.geometry import location_values
@@ -25,9 +27,8 @@ logger = logging.getLogger(__name__)
 
 def conditions_of(settings: Settings) -> Conditions:
     attention, original = "attention" in settings.methods, settings.reads_as_the_authors
-    return Conditions(
-        settings.style, settings.hide, settings.noise, settings.seed, attention, original
-    )
+    changes = settings.style, settings.hide, settings.noise, settings.seed
+    return Conditions(*changes, attention, original, values=Ability.VALUES in settings.needs)
 
 
 class Describer:
@@ -54,7 +55,10 @@ class Describer:
         if not referents:
             return []
         settings.check(self.speaker.info)
-        subjects = open_subjects(referents)
+        parts = self.speaker.info.in_parts(open_subjects(referents))
+        return [description for part in parts for description in self._describe(part, settings)]
+
+    def _describe(self, subjects: Sequence[Subject], settings: Settings) -> list[Description]:
         groups = self._candidates(subjects, settings)
         wordings = search(
             self.speaker,
@@ -74,24 +78,29 @@ class Describer:
         settings: Settings,
     ) -> list[list[Description]]:
         """The same readouts for given expressions, any number for each referent."""
-        owners = [index for index, texts in enumerate(expressions) for _ in texts]
-        if not owners:
+        if not any(expressions):
             return [[] for _ in referents]
-        wordings = [self.speaker.wording(text) for texts in expressions for text in texts]
+        wordings = [[self.speaker.wording(text) for text in texts] for texts in expressions]
         settings.check(self.speaker.info)
-        subjects = open_subjects(referents)
-        seen = self.speaker.see(subjects, conditions_of(settings))
-        flat = iter(
-            self._read([subjects[n] for n in owners], [seen[n] for n in owners], wordings, settings)
-        )
+        asked = [pair for pair in zip(open_subjects(referents), wordings, strict=True) if pair[1]]
+        parts = self.speaker.info.in_parts(asked)
+        flat = (description for part in parts for description in self._explain(part, settings))
         return [[next(flat) for _ in texts] for texts in expressions]
+
+    def _explain(
+        self, asked: Sequence[tuple[Subject, list[Wording]]], settings: Settings
+    ) -> list[Description]:
+        seen = self.speaker.see([subject for subject, _ in asked], conditions_of(settings))
+        rows = [(s, one, w) for (s, own), one in zip(asked, seen, strict=True) for w in own]
+        subjects, each, wordings = zip(*rows, strict=True)
+        return self._read(subjects, each, wordings, settings)
 
     def noisy_views(self, referent: Referent, settings: Settings) -> dict[str, Image.Image]:
         if not settings.noise:
             return {}
         return self.speaker.noisy_views(open_subjects([referent])[0], conditions_of(settings))
 
-    def _candidates(self, subjects: list[Subject], settings: Settings) -> list[Candidates]:
+    def _candidates(self, subjects: Sequence[Subject], settings: Settings) -> list[Candidates]:
         if not settings.decoding.uses_distractors:
             return [[one] for one in self.speaker.see(subjects, conditions_of(settings))]
         groups = [subject.with_distractors() for subject in subjects]
@@ -104,7 +113,11 @@ class Describer:
         return self.memory.see(groups, conditions_of(settings))
 
     def _read(
-        self, subjects: list[Subject], seen: list[Seen], wordings: list[Wording], settings: Settings
+        self,
+        subjects: Sequence[Subject],
+        seen: Sequence[Seen],
+        wordings: Sequence[Wording],
+        settings: Settings,
     ) -> list[Description]:
         """One teacher-forced pass, so that readouts belong to the words whatever chose them."""
         batch = Batch(
@@ -118,6 +131,8 @@ class Describer:
         )
         log_probs, info = batch.by_word(batch.log_probs, add=True), self.speaker.info
         results = {method: attribute(method, batch) for method in settings.methods}
+        if Ability.NEUTRAL in info.has:
+            self._find_sinks(batch, results, settings.relative_maps)
         descriptions = []
         for row, (subject, one, wording) in enumerate(zip(subjects, seen, wordings, strict=True)):
             words = [
@@ -127,6 +142,22 @@ class Describer:
             own = {method: result[row] for method, result in results.items()}
             described = Description(subject.box, wording.text, words, one.layout, one.visible, own)
             box_share = location_values(subject.box, *subject.picture.size)[-1]
-            described.flags = flags_of(Case(info, settings, wording, box_share, described.hidden))
+            described.flags = flags_of(
+                Case(info, settings, wording, box_share, described.hidden, one.layout)
+            )
             descriptions.append(described)
         return descriptions
+
+    def _find_sinks(
+        self, batch: Batch, results: dict[str, list[Attribution]], relative: bool
+    ) -> None:
+        if not (
+            mapped := [name for name, own in results.items() if own[0].decoder.maps is not None]
+        ):
+            return
+        seen = [self.speaker.neutral(one) for one in batch.referents]
+        neutral = replace(batch, seen=seen, wordings=[self.speaker.wording("")] * len(seen))
+        for method in mapped:
+            levels = attribute(method, neutral)
+            for result, owner, one in zip(results[method], batch.owners, batch.seen, strict=True):
+                account_for_sinks(result.decoder, levels[owner].decoder, one.layout, relative)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from modeling_reg.model.layout import PartitionLayout
 from modeling_reg.settings import Settings
 from modeling_reg.speakers.info import Ability, SpeakerInfo
 from modeling_reg.speakers.wording import Wording
@@ -14,6 +15,7 @@ class Case(NamedTuple):
     wording: Wording
     box_share: float  # of the image's area
     hidden: list[str]  # the partitions of which no token is visible
+    layout: PartitionLayout
 
 
 class Flag(NamedTuple):
@@ -50,6 +52,12 @@ FLAGS = {
     "layers_not_applied": Flag(
         lambda c: c.settings.layers and min(c.settings.layers) >= min(c.info.depth.values()),
         "The encoder or the decoder has none of the chosen layers, and is shown whole.",
+    ),
+    "no_grid": Flag(
+        lambda c: not all(c.layout[view].grids for view in c.info.views),
+        "The place of this model's image tokens is not known, so there are no heat maps. "
+        "register_family can give it a grid.",
+        "have no heat maps or context objects, since the model's token grid is not known",
     ),
     "unknown_words": Flag(
         lambda c: c.wording.has_unknown,

@@ -8,6 +8,7 @@ from typing import Any
 from transformers import AutoModelForImageTextToText, Pipeline
 from transformers.pipelines import PIPELINE_REGISTRY
 
+from dataset_scripts.options import options_of
 from dataset_scripts.records import Referent
 from modeling_reg.attribution.result import Description
 from modeling_reg.describer import Describer
@@ -15,10 +16,14 @@ from modeling_reg.items import KeyCheck, batches, referents_of
 from modeling_reg.model.errors import InputError
 from modeling_reg.settings import Settings, refuse_unknown
 from modeling_reg.speakers.loading import load_speaker, speaker_of
+from modeling_reg.speakers.options import SpeakerOptions
 from modeling_reg.speakers.seam import Speaker
 
 TASK = "referring-expression-generation"
 BATCH_SIZE = 8
+LOADING = [
+    name for name in options_of(SpeakerOptions) if name not in ("model", "device", "plugins")
+]
 
 
 class RegPipeline(Pipeline):
@@ -29,10 +34,13 @@ class RegPipeline(Pipeline):
     _load_feature_extractor = _load_tokenizer = False
 
     def __init__(self, *args: Any, speaker: Speaker | None = None, **kwargs: Any) -> None:
+        own = {name: kwargs.pop(name) for name in ("prompt", "processor_options") if name in kwargs}
         super().__init__(*args, **kwargs)
-        self.describer = Describer(speaker or speaker_of(self.model, self.processor))
+        self.describer = Describer(speaker or speaker_of(self.model, self.processor, **own))
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], ...]:
+        if fixed := [name for name in options if name in LOADING]:
+            raise InputError(f"{fixed[0]} is fixed when the model loads. Give it to load_pipeline.")
         refuse_unknown(options)
         return {}, options, {}
 
@@ -54,6 +62,7 @@ class RegPipeline(Pipeline):
         )
         referents = (check(referent) for item in items for referent in referents_of(item))
         self.describer.memory.kept.clear()  # the model may have been trained or moved meanwhile
+        self.describer.speaker.forget()
         was_training, results = self.model.training, []
         self.model.eval()
         try:
@@ -95,11 +104,16 @@ class RegPipeline(Pipeline):
 def load_pipeline(
     model: str | Path | None = None, device: Any = None, **options: Any
 ) -> RegPipeline:
-    """The bundled model, or a folder or Hub id. `options` become the defaults of every call."""
-    speaker = load_speaker(model, device)
+    """The bundled model, or a folder or Hub id. `options` say how a vision-language model is
+    loaded and prompted, or else become the defaults of every call.
+    """
+    loading = {name: options.pop(name) for name in LOADING if name in options}
+    speaker = load_speaker(model, device, **loading)
     if speaker.model is None:
         raise InputError(f"{speaker.name} is no model of transformers, which a pipeline needs.")
     parts = {"processor": speaker.processor, "task": TASK, "device": speaker.model.device}
+    if getattr(speaker.model, "hf_device_map", None):
+        del parts["device"]
     return RegPipeline(speaker.model, speaker=speaker, **parts, **options)
 
 

@@ -97,6 +97,14 @@ class Settings:
             slider=(1, 0.05),
         ),
     ] = ()
+    relative_maps: Annotated[
+        bool,
+        Option(
+            "Divide a vision-language model's maps by those of a neutral request.",
+            panel=READOUT,
+            label="Maps relative to a neutral request",
+        ),
+    ] = False
     head_maps: bool = False
     seed: Seed = 0
 
@@ -139,6 +147,7 @@ class Settings:
         needs = {f"The method {name}": method_named(name).needs for name in self.methods}
         needs[f"The decoding {self.decoding.name}"] = self.decoding.needs
         needs["--hide"] = (Ability.HIDING,) * bool(self.hide)
+        needs["--relative-maps"] = (Ability.NEUTRAL,) * self.relative_maps
         needs["The original protocol"] = (Ability.SLOTS,) * self.reads_as_the_authors
         for what, own in needs.items():
             if lacks := info.lacks(own):
@@ -177,6 +186,7 @@ class Settings:
         parts = [f"{name} hidden" for name in self.hide]
         parts += [f"noise on {level:.0%} of the {view}'s pixels" for view, level in self.noise]
         parts += [f"layers {','.join(map(str, self.layers))} only"] if self.layers else []
+        parts += ["maps relative to a neutral request"] * self.relative_maps
         return "; ".join(parts)
 
 

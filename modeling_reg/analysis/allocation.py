@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from modeling_reg.analysis.bootstrap import Bootstrap
 from modeling_reg.analysis.folder import SIDES, Run, Samples
-from modeling_reg.analysis.statistic import Statistics, mean_measures, means, under
+from modeling_reg.analysis.statistic import Statistics, mean_measures, plain_means, under
 from modeling_reg.analysis.word_classes import built_in_classes
 
 GROUPS = ("encoder", "decoder", "head_nouns", "subordinate_nouns")
@@ -27,11 +27,8 @@ def shares(run: Run, bootstrap: Bootstrap) -> Statistics:
     for method in run.methods:
         groups = {}
         for name, samples in sample_groups(run, method).items():
-            # Shapley's signed values and ALTI's prefix have no chance level.
-            further = samples.rows.filter(regex="^(signed_|prefix$)")
-            columns = {column: further[column].to_numpy(float) for column in further}
             groups[name] = mean_measures(bootstrap, run.partitions, samples)
-            groups[name] |= means(bootstrap, samples.rows["image_id"], columns)
+            groups[name] |= plain_means(bootstrap, samples, "^(signed_|sinks_|prefix$)")
         head, other = groups.get("head_nouns", {}), groups.get("subordinate_nouns", {})
         groups[NOUN_CONTRAST] = {name: head[name] - other[name] for name in head if name in other}
         for name, statistics in groups.items():
@@ -88,8 +85,12 @@ def _by_head(run: Run, bootstrap: Bootstrap, table: str) -> Statistics:
                 continue
             for layer in range(run.layer_count(side, method, table)):
                 saved = run.layer_shares(side, method, layer, table)[samples.rows.index]
+                outside = run.layer_outside(method, layer, table) if run.prompt else None
                 for head in range(saved.shape[1]):
                     own = replace(samples, shares=saved[:, head])
+                    if outside is not None:
+                        rows = samples.rows[["image_id"]]
+                        own = replace(own, rows=rows.assign(outside=outside[rows.index, head]))
                     statistics = mean_measures(bootstrap, run.partitions, own)
                     found |= under((method, side, layer, head), statistics)
     return found

@@ -22,13 +22,21 @@ _ALIKE: dict[str, Callable[[Run], Any]] = {
         run.size_ranges().values()
     ),
 }
+_ALIKE_IF_PROMPTED: dict[str, Callable[[Run], Any]] = {
+    "prompt": lambda run: run.prompt,
+    "precision": lambda run: run.info["model"]["precision"],
+    "processor options": lambda run: run.info["model"]["processor_options"] or "none",
+    "maps": lambda run: "relative" if run.info["settings"]["relative_maps"] else "plain",
+}
 _ALIKE_IF_HEARD: dict[str, Callable[[Run], Any]] = {
+    "the listener's prompt": lambda run: run.info["listener"].get("prompt_name"),
     "listener": lambda run: run.info["listener"]["fingerprint"],
     "the listener's style": lambda run: run.info["listener"]["style"],
 }
 _ALIKE_IN_SEEDS: dict[str, Callable[[Run], Any]] = {
     "dataset": lambda run: run.info["dataset"],
     "style": lambda run: run.info["settings"]["style"],
+    "prompt": lambda run: run.prompt,
     "decoding": lambda run: "/".join(
         str(value) for value in run.info["settings"]["decoding"].values() if value is not None
     ),
@@ -65,7 +73,35 @@ def setting_cautions(info: Mapping[str, Any]) -> list[str]:
         )
     if (info.get("listener") or {}).get("judges_itself"):
         found.append(JUDGES_ITSELF)
-    return found + _parser_cautions(info)
+    return found + _prompt_cautions(info) + _parser_cautions(info)
+
+
+def _prompt_cautions(info: Mapping[str, Any]) -> list[str]:
+    found = []
+    if info.get("has_orders") and not (info.get("other_order") or info.get("is_twin")):
+        found.append(
+            "Only one order of the pictures was run, and the order moves shares a great deal. "
+            "Leave out --one-order before you call anything a finding."
+        )
+    if info.get("reversed_blindly"):
+        found.append(
+            "The prompt counts its pictures (“first”, “second”), which the other order makes "
+            "untrue. Write that order yourself, with --reversed-prompt."
+        )
+    return found
+
+
+def _headless(run: Run) -> list[str]:
+    """Answers of a prompted model in which no phrase that refers was found."""
+    words = run.samples("decoder", run.methods[0])
+    if not (run.prompt and words and run.info["settings"]["expressions"] == "generated"):
+        return []
+    count = len(run.referents) - words.rows.loc[words.rows["role"] == "head", "referent"].nunique()
+    message = (
+        f"{count:,} of {len(run.referents):,} answers have no phrase with a head noun, and add "
+        "nothing to the figures on head nouns."
+    )
+    return [message] * bool(count)
 
 
 def _parser_cautions(info: Mapping[str, Any]) -> list[str]:
@@ -108,7 +144,7 @@ def run_cautions(run: Run) -> list[str]:
             f"--layers {','.join(map(str, run.layers))} does not restrict {', '.join(whole)}: "
             "those have no such layers of their own, and their figures cover the whole model."
         )
-    found += _class_cautions(run)
+    found += _class_cautions(run) + _headless(run)
     flags = Counter(flag for own in referents["flags"] for flag in own)
     found += [
         f"{flags[name]:,} of {len(referents):,} referents {flag.counted}."
@@ -137,8 +173,14 @@ def _unrestricted(run: Run, layers: Sequence[int]) -> list[str]:
 
 
 def cautions(groups: Mapping[str, list[Run]]) -> list[str]:
-    runs = [run for seeds in groups.values() for run in seeds]
+    runs = [run for seeds in groups.values() for run in seeds if not run.info.get("is_twin")]
     found = _unlike("The runs", runs, _ALIKE)
+    found += _unlike("The runs", [run for run in runs if run.prompt], _ALIKE_IF_PROMPTED)
+    if len({bool(run.prompt) for run in runs}) > 1:
+        found.append(
+            "A prompted model's shares are of the weight that is not `outside`, while all of the "
+            "paper's model's weight goes to partitions. Compare Δ and α-norm rather than α."
+        )
     found += _unlike("The runs", [run for run in runs if run.info.get("listener")], _ALIKE_IF_HEARD)
     counts = [len(run.referents) for run in runs]
     shared = [len(run.referents) for run in shared_objects(runs)] if len(runs) > 1 else counts
@@ -156,9 +198,11 @@ def cautions(groups: Mapping[str, list[Run]]) -> list[str]:
             found.append(f"{subject} some come from the same model, which understates the SD.")
         for caution in dict.fromkeys(c for run in seeds for c in run_cautions(run)):
             labels.setdefault(caution, []).append(label)
-    if len(groups) == 1:
-        return found + list(labels)
-    return found + [f"{', '.join(names)}: {caution}" for caution, names in labels.items()]
+    of_one_run = sum(not seeds[0].info.get("is_twin") for seeds in groups.values()) == 1
+    return found + [
+        caution if of_one_run and len(names) == len(groups) else f"{', '.join(names)}: {caution}"
+        for caution, names in labels.items()
+    ]
 
 
 def _seed(run: Run) -> int | None:

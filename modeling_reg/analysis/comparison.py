@@ -78,7 +78,10 @@ class Pair:
     def heard_alike(self) -> bool:
         """Accuracy depends on the listener and the style in which it hears."""
         listeners = [run.info.get("listener") or {} for run in (*self.first, *self.second)]
-        kinds = {(own.get("fingerprint"), own.get("style")) for own in listeners}
+        kinds = {
+            (own.get("fingerprint"), own.get("style"), own.get("speaker_fingerprint"))
+            for own in listeners
+        }
         return self.paired and len(kinds) == 1
 
     def differences(self, measure: Measure) -> Statistics:

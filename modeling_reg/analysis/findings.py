@@ -59,7 +59,21 @@ def wording(run: Run) -> str:
 
 
 def location_pairs(groups: Mapping[str, list[Run]]) -> list[tuple[str, str]]:
-    """RefCOCO labels with RefCOCO+ labels: in order where there are as many of each."""
+    """RefCOCO labels with RefCOCO+ labels: in order where there are as many of each.
+
+    A prompted model is paired with itself under the same prompt, and on people's sentences alone:
+    its own answer is the same whichever dataset a box is from.
+    """
+    kinds: dict[str | None, dict[str, list[Run]]] = {}
+    for label, runs in groups.items():
+        info, is_prompted = runs[0].info, runs[0].prompt
+        if not is_prompted or info["settings"]["expressions"] == "references":
+            kind = info["model"]["speaker_fingerprint"] if is_prompted else None
+            kinds.setdefault(kind, {})[label] = runs
+    return [pair for own in kinds.values() for pair in _location_pairs(own)]
+
+
+def _location_pairs(groups: Mapping[str, list[Run]]) -> list[tuple[str, str]]:
     plain, plus = (
         [label for label, runs in groups.items() if {wording(run) for run in runs} == {name}]
         for name in ("refcoco", "refcoco+")

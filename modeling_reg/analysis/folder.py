@@ -17,11 +17,12 @@ from modeling_reg.analysis.layouts import GRIDS, from_format_1, saved_layout
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.layout import PartitionLayout
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SUMMARY = "summary.json"
 REFERENTS = "referents.parquet"
 SIDES = ("encoder", "decoder")
 POOLED = "pooled"
+OTHER_ORDER = "other-order"
 _RUN_KEYS = {
     "dataset",
     "model",
@@ -83,7 +84,7 @@ class Run:
         """Each partition's tokens, as "64" or "16 to 80"."""
         sizes = {name: self.referents[f"size_{name}"] for name in self.partitions}
         return {
-            name: " to ".join(map(str, sorted({own.min(), own.max()})))
+            name: " to ".join(map(str, sorted({round(own.min()), round(own.max())})))
             for name, own in sizes.items()
         }
 
@@ -117,6 +118,16 @@ class Run:
         )
         return run.where(run.referents.index.isin(self.referents.index))
 
+    def twin(self) -> "Run":
+        """The same referents with the prompt's pictures in the other order."""
+        info = self.info | self.info["other_order"] | {"other_order": None, "is_twin": True}
+        return Run.of_tables(self.folder / OTHER_ORDER, info, self.view, self.version)
+
+    @property
+    def prompt(self) -> str | None:
+        """Its name, if the model was prompted."""
+        return self.info["model"].get("prompt_name")
+
     def samples(self, side: str, method: str) -> Samples | None:
         """None where the method says nothing about that side."""
         if (side, method) not in self._samples:
@@ -129,11 +140,20 @@ class Run:
 
     def layer_shares(self, side: str, method: str, layer: int, table: str = "layers") -> np.ndarray:
         """[saved rows, heads, partitions]; the table `layers` has one "head", the mean."""
-        names = self._columns("share") + (["head"] if table == "heads" else [])
+        return self._of_layer(self._columns("share"), side, method, layer, table)
+
+    def layer_outside(self, method: str, layer: int, table: str = "layers") -> np.ndarray:
+        """[saved rows, heads], of a prompted model."""
+        return self._of_layer(["outside"], "decoder", method, layer, table)[..., 0]
+
+    def _of_layer(
+        self, columns: list[str], side: str, method: str, layer: int, table: str
+    ) -> np.ndarray:
+        names = columns + (["head"] if table == "heads" else [])
         path = self.folder / f"{table}.parquet"
         rows = _read(path, names, side=side, method=method, layer=layer).to_pandas()
         heads = 1 + rows.pop("head").max() if table == "heads" else 1
-        return rows.to_numpy(float).reshape(-1, heads, len(self.partitions))
+        return rows.to_numpy(float).reshape(-1, heads, len(columns))
 
     def chosen_layers(self, side: str, method: str) -> list[int]:
         """The layers to average anew; empty where the saved shares stand."""
@@ -171,6 +191,9 @@ class Run:
         shares = rows[self._columns("share")].to_numpy(float)
         if chosen := self.chosen_layers(side, method):
             shares = np.mean([self.layer_shares(side, method, n)[:, 0] for n in chosen], axis=0)
+            if self.prompt:  # sinks were found for the layers that the run averaged
+                outside = np.mean([self.layer_outside(method, n)[:, 0] for n in chosen], axis=0)
+                rows = rows.assign(outside=outside).drop(columns=self._columns("sinks"))
         keep = rows["referent"].isin(self.referents.index).to_numpy()
         if side == "decoder" and not self.view.end_token:
             keep = keep & ~rows["is_end"].to_numpy()

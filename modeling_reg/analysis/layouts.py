@@ -26,6 +26,9 @@ def layout_columns(layouts: Sequence[PartitionLayout]) -> dict[str, Any]:
         for own in layouts
     ]
     sizes = by_partition("size", layouts[0].names, np.array([own.sizes for own in layouts]))
+    if any(part.parts for part in layouts[0].partitions):  # a size is then no number of positions
+        counts = [[len(part.positions) for part in own.partitions] for own in layouts]
+        sizes |= by_partition("positions", layouts[0].names, np.array(counts))
     return {**sizes, GRIDS: pa.array(grids, pa.list_(_GRID))}
 
 
@@ -40,7 +43,8 @@ def saved_layout(names: Sequence[str], row: Mapping[str, Any]) -> PartitionLayou
         grids.setdefault(grid["partition"], []).append(
             Grid(grid["rows"], grid["columns"], **corners)
         )
-    return PartitionLayout.contiguous({name: row[f"size_{name}"] for name in names}, grids)
+    counts = {name: row.get(f"positions_{name}", row[f"size_{name}"]) for name in names}
+    return PartitionLayout.contiguous(counts, grids)
 
 
 def common_layout(names: Sequence[str], referents: pa.Table) -> list[dict[str, Any]]:

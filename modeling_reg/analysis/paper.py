@@ -57,6 +57,7 @@ def differences_from_paper(run: Run, split: str) -> list[str]:
     wanted = official if split == POOLED else {split: official[split]}
     counts = run.split(split).referents["split"].value_counts().to_dict()
     reasons = {
+        "a prompted model": run.prompt,
         "not the original protocol": settings["protocol"] != "original",
         "not the complete test splits": counts != wanted,
         "human expressions": settings["expressions"] != "generated",
@@ -78,7 +79,9 @@ def paper_records(runs: list[Run]) -> list[dict[str, Any]]:
         for split in {key[0] for key in values}
     }
     resized = any(tuple(part["size"] for part in run.info["layout"]) != _SIZES for run in same)
-    untrained = any(run.info["model"]["training_protocol"] != "original" for run in same)
+    untrained = any(
+        r.info["model"]["training_protocol"] != "original" and not r.prompt for r in same
+    )
     records = []
     for (split, group, measure), value in values.items():
         because = list(reasons[split])

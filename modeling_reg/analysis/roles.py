@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from dataset_scripts.categories import COCO_CATEGORIES
+from modeling_reg.analysis.phrases import EMPTY_NOUNS, referring_phrase
 from modeling_reg.analysis.word_classes import COLOUR_WORDS, LOCATION_WORDS
 from modeling_reg.metrics.language import ENGLISH
 
@@ -83,6 +84,28 @@ class Parser:
             [_tag_of(pieces[text], start, end) for start, end in words]
             for text, words in zip(expressions, spans, strict=True)
         ]
+
+    def tag_answers(
+        self, answers: Sequence[str], spans: Sequence[Sequence[tuple[int, int]]]
+    ) -> list[list[WordTag]]:
+        """As `tag`, for answers in sentences: only the phrase that refers has roles."""
+        if self.language != ENGLISH:
+            return self.tag(answers, spans)
+        phrases = [referring_phrase(answer) for answer in answers]
+        within = self.tag(
+            [answer[start:end] for answer, (start, end) in zip(answers, phrases, strict=True)],
+            [[(a - p[0], b - p[0]) for a, b in own] for own, p in zip(spans, phrases, strict=True)],
+        )
+        found = []
+        for answer, (start, end), words, inner, outer in zip(
+            answers, phrases, spans, within, self.tag(answers, spans, "original"), strict=True
+        ):
+            tags = []
+            for (a, b), own, bare in zip(words, inner, outer, strict=True):
+                refers = a < end and start < b and answer[a:b].lower() not in EMPTY_NOUNS
+                tags.append(own if refers else WordTag(bare.pos, "other"))
+            found.append(tags)
+        return found
 
 
 def _carrier(expression: str) -> str:

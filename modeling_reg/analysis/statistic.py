@@ -1,5 +1,6 @@
 """A statistic with its chance level, from samples to a record of summary.json."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -59,7 +60,14 @@ def mean_measures(
         samples.rows["image_id"],
         measures(samples.shares, names, samples.sizes),
         measures(samples.chance, names, samples.sizes),
-    )
+    ) | plain_means(bootstrap, samples, "^outside$")
+
+
+def plain_means(bootstrap: Bootstrap, samples: Samples, pattern: str) -> dict[str, Statistic]:
+    """Of the matching columns, which have no chance level."""
+    names = [name for name in samples.rows.columns if re.match(pattern, name)]
+    columns = {name: samples.rows[name].to_numpy(float) for name in names}
+    return means(bootstrap, samples.rows["image_id"], columns)
 
 
 def under(prefix: tuple[Any, ...], statistics: Mapping[str, Statistic]) -> Statistics:

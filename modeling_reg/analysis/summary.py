@@ -11,6 +11,7 @@ from modeling_reg.analysis.comparison import Measure, Pair, bootstrap_over, by_s
 from modeling_reg.analysis.context_objects import context_objects
 from modeling_reg.analysis.findings import Record
 from modeling_reg.analysis.folder import FORMAT_VERSION, POOLED, Run
+from modeling_reg.analysis.orders import across_orders
 from modeling_reg.analysis.paper import paper_records
 from modeling_reg.analysis.quality import (
     interventions,
@@ -69,7 +70,7 @@ def summarise(groups: Groups) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "resamples": RESAMPLES,
         "warnings": cautions(groups),
-        "findings": found,
+        "findings": across_orders(found, groups),
         "tables": tables,
     }
 

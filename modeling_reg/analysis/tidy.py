@@ -32,7 +32,9 @@ class Described:
     in_training: bool = False
 
 
-def tidy_tables(batch: Sequence[Described], generated: bool = True) -> dict[str, pa.Table]:
+def tidy_tables(
+    batch: Sequence[Described], generated: bool = True, prompted: bool = False
+) -> dict[str, pa.Table]:
     """`referents` and the SAMPLE_TABLES for one batch. Layouts may differ in all but names."""
     names = batch[0].descriptions[0].layout.names
     blocks: dict[str, list[Columns]] = {name: [] for name in SAMPLE_TABLES}
@@ -46,7 +48,7 @@ def tidy_tables(batch: Sequence[Described], generated: bool = True) -> dict[str,
     referents = _referents(batch, names, generated).append_column(
         "regions", pa.array(regions, pa.list_(_REGION))
     )
-    schemas = _schemas(names, referents.schema.field("ref_id").type)
+    schemas = _schemas(names, referents.schema.field("ref_id").type, prompted)
     return {"referents": referents} | {
         name: _stack(blocks[name], schemas[name]) for name in SAMPLE_TABLES
     }
@@ -94,7 +96,9 @@ def _regions(item: Described) -> tuple[list[dict[str, Any]] | None, np.ndarray |
         *(context_regions(*scene, size, grid) for grid in layout["context"].grids), strict=True
     )
     cover = np.zeros((layout.length, len(regions)))
-    cover[[*layout["context"].positions]] = np.concatenate(cells)
+    context, shown = layout["context"], np.concatenate(cells)
+    parts = context.of(np.ones(layout.length))[: len(shown), None]
+    cover[[*context.positions[: len(shown)]]] = shown * parts
     areas = normalise(description.visible @ cover)
     return [asdict(r) | {"area": area} for r, area in zip(regions, areas, strict=True)], cover
 
@@ -125,6 +129,8 @@ def _add_samples(
             **by_partition("signed", layout.names, result.signed),
             **by_partition("hidden", layout.names, result.hidden_log_probs),
             "prefix": result.prefix,
+            "outside": result.decoder.outside,
+            **by_partition("sinks", layout.names, result.decoder.sinks),
             "regions": _region_shares(result.decoder.maps, cover),
         }
     )
@@ -144,12 +150,16 @@ def _add_layers(
     readout: Readout,
     cover: np.ndarray | None,
 ) -> None:
-    for table, shares in (("layers", readout.layer_shares), ("heads", readout.head_shares)):
+    for table, shares, outside in (
+        ("layers", readout.layer_shares, readout.layer_outside),
+        ("heads", readout.head_shares, readout.head_outside),
+    ):
         if shares is None:
             continue
         indices = np.indices(shares.shape[:-1]).reshape(shares.ndim - 1, -1)
         block = key | dict(zip(("position", "layer", "head"), indices, strict=False))
         block |= by_partition("share", layout.names, shares.reshape(-1, shares.shape[-1]))
+        block["outside"] = None if outside is None else outside.ravel()
         if table == "layers":
             block["regions"] = _region_shares(readout.layer_maps, cover)
         if key["side"] == "encoder":
@@ -163,7 +173,7 @@ def _region_shares(maps: np.ndarray | None, cover: np.ndarray | None) -> list[np
     return list((maps.reshape(-1, len(cover)) @ cover).astype(np.float32))
 
 
-def _schemas(names: Sequence[str], id_type: pa.DataType) -> dict[str, pa.Schema]:
+def _schemas(names: Sequence[str], id_type: pa.DataType, prompted: bool) -> dict[str, pa.Schema]:
     text, whole, real = pa.string(), pa.int32(), pa.float32()
 
     def each(*prefixes: str) -> Columns:
@@ -176,11 +186,13 @@ def _schemas(names: Sequence[str], id_type: pa.DataType) -> dict[str, pa.Schema]
     layer = {"referent": whole, "method": text, "side": text, **place, "layer": whole}
     regions = {"regions": pa.list_(real)}
     further = each("signed", "hidden") | {"prefix": real} | regions
+    outside = {"outside": real} if prompted else {}
+    further |= outside | each("sinks") if prompted else {}
     return {
         "words": pa.schema(named | place | word | measured | further),
         "encoder": pa.schema(named | measured),
-        "layers": pa.schema(layer | each("share") | regions),
-        "heads": pa.schema(layer | {"head": whole} | each("share")),
+        "layers": pa.schema(layer | each("share") | regions | outside),
+        "heads": pa.schema(layer | {"head": whole} | each("share") | outside),
     }
 
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from modeling_reg.attribution.batch import Batch
+from modeling_reg.attribution.chain import chained
 from modeling_reg.attribution.mixing import Mixing
 from modeling_reg.attribution.result import Attribution
 from modeling_reg.attribution.values import projected_values, weights_by_key
@@ -14,6 +15,8 @@ from modeling_reg.speakers.traces import BlockTrace, pieces
 
 
 def attribute(batch: Batch) -> list[Attribution]:
+    if not batch.has_encoder:
+        return _without_encoder(batch)
     mixing = Mixing.of(batch, contributions)
     source = batch.log_probs.new_zeros(*batch.log_probs.shape, batch.visible.shape[1])
     prefix = torch.ones_like(source[..., :1])  # summed over its tokens from the start
@@ -30,6 +33,15 @@ def attribute(batch: Batch) -> list[Attribution]:
             batch.by_word(prefix[..., 0]),
             strict=True,
         )
+    ]
+
+
+def _without_encoder(batch: Batch) -> list[Attribution]:
+    source = chained(batch, contributions)[:, :, -1]
+    triples = zip(batch.word_readouts(source), batch.by_word(source), batch.seen, strict=True)
+    return [
+        Attribution(readout, prefix=words[:, one.layout.length :].sum(1))
+        for readout, words, one in triples
     ]
 
 

@@ -49,24 +49,43 @@ class Batch:
 
     @cached_property
     def _members(self) -> Tensor:
-        masks = (
-            np.stack([one.layout.positions([name]) for name in one.layout.names], axis=1)
-            for one in self.referents
-        )
-        return self._padded(masks).mT
+        return self._padded(one.layout.members().T for one in self.referents).mT
 
     def _padded(self, masks: Iterable[np.ndarray]) -> Tensor:
         padded = pad_sequence([torch.from_numpy(mask) for mask in masks], batch_first=True)
         return padded.to(self.log_probs.device)
 
     def members(self, keys: int) -> Tensor:
-        """[referents, partitions, keys]: true where a key is one of the partition's positions."""
+        """[referents, partitions, keys]: how much of a key is the partition's."""
         return F.pad(self._members, (0, keys - self._members.shape[-1]))
 
     def within(self, weights: Tensor) -> Tensor:
         """[sentences, ..., keys], normalised over the positions that are in a partition."""
         inside = self.members(weights.shape[-1]).any(1)[self.owners]
         return normalise(weights * inside.view(len(inside), *[1] * (weights.ndim - 2), -1))
+
+    def outside(self, weights: Tensor) -> list[Any]:
+        """[sentences, tokens, ..., keys] -> per sentence [words, ...]: the part that goes to no
+        partition. None where the keys are an encoder's, and so all in one.
+        """
+        if self.has_encoder:
+            return [None] * len(weights)
+        free = ~self.members(weights.shape[-1]).any(1)[self.owners]
+        free = free.view(len(free), *[1] * (weights.ndim - 2), -1)
+        return self.by_word((normalise(weights) * free).sum(-1))
+
+    def word_readouts(self, weights: Tensor) -> list[Readout]:
+        """From [sentences, tokens, keys], or [sentences, tokens, layers, keys], of any scale."""
+        readouts = self.readouts(self.by_word(self.within(weights)))
+        for readout, outside in zip(readouts, self.outside(weights), strict=True):
+            self.set_outside(readout, outside)
+        return readouts
+
+    def set_outside(self, readout: Readout, outside: np.ndarray | None) -> None:
+        if outside is not None and outside.ndim == 2:
+            readout.layer_outside = outside
+            outside = outside[:, self.chosen_layers(outside.shape[1])].mean(1)
+        readout.outside = outside
 
     def encoder_layers(self, reader: EncoderReader) -> Tensor:
         """[sentences, layers, ...], from what `reader` makes of a layer: [referents, ...]."""

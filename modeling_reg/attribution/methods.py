@@ -23,30 +23,29 @@ METHODS = {
     "attention": Method(
         (Ability.WEIGHTS,),
         "Attention shows where the model looks, which is not proof of what it uses.",
-        "Attention weights. Encoder states are mixed, so attention to a context position is not "
-        "yet use of the context.",
+        "Attention weights. Earlier layers have mixed the states, so attention to a context "
+        "position is not yet use of the context.",
     ),
     "norm": Method(
         (Ability.VALUES,),
         "Attention weighted by the length of what each position passes on.",
-        "The length of each position's weighted value. Like attention, it stops at the encoder's "
-        "mixed states.",
+        "The length of each position's weighted value. Like attention, it stops at mixed states.",
     ),
     "rollout": Method(
-        (Ability.WEIGHTS, Ability.ENCODER),
-        "Attention followed back through the encoder to the input.",
-        "Attention multiplied through the encoder's layers, back to the input.",
+        (Ability.WEIGHTS, Ability.CHAIN),
+        "Attention followed back through the layers to the input.",
+        "Attention multiplied through the layers, back to the input.",
     ),
     "alti": Method(
-        (Ability.VALUES, Ability.ENCODER),
+        (Ability.VALUES, Ability.CHAIN, Ability.SUMS),
         "Each position's contribution, followed back through all layers to the input.",
         "Each position's contribution to the blocks' outputs, followed back to the input.",
     ),
     "value-zeroing": Method(
         (Ability.VALUES,),
         "How much a layer's output changes when a partition's values are zeroed.",
-        "How far a layer's output moves when a partition's values are zeroed. It stops at the "
-        "encoder's mixed states.",
+        "How far a layer's output moves when a partition's values are zeroed. It stops at "
+        "mixed states.",
     ),
     "shapley": Method(
         (Ability.HIDING,),

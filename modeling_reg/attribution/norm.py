@@ -13,7 +13,7 @@ from modeling_reg.speakers.traces import BlockTrace, pieces
 
 def attribute(batch: Batch) -> list[Attribution]:
     decoder = torch.stack([lengths(trace) for trace in batch.traces("cross")], dim=2)
-    sides = [batch.readouts(batch.by_word(batch.within(decoder)))]
+    sides = [batch.word_readouts(decoder)]
     if batch.has_encoder:
         encoder = batch.within(batch.encoder_layers(_received))
         sides.append(batch.readouts(batch.by_sentence(encoder)))

@@ -36,6 +36,11 @@ class Readout:
     head_shares: np.ndarray | None = None  # [samples, layers, heads, partitions]
     layer_maps: np.ndarray | None = None  # [samples, layers, positions]
     head_maps: np.ndarray | None = None  # [samples, layers, heads, positions]
+    # For a model without an encoder: the part that went to no partition, before normalising.
+    outside: np.ndarray | None = None  # [samples]
+    layer_outside: np.ndarray | None = None  # [samples, layers]
+    head_outside: np.ndarray | None = None  # [samples, layers, heads]
+    sinks: np.ndarray | None = None  # [samples, partitions]: the part of a share that lies on sinks
 
 
 @dataclass
@@ -78,6 +83,7 @@ class Description:
     def to_dict(self, method: str) -> dict[str, Any]:
         """The JSON form that the pipeline and `refexp describe --json` give."""
         result = self.attributions[method]
+        decoder = result.decoder
         return {
             "box": list(self.box),
             "expression": self.expression,
@@ -94,14 +100,17 @@ class Description:
                     "log_prob": word.log_prob,
                     "signed": None if result.signed is None else self._by_name(result.signed[i]),
                     "prefix": None if result.prefix is None else float(result.prefix[i]),
-                    **self.readout(result.decoder.shares[i]),
+                    **self.readout(decoder.shares[i]),
+                    "outside": None if decoder.outside is None else float(decoder.outside[i]),
+                    "sinks": None if decoder.sinks is None else self._by_name(decoder.sinks[i]),
                 }
                 for i, word in enumerate(self.words)
             ],
         }
 
-    def _by_name(self, values: np.ndarray) -> dict[str, float]:
-        return dict(zip(self.layout.names, values.tolist(), strict=True))
+    def _by_name(self, values: np.ndarray) -> dict[str, float | None]:
+        pairs = zip(self.layout.names, values.tolist(), strict=True)
+        return {name: None if math.isnan(value) else value for name, value in pairs}
 
     def readout(self, shares: np.ndarray) -> dict[str, Any]:
         """α, α-norm and Δ of one sample of this box."""

@@ -1,18 +1,21 @@
-"""Abnar & Zuidema (2020): cross-attention followed back through the encoder's attention."""
+"""Abnar & Zuidema (2020): attention followed back through the layers below."""
 
 import torch
 from torch import Tensor
 
 from modeling_reg.attribution.batch import Batch
+from modeling_reg.attribution.chain import chained
 from modeling_reg.attribution.mixing import Mixing
 from modeling_reg.attribution.result import Attribution
 from modeling_reg.speakers.traces import Trace
 
 
 def attribute(batch: Batch) -> list[Attribution]:
+    if not batch.has_encoder:
+        return [Attribution(own) for own in batch.word_readouts(chained(batch, _with_residual))]
     mixing = Mixing.of(batch, _with_residual)
     layers = [mixing.to_input(t.weights.float().mean(1), t.layer) for t in batch.traces("cross")]
-    decoder = batch.readouts(batch.by_word(batch.within(torch.stack(layers, dim=2))))
+    decoder = batch.word_readouts(torch.stack(layers, dim=2))
     return [Attribution(*sides) for sides in zip(decoder, mixing.encoder_readouts(), strict=True)]
 
 

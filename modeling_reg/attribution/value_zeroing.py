@@ -13,11 +13,12 @@ from modeling_reg.speakers.traces import BlockTrace
 
 
 def attribute(batch: Batch) -> list[Attribution]:
-    layers = [
-        _shares(trace, batch.members(trace.weights.shape[-1])[batch.owners])
-        for trace in batch.traces("cross")
-    ]
-    sides = [batch.by_word(torch.stack(layers, dim=2))]
+    traces, count = batch.traces("cross"), len(batch.speaker.info.partitions)
+    groups = batch.members(traces[0].weights.shape[-1])[batch.owners]
+    if not batch.has_encoder:  # all other keys are zeroed together, for `outside`
+        groups = torch.cat([groups, ~groups.any(1, keepdim=True)], dim=1)
+    layers = torch.stack([_shares(trace, groups) for trace in traces], dim=2)
+    sides = [batch.by_word(normalise(layers[..., :count]))]
     if batch.has_encoder:
         members = batch.members(batch.visible.shape[1])
 
@@ -26,7 +27,10 @@ def attribute(batch: Batch) -> list[Attribution]:
             return mean_over_queries(_shares(trace, packed), packing.visible)
 
         sides.append(batch.by_sentence(batch.encoder_layers(read)))
-    readouts = ([_readout(batch, shares) for shares in side] for side in sides)
+    readouts = [[_readout(batch, shares) for shares in side] for side in sides]
+    if not batch.has_encoder:
+        for readout, outside in zip(readouts[0], batch.by_word(layers[..., count]), strict=True):
+            batch.set_outside(readout, outside)
     return [Attribution(*own) for own in zip(*readouts, strict=True)]
 
 
@@ -36,7 +40,7 @@ def _shares(trace: BlockTrace, members: Tensor) -> Tensor:
     distances = []
     for zeroed in members.unbind(1):
         mixed = trace.weights @ (trace.values * zeroed[:, None, :, None])
-        lost = F.linear(mixed.transpose(1, 2).flatten(2), trace.projection)
+        lost = F.linear(mixed.transpose(1, 2).flatten(2), trace.projection.to(mixed.dtype))
         changed = F.normalize(trace.feed_forward(trace.outputs - lost).float(), dim=-1)
         # 1 − cos in a form that keeps small angles precise. No loss is no distance, exactly.
         distances.append((whole - changed).square().sum(-1) / 2 * lost.any(-1))

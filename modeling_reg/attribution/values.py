@@ -8,7 +8,10 @@ from modeling_reg.speakers.traces import BlockTrace
 
 def projected_values(trace: BlockTrace, rows: slice) -> Tensor:
     """Each head's value through its part of the output projection: [rows, keys, heads, width]."""
-    projection = trace.projection.float().unflatten(1, (trace.values.shape[1], -1))
+    projection = trace.projection.float()
+    if trace.gain is not None:  # the norm's other factor is the same for all of a query's keys
+        projection = projection * trace.gain.to(projection)[:, None]
+    projection = projection.unflatten(1, (trace.values.shape[1], -1))
     return torch.einsum("bhkd,whd->bkhw", trace.values[rows].float(), projection)
 
 

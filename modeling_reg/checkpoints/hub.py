@@ -3,9 +3,18 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
 from transformers.utils import logging as transformers_logging
 
 from modeling_reg.model.errors import InputError
+
+_REFUSALS = {  # the first is a kind of the second
+    GatedRepoError: "it is gated, so accept its terms on its Hub page and run `hf auth login`",
+    RepositoryNotFoundError: "there is no such folder or public model on the Hub, so check the "
+    "spelling, or run `hf auth login` if it is private",
+    RevisionNotFoundError: "it has no such --revision, so choose a branch, tag or commit from its "
+    "Hub page",
+}
 
 
 @contextmanager
@@ -15,6 +24,9 @@ def fetching(name: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # transformers and tokenizers raise many types on damaged files
+        for kind, refusal in _REFUSALS.items():
+            if isinstance(error, kind) or isinstance(error.__cause__, kind):
+                raise InputError(f"Could not load '{name}': {refusal}.") from error
         reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
         raise InputError(
             f"Could not load '{name}': {reason}\nCheck the name or path, and the connection to the "

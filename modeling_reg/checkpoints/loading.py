@@ -21,24 +21,38 @@ SETTINGS = (
 _RESTORE = "Restore the files that were saved together."
 
 
-def load_checkpoint(name: str) -> tuple[RegForConditionalGeneration, RegProcessor]:
+def saved_config(name: str, revision: str | None = None) -> dict[str, Any]:
+    """The config.json of any model."""
+    file = Path(name, "config.json")
+    if file.is_file() and not isinstance(load_json(file), dict):
+        raise InputError(f"{file} is missing or damaged. {_RESTORE}")
+    with fetching(name):
+        return PreTrainedConfig.get_config_dict(name, revision=revision)[0]
+
+
+def is_ours(config: dict[str, Any]) -> bool:
+    return config.get("model_type") == RegConfig.model_type
+
+
+def load_checkpoint(
+    name: str, revision: str | None = None
+) -> tuple[RegForConditionalGeneration, RegProcessor]:
     """Runs none of the checkpoint's own code, and refuses weights that do not fit."""
     for file in (Path(name, own) for own in SETTINGS if Path(name).is_dir()):
         if not file.exists() or not isinstance(load_json(file), dict):
             raise InputError(f"{file} is missing or damaged. {_RESTORE}")
     with fetching(name), without_progress_bars():
-        kind = PreTrainedConfig.get_config_dict(name)[0].get("model_type")
-        if kind != RegConfig.model_type:
+        if not is_ours(saved_config(name, revision)):
             raise InputError(f"'{name}' is not a model of this package. Give one that is.")
         try:
             model, found = RegForConditionalGeneration.from_pretrained(
-                name, output_loading_info=True, use_safetensors=True
+                name, revision=revision, output_loading_info=True, use_safetensors=True
             )
         except SafetensorError as error:
             raise InputError(
                 f"The weights of '{name}' are damaged. Copy its model.safetensors again."
             ) from error
-        processor = RegProcessor.from_pretrained(name, trust_remote_code=False)
+        processor = RegProcessor.from_pretrained(name, revision=revision, trust_remote_code=False)
     if unmatched := sorted([*found["missing_keys"], *found["unexpected_keys"]]):
         raise InputError(
             f"The weights of '{name}' do not fit its config.json ({unmatched[0]}, for one). "

@@ -6,12 +6,14 @@ from typing import Annotated, Literal
 
 import typer
 
+from dataset_scripts.options import Option
 from modeling_reg.attribution.methods import ALL, METHODS
 from modeling_reg.cli.options import Flags, Language
 from modeling_reg.cli.report import REPORT, WordClasses
 from modeling_reg.model.errors import InputError
 from modeling_reg.runs.options import JobOptions
 from modeling_reg.settings import READOUT, Settings, parse_names
+from modeling_reg.speakers.options import PANEL
 
 Methods = Annotated[
     list[str] | None,
@@ -43,6 +45,11 @@ Noise = Annotated[
         rich_help_panel=READOUT,
     ),
 ]
+ReversedPrompt = Annotated[
+    str | None,
+    Option("The other order. Default: --prompt with pictures and labels swapped.", panel=PANEL),
+]
+OneOrder = Annotated[bool, Option("Skip the other order of the pictures.", panel=PANEL)]
 SpacyModel = Annotated[
     str,
     typer.Option("--spacy-model", help="The parser that finds nouns.", rich_help_panel=READOUT),
@@ -75,6 +82,8 @@ def command(
     expressions: Expressions = "generated",
     hide: Hide = None,
     noise: Noise = None,
+    reversed_prompt: ReversedPrompt = None,
+    one_order: OneOrder = False,
     spacy_model: SpacyModel = "en_core_web_sm",
     language: Language = None,
     end_token: EndToken = True,
@@ -86,6 +95,8 @@ def command(
     """Generate, score and attribute a dataset, and write the report. Rerun it to continue."""
     if gallery and no_images:
         raise InputError("--gallery asks for pictures and --no-images for none. Give one of them.")
+    if reversed_prompt and one_order:
+        raise InputError("--reversed-prompt gives an order that --one-order skips. Give one.")
     if expressions == "references" and settings.decoding.name != "greedy":
         raise InputError("--expressions references generates nothing. Leave out --decoding.")
 
@@ -106,6 +117,8 @@ def command(
         spacy_model=spacy_model,
         language=checked_language(language),
         meteor=meteor,
+        reversed_prompt=reversed_prompt,
+        one_order=one_order,
     )
     analyze(analysis)
 

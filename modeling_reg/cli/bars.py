@@ -1,6 +1,7 @@
 """A description in the terminal: a stacked bar of shares for each word, and one for chance."""
 
 import math
+from collections.abc import Iterator
 from itertools import cycle
 
 import numpy as np
@@ -51,6 +52,18 @@ def print_description(console: Console, description: Description, method: str) -
     if description.attributions[method].signed is not None:
         note = "In brackets: what the partition adds to the word's log-probability."
         console.print(note, style="dim", soft_wrap=True)
+    for note in _notes(description, method):
+        console.print(note, style="dim", soft_wrap=True)
+
+
+def _notes(description: Description, method: str) -> Iterator[str]:
+    readout = description.attributions[method].decoder
+    if readout.outside is not None:
+        yield "outside: the part of the weight that went to no partition. Shares divide the rest."
+    if readout.sinks is not None:
+        means = zip(description.layout.names, readout.sinks.mean(0), strict=True)
+        parts = [f"{mean:.0%} of {name}" for name, mean in means if not math.isnan(mean)]
+        yield f"On sinks, which draw weight whatever is asked: {', '.join(parts) or 'nothing'}."
 
 
 def _rows(description: Description, method: str) -> tuple[list[Text], np.ndarray]:
@@ -80,6 +93,8 @@ def _columns(
         columns.append([name, *cells])
     if not np.isnan(deltas := delta(shares, layout.names)).all():
         columns.append([delta_name, *("" if math.isnan(d) else f"{d:+.2f}" for d in deltas)])
+    if result.decoder.outside is not None:
+        columns.append(["outside", *(f"{share:.0%}" for share in result.decoder.outside)])
     if result.prefix is not None:
         columns.append(["prefix", *(f"{share:.0%}" for share in result.prefix)])
     columns.append(["log p", *(f"{word.log_prob:.2f}" for word in description.words)])

@@ -13,7 +13,9 @@ from modeling_reg.settings import Settings
 def command(
     output: Annotated[Path, typer.Option("--output", help="The file to write.")],
     options: JobOptions,
-    settings: Annotated[Settings, Flags(Settings, without=("protocol", "layers", "hide", "noise"))],
+    settings: Annotated[
+        Settings, Flags(Settings, without=("protocol", "layers", "hide", "noise", "relative_maps"))
+    ],
     output_format: Annotated[
         Literal["jsonl", "refer"],
         typer.Option("--format", help="A JSON row a line, or the prediction JSON of refer."),

@@ -1,16 +1,18 @@
 """`refexp score`: anyone's predictions against a dataset's sentences."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from dataset_scripts.spec import DataSpec
-from modeling_reg.cli.options import Json, Language
+from modeling_reg.cli.options import Flags, Json, Language
+from modeling_reg.model.errors import InputError
 from modeling_reg.runs.options import Listener
 from modeling_reg.settings import Protocol, Seed
-from modeling_reg.speakers.options import Device
+from modeling_reg.speakers.options import SpeakerOptions
 
 DIVERSITY = {
     "vocabulary_size": ("Vocabulary", 0),
@@ -24,6 +26,7 @@ def command(
         Path, typer.Argument(help="JSON Lines, JSON, CSV or Parquet with ref_id and expression.")
     ],
     data: DataSpec,
+    judge: Annotated[SpeakerOptions, Flags(SpeakerOptions, without=("model", "plugins"))],
     protocol: Protocol = "default",
     baseline: Annotated[
         Path | None,
@@ -33,7 +36,6 @@ def command(
         bool, typer.Option("--meteor/--no-meteor", help="METEOR needs Java, which starts slowly.")
     ] = True,
     listener: Listener = None,
-    device: Device = None,
     seed: Seed = 0,
     as_json: Json = False,
     language: Language = None,
@@ -41,14 +43,15 @@ def command(
     """Score predictions with BLEU, CIDEr, METEOR, ROUGE-L and a listener."""
     from modeling_reg.runs.score import score_file
 
+    if listener is None and replace(judge, device=None) != SpeakerOptions():
+        raise InputError("The options for vision-language models need a --listener here. Add one.")
     result = score_file(
         predictions,
         data,
         protocol=protocol,
         baseline=baseline,
         meteor=meteor,
-        listener=listener,
-        device=device,
+        listener=None if listener is None else replace(judge, model=listener),
         seed=seed,
         language=language,
     )

@@ -46,6 +46,9 @@ class Controls:
             hide = gr.CheckboxGroup(
                 info.partitions, label=OPTIONS["hide"].label, visible=Ability.HIDING in info.has
             )
+            relative = gr.Checkbox(
+                label=OPTIONS["relative_maps"].label, visible=Ability.NEUTRAL in info.has
+            )
             with gr.Row():
                 noise = {
                     f"noise {view}": _slider(
@@ -78,6 +81,7 @@ class Controls:
             api_visibility="private",
         )
         choices = {"method": method, "style": wording, "hide": hide, "decoding": decoding}
+        choices["relative_maps"] = relative
         self.fields = {"expression": expression} | choices | noise | tuning
         changing = (choices | noise | tuning).values()
         self.triggers = [expression.submit, *(field.change for field in changing)]
@@ -85,7 +89,9 @@ class Controls:
     def read(self, values: Sequence[Any]) -> dict[str, Any]:
         """The `expression` and `options` of a request, from the values of `fields`."""
         given = dict(zip(self.fields, values, strict=True))
-        options = {name: given[name] for name in ("method", "style", "hide", "decoding")}
+        options = {
+            name: given[name] for name in ("method", "style", "hide", "decoding", "relative_maps")
+        }
         options["noise"] = {view: level for view in self.views if (level := given[f"noise {view}"])}
         decoding = given["decoding"]
         options |= {option: given[f"{decoding} {option}"] for option in self.tuning[decoding]}

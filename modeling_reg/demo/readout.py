@@ -69,7 +69,9 @@ def _sample(described: Description, readout: Readout, index: int) -> dict[str, A
 
     def cell(shares: np.ndarray, maps: np.ndarray | None, *place: int) -> dict[str, Any]:
         at = (index, *place)
-        return _cell(described, shares[at], None if maps is None else maps[at])
+        outside = (readout.outside, readout.layer_outside, readout.head_outside)[len(place)]
+        found = _cell(described, shares[at], None if maps is None else maps[at])
+        return found | {"outside": None if outside is None else float(outside[at])}
 
     layers = []
     if readout.layer_shares is not None:

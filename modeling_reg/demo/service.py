@@ -19,14 +19,15 @@ from modeling_reg.items import referents_of
 from modeling_reg.model.boxes import check_box
 from modeling_reg.model.errors import InputError
 from modeling_reg.report.description_figure import description_figure
-from modeling_reg.report.maps import partition_views
 from modeling_reg.report.style import save_figure
 from modeling_reg.settings import Settings
+from modeling_reg.speakers.views import partition_views
 
 # One visitor's request holds up everyone else's.
 MAX_BOXES, MAX_CHARACTERS = 32, 200
 MAX_BEAMS, _ = tuning_options()["num_beams"].slider or (1, 1)
 VIEW_SIDE = 320
+SHALLOW = 12  # layers. A map for each word and head of a deeper model would take megabytes
 
 Request = Mapping[str, Any]
 """A photograph's `key`, a `box`, `distractors`, a typed `expression`, and pipeline `options`."""
@@ -74,7 +75,9 @@ class Service:
         """The model's own expression, then the typed one if there is one."""
         typed, distractors = (request["expression"] or "").strip(), request["distractors"]
         settings = _settings(request["options"], [request["box"], *distractors], typed)
-        settings = replace(settings, head_maps=True)
+        settings = replace(
+            settings, head_maps=sum(self.describer.speaker.info.depth.values()) <= SHALLOW
+        )
         referent = dict(self.photographs.referent(request["key"]))
         box = check_box(request["box"], *referent["image"].size)
         if referent["bbox"] is None or not np.allclose(box, referent["bbox"]):

@@ -1,9 +1,9 @@
 """The one interface of listeners, and what they make of an expression. Needs no torch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dataset_scripts.records import Referent
 from modeling_reg.metrics.tokenizer import tokenize
@@ -50,6 +50,7 @@ class Listener(ABC):
     name: str
     fingerprint: str  # these two as a speaker's
     model_fingerprint: str
+    about: Mapping[str, Any] = {}  # how it is run, if it is prompted
     style: str | None = None
     trained_images: frozenset[str] = frozenset()
     from_coco = False  # of the data that it hears: see `image_key`

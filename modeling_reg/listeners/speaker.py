@@ -21,6 +21,7 @@ class SpeakerListener(Listener):
     def __init__(self, speaker: Speaker, dataset: str | None = None) -> None:
         self.speaker, self.memory, self.name = speaker, Memory(speaker), speaker.name
         self.fingerprint, self.model_fingerprint = speaker.fingerprint, speaker.model_fingerprint
+        self.about = speaker.about()
         self.style = speaker.info.style_for(None, dataset)
         self.trained_images = frozenset(speaker.trained_images())
 
@@ -31,11 +32,11 @@ class SpeakerListener(Listener):
         groups = [subject.with_distractors() for subject in open_subjects(referents)]
         said = [[self.speaker.wording(text, shorten=True) for text in own] for own in expressions]
         asked = [n for n, group in enumerate(groups) if len(group) > 1 and said[n]]
-        verdicts = {}
-        if asked:
-            seen = self.memory.see([groups[n] for n in asked], Conditions(self.style))
-            tables = likelihoods(self.speaker, seen, [said[n] for n in asked])
-            verdicts = {n: [*map(self._verdict, t)] for n, t in zip(asked, tables, strict=True)}
+        verdicts: dict[int, list[Verdict]] = {}
+        for part in self.speaker.info.in_parts(asked):
+            seen = self.memory.see([groups[n] for n in part], Conditions(self.style))
+            tables = likelihoods(self.speaker, seen, [said[n] for n in part])
+            verdicts |= {n: [*map(self._verdict, t)] for n, t in zip(part, tables, strict=True)}
         return [
             Hearing.of(
                 [subject.box for subject in group],

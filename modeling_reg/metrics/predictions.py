@@ -28,6 +28,7 @@ _NAMES = {
     "dataset": "dataset datasetname",
     "split": "split splitname subset set partition",
     "model_fingerprint": "modelfingerprint",
+    "prompt_name": "promptname",
     "flags": "flags",
     "expression": "prediction predictions pred predicted generated generatedtext hypothesis "
     "expression referringexpression refexp sent sentence caption output text description",
@@ -53,6 +54,7 @@ class Prediction:
     split: str | None = None
     model_fingerprint: str | None = None
     in_training: bool = False
+    prompt_name: str | None = None
 
 
 class Predictions:
@@ -195,6 +197,7 @@ def _prediction(row: Row, columns: dict[str, str]) -> Prediction:
         dataset=cells.text(given.get("dataset")) or None,
         split=None if split in ("", UNSPLIT) else split,
         model_fingerprint=cells.text(given.get("model_fingerprint")) or None,
+        prompt_name=cells.text(given.get("prompt_name")) or None,
         in_training="in_training" in str(given.get("flags")),
     )
 

@@ -33,6 +33,11 @@ _NOT_ENGLISH = (
     "these sentences is '{}'. If they are English, pass --language en."
 )
 
+PROMPTED = (
+    "Word overlap misjudges prompted models: they answer in sentences, and a right answer may "
+    "share no word with the references. Judge them with a --listener as well."
+)
+
 
 @dataclass(frozen=True)
 class Signature:
@@ -45,12 +50,14 @@ class Signature:
     references: str  # "all" or "first-N"
     pooled: bool = False
     tokenizer: str = TOKENIZER
+    prompt: str | None = None  # its name, where a prompted model wrote the expressions
 
     def __str__(self) -> str:
         return (
             f"dataset:{self.dataset}|split:{self.split}|referents:{self.covered}/{self.total}"
             f"|references:{self.references}{'|idf:per-split' if self.pooled else ''}"
-            f"|tokenizer:{self.tokenizer}|version:{__version__}"
+            f"|tokenizer:{self.tokenizer}{f'|prompt:{self.prompt}' if self.prompt else ''}"
+            f"|version:{__version__}"
         )
 
 
@@ -110,6 +117,7 @@ def score(
     meteor: bool = True,
     fewest: int | None = None,
     language: str | None = None,
+    prompt: str | None = None,
 ) -> Scores:
     """Score each expression against the sentences of its referent.
 
@@ -131,8 +139,11 @@ def score(
     said = [expression for expression, _ in scored.values()]
     wanted = [sentence for _, item in scored.values() for sentence in item]
     used, tokenizer = f"first-{first}" if first else "all", tokenizer_name([*said, *wanted])
-    signature = Signature(dataset, split, len(scored), total, used, tokenizer=tokenizer)
+    signature = Signature(
+        dataset, split, len(scored), total, used, tokenizer=tokenizer, prompt=prompt
+    )
     notes = _coverage_notes(signature, left_out=len(expressions) - len(scored))
+    notes += [PROMPTED] * bool(prompt)
     for own, what in ((said, "expressions"), (wanted, "reference sentences")):
         if note := marker_note(own, what):
             notes.append(f"{split}: {note}")

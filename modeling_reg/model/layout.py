@@ -33,19 +33,31 @@ class Grid:
 
 @dataclass(frozen=True)
 class Partition:
-    """A visual one has `grids`, whose cells are its positions in order; others may have labels."""
+    """A visual one has `grids`, whose cells are its first positions in order; others may have
+    labels. Where partitions share positions, `parts` says how much of each is this one's.
+    """
 
     name: str
     positions: Sequence[int]
     grids: tuple[Grid, ...] = ()
     labels: tuple[str, ...] = ()
+    parts: tuple[float, ...] | None = None
+
+    @property
+    def size(self) -> float:
+        return len(self.positions) if self.parts is None else sum(self.parts)
 
     def of(self, weights: Any) -> Any:
         """[..., all positions] -> [..., its own]."""
         own = self.positions
-        return weights[
+        found = weights[
             ..., slice(own.start, own.stop, own.step) if isinstance(own, range) else [*own]
         ]
+        if self.parts is None:
+            return found
+        return found * (
+            self.parts if isinstance(found, np.ndarray) else found.new_tensor(self.parts)
+        )
 
     def cells(self, weights: np.ndarray) -> list[np.ndarray]:
         """[all positions] -> [rows, columns] for each grid."""
@@ -67,13 +79,15 @@ class PartitionLayout:
     length: int
 
     def __post_init__(self) -> None:
-        taken = [position for part in self.partitions for position in part.positions]
-        if len(set(taken).intersection(range(self.length))) < len(taken):
+        taken = np.array([n for part in self.partitions for n in part.positions], dtype=int)
+        amounts = [n for part in self.partitions for n in part.parts or [1] * len(part.positions)]
+        within = ((taken >= 0) & (taken < self.length)).all()
+        if not within or (np.bincount(taken, amounts) > 1 + 1e-6).any():
             raise ValueError("Partitions overlap, or lie beyond the layout's length.")
         for part in self.partitions:
-            if part.grids and sum(g.rows * g.columns for g in part.grids) != len(part.positions):
+            if sum(g.rows * g.columns for g in part.grids) > len(part.positions):
                 raise ValueError(
-                    f"The grids of '{part.name}' do not have a cell for each position."
+                    f"The grids of '{part.name}' have more cells than it has positions."
                 )
 
     @classmethod
@@ -101,14 +115,20 @@ class PartitionLayout:
         return tuple(partition.name for partition in self.partitions)
 
     @property
-    def sizes(self) -> tuple[int, ...]:
-        return tuple(len(partition.positions) for partition in self.partitions)
+    def sizes(self) -> tuple[Any, ...]:
+        """Whole numbers, unless positions are shared."""
+        return tuple(partition.size for partition in self.partitions)
+
+    def members(self) -> np.ndarray:
+        """[partitions, positions]: how much of a position is a partition's."""
+        amounts = np.zeros((len(self.partitions), self.length), dtype=np.float32)
+        for row, part in zip(amounts, self.partitions, strict=True):
+            row[[*part.positions]] = 1 if part.parts is None else part.parts
+        return amounts
 
     def positions(self, names: Iterable[str]) -> np.ndarray:
         """A mask over all positions that is true within the named partitions."""
-        mask = np.zeros(self.length, dtype=bool)
-        mask[[position for name in names for position in self[name].positions]] = True
-        return mask
+        return self.members()[[self.names.index(name) for name in names]].any(0)
 
     def sums(self, weights: Any) -> Any:
         """[..., positions] -> [..., partitions], of an array or a tensor."""

@@ -16,15 +16,16 @@ from modeling_reg.report.maps import (
     boxed_photograph,
     heat_maps,
     partition_colours,
-    partition_views,
 )
 from modeling_reg.report.style import figure_style
+from modeling_reg.speakers.views import partition_views
 
 # All in inches. Everything of one box is drawn on one axes, which is several times quicker than
 # an axes for each picture.
 CELL, GAP, PHOTO, LABELS, BARS, TITLE, LEGEND, MARGIN = 1.0, 0.06, 2.6, 0.3, 0.8, 0.55, 0.3, 0.12
 LINE, LETTERS_PER_INCH = 0.15, 15  # of the notes
 CONDITIONS_NOTE = "Conditions: {}. The photograph on the left is as it was given."
+OUTSIDE_NOTE = "Outside: the part of the weight that went to no partition. Shares divide the rest."
 SIGNED_NOTE = (
     "Bars are Shapley values in nats, on one scale for each row: a partition below the line speaks "
     "against the word."
@@ -51,6 +52,7 @@ def description_figure(
     width = max(PHOTO + LABELS + columns * (CELL + GAP), 6.0) + 2 * MARGIN
     flags = dict.fromkeys(flag for description in descriptions for flag in description.flags)
     notes = [CONDITIONS_NOTE.format(conditions)] * bool(conditions) + [SIGNED_NOTE] * is_signed
+    notes += [OUTSIDE_NOTE] * (descriptions[0].attributions[method].decoder.outside is not None)
     wrap = textwrap.TextWrapper(int(width * LETTERS_PER_INCH)).wrap
     lines = [line for note in (*notes, *flag_messages(flags)) for line in wrap(note)]
     notes_top = MARGIN + len(descriptions) * (TITLE + body + MARGIN)
@@ -125,6 +127,9 @@ def _draw_box(
             shares = description.chance if is_chance else readout.shares[column]
             texts = [f"{share:.0%}" for share in shares]
             _draw_bars(axes, shares * (BARS - LINE), texts, colours, x, bars_top + BARS)
+            if readout.outside is not None and not is_chance:
+                text = f"outside {readout.outside[column]:.0%}"
+                axes.text(x + CELL / 2, bars_top + BARS + 0.03, text, ha="center", va="top", size=6)
         else:
             high, low = max(signed.max(), 0), min(signed.min(), 0)
             # At least one nat fills the row, so that noise near zero stays small.

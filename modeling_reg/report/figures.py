@@ -17,9 +17,10 @@ from modeling_reg.analysis.quality import BASELINE
 from modeling_reg.analysis.summary import Groups, splits_of
 from modeling_reg.attribution.measures import delta
 from modeling_reg.report.maps import partition_colours
-from modeling_reg.report.pivot import GROUP_NAMES, Record, Source
+from modeling_reg.report.pivot import GREY, GROUP_NAMES, Record, Source
 
 WIDTH = 6.3  # inches: the text width of the ACL template
+LABELLED_HEADS = 8
 _FILLS = dict(zip(GROUPS, ("#B8C4D0", "#5E81A2", "#E69F00", "#F6DFAE"), strict=True))
 _MEAN: Any = {"marker": "o", "color": "black", "markersize": 3.5, "linestyle": "none"}
 _CHANCE: Any = {"marker": "x", "color": "#B00020", "markersize": 4.5, "linestyle": "none"}
@@ -109,6 +110,8 @@ def layer_figure(source: Source, method: str) -> Figure | None:
     scales = {f"share_{name}": ["white", colour] for name, colour in colours.items()}
     if any(record["measure"] == "delta" for block in blocks.values() for record in block):
         scales["delta"] = [colours["context"], "white", colours["target"]]
+    if any(record["measure"] == "outside" for block in blocks.values() for record in block):
+        scales["outside"] = ["white", GREY]
     heights = [0.17 * (1 + max(r["layer"] for r in block)) for block in blocks.values()]
     size = (max(WIDTH, 1.7 * len(scales)), sum(heights) + 0.8 * len(blocks))
     figure = Figure(figsize=size, layout="constrained")
@@ -134,7 +137,8 @@ def _heat_map(axes: Axes, records: list[Record], scale: list[str]) -> None:
     is_delta = records[0]["measure"] == "delta"
     colours = LinearSegmentedColormap.from_list(name, scale)
     axes.pcolormesh(values, cmap=colours, vmin=-is_delta, vmax=1, edgecolor="white", linewidth=0.4)
-    for (layer, head), value in np.ndenumerate(values):
+    # More numbers than these could not be read. They are in the table of heads.
+    for (layer, head), value in np.ndenumerate(values) if heads <= LABELLED_HEADS else ():
         axes.text(
             head + 0.5,
             layer + 0.54,
@@ -145,10 +149,12 @@ def _heat_map(axes: Axes, records: list[Record], scale: list[str]) -> None:
             color="white" if abs(value) > 0.75 else "black",
             in_layout=False,
         )
-    chance = f"{records[0]['chance']:z.2f}".replace("-", "−")
-    axes.set_title(f"{'Δ' if is_delta else name} (chance {chance})", size=7.5)
+    level = records[0].get("chance")
+    chance = "" if level is None else f" (chance {level:z.2f})".replace("-", "−")
+    axes.set_title(f"{'Δ' if is_delta else name}{chance}", size=7.5)
     ticks = [*map(str, range(heads)), "all"] if heads else []
-    axes.set_xticks(np.arange(len(ticks)) + 0.5, ticks)
+    shown = slice(None, None, 1 if heads <= LABELLED_HEADS else 4)
+    axes.set_xticks(np.arange(len(ticks))[shown] + 0.5, ticks[shown])
     axes.set_yticks(np.arange(len(values)) + 0.5, map(str, range(len(values))))
     axes.set_ylim(len(values), 0)
     axes.set_xlabel("head" if heads else "", size=6.5, labelpad=1)

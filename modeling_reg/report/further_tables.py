@@ -5,6 +5,7 @@ from dataclasses import replace
 from modeling_reg.analysis.allocation import GROUPS, NOUN_CONTRAST
 from modeling_reg.analysis.folder import POOLED, SIDES
 from modeling_reg.analysis.regions import KINDS, POSITIONS
+from modeling_reg.attribution.sinks import SINK
 from modeling_reg.report.listener_tables import ACCURACY, listener_tables
 from modeling_reg.report.maps import partition_colours
 from modeling_reg.report.pivot import (
@@ -58,6 +59,18 @@ def method_tables(source: Source, method: str) -> dict[str, Table]:
             else "The share of a word that comes from the words before it, not from the input.",
             "Words",
             columns=[*signed, Column("prefix", "Share of the text so far", colour=GREY)],
+        ),
+        records("shares", group=GROUPS[1:]),
+        lambda r: (r["label"], _WORDS[r["group"]]),
+    )
+    tables["sinks"] = pivot(
+        table(
+            "sinks",
+            "Sinks",
+            f"The part of each partition's share that lies on positions which get over {SINK} "
+            "times their partition's mean under a neutral request, whatever the object.",
+            "Words",
+            columns=source.share_columns("sinks", "Part on sinks"),
         ),
         records("shares", group=GROUPS[1:]),
         lambda r: (r["label"], _WORDS[r["group"]]),
@@ -207,7 +220,12 @@ def findings_table(findings: list[Record]) -> Table:
         "Findings",
         "The paper's findings, as differences that it found above zero: Δ; Δ of head nouns less "
         "that of subordinate nouns; and location's α-norm on RefCOCO less that on RefCOCO+. One "
-        "holds where its 95% intervals lie above zero and above chance.",
+        "holds where its 95% intervals lie above zero and above chance"
+        + (
+            ", in both orders of the pictures."
+            if any("verdict_in_this_order" in f for f in findings)
+            else "."
+        ),
         ("Finding", "Run", "Method", "Side"),
         [
             replace(DELTA, key="difference", heading="Difference", digits=3),

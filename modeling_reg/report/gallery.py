@@ -15,7 +15,8 @@ from modeling_reg.analysis.layouts import saved_positions
 from modeling_reg.analysis.tidy import Described
 from modeling_reg.model.images import open_image
 from modeling_reg.model.layout import PartitionLayout
-from modeling_reg.report.maps import END_LABEL, boxed_photograph, heat_layers, partition_views
+from modeling_reg.report.maps import END_LABEL, boxed_photograph, heat_layers
+from modeling_reg.speakers.views import partition_views
 
 PICTURES, MAPS = "gallery/pictures", "gallery/maps"
 _PICTURES = pa.schema({"referent": pa.int32(), "view": pa.string(), "jpeg": pa.binary()})
@@ -112,6 +113,7 @@ def _entries(run: Run, method: str, layouts: dict[int, PartitionLayout]) -> list
                 "text": END_LABEL if word["is_end"] else word["word"],
                 "role": word["role"],
                 "shares": shares,
+                "outside": None if np.isnan(outside := word.get("outside", np.nan)) else outside,
                 "signed": None if np.isnan(signed).all() else signed,
                 "heat": {view: data_url(_encode(h, "PNG"), "png") for view, h in heat.items()},
             }

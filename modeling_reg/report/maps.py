@@ -7,8 +7,9 @@ import numpy as np
 from matplotlib import colormaps
 from PIL import Image, ImageDraw
 
-from modeling_reg.model.boxes import Box, Corners
-from modeling_reg.model.layout import Grid, Partition, PartitionLayout
+from modeling_reg.model.boxes import Box
+from modeling_reg.model.layout import Partition, PartitionLayout
+from modeling_reg.speakers.views import frame
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS = {"target": "#D55E00", "location": "#009E73", "context": "#0072B2"}
@@ -38,41 +39,6 @@ def boxed_photograph(image: Image.Image, box: Box, size: int = 480) -> Image.Ima
     return photograph
 
 
-def _frame(grids: Sequence[Grid]) -> tuple[float, float, float]:
-    """Left, top and side of the square around the grids, in the image's pixels."""
-    extents = np.array([grid.extent for grid in grids], dtype=float)
-    low, high = extents[:, :2].min(0), extents[:, 2:].max(0)
-    side = (high - low).max()
-    left, top = (low + high - side) / 2
-    return left, top, side
-
-
-def partition_views(
-    image: Image.Image, layout: PartitionLayout, size: int = 224
-) -> dict[str, Image.Image]:
-    """What the grids of each visual partition show, undistorted, on a black square."""
-    return {part.name: _view(image, part.grids, size) for part in layout.partitions if part.grids}
-
-
-def _view(image: Image.Image, grids: Sequence[Grid], size: int) -> Image.Image:
-    view, (left, top, side) = Image.new("RGB", (size, size)), _frame(grids)
-
-    def placed(corners: Corners) -> tuple[int, int, int, int]:
-        x1, y1, x2, y2 = (round(v) for v in np.subtract(corners, [left, top] * 2) * size / side)
-        return x1, y1, max(x2, x1 + 1), max(y2, y1 + 1)
-
-    for grid in grids:
-        if shown := grid.shown(*image.size):
-            x1, y1, x2, y2 = placed(shown)
-            part = image.resize(
-                (x2 - x1, y2 - y1), Image.Resampling.BILINEAR, shown, reducing_gap=3
-            )
-            view.paste(part, (x1, y1))
-        if grid.hole:
-            view.paste(0, placed(grid.hole))
-    return view
-
-
 def heat_layers(layout: PartitionLayout, weights: np.ndarray) -> dict[str, Image.Image]:
     """[positions] -> a translucent image to stretch over each of `partition_views`.
 
@@ -94,7 +60,7 @@ def _raster(part: Partition, weights: np.ndarray) -> np.ndarray:
     cells, (x1, y1, x2, y2) = part.cells(weights), part.grids[0].extent or (0, 0, 1, 1)
     if len(cells) == 1 and x2 - x1 == y2 - y1:
         return cells[0]  # a pixel for each
-    left, top, side = _frame(part.grids)
+    left, top, side = frame(part.grids)
     middles = (np.arange(RASTER) + 0.5) * side / RASTER
     raster = np.full((RASTER, RASTER), np.nan)
     for grid, own in zip(part.grids, cells, strict=True):

@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from modeling_reg import __version__
 from modeling_reg.analysis.folder import Run
+from modeling_reg.analysis.orders import DEPENDS
 from modeling_reg.analysis.summary import Groups
 from modeling_reg.attribution.methods import METHODS
 from modeling_reg.report.further_tables import FINDING_NAMES
@@ -27,7 +28,7 @@ _UNTESTED = {
     "target_bias": "Needs a model with a target and a context.",
     "head_nouns": "Needs a model with a target and a context.",
     "location": "Needs a RefCOCO and a RefCOCO+ run of models with a location partition: "
-    "join them with refexp report.",
+    "join them with refexp report. A prompted model needs --expressions references in both.",
 }
 
 
@@ -65,6 +66,7 @@ def _finding_cards(table: Table | None) -> list[dict[str, Any]]:
             continue
         verdicts = Counter(row.cells[-1]["value"] for row in rows)
         mixed = f"holds in {verdicts['holds']} of {len(rows)}" if verdicts["holds"] else "not shown"
+        mixed = DEPENDS if verdicts[DEPENDS] and not verdicts["holds"] else mixed
         own = [replace(row, names=row.names[1:]) for row in rows]
         card["table"] = replace(table, name_headings=table.name_headings[1:], rows=own)
         card["overview"] = _by_method(card["table"])
@@ -97,6 +99,8 @@ def conditions(seeds: list[Run]) -> str:
         (run.info.get("listener") or {}).get("judges_itself") and "the speaker as its own listener",
         f"{settings['protocol']} protocol",
         settings["style"] not in (None, run.info["dataset"]) and f"style {settings['style']}",
+        run.prompt and f"prompt {run.prompt}",
+        settings.get("relative_maps") and "relative maps",
         run.layers and f"layers {'+'.join(map(str, run.layers))}",
         not run.view.end_token and "without the end token",
         len(seeds) > 1 and f"mean ± SD of {len(seeds)} seeds",
@@ -110,9 +114,22 @@ def _listener(about: Mapping[str, Any] | None) -> str:
     parts = [
         about["fingerprint"] != about["name"] and about["fingerprint"],
         about["style"] and f"style {about['style']}",
+        about.get("prompt_name") and f"prompt {about['prompt_name']}",
         about["judges_itself"] and "the speaker itself",
     ]
     return ", ".join(part for part in (about["name"], *parts) if part)
+
+
+def _prompted(model: Mapping[str, Any]) -> dict[str, str]:
+    if "prompt" not in model:
+        return {}
+    options = [f"{name}={value}" for name, value in model["processor_options"].items()]
+    return {
+        "Prompt": f"{model['prompt_name']}: {model['prompt']}",
+        "Revision": model["revision"] or "unknown",
+        "Precision": model["precision"],
+        "Processor options": ", ".join(options) or "none",
+    }
 
 
 def _facts(run: Run) -> dict[str, str]:
@@ -122,6 +139,7 @@ def _facts(run: Run) -> dict[str, str]:
     overlap = f"{seen:,} of {run.referents['image_id'].nunique():,} images"
     return {
         "Model": f"{info['model']['name']} ({info['model']['fingerprint']})",
+        **_prompted(info["model"]),
         "Data": f"{info['dataset']}: "
         + ", ".join(f"{name} ({own['referents']:,})" for name, own in info["splits"].items()),
         "Seen in training": overlap

@@ -20,6 +20,10 @@ _SHARES = (
     "Share α of each partition, and α-norm, which allows for its size. The encoder gives a sample "
     "for each referent and the decoder one for each word."
 )
+_OUTSIDE = (
+    " “Outside” is the part of a prompted model's weight that went to no partition: instructions, "
+    "special tokens and the words so far. The shares divide the rest."
+)
 _DELTAS = "Mean Δ: +1 is all target and no context, −1 the reverse."
 
 
@@ -44,6 +48,7 @@ def paper_tables(source: Source, method: str) -> dict[str, Table]:
     paper = [r for r in paper if r["group"] and (r["label"], r["split"]) in analysed]
 
     shares = [*source.share_columns(), *source.share_columns("norm", "α-norm")]
+    about = _SHARES + _OUTSIDE * any(record["measure"] == "outside" for record in own)
     deltas = [replace(DELTA, key=key, heading=name) for key, name in GROUP_NAMES.items()]
     tables = {}
     for pooled, share_number, delta_number in ((True, 2, 3), (False, 5, 4)):
@@ -58,7 +63,7 @@ def paper_tables(source: Source, method: str) -> dict[str, Table]:
             Table(
                 f"table{share_number}_shares{suffix}_{method}",
                 f"Table {share_number}. Shares of the partitions{by}",
-                f"{_SHARES}{caption} Method: {method}.",
+                f"{about}{caption} Method: {method}.",
                 (*headings, "Side"),
                 shares,
             ),

@@ -19,6 +19,7 @@ GROUP_NAMES = {
 }
 GREY = "#555555"
 DELTA = Column("delta", "Δ", signed=True, colour=GREY)
+OUTSIDE = Column("outside", "outside", "Of all weight", colour=GREY)
 SCORES = [Column(key, label, digits=1) for key, label in LABELS.items()]
 
 
@@ -36,7 +37,8 @@ class Source:
 
     def share_columns(self, prefix: str = "share", group: str = "Share α") -> list[Column]:
         colours = partition_colours(self.partitions)
-        return [Column(f"{prefix}_{name}", name, group, colour=c) for name, c in colours.items()]
+        own = [Column(f"{prefix}_{name}", name, group, colour=c) for name, c in colours.items()]
+        return own + [OUTSIDE] * (prefix == "share")
 
 
 def pivot(

@@ -13,6 +13,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from modeling_reg.analysis.folder import SUMMARY
+from modeling_reg.analysis.orders import with_twins
 from modeling_reg.analysis.summary import Groups, summarise
 from modeling_reg.report import figures
 from modeling_reg.report.further_tables import common_tables, findings_table, method_tables
@@ -28,6 +29,7 @@ logger = logging.getLogger(__name__)
 
 def write_report(groups: Groups, folder: Path, about: Mapping[str, Any]) -> dict[str, Any]:
     """Fill `folder`. `about` joins the summary, which is returned."""
+    groups = with_twins(groups)
     summary = summarise(groups)
     summary = {"format_version": summary["format_version"], **about, **summary}
 

@@ -14,9 +14,10 @@ from dataset_scripts.distractors import distractors_of
 from dataset_scripts.store.outputs import output_folder, refuse_existing, refuse_inputs
 from modeling_reg import __version__
 from modeling_reg.analysis.cautions import setting_cautions
-from modeling_reg.analysis.folder import POOLED, Run, View
+from modeling_reg.analysis.folder import OTHER_ORDER, POOLED, Run, View
 from modeling_reg.analysis.parsers import DEFAULT_MODEL, load_parser
 from modeling_reg.analysis.roles import ROLES_VERSION
+from modeling_reg.describer import Describer
 from modeling_reg.metrics.language import language_of
 from modeling_reg.model.errors import InputError
 from modeling_reg.report.ownership import analysis_files
@@ -33,6 +34,7 @@ from modeling_reg.runs.job import Inputs, Job
 from modeling_reg.runs.listening import about_listener
 from modeling_reg.runs.options import JobOptions
 from modeling_reg.settings import Settings
+from modeling_reg.speakers.seam import Speaker
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +55,8 @@ class Analysis:
     spacy_model: str = DEFAULT_MODEL
     language: str | None = None  # None: told from the text
     meteor: bool = True
+    reversed_prompt: str | None = None
+    one_order: bool = False
 
 
 def analyze(analysis: Analysis) -> dict[str, Any] | None:
@@ -83,11 +87,18 @@ def analyze(analysis: Analysis) -> dict[str, Any] | None:
     if work.generated and any(any(rows["sentences"]) for rows in selection.splits.values()):
         whole = whole_splits(options.data)
         scoring = Scoring(
-            selection.name, job.settings.protocol, analysis.meteor, whole, info["language"]
+            selection.name,
+            job.settings.protocol,
+            analysis.meteor,
+            whole,
+            info["language"],
+            job.speaker.info.prompt,
         )
 
     identity = {key: info[key] for key in ("parser", "interventions")}
     identity |= {"expressions": analysis.expressions, "gallery": sorted(work.gallery)}
+    if info["has_orders"]:
+        identity["other order"] = info["other_order"] and info["other_order"]["model"]["prompt"]
     chunks = job.run(work, "Analysing", identity)
     if chunks is None:
         return None
@@ -97,9 +108,13 @@ def analyze(analysis: Analysis) -> dict[str, Any] | None:
             if work.generated and not analysis.language:  # the model's need not be the data's
                 info["language"] = spoken_language(chunks) or info["language"]
             tagged = info["language"] in (None, work.parser.language)
-            info["splits"] = save_tables(
-                chunks, scratch, len(analysis.interventions), scoring, tagged
-            )
+            count = len(analysis.interventions)
+            info["splits"] = save_tables(chunks, scratch, Path(), count, scoring, tagged)
+            if other := info["other_order"]:
+                scoring = scoring and replace(scoring, prompt=other["model"]["prompt_name"])
+                other["splits"] = save_tables(
+                    chunks, scratch, Path(OTHER_ORDER), count, scoring, tagged
+                )
             info["layout"] = saved_common_layout(scratch, job.speaker.info.partitions)
             info["processes"] = job.processes.count
             about = {
@@ -129,7 +144,13 @@ def _work(analysis: Analysis, job: Job) -> BatchWork:
     keys = [(split, id_) for split, rows in job.selection.splits.items() for id_ in rows["ref_id"]]
     numbers = {key: number for number, key in enumerate(keys)}
     gallery = _gallery(analysis.gallery, [str(ref_id) for _, ref_id in keys])
-    return BatchWork(job, parser, generated, analysis.interventions, numbers, gallery)
+    twin = None if analysis.one_order else job.speaker.reordered(analysis.reversed_prompt)
+    if twin:
+        logger.info("Both orders of the pictures are run, since the order moves the shares.")
+    elif analysis.reversed_prompt:
+        raise InputError("--reversed-prompt is for vision-language models. Leave it out.")
+    other = twin and Describer(twin)
+    return BatchWork(job, parser, generated, analysis.interventions, numbers, gallery, other)
 
 
 def _with_sentences(splits: Mapping[str, Dataset]) -> dict[str, Dataset]:
@@ -156,24 +177,33 @@ def _gallery(asked: tuple[str, ...] | None, ref_ids: list[str]) -> set[int]:
     return {number for number, ref_id in enumerate(ref_ids) if ref_id in asked}
 
 
+def _model(speaker: Speaker, job: Job) -> dict[str, Any]:
+    return {
+        "name": speaker.name,
+        "fingerprint": speaker.model_fingerprint,
+        "speaker_fingerprint": speaker.fingerprint,
+        "training_protocol": speaker.info.training_protocol,
+        "partition_dropout": speaker.info.partition_dropout,
+        "records_training_images": bool(job.trained_images),
+        **speaker.about(),
+    }
+
+
 def _info(analysis: Analysis, work: BatchWork) -> dict[str, Any]:
     """The `run` of summary.json, but for what is known only at the end."""
     job, speaker, settings = work.job, work.job.speaker, asdict(work.job.settings)
     for unused in ("hide", "noise", "head_maps"):
         del settings[unused]
     speakers = [speaker.model_fingerprint] if work.generated else []
+    twin, counts = work.other_order, speaker.about().get("counts_its_pictures", False)
     libraries = ("torch", "transformers", "datasets", "spacy", "numpy")
     return {
         "dataset": job.selection.name,
         "data": job.selection.fingerprint,
-        "model": {
-            "name": speaker.name,
-            "fingerprint": speaker.model_fingerprint,
-            "speaker_fingerprint": speaker.fingerprint,
-            "training_protocol": speaker.info.training_protocol,
-            "partition_dropout": speaker.info.partition_dropout,
-            "records_training_images": bool(job.trained_images),
-        },
+        "model": _model(speaker, job),
+        "has_orders": bool(twin or speaker.reordered()),
+        "other_order": twin and {"model": _model(twin.speaker, job)},
+        "reversed_blindly": bool(twin) and counts and not analysis.reversed_prompt,
         "listener": job.listener and about_listener(job.listener, speakers),
         "settings": settings | {"expressions": analysis.expressions},
         "interventions": [asdict(intervention) for intervention in analysis.interventions],

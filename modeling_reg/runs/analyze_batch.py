@@ -8,9 +8,10 @@ from typing import Any
 import pyarrow as pa
 
 from dataset_scripts.records import Referent
-from modeling_reg.analysis.folder import intervention_folder
+from modeling_reg.analysis.folder import OTHER_ORDER, intervention_folder
 from modeling_reg.analysis.roles import Parser
 from modeling_reg.analysis.tidy import Described, tidy_tables
+from modeling_reg.describer import Describer
 from modeling_reg.report.gallery import gallery_tables
 from modeling_reg.runs.job import Job
 from modeling_reg.runs.listening import judge
@@ -49,24 +50,40 @@ class BatchWork:
     interventions: Sequence[Intervention]
     numbers: Mapping[tuple[str, Any], int]  # each referent's row, by split and ref_id
     gallery: Collection[int]
+    other_order: Describer | None = None
 
     def __call__(self, split: str, referents: list[Referent]) -> dict[str, pa.Table]:
+        tables = self._in_order(split, referents, self.job.describer)
+        if self.other_order:
+            twins = self._in_order(split, referents, self.other_order)
+            tables |= {f"{OTHER_ORDER}/{name}": table for name, table in twins.items()}
+        return tables
+
+    def _in_order(
+        self, split: str, referents: list[Referent], describer: Describer
+    ) -> dict[str, pa.Table]:
         batch = [
             replace(item, in_training=self.job.in_training(item.referent))
-            for item in self._describe(split, referents, self.job.settings)
+            for item in self._describe(split, referents, self.job.settings, describer)
         ]
         tables = self._tables(batch)
         if shown := [item for item in batch if item.index in self.gallery]:
             tables |= gallery_tables(shown)
         for number, intervention in enumerate(self.interventions):
-            batch = self._describe(split, referents, intervention.applied_to(self.job.settings))
+            batch = self._describe(
+                split, referents, intervention.applied_to(self.job.settings), describer
+            )
             for name, table in self._tables(batch, humans=False).items():
                 tables[(intervention_folder(Path(), number) / name).as_posix()] = table
         return tables
 
+    @property
+    def is_prompted(self) -> bool:
+        return bool(self.job.speaker.info.prompt)
+
     def _tables(self, batch: list[Described], humans: bool = True) -> dict[str, pa.Table]:
         """The listener sees the image as it is, whatever an intervention showed the speaker."""
-        tables = tidy_tables(batch, self.generated)
+        tables = tidy_tables(batch, self.generated, self.is_prompted)
         if self.job.listener:
             said = [item.descriptions[0].expression for item in batch] if self.generated else None
             heard = judge(self.job.listener, [item.referent for item in batch], said, humans)
@@ -76,12 +93,16 @@ class BatchWork:
         return tables
 
     def _describe(
-        self, split: str, referents: list[Referent], settings: Settings
+        self, split: str, referents: list[Referent], settings: Settings, describer: Describer
     ) -> list[Described]:
-        described = self.job.describe(referents, settings, self.generated)
+        described = self.job.describe(referents, settings, self.generated, describer)
         flat = [description for own in described for description in own]
         spans = [[(word.start, word.end) for word in description.words] for description in flat]
-        tags = iter(self.parser.tag([d.expression for d in flat], spans, settings.protocol))
+        texts = [description.expression for description in flat]
+        if self.generated and self.is_prompted:
+            tags = iter(self.parser.tag_answers(texts, spans))
+        else:
+            tags = iter(self.parser.tag(texts, spans, settings.protocol))
         return [
             Described(
                 self.numbers[split, row["ref_id"]], split, row, own, [next(tags) for _ in own]

@@ -32,6 +32,7 @@ class Scoring:
     meteor: bool
     whole: Mapping[str, tuple[int, int]]  # under --limit: each whole split's `total` and `fewest`
     language: str | None = None
+    prompt: str | None = None
 
     def of_splits(self, referents: pa.Table) -> Iterator[tuple[str, Scores]]:
         for split in referents["split"].unique().to_pylist():
@@ -49,6 +50,7 @@ class Scoring:
                     meteor=self.meteor,
                     fewest=fewest,
                     language=self.language,
+                    prompt=self.prompt,
                 ),
             )
 
@@ -70,17 +72,22 @@ def spoken_language(chunks: Chunks) -> str | None:
 
 
 def save_tables(
-    chunks: Chunks, folder: Path, interventions: int, scoring: Scoring | None, tagged: bool
+    chunks: Chunks,
+    folder: Path,
+    order: Path,
+    interventions: int,
+    scoring: Scoring | None,
+    tagged: bool,
 ) -> dict[str, dict[str, Any]]:
-    """Write every Parquet file. Gives each split's size, and its scores' signature and notes.
+    """Write one order's tables. Gives each split's size, and its scores' signature and notes.
 
     Unless `tagged`, the parser was for another language, and what it said is dropped.
     """
     for name in (PICTURES, MAPS):
-        _write(chunks.tables(name), folder / f"{name}.parquet")
+        _write(chunks.tables((order / name).as_posix()), folder / order / f"{name}.parquet")
     for number in range(interventions):
-        _save_samples(chunks, folder, intervention_folder(Path(), number), scoring, tagged)
-    return _save_samples(chunks, folder, Path(), scoring, tagged)
+        _save_samples(chunks, folder, intervention_folder(order, number), scoring, tagged)
+    return _save_samples(chunks, folder, order, scoring, tagged)
 
 
 def saved_common_layout(folder: Path, names: Sequence[str]) -> list[dict[str, Any]]:

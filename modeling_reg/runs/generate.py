@@ -59,6 +59,7 @@ def generate_file(
                 "model_fingerprint": speaker.model_fingerprint,
                 "speaker_fingerprint": speaker.fingerprint,
             }
+            | ({"prompt_name": prompt} if (prompt := speaker.info.prompt) else {})
             for referent, (description,) in zip(
                 referents, job.describe(referents, job.settings), strict=True
             )

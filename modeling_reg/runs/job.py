@@ -2,6 +2,7 @@
 
 import logging
 import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -48,7 +49,10 @@ class Job:
             *with_contents(own.model, options.listener),
         ]
         self.processes.from_main(lambda: check_output(inputs))
-        self.speaker = load_speaker(**vars(replace(own, device=self.processes.device)))
+        if own.device_map and self.processes.count > 1:
+            raise InputError("--device-map spreads one model over all GPUs. Start one process.")
+        placed = replace(own, device=self.processes.device)
+        self.speaker = load_speaker(**vars(placed), shared=options.listener is not None)
         self.describer, info = Describer(self.speaker), self.speaker.info
         for asked in (settings, *variants):
             asked.fitted(info)
@@ -62,7 +66,16 @@ class Job:
             )
         self.listener = None
         if options.listener is not None:
-            self.listener = load_listener(options.listener, self.selection, self.processes.device)
+            heard = options.for_listener(self.processes.device)
+            self.listener = load_listener(heard, self.selection, shared=True)
+        if not (self.listener and self.listener.about):
+            if options.listener_prompt or options.listener_processor_options:
+                raise InputError(
+                    "--listener-prompt and --listener-processor-option are for a --listener that "
+                    "is a vision-language model. Leave them out."
+                )
+            if not info.prompt:
+                own.refuse_unfollowed(self.speaker.name)
         self.trained_images = self.speaker.trained_images()
 
     def in_training(self, referent: Referent) -> bool:
@@ -70,17 +83,21 @@ class Job:
         return bool(images) and image_key(referent, self.selection.from_coco) in images
 
     def describe(
-        self, referents: Sequence[Referent], settings: Settings, generated: bool = True
+        self,
+        referents: Sequence[Referent],
+        settings: Settings,
+        generated: bool = True,
+        describer: Describer | None = None,
     ) -> list[list[Description]]:
         """Each referent's own expression, or else its human sentences."""
         given = [None if generated else referent["sentences"] for referent in referents]
-        groups = self.describer.run(referents, given, settings)
+        groups = (describer or self.describer).run(referents, given, settings)
         for referent, group in zip(referents, groups, strict=True):
             if not all(math.isfinite(description.log_prob) for description in group):
                 raise InputError(
                     f"{self.speaker.name} gives ref_id {referent['ref_id']} a log-probability that "
                     "is not finite, so its weights are damaged or its training diverged. Choose "
-                    "another --model."
+                    f"another --model{' or --precision' * bool(self.speaker.info.prompt)}."
                 )
         return groups
 
@@ -100,13 +117,14 @@ class Job:
             "plugins": [digest(as_stored(path).read_bytes()) for path in plugins],
             "refexp version": __version__,
             **asdict(self.settings),
+            **self.speaker.about(),
         }
         return run_chunks(
             self.selection.splits,
             work,
             folder=output.with_name(f"{output.name}.unfinished"),
             identity=shared | dict(identity or {}),
-            batch_size=self.options.batch_size,
+            batch_size=min(self.options.batch_size, self.speaker.info.boxes_at_once or sys.maxsize),
             label=label,
             restart=self.options.overwrite,
         )

@@ -1,15 +1,16 @@
 """The options that `generate` and `analyze` share. Needs no torch."""
 
-from dataclasses import dataclass, field
-from typing import Annotated
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any
 
 from dataset_scripts.options import Option
 from dataset_scripts.spec import DataSpec
-from modeling_reg.speakers.options import SpeakerOptions
+from modeling_reg.speakers.options import PANEL, SpeakerOptions, processor_option
 
 Listener = Annotated[
     str | None,
-    Option("A checkpoint that picks the object which an expression means; 'exact' for scenes."),
+    Option("A model that picks the object which an expression means; 'exact' for scenes."),
 ]
 Overwrite = Annotated[bool, Option("Replace an earlier output.")]
 
@@ -21,3 +22,21 @@ class JobOptions:
     listener: Listener = None
     batch_size: Annotated[int, Option("Referents at a time.", low=1)] = 16
     overwrite: Overwrite = False
+    listener_prompt: Annotated[str | None, Option("Default: --prompt.", panel=PANEL)] = None
+    listener_processor_options: Annotated[
+        Mapping[str, Any] | None,
+        processor_option("Default: --processor-option.", "--listener-processor-option"),
+    ] = None
+
+    def for_listener(self, device: str | None) -> SpeakerOptions:
+        """The speaker's, but for what is said of the listener."""
+        own = self.speaker
+        return replace(
+            own,
+            model=self.listener,
+            device=device,
+            plugins=(),
+            prompt=self.listener_prompt or own.prompt,
+            processor_options=self.listener_processor_options or own.processor_options,
+            revision=own.revision if own.model == self.listener else None,
+        )

@@ -27,6 +27,7 @@ from modeling_reg.metrics.tokenizer import tokenize
 from modeling_reg.model.errors import InputError
 from modeling_reg.runs.listening import about_listener
 from modeling_reg.runs.score_listener import hear_splits, listener_result
+from modeling_reg.speakers.options import SpeakerOptions
 
 logger = logging.getLogger(__name__)
 
@@ -51,8 +52,7 @@ def score_file(
     protocol: str = "default",
     baseline: Path | None = None,
     meteor: bool = True,
-    listener: str | None = None,
-    device: str | None = None,
+    listener: SpeakerOptions | None = None,
     seed: int = 0,
     language: str | None = None,
 ) -> dict[str, Any]:
@@ -94,7 +94,7 @@ def score_file(
 
     heard: dict[str, pd.DataFrame] = {}
     if listener is not None:
-        judge = load_listener(listener, selection, device)
+        judge = load_listener(listener, selection)
         heard = hear_splits(judge, spec, chosen, ours, theirs)
         rows = [*predictions.rows, *(other.rows if other else ())]
         facts = about_listener(judge, list({row.model_fingerprint for row in rows}))
@@ -103,6 +103,7 @@ def score_file(
         language = language_of(s for part in splits.values() for r in part for s in r["sentences"])
 
     def scores_of(split: str, referents: list[Referent], texts: Mapping[int, str]) -> Scores:
+        rows = (other if other and texts is not ours[split] else predictions).rows
         sentences = [referent["sentences"] for referent in splits[split]]
         return score(
             [texts[referent["row"]] for referent in referents],
@@ -114,6 +115,7 @@ def score_file(
             meteor=meteor,
             fewest=fewest_sentences(sentences),
             language=language,
+            prompt="+".join(sorted({row.prompt_name for row in rows if row.prompt_name})) or None,
         )
 
     parts = {}

@@ -1,10 +1,13 @@
 """What a speaker has, which methods and decodings hold against what they need. Needs no torch."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from typing import TypeVar
 
 from modeling_reg.model.styles import style_number
+
+T = TypeVar("T")
 
 
 class Ability(Enum):
@@ -13,6 +16,9 @@ class Ability(Enum):
     WEIGHTS = "attention weights"  # `read` gives its observer a `Trace` of each "cross" block
     VALUES = "the values of attention"  # and those are `BlockTrace`s
     ENCODER = "an encoder"  # `read_encoder`, `Seen.received`, and traces of the kind "self"
+    CHAIN = "attention that can be followed back to the input"  # by ENCODER, or else `read_whole`
+    SUMS = "blocks whose output is the sum of what each position adds"  # no trace has a `gain`
+    NEUTRAL = "a prompt whose request can be exchanged"  # `neutral`
     HIDING = "partitions that can be hidden"
     BEAMS = "beam search"
     STEPS = "each next word's probabilities"  # `steps`
@@ -34,9 +40,15 @@ class SpeakerInfo:
     training_protocol: str = "default"
     partition_dropout: float = 0.0  # in training
     smallest_box_share: float = 0.0  # in training; 0 if unknown
+    prompt: str | None = None  # its name, for a speaker that is prompted and answers in sentences
+    boxes_at_once: int | None = None  # the most that should be seen and held at a time
 
     def lacks(self, needs: Collection[Ability]) -> list[Ability]:
         return [need for need in needs if need not in self.has]
+
+    def in_parts(self, boxes: Sequence[T]) -> list[Sequence[T]]:
+        step = self.boxes_at_once or max(len(boxes), 1)
+        return [boxes[start : start + step] for start in range(0, len(boxes), step)]
 
     def style_for(self, style: str | None, dataset: str | None = None) -> str | None:
         """The style asked for, else the dataset's name if the speaker has it, else its first."""

@@ -8,27 +8,54 @@ import torch
 
 from modeling_reg.checkpoints.devices import pick_device
 from modeling_reg.checkpoints.finding import BUNDLED, locate
-from modeling_reg.checkpoints.loading import load_checkpoint
+from modeling_reg.checkpoints.loading import is_ours, load_checkpoint, saved_config
+from modeling_reg.model.errors import InputError
 from modeling_reg.model.extra_partitions import load_plugins
+from modeling_reg.speakers.options import SpeakerOptions
 from modeling_reg.speakers.reg.speaker import RegSpeaker
 from modeling_reg.speakers.seam import Speaker
 
 FAMILIES: dict[str, Callable[[str, torch.device], Speaker | None]] = {}
-"""Each loads the named model, or gives None if it is not of that family. The paper's comes last."""
+"""Further ones. Each loads the named model, or gives None if it is not of that family."""
 
 
 def load_speaker(
-    model: str | Path | None = None, device: Any = None, plugins: Iterable[Path] = ()
+    model: str | Path | None = None,
+    device: Any = None,
+    plugins: Iterable[Path] = (),
+    shared: bool = False,
+    **more: Any,
 ) -> Speaker:
+    """`more` are the other `SpeakerOptions`. If they are `shared` with another model of the
+    command, the caller sees to it that one of the two follows them.
+    """
+    name = str(model or BUNDLED)
+    options = SpeakerOptions(name, device, **more)
     load_plugins(plugins)
-    name, place = str(model or BUNDLED), pick_device(device)
+    place = pick_device(device)
     for load in FAMILIES.values():
         if speaker := load(name, place):
             return speaker
-    network, processor = load_checkpoint(locate(model))
+    source = locate(model)
+    if options.revision and Path(source).is_dir():
+        raise InputError(f"--revision is for a model on the Hub, and {name} is here. Leave it out.")
+    saved = saved_config(source, options.revision)
+    if not is_ours(saved):
+        from modeling_reg.speakers.vlm.loading import load_vlm
+
+        return load_vlm(source, saved, place, options)
+    if not shared:
+        options.refuse_unfollowed(name)
+    network, processor = load_checkpoint(source, options.revision)
     return RegSpeaker(network.to(place), processor, name)
 
 
-def speaker_of(model: Any, processor: Any) -> Speaker:
+def speaker_of(model: Any, processor: Any, **more: Any) -> Speaker:
     """For a model that transformers has loaded."""
-    return RegSpeaker(model, processor)
+    options = SpeakerOptions(**more)
+    if is_ours(model.config.to_dict()):
+        options.refuse_unfollowed(model.name_or_path)
+        return RegSpeaker(model, processor)
+    from modeling_reg.speakers.vlm.loading import vlm_of
+
+    return vlm_of(model, processor, options)

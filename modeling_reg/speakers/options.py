@@ -1,14 +1,42 @@
 """The options that say which speaker to load. Needs no torch."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
+
+import yaml
 
 from dataset_scripts.options import Option
+from modeling_reg.model.errors import InputError
+
+PANEL = "Vision-language models"
+PRECISIONS = ("float32", "bfloat16", "float16")
+
+
+def parse_processor_options(texts: Iterable[str]) -> dict[str, Any]:
+    found = {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        try:
+            found[name.strip()] = yaml.safe_load(value)
+        except yaml.YAMLError:
+            equals = ""
+        if not (equals and value.strip()):
+            raise InputError(f"--processor-option {text}: write it as in do_image_splitting=false.")
+    return found
+
+
+def processor_option(description: str, flag: str) -> Option:
+    parse = parse_processor_options
+    return Option(description, flag, PANEL, metavar="NAME=VALUE", parse=parse, repeats=True)
+
 
 Model = Annotated[str | None, Option("Folder or Hub id. Default: the bundled model.")]
 Device = Annotated[str | None, Option("cuda, cuda:N, mps or cpu. Default: the best found.")]
-PLUGIN = Option("A Python file of yours that registers a partition.", "--plugin")
+PLUGIN = Option("A Python file of yours that registers a partition or a family.", "--plugin")
+_PROMPT = "views (the default), views-reversed, marked, or a template as text or a file."
+_PROCESSOR = "For the model's processor, e.g. do_image_splitting=false. Repeatable."
 
 
 @dataclass(frozen=True)
@@ -18,3 +46,42 @@ class SpeakerOptions:
     model: Model = None
     device: Device = None
     plugins: Annotated[tuple[Path, ...], PLUGIN] = ()
+    prompt: Annotated[str | None, Option(_PROMPT, panel=PANEL)] = None
+    processor_options: Annotated[
+        Mapping[str, Any] | None, processor_option(_PROCESSOR, "--processor-option")
+    ] = None
+    precision: Annotated[
+        str, Option("Of the weights. The last two halve the memory.", "", PANEL, choices=PRECISIONS)
+    ] = "float32"
+    device_map: Annotated[
+        str | None, Option("'auto' spreads the model over GPUs and the CPU.", panel=PANEL)
+    ] = None
+    revision: Annotated[str | None, Option("A branch, tag or commit of --model.", "", PANEL)] = None
+    trust_remote_code: Annotated[
+        bool, Option("Run the code that the model comes with.", panel=PANEL)
+    ] = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "precision", str(self.precision).removeprefix("torch."))
+        if self.precision not in PRECISIONS:
+            known = ", ".join(PRECISIONS)
+            raise InputError(f"Unknown precision '{self.precision}'. Choose from: {known}.")
+        if not isinstance(self.processor_options, Mapping | None):
+            raise InputError('Give processor_options as in {"do_image_splitting": False}.')
+        if not isinstance(self.trust_remote_code, bool):
+            raise InputError("Give trust_remote_code as True or False.")
+        if self.device_map and self.device is not None:
+            raise InputError("--device-map and --device both place the model. Give one of them.")
+
+    def refuse_unfollowed(self, name: str) -> None:
+        """For a model that is not prompted."""
+        given = {
+            "--prompt": self.prompt is not None,
+            "--processor-option": self.processor_options,
+            "--precision": self.precision != SpeakerOptions.precision,
+            "--device-map": self.device_map,
+        }
+        if flags := [flag for flag, value in given.items() if value]:
+            raise InputError(
+                f"{flags[0]} is for vision-language models, and {name} is none. Leave it out."
+            )

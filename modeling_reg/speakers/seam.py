@@ -36,6 +36,7 @@ class Conditions:
     seed: int = 0
     attention: bool = False  # its weights will be read out
     original: bool = False  # and as the authors' code does
+    values: bool = True  # traces may be asked for their values
 
 
 @dataclass(eq=False)
@@ -120,6 +121,27 @@ class Speaker(ABC):
         `reader` makes of each layer. For a speaker that has `ENCODER`.
         """
         raise NotImplementedError
+
+    def read_whole(self, seen: Any, wording: Wording, observer: Observer) -> None:
+        """One pass over prompt and answer. For a speaker that has `CHAIN` and no encoder."""
+        raise NotImplementedError
+
+    def neutral(self, seen: Any) -> Seen:
+        """The same partitions at the same positions, before a request that is about no object."""
+        raise NotImplementedError
+
+    def reordered(self, prompt: str | None = None) -> "Speaker | None":
+        """Itself with the pictures in the other order, as `prompt` has them if one is given. None
+        where it has one picture, or was trained on one order.
+        """
+        return None
+
+    def about(self) -> dict[str, Any]:
+        """What outputs record of how it is run."""
+        return {}
+
+    def forget(self) -> None:  # noqa: B027
+        """Drop what it keeps between calls, since the model may have been changed."""
 
     def noisy_views(self, subject: Subject, conditions: Conditions) -> dict[str, Image.Image]:
         """Each view that has noise, as it is received, padded to a square."""

@@ -10,13 +10,14 @@ from torch import Tensor
 CPU_PIECE = 2**18  # numbers; a piece that stays in the processor's cache is the fastest
 ACCELERATOR_PIECE = 2**24
 
-Kind = Literal["encoder", "self", "cross", "slots"]
+Kind = Literal["encoder", "self", "cross", "slots", "whole"]
 
 
 @dataclass
 class Trace:
     """In a "cross" block, query t produced token t, and key j is position j of the row's layout.
-    Any further keys are padding or, in a decoder-only model, the words so far.
+    Any further keys are padding or, in a decoder-only model, the words so far. In a "whole" one,
+    queries and keys alike are the layout's positions and then the answer's tokens.
     """
 
     kind: Kind
@@ -33,6 +34,7 @@ class BlockTrace(Trace):
     projection: Tensor  # [width, heads * head width]
     outputs: Tensor  # [rows, queries, width]
     feed_forward: Callable[[Tensor], Tensor]  # from `outputs` to the layer's
+    gain: Tensor | None = None  # [width]: of an RMS norm on the way from projection to residual
 
 
 Observer = Callable[[Trace], None]

@@ -119,6 +119,7 @@ function facts(sample, cell) {
   if (cell.delta !== null && data.chance.delta !== null) {
     found.push(`Δ (target against context) ${signed(cell.delta)}, chance ${signed(data.chance.delta)}`);
   }
+  if (typeof cell.outside === "number") found.push(`${percent(cell.outside)} of the weight is outside all partitions`);
   if (!choice.encoder) found.push(`probability ${percent(Math.exp(sample.log_prob))}`);
   if (typeof sample.prefix === "number") found.push(`from earlier words ${percent(sample.prefix)}`);
   return found.join(" · ");
@@ -142,7 +143,7 @@ function draw() {
     ...data.partitions.flatMap((part, i) => shareRow(part, sharesOf(cell)[i], chance[i], sample.signed?.[i])),
   );
   find("#facts").textContent = facts(sample, cell);
-  find("#note").textContent = `${data.note} ${cell.maps ? "Brighter cells weigh more." : "This method has no heat maps."}`;
+  find("#note").textContent = `${data.note} ${cell.maps ? "Brighter cells weigh more." : sample.all.maps ? "Single heads have no heat maps." : "This method has no heat maps."}`;
   find("#depth").hidden = !sample.layers.length;
   if (sample.layers.length) find("#grid").replaceChildren(grid(sample));
 }

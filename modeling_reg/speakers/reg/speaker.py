@@ -51,7 +51,7 @@ class RegSpeaker(Speaker):
             partitions=tuple(config.partitions),
             depth={"encoder": config.encoder_layers, "decoder": config.decoder_layers},
             max_tokens=config.max_position_embeddings,
-            has=tuple(Ability),
+            has=set(Ability) - {Ability.NEUTRAL},
             views=tuple(self.model.encoder.views),
             extra_partitions=tuple(config.extra_partitions),
             styles=tuple(self.processor.styles),

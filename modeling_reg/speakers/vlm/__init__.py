@@ -1,0 +1,1 @@
+"""Decoder-only vision-language models of the Hub, prompted with a template."""

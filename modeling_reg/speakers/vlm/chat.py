@@ -1,0 +1,88 @@
+"""A prompt as one turn of a model's chat template, and how that template sets the answer."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from modeling_reg.model.errors import InputError
+from modeling_reg.speakers.vlm.prompts import PICTURES, Prompt
+from modeling_reg.speakers.vlm.tokens import Tokens
+
+_MARK = "\ue123"  # of private use, so in no template
+_OPEN = tuple("\"“'‘([*`")  # no space follows these
+
+
+class Chat:
+    def __init__(
+        self, processor: Any, tokens: Tokens, prompt: Prompt, fallback: str | None, eos: list[int]
+    ) -> None:
+        self.processor, self.prompt = processor, prompt
+        self.template = processor.chat_template or fallback or processor.tokenizer.chat_template
+        if not self.template:
+            raise InputError(
+                "This model has no chat template. Choose its instruction-tuned version, or give "
+                "register_family a chat_template."
+            )
+        self.marks = [_MARK] * (len(prompt.slots) - len(prompt.pictures))
+        asked = self.render(self.marks)
+        before, _, after = self.render(self.marks, answer=_MARK).rpartition(_MARK)
+        lead = before.removeprefix(asked) if before.startswith(asked) else ""
+
+        # The prompt takes in all that precedes the first word, but for that word's own space.
+        opening = (lead + prompt.beginning).rstrip(" ")
+        self.opening = tokens.encode(opening, controls=True)[0] if opening else []
+        self.lead = lead[len(opening) :]
+        if prompt.beginning:
+            self.lead = "" if prompt.beginning.endswith(_OPEN) else " "
+        added = processor.tokenizer.added_tokens_decoder
+        closing = [n for n in tokens.encode(after, True)[0] if n in added and added[n].special]
+        self.ends = list(dict.fromkeys([*closing[:1], *eos]))
+        if not self.ends:
+            raise InputError("This model names no end token. Set eos_token in its tokeniser.")
+
+        texts = (*prompt.texts, prompt.beginning)
+        for token in (processor.image_token, *map(tokens.whole.id_to_token, self.ends)):
+            if token and any(token in text for text in texts):
+                raise InputError(
+                    f"The prompt holds {token}, which the chat template writes itself. Leave it "
+                    "out: a picture is {target}, {context}, {marked} or {image}."
+                )
+
+    def render(self, locations: Sequence[str], answer: str | None = None) -> str:
+        content: list[dict[str, str]] = []
+        written, text = iter(locations), self.prompt.texts[0]
+        for slot, following in zip(self.prompt.slots, self.prompt.texts[1:], strict=True):
+            if slot in PICTURES:
+                content += [{"type": "text", "text": text}] * bool(text) + [{"type": "image"}]
+            text = following if slot in PICTURES else text + next(written) + following
+        content += [{"type": "text", "text": text}] * bool(text)
+        turns = [{"role": "user", "content": content}]
+        if answer is not None:
+            turns.append({"role": "assistant", "content": [{"type": "text", "text": answer}]})
+        return self.processor.apply_chat_template(
+            turns, chat_template=self.template, add_generation_prompt=answer is None
+        )
+
+    def find(self, locations: Sequence[str], spelled: str) -> list[tuple[int, int]]:
+        """Each location's characters in the decoded prompt, whose words may say the same."""
+        spans, text = [], ""
+        for location, piece in zip(locations, self.render(self.marks).split(_MARK), strict=False):
+            text += piece + location
+            pattern = re.compile(f"(?=({re.escape(location)}))")
+            found, earlier = list(pattern.finditer(spelled)), len(pattern.findall(text)) - 1
+            if len(found) <= earlier:
+                raise InputError(
+                    f"This model's tokeniser does not keep the text {location}. Choose another "
+                    "form of {location}."
+                )
+            spans.append(found[earlier].span(1))
+        return spans
+
+    @property
+    def moves_pictures(self) -> bool:
+        """The template puts all pictures before the text, wherever the prompt has them."""
+        probe = [{"type": "text", "text": _MARK}, {"type": "image"}]
+        rendered = self.processor.apply_chat_template(
+            [{"role": "user", "content": probe}], chat_template=self.template
+        )
+        return self.processor.image_token in rendered.partition(_MARK)[0]

@@ -1,0 +1,147 @@
+"""A referent through the prompt and the model's own processor: tokens, pixels and a layout."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from modeling_reg.model.boxes import Box
+from modeling_reg.model.errors import InputError
+from modeling_reg.model.geometry import location_values, pixel_corners
+from modeling_reg.model.layout import PartitionLayout
+from modeling_reg.speakers.vlm import locations
+from modeling_reg.speakers.vlm.chat import Chat
+from modeling_reg.speakers.vlm.families import KNOWN, Family
+from modeling_reg.speakers.vlm.grids import Processed
+from modeling_reg.speakers.vlm.layouts import Placed, layout_of, place
+from modeling_reg.speakers.vlm.pictures import paint
+from modeling_reg.speakers.vlm.prompts import LOCATIONS, WHOLE, Prompt
+from modeling_reg.speakers.vlm.tokens import Tokens
+
+
+@dataclass(frozen=True)
+class Encoded:
+    inputs: dict[str, Any]  # as the processor gave them
+    ids: Tensor  # [positions]: with the answer's opening
+    pictures: list[Image.Image]
+    placed: list[Placed]
+    layout: PartitionLayout
+
+
+class Encoder:
+    def __init__(
+        self, model: Any, processor: Any, prompt: Prompt, options: Mapping[str, Any]
+    ) -> None:
+        self.config, self.processor, self.prompt = model.config, processor, prompt
+        self.options, self.kind = dict(options), model.config.model_type
+        self.family, self.tokens = KNOWN.get(self.kind, Family()), Tokens(processor.tokenizer)
+        eos = np.ravel(model.generation_config.eos_token_id).tolist()
+        ends = [token for token in (processor.tokenizer.eos_token_id, *eos) if token is not None]
+        self.chat = Chat(processor, self.tokens, prompt, self.family.chat_template, ends)
+        self.settings = processor.image_processor.to_dict() | self.image_options
+        if prompt.shows_whole and not self.family.grid:
+            raise self._without_grid()
+        if "location:model" in prompt.slots and not self.family.box:
+            raise InputError(
+                f"It is not known how {self.kind} models write boxes. Use {{location}} or "
+                "{location:1000}, or give register_family a box."
+            )
+
+    @property
+    def image_options(self) -> dict[str, Any]:
+        return {**getattr(self.processor, "images_kwargs", {}), **self.options}
+
+    def __call__(self, image: Image.Image, box: Box, hide: Collection[str] = ()) -> Encoded:
+        corners, slots = pixel_corners(box, *image.size), self.prompt.pictures
+        pictures = [paint(slot, image, corners, hide) for slot in slots]
+        written = [self._location(s, box, image.size) for s in self.prompt.slots if s in LOCATIONS]
+        inputs = self._process(self.chat.render(written), pictures)
+        texts = [own["replacement"] for own in inputs.pop("text_replacement_offsets", [[]])[0]]
+        ids = torch.cat([inputs["input_ids"][0], torch.tensor(self.chat.opening).long()])
+        is_image = (ids == self.config.image_token_id).numpy()
+
+        placed, own = [], self._by_picture(np.flatnonzero(is_image), texts, len(slots))
+        for index, (slot, picture) in enumerate(zip(slots, pictures, strict=True)):
+            facts = (len(own[index]), "".join(texts[index : index + 1]), index, len(slots), inputs)
+            processed = Processed(*picture.size, *facts, self.settings, self.processor, self.config)
+            tiles = self.family.grid(processed) if self.family.grid else None
+            window = corners if slot == "target" else (0, 0, *image.size)
+            placed.append(place(slot, own[index], tiles, window))
+            if slot in WHOLE and not placed[-1].grids:
+                raise self._without_grid()
+
+        others = np.flatnonzero(~is_image).tolist()
+        spelled, spans = self.tokens.decode(ids[others].tolist())
+        location = {
+            position: spelled[start:stop]
+            for first, last in self.chat.find(written, spelled)
+            for position, (start, stop) in zip(others, spans, strict=True)
+            if start < last and first < stop
+        }
+        layout = layout_of(self.prompt.partitions, placed, location, corners, len(ids))
+        return Encoded(inputs, ids, pictures, placed, layout)
+
+    def _process(self, text: str, pictures: list[Image.Image]) -> dict[str, Any]:
+        first = self.processor.tokenizer.bos_token
+        try:
+            return dict(
+                self.processor(
+                    text=[text],
+                    images=[pictures],
+                    add_special_tokens=not (first and text.startswith(first)),
+                    return_text_replacement_offsets=True,
+                    return_tensors="pt",
+                    **self.options,
+                )
+            )
+        except Exception as error:  # each processor has its own kinds
+            sizes = " and ".join(f"{own.width}x{own.height}" for own in pictures)
+            reason = str(error).strip().partition("\n")[0]
+            raise InputError(
+                f"The model's processor refuses pictures of {sizes} pixels ({reason}). Check the "
+                "box and any --processor-option, or use --prompt marked."
+            ) from error
+
+    def _by_picture(self, positions: np.ndarray, texts: Sequence[str], count: int) -> list[Any]:
+        """The positions of each picture's tokens."""
+        token = self.tokens.whole.id_to_token(self.config.image_token_id)
+        edges = [0, *accumulate(text.count(token) for text in texts)]
+        if len(texts) != count or edges[-1] != len(positions):  # then each must be one run
+            edges = [0, *np.flatnonzero(np.diff(positions) > 1) + 1, len(positions)]
+        if count > 1 and len(edges) != count + 1:
+            raise InputError(
+                f"The processor of this {self.kind} model does not tell which tokens are which "
+                "picture's. Use a prompt with one picture."
+            )
+        edges = edges if count > 1 else [0, len(positions)]
+        return [positions[start:stop].tolist() for start, stop in pairwise(edges)]
+
+    def _location(self, slot: str, box: Box, size: tuple[int, int]) -> str:
+        corners, form = location_values(box, *size)[:4], self.family.box or ""
+        match slot, self.family.scale:
+            case "location", _:
+                return locations.in_fractions(corners)
+            case "location:words", _:
+                return locations.in_words(corners)
+            case "location:1000", _:
+                return locations.in_steps(corners, locations.THOUSANDTHS, 1000, 1000)
+            case _, "1024":
+                return locations.in_bins(corners, form, 1024)
+            case _, "resized":
+                resized = self.processor.image_processor(Image.new("RGB", size), **self.options)
+                _, down, across = np.multiply(
+                    resized["image_grid_thw"][0].tolist(), self.settings["patch_size"]
+                )
+                return locations.in_steps(corners, form, int(across), int(down))
+        return locations.in_steps(corners, form, 1000, 1000)
+
+    def _without_grid(self) -> InputError:
+        return InputError(
+            "{marked} and {image} need the place of each image token, which is not known for this "
+            f"{self.kind} model. Use --prompt views, or give register_family a grid."
+        )

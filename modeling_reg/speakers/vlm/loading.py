@@ -1,0 +1,134 @@
+"""A vision-language model from a folder or the Hub. What cannot work is refused before the weights
+are fetched.
+"""
+
+import difflib
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from accelerate.utils import get_max_memory
+from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
+from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES
+from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+
+from modeling_reg.checkpoints.hub import fetching
+from modeling_reg.model.errors import InputError
+from modeling_reg.speakers.options import SpeakerOptions
+from modeling_reg.speakers.vlm.prompts import read_prompt
+from modeling_reg.speakers.vlm.speaker import VlmSpeaker
+
+EXAMPLE = "HuggingFaceTB/SmolVLM-256M-Instruct"
+_NOT_OPTIONS = ("return_tensors", "return_row_col_info", "data_format", "input_data_format")
+
+
+def load_vlm(
+    name: str, saved: Mapping[str, Any], device: torch.device, options: SpeakerOptions
+) -> VlmSpeaker:
+    """`saved` is its config.json."""
+    prompt, dtype = read_prompt(options.prompt), getattr(torch, options.precision)
+    _check_kind(name, saved, options.trust_remote_code)
+    trust = {"trust_remote_code": options.trust_remote_code}
+    source = {"revision": options.revision, **trust}
+    with fetching(name):
+        config = AutoConfig.from_pretrained(name, **source)
+        with torch.device("meta"):
+            outline = AutoModelForImageTextToText.from_config(config, **trust)
+        processor = AutoProcessor.from_pretrained(name, **source)
+        _check_parts(name, outline, processor)
+        for_calls = apply_options(processor, options.processor_options or {})
+        if not options.device_map and "quantization_config" not in saved:
+            _check_size(name, outline.num_parameters(), dtype, device)
+        model, found = AutoModelForImageTextToText.from_pretrained(
+            name,
+            dtype=dtype,
+            device_map=options.device_map or (device if device.type != "cpu" else None),
+            output_loading_info=True,
+            **source,
+        )
+    if missing := sorted(found["missing_keys"]):
+        raise InputError(
+            f"The weights of '{name}' lack {missing[0]}, which would be random: choose a whole "
+            "checkpoint in transformers' own format."
+        )
+    return VlmSpeaker(model, processor, prompt, for_calls, name)
+
+
+def vlm_of(model: Any, processor: Any, options: SpeakerOptions) -> VlmSpeaker:
+    _check_parts(model.name_or_path, model, processor)
+    for_calls = apply_options(processor, options.processor_options or {})
+    return VlmSpeaker(model, processor, read_prompt(options.prompt), for_calls)
+
+
+def _check_kind(name: str, saved: Mapping[str, Any], trusted: bool) -> None:
+    kind, own_code = saved.get("model_type"), saved.get("auto_map") or {}
+    if kind in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES:
+        return
+    if AutoModelForImageTextToText.__name__ in own_code:
+        if trusted:
+            return
+        raise InputError(f"'{name}' runs code of its own: read it, then pass --trust-remote-code.")
+    if own_code and kind not in CONFIG_MAPPING_NAMES:
+        raise InputError(
+            f"'{name}' has code of its own that AutoModelForImageTextToText cannot load: choose "
+            "its conversion for transformers, whose name often ends in -hf."
+        )
+    if kind and kind not in CONFIG_MAPPING_NAMES:
+        raise InputError(
+            f"'{name}' is not a model of this package, and transformers does not know its type "
+            f"'{kind}': upgrade transformers, or choose another model."
+        )
+    raise InputError(
+        f"'{name}' is not a model of this package, nor one that writes text about pictures: "
+        f"choose a vision-language model such as {EXAMPLE}."
+    )
+
+
+def _check_parts(name: str, model: Any, processor: Any) -> None:
+    takes = inspect.signature(model.forward).parameters
+    if (
+        model.config.is_encoder_decoder
+        or "mm_encoder_outputs" not in takes
+        or getattr(model.config, "image_token_id", None) is None
+        or not hasattr(model.base_model, "get_image_features")
+    ):
+        raise InputError(
+            f"'{name}' does not read pictures as tokens of its prompt, so they have no share in "
+            f"it: choose a decoder-only model such as {EXAMPLE}."
+        )
+    tokenizer = getattr(processor, "tokenizer", None)
+    if not (hasattr(tokenizer, "backend_tokenizer") and hasattr(processor, "image_token")):
+        raise InputError(
+            f"'{name}' has no processor for pictures and text with a tokenizer.json: save the "
+            "model's processor beside it."
+        )
+
+
+def apply_options(processor: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Set the processor's own, and give those for its calls. It would pass over unknown ones."""
+    own = [name for name, value in processor.to_dict().items() if isinstance(value, int)]
+    of_images = processor.image_processor.valid_kwargs.__annotations__
+    known = sorted({*own, *of_images} - {*_NOT_OPTIONS})
+    for name, value in options.items():
+        if name not in known:
+            meant = difflib.get_close_matches(name, known, 1, 0.8)
+            advice = f"Did you mean {meant[0]}?" if meant else f"Choose from: {', '.join(known)}."
+            raise InputError(f"This model's processor has no option {name}. {advice}")
+        if name.startswith("do_") and not isinstance(value, bool):
+            raise InputError(f"The processor option {name} is {value!r}. Give true or false.")
+        if name in own:
+            setattr(processor, name, value)
+    return {name: value for name, value in options.items() if name not in own}
+
+
+def _check_size(name: str, parameters: int, dtype: torch.dtype, device: torch.device) -> None:
+    needed = parameters * dtype.itemsize
+    free = get_max_memory().get((device.index or 0) if device.type == "cuda" else device.type)
+    if free and needed > free:
+        halved = dtype == torch.float32 and needed / 2 < free
+        remedy = "--precision bfloat16" if halved else "a smaller model or --device-map auto"
+        raise InputError(
+            f"'{name}' needs {needed / 1e9:,.1f} GB, and {device} has {free / 1e9:,.1f} GB free: "
+            f"use {remedy}."
+        )

@@ -1,0 +1,153 @@
+"""Passes through the language model: a prompt's once, and then any answers from its cache."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from transformers import DynamicCache
+
+from modeling_reg.speakers.vlm.encoding import Encoded
+from modeling_reg.speakers.vlm.tower import Features
+
+Keys = list[tuple[Tensor, Tensor]]
+"""Each layer's keys and values [1, heads, positions, head width]."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """A prompt, ready for the language model. The last axis of each tensor is its tokens."""
+
+    ids: Tensor
+    positions: Tensor  # [1, tokens], or [3, 1, tokens] where they are places in a picture
+    types: dict[str, Tensor]  # the processor's other values for each token
+    later_type: int  # what those are for an answer
+    features: Features
+    is_image: Tensor
+    visible: Tensor
+    keys: Keys | None = None  # of the first tokens; the last is always left, to be the first query
+
+    @classmethod
+    def of(cls, model: Any, encoded: Encoded, features: Features, later_type: int) -> "Context":
+        inputs, given = encoded.inputs, encoded.inputs["input_ids"]
+        types = {name: own[0] for name, own in inputs.items() if name.endswith("token_type_ids")}
+        positions = torch.arange(given.shape[1])[None]
+        if rope_index := getattr(model.base_model, "get_rope_index", None):
+            positions = rope_index(**inputs)[0]
+        is_image, visible = given[0] == model.config.image_token_id, given[0] >= 0
+        context = cls(given[0], positions, types, later_type, features, is_image, visible)
+        return context.extended(encoded.ids[given.shape[1] :].tolist())
+
+    def extended(self, ids: Sequence[int], of_type: int | None = None) -> "Context":
+        more, of_type = (0, len(ids)), self.later_type if of_type is None else of_type
+        later = self.positions[..., -1:] + torch.arange(1, len(ids) + 1)
+        return replace(
+            self,
+            ids=torch.cat([self.ids, torch.tensor(ids, dtype=torch.long)]),
+            positions=torch.cat([self.positions, later], dim=-1),
+            types={name: F.pad(own, more, value=of_type) for name, own in self.types.items()},
+            is_image=F.pad(self.is_image, more, value=False),
+            visible=F.pad(self.visible, more, value=True),
+        )
+
+    def only(self, kept: Tensor) -> "Context":
+        """The tokens of a mask, each at the position that it had."""
+        return replace(
+            self,
+            ids=self.ids[kept],
+            positions=self.positions[..., kept],
+            types={name: own[kept] for name, own in self.types.items()},
+            features=replace(self.features, rows=self.features.rows[kept[self.is_image]]),
+            is_image=self.is_image[kept],
+            visible=self.visible[kept],
+            keys=None,
+        )
+
+    def inputs(self, device: torch.device) -> dict[str, Any]:
+        """For a pass over all of it."""
+        own = {"input_ids": self.ids, "attention_mask": self.visible.long(), **self.types}
+        inputs: dict[str, Any] = {name: value[None].to(device) for name, value in own.items()}
+        if self.is_image.any():
+            inputs["mm_encoder_outputs"] = self.features.restore(self.features.rows)
+        return inputs | {"position_ids": self.positions.to(device)}
+
+    @property
+    def nbytes(self) -> int:
+        return self.features.rows.nbytes + sum(k.nbytes + v.nbytes for k, v in self.keys or ())
+
+
+def forward(model: Any, inputs: dict[str, Any], cache: Any, last: int) -> Tensor:
+    """The logits [rows, last, vocabulary], with the inputs adjusted as `generate` adjusts them."""
+    prepared = model.prepare_inputs_for_generation(
+        **inputs, cache=cache, use_cache=cache is not None, is_first_iteration=True
+    )
+    return model(**prepared, logits_to_keep=last).logits[:, -last:]
+
+
+def without_hidden(model: Any, context: Context) -> Tensor:
+    """The tokens to run. One that no query may see need not be, unless a window counts it."""
+    config = model.config.get_text_config()
+    windows = [getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size")]
+    counted = any(window and window < len(context.ids) for window in windows)
+    return context.visible | counted
+
+
+def with_keys(model: Any, context: Context) -> Context:
+    """The last token is run too, since in some models the earlier ones attend to it."""
+    kept, cache = without_hidden(model, context), DynamicCache()
+    forward(model, context.only(kept).inputs(model.device), cache, 1)
+
+    def spread(states: Tensor) -> Tensor:
+        if kept.all():
+            return states[:, :, :-1]
+        whole = states.new_zeros(*states.shape[:2], len(kept), states.shape[3])
+        whole[:, :, kept] = states
+        return whole[:, :, :-1]
+
+    return replace(context, keys=[(spread(own.keys), spread(own.values)) for own in cache.layers])
+
+
+class Stack:
+    """Rows that go on from their prompts' keys, padded on the left. The seam's `Steps`."""
+
+    log_probs: Tensor
+
+    def __init__(self, model: Any, contexts: Sequence[Context]) -> None:
+        self.model, self.cache, device = model, DynamicCache(), model.device
+        keys = [context.keys or [] for context in contexts]
+        left = len(contexts[0].ids) - keys[0][0][0].shape[2]  # tokens without keys
+        for layer, pairs in enumerate(zip(*keys, strict=True)):
+            stacked = (_stacked(own, 0, -2) for own in zip(*pairs, strict=True))
+            self.cache.update(*stacked, layer)
+        self.ids = _stacked([own.ids[None] for own in contexts], 0, -1).to(device)
+        self.mask = _stacked([own.visible[None].long() for own in contexts], 0, -1).to(device)
+        self.positions = _stacked([own.positions for own in contexts], -2, -1).to(device)
+        self.waiting = left
+
+    def inputs(self) -> dict[str, Tensor]:
+        return {"input_ids": self.ids, "attention_mask": self.mask, "position_ids": self.positions}
+
+    def feed(self, ids: Tensor) -> Tensor:
+        """Add `ids` [rows, n]. Gives the logits after each, and on the first call before them."""
+        count, new = ids.shape[1], self.waiting + ids.shape[1]
+        later = self.positions[..., -1:] + torch.arange(1, count + 1, device=ids.device)
+        self.ids, self.mask = torch.cat([self.ids, ids], 1), F.pad(self.mask, (0, count), value=1)
+        self.positions = torch.cat([self.positions, later], dim=-1)
+        last, self.waiting = count + bool(self.waiting), 0
+        return forward(self.model, self.inputs() | {"next_sequence_length": new}, self.cache, last)
+
+    @torch.no_grad()
+    def advance(self, ids: Tensor, order: Tensor | None = None) -> None:
+        if order is not None:
+            self.cache.reorder_cache(order)
+        logits = self.feed(ids.view(len(self.ids), -1) if ids.numel() else self.ids[:, :0])
+        self.log_probs = logits[:, -1].float().log_softmax(-1)
+
+
+def _stacked(rows: Sequence[Tensor], batch: int, axis: int) -> Tensor:
+    if len(rows) == 1:
+        return rows[0]
+    longest, after = max(row.shape[axis] for row in rows), (0, 0) * (-1 - axis)
+    return torch.cat([F.pad(row, (*after, longest - row.shape[axis], 0)) for row in rows], batch)

@@ -1,0 +1,144 @@
+"""A prompt: text with placeholders for the pictures and the location. Needs no torch."""
+
+import difflib
+import hashlib
+import os
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from modeling_reg.model.errors import InputError
+from modeling_reg.model.files import as_stored
+
+DEFAULT = "views"
+_REQUEST = "Name the object in a few words."
+TEMPLATES = {
+    DEFAULT: "Scene:{context}Box:{location}. Object:{target}" + _REQUEST,
+    "views-reversed": "Object:{target}Box:{location}. Scene:{context}" + _REQUEST,
+    "marked": "{marked}Name the object in the red box at {location} in a few words.",
+}
+WHOLE = ("marked", "image")  # pictures that hold both target and context
+PICTURES = ("target", "context", *WHOLE)
+LOCATIONS = ("location", "location:1000", "location:model", "location:words")
+ANSWER = "answer"
+PLACEHOLDERS = (*PICTURES, *LOCATIONS, ANSWER)
+MOST_CHARACTERS = 20_000
+
+_NAME = r" *\w+(?: *[:!.-]? *\w+)? *"
+_BRACED = re.compile(rf"\{{(\{{{_NAME}\}})\}}|\{{({_NAME})\}}")
+_KNOWN = "|".join(PLACEHOLDERS)
+_HALF_BRACED = re.compile(rf"\{{(?:{_KNOWN})\b|\b(?:{_KNOWN})\}}")
+_LABEL = re.compile(r"(?:[^.,;!?\s][^.,;!?\n]*)?\s*\Z")
+_COUNTS = re.compile(r"\b(first|second|last|former|latter|(image|picture) \d)\b", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """`slots[i]` stands between `texts[i]` and `texts[i + 1]`."""
+
+    texts: tuple[str, ...]
+    slots: tuple[str, ...]
+    beginning: str = ""  # of the answer
+
+    @classmethod
+    def parse(cls, template: str) -> "Prompt":
+        if len(template) > MOST_CHARACTERS:
+            raise InputError(f"The prompt has over {MOST_CHARACTERS:,} characters. Shorten it.")
+        if half := _HALF_BRACED.search(_BRACED.sub(" ", template)):
+            raise InputError(f"The prompt's `{half[0]}` lacks a brace. Write it as in {{target}}.")
+        texts, slots = [""], []
+        for number, piece in enumerate(_BRACED.split(template)):  # text, escaped, name, text...
+            if number % 3 < 2:
+                texts[-1] += piece or ""
+            elif piece is not None:
+                slots.append(_known(piece))
+                texts.append("")
+        beginning = ""
+        if slots[-1:] == [ANSWER]:
+            slots.pop()
+            beginning = texts.pop().strip()
+        if ANSWER in slots:
+            raise InputError("Only the answer's first words may follow {answer}. Put it last.")
+        if not set(slots) & set(PICTURES):
+            raise InputError(
+                "The prompt shows no picture. Add {target}, {context}, {marked} or {image}."
+            )
+        return cls(tuple(texts), tuple(slots), beginning)
+
+    @property
+    def template(self) -> str:
+        *texts, beginning = (
+            re.sub(rf"\{{{_NAME}\}}", r"{\g<0>}", text) for text in (*self.texts, self.beginning)
+        )
+        pairs = zip(texts, self.slots, strict=False)
+        turn = "".join(f"{text}{{{slot}}}" for text, slot in pairs) + texts[-1]
+        return turn + (f"{{{ANSWER}}}{beginning}" if beginning else "")
+
+    @property
+    def name(self) -> str:
+        """That of a ready-made template, or else a digest."""
+        names = {template: name for name, template in TEMPLATES.items()}
+        return names.get(self.template) or hashlib.sha256(self.template.encode()).hexdigest()[:8]
+
+    @property
+    def pictures(self) -> list[str]:
+        return [slot for slot in self.slots if slot in PICTURES]
+
+    @property
+    def shows_whole(self) -> bool:
+        return any(slot in WHOLE for slot in self.slots)
+
+    @property
+    def partitions(self) -> tuple[str, ...]:
+        present = {slot.partition(":")[0] for slot in self.slots}
+        present |= {"target", "context"} if self.shows_whole else set()
+        return tuple(name for name in ("target", "location", "context") if name in present)
+
+    @property
+    def counts_its_pictures(self) -> bool:
+        """It says something like "the first picture", which another order makes untrue."""
+        return any(map(_COUNTS.search, (*self.texts, self.beginning)))
+
+    def reversed(self) -> "Prompt | None":
+        """The pictures in the other order, each with its label: the clause before it."""
+        places = [place for place, slot in enumerate(self.slots) if slot in PICTURES]
+        texts, slots = list(self.texts), list(self.slots)
+        labels = {place: _LABEL.findall(texts[place])[0] for place in places}
+        for place, other in zip(places, places[::-1], strict=True):
+            texts[place] = texts[place].removesuffix(labels[place]) + labels[other]
+            slots[place] = self.slots[other]
+        return (
+            None if tuple(slots) == self.slots else replace(self, texts=(*texts,), slots=(*slots,))
+        )
+
+
+def _known(name: str) -> str:
+    if name in PLACEHOLDERS:
+        return name
+    meant = difflib.get_close_matches(name.strip().lower(), PLACEHOLDERS, 1)
+    known = ", ".join(f"{{{own}}}" for own in PLACEHOLDERS)
+    advice = f"Did you mean {{{meant[0]}}}?" if meant else f"Choose from: {known}."
+    raise InputError(
+        f"The prompt has the unknown placeholder {{{name}}}. {advice} "
+        f"To keep it as text, write {{{{{name}}}}}."
+    )
+
+
+def read_prompt(given: str | Path | None) -> Prompt:
+    """From a template's name, its text, or a file that holds it."""
+    if not isinstance(given, str | Path | None):
+        raise InputError(f"The prompt {given!r:.60} is no text. Give a template's name or text.")
+    text = DEFAULT if given is None else os.fspath(given)
+    if text in TEMPLATES:
+        return Prompt.parse(TEMPLATES[text])
+    if "{" in text and not os.path.isfile(text):  # noqa: PTH113 (a text may be too long for Path)
+        return Prompt.parse(text)
+    if not os.path.isfile(os.path.expanduser(text)):  # noqa: PTH111, PTH113
+        raise InputError(
+            f"The prompt '{text:.60}' is no file and has no placeholder. Give a text with one, "
+            f"such as {{marked}}, or choose from: {', '.join(TEMPLATES)}."
+        )
+    from dataset_scripts.readers.text import read_text
+
+    saved = read_text(as_stored(text), MOST_CHARACTERS + 1)
+    return Prompt.parse(re.sub(r"\r\n?", "\n", saved).rstrip("\n"))

@@ -1,0 +1,236 @@
+"""A prompted vision-language model behind the seam."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import copy
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers import DynamicCache
+
+from modeling_reg.model.errors import InputError
+from modeling_reg.speakers.info import Ability, SpeakerInfo
+from modeling_reg.speakers.seam import Conditions, Speaker, Steer
+from modeling_reg.speakers.subjects import Subject
+from modeling_reg.speakers.traces import Observer, Trace
+from modeling_reg.speakers.views import partition_views
+from modeling_reg.speakers.vlm.encoding import Encoder
+from modeling_reg.speakers.vlm.fingerprint import model_fingerprint, setup_fingerprint
+from modeling_reg.speakers.vlm.generation import run_generate
+from modeling_reg.speakers.vlm.passes import Stack, forward
+from modeling_reg.speakers.vlm.pictures import with_noise
+from modeling_reg.speakers.vlm.prompts import Prompt, read_prompt
+from modeling_reg.speakers.vlm.seeing import Eyes, VlmSeen
+from modeling_reg.speakers.vlm.tracing import abilities, joined, traced
+from modeling_reg.speakers.wording import Wording
+
+logger = logging.getLogger(__name__)
+
+MOST_TOKENS = 512  # of an answer
+ROWS_PER_PASS = 8  # each has a copy of its prompt's keys
+ACCELERATOR_BOXES = 4
+
+
+class VlmSpeaker(Speaker):
+    def __init__(
+        self,
+        model: Any,
+        processor: Any,
+        prompt: Prompt,
+        options: Mapping[str, Any],
+        name: str | None = None,
+    ) -> None:
+        """`options` go to each call of the processor."""
+        self.model, self.processor, self.name = model.eval(), processor, name or model.name_or_path
+        if model.device.type == "cuda":  # else convolutions keep only ten bits of each number
+            torch.backends.cudnn.allow_tf32 = False
+        self.has = abilities(model) | {Ability.HIDING, Ability.BEAMS}
+        encoder = Encoder(model, processor, prompt, options)
+        self.eyes = Eyes(model, encoder, cached=Ability.STEPS in self.has)
+        if encoder.chat.moves_pictures and any(
+            prompt.texts[: prompt.slots.index(prompt.pictures[-1]) + 1]
+        ):
+            logger.warning(
+                f"Warning: the chat template of {self.name} puts all pictures before the text, so "
+                "the prompt's labels do not stand beside them."
+            )
+
+    @property
+    def prompt(self) -> Prompt:
+        return self.eyes.encoder.prompt
+
+    @property
+    def info(self) -> SpeakerInfo:
+        names, is_batched = (
+            self.prompt.partitions,
+            self.model.device.type != "cpu" and self.eyes.cached,
+        )
+        return SpeakerInfo(
+            partitions=names,
+            depth={"decoder": self.model.config.get_text_config().num_hidden_layers},
+            max_tokens=MOST_TOKENS,
+            has=self.has,
+            views=tuple(name for name in names if name != "location"),
+            prompt=self.prompt.name,
+            boxes_at_once=ACCELERATOR_BOXES if is_batched else 1,
+        )
+
+    @cached_property
+    def model_fingerprint(self) -> str:
+        return model_fingerprint(self.model)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return setup_fingerprint(self.model_fingerprint, self.eyes.encoder)
+
+    def about(self) -> dict[str, Any]:
+        return {
+            "prompt": self.prompt.template,
+            "prompt_name": self.prompt.name,
+            "counts_its_pictures": self.prompt.counts_its_pictures,
+            "family": self.model.config.model_type,
+            "revision": getattr(self.model.config, "_commit_hash", None),
+            "precision": str(self.model.dtype).removeprefix("torch."),
+            "processor_options": self.eyes.encoder.options,
+        }
+
+    def reordered(self, prompt: str | None = None) -> "VlmSpeaker | None":
+        other = self.prompt.reversed() if prompt is None else read_prompt(prompt)
+        if other is None:
+            return None
+        if other.pictures == self.prompt.pictures or sorted(other.slots) != sorted(
+            self.prompt.slots
+        ):
+            raise InputError(
+                "--reversed-prompt must have the placeholders of --prompt, with the pictures in "
+                "another order."
+            )
+        twin, options = copy(self), self.eyes.encoder.options
+        vars(twin).pop("fingerprint", None)
+        twin.eyes = copy(self.eyes)  # with the same tower, which knows the pictures by then
+        twin.eyes.encoder = Encoder(self.model, self.processor, other, options)
+        return twin
+
+    def forget(self) -> None:
+        self.eyes.tower.kept.clear()
+
+    def see(self, subjects: Sequence[Subject], conditions: Conditions) -> list[VlmSeen]:
+        with _running():
+            return [self.eyes.see(subject, conditions) for subject in subjects]
+
+    def neutral(self, seen: VlmSeen) -> VlmSeen:
+        with _running():
+            return self.eyes.neutral(seen)
+
+    def generate(
+        self,
+        seen: Sequence[VlmSeen],
+        max_new_tokens: int,
+        steer: Steer | None = None,
+        **options: Any,
+    ) -> list[list[Wording]]:
+        encoder, contexts = self.eyes.encoder, [one.context for one in seen]
+        options["max_new_tokens"] = max_new_tokens
+        with _running():
+            rows = run_generate(self.model, contexts, encoder.chat.ends, steer, **options)
+        said, each = (
+            [encoder.tokens.generated(r, encoder.chat.ends) for r in rows],
+            len(rows) // len(seen),
+        )
+        return [said[start : start + each] for start in range(0, len(said), each)]
+
+    def wording(self, text: str, shorten: bool = False) -> Wording:
+        chat, tokens = self.eyes.encoder.chat, self.eyes.encoder.tokens
+        wording = tokens.given(text, chat.lead, chat.ends[0], MOST_TOKENS)
+        if not (wording.has_end or shorten):
+            raise InputError(f"An expression may have {MOST_TOKENS - 1} tokens. Shorten it.")
+        return wording
+
+    def read(
+        self,
+        seen: Sequence[VlmSeen],
+        wordings: Sequence[Wording],
+        hide: Sequence[str] = (),
+        observer: Observer | None = None,
+    ) -> Tensor:
+        found: dict[int, Tensor] = {}
+        traces: list[list[Trace]] = [[] for _ in seen]
+        step = ROWS_PER_PASS if self.eyes.cached and not observer else 1
+        with _running():
+            for one in dict.fromkeys(seen):
+                own = self.eyes.hiding(one, hide)
+                rows = [row for row, other in enumerate(seen) if other is one]
+                for part in (rows[start : start + step] for start in range(0, len(rows), step)):
+                    answers = [wordings[row].ids for row in part]
+                    watch = traces[part[0]].append if observer else None
+                    found.update(zip(part, self._read(own, answers, watch), strict=True))
+        for layer in zip(*traces, strict=True) if observer else ():
+            observer(joined(layer))  # type: ignore[misc]
+        return pad_sequence([found[row] for row in range(len(seen))], batch_first=True)
+
+    def _read(
+        self, seen: VlmSeen, answers: list[list[int]], observer: Observer | None
+    ) -> list[Tensor]:
+        model, context = self.model, seen.context
+        # A shorter answer is filled up with its last token, which no earlier query sees.
+        longest = max(map(len, answers))
+        ids = torch.tensor([own + own[-1:] * (longest - len(own)) for own in answers]).to(
+            model.device
+        )
+        if context.keys is None:
+            whole = context.only(context.visible).extended(answers[0][:-1])
+            logits = forward(model, whole.inputs(model.device), None, longest)
+        elif observer is None:
+            logits = Stack(model, [context] * len(answers)).feed(ids[:, :-1])
+        else:
+            stack = Stack(model, [context])
+            with traced(model.get_decoder(), stack.cache, observer, "cross", longest, seen.values):
+                logits = stack.feed(ids[:, :-1])
+        log_probs = logits.float().log_softmax(-1).gather(-1, ids[..., None])[..., 0]
+        return [row[: len(own)] for row, own in zip(log_probs, answers, strict=True)]
+
+    def read_whole(self, seen: VlmSeen, wording: Wording, observer: Observer) -> None:
+        whole, cache = seen.context.extended(wording.ids[:-1]), DynamicCache()
+        watch = traced(
+            self.model.get_decoder(), cache, observer, "whole", len(whole.ids), seen.values
+        )
+        with _running(), watch:
+            forward(self.model, whole.inputs(self.model.device), cache, 1)
+
+    def steps(self, seen: Sequence[VlmSeen]) -> Stack:
+        stack = Stack(self.model, [one.context for one in seen])
+        stack.advance(stack.ids[:, :0])
+        return stack
+
+    def noisy_views(self, subject: Subject, conditions: Conditions) -> dict[str, Image.Image]:
+        image = with_noise(subject, conditions)
+        views = partition_views(image, self.eyes.encoder(image, subject.box).layout)
+        return {name: views[name] for name, _ in conditions.noise if name in views}
+
+    def save(self, folder: Path) -> None:
+        if folder.is_dir() and any(folder.iterdir()):
+            raise InputError(f"{folder} is not empty. Save the model in a new folder.")
+        self.model.save_pretrained(folder)
+        self.processor.save_pretrained(folder)
+
+
+@contextmanager
+def _running() -> Iterator[None]:
+    try:
+        with torch.no_grad():
+            yield
+    except (RuntimeError, MemoryError) as error:
+        if isinstance(error, RuntimeError) and not any(
+            sign in str(error) for sign in ("out of memory", "can't allocate memory")
+        ):
+            raise
+        raise InputError(
+            "The model ran out of memory: use --precision bfloat16, --device-map auto, or a "
+            "--processor-option that gives fewer image tokens."
+        ) from error

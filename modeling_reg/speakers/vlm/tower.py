@@ -1,0 +1,85 @@
+"""The vision tower's features, with a row for each image token. A picture goes through it once."""
+
+import hashlib
+import inspect
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any
+
+import torch
+from cachetools import LRUCache
+from torch import Tensor
+
+from modeling_reg.model.errors import InputError
+from modeling_reg.speakers.vlm.encoding import Encoded
+
+MEMORY_BYTES = 256 << 20  # the other order, and a change of what is hidden, show the same pictures
+_OF_THE_TOWER = ("last_hidden_state", "hidden_states", "attentions")
+
+
+@dataclass(frozen=True)
+class Features:
+    rows: Tensor  # [image tokens, all widths]: Qwen3-VL, for one, has more for its deeper layers
+    restore: Callable[[Tensor], Any]  # from such rows to the model's own `mm_encoder_outputs`
+
+
+class Tower:
+    def __init__(self, model: Any) -> None:
+        self.model, self.run = model, model.base_model.get_image_features
+        self.takes = set(inspect.signature(self.run).parameters)
+        self.kept: LRUCache[Hashable, Features] = LRUCache(MEMORY_BYTES, lambda f: f.rows.nbytes)
+
+    def features(self, encoded: Encoded) -> Features:
+        counts = [len(own.cells) + len(own.loose) for own in encoded.placed]
+        keys = [
+            (hashlib.sha256(picture.tobytes()).digest(), picture.size, count)
+            for picture, count in zip(encoded.pictures, counts, strict=True)
+        ]
+        if all(key in self.kept for key in keys):
+            rows = torch.cat([self.kept[key].rows for key in keys])
+            return Features(rows, self.kept[keys[0]].restore)
+        found = self._compute(encoded.inputs, sum(counts))
+        for key, (start, stop) in zip(keys, pairwise([0, *accumulate(counts)]), strict=True):
+            if found.rows.nbytes <= self.kept.maxsize:
+                self.kept[key] = Features(found.rows[start:stop], found.restore)
+        return found
+
+    def _compute(self, inputs: dict[str, Any], count: int) -> Features:
+        own = {name: self.moved(value) for name, value in inputs.items() if name in self.takes}
+        output = self.run(**own, return_dict=True)
+        parts: list[Tensor] = []
+
+        def take_apart(value: Any) -> Callable[[Any], Any]:
+            """Gives what puts it together again, from the next of some parts."""
+            if not isinstance(value, Tensor) and not isinstance(value[0], Tensor):
+                inner = [take_apart(one) for one in value]
+                return lambda rest: [put(rest) for put in inner]
+            pieces = [value] if isinstance(value, Tensor) else value
+            parts.append(torch.cat([one.flatten(0, -2).to(self.model.device) for one in pieces]))
+            if isinstance(value, Tensor):
+                return (lambda rest: next(rest)[None]) if value.ndim > 2 else next
+            return lambda rest: [next(rest)]
+
+        fields = {k: take_apart(v) for k, v in output.items() if k not in _OF_THE_TOWER and len(v)}
+        if {len(part) for part in parts} != {count}:
+            raise InputError(
+                f"The tower of this {self.model.config.model_type} model does not give a vector "
+                f"for each of the prompt's {count} image tokens. Check any --processor-option, or "
+                "choose another model."
+            )
+        kind, widths = type(output), [part.shape[1] for part in parts]
+        empty = {k: [] for k, v in output.items() if k not in _OF_THE_TOWER and not len(v)}
+
+        def restore(rows: Tensor) -> Any:
+            rest = iter(rows.split(widths, dim=1))
+            return {"image": kind(**{name: put(rest) for name, put in fields.items()}, **empty)}
+
+        rows = torch.cat(parts, dim=1)
+        parts.clear()  # `restore` would keep them
+        return Features(rows, restore)
+
+    def moved(self, value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return value
+        return value.to(self.model.device, self.model.dtype if value.is_floating_point() else None)

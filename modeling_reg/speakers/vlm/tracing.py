@@ -1,0 +1,169 @@
+"""Watching the language model's attention blocks, and finding out how far they can be read."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+from transformers import DynamicCache
+
+from modeling_reg.speakers.info import Ability
+from modeling_reg.speakers.traces import BlockTrace, Kind, Observer, Trace
+
+
+@contextmanager
+def traced(
+    decoder: Any, cache: Any, observer: Observer, kind: Kind, last: int, values: bool
+) -> Iterator[None]:
+    """A pass within the block shows `observer` its `last` queries, under eager attention."""
+
+    def keep_inputs(layer: Any, args: Any, kwargs: Any) -> None:
+        inputs[:] = [args[0] if args else kwargs["hidden_states"]]
+
+    def show(index: int, block: Any, _: Any, output: Any) -> None:
+        own = {"weights": output[1][:, :, -last:].float().to(decoder.device)}
+        if not values:
+            return observer(Trace(kind, index, **own))
+        layer, states = decoder.layers[index], cache.layers[index].values
+        own["values"] = states.repeat_interleave(output[1].shape[1] // states.shape[1], dim=1)
+        own["inputs"] = inputs[0][:, -last:].float()
+        own["outputs"] = own["inputs"] + output[0][:, -last:].to(inputs[0].device)
+        own = {name: value.float().to(decoder.device) for name, value in own.items()}
+        rest = _Rest(layer, own["inputs"])
+        parts = {
+            "projection": projections[0],
+            "feed_forward": rest,
+            "gain": _gain(layer, output[0]),
+        }
+        return observer(BlockTrace(kind, index, **own, **parts))
+
+    def keep_projection(linear: Any, *_: Any) -> None:
+        projections[:] = [linear.weight.to(decoder.device)]
+
+    inputs: list[Tensor] = []
+    projections: list[Tensor] = []
+    with ExitStack() as stack:
+        stack.callback(decoder.set_attn_implementation, decoder.config._attn_implementation)
+        decoder.set_attn_implementation("eager")
+        for index, layer in enumerate(decoder.layers):
+            stack.enter_context(layer.register_forward_pre_hook(keep_inputs, with_kwargs=True))
+            stack.enter_context(layer.self_attn.register_forward_hook(partial(show, index)))
+            if values:
+                stack.enter_context(layer.self_attn.o_proj.register_forward_hook(keep_projection))
+        yield
+
+
+def _gain(layer: Any, added: Tensor) -> Tensor | None:
+    """Gemma 2 and 3 pass what attention adds through an RMS norm. This is that norm's weight."""
+    if not hasattr(layer, "pre_feedforward_layernorm"):
+        return None
+    return layer.post_attention_layernorm(added.new_ones(added.shape[-1]).float())
+
+
+class _Given(nn.Module):
+    def __init__(self, added: Tensor) -> None:
+        super().__init__()
+        self.added = added
+
+    def forward(self, *_: Any, **__: Any) -> tuple[Tensor, None]:
+        return self.added, None
+
+
+@dataclass(frozen=True)
+class _Rest:
+    """The layer itself, with its attention's result given. It runs in float32, because half
+    precision would round away the small changes that are measured with it.
+    """
+
+    layer: Any
+    inputs: Tensor
+
+    def __call__(self, outputs: Tensor) -> Tensor:
+        layer, block = self.layer, self.layer.self_attn
+        device = next(layer.parameters()).device
+        layer.self_attn = _Given((outputs - self.inputs).to(device))
+        try:
+            exact = {name: weight.float() for name, weight in layer.named_parameters()}
+            found = functional_call(
+                layer, exact, self.inputs.to(device), {"position_embeddings": None}
+            )
+        finally:
+            layer.self_attn = block
+        return found.to(outputs.device)
+
+
+def joined(rows: Sequence[Trace]) -> Trace:
+    """One layer's traces of single rows as one, padded with zeros."""
+
+    def padded(name: str) -> Tensor:
+        own = [getattr(trace, name)[0] for trace in rows]
+        return own[0][None] if len(own) == 1 else _padded(own)
+
+    first = rows[0]
+    if not isinstance(first, BlockTrace):
+        return replace(first, weights=padded("weights"))
+    whole: dict[str, Any] = {n: padded(n) for n in ("weights", "inputs", "values", "outputs")}
+    assert isinstance(first.feed_forward, _Rest)
+    return replace(first, **whole, feed_forward=replace(first.feed_forward, inputs=whole["inputs"]))
+
+
+def _padded(rows: Sequence[Tensor]) -> Tensor:
+    shape = torch.tensor([row.shape for row in rows]).amax(0).tolist()
+    whole = rows[0].new_zeros(len(rows), *shape)
+    for place, row in zip(whole, rows, strict=True):
+        place[tuple(map(slice, row.shape))] = row
+    return whole
+
+
+@torch.no_grad()
+def abilities(model: Any) -> set[Ability]:
+    """Tried on three tokens, so that no method rests on a guess about the architecture."""
+    decoder, found = model.get_decoder(), set()
+    layers = getattr(decoder, "layers", ())
+    if not layers or not all(hasattr(layer, "self_attn") for layer in layers):
+        return found
+    traces: list[Any] = []
+    results: list[Tensor] = []
+
+    def run(values: bool) -> bool:
+        cache, ids = DynamicCache(), torch.tensor([[3, 4, 5]], device=model.device)
+        traces.clear()
+        with traced(decoder, cache, traces.append, "whole", 3, values):
+            ends = [own.register_forward_hook(lambda *io: results.append(io[2])) for own in layers]
+            try:
+                decoder(input_ids=ids, cache=cache, use_cache=True)
+            finally:
+                for end in ends:
+                    end.remove()
+        return len(traces) == len(cache.layers) == len(layers)
+
+    if _holds(lambda: run(values=False)):
+        found |= {Ability.STEPS, Ability.WEIGHTS, Ability.CHAIN, Ability.NEUTRAL}
+        results.clear()
+        if _holds(lambda: run(values=True) and all(map(_adds_up, traces, results, layers))):
+            found |= {Ability.VALUES}
+            found |= {Ability.SUMS} if all(trace.gain is None for trace in traces) else set()
+    return found
+
+
+def _holds(check: Callable[[], bool]) -> bool:
+    try:
+        return check()
+    except Exception:  # a layer of another make fails in any way
+        return False
+
+
+def _adds_up(trace: BlockTrace, result: Tensor, layer: Any) -> bool:
+    """The trace gives back the block's output, and the layer's."""
+    mixed = (trace.weights @ trace.values).transpose(1, 2).flatten(2)
+    added, bias = mixed @ trace.projection.float().T, layer.self_attn.o_proj.bias
+    pairs = (
+        (added if bias is None else added + bias.to(added), trace.outputs - trace.inputs),
+        (trace.feed_forward(trace.outputs), result.to(added)),
+    )
+    tolerance = 1e-2 if result.dtype == torch.float32 else 0.1
+    return all((ours - theirs).norm() <= tolerance * theirs.norm() for ours, theirs in pairs)
