@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from dataset_scripts.limits import load_json
 from modeling_reg.analysis.layouts import GRIDS, from_format_1, saved_layout
 from modeling_reg.model.errors import InputError
-from modeling_reg.model.layout import PartitionLayout
+from modeling_reg.model.layout import PartitionLayout, normalise
 
 FORMAT_VERSION = 3
 SUMMARY = "summary.json"
@@ -192,6 +192,7 @@ class Run:
         if chosen := self.chosen_layers(side, method):
             shares = np.mean([self.layer_shares(side, method, n)[:, 0] for n in chosen], axis=0)
             if self.prompt:  # sinks were found for the layers that the run averaged
+                shares = normalise(shares)  # a layer's window may reach no partition
                 outside = np.mean([self.layer_outside(method, n)[:, 0] for n in chosen], axis=0)
                 rows = rows.assign(outside=outside).drop(columns=self._columns("sinks"))
         keep = rows["referent"].isin(self.referents.index).to_numpy()

@@ -116,7 +116,8 @@ class Batch:
             if own.ndim == 2:
                 found.append(Readout(layout.shares(own), own))
             else:
-                mean = own[:, self.chosen_layers(own.shape[1])].mean(1)
+                # A layer whose window reaches no partition has a map of zeros, and no say.
+                mean = normalise(own[:, self.chosen_layers(own.shape[1])].mean(1))
                 found.append(Readout(layout.shares(mean), mean, layout.shares(own), layer_maps=own))
         return found
 

@@ -49,4 +49,4 @@ def _shares(trace: BlockTrace, members: Tensor) -> Tensor:
 
 def _readout(batch: Batch, layer_shares: np.ndarray) -> Readout:  # [samples, layers, partitions]
     chosen = layer_shares[:, batch.chosen_layers(layer_shares.shape[1])]
-    return Readout(shares=chosen.mean(1), layer_shares=layer_shares)
+    return Readout(shares=normalise(chosen.mean(1)), layer_shares=layer_shares)

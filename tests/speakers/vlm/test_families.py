@@ -1,0 +1,150 @@
+"""Each family against its stock model."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from modeling_reg.attribution.methods import METHODS, methods_of
+from modeling_reg.describer import Describer
+from modeling_reg.settings import Settings
+from modeling_reg.speakers.seam import Conditions
+from modeling_reg.speakers.subjects import open_subjects
+from modeling_reg.speakers.vlm.families import TESTED
+from tests.speakers.vlm import plain, tiny
+
+pytestmark = pytest.mark.parametrize("family", tiny.MAKERS)
+REFERENTS = [
+    {"image": plain.photograph(*size), "bbox": box}
+    for size, box in (((150, 60), [10, 20, 50, 30]), ((60, 100), [30, 50, 18, 45]), ((40, 40), [4, 8, 30, 12]))
+]
+ANSWER = "left red zebra"
+
+
+def by_word(values, wording, reduce=np.mean):
+    return np.stack([reduce(values[tokens], axis=0) for tokens in wording.tokens])
+
+
+def test_every_entry_has_a_small_model(family):
+    assert {name.partition(",")[0] for name in tiny.MAKERS} == TESTED
+
+
+@pytest.mark.parametrize("hide", [(), ("context",), ("target", "location")])
+def test_shares_equal_those_of_a_plain_whole_pass(load, family, hide):
+    speaker, referent = load(family), REFERENTS[0]
+    ((ours,),) = Describer(speaker).explain([referent], [[ANSWER]], Settings(hide=hide))
+    theirs = plain.whole_pass(tiny.folder(family), *referent.values(), ANSWER, hide)
+    wording, readout = speaker.wording(ANSWER), ours.attributions["attention"].decoder
+    shares, outside = plain.shares_of(theirs.weights.mean(1)[:, theirs.queries], theirs.groups)
+
+    assert {part.name: sorted(part.positions) for part in ours.layout.partitions} == theirs.groups
+    log_probs = [word.log_prob for word in ours.words]
+    np.testing.assert_allclose(log_probs, by_word(theirs.log_probs, wording, np.sum), atol=1e-4)
+    np.testing.assert_allclose(readout.shares, by_word(shares, wording), atol=1e-5)
+    np.testing.assert_allclose(readout.outside, by_word(outside, wording), atol=1e-5)
+    head = theirs.weights[1:, 2, theirs.queries]
+    np.testing.assert_allclose(
+        readout.head_shares[:, 1, 2], by_word(plain.shares_of(head, theirs.groups)[0], wording), atol=1e-5
+    )
+
+
+def test_sinks_are_found_under_the_neutral_request(load, family):
+    speaker, referent = load(family), REFERENTS[0]
+    settings = Settings(relative_maps=True)
+    ((relative,),) = Describer(speaker).explain([referent], [["red"]], settings)
+    ((ours,),) = Describer(speaker).explain([referent], [["red"]], Settings())
+    (seen,) = speaker.see(open_subjects([referent]), Conditions())
+    neutral, traces = speaker.neutral(seen), []
+    speaker.read([neutral], [speaker.wording("")], observer=traces.append)
+    said = speaker.processor.decode(neutral.context.ids)
+    assert "Describe the picture." in said
+    assert "Name the" not in said
+
+    # The stock model, on the neutral prompt's tokens and the same pictures.
+    inputs, _, groups = plain.views_inputs(tiny.folder(family), *referent.values())
+    ids = neutral.context.ids[None]
+    for name in [name for name in inputs if name.endswith("type_ids")]:
+        inputs[name] = torch.nn.functional.pad(inputs[name], (0, 99))[:, : ids.shape[1]]
+    inputs |= {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+    with torch.no_grad():
+        weights = plain.stock(tiny.folder(family))[0](**inputs, output_attentions=True).attentions
+    inside = np.concatenate(list(groups.values()))
+    levels = torch.cat(weights).mean(1)[:, -1].numpy()
+    levels = (levels / np.maximum(levels[:, inside].sum(1, keepdims=True), 1e-30)).mean(0)
+    readout, divided = (one.attributions["attention"].decoder for one in (ours, relative))
+    np.testing.assert_allclose(divided.shares, readout.shares)
+    for place, own in enumerate(groups.values()):
+        maps, is_sink = readout.maps[0, own], levels[own] > 5 * levels[own].mean()
+        assert readout.sinks[0, place] == pytest.approx(maps[is_sink].sum() / maps.sum(), abs=1e-5)
+        ratios = maps / levels[own]
+        np.testing.assert_allclose(divided.maps[0, own], ratios / ratios.sum() * maps.sum(), atol=1e-4)
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+def test_a_batch_says_what_stock_generate_says_for_each_alone(load, family, beams):
+    speaker, (model, _) = load(family), plain.stock(tiny.folder(family))
+    seen = speaker.see(open_subjects(REFERENTS), Conditions())
+    assert len({one.layout.length for one in seen}) > 1
+    for referent, (ours,) in zip(REFERENTS, speaker.generate(seen, 5, num_beams=beams), strict=True):
+        inputs, start, _ = plain.views_inputs(tiny.folder(family), *referent.values())
+        ends = speaker.eyes.encoder.chat.ends
+        theirs = model.generate(**inputs, max_new_tokens=5, num_beams=beams, eos_token_id=ends)
+        assert ours.ids == theirs[0, start:].tolist()
+
+
+def test_a_batch_of_different_sizes_is_read_out_as_one_at_a_time(load, family, monkeypatch):
+    speaker = load(family)
+    has_norms = family in ("gemma3", "paligemma, second")
+    assert methods_of(speaker.info) == [name for name in METHODS if name != "alti" or not has_norms]
+    settings, texts = Settings(("all",)).fitted(speaker.info), [[ANSWER], ["ring", "top ring"], ["a"]]
+    alone = Describer(speaker).explain(REFERENTS, texts, settings)
+    monkeypatch.setattr(type(speaker.info), "in_parts", lambda _, boxes: [boxes])
+    together = Describer(speaker).explain(REFERENTS, texts, settings)
+    for ours, theirs in zip(sum(together, []), sum(alone, []), strict=True):  # noqa: RUF017
+        assert ours.log_prob == pytest.approx(theirs.log_prob, abs=1e-4)
+        for method in settings.methods:
+            a, b = (one.attributions[method].decoder for one in (ours, theirs))
+            np.testing.assert_allclose(a.shares, b.shares, atol=1e-3)
+            if method != "shapley":
+                np.testing.assert_allclose(a.outside, b.outside, atol=1e-3)
+
+
+UNTILED = {
+    "idefics3": {"do_image_splitting": False},
+    "smolvlm": {"do_image_splitting": False},
+    "internvl": {"crop_to_patches": False},
+    "gemma3": {"do_pan_and_scan": True, "pan_and_scan_min_crop_size": 32},  # here the tiled one
+}
+TILED = (*UNTILED, "llava_next", "llava_onevision")
+
+
+@pytest.mark.parametrize("size", [(300, 110), (120, 290), (200, 170)])
+def test_a_mark_moves_the_tokens_that_the_grid_puts_there(load, family, size):
+    """In every grid that shows the mark, the token that changes most has the mark in its cell."""
+    width, height = size
+    box, most_grids = [width // 10, height // 8, width // 2, height // 2], 0
+    marks = {"target": (0.43, 0.33), "context": (0.64, 0.67)}
+    for options in [{}, *[UNTILED.get(family)] * (family in UNTILED)]:
+        for prompt in ("views", "{image}Which?"):
+            speaker, blank = load(family, prompt, **options), Image.new("RGB", size, (90, 90, 90))
+            for name, (x, y) in marks.items():
+                mark = np.round(np.tile([x * width, y * height], 2) + [-4, -4, 4, 4]).astype(int)  # noqa: RUF005
+                (painted := blank.copy()).paste((255, 255, 0), mark.tolist())
+                pair = [{"image": image, "bbox": box} for image in (blank, painted)]
+                before, after = speaker.see(open_subjects(pair), Conditions())
+                moved = np.zeros(before.layout.length)
+                difference = after.context.features.rows - before.context.features.rows
+                moved[before.context.is_image.numpy()] = difference.norm(dim=1)
+                part, shown = before.layout[name], 0
+                whole = moved[[*part.positions]]
+                for grid in part.grids:
+                    own, whole = np.split(whole, [grid.rows * grid.columns])
+                    corner, far = np.reshape(grid.extent, (2, 2))
+                    if (corner <= mark[:2] + 4).all() and (mark[:2] + 4 <= far).all():
+                        cell = (far - corner) / (grid.columns, grid.rows)
+                        near = corner + cell * divmod(own.argmax(), grid.columns)[::-1]
+                        assert (near < mark[2:]).all() and (mark[:2] < near + cell).all()
+                        shown += 1
+                assert shown >= min(2, len(part.grids))
+                most_grids = max(most_grids, len(part.grids))
+    assert (most_grids > 1) == (family in TILED) or (family, size) == ("gemma3", (200, 170))
