@@ -96,7 +96,7 @@ class Describer:
         return self._read(subjects, each, wordings, settings)
 
     def noisy_views(self, referent: Referent, settings: Settings) -> dict[str, Image.Image]:
-        if not settings.noise:
+        if not (settings.noise or settings.hide):
             return {}
         return self.speaker.noisy_views(open_subjects([referent])[0], conditions_of(settings))
 

@@ -40,8 +40,8 @@ FLAGS = {
     ),
     "no_visible_target": Flag(
         lambda c: "target" in c.hidden and "target" not in c.settings.hide,
-        "The box is so thin that the model sees nothing inside it.",
-        "have a box so thin that no target token is visible",
+        "The model sees nothing inside the box: it is so thin, or its processor crops it away.",
+        "have a box so thin, or so far cropped, that no target token is visible",
     ),
     "no_partition_dropout": Flag(
         lambda c: (

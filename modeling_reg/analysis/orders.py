@@ -6,6 +6,7 @@ from typing import Any
 from modeling_reg.analysis.folder import Run
 
 DEPENDS, UNCHECKED = "depends on order", "one order only"
+_KEY = ("finding", "method", "side", "label", "against")
 _CLAIMS = ("holds", "reversed")
 
 
@@ -29,7 +30,7 @@ def across_orders(
     """A verdict that claims something stands only where the other order has it too."""
     twins = {label: twin_label(label) for label in groups if twin_label(label) in groups}
     twins |= {twin: label for label, twin in twins.items()}
-    by_key = {(f["finding"], f["method"], f["side"], f["label"], f["against"]): f for f in findings}
+    by_key = {tuple(finding[name] for name in _KEY): finding for finding in findings}
     judged = []
     for (*what, label, against), finding in by_key.items():
         own = verdict = finding["verdict"]

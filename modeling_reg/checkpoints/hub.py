@@ -3,7 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
+from huggingface_hub.errors import (
+    GatedRepoError,
+    LocalEntryNotFoundError,
+    RepositoryNotFoundError,
+    RevisionNotFoundError,
+)
 from transformers.utils import logging as transformers_logging
 
 from modeling_reg.model.errors import InputError
@@ -14,6 +19,8 @@ _REFUSALS = {  # the first is a kind of the second
     "spelling, or run `hf auth login` if it is private",
     RevisionNotFoundError: "it has no such --revision, so choose a branch, tag or commit from its "
     "Hub page",
+    LocalEntryNotFoundError: "the Hugging Face Hub did not send it, so check the name and the "
+    "connection, or without a network fetch it elsewhere first and copy HF_HOME",
 }
 
 

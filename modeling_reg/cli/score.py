@@ -51,7 +51,8 @@ def command(
         protocol=protocol,
         baseline=baseline,
         meteor=meteor,
-        listener=None if listener is None else replace(judge, model=listener),
+        listener=listener,
+        listening=judge,
         seed=seed,
         language=language,
     )

@@ -15,6 +15,8 @@ from modeling_reg.demo.photographs import data_url
 from modeling_reg.flags import flag_messages
 from modeling_reg.report.maps import END_LABEL, heat_layers, partition_colours
 
+LISTED = 64  # tokens of a partition that has no grid
+
 
 def readout_data(
     descriptions: Sequence[Description],
@@ -31,7 +33,9 @@ def readout_data(
             "colour": colours[part.name],
             "hidden": part.name in first.hidden,
             "view": data_url(views[part.name]) if part.grids else None,
-            "tokens": [] if part.grids else list(part.labels or range(len(part.positions))),
+            "tokens": []
+            if part.grids
+            else list(part.labels or range(len(part.positions)))[:LISTED],
         }
         for part in layout.partitions
     ]

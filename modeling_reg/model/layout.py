@@ -128,7 +128,7 @@ class PartitionLayout:
 
     def positions(self, names: Iterable[str]) -> np.ndarray:
         """A mask over all positions that is true within the named partitions."""
-        return self.members()[[self.names.index(name) for name in names]].any(0)
+        return self.members()[[self.names.index(name) for name in names]].sum(0) > 0
 
     def sums(self, weights: Any) -> Any:
         """[..., positions] -> [..., partitions], of an array or a tensor."""

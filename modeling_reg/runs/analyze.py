@@ -149,7 +149,7 @@ def _work(analysis: Analysis, job: Job) -> BatchWork:
         logger.info("Both orders of the pictures are run, since the order moves the shares.")
     elif analysis.reversed_prompt:
         raise InputError("--reversed-prompt is for vision-language models. Leave it out.")
-    other = twin and Describer(twin)
+    other = Describer(twin) if twin else None
     return BatchWork(job, parser, generated, analysis.interventions, numbers, gallery, other)
 
 

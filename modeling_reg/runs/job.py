@@ -117,7 +117,7 @@ class Job:
             "plugins": [digest(as_stored(path).read_bytes()) for path in plugins],
             "refexp version": __version__,
             **asdict(self.settings),
-            **self.speaker.about(),
+            **{name: value for name, value in self.speaker.about().items() if name != "revision"},
         }
         return run_chunks(
             self.selection.splits,

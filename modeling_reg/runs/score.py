@@ -52,7 +52,8 @@ def score_file(
     protocol: str = "default",
     baseline: Path | None = None,
     meteor: bool = True,
-    listener: SpeakerOptions | None = None,
+    listener: str | None = None,
+    listening: SpeakerOptions | None = None,
     seed: int = 0,
     language: str | None = None,
 ) -> dict[str, Any]:
@@ -94,7 +95,7 @@ def score_file(
 
     heard: dict[str, pd.DataFrame] = {}
     if listener is not None:
-        judge = load_listener(listener, selection)
+        judge = load_listener(replace(listening or SpeakerOptions(), model=listener), selection)
         heard = hear_splits(judge, spec, chosen, ours, theirs)
         rows = [*predictions.rows, *(other.rows if other else ())]
         facts = about_listener(judge, list({row.model_fingerprint for row in rows}))

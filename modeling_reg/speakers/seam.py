@@ -144,7 +144,7 @@ class Speaker(ABC):
         """Drop what it keeps between calls, since the model may have been changed."""
 
     def noisy_views(self, subject: Subject, conditions: Conditions) -> dict[str, Image.Image]:
-        """Each view that has noise, as it is received, padded to a square."""
+        """Each view that has noise or is repainted, as it is received, padded to a square."""
         return {}
 
     def annotations(self, subject: Subject) -> Hashable:

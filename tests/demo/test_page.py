@@ -19,6 +19,7 @@ from modeling_reg.demo.service import Service
 from modeling_reg.describer import Describer
 from modeling_reg.settings import Settings
 from modeling_reg.speakers.loading import load_speaker
+from tests.speakers.vlm import tiny
 
 DESKTOP = {"viewport": {"width": 1280, "height": 1000}}
 PHONE = {"viewport": {"width": 375, "height": 740}, "has_touch": True, "is_mobile": True}
@@ -222,3 +223,18 @@ def test_another_family_is_shown_with_its_own_grids_and_methods(visit, serve):
     expect(page.get_by_role("listbox").get_by_role("option")).to_have_text(
         [re.compile(name) for name in methods_of(speaker.info)]
     )
+
+
+def test_a_vision_language_model_is_shown_with_its_outside_and_relative_maps(visit, serve):
+    speaker = load_speaker(tiny.folder("qwen2_vl"), prompt="marked")
+    page, row = visit(serve(build_demo(speaker))), referents_in("coffee")[0]
+    readout = Describer(speaker).describe([row], Settings())[0].attributions["attention"].decoder
+    expect_shares(page, readout.shares[0])
+    expect(page.locator("#facts")).to_contain_text(
+        f"{readout.outside[0]:.0%} of the weight is outside"
+    )
+    heat = page.locator("#maps .heat").last
+    plain = heat.get_attribute("src")
+    page.get_by_text("Hide a partition").click()
+    page.get_by_label("Maps relative to a neutral request").check()
+    expect(heat).not_to_have_attribute("src", plain)

@@ -55,7 +55,7 @@ def test_partitions_may_lie_anywhere_and_leave_positions_out():
     ],
 )
 def test_a_layout_that_would_count_wrongly_cannot_be_made(partitions):
-    with pytest.raises(ValueError, match=r"overlap|a cell for each"):
+    with pytest.raises(ValueError, match=r"overlap|more cells"):
         PartitionLayout(partitions, 3)
 
 

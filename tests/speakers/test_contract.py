@@ -18,9 +18,12 @@ from modeling_reg.speakers.loading import FAMILIES, load_speaker
 from modeling_reg.speakers.seam import Conditions
 from modeling_reg.speakers.subjects import open_subjects
 from tests.speakers import toy  # noqa: F401 (it registers itself)
+from tests.speakers.vlm import tiny
 
-SPEAKERS = {"reg": None, "toy": "toy", "toy, bare": "toy-bare"}
-ABLE = pytest.mark.parametrize("name", ["reg", "toy"], indirect=True)  # with steps and values
+SPEAKERS = {"reg": None, "toy": "toy", "toy, bare": "toy-bare", "vlm": "qwen3_vl"}
+ABLE = pytest.mark.parametrize(
+    "name", ["reg", "toy", "vlm"], indirect=True
+)  # with steps and values
 TEXTS = ["left red ring", "green", "Right  top green ring"]
 
 
@@ -41,6 +44,8 @@ REFERENTS = [
 
 @pytest.fixture(scope="module", params=SPEAKERS)
 def name(request, untrained_folder):
+    if request.param == "vlm":
+        return tiny.folder(SPEAKERS["vlm"])
     return SPEAKERS[request.param] or untrained_folder
 
 
@@ -95,7 +100,7 @@ def test_a_wording_gives_every_token_to_one_word(speaker):
 
 
 def test_a_typed_end_token_stays_text(speaker):
-    wording = speaker.wording("red [SEP] <stop> <turn> ring")
+    wording = speaker.wording("red [SEP] <stop> <turn> <|im_end|> ring")
     end = wording.ids[wording.tokens[-1]]
     assert set(end).isdisjoint(wording.ids[: -len(end)])
 

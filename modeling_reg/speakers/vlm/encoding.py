@@ -67,8 +67,18 @@ class Encoder:
 
         placed, own = [], self._by_picture(np.flatnonzero(is_image), texts, len(slots))
         for index, (slot, picture) in enumerate(zip(slots, pictures, strict=True)):
-            facts = (len(own[index]), "".join(texts[index : index + 1]), index, len(slots), inputs)
-            processed = Processed(*picture.size, *facts, self.settings, self.processor, self.config)
+            processed = Processed(
+                width=picture.width,
+                height=picture.height,
+                tokens=len(own[index]),
+                text="".join(texts[index : index + 1]),
+                index=index,
+                count=len(slots),
+                inputs=inputs,
+                settings=self.settings,
+                processor=self.processor,
+                config=self.config,
+            )
             tiles = self.family.grid(processed) if self.family.grid else None
             window = corners if slot == "target" else (0, 0, *image.size)
             placed.append(place(slot, own[index], tiles, window))

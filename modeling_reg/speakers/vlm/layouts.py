@@ -67,7 +67,8 @@ def layout_of(
 
 
 def _visual(name: str, pictures: Sequence[Placed], box: PixelCorners) -> Partition:
-    grids, parts = [], []
+    grids: list[Grid] = []
+    parts: list[float] = []
     for picture in pictures:
         for grid in picture.grids:
             grids.append(replace(grid, window=box) if name == "target" else replace(grid, hole=box))

@@ -12,6 +12,7 @@ from accelerate.utils import get_max_memory
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
 from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+from transformers.utils import CONFIG_NAME, cached_file, extract_commit_hash
 
 from modeling_reg.checkpoints.hub import fetching
 from modeling_reg.model.errors import InputError
@@ -32,6 +33,9 @@ def load_vlm(
     trust = {"trust_remote_code": options.trust_remote_code}
     source = {"revision": options.revision, **trust}
     with fetching(name):
+        commit = extract_commit_hash(
+            cached_file(name, CONFIG_NAME, revision=options.revision), None
+        )
         config = AutoConfig.from_pretrained(name, **source)
         with torch.device("meta"):
             outline = AutoModelForImageTextToText.from_config(config, **trust)
@@ -52,7 +56,7 @@ def load_vlm(
             f"The weights of '{name}' lack {missing[0]}, which would be random: choose a whole "
             "checkpoint in transformers' own format."
         )
-    return VlmSpeaker(model, processor, prompt, for_calls, name)
+    return VlmSpeaker(model, processor, prompt, for_calls, name, commit)
 
 
 def vlm_of(model: Any, processor: Any, options: SpeakerOptions) -> VlmSpeaker:

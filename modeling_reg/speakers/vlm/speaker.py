@@ -15,6 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache
 
 from modeling_reg.model.errors import InputError
+from modeling_reg.model.geometry import pixel_corners
 from modeling_reg.speakers.info import Ability, SpeakerInfo
 from modeling_reg.speakers.seam import Conditions, Speaker, Steer
 from modeling_reg.speakers.subjects import Subject
@@ -24,7 +25,7 @@ from modeling_reg.speakers.vlm.encoding import Encoder
 from modeling_reg.speakers.vlm.fingerprint import model_fingerprint, setup_fingerprint
 from modeling_reg.speakers.vlm.generation import run_generate
 from modeling_reg.speakers.vlm.passes import Stack, forward
-from modeling_reg.speakers.vlm.pictures import with_noise
+from modeling_reg.speakers.vlm.pictures import paint, with_noise
 from modeling_reg.speakers.vlm.prompts import Prompt, read_prompt
 from modeling_reg.speakers.vlm.seeing import Eyes, VlmSeen
 from modeling_reg.speakers.vlm.tracing import abilities, joined, traced
@@ -45,11 +46,13 @@ class VlmSpeaker(Speaker):
         prompt: Prompt,
         options: Mapping[str, Any],
         name: str | None = None,
+        commit: str | None = None,
     ) -> None:
         """`options` go to each call of the processor."""
         self.model, self.processor, self.name = model.eval(), processor, name or model.name_or_path
         if model.device.type == "cuda":  # else convolutions keep only ten bits of each number
             torch.backends.cudnn.allow_tf32 = False
+        self.commit = commit
         self.has = abilities(model) | {Ability.HIDING, Ability.BEAMS}
         encoder = Encoder(model, processor, prompt, options)
         self.eyes = Eyes(model, encoder, cached=Ability.STEPS in self.has)
@@ -95,7 +98,7 @@ class VlmSpeaker(Speaker):
             "prompt_name": self.prompt.name,
             "counts_its_pictures": self.prompt.counts_its_pictures,
             "family": self.model.config.model_type,
-            "revision": getattr(self.model.config, "_commit_hash", None),
+            "revision": self.commit,
             "precision": str(self.model.dtype).removeprefix("torch."),
             "processor_options": self.eyes.encoder.options,
         }
@@ -209,9 +212,13 @@ class VlmSpeaker(Speaker):
         return stack
 
     def noisy_views(self, subject: Subject, conditions: Conditions) -> dict[str, Image.Image]:
+        repainted = conditions.hide if self.prompt.shows_whole else ()
+        if not (changed := {*dict(conditions.noise), *repainted}):
+            return {}
         image = with_noise(subject, conditions)
+        image = paint("image", image, pixel_corners(subject.box, *image.size), repainted)
         views = partition_views(image, self.eyes.encoder(image, subject.box).layout)
-        return {name: views[name] for name, _ in conditions.noise if name in views}
+        return {name: view for name, view in views.items() if name in changed}
 
     def save(self, folder: Path) -> None:
         if folder.is_dir() and any(folder.iterdir()):

@@ -69,7 +69,9 @@ class Tower:
                 "choose another model."
             )
         kind, widths = type(output), [part.shape[1] for part in parts]
-        empty = {k: [] for k, v in output.items() if k not in _OF_THE_TOWER and not len(v)}
+        empty: dict[str, Any] = {
+            k: [] for k, v in output.items() if k not in _OF_THE_TOWER and not len(v)
+        }
 
         def restore(rows: Tensor) -> Any:
             rest = iter(rows.split(widths, dim=1))

@@ -34,7 +34,7 @@ def traced(
         own["outputs"] = own["inputs"] + output[0][:, -last:].to(inputs[0].device)
         own = {name: value.float().to(decoder.device) for name, value in own.items()}
         rest = _Rest(layer, own["inputs"])
-        parts = {
+        parts: dict[str, Any] = {
             "projection": projections[0],
             "feed_forward": rest,
             "gain": _gain(layer, output[0]),
@@ -122,7 +122,8 @@ def _padded(rows: Sequence[Tensor]) -> Tensor:
 @torch.no_grad()
 def abilities(model: Any) -> set[Ability]:
     """Tried on three tokens, so that no method rests on a guess about the architecture."""
-    decoder, found = model.get_decoder(), set()
+    decoder = model.get_decoder()
+    found: set[Ability] = set()
     layers = getattr(decoder, "layers", ())
     if not layers or not all(hasattr(layer, "self_attn") for layer in layers):
         return found

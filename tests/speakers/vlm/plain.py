@@ -43,7 +43,9 @@ def views_inputs(folder, image, box, answer=None, request=REQUEST):
         turns = [{"role": "user", "content": content}]
         if answer is not None:
             turns.append({"role": "assistant", "content": [{"type": "text", "text": answer}]})
-        text = processor.apply_chat_template(turns, add_generation_prompt=answer is None).rstrip(" ")
+        text = processor.apply_chat_template(turns, add_generation_prompt=answer is None).rstrip(
+            " "
+        )
         if answer is not None:
             text = text.rstrip() + "<eos>" * text.endswith(answer)
         return processor(text=[text], images=[pictures], return_tensors="pt")

@@ -16,7 +16,11 @@ from tests.speakers.vlm import plain, tiny
 pytestmark = pytest.mark.parametrize("family", tiny.MAKERS)
 REFERENTS = [
     {"image": plain.photograph(*size), "bbox": box}
-    for size, box in (((150, 60), [10, 20, 50, 30]), ((60, 100), [30, 50, 18, 45]), ((40, 40), [4, 8, 30, 12]))
+    for size, box in (
+        ((150, 60), [10, 20, 50, 30]),
+        ((60, 100), [30, 50, 18, 45]),
+        ((40, 40), [4, 8, 30, 12]),
+    )
 ]
 ANSWER = "left red zebra"
 
@@ -44,7 +48,9 @@ def test_shares_equal_those_of_a_plain_whole_pass(load, family, hide):
     np.testing.assert_allclose(readout.outside, by_word(outside, wording), atol=1e-5)
     head = theirs.weights[1:, 2, theirs.queries]
     np.testing.assert_allclose(
-        readout.head_shares[:, 1, 2], by_word(plain.shares_of(head, theirs.groups)[0], wording), atol=1e-5
+        readout.head_shares[:, 1, 2],
+        by_word(plain.shares_of(head, theirs.groups)[0], wording),
+        atol=1e-5,
     )
 
 
@@ -77,7 +83,9 @@ def test_sinks_are_found_under_the_neutral_request(load, family):
         maps, is_sink = readout.maps[0, own], levels[own] > 5 * levels[own].mean()
         assert readout.sinks[0, place] == pytest.approx(maps[is_sink].sum() / maps.sum(), abs=1e-5)
         ratios = maps / levels[own]
-        np.testing.assert_allclose(divided.maps[0, own], ratios / ratios.sum() * maps.sum(), atol=1e-4)
+        np.testing.assert_allclose(
+            divided.maps[0, own], ratios / ratios.sum() * maps.sum(), atol=1e-4
+        )
 
 
 @pytest.mark.parametrize("beams", [1, 3])
@@ -85,7 +93,9 @@ def test_a_batch_says_what_stock_generate_says_for_each_alone(load, family, beam
     speaker, (model, _) = load(family), plain.stock(tiny.folder(family))
     seen = speaker.see(open_subjects(REFERENTS), Conditions())
     assert len({one.layout.length for one in seen}) > 1
-    for referent, (ours,) in zip(REFERENTS, speaker.generate(seen, 5, num_beams=beams), strict=True):
+    for referent, (ours,) in zip(
+        REFERENTS, speaker.generate(seen, 5, num_beams=beams), strict=True
+    ):
         inputs, start, _ = plain.views_inputs(tiny.folder(family), *referent.values())
         ends = speaker.eyes.encoder.chat.ends
         theirs = model.generate(**inputs, max_new_tokens=5, num_beams=beams, eos_token_id=ends)
@@ -96,7 +106,10 @@ def test_a_batch_of_different_sizes_is_read_out_as_one_at_a_time(load, family, m
     speaker = load(family)
     has_norms = family in ("gemma3", "paligemma, second")
     assert methods_of(speaker.info) == [name for name in METHODS if name != "alti" or not has_norms]
-    settings, texts = Settings(("all",)).fitted(speaker.info), [[ANSWER], ["ring", "top ring"], ["a"]]
+    settings, texts = (
+        Settings(("all",)).fitted(speaker.info),
+        [[ANSWER], ["ring", "top ring"], ["a"]],
+    )
     alone = Describer(speaker).explain(REFERENTS, texts, settings)
     monkeypatch.setattr(type(speaker.info), "in_parts", lambda _, boxes: [boxes])
     together = Describer(speaker).explain(REFERENTS, texts, settings)

@@ -12,6 +12,7 @@ SENTENCES = [
     "Scene: Box: Object: Name the object in the red box at in a few words. Describe the picture.",
     "User: Assistant: user assistant model left red ring green Right top green ring ]. :[ ], ]",
     "0.50, 0.33, 0.40",
+    "red",
 ] * 20
 TEXT = {
     "hidden_size": 32,
@@ -66,7 +67,9 @@ def tokenizer(specials=(), pieces=False, **named):
 
 def idefics(name):
     tags = [f"<row_{row}_col_{column}>" for row in range(1, 7) for column in range(1, 7)]
-    own = tokenizer(["<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>", *tags])
+    own = tokenizer(
+        ["<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>", *tags]
+    )
     sizes = {"size": {"longest_edge": 96}, "max_image_size": {"longest_edge": 32}}
     video = [hf.SmolVLMVideoProcessor()] if name == "SmolVLM" else []
     processor = getattr(hf, f"{name}Processor")(
@@ -191,7 +194,9 @@ MAKERS = {
     "idefics3": lambda: idefics("Idefics3"),
     "smolvlm": lambda: idefics("SmolVLM"),
     "qwen2_vl": lambda: qwen("Qwen2VL", {"embed_dim": 16, "hidden_size": 32}),
-    "qwen2_5_vl": lambda: qwen("Qwen2_5_VL", QWEN2 | {"window_size": 16, "fullatt_block_indexes": [1]}),
+    "qwen2_5_vl": lambda: qwen(
+        "Qwen2_5_VL", QWEN2 | {"window_size": 16, "fullatt_block_indexes": [1]}
+    ),
     "qwen3_vl": lambda: qwen("Qwen3VL", QWEN3),
     "qwen3_vl_moe": lambda: qwen("Qwen3VLMoe", QWEN3, **EXPERTS),
     "llava": lambda: llava("Llava", hf.CLIPImageProcessor(**CROP)),
@@ -228,7 +233,9 @@ def folder(name):
     """The language model's weights are large, so that its attention is far from even."""
     processor, config_class, parts = (MAKERS | OTHERS)[name]()
     parts["text_config"] = parts["text_config"] | {"vocab_size": len(processor.tokenizer)}
-    key = "image_token_index" if "image_token_id" in config_class.attribute_map else "image_token_id"
+    key = (
+        "image_token_index" if "image_token_id" in config_class.attribute_map else "image_token_id"
+    )
     config = config_class(**{key: processor.image_token_id} | parts)
     with torch.random.fork_rng(), torch.no_grad():
         torch.manual_seed(0)
@@ -236,7 +243,9 @@ def folder(name):
         for own, weight in model.named_parameters():
             if any(part in own for part in ("language_model", "text_model", "lm_head")):
                 weight.add_(0.2 * torch.randn_like(weight))
-            elif weight.ndim > 1 and any(part in own for part in ("projector", "connector", "merger")):
+            elif weight.ndim > 1 and any(
+                part in own for part in ("projector", "connector", "merger")
+            ):
                 weight.normal_(0, 0.2)
             elif "attn" in own or "attention" in own:  # so that a token shows mostly its own cell
                 weight.mul_(0.2)

@@ -1,0 +1,159 @@
+"""What a vision-language model's readouts cost beside stock `generate`, as a Markdown table.
+
+    pip install captum
+    python benchmarks/vlm.py [--model ID] [--rounds 3] [--tiled-rounds 1]
+
+Each way describes the example boxes in a process of its own, from the photograph to the result,
+and the ways take turns. Memory is that process's peak once the model is loaded, so this needs
+Linux. Exits with status 1 if a limit is missed, the words differ, or a picture is seen twice.
+"""
+
+import multiprocessing
+import re
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+import typer
+from PIL import Image
+
+from dataset_scripts.builtin.examples import referents_in
+from modeling_reg.model.geometry import location_values, pixel_corners
+from modeling_reg.model.images import open_image
+
+TOKENS = 20
+STOCK = "Stock `generate`"
+LIMITS = {"Ours, `attention`": (1.15, 1.2), "Ours, `shapley`": (2, float("inf"))}  # time, memory
+Describe = Callable[[Image.Image, Any], str]
+
+
+class Cost(NamedTuple):
+    seconds: float
+    gigabytes: float
+    tower_runs: float
+    words: list[str]
+
+
+def ours(name: str, tiles: bool, method: str) -> tuple[Any, Describe]:
+    from modeling_reg import load_pipeline
+
+    pipe = load_pipeline(name, "cpu", processor_options={"do_image_splitting": tiles})
+
+    def describe(image: Image.Image, box: Any) -> str:
+        (result,) = pipe([{"image": image, "box": box}], method=method, max_new_tokens=TOKENS)
+        return result["expression"]
+
+    return pipe.model, describe
+
+
+def stock(name: str, tiles: bool, more: str = "") -> tuple[Any, Describe]:
+    from transformers import AutoModelForImageTextToText, AutoProcessor
+
+    kind = "eager" if more == "attentions" else "sdpa"
+    model = AutoModelForImageTextToText.from_pretrained(
+        name, dtype=torch.float32, attn_implementation={"text_config": kind}
+    )
+    processor = AutoProcessor.from_pretrained(name, do_image_splitting=tiles)
+
+    @torch.no_grad()
+    def describe(image: Image.Image, box: Any) -> str:
+        corners, scene = pixel_corners(box, *image.size), image.copy()
+        scene.paste(0, corners)
+        place = ", ".join(f"{value:.2f}" for value in location_values(box, *image.size)[:4])
+        texts = ("Scene:", f"Box:[{place}]. Object:", "Name the object in a few words.")
+        content = [part for t in texts for part in ({"type": "text", "text": t}, {"type": "image"})]
+        turn = [{"role": "user", "content": content[:-1]}]
+        text = processor.apply_chat_template(turn, add_generation_prompt=True)
+        inputs = processor(text=[text], images=[[scene, image.crop(corners)]], return_tensors="pt")
+        shown = {"output_attentions": more == "attentions", "return_dict_in_generate": True}
+        ids = model.generate(**inputs, max_new_tokens=TOKENS, **shown).sequences
+        if more == "captum":
+            ablate(model, processor, inputs, ids)
+        start = inputs["input_ids"].shape[1]
+        return processor.decode(ids[0, start:], skip_special_tokens=True).strip()
+
+    return model, describe
+
+
+def ablate(model: Any, processor: Any, inputs: Any, ids: torch.Tensor) -> None:
+    """Each token's log-probability less that with a group masked, around the stock forward pass."""
+    from captum.attr import FeatureAblation
+
+    start, tokens = inputs["input_ids"].shape[1], processor.tokenizer.convert_ids_to_tokens(ids[0])
+    opens, closes = (next(n for n, own in enumerate(tokens) if sign in own) for sign in "[]")
+    places, is_image = torch.arange(ids.shape[1]), ids[0] == model.config.image_token_id
+    location = (opens <= places) & (places <= closes)
+    groups = torch.stack([is_image & (places > closes), location, is_image & (places < opens)])
+
+    def log_probs(present: torch.Tensor) -> torch.Tensor:
+        mask = ~groups[present[0] == 0].any(0, keepdim=True)
+        whole = {"input_ids": ids, "attention_mask": mask, "position_ids": places[None]}
+        logits = model(**{**inputs, **whole}, logits_to_keep=places[start - 1 : -1]).logits
+        return logits.log_softmax(-1).gather(2, ids[:, start:, None])[..., 0]
+
+    FeatureAblation(log_probs).attribute(torch.ones(1, 3))
+
+
+WAYS: dict[str, tuple[Any, ...]] = {
+    STOCK: (stock, ""),
+    "Ours, `attention`": (ours, "attention"),
+    "Ours, `shapley`": (ours, "shapley"),
+    "Stock, `output_attentions=True`": (stock, "attentions"),
+    "Stock, then Captum's `FeatureAblation`": (stock, "captum"),
+}
+
+
+def measure(way: str, name: str, tiles: bool) -> Cost:
+    build, option = WAYS[way]
+    model, describe = build(name, tiles, option)
+    rows, runs = referents_in("coffee")[: 1 if tiles else 3], []
+    image = open_image(rows[0]["image"])
+    with torch.no_grad():  # the first pass of a process is slower
+        model(input_ids=torch.arange(64)[None])
+    model.base_model.vision_model.register_forward_hook(lambda *_: runs.append(1))
+    Path("/proc/self/clear_refs").write_text("5")
+    start = time.perf_counter()
+    words = [describe(image, row["bbox"]) for row in rows]
+    seconds = (time.perf_counter() - start) / len(rows)
+    (peak,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return Cost(seconds, int(peak) * 1024 / 1e9, len(runs) / len(rows), words)
+
+
+def main(
+    model: str = "HuggingFaceTB/SmolVLM-256M-Instruct", rounds: int = 3, tiled_rounds: int = 1
+) -> None:
+    print(
+        "| Tiles | Way | Seconds a box | Ratio | Peak GB | Ratio | Tower runs |\n"
+        + "|---" * 7
+        + "|"
+    )
+    faults = []
+    for tiles, count in ((False, rounds), (True, tiled_rounds)):
+        costs: dict[str, list[Cost]] = {way: [] for way in WAYS if count}
+        for way in [*WAYS] * count:
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                costs[way].append(pool.apply(measure, (way, model, tiles)))
+        for way, own in costs.items():
+            pairs = list(zip(own, costs[STOCK], strict=True))
+            seconds, peak = (statistics.median(cost[n] for cost in own) for n in (0, 1))
+            ratios = [statistics.median(a[n] / b[n] for a, b in pairs) for n in (0, 1)]
+            print(
+                f"| {'on' if tiles else 'off'} | {way} | {seconds:.1f} | {ratios[0]:.2f} | "
+                f"{peak:.1f} | {ratios[1]:.2f} | {own[0].tower_runs:g} |",
+                flush=True,
+            )
+            is_dear = any(a > b for a, b in zip(ratios, LIMITS.get(way, ratios), strict=True))
+            if is_dear or (way in LIMITS and own[0].tower_runs > 1):
+                faults.append(f"{way} misses its limit, with tiles {'on' if tiles else 'off'}.")
+            faults += [
+                f"{way} says {a.words}, not {b.words}." for a, b in pairs if a.words != b.words
+            ]
+    if faults:
+        raise SystemExit("\n".join(faults))
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,28 @@
+"""The one real model, against stock transformers' numbers."""
+
+import json
+
+import pytest
+
+from modeling_reg import load_pipeline
+from modeling_reg.pipeline import RegPipeline
+
+
+def test_smolvlm_gives_the_golden_records(shared):
+    records = json.loads((shared / "golden/vlm/expected.json").read_bytes())
+    options = {"processor_options": {"do_image_splitting": False}}
+    first = load_pipeline("HuggingFaceTB/SmolVLM-256M-Instruct", "cpu", prompt="views", **options)
+    assert first.describer.speaker.prompt.template == records[0]["prompt"]
+    assert first.describer.speaker.reordered().prompt.template == records[1]["prompt"]
+    for record in records:
+        pipe = RegPipeline(
+            first.model, processor=first.processor, prompt=record["prompt"], **options
+        )
+        item = {"image": shared / record["image"], "box": record["box"]}
+        (result,) = pipe([item | {"expression": record["expression"]}], hide=record["hide"])
+        assert result["visible"] == record["visible"] | dict.fromkeys(record["hide"], 0)
+        assert result["encoder"] is None
+        for word, token in zip(result["words"], record["tokens"], strict=True):
+            assert word["log_prob"] == pytest.approx(token["log_prob"], abs=0.01)
+            assert word["shares"] == pytest.approx(token["shares"], abs=0.002)
+            assert word["outside"] == pytest.approx(token["outside"], abs=0.002)

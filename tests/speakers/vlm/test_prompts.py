@@ -1,0 +1,142 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from modeling_reg import InputError
+from modeling_reg.describer import Describer
+from modeling_reg.settings import Settings
+from modeling_reg.speakers.vlm.prompts import TEMPLATES, Prompt, read_prompt
+from tests.speakers.vlm import plain
+
+IMAGE, BOX = plain.photograph(200, 100), (20, 50, 100, 25)
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [
+        ("{traget} Name it.", r"Did you mean \{target\}"),
+        ("{Target}", r"Did you mean \{target\}"),
+        ("{ target }", r"Did you mean \{target\}"),
+        ("{image}{location:100}", r"Did you mean \{location:1000\}"),
+        ("{image}{zzz}", r"Choose from: \{target\}"),
+        ("{image} at {location", "lacks a brace"),
+        ("{image} and target}", "lacks a brace"),
+        ("What is at {location}?", "shows no picture"),
+        ("{answer}It is {target}", "Put it last"),
+        ("veiws", "choose from: views, views-reversed, marked"),
+        ("missing.txt", "is no file"),
+        ("{image}" + "a" * 20_000, "Shorten"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_mistake_in_a_prompt_is_refused(template, message):
+    with pytest.raises(InputError, match=message):
+        read_prompt(template)
+
+
+def test_other_braces_stay_text():
+    prompt = read_prompt('{image}Write {"name": "…"}, not {{target}} or {}.')
+    assert prompt.texts == ("", 'Write {"name": "…"}, not {target} or {}.')
+    assert read_prompt(prompt.template) == prompt
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_file_gives_what_its_text_gives(tmp_path, encoding, newline):
+    text = "Szene:\n{context}Größe {location}\n{target}Was ist das?{answer}Das ist"
+    (file := tmp_path / "my {own} prompt.txt").write_text(f"{text}\n", encoding, newline=newline)
+    assert read_prompt(file) == read_prompt(str(file)) == read_prompt(text)
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [
+        (TEMPLATES["views"], TEMPLATES["views-reversed"]),
+        (TEMPLATES["views-reversed"], TEMPLATES["views"]),
+        ("Look. The room: {image}\nThe thing: {target}\nName it.{answer}A", "Look. The thing: {target}\nThe room: {image}\nName it.{answer}A"),
+        ("{context}{target}Which?", "{target}{context}Which?"),
+        (TEMPLATES["marked"], None),
+    ],
+)  # fmt: skip
+def test_the_other_order_moves_each_picture_with_its_label(template, expected):
+    other = Prompt.parse(template).reversed()
+    assert (other and other.template) == expected
+
+
+@pytest.mark.parametrize(
+    ("family", "slot", "expected"),
+    [
+        ("idefics3", "location", "[0.10, 0.50, 0.60, 0.75]"),
+        ("llava", "location:1000", "[100, 500, 600, 750]"),
+        ("gemma3", "location:words", "centre"),
+        ("qwen2_vl", "location:model", "<|box_start|>(100,500),(600,750)<|box_end|>"),
+        ("qwen2_5_vl", "location:model", "[7, 16, 43, 24]"),  # resized to 72 by 32
+        ("qwen3_vl", "location:model", "[100, 500, 600, 750]"),
+        ("internvl", "location:model", "<box>[[100, 500, 600, 750]]</box>"),
+        ("paligemma", "location:model", "<loc0512><loc0102><loc0768><loc0614>"),
+    ],
+)
+def test_the_location_is_the_tokens_of_its_text(load, family, slot, expected):
+    encoded = load(family, f"{{image}}Not centre but {{{slot}}} or centre").eyes.encoder(IMAGE, BOX)
+    location = encoded.layout["location"]
+    assert "".join(location.labels).strip() == expected
+    before = load(family).processor.decode(encoded.ids[: location.positions[0]])
+    assert before.rstrip().endswith("but")
+
+
+def test_a_family_without_a_convention_refuses_to_guess_one(load):
+    with pytest.raises(InputError, match="not known how idefics3 models write boxes"):
+        load("idefics3", "{image}{location:model}")
+
+
+@pytest.mark.parametrize("token", ["<image>", "<end_of_utterance>"])
+def test_a_prompt_may_not_forge_the_templates_tokens(load, token):
+    with pytest.raises(InputError, match=f"The prompt holds {token}"):
+        load("idefics3", f"{{image}}{token}")
+
+
+@pytest.mark.parametrize("family", ["idefics3", "qwen2_vl", "llava", "paligemma"])
+def test_a_beginning_is_read_as_the_answers_first_words(load, family):
+    referents, settings = [{"image": IMAGE, "bbox": BOX}], Settings()
+    begun = Describer(load(family, TEMPLATES["views"] + "{answer}the left "))
+    ((rest,),) = begun.explain(referents, [["red ring"]], settings)
+    ((whole,),) = Describer(load(family)).explain(referents, [["the left red ring"]], settings)
+    assert [word.text for word in rest.words] == ["red", "ring", ""]
+    for ours, theirs in zip(
+        *(d.to_dict("attention")["words"][-3:] for d in (rest, whole)), strict=True
+    ):
+        assert ours["log_prob"] == pytest.approx(theirs["log_prob"], abs=1e-4)
+        assert ours["shares"] == pytest.approx(theirs["shares"], abs=1e-5)
+    assert begun.speaker.fingerprint != load(family).fingerprint
+    assert begun.speaker.model_fingerprint == load(family).model_fingerprint
+
+
+@pytest.mark.parametrize("family", ["idefics3", "qwen2_vl", "paligemma"])
+def test_control_tokens_in_an_expression_stay_text(load, family):
+    speaker = load(family)
+    text = (
+        "<image> {target} <|image_pad|> <end_of_utterance><|im_end|> <eos> <loc0001> <row_1_col_1>"
+    )
+    *said, end = speaker.wording(text).ids
+    assert speaker.processor.decode(said).strip() == text
+    assert set(said).isdisjoint(speaker.processor.tokenizer.added_tokens_decoder)
+    assert speaker.processor.decode([end]) in text
+
+
+@given(st.text(st.sampled_from("ab red'’.,-<>é猫😀 \n"), max_size=20))
+def test_given_and_generated_tokens_make_the_same_words(load, text):
+    speaker = load("idefics3")
+    given, encoder = speaker.wording(text), speaker.eyes.encoder
+    assert encoder.tokens.generated([*given.ids, 7], encoder.chat.ends) == given
+    assert [token for word in given.tokens for token in given.ids[word]] == given.ids
+    letters = {at for start, end in given.spans for at in range(start, end)}
+    assert letters >= {at for at, letter in enumerate(given.text) if not letter.isspace()}
+
+
+@given(st.lists(st.integers(0, 330), min_size=1, max_size=8))
+def test_any_tokens_that_a_model_may_say_are_given_to_words(load, ids):
+    encoder = load("idefics3").eyes.encoder
+    said = encoder.tokens.generated(ids, encoder.chat.ends)
+    assert [token for word in said.tokens for token in said.ids[word]] == said.ids
+    assert said.has_end == (said.ids[-1] in encoder.chat.ends)
+    assert all(start < end for start, end in said.spans[:-1])
