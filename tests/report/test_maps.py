@@ -7,6 +7,7 @@ from modeling_reg.model.geometry import context_view, target_view, view_grids
 from modeling_reg.model.layout import Grid, Partition, PartitionLayout
 from modeling_reg.report.description_figure import description_figure
 from modeling_reg.report.maps import (
+from modeling_reg.speakers.views import partition_views
     boxed_photograph,
     heat_layers,
     heat_maps,

@@ -1,4 +1,4 @@
-"""The definitions on one whole pass of a stock model, with eager attention. Uses none of our code."""
+"""The definitions on one whole pass of a stock model with eager attention, without our code."""
 
 import functools
 from types import SimpleNamespace

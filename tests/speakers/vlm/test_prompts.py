@@ -53,11 +53,14 @@ def test_a_file_gives_what_its_text_gives(tmp_path, encoding, newline):
     [
         (TEMPLATES["views"], TEMPLATES["views-reversed"]),
         (TEMPLATES["views-reversed"], TEMPLATES["views"]),
-        ("Look. The room: {image}\nThe thing: {target}\nName it.{answer}A", "Look. The thing: {target}\nThe room: {image}\nName it.{answer}A"),
+        (
+            "Look. The room: {image}\nThe thing: {target}\nName it.{answer}A",
+            "Look. The thing: {target}\nThe room: {image}\nName it.{answer}A",
+        ),
         ("{context}{target}Which?", "{target}{context}Which?"),
         (TEMPLATES["marked"], None),
     ],
-)  # fmt: skip
+)
 def test_the_other_order_moves_each_picture_with_its_label(template, expected):
     other = Prompt.parse(template).reversed()
     assert (other and other.template) == expected
