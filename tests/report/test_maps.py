@@ -7,14 +7,13 @@ from modeling_reg.model.geometry import context_view, target_view, view_grids
 from modeling_reg.model.layout import Grid, Partition, PartitionLayout
 from modeling_reg.report.description_figure import description_figure
 from modeling_reg.report.maps import (
-from modeling_reg.speakers.views import partition_views
     boxed_photograph,
     heat_layers,
     heat_maps,
     partition_colours,
-    partition_views,
 )
 from modeling_reg.report.style import save_figure
+from modeling_reg.speakers.views import partition_views
 from tests.analysis.handmade import Said, described, layout_of
 
 LAYOUT = layout_of((0, 0, 10, 10))
