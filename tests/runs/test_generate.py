@@ -107,7 +107,10 @@ def test_options_reach_the_model_and_plugins_are_run(untrained_folder, tmp_path,
     plugin.write_text("open(__file__ + '.ran', 'w').close()", encoding="utf-8")
     options = "--decoding", "beam", "--num-beams", 2, "--seed", 7, "--plugin", plugin
     generate(untrained_folder, tmp_path / "out.jsonl", *SCENES, *options)
-    assert (calls[0][1], calls[1]) == (Conditions("scenes", seed=7), (4, {"num_beams": 2}))
+    assert (calls[0][1], calls[1]) == (
+        Conditions("scenes", seed=7, values=False),
+        (4, {"num_beams": 2}),
+    )
     assert [len(rows) for rows, _ in calls[::2]] == [2, 2, 2, 2, 2, 1]
     assert (tmp_path / "plugin.py.ran").exists()
 

@@ -130,7 +130,7 @@ def test_analyze_and_report_use_each_referents_own_sizes(refexp, data):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        (["--method", "rollout"], "The method rollout needs an encoder"),
+        (["--method", "rollout"], "The method rollout needs attention that can be followed back"),
         (["--protocol", "original"], "The original protocol needs the paper's decoder"),
         (["--noise", "target=0.5"], "this model has none"),
     ],
