@@ -9,7 +9,7 @@ import numpy as np
 from dataset_scripts.distractors import is_distractor
 from modeling_reg.model.boxes import Box
 from modeling_reg.model.geometry import pixel_corners
-from modeling_reg.model.layout import Grid
+from modeling_reg.model.layout import Grid, normalise
 
 KINDS = ("distractor", "other", "background")
 POSITIONS = ("left", "right", "above", "below", "overlapping")
@@ -42,11 +42,13 @@ def context_regions(
     objects: Sequence[Mapping[str, Any]],
     size: tuple[int, int],
     grid: Grid,
+    sees_blanks: bool = False,
 ) -> tuple[list[Region], np.ndarray]:
     """The background and then each object, and [cells, regions]: how each cell divides among them.
 
     Padding and the target's hole belong to nothing. Where boxes overlap, a distractor wins over
-    another object, and otherwise the smaller box, which is the likelier to be in front.
+    another object, and otherwise the smaller box, which is the likelier to be in front. A model
+    that `sees_blanks` has visible cells that show nothing else, and those have no region.
     """
     regions = [Region("background")] + [
         Region(
@@ -86,5 +88,6 @@ def context_regions(
 
     cover = np.zeros((grid.rows * grid.columns, len(regions)))
     np.add.at(cover, (cells[1][:, None] * grid.columns + cells[0], owner), area)
-    cover[cover.sum(1) == 0, 0] = 1  # rounding can leave a visible cell with no area
-    return regions, cover / cover.sum(1, keepdims=True)
+    if not sees_blanks:
+        cover[cover.sum(1) == 0, 0] = 1  # rounding can leave a visible cell with no area
+    return regions, normalise(cover)

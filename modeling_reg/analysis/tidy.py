@@ -40,7 +40,7 @@ def tidy_tables(
     blocks: dict[str, list[Columns]] = {name: [] for name in SAMPLE_TABLES}
     regions = []
     for item in batch:
-        listed, cover = _regions(item)
+        listed, cover = _regions(item, prompted)
         regions.append(listed)
         for sentence, description in enumerate(item.descriptions):
             for method in description.attributions:
@@ -84,7 +84,9 @@ def _referents(batch: Sequence[Described], names: Sequence[str], generated: bool
     )
 
 
-def _regions(item: Described) -> tuple[list[dict[str, Any]] | None, np.ndarray | None]:
+def _regions(
+    item: Described, prompted: bool
+) -> tuple[list[dict[str, Any]] | None, np.ndarray | None]:
     """The context's regions with their areas, and [positions, regions] to sum a map over them."""
     referent, description = item.referent, item.descriptions[0]
     layout = description.layout
@@ -93,7 +95,8 @@ def _regions(item: Described) -> tuple[list[dict[str, Any]] | None, np.ndarray |
     scene = description.box, referent.get("category"), referent.get("objects") or []
     size = referent["width"], referent["height"]
     (regions, *_), cells = zip(
-        *(context_regions(*scene, size, grid) for grid in layout["context"].grids), strict=True
+        *(context_regions(*scene, size, grid, prompted) for grid in layout["context"].grids),
+        strict=True,
     )
     cover = np.zeros((layout.length, len(regions)))
     context, shown = layout["context"], np.concatenate(cells)

@@ -52,7 +52,8 @@ def description_figure(
     width = max(PHOTO + LABELS + columns * (CELL + GAP), 6.0) + 2 * MARGIN
     flags = dict.fromkeys(flag for description in descriptions for flag in description.flags)
     notes = [CONDITIONS_NOTE.format(conditions)] * bool(conditions) + [SIGNED_NOTE] * is_signed
-    notes += [OUTSIDE_NOTE] * (descriptions[0].attributions[method].decoder.outside is not None)
+    if descriptions[0].attributions[method].decoder.outside is not None:
+        notes, body = [*notes, OUTSIDE_NOTE], body + LINE
     wrap = textwrap.TextWrapper(int(width * LETTERS_PER_INCH)).wrap
     lines = [line for note in (*notes, *flag_messages(flags)) for line in wrap(note)]
     notes_top = MARGIN + len(descriptions) * (TITLE + body + MARGIN)

@@ -20,7 +20,7 @@ from modeling_reg.report.maps import partition_colours
 from modeling_reg.report.pivot import GREY, GROUP_NAMES, Record, Source
 
 WIDTH = 6.3  # inches: the text width of the ACL template
-LABELLED_HEADS = 8
+LABELLED_HEADS = 12
 _FILLS = dict(zip(GROUPS, ("#B8C4D0", "#5E81A2", "#E69F00", "#F6DFAE"), strict=True))
 _MEAN: Any = {"marker": "o", "color": "black", "markersize": 3.5, "linestyle": "none"}
 _CHANCE: Any = {"marker": "x", "color": "#B00020", "markersize": 4.5, "linestyle": "none"}
@@ -145,7 +145,7 @@ def _heat_map(axes: Axes, records: list[Record], scale: list[str]) -> None:
             f"{value:z.2f}".replace("0.", ".").replace("1.00", "1").replace("-", "−"),
             ha="center",
             va="center",
-            size=4.5 if heads > 5 else 6.5,
+            size=3.5 if heads > 8 else 4.5 if heads > 5 else 6.5,
             color="white" if abs(value) > 0.75 else "black",
             in_layout=False,
         )
@@ -153,7 +153,7 @@ def _heat_map(axes: Axes, records: list[Record], scale: list[str]) -> None:
     chance = "" if level is None else f" (chance {level:z.2f})".replace("-", "−")
     axes.set_title(f"{'Δ' if is_delta else name}{chance}", size=7.5)
     ticks = [*map(str, range(heads)), "all"] if heads else []
-    shown = slice(None, None, 1 if heads <= LABELLED_HEADS else 4)
+    shown = slice(None) if heads <= LABELLED_HEADS else slice(heads % 4, None, 4)
     axes.set_xticks(np.arange(len(ticks))[shown] + 0.5, ticks[shown])
     axes.set_yticks(np.arange(len(values)) + 0.5, map(str, range(len(values))))
     axes.set_ylim(len(values), 0)

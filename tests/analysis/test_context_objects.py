@@ -123,3 +123,8 @@ def test_chosen_layers_and_referents_restrict_the_context_objects(run):
 
 def test_data_without_objects_gets_no_table_rather_than_all_background(tmp_path):
     assert context_values(save_run(tmp_path, [described(0, objects=None)]), "kind") == {}
+
+
+def test_a_cell_that_shows_only_the_hole_is_no_background_for_a_model_that_sees_it():
+    scene = (0, 0, 50, 75), "dog", [], (100, 100), Grid(2, 2, (0, 0, 100, 100))
+    assert context_regions(*scene, sees_blanks=True)[1].ravel().tolist() == [0, 1, 1, 1]
