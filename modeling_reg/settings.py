@@ -151,10 +151,9 @@ class Settings:
         needs["The original protocol"] = (Ability.SLOTS,) * self.reads_as_the_authors
         for what, own in needs.items():
             if lacks := info.lacks(own):
-                others = f" It has: {', '.join(methods_of(info))}." * what.startswith("The method")
-                raise InputError(
-                    f"{what} needs {lacks[0].value}, which this model lacks. Leave it out.{others}"
-                )
+                other = f"Choose another --method. It has: {', '.join(methods_of(info))}."
+                remedy = other if what.startswith("The method") else "Leave it out."
+                raise InputError(f"{what} needs {lacks[0].value}, which this model lacks. {remedy}")
         if self.max_new_tokens > info.max_tokens:
             raise InputError(
                 f"--max-new-tokens must lie between 1 and {info.max_tokens} for this model."

@@ -85,8 +85,8 @@ def _prompt_cautions(info: Mapping[str, Any]) -> list[str]:
         )
     if info.get("reversed_blindly"):
         found.append(
-            "The prompt counts its pictures (“first”, “second”), which the other order makes "
-            "untrue. Write that order yourself, with --reversed-prompt."
+            "The other order's prompt was made by swapping sentences, and may say something "
+            "untrue of its pictures. Read it, and if so write your own with --reversed-prompt."
         )
     return found
 

@@ -10,7 +10,7 @@ from modeling_reg.model.layout import normalise
 
 def shares_norm(shares: np.ndarray, sizes: ArrayLike) -> np.ndarray:
     """Each share divided by its partition's size for that referent, normalised again."""
-    return normalise(shares / np.maximum(sizes, 1))  # an empty partition has no share
+    return normalise(shares / np.where(np.greater(sizes, 0), sizes, 1))  # empty: no share
 
 
 def delta(shares: np.ndarray, names: Sequence[str]) -> np.ndarray:

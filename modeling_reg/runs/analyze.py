@@ -146,7 +146,7 @@ def _work(analysis: Analysis, job: Job) -> BatchWork:
     gallery = _gallery(analysis.gallery, [str(ref_id) for _, ref_id in keys])
     twin = None if analysis.one_order else job.speaker.reordered(analysis.reversed_prompt)
     if twin:
-        logger.info("Both orders of the pictures are run, since the order moves the shares.")
+        logger.info(f"The other order is run too, as it moves shares: {twin.about()['prompt']!r}")
     elif analysis.reversed_prompt:
         raise InputError("--reversed-prompt is for vision-language models. Leave it out.")
     other = Describer(twin) if twin else None
@@ -195,7 +195,8 @@ def _info(analysis: Analysis, work: BatchWork) -> dict[str, Any]:
     for unused in ("hide", "noise", "head_maps"):
         del settings[unused]
     speakers = [speaker.model_fingerprint] if work.generated else []
-    twin, counts = work.other_order, speaker.about().get("counts_its_pictures", False)
+    twin = work.other_order
+    is_sure = analysis.reversed_prompt or speaker.about().get("reverses_safely")
     libraries = ("torch", "transformers", "datasets", "spacy", "numpy")
     return {
         "dataset": job.selection.name,
@@ -203,7 +204,7 @@ def _info(analysis: Analysis, work: BatchWork) -> dict[str, Any]:
         "model": _model(speaker, job),
         "has_orders": bool(twin or speaker.reordered()),
         "other_order": twin and {"model": _model(twin.speaker, job)},
-        "reversed_blindly": bool(twin) and counts and not analysis.reversed_prompt,
+        "reversed_blindly": bool(twin and not is_sure),
         "listener": job.listener and about_listener(job.listener, speakers),
         "settings": settings | {"expressions": analysis.expressions},
         "interventions": [asdict(intervention) for intervention in analysis.interventions],

@@ -12,6 +12,7 @@ from modeling_reg.model.errors import InputError
 
 PANEL = "Vision-language models"
 PRECISIONS = ("float32", "bfloat16", "float16")
+_DEVICE_MAPS = ("auto", "balanced", "sequential", "cpu", "cuda", "mps")
 
 
 def parse_processor_options(texts: Iterable[str]) -> dict[str, Any]:
@@ -70,6 +71,8 @@ class SpeakerOptions:
             raise InputError('Give processor_options as in {"do_image_splitting": False}.')
         if not isinstance(self.trust_remote_code, bool):
             raise InputError("Give trust_remote_code as True or False.")
+        if isinstance(self.device_map, str) and not self.device_map.startswith(_DEVICE_MAPS):
+            raise InputError(f"Unknown --device-map '{self.device_map}'. Use auto.")
         if self.device_map and self.device is not None:
             raise InputError("--device-map and --device both place the model. Give one of them.")
 

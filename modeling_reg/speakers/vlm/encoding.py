@@ -1,5 +1,6 @@
 """A referent through the prompt and the model's own processor: tokens, pixels and a layout."""
 
+import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -17,11 +18,13 @@ from modeling_reg.model.layout import PartitionLayout
 from modeling_reg.speakers.vlm import locations
 from modeling_reg.speakers.vlm.chat import Chat
 from modeling_reg.speakers.vlm.families import KNOWN, Family
-from modeling_reg.speakers.vlm.grids import Processed
+from modeling_reg.speakers.vlm.grids import Processed, Tile
 from modeling_reg.speakers.vlm.layouts import Placed, layout_of, place
 from modeling_reg.speakers.vlm.pictures import paint
 from modeling_reg.speakers.vlm.prompts import LOCATIONS, WHOLE, Prompt
 from modeling_reg.speakers.vlm.tokens import Tokens
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Encoder:
         ends = [token for token in (processor.tokenizer.eos_token_id, *eos) if token is not None]
         self.chat = Chat(processor, self.tokens, prompt, self.family.chat_template, ends)
         self.settings = processor.image_processor.to_dict() | self.image_options
+        self.said_misfit = False
         if prompt.shows_whole and not self.family.grid:
             raise self._without_grid()
         if "location:model" in prompt.slots and not self.family.box:
@@ -80,8 +84,15 @@ class Encoder:
                 config=self.config,
             )
             tiles = self.family.grid(processed) if self.family.grid else None
+            tiles = [tiles] if isinstance(tiles, Tile) else tiles
             window = corners if slot == "target" else (0, 0, *image.size)
             placed.append(place(slot, own[index], tiles, window))
+            if tiles and not placed[-1].grids and not self.said_misfit:
+                self.said_misfit = True
+                logger.warning(
+                    f"Warning: the grid {tiles!r:.150} of {self.kind} does not have the picture's "
+                    f"{processed.tokens} tokens, and is not used."
+                )
             if slot in WHOLE and not placed[-1].grids:
                 raise self._without_grid()
 
@@ -111,10 +122,10 @@ class Encoder:
             )
         except Exception as error:  # each processor has its own kinds
             sizes = " and ".join(f"{own.width}x{own.height}" for own in pictures)
-            reason = str(error).strip().partition("\n")[0]
+            remedy = "Check --processor-option." if self.options else "Leave the box out."
             raise InputError(
-                f"The model's processor refuses pictures of {sizes} pixels ({reason}). Check the "
-                "box and any --processor-option, or use --prompt marked."
+                f"The model's processor fails on pictures of {sizes} pixels "
+                f"({' '.join(str(error).split()):.200}). {remedy}"
             ) from error
 
     def _by_picture(self, positions: np.ndarray, texts: Sequence[str], count: int) -> list[Any]:

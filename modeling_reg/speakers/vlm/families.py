@@ -59,6 +59,12 @@ def register_family(
     """Add a family of vision-language models, or change parts of one. See docs/vlm.md."""
     if scale not in (None, *SCALES):
         raise InputError(f"Unknown scale {scale!r}. Choose from: {', '.join(map(repr, SCALES))}.")
+    if not (grid is None or callable(grid)):
+        raise InputError("Give the grid as a function, as in grid=lambda picture: [Tile(24, 24)].")
+    try:
+        (box or "").format(x1=0, y1=0, x2=1, y2=1)
+    except (LookupError, ValueError):
+        raise InputError(f"Write the box with {{x1}} and the like, as in {THOUSANDTHS}.") from None
     known = KNOWN.get(model_type, Family())
     KNOWN[model_type] = replace(
         known,

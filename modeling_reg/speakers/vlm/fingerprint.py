@@ -5,6 +5,7 @@ import json
 from typing import Any
 
 from accelerate.utils import align_module_device
+from PIL import Image
 
 from modeling_reg.checkpoints.provenance import weights_digest
 from modeling_reg.speakers.vlm.encoding import Encoder
@@ -25,13 +26,14 @@ def model_fingerprint(model: Any) -> str:
 def setup_fingerprint(of_model: str, encoder: Encoder) -> str:
     tokenizer = json.loads(encoder.tokens.whole.to_str())
     family, chat = encoder.family, encoder.chat
+    probe = encoder(Image.new("RGB", (96, 64)), (8, 8, 32, 48))  # a grid is known by what it gives
     return _digest(
         [
             of_model,
             [encoder.prompt.template, chat.template, chat.ends],
             [encoder.processor.to_dict(), encoder.options],
             [tokenizer[name] for name in ("normalizer", "pre_tokenizer", "model", "added_tokens")],
-            [family.grid and family.grid.__qualname__, family.box, family.scale],
+            [repr(probe.layout), family.box, family.scale],
         ]
     )
 

@@ -10,8 +10,10 @@ from typing import Any
 from transformers.image_processing_utils import get_size_dict, select_best_resolution
 
 from modeling_reg.model.boxes import Corners
+from modeling_reg.model.errors import InputError
 
 PICTURE: Corners = (0, 0, 1, 1)
+MOST_PADDING = 8  # times the picture, both across and down: more must be pixels
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,14 @@ class Tile:
     columns: int
     extent: Corners = PICTURE
     row_ends: int = 0
+
+    def __post_init__(self) -> None:
+        x1, y1, x2, y2 = self.extent
+        if self.rows and self.columns and not 0 < min(x2 - x1, y2 - y1) < MOST_PADDING:
+            raise InputError(
+                f"A Tile has the extent {self.extent}. Give left, top, right and bottom as "
+                "fractions of the picture."
+            )
 
 
 Tiles = Sequence[Tile | int] | None
@@ -79,7 +89,8 @@ def _centre(extent: Corners, across: float, down: float) -> Corners:
 
 
 def stretched(picture: Processed) -> Tiles:
-    return [_square(picture.tokens)]
+    is_whole = not any(picture.settings.get(step) for step in ("do_center_crop", "do_pad"))
+    return [_square(picture.tokens)] if is_whole else None
 
 
 def idefics(picture: Processed) -> Tiles:
@@ -96,7 +107,7 @@ def internvl(picture: Processed) -> Tiles:
     from transformers.models.got_ocr2.image_processing_got_ocr2 import get_optimal_tiled_canvas
 
     if picture.tokens == picture.processor.image_seq_length:
-        return stretched(picture)
+        return [_square(picture.tokens)]
     settings, size = picture.settings, get_size_dict(picture.settings["size"])
     columns, rows = get_optimal_tiled_canvas(
         (picture.height, picture.width),
@@ -141,6 +152,8 @@ def llava(picture: Processed) -> Tiles:
 def llava_next(picture: Processed, most_tiles: float = math.inf) -> Tiles:
     """The whole picture, and then its padded tiles as one grid, less the rows of padding."""
     vision, width, height = picture.config.vision_config, picture.width, picture.height
+    if {*get_size_dict(picture.settings["size"]).values()} != {vision.image_size}:
+        return None  # each tile is cropped
     side = vision.image_size // vision.patch_size
     canvas = select_best_resolution((height, width), picture.config.image_grid_pinpoints)
     rows, columns = (pixels // vision.image_size * side for pixels in canvas)

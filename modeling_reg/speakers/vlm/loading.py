@@ -41,7 +41,7 @@ def load_vlm(
             outline = AutoModelForImageTextToText.from_config(config, **trust)
         processor = AutoProcessor.from_pretrained(name, **source)
         _check_parts(name, outline, processor)
-        for_calls = apply_options(processor, options.processor_options or {})
+        for_calls = apply_options(name, processor, options.processor_options or {})
         if not options.device_map and "quantization_config" not in saved:
             _check_size(name, outline.num_parameters(), dtype, device)
         model, found = AutoModelForImageTextToText.from_pretrained(
@@ -61,7 +61,7 @@ def load_vlm(
 
 def vlm_of(model: Any, processor: Any, options: SpeakerOptions) -> VlmSpeaker:
     _check_parts(model.name_or_path, model, processor)
-    for_calls = apply_options(processor, options.processor_options or {})
+    for_calls = apply_options(model.name_or_path, processor, options.processor_options or {})
     return VlmSpeaker(model, processor, read_prompt(options.prompt), for_calls)
 
 
@@ -109,7 +109,7 @@ def _check_parts(name: str, model: Any, processor: Any) -> None:
         )
 
 
-def apply_options(processor: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+def apply_options(model: str, processor: Any, options: Mapping[str, Any]) -> dict[str, Any]:
     """Set the processor's own, and give those for its calls. It would pass over unknown ones."""
     own = [name for name, value in processor.to_dict().items() if isinstance(value, int)]
     of_images = processor.image_processor.valid_kwargs.__annotations__
@@ -118,7 +118,7 @@ def apply_options(processor: Any, options: Mapping[str, Any]) -> dict[str, Any]:
         if name not in known:
             meant = difflib.get_close_matches(name, known, 1, 0.8)
             advice = f"Did you mean {meant[0]}?" if meant else f"Choose from: {', '.join(known)}."
-            raise InputError(f"This model's processor has no option {name}. {advice}")
+            raise InputError(f"The processor of {model} has no option {name}. {advice}")
         if name.startswith("do_") and not isinstance(value, bool):
             raise InputError(f"The processor option {name} is {value!r}. Give true or false.")
         if name in own:

@@ -4,7 +4,7 @@ import difflib
 import hashlib
 import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from modeling_reg.model.errors import InputError
@@ -28,7 +28,8 @@ _NAME = r" *\w+(?: *[:!.-]? *\w+)? *"
 _BRACED = re.compile(rf"\{{(\{{{_NAME}\}})\}}|\{{({_NAME})\}}")
 _KNOWN = "|".join(PLACEHOLDERS)
 _HALF_BRACED = re.compile(rf"\{{(?:{_KNOWN})\b|\b(?:{_KNOWN})\}}")
-_LABEL = re.compile(r"(?:[^.,;!?\s][^.,;!?\n]*)?\s*\Z")
+_PICTURE = re.compile("|".join(rf"(?<!\{{)\{{{n}\}}|\{{{n}\}}(?!\}})" for n in PICTURES))
+_LABEL = re.compile(r"(?:[^.!?\s][^.!?\n]*[.!?]?\s*)?\Z")
 _COUNTS = re.compile(r"\b(first|second|last|former|latter|(image|picture) \d)\b", re.IGNORECASE)
 
 
@@ -95,21 +96,28 @@ class Prompt:
         return tuple(name for name in ("target", "location", "context") if name in present)
 
     @property
-    def counts_its_pictures(self) -> bool:
-        """It says something like "the first picture", which another order makes untrue."""
-        return any(map(_COUNTS.search, (*self.texts, self.beginning)))
+    def shows_the_box(self) -> bool:
+        return set(self.slots) != {"image"}
 
     def reversed(self) -> "Prompt | None":
-        """The pictures in the other order, each with its label: the clause before it."""
-        places = [place for place, slot in enumerate(self.slots) if slot in PICTURES]
-        texts, slots = list(self.texts), list(self.slots)
-        labels = {place: _LABEL.findall(texts[place])[0] for place in places}
-        for place, other in zip(places, places[::-1], strict=True):
-            texts[place] = texts[place].removesuffix(labels[place]) + labels[other]
-            slots[place] = self.slots[other]
-        return (
-            None if tuple(slots) == self.slots else replace(self, texts=(*texts,), slots=(*slots,))
-        )
+        """The pictures in the other order, each with its label: the sentence that leads to it."""
+        if self.pictures == self.pictures[::-1]:
+            return None
+        kept, labels, rest = self._labelled()
+        moved = [f"{label}{{{slot}}}" for label, slot in zip(labels, self.pictures, strict=True)]
+        return Prompt.parse("".join(map(str.__add__, kept, moved[::-1])) + rest)
+
+    @property
+    def reverses_safely(self) -> bool:
+        """All labels end in a colon or there are none, and nothing says "the first picture"."""
+        ends = {label.strip()[-1:] for label in self._labelled()[1]}
+        return ends in ({":"}, {""}) and not _COUNTS.search(self.template)
+
+    def _labelled(self) -> tuple[list[str], list[str], str]:
+        """The template's text before each label, the labels, and its text after the pictures."""
+        *before, rest = _PICTURE.split(self.template)
+        labels = [_LABEL.findall(text)[0] for text in before]
+        return list(map(str.removesuffix, before, labels)), labels, rest
 
 
 def _known(name: str) -> str:

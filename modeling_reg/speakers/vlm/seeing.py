@@ -52,8 +52,13 @@ class Eyes:
         self.said_slow = False
 
     def see(self, subject: Subject, conditions: Conditions) -> VlmSeen:
-        encoded = self.encoder(with_noise(subject, conditions), subject.box, conditions.hide)
-        self._check_length(encoded)
+        try:
+            encoded = self.encoder(with_noise(subject, conditions), subject.box, conditions.hide)
+            self._check_length(encoded)
+        except InputError as error:
+            if (ref_id := subject.referent.get("ref_id")) is None:
+                raise
+            raise InputError(f"ref_id {ref_id}: {error}") from error
         layout, later_type = encoded.layout, int(self.encoder.family.reads_both_ways)
         own = {part.name: [*part.positions] if part.labels else [] for part in layout.partitions}
         for picture in encoded.placed:

@@ -56,6 +56,11 @@ class VlmSpeaker(Speaker):
         self.has = abilities(model) | {Ability.HIDING, Ability.BEAMS}
         encoder = Encoder(model, processor, prompt, options)
         self.eyes = Eyes(model, encoder, cached=Ability.STEPS in self.has)
+        if not prompt.shows_the_box:
+            logger.warning(
+                "Warning: the prompt does not show the box, so all boxes of a picture get the same "
+                "words. Add {location}, or use {marked}."
+            )
         if encoder.chat.moves_pictures and any(
             prompt.texts[: prompt.slots.index(prompt.pictures[-1]) + 1]
         ):
@@ -96,7 +101,7 @@ class VlmSpeaker(Speaker):
         return {
             "prompt": self.prompt.template,
             "prompt_name": self.prompt.name,
-            "counts_its_pictures": self.prompt.counts_its_pictures,
+            "reverses_safely": self.prompt.reverses_safely,
             "family": self.model.config.model_type,
             "revision": self.commit,
             "precision": str(self.model.dtype).removeprefix("torch."),

@@ -47,7 +47,15 @@ class Tower:
 
     def _compute(self, inputs: dict[str, Any], count: int) -> Features:
         own = {name: self.moved(value) for name, value in inputs.items() if name in self.takes}
-        output = self.run(**own, return_dict=True)
+        try:
+            output = self.run(**own, return_dict=True)
+        except (RuntimeError, ValueError) as error:
+            if "memory" in str(error):
+                raise
+            raise InputError(
+                f"The model's tower cannot take what its processor made ({error!s:.150}). Check "
+                "any --processor-option: many towers have one size of picture."
+            ) from error
         parts: list[Tensor] = []
 
         def take_apart(value: Any) -> Callable[[Any], Any]:

@@ -168,11 +168,11 @@ def test_peoples_sentences_are_read_out_over_a_whole_picture(refexp, model):
 
 def test_the_other_order_of_a_prompt_that_counts_its_pictures_is_the_users_to_write(refexp, model):
     command = ("analyze", *DATA, *QUICK, *model, "--prompt", "{context}{target}Name the second.")
-    assert "counts its pictures" in refexp(*command, "--output", "a").said
+    assert "may say something untrue" in refexp(*command, "--output", "a").said
     wrong = refexp(*command, "--reversed-prompt", TEMPLATES["marked"], "--output", "b")
     assert "must have the placeholders of --prompt" in wrong.said
     own = refexp(*command, "--reversed-prompt", "{target}{context}Name the first.", "--output", "b")
-    assert "counts its pictures" not in own.said
+    assert "may say something untrue" not in own.said
     assert summary_of("b")["run"]["other_order"]["model"]["prompt"].endswith("the first.")
 
 

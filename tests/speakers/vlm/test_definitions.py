@@ -167,6 +167,12 @@ def test_a_whole_pictures_tokens_are_shared_by_the_part_of_their_cell_in_the_box
     np.testing.assert_allclose(ours.chance, [3 / 64, 61 / 64])
 
 
+def test_a_box_smaller_than_a_token_keeps_its_own_size_in_alpha_norm(load):
+    result = explained(load("paligemma", "marked"), box=[10, 12, 3, 2]).to_dict("attention")
+    assert result["visible"]["target"] == pytest.approx(64 * 6 / 2400)
+    assert [*result["chance"]["shares_norm"].values()] == pytest.approx([1 / 3] * 3)
+
+
 def test_hiding_within_a_whole_picture_repaints_it(load):
     speaker, (x, y, w, h) = load("qwen2_vl", "marked"), BOX
     (hole := IMAGE.copy()).paste(0, (x, y, x + w, y + h))

@@ -10,7 +10,6 @@ from modeling_reg.describer import Describer
 from modeling_reg.settings import Settings
 from modeling_reg.speakers.seam import Conditions
 from modeling_reg.speakers.subjects import open_subjects
-from modeling_reg.speakers.vlm.families import TESTED
 from tests.speakers.vlm import plain, tiny
 
 pytestmark = pytest.mark.parametrize("family", tiny.MAKERS)
@@ -27,10 +26,6 @@ ANSWER = "left red zebra"
 
 def by_word(values, wording, reduce=np.mean):
     return np.stack([reduce(values[tokens], axis=0) for tokens in wording.tokens])
-
-
-def test_every_entry_has_a_small_model(family):
-    assert {name.partition(",")[0] for name in tiny.MAKERS} == TESTED
 
 
 @pytest.mark.parametrize("hide", [(), ("context",), ("target", "location")])
@@ -161,3 +156,12 @@ def test_a_mark_moves_the_tokens_that_the_grid_puts_there(load, family, size):
                 assert shown >= min(2, len(part.grids))
                 most_grids = max(most_grids, len(part.grids))
     assert (most_grids > 1) == (family in TILED) or (family, size) == ("gemma3", (200, 170))
+
+
+def test_the_grid_fits_pictures_of_any_shape(load, family):
+    sizes = np.exp(np.random.default_rng(0).uniform(1.1, 6.2, (25, 2))).astype(int).tolist()
+    for size in sizes:
+        encoded = load(family, "{image}Which?").eyes.encoder(Image.new("RGB", size), (0, 0, 2, 2))
+        (picture,) = encoded.placed
+        assert picture.grids[0].shown(*size), size
+        assert sum(encoded.layout.sizes) == pytest.approx(len(picture.cells))

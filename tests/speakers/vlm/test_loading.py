@@ -34,6 +34,10 @@ def changed_copy(tmp_path, family="qwen2_vl", file="config.json", **changes):
     return folder
 
 
+def test_every_entry_has_a_small_model():
+    assert {name.partition(",")[0] for name in tiny.MAKERS} == families.TESTED
+
+
 def test_another_family_gets_all_that_needs_no_grid():
     folder = tiny.folder("vipllava")
     (result,) = load_pipeline(folder)([ITEM])
@@ -55,6 +59,38 @@ def test_a_user_can_give_a_family_its_grid_and_a_wrong_one_is_not_used():
     assert load_pipeline(folder)([square])[0]["flags"] == ["no_grid"]
     with pytest.raises(InputError, match="need the place of each image token"):
         load_pipeline(folder, prompt="marked")([square])
+
+
+def test_grids_that_differ_have_other_fingerprints():
+    found = set()
+    for tile in (Tile(8, 8), Tile(8, 8, (0.25, 0, 0.75, 1))):
+        register_family("vipllava", grid=lambda picture, tile=tile: tile)
+        found.add(load_pipeline(tiny.folder("vipllava")).describer.speaker.fingerprint)
+    assert len(found) == 2
+
+
+def test_mistakes_in_an_entry_are_refused():
+    with pytest.raises(InputError, match="as a function"):
+        register_family("vipllava", grid=[Tile(8, 8)])
+    with pytest.raises(InputError, match=r"Write the box with \{x1\}"):
+        register_family("vipllava", box="{x},{y}")
+    with pytest.raises(InputError, match="fractions of the picture"):
+        Tile(8, 8, (0, 0, 640, 480))
+
+
+def test_a_crop_that_a_grid_does_not_know_leaves_no_grid_and_another_size_is_refused():
+    larger = {"size": {"height": 64, "width": 64}}
+    cropped = larger | {"do_center_crop": True, "crop_size": tiny.SQUARE}
+    (result,) = load_pipeline(tiny.folder("paligemma"), processor_options=cropped)([ITEM])
+    assert result["flags"] == ["no_grid"]
+    with pytest.raises(InputError, match="many towers have one size"):
+        load_pipeline(tiny.folder("paligemma"), processor_options=larger)([ITEM])
+
+
+def test_a_box_that_the_processor_refuses_is_named():
+    item = {"image": plain.photograph(640, 40), "box": [0, 10, 640, 2], "ref_id": 17}
+    with pytest.raises(InputError, match=r"ref_id 17: .* 640x2 pixels .*aspect ratio"):
+        load_pipeline(tiny.folder("qwen2_vl"))([item])
 
 
 def test_another_family_that_cannot_be_followed_is_refused():
@@ -162,6 +198,7 @@ def test_processor_options_change_the_tokens_and_the_fingerprint(load):
             r"tokens, and the model holds 2,048",
         ),
         ({"precision": "int8"}, "Choose from: float32, bfloat16, float16"),
+        ({"device_map": "everywhere"}, "Use auto"),
         ({"revision": "main"}, "is for a model on the Hub"),
         ({"device": "cpu", "device_map": "auto"}, "Give one of them"),
     ],

@@ -58,12 +58,37 @@ def test_a_file_gives_what_its_text_gives(tmp_path, encoding, newline):
             "Look. The thing: {target}\nThe room: {image}\nName it.{answer}A",
         ),
         ("{context}{target}Which?", "{target}{context}Which?"),
+        ("A scene. {context} A thing. {target} Go.", "A thing. {target} A scene. {context} Go."),
+        (
+            "Room, less it:{context}At {location}:{target}",
+            "At {location}:{target}Room, less it:{context}",
+        ),
+        ("{{target}} A:{context}B:{target}", "B:{target}{{target}} A:{context}"),
         (TEMPLATES["marked"], None),
     ],
 )
 def test_the_other_order_moves_each_picture_with_its_label(template, expected):
     other = Prompt.parse(template).reversed()
     assert (other and other.template) == expected
+
+
+@pytest.mark.parametrize(
+    ("template", "is_safe"),
+    [
+        (TEMPLATES["views"], True),
+        ("{context} {target} Which?", True),
+        ("{context} is the scene and {target} is the object.", False),
+        ("Look closely. {context} {target}", False),
+        ("A:{context}B:{target}Name the second.", False),
+    ],
+)
+def test_a_swap_that_may_change_the_meaning_is_known(template, is_safe):
+    assert Prompt.parse(template).reverses_safely == is_safe
+
+
+def test_a_prompt_that_never_shows_the_box_draws_a_warning(load, caplog):
+    load("internvl", "{image}Name something.")
+    assert "does not show the box" in caplog.text
 
 
 @pytest.mark.parametrize(
