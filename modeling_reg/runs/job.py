@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -46,6 +47,7 @@ class Job:
             data.source,
             data.images,
             *own.plugins,
+            *filter(os.path.isfile, filter(None, (own.prompt, options.listener_prompt))),
             *with_contents(own.model, options.listener),
         ]
         self.processes.from_main(lambda: check_output(inputs))

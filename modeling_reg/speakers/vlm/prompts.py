@@ -149,4 +149,4 @@ def read_prompt(given: str | Path | None) -> Prompt:
     from dataset_scripts.readers.text import read_text
 
     saved = read_text(as_stored(text), MOST_CHARACTERS + 1)
-    return Prompt.parse(re.sub(r"\r\n?", "\n", saved).rstrip("\n"))
+    return Prompt.parse(re.sub(r"\r\n?", "\n", saved).rstrip())

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache
 
+from dataset_scripts.store.outputs import output_folder
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.geometry import pixel_corners
 from modeling_reg.speakers.info import Ability, SpeakerInfo
@@ -228,8 +229,9 @@ class VlmSpeaker(Speaker):
     def save(self, folder: Path) -> None:
         if folder.is_dir() and any(folder.iterdir()):
             raise InputError(f"{folder} is not empty. Save the model in a new folder.")
-        self.model.save_pretrained(folder)
-        self.processor.save_pretrained(folder)
+        with output_folder(folder, False, lambda _: ()) as scratch:
+            self.model.save_pretrained(scratch)
+            self.processor.save_pretrained(scratch)
 
 
 @contextmanager

@@ -196,6 +196,13 @@ def test_a_stopped_run_goes_on_under_the_same_prompt_alone(refexp, model, monkey
     assert rows_of("out.jsonl") == rows_of("whole.jsonl")
 
 
+def test_a_prompts_file_is_never_the_output(refexp, model):
+    Path("prompt.json").write_text(PROMPT, encoding="utf-8")
+    files = ("--prompt", "prompt.json", "--output", "prompt.json", "--overwrite")
+    assert refexp("generate", *DATA, *model, *files).status == 2
+    assert Path("prompt.json").read_text(encoding="utf-8") == PROMPT
+
+
 def run(*arguments):
     write.save_figure = lambda _, path: path.touch()
     build_app()([*map(str, arguments)], standalone_mode=False)

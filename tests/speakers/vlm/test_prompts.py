@@ -44,7 +44,9 @@ def test_other_braces_stay_text():
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_file_gives_what_its_text_gives(tmp_path, encoding, newline):
     text = "Szene:\n{context}Größe {location}\n{target}Was ist das?{answer}Das ist"
-    (file := tmp_path / "my {own} prompt.txt").write_text(f"{text}\n", encoding, newline=newline)
+    (file := tmp_path / "my {own} prompt.txt").write_text(
+        f"{text}\n  \n", encoding, newline=newline
+    )
     assert read_prompt(file) == read_prompt(str(file)) == read_prompt(text)
 
 
