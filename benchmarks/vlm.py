@@ -1,18 +1,22 @@
 """What a vision-language model's readouts cost beside stock `generate`, as a Markdown table.
 
     pip install captum
-    python benchmarks/vlm.py [--model ID] [--rounds 3] [--tiled-rounds 1]
+    python benchmarks/vlm.py [--model ID] [--turns 12] [--tiled-turns 3]
 
-Each way describes the example boxes in a process of its own, from the photograph to the result,
-and the ways take turns. Memory is that process's peak once the model is loaded, so this needs
-Linux. Exits with status 1 if a limit is missed, the words differ, or a picture is seen twice.
+Each way has a process of its own, and they take turns at an example box, from the photograph to
+the result. A ratio is the median over those turns. Memory is a process's peak during its turn, so
+this needs Linux. Exits with status 1 if a limit is missed, the words differ, or a tile is seen
+twice.
 """
 
+import functools
 import multiprocessing
 import re
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,15 +30,16 @@ from modeling_reg.model.images import open_image
 
 TOKENS = 20
 STOCK = "Stock `generate`"
-LIMITS = {"Ours, `attention`": (1.15, 1.2), "Ours, `shapley`": (2, float("inf"))}  # time, memory
+# Of time, memory and tiles seen.
+LIMITS = {"Ours, `attention`": (1.15, 1.2, 1), "Ours, `shapley`": (2, float("inf"), 1)}
 Describe = Callable[[Image.Image, Any], str]
 
 
 class Cost(NamedTuple):
     seconds: float
     gigabytes: float
-    tower_runs: float
-    words: list[str]
+    tiles: int  # that went through the tower
+    words: str
 
 
 def ours(name: str, tiles: bool, method: str) -> tuple[Any, Describe]:
@@ -106,51 +111,53 @@ WAYS: dict[str, tuple[Any, ...]] = {
 }
 
 
-def measure(way: str, name: str, tiles: bool) -> Cost:
+@functools.cache
+def loaded(way: str, name: str, tiles: bool) -> tuple[Any, Describe]:
     build, option = WAYS[way]
     model, describe = build(name, tiles, option)
-    rows, runs = referents_in("coffee")[: 1 if tiles else 3], []
-    image = open_image(rows[0]["image"])
     with torch.no_grad():  # the first pass of a process is slower
         model(input_ids=torch.arange(64)[None])
-    model.base_model.vision_model.register_forward_hook(lambda *_: runs.append(1))
+    return model, describe
+
+
+def measure(way: str, name: str, tiles: bool, turn: int) -> Cost:
+    (model, describe), rows, seen = loaded(way, name, tiles), referents_in("coffee"), []
+    row, tower = rows[turn % len(rows)], model.base_model.vision_model
+    image = open_image(row["image"])
     Path("/proc/self/clear_refs").write_text("5")
-    start = time.perf_counter()
-    words = [describe(image, row["bbox"]) for row in rows]
-    seconds = (time.perf_counter() - start) / len(rows)
+    with tower.register_forward_hook(lambda *io: seen.append(len(io[2].last_hidden_state))):
+        start = time.perf_counter()
+        words = describe(image, row["bbox"])
+        seconds = time.perf_counter() - start
     (peak,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return Cost(seconds, int(peak) * 1024 / 1e9, len(runs) / len(rows), words)
+    return Cost(seconds, int(peak) * 1024 / 1e9, sum(seen), words)
 
 
 def main(
-    model: str = "HuggingFaceTB/SmolVLM-256M-Instruct", rounds: int = 3, tiled_rounds: int = 1
+    model: str = "HuggingFaceTB/SmolVLM-256M-Instruct", turns: int = 12, tiled_turns: int = 3
 ) -> None:
-    print(
-        "| Tiles | Way | Seconds a box | Ratio | Peak GB | Ratio | Tower runs |\n"
-        + "|---" * 7
-        + "|"
-    )
+    print("| Tiles | Way | Seconds a box | Ratio | Peak GB | Ratio | Times through the tower |")
+    print("|---" * 7 + "|")
     faults = []
-    for tiles, count in ((False, rounds), (True, tiled_rounds)):
+    for tiles, count in (("off", turns), ("on", tiled_turns)):
         costs: dict[str, list[Cost]] = {way: [] for way in WAYS if count}
-        for way in [*WAYS] * count:
-            with multiprocessing.get_context("spawn").Pool(1) as pool:
-                costs[way].append(pool.apply(measure, (way, model, tiles)))
+        with ExitStack() as stack:
+            context = multiprocessing.get_context("spawn")
+            pools = {way: stack.enter_context(context.Pool(1)) for way in costs}
+            for turn, way in product(range(count), WAYS):
+                costs[way].append(pools[way].apply(measure, (way, model, tiles == "on", turn)))
         for way, own in costs.items():
             pairs = list(zip(own, costs[STOCK], strict=True))
             seconds, peak = (statistics.median(cost[n] for cost in own) for n in (0, 1))
-            ratios = [statistics.median(a[n] / b[n] for a, b in pairs) for n in (0, 1)]
+            ratios = [statistics.median(a[n] / b[n] for a, b in pairs) for n in (0, 1, 2)]
             print(
-                f"| {'on' if tiles else 'off'} | {way} | {seconds:.1f} | {ratios[0]:.2f} | "
-                f"{peak:.1f} | {ratios[1]:.2f} | {own[0].tower_runs:g} |",
+                f"| {tiles} | {way} | {seconds:.1f} | {ratios[0]:.2f} | {peak:.1f} | "
+                f"{ratios[1]:.2f} | {ratios[2]:g} |",
                 flush=True,
             )
-            is_dear = any(a > b for a, b in zip(ratios, LIMITS.get(way, ratios), strict=True))
-            if is_dear or (way in LIMITS and own[0].tower_runs > 1):
-                faults.append(f"{way} misses its limit, with tiles {'on' if tiles else 'off'}.")
-            faults += [
-                f"{way} says {a.words}, not {b.words}." for a, b in pairs if a.words != b.words
-            ]
+            if any(a > b for a, b in zip(ratios, LIMITS.get(way, ratios), strict=True)):
+                faults.append(f"{way} misses a limit, with tiles {tiles}.")
+            faults += [f"{way}: {a.words}, not {b.words}" for a, b in pairs if a.words != b.words]
     if faults:
         raise SystemExit("\n".join(faults))
 

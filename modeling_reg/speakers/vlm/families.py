@@ -23,12 +23,15 @@ class Family:
     scale: str = "1000"  # of those numbers: one of SCALES
     chat_template: str | None = None  # for a checkpoint that has none
     reads_both_ways: bool = False  # the prompt's tokens attend to later ones too
+    views_axis: int | None = (
+        None  # of its pixel inputs, along which the tower may take one at a time
+    )
 
 
 _QWEN = Family(grids.qwen, THOUSANDTHS)
 KNOWN = {
-    "idefics3": Family(grids.idefics),
-    "smolvlm": Family(grids.idefics),
+    "idefics3": Family(grids.idefics, views_axis=1),
+    "smolvlm": Family(grids.idefics, views_axis=1),
     "qwen2_vl": replace(_QWEN, box="<|box_start|>({x1},{y1}),({x2},{y2})<|box_end|>"),
     "qwen2_5_vl": replace(_QWEN, scale="resized"),
     "qwen3_vl": _QWEN,

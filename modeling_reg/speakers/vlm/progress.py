@@ -11,11 +11,11 @@ PATIENCE = 4  # seconds
 
 
 @contextmanager
-def progress(model: Any, label: str) -> Iterator[None]:
+def progress(model: Any, label: str, tower_passes: int) -> Iterator[None]:
     layers = [own for own in model.modules() if isinstance(own, GradientCheckpointingLayer)]
-    bar = tqdm(
-        desc=label, total=len(layers), unit=" layers", delay=PATIENCE, leave=False, disable=None
-    )
+    depth = model.config.get_text_config().num_hidden_layers
+    total = (len(layers) - depth) * tower_passes + depth
+    bar = tqdm(desc=label, total=total, unit=" layers", delay=PATIENCE, leave=False, disable=None)
 
     def count(*_: Any) -> None:
         bar.update()

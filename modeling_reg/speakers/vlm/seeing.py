@@ -46,7 +46,8 @@ class VlmSeen(Seen):
 class Eyes:
     def __init__(self, model: Any, encoder: Encoder, cached: bool) -> None:
         """Unless `cached`, some layer has no keys and values, and each pass is a whole one."""
-        self.model, self.encoder, self.cached, self.tower = model, encoder, cached, Tower(model)
+        self.model, self.encoder, self.cached = model, encoder, cached
+        self.tower = Tower(model, encoder.family.views_axis)
         self.is_checked = encoder.kind in TESTED and not model.is_remote_code()
         self.request: list[int] | None = None
         self.said_slow = False
@@ -63,7 +64,7 @@ class Eyes:
         own = {part.name: [*part.positions] if part.labels else [] for part in layout.partitions}
         for picture in encoded.placed:
             own.get(picture.slot, []).extend(picture.cells + picture.loose)
-        with progress(self.model, "Looking"):
+        with progress(self.model, "Looking", len(self.tower.passes(encoded))):
             context = Context.of(self.model, encoded, self.tower.features(encoded), later_type)
             kept = subject if self.encoder.prompt.shows_whole else None
             seen = self._masked(VlmSeen(layout, np.empty(0), context, own, conditions, kept))

@@ -25,8 +25,8 @@ class Features:
 
 
 class Tower:
-    def __init__(self, model: Any) -> None:
-        self.model, self.run = model, model.base_model.get_image_features
+    def __init__(self, model: Any, axis: int | None) -> None:
+        self.model, self.axis, self.run = model, axis, model.base_model.get_image_features
         self.takes = set(inspect.signature(self.run).parameters)
         self.kept: LRUCache[Hashable, Features] = LRUCache(MEMORY_BYTES, lambda f: f.rows.nbytes)
 
@@ -39,14 +39,32 @@ class Tower:
         if all(key in self.kept for key in keys):
             rows = torch.cat([self.kept[key].rows for key in keys])
             return Features(rows, self.kept[keys[0]].restore)
-        found = self._compute(encoded.inputs, sum(counts))
+        pieces = [self._compute(inputs) for inputs in self.passes(encoded)]
+        found = Features(torch.cat([piece.rows for piece in pieces]), pieces[0].restore)
+        if len(found.rows) != sum(counts):
+            raise self._misfit()
         for key, (start, stop) in zip(keys, pairwise([0, *accumulate(counts)]), strict=True):
             if found.rows.nbytes <= self.kept.maxsize:
                 self.kept[key] = Features(found.rows[start:stop], found.restore)
         return found
 
-    def _compute(self, inputs: dict[str, Any], count: int) -> Features:
-        own = {name: self.moved(value) for name, value in inputs.items() if name in self.takes}
+    def passes(self, encoded: Encoded) -> list[dict[str, Any]]:
+        """Each one's inputs. A CPU is faster with one tile at a time, and needs far less memory."""
+        own = {name: value for name, value in encoded.inputs.items() if name in self.takes}
+        if self.axis is None or self.model.device.type != "cpu":
+            return [own]
+        views = zip(*(value.split(1, self.axis) for value in own.values()), strict=True)
+        return [dict(zip(own, view, strict=True)) for view in views]
+
+    def _misfit(self) -> InputError:
+        return InputError(
+            f"The tower of this {self.model.config.model_type} model does not give a vector for "
+            "each of the prompt's image tokens. Check any --processor-option, or choose another "
+            "model."
+        )
+
+    def _compute(self, inputs: dict[str, Any]) -> Features:
+        own = {name: self.moved(value) for name, value in inputs.items()}
         try:
             output = self.run(**own, return_dict=True)
         except (RuntimeError, ValueError) as error:
@@ -70,12 +88,8 @@ class Tower:
             return lambda rest: [next(rest)]
 
         fields = {k: take_apart(v) for k, v in output.items() if k not in _OF_THE_TOWER and len(v)}
-        if {len(part) for part in parts} != {count}:
-            raise InputError(
-                f"The tower of this {self.model.config.model_type} model does not give a vector "
-                f"for each of the prompt's {count} image tokens. Check any --processor-option, or "
-                "choose another model."
-            )
+        if len({len(part) for part in parts}) != 1:
+            raise self._misfit()
         kind, widths = type(output), [part.shape[1] for part in parts]
         empty: dict[str, Any] = {
             k: [] for k, v in output.items() if k not in _OF_THE_TOWER and not len(v)

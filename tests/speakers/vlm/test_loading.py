@@ -13,6 +13,8 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from modeling_reg import InputError, Tile, load_pipeline, register_family
+from modeling_reg.speakers.seam import Conditions
+from modeling_reg.speakers.subjects import open_subjects
 from modeling_reg.speakers.vlm import families
 from tests.speakers.vlm import plain, tiny
 
@@ -133,6 +135,16 @@ def test_the_tower_sees_each_picture_once():
     for method in ("attention", "rollout", "shapley"):
         pipe([ITEM | {"expression": None}], method=method, num_beams=2, max_new_tokens=3)
     assert len(calls) == 3
+
+
+def test_the_tower_sees_each_tile_once_for_both_orders(load):
+    speaker, tiles = load("smolvlm"), []
+    speaker.forget()
+    tower = speaker.model.model.vision_model
+    with tower.register_forward_hook(lambda *io: tiles.append(len(io[2].last_hidden_state))):
+        for own in (speaker, speaker.reordered()):
+            (seen,) = own.see(open_subjects([{"image": IMAGE, "bbox": BOX}]), Conditions())
+    assert sum(tiles) == len(seen.layout["target"].grids + seen.layout["context"].grids) > 2
 
 
 def test_a_checkpoints_own_decoding_defaults_do_not_change_greedy(tmp_path):
