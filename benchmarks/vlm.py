@@ -1,7 +1,7 @@
 """What a vision-language model's readouts cost beside stock `generate`, as a Markdown table.
 
     pip install captum
-    python benchmarks/vlm.py [--model ID] [--turns 12] [--tiled-turns 3]
+    python benchmarks/vlm.py [--model ID] [--turns 9] [--tiled-turns 2]
 
 Each way has a process of its own, and they take turns at an example box, from the photograph to
 the result. A ratio is the median over those turns. Memory is a process's peak during its turn, so
@@ -134,7 +134,7 @@ def measure(way: str, name: str, tiles: bool, turn: int) -> Cost:
 
 
 def main(
-    model: str = "HuggingFaceTB/SmolVLM-256M-Instruct", turns: int = 12, tiled_turns: int = 3
+    model: str = "HuggingFaceTB/SmolVLM-256M-Instruct", turns: int = 9, tiled_turns: int = 2
 ) -> None:
     print("| Tiles | Way | Seconds a box | Ratio | Peak GB | Ratio | Times through the tower |")
     print("|---" * 7 + "|")
