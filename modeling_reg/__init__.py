@@ -11,6 +11,7 @@ _PUBLIC = {
     "RegForConditionalGeneration": "model.modeling_reg",
     "RegProcessor": "model.processing_reg",
     "Tile": "speakers.vlm.grids",
+    "load_listener": "listeners.boxes",
     "load_pipeline": "pipeline",
     "register_family": "speakers.vlm.families",
     "register_partition": "model.extra_partitions",

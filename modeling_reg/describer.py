@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 from PIL import Image
@@ -14,6 +15,7 @@ from modeling_reg.attribution.result import Attribution, Description, Word
 from modeling_reg.attribution.sinks import account_for_sinks
 from modeling_reg.decoding.search import search
 from modeling_reg.flags import Case, flags_of
+from modeling_reg.listeners.hearing import Listener
 from modeling_reg.model.geometry import location_values
 from modeling_reg.settings import Settings
 from modeling_reg.speakers.candidates import Candidates, Memory
@@ -31,9 +33,18 @@ def conditions_of(settings: Settings) -> Conditions:
     return Conditions(*changes, attention, original, values=Ability.VALUES in settings.needs)
 
 
+def _understood(
+    listener: Listener, subjects: Sequence[Subject], texts: list[list[str]]
+) -> list[list[float]]:
+    """Empty for a box without distractors."""
+    referents = [{**one.referent, "image": one.picture.source} for one in subjects]
+    hearings = listener.hear(referents, texts)
+    return [[verdict.probability for verdict in own.verdicts if verdict] for own in hearings]
+
+
 class Describer:
-    def __init__(self, speaker: Speaker) -> None:
-        self.speaker, self.memory = speaker, Memory(speaker)
+    def __init__(self, speaker: Speaker, reranker: Listener | None = None) -> None:
+        self.speaker, self.memory, self.reranker = speaker, Memory(speaker), reranker
         self._said_no_distractors = False
 
     def run(
@@ -67,6 +78,7 @@ class Describer:
             settings.decoding,
             settings.max_new_tokens,
             settings.seed,
+            self.reranker and partial(_understood, self.reranker, subjects),
         )
         return self._read(subjects, [group[0] for group in groups], wordings, settings)
 
@@ -110,6 +122,8 @@ class Describer:
                 "Warning: a box without distractors is decoded plainly, and there are such boxes. "
                 "Distractors are the other boxes given, or the `objects` of the box's `category`."
             )
+        if self.reranker and settings.decoding.name == "rerank":  # it sees the distractors itself
+            groups = [group[:1] for group in groups]
         return self.memory.see(groups, conditions_of(settings))
 
     def _read(
@@ -143,7 +157,15 @@ class Describer:
             described = Description(subject.box, wording.text, words, one.layout, one.visible, own)
             box_share = location_values(subject.box, *subject.picture.size)[-1]
             described.flags = flags_of(
-                Case(info, settings, wording, box_share, described.hidden, one.layout)
+                Case(
+                    info,
+                    settings,
+                    wording,
+                    box_share,
+                    described.hidden,
+                    one.layout,
+                    one.unsure_of_kind,
+                )
             )
             descriptions.append(described)
         return descriptions

@@ -16,6 +16,7 @@ class Case(NamedTuple):
     box_share: float  # of the image's area
     hidden: list[str]  # the partitions of which no token is visible
     layout: PartitionLayout
+    unsure_of_kind: bool = False
 
 
 class Flag(NamedTuple):
@@ -37,6 +38,11 @@ FLAGS = {
         lambda c: c.box_share < c.info.smallest_box_share,
         "The box is smaller than those that the model was trained on.",
         "have a smaller box than any that the model was trained on",
+    ),
+    "unsure_of_kind": Flag(
+        lambda c: c.unsure_of_kind,
+        "The model is unsure what kind of thing this is.",
+        "are of a kind that the model is unsure of",
     ),
     "no_visible_target": Flag(
         lambda c: "target" in c.hidden and "target" not in c.settings.hide,

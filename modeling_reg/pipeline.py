@@ -13,6 +13,7 @@ from dataset_scripts.records import Referent
 from modeling_reg.attribution.result import Description
 from modeling_reg.describer import Describer
 from modeling_reg.items import KeyCheck, batches, referents_of
+from modeling_reg.listeners.loading import load_reranker
 from modeling_reg.model.errors import InputError
 from modeling_reg.settings import Settings, refuse_unknown
 from modeling_reg.speakers.loading import load_speaker, speaker_of
@@ -21,6 +22,7 @@ from modeling_reg.speakers.seam import Speaker
 
 TASK = "referring-expression-generation"
 BATCH_SIZE = 8
+RERANKER = "rerank_listener"
 LOADING = [
     name for name in options_of(SpeakerOptions) if name not in ("model", "device", "plugins")
 ]
@@ -35,11 +37,13 @@ class RegPipeline(Pipeline):
 
     def __init__(self, *args: Any, speaker: Speaker | None = None, **kwargs: Any) -> None:
         own = {name: kwargs.pop(name) for name in ("prompt", "processor_options") if name in kwargs}
+        reranker = kwargs.pop(RERANKER, None)
         super().__init__(*args, **kwargs)
-        self.describer = Describer(speaker or speaker_of(self.model, self.processor, **own))
+        speaker = speaker or speaker_of(self.model, self.processor, **own)
+        self.describer = Describer(speaker, load_reranker(reranker, self.device))
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], ...]:
-        if fixed := [name for name in options if name in LOADING]:
+        if fixed := [name for name in options if name in (*LOADING, RERANKER)]:
             raise InputError(f"{fixed[0]} is fixed when the model loads. Give it to load_pipeline.")
         refuse_unknown(options)
         return {}, options, {}

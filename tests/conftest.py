@@ -96,3 +96,30 @@ def inject(monkeypatch):
     from modeling_reg.speakers.loading import FAMILIES
 
     return lambda load: monkeypatch.setitem(FAMILIES, "injected", load)
+
+
+@pytest.fixture(scope="session")
+def siglip_shape(tmp_path_factory):
+    """Fields that put the preset `open` on a very small random SigLIP."""
+    from tests.siglip import SHAPE, save_siglip
+
+    return SHAPE | {"backbone": str(save_siglip(tmp_path_factory.mktemp("siglip")))}
+
+
+@pytest.fixture(scope="session")
+def things(tmp_path_factory):
+    from tests.siglip import write_things
+
+    return write_things(tmp_path_factory.mktemp("things"), 30)
+
+
+@pytest.fixture(scope="session")
+def open_folder(tmp_path_factory, siglip_shape, things):
+    """An open vocabulary after two short epochs."""
+    from modeling_reg.training.options import TrainOptions
+    from modeling_reg.training.run import train
+
+    folder, model = tmp_path_factory.mktemp("open"), siglip_shape | {"hidden_size": 32}
+    options = {"epochs": 2, "batch_size": 16, "other_objects": 0.5, "plain_people": True}
+    train(TrainOptions(data=things, preset="open", model=model, output=folder, **options))
+    return folder

@@ -21,8 +21,8 @@ _HEARD = {  # columns that say whether the listener lacked a word of these
     "human_unknown": "the human sentences",
 }
 JUDGES_ITSELF = (
-    "A speaker is its own listener, which overstates how well it is understood. "
-    "Give --listener a model that was trained separately."
+    "A speaker is its own listener, or the listener chose the words that it judges, which "
+    "overstates how well they are understood. Give --listener a model that was trained separately."
 )
 
 

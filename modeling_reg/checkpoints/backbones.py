@@ -4,18 +4,26 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoConfig, Dinov2Model
+from transformers import AutoConfig, Dinov2Model, SiglipModel
 
-from modeling_reg.checkpoints.hub import fetching, without_progress_bars
+from modeling_reg.checkpoints.hub import fetching, without_progress_bars, without_warnings
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 
-DINOV2_SHAPE = (
-    "hidden_size", "num_hidden_layers", "num_attention_heads", "mlp_ratio", "hidden_act",
-    "layer_norm_eps", "image_size", "patch_size", "qkv_bias", "use_swiglu_ffn",
+_COMMON = (
+    "hidden_size", "num_hidden_layers", "num_attention_heads", "hidden_act", "layer_norm_eps",
+    "image_size", "patch_size",
 )  # fmt: skip
-# The bundled model was trained on this one, and ships without it.
-REVISIONS = {"facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056"}
+SHAPES = {
+    "dinov2": (*_COMMON, "mlp_ratio", "qkv_bias", "use_swiglu_ffn"),
+    "siglip": (*_COMMON, "intermediate_size"),
+}
+SIGLIP = "google/siglip-base-patch16-224"
+REVISIONS = {  # the bundles were trained on these, and ship without them
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    SIGLIP: "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+}
+_CHOICES = "a DINOv2 or SigLIP model's Hub id, or conv"
 SIZED_TIMM_FAMILIES = ("vit_", "deit", "swin", "beit", "eva")
 
 
@@ -30,15 +38,22 @@ def describe_backbone(
         defaults = {"img_size": image_size} if sized else {}
         return {"backbone_type": "timm", "backbone_options": defaults | dict(options or {})}
     if "/" not in name and not Path(name).exists():
-        raise InputError(f"Unknown backbone '{name}'. Give timm/{name}, a DINOv2 Hub id, or conv.")
-    with fetching(name):
+        raise InputError(f"Unknown backbone '{name}'. Give timm/{name}, {_CHOICES}.")
+    with fetching(name), without_warnings():
         network = AutoConfig.from_pretrained(
             name, revision=REVISIONS.get(name), trust_remote_code=False
         )
-    if network.model_type != "dinov2":
-        raise InputError(f"'{name}' is not a DINOv2 model. Give one, or timm/NAME, or conv.")
-    shape = {key: getattr(network, key) for key in DINOV2_SHAPE}
-    return {"backbone_type": "dinov2", "backbone_options": shape}
+    if (kind := network.model_type) not in SHAPES:
+        raise InputError(f"'{name}' is not a DINOv2 or SigLIP model. Give timm/NAME, {_CHOICES}.")
+    tower = getattr(network, "vision_config", network)
+    shape = {key: getattr(tower, key) for key in SHAPES[kind]}
+    return {"backbone_type": kind, "backbone_options": shape}
+
+
+def load_siglip(name: str) -> SiglipModel:
+    with fetching(name), without_progress_bars(), without_warnings():
+        revision = REVISIONS.get(name, "main")
+        return SiglipModel.from_pretrained(name, revision=revision, use_safetensors=True).eval()
 
 
 def load_backbone_weights(model: RegForConditionalGeneration) -> None:
@@ -49,6 +64,8 @@ def load_backbone_weights(model: RegForConditionalGeneration) -> None:
         if config.backbone_type == "dinov2":
             revision = REVISIONS.get(config.backbone, "main")
             network = Dinov2Model.from_pretrained(config.backbone, revision=revision)
+        elif config.backbone_type == "siglip":
+            network = load_siglip(config.backbone).vision_model
         else:
             import timm
 

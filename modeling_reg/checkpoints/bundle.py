@@ -1,4 +1,4 @@
-"""The bundled model. The package ships its trained part; the frozen backbone comes from the Hub."""
+"""The bundled speakers. The package ships their trained parts, and the Hub their backbones."""
 
 import hashlib
 import logging
@@ -15,6 +15,7 @@ from dataset_scripts.store.cache import cache_folder
 from dataset_scripts.store.seals import is_intact, seal
 from modeling_reg.checkpoints.backbones import load_backbone_weights
 from modeling_reg.checkpoints.loading import load_checkpoint
+from modeling_reg.checkpoints.names import BUNDLED, BUNDLES
 from modeling_reg.checkpoints.provenance import read_training_images, weights_digest
 from modeling_reg.checkpoints.saving import MODEL_CODE, save_checkpoint
 from modeling_reg.model.configuration_reg import RegConfig
@@ -24,7 +25,7 @@ from modeling_reg.model.processing_reg import RegProcessor
 
 logger = logging.getLogger(__name__)
 
-SHIPPED = Path(__file__).with_name("bundled")
+SHIPPED = BUNDLES / BUNDLED
 TRAINED = "trained.safetensors"
 BACKBONE = "encoder.backbone."
 
@@ -71,7 +72,7 @@ def ship(checkpoint: Path, shipped: Path) -> None:
     weights = model.state_dict()
     backbone = {name: weights.pop(name) for name in list(weights) if name.startswith(BACKBONE)}
     shipped.mkdir(exist_ok=True)
-    halves = {name: value.half() for name, value in weights.items()}
+    halves = {name: v.half() if v.is_floating_point() else v for name, v in weights.items()}
     # `save_file` would make it readable by its owner alone.
     (shipped / TRAINED).write_bytes(save(halves, metadata={"backbone": weights_digest(backbone)}))
     for file in checkpoint.glob("*.json"):

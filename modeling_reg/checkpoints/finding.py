@@ -4,16 +4,19 @@ import os
 from pathlib import Path
 
 from modeling_reg.checkpoints.bundle import bundled_folder
+from modeling_reg.checkpoints.names import BUNDLED, BUNDLED_LISTENER, BUNDLES, bundle_named
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.files import as_stored
 
-BUNDLED = "bundled"
-
 
 def locate(name_or_path: str | Path | None) -> str:
-    """The folder or Hub id to load. None and "bundled" name the bundled model."""
-    if name_or_path is None or (name_or_path == BUNDLED and not Path(BUNDLED).exists()):
+    """The folder or Hub id to load. None names the default bundle."""
+    if name_or_path is None:
         return str(bundled_folder())
+    if (bundle := bundle_named(name_or_path)) == BUNDLED_LISTENER:
+        raise InputError(f"{bundle} does not speak. Give it as --listener, or choose {BUNDLED}.")
+    if bundle:
+        return str(bundled_folder(BUNDLES / bundle))
     path = as_stored(name_or_path)
     name = os.fspath(path if path.exists() and path != Path(name_or_path) else name_or_path)
     if path.is_file():

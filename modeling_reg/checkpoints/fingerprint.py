@@ -4,7 +4,7 @@ import hashlib
 import json
 
 from modeling_reg.checkpoints.provenance import weights_digest
-from modeling_reg.model.configuration_reg import RegConfig
+from modeling_reg.model.configuration_reg import SINCE_FORMAT_2, RegConfig
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
 
@@ -13,7 +13,8 @@ _OF_THE_FILE = ("transformers_version", "_from_model_config")
 
 def model_fingerprint(model: RegForConditionalGeneration) -> str:
     """Of the configuration and the weights. Saved results hold it, so it must never change."""
-    config = {name: getattr(model.config, name) for name in RegConfig.__annotations__}
+    absent = SINCE_FORMAT_2 if model.config.format_version == 1 else ()
+    config = {n: getattr(model.config, n) for n in RegConfig.__annotations__ if n not in absent}
     text = f"{config}{weights_digest(model.state_dict())}"
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 

@@ -15,7 +15,7 @@ from modeling_reg.cli.options import Flags, Json
 from modeling_reg.model.boxes import check_box
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.images import open_image
-from modeling_reg.runs.options import Overwrite
+from modeling_reg.runs.options import Overwrite, RerankListener, check_reranking
 from modeling_reg.settings import Method, Settings
 from modeling_reg.speakers.options import SpeakerOptions
 
@@ -46,6 +46,7 @@ def command(
         typer.Option("--expression", help="Score this text for every box instead. Repeatable."),
     ] = None,
     method: Method = Settings.methods[0],
+    rerank_listener: RerankListener = None,
     as_json: Json = False,
     figure: Annotated[
         Path | None, typer.Option("--figure", help="Also draw a .png, .pdf, .svg or .jpg file.")
@@ -58,6 +59,7 @@ def command(
 
     # Every mistake that can be found without torch is found before waiting for it.
     method_named(method)
+    check_reranking(rerank_listener, settings.decoding.name)
     referents, settings = (
         _referents(image, box or [], box_format),
         replace(settings, methods=(method,)),
@@ -73,9 +75,11 @@ def command(
         refuse_existing(figure, overwrite)
 
     from modeling_reg.describer import Describer
+    from modeling_reg.listeners.loading import load_reranker
     from modeling_reg.speakers.loading import load_speaker
 
-    describer, descriptions = Describer(load_speaker(**vars(speaker))), []
+    model, reranker = load_speaker(**vars(speaker)), load_reranker(rerank_listener, speaker.device)
+    describer, descriptions = Describer(model, reranker), []
     for start in range(0, len(referents), BATCH_SIZE):
         batch = referents[start : start + BATCH_SIZE]
         for group in describer.run(batch, [expression or None] * len(batch), settings):

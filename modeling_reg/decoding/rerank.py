@@ -1,6 +1,6 @@
 """Choosing among the finished expressions of a beam search."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -9,22 +9,44 @@ from modeling_reg.speakers.candidates import Candidates, likelihoods
 from modeling_reg.speakers.seam import Speaker
 from modeling_reg.speakers.wording import Wording
 
+Judge = Callable[[list[list[str]]], list[list[float]]]
+"""Each target's sentences -> for each of those, a listener's probability of the target."""
 
-def rerank_scores(log_probs: Tensor, lengths: Tensor, lam: float) -> Tensor:
+LEAST = 1e-30  # of a probability, so that fluency decides among sentences that all fail
+
+
+def rerank_scores(
+    log_probs: Tensor, lengths: Tensor, lam: float, heard: Sequence[float] | None = None
+) -> Tensor:
     """After Andreas & Klein 2016: λ · fluency + (1 − λ) · log L(target | sentence).
 
     `log_probs` is [sentences, candidates], target first. Fluency is the log-probability per token,
-    by which beam search ranks.
+    by which beam search ranks. L is `heard`, or else the speaker turned round.
     """
-    return lam * log_probs[:, 0] / lengths + (1 - lam) * log_probs.log_softmax(1)[:, 0]
+    own = log_probs.log_softmax(1)[:, 0]
+    understood = own if heard is None else own.new_tensor(heard).clamp(min=LEAST).log()
+    return lam * log_probs[:, 0] / lengths + (1 - lam) * understood
 
 
 def rerank(
-    speaker: Speaker, groups: Sequence[Candidates], lists: Sequence[Sequence[Wording]], lam: float
+    speaker: Speaker,
+    groups: Sequence[Candidates],
+    lists: Sequence[Sequence[Wording]],
+    lam: float,
+    judge: Judge | None = None,
 ) -> list[Wording]:
-    """`lists` are best first, and a target without distractors keeps its best."""
-    choices = [own if len(group) > 1 else own[:1] for own, group in zip(lists, groups, strict=True)]
-    return [
-        own[int(rerank_scores(table, torch.tensor([len(w.ids) for w in own]), lam).argmax())]
-        for own, table in zip(choices, likelihoods(speaker, groups, choices), strict=True)
+    """`lists` are best first, and a target without distractors keeps its best. With a `judge`,
+    the groups need hold only their targets.
+    """
+    heard = judge([[w.text for w in own] for own in lists]) if judge else [None] * len(lists)
+    choices = [
+        own if len(group) > 1 or verdicts else own[:1]
+        for own, group, verdicts in zip(lists, groups, heard, strict=True)
     ]
+    best = []
+    for own, table, verdicts in zip(
+        choices, likelihoods(speaker, groups, choices), heard, strict=True
+    ):
+        lengths = torch.tensor([len(w.ids) for w in own])
+        best.append(own[int(rerank_scores(table, lengths, lam, verdicts or None).argmax())])
+    return best

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from modeling_reg.decoding.processors import EmitterSuppressor, IncrementalRsa
-from modeling_reg.decoding.rerank import rerank
+from modeling_reg.decoding.rerank import Judge, rerank
 from modeling_reg.decoding.sampling import sampler
 from modeling_reg.decoding.settings import Decoding
 from modeling_reg.speakers.candidates import Candidates
@@ -21,6 +21,7 @@ def search(
     decoding: Decoding,
     max_new_tokens: int,
     seed: int = 0,
+    judge: Judge | None = None,
 ) -> list[Wording]:
     def generate(
         own: Sequence[Candidates], steer: Steer | None, **more: int
@@ -33,7 +34,7 @@ def search(
         return [best for best, *_ in generate(groups, steer)]
     if decoding.name == "rerank":
         lists = generate(groups, None, num_return_sequences=decoding.beams)
-        return rerank(speaker, groups, lists, decoding.lam or 0)
+        return rerank(speaker, groups, lists, decoding.lam or 0, judge)
     kind = EmitterSuppressor if decoding.name == "es" else IncrementalRsa
     strength = decoding.lam or decoding.rationality or 0
     return [

@@ -1,18 +1,47 @@
 """The one interface of listeners, and what they make of an expression. Needs no torch."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dataset_scripts.records import Referent
 from modeling_reg.metrics.tokenizer import tokenize
 from modeling_reg.model.boxes import Box
+from modeling_reg.model.errors import InputError
+
+if TYPE_CHECKING:
+    from modeling_reg.speakers.subjects import Subject
+
+TIE = 1e-4  # nats: equal candidates differ by rounding, which depends on the batch
 
 
 class Verdict(NamedTuple):
     probability: float  # of the target, from an even prior over the candidates
     correct: bool  # the target alone is likeliest
+
+
+class Weighed(NamedTuple):
+    """Both are [texts][boxes]."""
+
+    scores: Sequence[Sequence[float]]  # log-probabilities, but for a constant
+    fits: Sequence[Sequence[bool | None]]  # None if the listener cannot tell
+
+
+def check_scores(scores: Sequence[float], listener: str) -> None:
+    if not math.isfinite(sum(scores)):
+        raise InputError(
+            f"The listener {listener} gives log-probabilities that are not finite, so its "
+            "weights are damaged or its training diverged. Choose another --listener."
+        )
+
+
+def verdict_of(scores: Sequence[float], listener: str) -> Verdict:
+    """From a score for each candidate, target first."""
+    check_scores(scores, listener)
+    odds = [math.exp(score - max(scores)) for score in scores]
+    return Verdict(odds[0] / sum(odds), scores[0] - max(scores[1:]) > TIE)
 
 
 @dataclass(frozen=True)
@@ -60,3 +89,7 @@ class Listener(ABC):
         self, referents: Sequence[Referent], expressions: Sequence[Sequence[str]]
     ) -> list[Hearing]:
         """One batch of referents, with any number of expressions for each."""
+
+    def weigh(self, group: Sequence["Subject"], texts: Sequence[str]) -> Weighed:
+        """Boxes of one picture, of which none is the target. For a listener that sees pixels."""
+        raise NotImplementedError

@@ -1,20 +1,48 @@
 """From what the user typed after --listener to a listener."""
 
+from pathlib import Path
+from typing import Any
+
 from dataset_scripts.sources import Selection
+from modeling_reg.checkpoints.names import BUNDLED_LISTENER, BUNDLES, bundle_named
 from modeling_reg.listeners.exact import EXACT, ExactListener
 from modeling_reg.listeners.hearing import Listener
 from modeling_reg.speakers.options import SpeakerOptions
 
 
-def load_listener(options: SpeakerOptions, data: Selection, shared: bool = False) -> Listener:
-    """The `model` is "exact", which needs no torch, or any speaker's. See `load_speaker`."""
-    if options.model == EXACT:
-        if not shared:
-            options.refuse_unfollowed(EXACT)
-        return ExactListener()
-    from modeling_reg.listeners.speaker import SpeakerListener
-    from modeling_reg.speakers.loading import load_speaker
+def open_listener(
+    options: SpeakerOptions, data: Selection | None = None, shared: bool = False
+) -> Listener:
+    """The `model` is "exact", which needs no torch, a listener's, or any speaker's.
 
-    listener = SpeakerListener(load_speaker(**vars(options), shared=shared), data.name)
-    listener.from_coco = data.from_coco
+    See `load_speaker`.
+    """
+    name = str(options.model)
+    listener = ExactListener() if name == EXACT else _embedding_listener(name, options)
+    if listener is None:
+        from modeling_reg.listeners.speaker import SpeakerListener
+        from modeling_reg.speakers.loading import load_speaker
+
+        speaker = load_speaker(**vars(options), shared=shared)
+        listener = SpeakerListener(speaker, data.name if data else None)
+    elif not shared:
+        options.refuse_unfollowed(name)
+    listener.from_coco = bool(data and data.from_coco)
     return listener
+
+
+def load_reranker(name: str | Path | None, device: Any) -> Listener | None:
+    return None if name is None else open_listener(SpeakerOptions(str(name), device))
+
+
+def _embedding_listener(name: str, options: SpeakerOptions) -> Listener | None:
+    from modeling_reg.checkpoints.devices import pick_device
+    from modeling_reg.checkpoints.loading import saved_config
+    from modeling_reg.listeners.embedding.head import MODEL_TYPE
+    from modeling_reg.listeners.embedding.listener import EmbeddingListener
+
+    folder = BUNDLES / name if bundle_named(name) == BUNDLED_LISTENER else Path(name)
+    saved = saved_config(str(folder)) if (folder / "config.json").is_file() else {}
+    if saved.get("model_type") != MODEL_TYPE:
+        return None
+    return EmbeddingListener(name, str(folder), saved, pick_device(options.device))

@@ -1,18 +1,14 @@
 """A speaker turned round: it picks the candidate under which an expression is likeliest."""
 
-import math
 from collections.abc import Sequence
 
-from torch import Tensor
+import torch
 
 from dataset_scripts.records import Referent
-from modeling_reg.listeners.hearing import Hearing, Listener, Verdict
-from modeling_reg.model.errors import InputError
+from modeling_reg.listeners.hearing import Hearing, Listener, Verdict, Weighed, verdict_of
 from modeling_reg.speakers.candidates import Memory, likelihoods
 from modeling_reg.speakers.seam import Conditions, Speaker
-from modeling_reg.speakers.subjects import open_subjects
-
-TIE = 1e-4  # nats: equal candidates differ by rounding, which depends on the batch
+from modeling_reg.speakers.subjects import Subject, open_subjects
 
 
 class SpeakerListener(Listener):
@@ -36,7 +32,8 @@ class SpeakerListener(Listener):
         for part in self.speaker.info.in_parts(asked):
             seen = self.memory.see([groups[n] for n in part], Conditions(self.style))
             tables = likelihoods(self.speaker, seen, [said[n] for n in part])
-            verdicts |= {n: [*map(self._verdict, t)] for n, t in zip(part, tables, strict=True)}
+            for n, table in zip(part, tables, strict=True):
+                verdicts[n] = [verdict_of(row, self.name) for row in table.tolist()]
         return [
             Hearing.of(
                 [subject.box for subject in group],
@@ -47,11 +44,10 @@ class SpeakerListener(Listener):
             for n, group in enumerate(groups)
         ]
 
-    def _verdict(self, log_probs: Tensor) -> Verdict:
-        if not math.isfinite(log_probs.sum()):
-            raise InputError(
-                f"The listener {self.name} gives log-probabilities that are not finite, so its "
-                "weights are damaged or its training diverged. Choose another --listener."
-            )
-        margin = log_probs[0] - log_probs[1:].max()
-        return Verdict(float(log_probs.softmax(0)[0]), bool(margin > TIE))
+    def weigh(self, group: Sequence[Subject], texts: Sequence[str]) -> Weighed:
+        said = [self.speaker.wording(text, shorten=True) for text in texts]
+        scores = [
+            likelihoods(self.speaker, self.memory.see([part], Conditions(self.style)), [said])[0]
+            for part in self.speaker.info.in_parts(group)
+        ]
+        return Weighed(torch.cat(scores, dim=1).tolist(), [[None] * len(group)] * len(texts))

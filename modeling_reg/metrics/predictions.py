@@ -28,6 +28,7 @@ _NAMES = {
     "dataset": "dataset datasetname",
     "split": "split splitname subset set partition",
     "model_fingerprint": "modelfingerprint",
+    "rerank_fingerprint": "rerankfingerprint",
     "prompt_name": "promptname",
     "flags": "flags",
     "expression": "prediction predictions pred predicted generated generatedtext hypothesis "
@@ -53,6 +54,7 @@ class Prediction:
     dataset: str | None = None
     split: str | None = None
     model_fingerprint: str | None = None
+    rerank_fingerprint: str | None = None
     in_training: bool = False
     prompt_name: str | None = None
 
@@ -196,6 +198,7 @@ def _prediction(row: Row, columns: dict[str, str]) -> Prediction:
         bbox=cells.four_numbers(given["bbox"]) if "bbox" in given else None,
         dataset=cells.text(given.get("dataset")) or None,
         split=None if split in ("", UNSPLIT) else split,
+        rerank_fingerprint=cells.text(given.get("rerank_fingerprint")) or None,
         model_fingerprint=cells.text(given.get("model_fingerprint")) or None,
         prompt_name=cells.text(given.get("prompt_name")) or None,
         in_training="in_training" in str(given.get("flags")),

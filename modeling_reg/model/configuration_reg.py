@@ -8,7 +8,9 @@ from .errors import InputError
 from .geometry import LOCATION_VALUES
 from .layout import Grid, PartitionLayout
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# A checkpoint that needs none of these stays in format 1, and keeps its fingerprint.
+SINCE_FORMAT_2 = ("context_image_size", "kinds", "namings", "naming_sharpness", "unsure_below")
 VISUAL_PARTITIONS = ("target", "context")
 PAPER_PARTITIONS = ("target", "location", "context")
 SIZES = (
@@ -35,11 +37,12 @@ class RegConfig(PreTrainedConfig):
     model_type = "reg"
     attribute_map = {"num_hidden_layers": "decoder_layers"}  # noqa: RUF012
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
 
     partitions: list[str] | None = None
     extra_partitions: dict[str, int] | None = None
     image_size: int = 224
+    context_image_size: int = 0
     grid_size: int = 14
 
     backbone: str = "timm/resnet101.tv2_in1k"
@@ -61,6 +64,11 @@ class RegConfig(PreTrainedConfig):
     dropout: float = 0.1
     attention_dropout: float = 0.1
     feature_dropout: float = 0.0
+
+    kinds: int = 0
+    namings: int = 0
+    naming_sharpness: float = 1.0
+    unsure_below: float = 0.5
 
     vocab_size: int = 30522
     max_position_embeddings: int = 128
@@ -86,6 +94,8 @@ class RegConfig(PreTrainedConfig):
         self.backbone_options = dict(self.backbone_options or {})
         self.styles = list(self.styles or [])
         self._check_shape()
+        if self.backbone_type == "siglip" or self.context_image_size:
+            self.format_version = 2
         super().__post_init__(**kwargs)
 
     def _check_shape(self) -> None:
@@ -96,7 +106,18 @@ class RegConfig(PreTrainedConfig):
             raise InputError("colour_bins and location_frequencies must be 0 or more.")
         if self.image_size < max(16, self.grid_size):
             raise InputError(f"image_size is {self.image_size}. Give at least 16 and grid_size.")
-        for name in ("dropout", "attention_dropout", "feature_dropout"):
+        if self.context_image_size and self.context_image_size < 16:
+            raise InputError("Give a context_image_size of at least 16, or 0 for image_size.")
+        if self.kinds and (
+            self.backbone_type != "siglip" or "target" not in (self.partitions or [])
+        ):
+            raise InputError(
+                "An open vocabulary needs a SigLIP backbone and the partition `target`. "
+                "For another shape, use --preset small."
+            )
+        if self.naming_sharpness <= 0:
+            raise InputError(f"naming_sharpness is {self.naming_sharpness}. Give more than 0.")
+        for name in ("dropout", "attention_dropout", "feature_dropout", "unsure_below"):
             if not 0 <= getattr(self, name) < 1:
                 raise InputError(
                     f"{name} is {getattr(self, name)}. Give a share from 0 to below 1."
@@ -109,6 +130,11 @@ class RegConfig(PreTrainedConfig):
                 "layerwise_connections pairs decoder layer i with encoder layer i. "
                 "Give encoder_layers and decoder_layers the same value."
             )
+
+    @property
+    def embedding_size(self) -> int:
+        """Of a view's embedding, if the vocabulary is open."""
+        return (self.backbone_options or {})["hidden_size"] if self.kinds else 0
 
     @property
     def layout(self) -> PartitionLayout:

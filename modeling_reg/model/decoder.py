@@ -1,18 +1,24 @@
 """Words so far and the encoder's states in, a state for each next word out."""
 
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers import EncoderDecoderCache
 
-from .configuration_reg import RegConfig
+from .configuration_reg import VISUAL_PARTITIONS, RegConfig
 from .encoder import RegEncoderOutput
 from .errors import InputError
-from .layers import Attention, DecoderLayer, Observer, XavierEmbedding, sinusoids
+from .layers import Attention, AttentionTrace, DecoderLayer, Observer, XavierEmbedding, sinusoids
+
+NOUN_DROPOUT = 0.15
 
 
 class RegDecoder(nn.Module):
+    is_noun: Tensor
+
     def __init__(self, config: RegConfig) -> None:
         super().__init__()
         width, self.slots = config.hidden_size, config.max_position_embeddings
@@ -20,6 +26,11 @@ class RegDecoder(nn.Module):
         self.position_embeddings = XavierEmbedding(self.slots, width)
         styles = len(config.styles or ())
         self.style_embeddings = XavierEmbedding(styles, width) if styles > 1 else None
+        self.config = config
+        if config.kinds:
+            # All nouns share a vector, by which one that was never trained on is still read.
+            self.noun_embedding = XavierEmbedding(1, width)
+            self.register_buffer("is_noun", torch.zeros(config.vocab_size))
         self.embedding_norm = nn.LayerNorm(width, eps=1e-12)
         self.dropout = nn.Dropout(config.dropout)
         self.layers: Any = nn.ModuleList(
@@ -38,7 +49,9 @@ class RegDecoder(nn.Module):
         observer: Observer | None = None,
         position_ids: Tensor | None = None,  # several sentences in a row: each counts from 0
     ) -> tuple[Tensor, ...]:
-        """The states before each layer, and last the normed output [sentences, length, width]."""
+        """The states before each layer, and last the normed output [sentences, length, width].
+        With an open vocabulary, that is followed by the mixture of the views' embeddings.
+        """
         start = cache.get_seq_length() if cache is not None else 0
         slots = torch.arange(start + input_ids.shape[1], device=input_ids.device)
         self_mask = (slots <= slots[start:, None])[None, None]
@@ -51,7 +64,7 @@ class RegDecoder(nn.Module):
         positions = self.position_embeddings(
             slots[start:] if position_ids is None else position_ids
         )
-        states = self.word_embeddings(input_ids) + positions
+        states = self._embed(input_ids) + positions
         if self.style_embeddings is not None:
             style_ids = input_ids.new_zeros(1) if style_ids is None else style_ids
             states = states + self.style_embeddings(style_ids.reshape(len(style_ids), -1))
@@ -63,13 +76,51 @@ class RegDecoder(nn.Module):
         cross_mask = (visible if referent_index is None else visible[referent_index])[:, None, None]
 
         history = []
+        mixer = (
+            _Mixer(self.config, encoded, referent_index, observer) if self.config.kinds else None
+        )
         for layer in self.layers:
             history.append(states)
             memory = _memory(layer.cross_attn, encoded, referent_index, cache)
             states = layer.self_attn(states, positions, self_mask, cache=cache, observer=observer)
-            states = layer.cross_attn(states, positions, cross_mask, memory, observer=observer)
+            watching = mixer if mixer and layer is self.layers[-1] else observer
+            states = layer.cross_attn(states, positions, cross_mask, memory, observer=watching)
             states = layer.feed_forward(states)
-        return (*history, self.norm(states))
+        states = self.norm(states)
+        return (*history, torch.cat([states, mixer.mixture.to(states)], -1) if mixer else states)
+
+    def _embed(self, input_ids: Tensor) -> Tensor:
+        own = self.word_embeddings(input_ids)
+        if not self.config.kinds:
+            return own
+        is_noun = self.is_noun[input_ids, None]
+        if self.training:
+            own = own * (1 - is_noun * (torch.rand_like(is_noun) < NOUN_DROPOUT))
+        return own + is_noun * self.noun_embedding.weight
+
+
+class _Mixer:
+    """Watches a cross-attention, and mixes the views' embeddings by its mean over heads."""
+
+    mixture: Tensor  # [sentences, length, embedding]
+
+    def __init__(
+        self,
+        config: RegConfig,
+        encoded: RegEncoderOutput,
+        referent_index: Tensor | None,
+        observer: Observer | None,
+    ) -> None:
+        views, layout = encoded["view_embeddings"], config.layout
+        self.views = views if referent_index is None else views[referent_index]
+        members = [layout.positions([name]) for name in VISUAL_PARTITIONS if name in layout.names]
+        self.members = torch.from_numpy(np.stack(members, axis=1)).to(views)  # [positions, views]
+        self.observer = observer
+
+    def __call__(self, trace: AttentionTrace) -> None:
+        self.mixture = trace.weights.mean(1).to(self.views) @ self.members @ self.views
+        if self.observer is not None:
+            self.observer(replace(trace, embeddings=self.members @ self.views))
 
 
 def _memory(

@@ -21,6 +21,7 @@ class RegEncoderOutput(ModelOutput):
     last_hidden_state: Tensor | None = None  # [batch, positions, width]
     attention_mask: Tensor | None = None  # [batch, positions], true where visible
     layer_states: Tensor | None = None  # [batch, layers, positions, width], if layer-wise
+    view_embeddings: Tensor | None = None  # [batch, views, embedding], for an open vocabulary
     hidden_states: Any = None  # a tuple, with the input and each layer
     attentions: Any = None  # a tuple, with each layer
 
@@ -57,11 +58,18 @@ class RegEncoder(nn.Module):
     def extract(self, pixel_values: Tensor | None, context_pixel_values: Tensor | None) -> Tensor:
         """The backbone's features of each view in `self.views`: [batch, views, cells, channels]."""
         given = {"target": pixel_values, "context": context_pixel_values}
-        pictures = [pixels for name in self.views if (pixels := given[name]) is not None]
+        pictures = {name: pixels for name in self.views if (pixels := given[name]) is not None}
         if len(pictures) < len(self.views):
             raise ValueError("Pass all that the processor returns: model(**inputs).")
-        stacked = torch.stack(pictures, dim=1).to(self.projection.weight.dtype)
+        if self.config.context_image_size:
+            return torch.stack([self.extract_view(*view) for view in pictures.items()], dim=1)
+        stacked = torch.stack([*pictures.values()], dim=1).to(self.projection.weight.dtype)
         return self.backbone(stacked.flatten(0, 1)).unflatten(0, stacked.shape[:2])
+
+    def extract_view(self, name: str, pixels: Tensor) -> Tensor:  # -> [batch, cells, channels]
+        if name == "context" and (size := self.config.context_image_size):
+            pixels = F.interpolate(pixels.float(), size, mode="bilinear", antialias=True)
+        return self.backbone(pixels.to(self.projection.weight.dtype))
 
     def embed(
         self,
@@ -96,6 +104,11 @@ class RegEncoder(nn.Module):
         embeds = torch.cat([tokens[name].to(dtype) for name in self.layout.names], dim=1)
         return embeds + self.position_embeddings.weight if self.config.learned_positions else embeds
 
+    def view_embeddings(self, features: Tensor | None) -> Tensor | None:
+        if features is None or not self.config.kinds:
+            return None
+        return self.backbone.embeddings(features[:, :, 0].to(self.norm.weight.dtype))  # type: ignore[operator]
+
     def _waves(self, location: Tensor) -> Tensor:  # [batch, 5] -> [batch, 5, 1 + 2 * frequencies]
         rates = torch.pi * 2 ** torch.arange(self.config.location_frequencies).to(location)
         values = location[..., None]
@@ -123,9 +136,9 @@ class RegEncoder(nn.Module):
         if visible is None:
             raise ValueError("`visible` is missing. Pass all that the processor returns.")
         if inputs_embeds is None:
-            inputs_embeds = self.embed(
-                pixel_values, context_pixel_values, location, extra_values, features
-            )
+            if self.views and features is None:
+                features = self.extract(pixel_values, context_pixel_values)
+            inputs_embeds = self.embed(None, None, location, extra_values, features)
         visible = visible.bool()
         packing = packing or Packing(visible, not (output_attentions or output_hidden_states))
         recorder = WeightRecorder(observer) if output_attentions else None
@@ -145,6 +158,7 @@ class RegEncoder(nn.Module):
             last_hidden_state=read[-1],
             attention_mask=visible,
             layer_states=torch.stack(read, dim=1) if layerwise else None,
+            view_embeddings=self.view_embeddings(features),
             hidden_states=(*history[:-1], read[-1]) if output_hidden_states else None,
             attentions=recorder.weights["encoder"] if recorder else None,
         )

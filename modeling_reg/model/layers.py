@@ -27,6 +27,7 @@ class AttentionTrace:
     values: Tensor  # [batch, heads, keys, head width]
     weights: Tensor  # [batch, heads, queries, keys]
     outputs: Tensor  # [batch, queries, width]
+    embeddings: Tensor | None = None  # [batch, keys, embedding]: further values, alike in all heads
 
 
 Observer = Callable[[AttentionTrace], None]

@@ -13,8 +13,17 @@ from .configuration_reg import RegConfig
 from .decoder import RegDecoder
 from .encoder import RegEncoder, RegEncoderOutput
 from .layers import WeightRecorder
+from .naming import NamingHead
 
 IGNORED = -100  # a label that carries no loss
+
+
+def _closed_head(config: RegConfig) -> nn.Module:
+    widths = [config.hidden_size, *[config.head_size] * (config.head_layers - 1)]
+    head = nn.Sequential()
+    for before, after in pairwise(widths):
+        head.extend([nn.Linear(before, after), nn.ReLU()])
+    return head.append(nn.Linear(widths[-1], config.vocab_size))
 
 
 class RegForConditionalGeneration(PreTrainedModel, GenerationMixin):
@@ -32,11 +41,7 @@ class RegForConditionalGeneration(PreTrainedModel, GenerationMixin):
         super().__init__(config)
         self.encoder = RegEncoder(config)
         self.decoder = RegDecoder(config)
-        widths = [config.hidden_size, *[config.head_size] * (config.head_layers - 1)]
-        self.head = nn.Sequential()
-        for before, after in pairwise(widths):
-            self.head.extend([nn.Linear(before, after), nn.ReLU()])
-        self.head.append(nn.Linear(widths[-1], config.vocab_size))
+        self.head = NamingHead(config) if config.kinds else _closed_head(config)
         self.post_init()
         self._freeze()
 

@@ -7,6 +7,7 @@ lost their spaces, so there the signs are set as usual in English.
 """
 
 import unicodedata
+from collections.abc import Iterable
 from typing import Any
 
 import regex
@@ -20,6 +21,7 @@ _LETTER = rf"[^{_SIGNS}\s]"
 _WORD = regex.compile(
     rf"{_SPECIAL}|{_LETTER}+(?:(?:[-'’_/&]|(?<=\d)[.,:](?=\d)){_LETTER}+)*|\S\p{{M}}*"
 )
+_COMPOUND = regex.compile("[a-z]+(?: [a-z]+)+")
 
 _CLITIC, _EVEN_QUOTES = r"(?:s|t|d|m|re|ve|ll|all)\b", r'(?:[^"]*"[^"]*")*[^"]*\z'
 _UNWRITTEN_SPACES = (  # between tokens that have lost their spacing; removed in this order
@@ -37,8 +39,11 @@ def word_spans(text: str) -> list[tuple[int, int]]:
     return [match.span() for match in _WORD.finditer(text)]
 
 
-def keep_spacing(backend: Any) -> None:
-    """Make a tokeniser of whole words lose nothing but case and repeated spaces."""
+def keep_spacing(backend: Any, words: Iterable[str] = ()) -> None:
+    """Make a tokeniser of whole words lose nothing but case and repeated spaces.
+
+    Any of `words` with a space inside, such as "sea lion", stays one token.
+    """
     backend.normalizer = normalizers.Sequence(
         [
             normalizers.Replace(Regex(r"\s+"), " "),
@@ -50,7 +55,9 @@ def keep_spacing(backend: Any) -> None:
             normalizers.NFC(),
         ]
     )
-    tokens = Regex(f" ?[{_SIGNS}] ?|[^{_SIGNS} ]+")
+    compounds = sorted({word for word in words if _COMPOUND.fullmatch(word)}, reverse=True)
+    whole = f"(?:{'|'.join(compounds)})(?![^{_SIGNS} ])|" if compounds else ""
+    tokens = Regex(f"{whole} ?[{_SIGNS}] ?|[^{_SIGNS} ]+")
     backend.pre_tokenizer = pre_tokenizers.Split(tokens, "removed", invert=True)
 
 

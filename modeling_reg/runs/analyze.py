@@ -149,7 +149,7 @@ def _work(analysis: Analysis, job: Job) -> BatchWork:
         logger.info(f"The other order is run too, as it moves shares: {twin.about()['prompt']!r}")
     elif analysis.reversed_prompt:
         raise InputError("--reversed-prompt is for vision-language models. Leave it out.")
-    other = Describer(twin) if twin else None
+    other = Describer(twin, job.reranker) if twin else None
     return BatchWork(job, parser, generated, analysis.interventions, numbers, gallery, other)
 
 
@@ -194,7 +194,9 @@ def _info(analysis: Analysis, work: BatchWork) -> dict[str, Any]:
     job, speaker, settings = work.job, work.job.speaker, asdict(work.job.settings)
     for unused in ("hide", "noise", "head_maps"):
         del settings[unused]
-    speakers = [speaker.model_fingerprint] if work.generated else []
+    speakers = job.choosers if work.generated else []
+    if job.reranker:
+        settings["decoding"]["rerank_listener"] = job.reranker.name
     twin = work.other_order
     is_sure = analysis.reversed_prompt or speaker.about().get("reverses_safely")
     libraries = ("torch", "transformers", "datasets", "spacy", "numpy")

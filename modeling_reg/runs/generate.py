@@ -48,7 +48,7 @@ def generate_file(
         options, output, replace(settings, methods=()), partial(_check_output, output, overwrite)
     )
     speaker, selection, judge = job.speaker, job.selection, job.listener
-    judges_itself = judge is not None and judge.model_fingerprint == speaker.model_fingerprint
+    judges_itself = judge is not None and judge.model_fingerprint in job.choosers
     if judges_itself:
         logger.warning(f"Warning: {JUDGES_ITSELF}")
 
@@ -60,6 +60,7 @@ def generate_file(
                 "speaker_fingerprint": speaker.fingerprint,
             }
             | ({"prompt_name": prompt} if (prompt := speaker.info.prompt) else {})
+            | ({"rerank_fingerprint": job.reranker.model_fingerprint} if job.reranker else {})
             for referent, (description,) in zip(
                 referents, job.describe(referents, job.settings), strict=True
             )

@@ -17,11 +17,12 @@ from modeling_reg import __version__
 from modeling_reg.attribution.result import Description
 from modeling_reg.checkpoints.provenance import image_key
 from modeling_reg.describer import Describer
-from modeling_reg.listeners.loading import load_listener
+from modeling_reg.listeners.hearing import Listener
+from modeling_reg.listeners.loading import open_listener
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.files import as_stored
 from modeling_reg.runs.chunks import Chunks, Work, run_chunks
-from modeling_reg.runs.options import JobOptions
+from modeling_reg.runs.options import JobOptions, check_reranking
 from modeling_reg.runs.processes import join_processes
 from modeling_reg.settings import Settings
 from modeling_reg.speakers.loading import load_speaker
@@ -42,20 +43,22 @@ class Job:
     ) -> None:
         """`check_output` gets the files that are read. `variants` are further settings to check."""
         self.options, self.output, data, own = options, output, options.data, options.speaker
+        check_reranking(options.rerank_listener, settings.decoding.name)
         self.processes = join_processes(own.device)
         inputs = [
             data.source,
             data.images,
             *own.plugins,
             *filter(os.path.isfile, filter(None, (own.prompt, options.listener_prompt))),
-            *with_contents(own.model, options.listener),
+            *with_contents(own.model, options.listener, options.rerank_listener),
         ]
         self.processes.from_main(lambda: check_output(inputs))
         if own.device_map and self.processes.count > 1:
             raise InputError("--device-map spreads one model over all GPUs. Start one process.")
         placed = replace(own, device=self.processes.device)
-        self.speaker = load_speaker(**vars(placed), shared=options.listener is not None)
-        self.describer, info = Describer(self.speaker), self.speaker.info
+        names = [name for name in (options.listener, options.rerank_listener) if name is not None]
+        self.speaker = load_speaker(**vars(placed), shared=bool(names))
+        info = self.speaker.info
         for asked in (settings, *variants):
             asked.fitted(info)
 
@@ -66,11 +69,17 @@ class Job:
             logger.info(
                 f"Style: {self.settings.style} (--style chooses from {', '.join(info.styles)})."
             )
-        self.listener = None
-        if options.listener is not None:
-            heard = options.for_listener(self.processes.device)
-            self.listener = load_listener(heard, self.selection, shared=True)
-        if not (self.listener and self.listener.about):
+        listeners: dict[str | None, Listener] = {
+            name: open_listener(
+                options.for_listener(name, self.processes.device), self.selection, shared=True
+            )
+            for name in dict.fromkeys(names)
+        }
+        self.listener, self.reranker = map(
+            listeners.get, (options.listener, options.rerank_listener)
+        )
+        self.describer = Describer(self.speaker, self.reranker)
+        if not any(listener.about for listener in listeners.values()):
             if options.listener_prompt or options.listener_processor_options:
                 raise InputError(
                     "--listener-prompt and --listener-processor-option are for a --listener that "
@@ -79,6 +88,11 @@ class Job:
             if not info.prompt:
                 own.refuse_unfollowed(self.speaker.name)
         self.trained_images = self.speaker.trained_images()
+
+    @property
+    def choosers(self) -> list[str]:
+        """The fingerprints of the models that choose the words."""
+        return [one.model_fingerprint for one in (self.speaker, self.reranker) if one]
 
     def in_training(self, referent: Referent) -> bool:
         images = self.trained_images
@@ -116,6 +130,7 @@ class Job:
             "data": self.selection.fingerprint,
             "model": self.speaker.fingerprint,
             "listener": self.listener and self.listener.fingerprint,
+            **({"rerank listener": self.reranker.fingerprint} if self.reranker else {}),
             "plugins": [digest(as_stored(path).read_bytes()) for path in plugins],
             "refexp version": __version__,
             **asdict(self.settings),

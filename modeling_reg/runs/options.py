@@ -6,11 +6,18 @@ from typing import Annotated, Any
 
 from dataset_scripts.options import Option
 from dataset_scripts.spec import DataSpec
+from modeling_reg.model.errors import InputError
 from modeling_reg.speakers.options import PANEL, SpeakerOptions, processor_option
 
 Listener = Annotated[
     str | None,
-    Option("A model that picks the object which an expression means; 'exact' for scenes."),
+    Option("Picks the object that is meant: 'bundled-listener', any model, or 'exact' for scenes."),
+]
+RerankListener = Annotated[
+    str | None,
+    Option(
+        "rerank: the listener that chooses. Default: the speaker turned round.", panel="Decoding"
+    ),
 ]
 Overwrite = Annotated[bool, Option("Replace an earlier output.")]
 
@@ -27,16 +34,22 @@ class JobOptions:
         Mapping[str, Any] | None,
         processor_option("Default: --processor-option.", "--listener-processor-option"),
     ] = None
+    rerank_listener: RerankListener = None
 
-    def for_listener(self, device: str | None) -> SpeakerOptions:
+    def for_listener(self, name: str, device: str | None) -> SpeakerOptions:
         """The speaker's, but for what is said of the listener."""
         own = self.speaker
         return replace(
             own,
-            model=self.listener,
+            model=name,
             device=device,
             plugins=(),
             prompt=self.listener_prompt or own.prompt,
             processor_options=self.listener_processor_options or own.processor_options,
-            revision=own.revision if own.model == self.listener else None,
+            revision=own.revision if own.model == name else None,
         )
+
+
+def check_reranking(rerank_listener: str | None, decoding: str) -> None:
+    if rerank_listener is not None and decoding != "rerank":
+        raise InputError("--rerank-listener is for --decoding rerank. Add that, or leave it out.")

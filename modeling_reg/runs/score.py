@@ -16,7 +16,7 @@ from dataset_scripts.sources import select, select_quietly
 from dataset_scripts.spec import DataSpec
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
 from modeling_reg.analysis.listening import JUDGES_ITSELF, listener_cautions
-from modeling_reg.listeners.loading import load_listener
+from modeling_reg.listeners.loading import open_listener
 from modeling_reg.metrics.diversity import diversity
 from modeling_reg.metrics.language import checked_language, language_of
 from modeling_reg.metrics.markers import marker_note
@@ -95,10 +95,11 @@ def score_file(
 
     heard: dict[str, pd.DataFrame] = {}
     if listener is not None:
-        judge = load_listener(replace(listening or SpeakerOptions(), model=listener), selection)
+        judge = open_listener(replace(listening or SpeakerOptions(), model=listener), selection)
         heard = hear_splits(judge, spec, chosen, ours, theirs)
         rows = [*predictions.rows, *(other.rows if other else ())]
-        facts = about_listener(judge, list({row.model_fingerprint for row in rows}))
+        rerankers = {row.rerank_fingerprint for row in rows} - {None}
+        facts = about_listener(judge, [*{row.model_fingerprint for row in rows}, *rerankers])
 
     if meteor and not language:  # from all splits, so that they agree
         language = language_of(s for part in splits.values() for r in part for s in r["sentences"])

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 from modeling_reg.checkpoints.devices import pick_device
-from modeling_reg.checkpoints.finding import BUNDLED, locate
+from modeling_reg.checkpoints.finding import locate
 from modeling_reg.checkpoints.loading import is_ours, load_checkpoint, saved_config
+from modeling_reg.checkpoints.names import BUNDLED
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.extra_partitions import load_plugins
 from modeling_reg.speakers.options import SpeakerOptions

@@ -33,7 +33,7 @@ def processor_option(description: str, flag: str) -> Option:
     return Option(description, flag, PANEL, metavar="NAME=VALUE", parse=parse, repeats=True)
 
 
-Model = Annotated[str | None, Option("Folder or Hub id. Default: the bundled model.")]
+Model = Annotated[str | None, Option("Folder, Hub id or 'bundled-small'. Default: 'bundled'.")]
 Device = Annotated[str | None, Option("cuda, cuda:N, mps or cpu. Default: the best found.")]
 PLUGIN = Option("A Python file of yours that registers a partition or a family.", "--plugin")
 _PROMPT = "views (the default), views-reversed, marked, or a template as text or a file."

@@ -47,6 +47,7 @@ class Seen:
     visible: np.ndarray  # [positions], bool
     received: Tensor | None = field(default=None, kw_only=True)
     """Under `attention`, the encoder's weights [layers, heads, positions], mean over queries."""
+    unsure_of_kind: bool = field(default=False, kw_only=True)
 
     @property
     def nbytes(self) -> int:

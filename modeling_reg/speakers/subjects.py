@@ -22,9 +22,9 @@ class Picture:
     """`held` is shared by a batch, and has its decoded pictures, the latest last."""
 
     def __init__(self, source: Any, held: dict[object, Image.Image]) -> None:
-        self._source, self._held, self._key = source, held, object()
+        self.source, self._held, self._key = source, held, object()
         if isinstance(source, io.IOBase):  # it can be read only once
-            self._source = {"bytes": source.read(), "path": getattr(source, "name", None)}
+            self.source = {"bytes": source.read(), "path": getattr(source, "name", None)}
         self.size = self.image.size
 
     @property
@@ -34,7 +34,7 @@ class Picture:
         if self._key not in held:
             while sum(image.width * image.height for image in held.values()) > HELD_PIXELS:
                 del held[next(iter(held))]
-            held[self._key] = open_image(self._source)
+            held[self._key] = open_image(self.source)
         return held[self._key]
 
     @cached_property

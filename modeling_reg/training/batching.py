@@ -17,8 +17,10 @@ from torch import Tensor
 from modeling_reg.model.images import open_image
 from modeling_reg.model.modeling_reg import IGNORED
 from modeling_reg.model.processing_reg import RegProcessor
+from modeling_reg.training.array_cache import read_array
 from modeling_reg.training.augmentation import dropped_positions, jitter_colours
 from modeling_reg.training.corpus import Example
+from modeling_reg.training.nouns import words_for
 from modeling_reg.training.options import TrainOptions
 
 T = TypeVar("T")
@@ -50,6 +52,7 @@ class TrainingBatch:
     labels: Tensor  # [sentences, tokens]
     referent_index: Tensor  # [sentences]
     style_ids: Tensor  # [sentences]
+    names_kind: Tensor  # [sentences, tokens]: the label is a word for the referent's category
     rival_index: Tensor  # [sentences]: a distractor's row, or -1
     voices: list[tuple[int, int, int]]  # row, example, style id
 
@@ -69,10 +72,10 @@ class Batcher:
         examples: Sequence[Example],
         processor: RegProcessor,
         options: TrainOptions,
-        feature_files: Sequence[Path] | None = None,
         training: bool = True,
     ) -> None:
-        self.examples, self.options, self.feature_files = examples, options, feature_files
+        self.examples, self.options = examples, options
+        self.feature_files: list[list[Path]] = []  # for each view, if they are cached
         self.pictures, self.training = processor.image_processor, training
         self.layout = self.pictures.layout
         self.pad_id, self.slots = (
@@ -80,6 +83,11 @@ class Batcher:
             processor.tokenizer.model_max_length,
         )
         self.pads_in_loss = training and options.protocol == "original"
+        vocabulary = processor.tokenizer.get_vocab()
+        self.nouns = {
+            category: [vocabulary[word] for word in words_for(category) if word in vocabulary]
+            for category in {example.category for example in examples}
+        }
         self.items: list[Item] = []
         for index, sentences in enumerate(_tokenized(examples, processor)):
             groups = [[one] for one in sentences] if self.pads_in_loss else [sentences]
@@ -88,7 +96,11 @@ class Batcher:
 
     def steps(self, epoch: int) -> list[list[Item]]:
         """The items of each optimiser step: as many as reach `batch_size` sentences."""
-        order = np.random.default_rng([self.options.seed, epoch]).permutation(len(self.items))
+        random = np.random.default_rng([self.options.seed, epoch])
+        order = random.permutation(len(self.items))
+        described = [self.examples[item.example].other_object is None for item in self.items]
+        drawn = described | (random.random(len(order)) < self.options.other_objects)
+        order = order[drawn[order]]
         steps: list[list[Item]] = []
         room = 0
         for item in (self.items[index] for index in order) if self.training else self.items:
@@ -123,11 +135,13 @@ class Batcher:
         labels = np.full((len(sentences), width), self.pad_id if self.pads_in_loss else IGNORED)
         for row, sentence in zip(labels, sentences, strict=True):
             row[: len(sentence.ids)] = sentence.ids
+        nouns = [self.nouns[self.examples[item.example].category] for item in items]
         return TrainingBatch(
             {name: torch.from_numpy(np.stack([row[name] for row in rows])) for name in rows[0]},
             torch.from_numpy(labels).long(),
             torch.tensor(owners),
             torch.tensor([sentence.style_id for sentence in sentences]),
+            torch.from_numpy(np.stack([*map(np.isin, labels, (nouns[row] for row in owners))])),
             torch.tensor(rival_rows)[owners],
             _voices(items),
         )
@@ -141,8 +155,9 @@ class Batcher:
             inputs["visible"] &= ~dropped_positions(
                 self.layout, options.partition_dropout, options.token_dropout, random
             )
-        if self.feature_files is not None:
-            return inputs | {"features": np.load(self.feature_files[index], allow_pickle=False)}
+        if self.feature_files:
+            views = [read_array(files[index]) for files in self.feature_files]
+            return inputs | {"features": np.stack(views)}
         jitter = self.training and options.colour_jitter
         augment = partial(jitter_colours, random=random) if jitter else None
         return inputs | self.pictures.views(open_image(row["image"]), box, augment)

@@ -14,6 +14,7 @@ from dataset_scripts.spec import DataSpec
 from modeling_reg.checkpoints.provenance import image_digest, image_key
 from modeling_reg.model.errors import InputError
 from modeling_reg.training.options import TrainOptions
+from modeling_reg.training.other_objects import made_up, row_of
 
 logger = logging.getLogger(__name__)
 
@@ -33,10 +34,12 @@ class Example:
     box_share: float
     sentences: dict[str, list[str]]  # by style
     rivals: list[int] = field(default_factory=list)  # the examples that are its distractors
+    other_object: dict[str, Any] | None = None  # its columns, if it is one of the row's `objects`
 
     @property
     def row(self) -> dict[str, Any]:
-        return self.dataset[self.index]
+        row = self.dataset[self.index]
+        return row if self.other_object is None else row_of(self.other_object, row)
 
 
 @dataclass
@@ -45,6 +48,7 @@ class Corpus:
     val: list[Example]
     counts: dict[str, int]  # training referents by style
     fingerprints: list[str]
+    other_objects: int = 0
 
     @property
     def styles(self) -> list[str]:
@@ -108,6 +112,8 @@ def read_corpus(
             "will be too high."
         )
     corpus.train, corpus.val = _merged(corpus.train), _merged(corpus.val)
+    if options.other_objects:
+        _add_other_objects(corpus)
     _link_rivals(corpus.train)
     return corpus
 
@@ -151,6 +157,29 @@ def _merged(examples: Sequence[Example]) -> list[Example]:
             for style, sentences in example.sentences.items():
                 first.sentences.setdefault(style, []).extend(sentences)
     return list(merged.values())
+
+
+def _add_other_objects(corpus: Corpus) -> None:
+    """Those of the first source's images that have no sentence get one, in that source's style."""
+    style, described = corpus.styles[0], {(e.digest, e.box) for e in corpus.train}
+    hosts = {example.digest: example for example in corpus.train if style in example.sentences}
+    before = len(corpus.train)
+    for host in hosts.values():
+        row = host.row
+        for other, box, sentence in made_up(row):
+            if (host.digest, box) not in described:
+                described.add((host.digest, box))
+                share = box[2] * box[3] / (row["width"] * row["height"])
+                own = box, other["category"], share, {style: [sentence]}, [], other
+                corpus.train.append(
+                    Example(host.dataset, host.index, host.image, host.digest, *own)
+                )
+    corpus.other_objects = len(corpus.train) - before
+    if not corpus.other_objects:
+        raise InputError(
+            f"--other-objects: {style} lists no further `objects` with a category. Leave it out."
+        )
+    logger.info(f"Made sentences for {corpus.other_objects:,} further objects of {style}.")
 
 
 def _link_rivals(examples: Sequence[Example]) -> None:

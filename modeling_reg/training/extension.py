@@ -13,7 +13,10 @@ from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.training.presets import checked_changes
 from modeling_reg.training.vocabulary import has_whole_words, word_tokenizer
 
-CHANGEABLE = ("dropout", "attention_dropout", "feature_dropout", "freeze_backbone")
+CHANGEABLE = (
+    "dropout", "attention_dropout", "feature_dropout", "freeze_backbone", "naming_sharpness",
+    "unsure_below",
+)  # fmt: skip
 STYLE_TABLE = "decoder.style_embeddings.weight"
 
 
@@ -52,6 +55,6 @@ def extend(
     for name, wanted in extended.state_dict().items():
         if wanted.shape != weights[name].shape:  # a row per word
             added = weights[name].mean(0, keepdim=True).expand_as(wanted[len(weights[name]) :])
-            weights[name] = torch.cat([weights[name], added])
+            weights[name] = torch.cat([weights[name], added * (name != "decoder.is_noun")])
     extended.load_state_dict(weights)
     return extended, new_processor

@@ -3,6 +3,7 @@ of all processes and accumulated batches add up to the same gradient however the
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from modeling_reg.metrics.cider import CiderScorer
 from modeling_reg.model.encoder import RegEncoderOutput
 from modeling_reg.model.modeling_reg import IGNORED, RegForConditionalGeneration
+from modeling_reg.model.naming import NamingHead
 from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.speakers.reg.generation import run_generate
 from modeling_reg.speakers.reg.teacher_forcing import decode
@@ -67,20 +69,25 @@ class Loss(nn.Module):
             states = decode(
                 model, encoded, batch.labels, batch.referent_index, batch.style_ids, original
             )
-            scored = batch.labels != IGNORED
-            total = F.cross_entropy(
-                model.head(states[scored]).float(),
-                batch.labels[scored],
-                reduction="sum",
-                label_smoothing=options.label_smoothing,
-            )
-            loss = options.ce_weight * total / counts.tokens
+            loss = options.ce_weight * self._cross_entropy(batch, states) / counts.tokens
         if options.objective == "mmi":
             # Per token, like the cross-entropy, which keeps the two in Mao et al.'s proportion.
             loss = loss + options.mmi_weight * self._mmi(batch, encoded, states) / counts.tokens
         if options.objective == "scst":
             loss = loss + self._scst(batch, encoded) / counts.voices
         return loss
+
+    def _cross_entropy(self, batch: TrainingBatch, states: Tensor) -> Tensor:
+        head, scored = self.model.head, batch.labels != IGNORED
+        labels, smoothing = batch.labels[scored], self.options.label_smoothing
+        total = partial(F.cross_entropy, target=labels, reduction="sum", label_smoothing=smoothing)
+        if not isinstance(head, NamingHead):
+            return total(head(states[scored]).float())
+        trained, by_slot = head.routes(states[scored])
+        either = torch.logaddexp(trained, by_slot)
+        # A word for the target's kind counts only through the slot, or that would fall out of use.
+        missed = either.gather(1, labels[:, None]) - by_slot.gather(1, labels[:, None])
+        return total(either) + missed[batch.names_kind[scored]].sum()
 
     def _mmi(self, batch: TrainingBatch, encoded: RegEncoderOutput, states: Tensor) -> Tensor:
         paired = batch.rival_index >= 0

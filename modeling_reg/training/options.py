@@ -16,7 +16,7 @@ from modeling_reg.speakers.options import PLUGIN, Device
 
 MODEL, OPTIMISER, OBJECTIVE, MACHINE = "Model", "Optimiser", "Objective", "Machine"
 
-Preset = Literal["paper", "small", "tiny"]
+Preset = Literal["paper", "small", "open", "tiny"]
 Objective = Literal["ce", "mmi", "scst"]
 Precision = Literal["auto", "no", "bf16", "fp16"]
 
@@ -48,6 +48,7 @@ PRESET_VALUES: dict[str, dict[str, Any]] = {
         "colour_jitter": False,
     },
 }
+PRESET_VALUES["open"] = PRESET_VALUES["small"]
 FINE_TUNING = {"batch_size": 32, "lr_drop_epoch": 20}  # little data: more steps, at the full rate
 FINE_TUNING_RATE = {"ce": 0.5, "mmi": 0.3, "scst": 0.1}  # times the preset's learning rates
 
@@ -63,7 +64,7 @@ FREE_ON_RESUME = {
 class ShapeOptions:
     """Short ways to set fields of the model's configuration, which go under `model`."""
 
-    backbone: Annotated[str, Option("timm/NAME, a DINOv2 Hub id, or conv.", panel=MODEL)]
+    backbone: Annotated[str, Option("timm/NAME, a DINOv2 or SigLIP Hub id, or conv.", panel=MODEL)]
     freeze_backbone: Annotated[
         bool,
         Option(
@@ -98,6 +99,7 @@ class TrainOptions(BaseModel):
     skip_bad: SkipBad = False
     limit: Limit = None
     encoding: Encoding = None
+    other_objects: Annotated[float, Option("Share of the images' undescribed objects to learn in each epoch, by category and place.", panel=DATA)] = Field(0, ge=0, le=1)
 
     output: Annotated[Path, Option("Folder for the best epoch and the logs.")]
     overwrite: Annotated[bool, Option("Replace an earlier run.")] = False
@@ -105,10 +107,11 @@ class TrainOptions(BaseModel):
     save_every: Annotated[float, Option("Seconds between saves within an epoch.", panel=MACHINE)] = Field(600, ge=0)
 
     preset: Annotated[Preset | None, Option("Shape and training values. Default: small.", panel=MODEL)] = None
-    start_from: Annotated[str | None, Option("Fine-tune a folder, a Hub id or 'bundled'.", "--from", MODEL)] = None
+    start_from: Annotated[str | None, Option("Fine-tune a folder, a Hub id, 'bundled' or 'bundled-small'.", "--from", MODEL)] = None
     model: dict[str, Any] = {}
     pretrained: Annotated[bool, Option("Fetch the backbone's weights.", "--pretrained/--no-pretrained", MODEL)] = True
     min_word_count: Annotated[int, Option("Rarer words stay out of the vocabulary.", panel=MODEL)] = Field(1, ge=1)
+    plain_people: Annotated[bool, Option("Never say a person's role, character or origin.", "--plain-people", MODEL)] = False
     plugin: Annotated[list[Path], PLUGIN] = []
 
     protocol: Protocol = "default"

@@ -1,4 +1,4 @@
-"""The three ready-made shapes, and a new model and processor from a shape."""
+"""The ready-made shapes, and a new model and processor from a shape."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
@@ -8,12 +8,14 @@ from pydantic import TypeAdapter, ValidationError
 from transformers import PreTrainedConfig
 
 from modeling_reg.checkpoints.assembly import assemble, bert_tokenizer
-from modeling_reg.checkpoints.backbones import describe_backbone, load_backbone_weights
+from modeling_reg.checkpoints.backbones import SIGLIP, describe_backbone, load_backbone_weights
 from modeling_reg.model.configuration_reg import PAPER_PARTITIONS, RegConfig
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.extra_partitions import REGISTERED
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
+from modeling_reg.training.nouns import kinds
+from modeling_reg.training.open_vocabulary import set_nouns
 from modeling_reg.training.vocabulary import word_tokenizer
 
 _NARROW = {
@@ -25,18 +27,19 @@ _NARROW = {
     "head_layers": 1,
     "attention_dropout": 0.0,
 }
+_SMALL = _NARROW | {
+    "backbone": "facebook/dinov2-small",
+    "freeze_backbone": True,
+    "grid_size": 8,
+    "colour_bins": 4,
+    "hidden_size": 192,
+    "intermediate_size": 384,
+    "feature_dropout": 0.2,
+}
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {},
-    "small": _NARROW
-    | {
-        "backbone": "facebook/dinov2-small",
-        "freeze_backbone": True,
-        "grid_size": 8,
-        "colour_bins": 4,
-        "hidden_size": 192,
-        "intermediate_size": 384,
-        "feature_dropout": 0.2,
-    },
+    "small": _SMALL,
+    "open": _SMALL | {"backbone": SIGLIP, "image_size": 160, "context_image_size": 128},
     "tiny": _NARROW
     | {
         "backbone": "conv",
@@ -53,7 +56,7 @@ for _derived in (
     *(field.name for field in fields(PreTrainedConfig)),
     *("format_version", "backbone_type", "extra_partitions", "vocab_size", "styles", "use_cache"),
     *("pad_token_id", "decoder_start_token_id", "eos_token_id"),
-    *("training_protocol", "partition_dropout", "smallest_box_share"),
+    *("training_protocol", "partition_dropout", "smallest_box_share", "kinds", "namings"),
 ):
     del SETTABLE[_derived]
 
@@ -96,9 +99,13 @@ def new_model(
     if preset == "paper":
         tokenizer = bert_tokenizer()
     else:
-        tokenizer = word_tokenizer(sentences, min_word_count, spacing=spacing)
+        nouns = [word for kind in kinds() for word in kind.words] if preset == "open" else []
+        tokenizer = word_tokenizer(sentences, min_word_count, spacing=spacing, nouns=nouns)
+        shape |= {"kinds": len(kinds()), "namings": len(nouns)} if nouns else {}
     config = RegConfig(**shape, extra_partitions=extras, styles=list(styles))
     model, processor = assemble(config, tokenizer)
+    if config.kinds:
+        set_nouns(model, tokenizer)
     if pretrained:
         load_backbone_weights(model)
     return model, processor

@@ -30,6 +30,7 @@ from modeling_reg.training.folder import Progress, RunFolder
 from modeling_reg.training.hardware import loading_threads, start_accelerator
 from modeling_reg.training.loop import Loop
 from modeling_reg.training.objectives import Loss
+from modeling_reg.training.open_vocabulary import fit_kinds, keep_people_plain
 from modeling_reg.training.optimiser import Optimiser
 from modeling_reg.training.options import TrainOptions
 from modeling_reg.training.presets import checked_changes, new_model
@@ -69,7 +70,7 @@ def _load_base(options: TrainOptions) -> Pair | None:
 
 
 def _preset_like(config: RegConfig | None) -> str:
-    if config is None or config.freeze_backbone:
+    if config is None or config.freeze_backbone or config.kinds:
         return "small"
     return "tiny" if config.backbone_type == "conv" else "paper"
 
@@ -92,6 +93,10 @@ def _build(options: TrainOptions, corpus: Corpus, base: Pair | None, spacing: bo
             min_word_count=options.min_word_count,
             spacing=spacing,
         )
+    if options.plain_people:
+        keep_people_plain(model, processor.tokenizer)
+    elif base and base[0].generation_config.bad_words_ids:  # it learns the user's own words
+        keep_people_plain(model, processor.tokenizer, " ".join(corpus.sentences()).lower().split())
     check_coverage(corpus, processor, options.min_word_count)
     model.config.training_protocol = options.protocol
     model.config.partition_dropout = options.partition_dropout
@@ -112,9 +117,11 @@ def _batchers(
             logger.warning(
                 "Warning: cached features get no colour jitter; see --no-cache-features."
             )
-        cache = FeatureCache(model, accelerator.mixed_precision, options.cache_dir)
-        for batcher in batchers:
-            batcher.feature_files = cache.fill(batcher.examples, model, processor, accelerator)
+        for view in model.encoder.views:
+            cache = FeatureCache(model, view, accelerator.mixed_precision, options.cache_dir)
+            for batcher in batchers:
+                files = cache.fill(batcher.examples, model, processor, accelerator)
+                batcher.feature_files.append(files)
     return batchers
 
 
@@ -139,6 +146,8 @@ def _run(
 
     model.to(accelerator.device)
     training, validation = _batchers(options, corpus, (model, processor), accelerator)
+    if model.config.kinds and not base:
+        fit_kinds(model, processor, corpus.train, accelerator, options.cache_dir)
     saved = _open(folder, identity, options.overwrite, accelerator)  # nothing can refuse after it
     if options.compile:
         model.encoder.compile()

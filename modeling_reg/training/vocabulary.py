@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
@@ -18,15 +18,19 @@ def has_whole_words(tokenizer: Any) -> bool:
 
 
 def word_tokenizer(
-    sentences: Iterable[str], min_count: int = 1, base: Any = None, spacing: bool = True
+    sentences: Iterable[str],
+    min_count: int = 1,
+    base: Any = None,
+    spacing: bool = True,
+    nouns: Sequence[str] = (),
 ) -> Any:
-    """Lower-case words seen `min_count` times. The words of `base` keep their ids.
+    """Lower-case words seen `min_count` times, and `nouns`. The words of `base` keep their ids.
 
     Without `spacing` the tokens are those of release f35214b, for going on with its runs.
     """
     backend = Tokenizer(models.WordLevel())
     if spacing:
-        keep_spacing(backend)
+        keep_spacing(backend, [*nouns, *(base.get_vocab() if base else ())])
     else:
         backend.normalizer = normalizers.BertNormalizer(lowercase=True, strip_accents=False)
         backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
@@ -42,6 +46,8 @@ def word_tokenizer(
     for word in sorted(counts, key=lambda word: (-counts[word], word)):
         if counts[word] >= min_count:
             vocabulary.setdefault(word, len(vocabulary))
+    for noun in nouns:
+        vocabulary.setdefault(noun, len(vocabulary))
     backend.model = models.WordLevel(vocabulary, unk_token=SPECIAL["unk_token"])
     return PreTrainedTokenizerFast(tokenizer_object=backend, **SPECIAL)
 

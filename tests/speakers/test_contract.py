@@ -20,9 +20,15 @@ from modeling_reg.speakers.subjects import open_subjects
 from tests.speakers import toy  # noqa: F401 (it registers itself)
 from tests.speakers.vlm import tiny
 
-SPEAKERS = {"reg": None, "toy": "toy", "toy, bare": "toy-bare", "vlm": "qwen3_vl"}
+SPEAKERS = {
+    "reg": None,
+    "reg, open": None,
+    "toy": "toy",
+    "toy, bare": "toy-bare",
+    "vlm": "qwen3_vl",
+}
 ABLE = pytest.mark.parametrize(
-    "name", ["reg", "toy", "vlm"], indirect=True
+    "name", ["reg", "reg, open", "toy", "vlm"], indirect=True
 )  # with steps and values
 TEXTS = ["left red ring", "green", "Right  top green ring"]
 
@@ -46,6 +52,8 @@ REFERENTS = [
 def name(request, untrained_folder):
     if request.param == "vlm":
         return tiny.folder(SPEAKERS["vlm"])
+    if request.param == "reg, open":
+        return request.getfixturevalue("open_folder")
     return SPEAKERS[request.param] or untrained_folder
 
 

@@ -1,10 +1,11 @@
 """From subjects to the encoder's states, and further runs of the encoder on those."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from modeling_reg.model.configuration_reg import RegConfig
@@ -13,6 +14,7 @@ from modeling_reg.model.geometry import LOCATION_VALUES, location_values, view_g
 from modeling_reg.model.layers import AttentionTrace, sinusoids
 from modeling_reg.model.layout import PartitionLayout, normalise
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
+from modeling_reg.model.naming import NamingHead
 from modeling_reg.model.packing import Packing
 from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.speakers.reg.noise import VIEW_INPUTS, add_noise
@@ -30,6 +32,7 @@ class RegSeen(Seen):
     last_hidden_state: Tensor
     attention_mask: Tensor
     layer_states: Tensor | None = None
+    view_embeddings: Tensor | None = None
 
 
 def stacked(seen: Sequence[RegSeen], name: str) -> Tensor:
@@ -78,7 +81,10 @@ def encode(
 ) -> dict[str, Tensor]:
     """The tensors of `RegSeen`, for a batch. To the authors' code hidden tokens are queries too."""
     visible = inputs["visible"].bool()
-    embeds = model.encoder.embed(**{k: values for k, values in inputs.items() if k != "visible"})
+    given = {name: values for name, values in inputs.items() if name != "visible"}
+    if model.encoder.views and "features" not in given:
+        given["features"] = model.encoder.extract(*(given[name] for name in VIEW_INPUTS.values()))
+    embeds = model.encoder.embed(**given)
     packing = Packing(visible, skip_hidden=not conditions.original)
     queries = normalise((packing.visible | conditions.original).float())[:, None, None]
     received: list[Tensor] = []
@@ -87,6 +93,7 @@ def encode(
         received.append(packing.unpack((queries @ trace.weights.float())[:, :, 0], dim=2))
 
     outputs = model.encoder(
+        features=given.get("features"),
         inputs_embeds=embeds,
         visible=visible,
         packing=packing,
@@ -108,15 +115,17 @@ def encoded(
         "attention_mask",
         *["layer_states"] * model.config.layerwise_connections,
     ]
+    views = {"view_embeddings": stacked(seen, "view_embeddings")} if model.config.kinds else {}
     if not hide:
-        return RegEncoderOutput(**{name: stacked(seen, name) for name in names})
+        return RegEncoderOutput(**{name: stacked(seen, name) for name in names}, **views)
     visible = stacked(seen, "attention_mask")
     visible &= torch.from_numpy(~seen[0].layout.positions(hide)).to(visible.device)
     parts = [
         model.encoder(inputs_embeds=stacked(seen[rows], "embeds"), visible=visible[rows])
         for rows in _pieces(visible)
     ]
-    return RegEncoderOutput(**{name: torch.cat([part[name] for part in parts]) for name in names})
+    joined = {name: torch.cat([part[name] for part in parts]) for name in names}
+    return RegEncoderOutput(**joined, **views)
 
 
 def read_encoder(
@@ -146,10 +155,40 @@ def read_encoder(
 def block_trace(model: RegForConditionalGeneration, trace: AttentionTrace) -> BlockTrace:
     block = trace.block
     layer = (model.encoder if block.kind == "encoder" else model.decoder).layers[block.layer]
-    return BlockTrace(
+    plain = BlockTrace(
         block.kind, block.layer, trace.weights, trace.inputs, trace.values,
         block.out_proj.weight, trace.outputs, layer.feed_forward,
     )  # fmt: skip
+    return plain if trace.embeddings is None else _widened(plain, trace.embeddings)
+
+
+def _widened(trace: BlockTrace, embeddings: Tensor) -> BlockTrace:
+    """The block with the views' embeddings as part of its values and of the residual stream, so
+    that methods which read values see them too. They count at the length of a normed state.
+    """
+    heads, width, size = trace.weights.shape[1], trace.outputs.shape[-1], embeddings.shape[-1]
+    further = embeddings * width**0.5
+    mean = torch.eye(size).to(further) / heads
+    by_head = trace.projection.chunk(heads, dim=1)
+    return replace(
+        trace,
+        inputs=F.pad(trace.inputs, (0, size)),
+        values=torch.cat([trace.values, further[:, None].expand(-1, heads, -1, -1)], dim=-1),
+        projection=torch.cat([torch.block_diag(own, mean) for own in by_head], dim=1),
+        outputs=torch.cat([trace.outputs, trace.weights.mean(1) @ further], dim=-1),
+        feed_forward=lambda states: torch.cat(
+            [trace.feed_forward(states[..., :width]), states[..., width:]], dim=-1
+        ),
+    )
+
+
+def is_unsure(model: RegForConditionalGeneration, seen: RegSeen) -> bool:
+    """Whether an open vocabulary lacks a clear kind for the target, or does not see it."""
+    if not isinstance(model.head, NamingHead) or seen.view_embeddings is None:
+        return False
+    is_shown = seen.layout["target"].of(seen.visible).any()
+    likeliest = model.head.kinds(seen.view_embeddings[0]).max()
+    return not is_shown or bool(likeliest < model.config.unsure_below)
 
 
 def _pieces(visible: Tensor) -> list[slice]:

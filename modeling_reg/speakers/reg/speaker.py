@@ -90,6 +90,7 @@ class RegSpeaker(Speaker):
                 layout = seeing.own_layout(self.model.config, subject)
                 visible = inputs["visible"][start + row].numpy()
                 seen.append(RegSeen(layout, visible, style_id, conditions.original, **own))
+                seen[-1].unsure_of_kind = seeing.is_unsure(self.model, seen[-1])
         return seen
 
     def generate(

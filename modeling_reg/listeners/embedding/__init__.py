@@ -1,0 +1,1 @@
+"""A listener on a text-image embedding, with a small trained head."""

@@ -1,0 +1,100 @@
+"""The listener's trained part: how well words suit a box's looks, and its place among the boxes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from pydantic import BaseModel
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_sequence
+
+from modeling_reg.metrics.tokenizer import tokenize
+from modeling_reg.model.backbone import SiglipBackbone
+from modeling_reg.model.boxes import Box
+
+MODEL_TYPE, FORMAT_VERSION = "reg-listener", 1
+PAD, UNKNOWN = 0, 1
+PLACE_VALUES, LONGEST = 30, 64
+
+
+class ListenerConfig(BaseModel):
+    model_type: str = MODEL_TYPE
+    format_version: int = FORMAT_VERSION
+    backbone: str
+    backbone_digest: str
+    image_size: int
+    grid_size: int
+    colour_bins: int
+    embedding_size: int
+    hidden_size: int = 128
+    dropout: float = 0.3
+    siglip_weight: float = 0.0  # of SigLIP's logit beside the head's score
+    fits_above: float = 0.0  # a logit of SigLIP's
+    words: list[str]
+
+
+def looks_of(backbone: SiglipBackbone, features: Tensor, visible: Tensor) -> Tensor:
+    """A crop's cells [cells, channels] -> its embedding, its colours, and those of its centre."""
+    side = backbone.grid_size
+    near = 1 - ((torch.arange(side) + 0.5) / side - 0.5).abs() * 2
+    weights = torch.stack([torch.ones(side**2), torch.outer(near, near).flatten() ** 2])
+    weights = F.normalize(weights * visible, p=1, dim=1).to(features.device)
+    colours = weights @ features[:, 2 * backbone.width :].float()
+    return torch.cat([backbone.embeddings(features[0].float()), colours.flatten()])
+
+
+def places_of(boxes: Sequence[Box], width: int, height: int) -> Tensor:
+    """[boxes, PLACE_VALUES]: each in the picture, and beside the others, whatever their order."""
+    x, y, w, h = (np.array(boxes, dtype=np.float64) / [width, height, width, height]).T
+    axes = np.stack([x + w / 2, y + h / 2, y + h, np.sqrt(w * h), h], axis=1)  # [boxes, 5]
+    # A box counts by its size beside one's own, as people pass over small things.
+    weight = np.minimum(axes[None, :, 3] / axes[:, None, 3], 1)[..., None]
+    before = (weight * (axes[None] < axes[:, None])).sum(1)
+    after = (weight * (axes[None] > axes[:, None])).sum(1)
+    centre = np.average(axes, axis=0, weights=w * h)
+    columns = [
+        2 * np.stack([x, y, x + w, w, axes[:, 3] ** 2], axis=1) - 1,
+        2 * axes - 1,
+        4 * (axes - centre),
+        np.exp(-before),
+        np.exp(-after),
+        (before - after) / (1 + before + after),
+    ]
+    return torch.from_numpy(np.concatenate(columns, axis=1)).float()
+
+
+class ListenerHead(nn.Module):
+    def __init__(self, config: ListenerConfig) -> None:
+        super().__init__()
+        self.config, width = config, config.hidden_size
+        self.ids = {word: index for index, word in enumerate(config.words, UNKNOWN + 1)}
+        self.words = nn.Embedding(len(self.ids) + 2, width, PAD)
+        self.reader = nn.GRU(width, width // 2, batch_first=True, bidirectional=True)
+        self.gates = nn.Linear(width, 2)  # how much a word says of looks, and of place
+        self.queries = nn.ModuleList(nn.Linear(2 * width, width) for _ in range(2))
+        self.looks = nn.Linear(config.embedding_size + 2 * config.colour_bins**3, width)
+        self.places = nn.Sequential(
+            nn.Linear(PLACE_VALUES, width), nn.ReLU(), nn.Linear(width, width)
+        )
+        self.dropout = nn.Dropout(config.dropout)
+
+    def token_ids(self, texts: Sequence[str]) -> Tensor:
+        rows = [[self.ids.get(word, UNKNOWN) for word in tokenize(text)] for text in texts]
+        return pad_sequence([torch.tensor(row[:LONGEST] or [UNKNOWN]) for row in rows], True, PAD)
+
+    def forward(self, ids: Tensor, looks: Tensor, places: Tensor) -> Tensor:
+        """[texts, tokens] and twice [texts or 1, boxes, values] -> scores [texts, boxes]."""
+        words, lengths = self.dropout(self.words(ids)), (ids != PAD).sum(1).cpu()
+        packed = pack_padded_sequence(words, lengths, batch_first=True, enforce_sorted=False)
+        states = pad_packed_sequence(self.reader(packed)[0], True, total_length=ids.shape[1])[0]
+        gates = self.gates(states).sigmoid() * (ids != PAD)[..., None]
+        said = (gates.mT @ torch.cat([words, states], -1)) / lengths.to(gates)[:, None, None].sqrt()
+        size = self.config.embedding_size
+        looks = torch.cat([looks[..., :size] * size**0.5, looks[..., size:]], dim=-1)
+        keys = self.looks(self.dropout(looks)), self.places(places)
+        scores = [
+            (query(self.dropout(own))[:, None] * key).sum(-1)
+            for query, own, key in zip(self.queries, said.unbind(1), keys, strict=True)
+        ]
+        return (scores[0] + scores[1]) * self.config.hidden_size**-0.5

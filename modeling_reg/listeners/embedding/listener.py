@@ -1,0 +1,102 @@
+"""SigLIP compares each crop with the words, and the head adds what it learned from people."""
+
+import hashlib
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import torch
+from cachetools import LRUCache
+from torch import Tensor
+
+from dataset_scripts.records import Referent
+from modeling_reg.checkpoints.backbones import describe_backbone, load_siglip
+from modeling_reg.checkpoints.provenance import read_training_images, weights_digest
+from modeling_reg.checkpoints.siglip import TextTower
+from modeling_reg.listeners.embedding.files import load_head
+from modeling_reg.listeners.embedding.head import looks_of, places_of
+from modeling_reg.listeners.embedding.phrases import caption_of
+from modeling_reg.listeners.hearing import Hearing, Listener, Weighed, verdict_of
+from modeling_reg.metrics.tokenizer import tokenize
+from modeling_reg.model.backbone import SiglipBackbone
+from modeling_reg.model.configuration_reg import RegConfig
+from modeling_reg.model.errors import InputError
+from modeling_reg.model.image_processing_reg import RegImageProcessor
+from modeling_reg.speakers.subjects import Subject, open_subjects
+
+KEPT = 8192  # crops, and as many texts: 30 MB each
+CROPS_PER_PASS = 8
+
+
+class EmbeddingListener(Listener):
+    def __init__(self, name: str, source: str, saved: dict[str, Any], device: torch.device) -> None:
+        self.name, self.device, self.head = name, device, load_head(source, saved).to(device)
+        config = self.config = self.head.config
+        whole = load_siglip(config.backbone)
+        if weights_digest(whole.state_dict()) != config.backbone_digest:
+            raise InputError(
+                f"The weights of {config.backbone} are not those that {name} was trained on. "
+                "Delete that model from the Hugging Face cache and try again."
+            )
+        shape = config.model_dump(include={"image_size", "grid_size", "colour_bins"})
+        with torch.device("meta"):
+            self.backbone = SiglipBackbone(
+                RegConfig(**shape, **describe_backbone(config.backbone, config.image_size))
+            )
+        self.backbone.body = whole.vision_model.to(device)
+        self.tower = TextTower(config.backbone, device, whole)
+        self.pictures = RegImageProcessor(config.image_size, config.grid_size, ["target"])
+        content = f"{config.model_dump_json()}{weights_digest(self.head.state_dict())}"
+        self.fingerprint = hashlib.sha256(content.encode()).hexdigest()[:16]
+        self.model_fingerprint = self.fingerprint
+        self.trained_images = frozenset(read_training_images(source))
+        self.crops: LRUCache[Hashable, Tensor] = LRUCache(KEPT)
+        self.texts: LRUCache[str, Tensor] = LRUCache(KEPT)
+
+    def hear(
+        self, referents: Sequence[Referent], expressions: Sequence[Sequence[str]]
+    ) -> list[Hearing]:
+        hearings = []
+        for subject, texts in zip(open_subjects(referents), expressions, strict=True):
+            group = subject.with_distractors()
+            scores = self.weigh(group, texts).scores if len(group) > 1 and texts else []
+            verdicts = [verdict_of(row, self.name) for row in scores]
+            boxes = [one.box for one in group]
+            hearings.append(Hearing.of(boxes, texts, verdicts, [False] * len(texts)))
+        return hearings
+
+    @torch.no_grad()
+    def weigh(self, group: Sequence[Subject], texts: Sequence[str]) -> Weighed:
+        config, looks, captions = self.config, self._looks(group), [*map(caption_of, texts)]
+        places = places_of([one.box for one in group], *group[0].picture.size).to(self.device)
+        scores = self.head(self.head.token_ids(texts).to(self.device), looks[None], places[None])
+        vectors = self._vectors([caption for caption in captions if caption])
+        fits = []
+        for row, text, caption in zip(scores, texts, captions, strict=True):
+            if caption is None:  # a place alone, which no crop can contradict
+                fits.append([bool(tokenize(text))] * len(group))
+                continue
+            cosines = looks[:, : config.embedding_size] @ vectors[caption]
+            logits = self.tower.scale * cosines + self.tower.bias
+            row += config.siglip_weight * logits
+            fits.append((logits > config.fits_above).tolist())
+        return Weighed(scores.tolist(), fits)
+
+    def _looks(self, group: Sequence[Subject]) -> Tensor:
+        keys = [(one.picture.digest, one.box) for one in group]
+        found = {key: self.crops[key] for key in keys if key in self.crops}
+        missing = [key for key in dict.fromkeys(keys) if key not in found]
+        for start in range(0, len(missing), CROPS_PER_PASS):
+            part = missing[start : start + CROPS_PER_PASS]
+            boxes = [box for _, box in part]
+            inputs = self.pictures(group[0].picture.image, boxes, return_tensors="pt")
+            features = self.backbone(inputs.pixel_values.to(self.device))
+            for key, cells, visible in zip(part, features, inputs.visible, strict=True):
+                found[key] = self.crops[key] = looks_of(self.backbone, cells, visible)
+        return torch.stack([found[key] for key in keys])
+
+    def _vectors(self, captions: Sequence[str]) -> dict[str, Tensor]:
+        found = {caption: self.texts[caption] for caption in captions if caption in self.texts}
+        if missing := [caption for caption in dict.fromkeys(captions) if caption not in found]:
+            found |= zip(missing, self.tower(missing), strict=True)
+        self.texts.update(found)
+        return found

@@ -1,0 +1,214 @@
+"""Training a listener's head. It takes minutes once the crops are cached, and is not resumed."""
+
+import copy
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from accelerate import Accelerator
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from dataset_scripts.distractors import distractors_of, is_distractor
+from dataset_scripts.store.atomic import atomic_folder
+from modeling_reg.checkpoints.backbones import load_siglip
+from modeling_reg.checkpoints.provenance import weights_digest
+from modeling_reg.checkpoints.siglip import TextTower
+from modeling_reg.listeners.embedding.files import save_head
+from modeling_reg.listeners.embedding.head import (
+    UNKNOWN,
+    ListenerConfig,
+    ListenerHead,
+    looks_of,
+    places_of,
+)
+from modeling_reg.listeners.embedding.phrases import caption_of
+from modeling_reg.metrics.tokenizer import tokenize
+from modeling_reg.model.errors import InputError
+from modeling_reg.model.geometry import target_cells
+from modeling_reg.training.array_cache import read_array
+from modeling_reg.training.corpus import Example, read_corpus
+from modeling_reg.training.feature_cache import FeatureCache, text_vectors
+from modeling_reg.training.hardware import start_accelerator
+from modeling_reg.training.options import TrainOptions
+from modeling_reg.training.presets import new_model
+
+logger = logging.getLogger(__name__)
+
+MIXED_SHARE, WORD_DROPOUT = 0.25, 0.05  # of choices among all kinds; of words read as unknown
+SHARED_FIELDS = ("backbone", "image_size", "grid_size", "colour_bins", "embedding_size")
+SIGLIP_WEIGHTS = np.arange(0, 1.01, 0.1)
+FALSE_FITS = 0.01  # the share of val's sentences that may fit an object of another category
+
+
+@dataclass
+class Choice:
+    """A sentence, and the boxes to choose from, its target first."""
+
+    text: str
+    boxes: list[int]
+    places: Tensor
+    is_made_up: bool = False
+
+
+def _choices(examples: Sequence[Example], groups: Sequence[list[int]]) -> list[Choice]:
+    choices = []
+    for group in (group for group in groups if len(group) > 1):
+        target = examples[group[0]]
+        row = target.row
+        places = places_of([examples[n].box for n in group], row["width"], row["height"])  # type: ignore[misc]
+        texts = [text for own in target.sentences.values() for text in own]
+        choices += [Choice(text, group, places, target.other_object is not None) for text in texts]
+    return choices
+
+
+def _training_choices(examples: Sequence[Example]) -> tuple[list[Choice], list[Choice]]:
+    """Among the objects of a kind, and among all of the picture."""
+    pictures = defaultdict(list)
+    for index, example in enumerate(examples):
+        pictures[example.digest].append(index)
+    alike = [[index, *example.rivals] for index, example in enumerate(examples)]
+    mixed = [[n, *(m for m in pictures[e.digest] if m != n)] for n, e in enumerate(examples)]
+    return _choices(examples, alike), _choices(examples, mixed)
+
+
+def _with_distractors(referents: Sequence[Example]) -> tuple[list[Example], list[list[int]]]:
+    """The candidates that `--listener` hears, however small."""
+    examples, groups = list(referents), []
+    places = {(one.digest, one.box): index for index, one in enumerate(examples)}
+    for index, one in enumerate(referents):
+        row, group = one.row, [index]
+        for rival in distractors_of(row, row["width"], row["height"]):
+            box, own = rival["bbox"], {name: rival[name] for name in ("ann_id", "bbox", "category")}
+            group.append(places.setdefault((one.digest, box), len(examples)))
+            if group[-1] == len(examples):
+                more = box, rival["category"], 0.0, {}, [], own
+                examples.append(Example(one.dataset, one.index, one.image, one.digest, *more))
+        groups.append(group)
+    return examples, groups
+
+
+def _scores(head: ListenerHead, choices: Sequence[Choice], looks: Tensor) -> Tensor:
+    """[choices, most boxes], with −∞ for padding."""
+    ids = head.token_ids([choice.text for choice in choices])
+    if head.training:
+        ids = ids.masked_fill((ids > UNKNOWN) & (torch.rand(ids.shape) < WORD_DROPOUT), UNKNOWN)
+    boxes = pad_sequence([torch.tensor(choice.boxes) for choice in choices], True, -1)
+    places = pad_sequence([choice.places for choice in choices], True)
+    return head(ids, looks[boxes], places).masked_fill(boxes < 0, -torch.inf)
+
+
+def _train_epoch(
+    head: ListenerHead,
+    optimiser: torch.optim.Optimizer,
+    choices: tuple[list[Choice], list[Choice]],
+    looks: Tensor,
+    options: TrainOptions,
+) -> None:
+    batches = []
+    for own, share in zip(choices, (1.0, MIXED_SHARE), strict=True):
+        shares = torch.tensor([share * (options.other_objects if c.is_made_up else 1) for c in own])
+        drawn = [own[n] for n in torch.randperm(len(own)) if torch.rand(()) < shares[n]]
+        drawn.sort(key=lambda choice: len(choice.boxes))  # little padding
+        size = options.batch_size
+        batches += [drawn[start : start + size] for start in range(0, len(drawn), size)]
+    head.train()
+    for index in torch.randperm(len(batches)):
+        optimiser.zero_grad()
+        (-_scores(head, batches[index], looks).log_softmax(1)[:, 0].mean()).backward()
+        optimiser.step()
+
+
+def _fits_above(logits: Tensor, choices: Sequence[Choice], examples: Sequence[Example]) -> float:
+    """From SigLIP's `logits` [choices, boxes], where a box is of another picture and category."""
+    foreign = [
+        [
+            one.digest != own.digest and not is_distractor(one.category, own.category)
+            for one in examples
+        ]
+        for own in (examples[choice.boxes[0]] for choice in choices)
+    ]
+    wrong = logits[torch.tensor(foreign) & logits.isfinite()]
+    if not len(wrong):
+        raise InputError("A listener needs validation objects of more than one category. Add some.")
+    return float(np.quantile(wrong.numpy(), 1 - FALSE_FITS))
+
+
+def _looks(
+    examples: Sequence[Example], pair: Any, accelerator: Accelerator, options: TrainOptions
+) -> Tensor:
+    model, config = pair[0], pair[0].config
+    cache = FeatureCache(model, "target", accelerator.mixed_precision, options.cache_dir)
+    looks = []
+    for example, file in zip(examples, cache.fill(examples, *pair, accelerator), strict=True):
+        row = example.row
+        size = row["width"], row["height"], config.image_size, config.grid_size
+        visible = torch.from_numpy(target_cells(tuple(row["bbox"]), *size).ravel())
+        looks.append(looks_of(model.encoder.backbone, torch.from_numpy(read_array(file)), visible))
+    return torch.stack(looks)
+
+
+def train_listener(options: TrainOptions) -> None:
+    """Writes the epoch, and the weight of SigLIP beside it, with the least loss on val."""
+    if options.output.exists():
+        raise InputError(f"{options.output} exists. Choose another output.")
+    options = options.with_preset("open")
+    accelerator, corpus = start_accelerator(options), read_corpus(options)
+    choices = _training_choices(corpus.train)
+    val_examples, val_groups = _with_distractors(corpus.val)
+    val = _choices(val_examples, val_groups)
+    if not choices[0] or not val:
+        raise InputError("A listener needs images with two objects of one category. Add some.")
+    pair = new_model("open", changes=options.model)
+    shape = pair[0].to(accelerator.device).eval().config
+    looks, val_looks = (
+        _looks(own, pair, accelerator, options) for own in (corpus.train, val_examples)
+    )
+
+    whole = load_siglip(shape.backbone)
+    counts = Counter(word for text in corpus.sentences() for word in tokenize(text))
+    config = ListenerConfig(
+        **{name: getattr(shape, name) for name in SHARED_FIELDS},
+        backbone_digest=weights_digest(whole.state_dict()),
+        words=sorted(word for word, count in counts.items() if count >= options.min_word_count),
+    )
+    tower, captions = (
+        TextTower(shape.backbone, accelerator.device, whole),
+        [caption_of(c.text) for c in val],
+    )
+    vectors = text_vectors(tower, [own or "" for own in captions], accelerator, options.cache_dir)
+    logits = tower.scale * vectors @ val_looks[:, : config.embedding_size].T + tower.bias
+    logits[[own is None for own in captions]] = torch.nan
+    config.fits_above = _fits_above(logits, val, val_examples)
+    siglip = pad_sequence(
+        [row[c.boxes] for row, c in zip(logits.nan_to_num(), val, strict=True)], True
+    )
+
+    torch.manual_seed(options.seed)
+    head, best = ListenerHead(config), (torch.inf, None)
+    adamw = torch.optim.AdamW(
+        head.parameters(), options.learning_rate, weight_decay=options.weight_decay
+    )
+    for epoch in range(options.epochs):
+        adamw.param_groups[0]["lr"] = options.learning_rate * (1 - epoch / options.epochs)
+        _train_epoch(head, adamw, choices, looks, options)
+        with torch.no_grad():
+            scores = _scores(head.eval(), val, val_looks)
+        targets = torch.zeros(len(val), dtype=torch.long)
+        loss, weight = min(
+            (F.cross_entropy(scores + w * siglip, targets).item(), w) for w in SIGLIP_WEIGHTS
+        )
+        right = ((scores + weight * siglip).argmax(1) == 0).float().mean()
+        logger.info(f"Epoch {epoch + 1}: validation loss {loss:.3f}, {right:.1%} understood.")
+        if loss < best[0]:
+            config.siglip_weight = round(float(weight), 1)
+            best = loss, copy.deepcopy(head)
+    if best[1] is None:
+        raise InputError("The listener's training diverged. Lower the learning rate.")
+    with atomic_folder(options.output) as scratch:
+        save_head(scratch, best[1], {example.image for example in corpus.train})

@@ -1,0 +1,109 @@
+"""Giving a new model its nouns, and the vectors by which it tells their kinds apart."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from accelerate import Accelerator
+from torch import Tensor
+
+from modeling_reg.checkpoints.siglip import TextTower
+from modeling_reg.model.modeling_reg import RegForConditionalGeneration
+from modeling_reg.model.processing_reg import RegProcessor
+from modeling_reg.training.array_cache import read_array
+from modeling_reg.training.corpus import Example
+from modeling_reg.training.feature_cache import FeatureCache, text_vectors
+from modeling_reg.training.nouns import kind_of, kinds, unsaid_phrases
+
+logger = logging.getLogger(__name__)
+
+# Chosen on val: docs/bundled-model.md.
+PENALTY, IMAGINED_WEIGHT, IMAGINED_LIKENESS = 1e-5, 0.3, 0.3
+IMAGINED_EACH, STEPS, STEP_SIZE = 2, 60, 10.0
+
+
+@torch.no_grad()
+def set_nouns(model: RegForConditionalGeneration, tokenizer: Any) -> None:
+    vocabulary, head = tokenizer.get_vocab(), model.head
+    namings = [(n, vocabulary[word]) for n, kind in enumerate(kinds()) for word in kind.words]
+    head.kind_of, head.word_of = (torch.tensor(column) for column in zip(*namings, strict=True))
+    model.decoder.is_noun[head.word_of] = 1
+    model.decoder.word_embeddings.weight[head.word_of] = 0  # which most of them will stay
+    for parameter in head.get_submodule("namings").parameters():
+        parameter.zero_()
+
+
+def fitted_vectors(texts: Tensor, scale: float, crops: Tensor, labels: Tensor) -> Tensor:
+    """SigLIP's own classifier [kinds, embedding], with the rows of the kinds in `labels` refitted.
+
+    Fitted on their crops alone, those kinds would claim everything. So each other kind gets
+    imagined crops: a real one, less its kind's mean, moved towards the other kind's text.
+    """
+    vectors, (known, own) = scale * texts, labels.unique(return_inverse=True)
+    is_other = ~torch.isin(torch.arange(len(texts)), known)
+    means = torch.stack([crops[own == index].mean(0) for index in range(len(known))])
+    towards = (texts[is_other] - texts.mean(0)).repeat(IMAGINED_EACH, 1)
+    drawn = torch.randint(len(crops), (len(towards),), generator=torch.Generator().manual_seed(0))
+    imagined = crops.mean(0) + crops[drawn] - means[own[drawn]] + IMAGINED_LIKENESS * towards
+
+    inputs = torch.cat([crops, F.normalize(imagined, dim=1)])
+    answers = F.pad(own, (0, len(imagined)), value=len(known))  # the last class is "another kind"
+    start = inputs @ vectors[known].T
+    others = (inputs @ vectors[is_other].T).logsumexp(1, keepdim=True)
+    change = torch.zeros_like(vectors[known], requires_grad=True)
+    optimiser = torch.optim.LBFGS(
+        [change], 1, STEPS, history_size=10, line_search_fn="strong_wolfe"
+    )
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        logits = torch.cat([start + inputs @ (STEP_SIZE * change).T, others], dim=1)
+        real, unreal = F.cross_entropy(logits, answers, reduction="none").tensor_split([len(crops)])
+        total = real.mean() + IMAGINED_WEIGHT * unreal.mean()
+        total = total + PENALTY * (STEP_SIZE * change).square().sum()
+        total.backward()
+        return total
+
+    optimiser.step(loss)
+    return vectors.index_add(0, known, STEP_SIZE * change.detach())
+
+
+def fit_kinds(
+    model: RegForConditionalGeneration,
+    processor: RegProcessor,
+    examples: Sequence[Example],
+    accelerator: Accelerator,
+    cache_dir: Path | None,
+) -> None:
+    """From the kinds' captions, and from the examples whose category is one of them."""
+    tower = TextTower(model.config.backbone, accelerator.device)
+    texts = text_vectors(tower, [kind.caption for kind in kinds()], accelerator, cache_dir)
+    vectors = tower.scale * texts
+    if named := [example for example in examples if kind_of(example.category) is not None]:
+        cache = FeatureCache(model, "target", accelerator.mixed_precision, cache_dir)
+        files = cache.fill(named, model, processor, accelerator)
+        cells = torch.from_numpy(np.stack([read_array(file)[0].copy() for file in files]))
+        crops = model.encoder.backbone.embeddings(cells.float())  # type: ignore[operator]
+        labels = torch.tensor([kind_of(example.category) for example in named])
+        vectors = fitted_vectors(texts, tower.scale, crops, labels)
+        logger.info(f"Fitted {len(labels.unique())} of {len(texts):,} kinds to their boxes.")
+    model.head.kind_vectors = vectors.to(model.device)
+
+
+def keep_people_plain(
+    model: RegForConditionalGeneration, tokenizer: Any, spared: Iterable[str] = ()
+) -> None:
+    """`generate` then never says these. They are still read in a given expression."""
+    vocabulary, generation = tokenizer.get_vocab(), model.generation_config
+    phrases = [
+        [vocabulary[word] for word in phrase]
+        for phrase in unsaid_phrases(spared)
+        if vocabulary.keys() >= set(phrase)
+    ]
+    words = {ids[0] for ids in phrases if len(ids) == 1}
+    generation.suppress_tokens = sorted(words.union(generation.suppress_tokens or ()))
+    generation.bad_words_ids = [ids for ids in phrases if len(ids) > 1] or None

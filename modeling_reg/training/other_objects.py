@@ -1,0 +1,70 @@
+"""Sentences for the annotated objects that nobody described, from their categories and places."""
+
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from modeling_reg.model.boxes import Box, check_box
+from modeling_reg.model.errors import InputError
+from modeling_reg.training.nouns import words_for
+
+SMALLEST_SIDE = 24  # pixels
+_COLUMNS = ("ann_id", "bbox", "category")
+_CLEAR = 0.5  # of the box's own side: a lead over its neighbours that a reader would see
+_AFTER_NOUN = {"left": "on", "right": "on", "top": "on", "bottom": "on", "middle": "in"}
+
+Object = dict[str, Any]
+
+
+def _own(row: Mapping[str, Any]) -> Object:
+    return {name: row[name] for name in _COLUMNS}
+
+
+def row_of(other: Object, row: Mapping[str, Any]) -> dict[str, Any]:
+    """One of a referent's `objects`, as a referent."""
+    around = [_own(row), *(one for one in row["objects"] if one != other)]
+    box = check_box(other["bbox"], row["width"], row["height"])
+    return {**row, **other, "bbox": [*box], "ref_id": None, "sentences": [], "objects": around}
+
+
+def _centre(box: Sequence[float]) -> tuple[float, float]:
+    return box[0] + box[2] / 2, box[1] + box[3] / 2
+
+
+def place_of(box: Box, rivals: Sequence[Box], width: int, height: int) -> str:
+    """Where the box is among its rivals, or failing that in the picture. Empty without rivals."""
+    if not rivals:
+        return ""
+    (x, y), (xs, ys) = _centre(box), zip(*map(_centre, rivals), strict=True)
+    leads = {
+        "left": (min(xs) - x) / box[2],
+        "right": (x - max(xs)) / box[2],
+        "top": (min(ys) - y) / box[3],
+        "bottom": (y - max(ys)) / box[3],
+    }
+    if leads[place := max(leads, key=leads.__getitem__)] >= _CLEAR or len(rivals) == 1:
+        return place
+    row = ("top", "", "bottom")[min(int(3 * y / height), 2)]
+    column = ("left", "", "right")[min(int(3 * x / width), 2)]
+    return f"{row} {column}".strip() or "middle"
+
+
+def made_up(row: Mapping[str, Any]) -> Iterator[tuple[Object, Box, str]]:
+    """Each of a referent's `objects` that is large enough, with its box and a sentence."""
+    size, large = (row["width"], row["height"]), []
+    for one in (_own(row), *(row["objects"] or ())):
+        if one["category"] and min(one["bbox"][2:]) >= SMALLEST_SIDE:
+            try:
+                large.append((one, check_box(one["bbox"], *size)))
+            except InputError:  # it lies outside the picture
+                continue
+    for one, box in large:
+        if one == _own(row):
+            continue
+        category = one["category"]
+        rivals = [own for o, own in large if o is not one and o["category"] == category]
+        noun, place = (*words_for(category), category)[0], place_of(box, rivals, *size)
+        if place in _AFTER_NOUN and zlib.crc32(repr(box).encode()) % 3 == 0:
+            yield one, box, f"{noun} {_AFTER_NOUN[place]} {place}"
+        else:
+            yield one, box, f"{place} {noun}".strip()
