@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from dataset_scripts.records import Referent
-from modeling_reg.model.boxes import Box, box_numbers, check_box
+from modeling_reg.model.boxes import Box, box_numbers, check_box, clipped_box
 from modeling_reg.model.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ def distractors_of(referent: Referent, width: float, height: float) -> list[dict
     seen, found = {_rounded(check_box(referent["bbox"], width, height))}, []
     target = {name: referent.get(name) for name in _OBJECT}
     for rival in rivals:
-        box = _clipped(_numbers(rival["bbox"]), width, height)
+        box = clipped_box(_numbers(rival["bbox"]), width, height)
         if box is None:
             logger.warning(
                 f"Warning: the distractor {list(_numbers(rival['bbox']))} covers no part of the "
@@ -52,6 +52,10 @@ def distractors_of(referent: Referent, width: float, height: float) -> list[dict
             around = [target if other is rival else other for other in objects]
             own = {"ref_id": None, "ann_id": None, "sentences": [], **rival}
             found.append({**referent, **own, "bbox": box, "objects": around, "distractors": None})
+    if given is not None:  # and a comparison reads these
+        boxes = [referent["bbox"], *(rival["bbox"] for rival in found)]
+        for index, rival in enumerate(found, 1):
+            rival["distractors"] = boxes[:index] + boxes[index + 1 :]
     return found
 
 
@@ -65,16 +69,3 @@ def _listed(values: Any) -> list[Any]:
     if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
         raise InputError(f"Give `distractors` and `objects` as lists, not {values!r}.")
     return list(values)
-
-
-def _clipped(box: Box, width: float, height: float) -> Box | None:
-    x, y, w, h = box
-    left, top = max(x, 0), max(y, 0)
-    inside = left, top, min(x + w, width) - left, min(y + h, height) - top
-    # Unclipped first: the box must be, to the last digit, what it is as a target.
-    for attempt in (box, inside):
-        try:
-            return check_box(attempt, width, height)
-        except InputError:
-            continue
-    return None

@@ -9,7 +9,7 @@ import io
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from PIL import Image, ImageDraw
 
@@ -91,6 +91,17 @@ def scene(image_id: int) -> list[Thing]:
             return things
 
 
+class Truth(NamedTuple):
+    ann_id: int
+    square: Square
+    words: set[str]  # the content words that are true of it
+
+
+def truths(image_id: int) -> list[Truth]:
+    things = enumerate(scene(image_id))
+    return [Truth(_ann_id(image_id, n), thing.square, thing.words) for n, thing in things]
+
+
 def picked_out(expression: str, referent: Mapping[str, Any]) -> list[int]:
     """The `ann_id` of every thing in a scene referent's picture that the expression fits."""
     image_id = referent["image_id"]
@@ -101,7 +112,7 @@ def _ann_id(image_id: int, index: int) -> int:
     return image_id * 2 * len(PLACES) + index
 
 
-def _paint(canvas: ImageDraw.ImageDraw, shape: str, square: Square, colour: Any) -> None:
+def paint(canvas: ImageDraw.ImageDraw, shape: str, square: Square, colour: Any) -> None:
     left, top, side = square
     right, bottom = left + side - 1, top + side - 1
     x, y = (left + right) / 2, (top + bottom) / 2
@@ -124,35 +135,45 @@ def picture(things: Sequence[Thing]) -> bytes:
     image = Image.new("RGB", (SIDE, SIDE), BACKGROUND)
     canvas = ImageDraw.Draw(image)
     for thing in things:
-        _paint(canvas, thing.shape, thing.square, COLOURS[thing.colour])
-        _paint(canvas, thing.neighbour, thing.neighbour_square, NEIGHBOUR_COLOURS[thing.neighbour])
+        paint(canvas, thing.shape, thing.square, COLOURS[thing.colour])
+        paint(canvas, thing.neighbour, thing.neighbour_square, NEIGHBOUR_COLOURS[thing.neighbour])
     image.save(png := io.BytesIO(), "PNG")
     return png.getvalue()
 
 
-def scene_referents(split: str, pictures: int | None = None) -> Iterator[dict[str, Any]]:
-    """Four referents a picture. `pictures` is train's size; val and test follow from it."""
+def image_ids(split: str, pictures: int | None = None) -> range:
+    """`pictures` is train's size; val and test follow from it."""
     count = pictures or TRAINING_PICTURES
     if split != "train":
         count = max(count // (60 if split == "val" else 30), 2)
-    for number in range(count):
-        image_id = number * len(SPLITS) + SPLITS.index(split)
+    return range(SPLITS.index(split), count * len(SPLITS), len(SPLITS))
+
+
+def object_of(ann_id: int, shape: str, square: Square) -> dict[str, Any]:
+    return {"ann_id": ann_id, "bbox": [*map(float, (*square, square[-1]))], "category": shape}
+
+
+def referent_of(
+    own: dict[str, Any], objects: list[Any], image_id: int, png: bytes, sentences: list[str]
+) -> dict[str, Any]:
+    return own | {
+        "ref_id": own["ann_id"],
+        "image_id": image_id,
+        "image": {"bytes": png, "path": None},
+        "width": SIDE,
+        "height": SIDE,
+        "sentences": sentences,
+        "objects": [other for other in objects if other is not own],
+    }
+
+
+def scene_referents(split: str, pictures: int | None = None) -> Iterator[dict[str, Any]]:
+    """Four referents a picture."""
+    for image_id in image_ids(split, pictures):
         things = scene(image_id)
-        image = {"bytes": picture(things), "path": None}
+        png = picture(things)
         drawn = [(thing.shape, thing.square) for thing in things]
         drawn += [(thing.neighbour, thing.neighbour_square) for thing in things]
-        objects = [
-            {"ann_id": _ann_id(image_id, index), "bbox": [*map(float, (x, y, side, side))],
-             "category": shape}
-            for index, (shape, (x, y, side)) in enumerate(drawn)
-        ]  # fmt: skip
+        objects = [object_of(_ann_id(image_id, index), *one) for index, one in enumerate(drawn)]
         for thing, own in zip(things, objects, strict=False):
-            yield own | {
-                "ref_id": own["ann_id"],
-                "image_id": image_id,
-                "image": image,
-                "width": SIDE,
-                "height": SIDE,
-                "sentences": thing.sentences,
-                "objects": [other for other in objects if other is not own],
-            }
+            yield referent_of(own, objects, image_id, png, thing.sentences)

@@ -1,4 +1,4 @@
-"""The sources that need no files of the user's: `scenes`, `scenes:N` and `examples`."""
+"""The sources that need no files of the user's: `scenes[:pairs][:N]` and `examples`."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -30,18 +30,27 @@ def _record(name: str, split: str | None, row: Mapping[str, Any]) -> Record:
 
 
 def _scenes(text: str) -> Source:
-    from dataset_scripts.builtin import scenes
+    from dataset_scripts.builtin import pairs, scenes
 
-    size = text.partition(":")[2]
-    if ":" in text and not (size.isdecimal() and int(size) > 0):
-        raise InputError(f"--data {text}: give the number of training pictures, as in scenes:500.")
+    variant = text.partition(":")[2]
+    of_pairs = variant.partition(":")[0] == "pairs"
+    _, is_sized, size = (variant if of_pairs else text).partition(":")
+    if is_sized and not (size.isdecimal() and int(size) > 0):
+        raise InputError(
+            f"--data {text}: give the number of training pictures, as in scenes:500 or "
+            "scenes:pairs:500."
+        )
+    name, referents = (
+        ("pairs", pairs.pair_referents) if of_pairs else ("scenes", scenes.scene_referents)
+    )
 
     def read() -> Iterator[Record]:
         for split in scenes.SPLITS:
-            for row in scenes.scene_referents(split, int(size) if size else None):
-                yield _record("scenes", split, row)
+            for row in referents(split, int(size) if size else None):
+                yield _record(name, split, row)
 
-    return Source("scenes", [Path(scenes.__file__)], read, variant=size, fixed_format=True)
+    files = [Path(scenes.__file__), Path(pairs.__file__)]
+    return Source(name, files, read, variant=variant, fixed_format=True)
 
 
 def _examples() -> Source:

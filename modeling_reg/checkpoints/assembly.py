@@ -25,6 +25,7 @@ def assemble(config: RegConfig, tokenizer: Any) -> tuple[RegForConditionalGenera
     config.vocab_size, config.pad_token_id = len(tokenizer), tokenizer.pad_token_id
     config.decoder_start_token_id = tokenizer.cls_token_id
     config.eos_token_id = tokenizer.sep_token_id
+    config.update_format()
     model = RegForConditionalGeneration(config)
     generation = model.generation_config
     generation.max_length = min(MAX_NEW_TOKENS + 1, config.max_position_embeddings)

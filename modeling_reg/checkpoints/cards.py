@@ -1,13 +1,17 @@
 """The model card that is saved with every checkpoint."""
 
+import json
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import yaml
 from huggingface_hub import ModelCardData
 
+from modeling_reg.checkpoints.adapters import Training
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 
+TAGS = ("referring-expression-generation", "refexp-partitions")
 USAGE = """\
 ```python
 from transformers import AutoModelForImageTextToText, AutoProcessor
@@ -30,9 +34,8 @@ expression may fit more than one object. Attention is not proof that an input wa
 
 def model_card(model: RegForConditionalGeneration, training: str) -> str:
     config = model.config
-    tags = ["referring-expression-generation", "refexp-partitions"]
     header = ModelCardData(
-        language="en", library_name="transformers", pipeline_tag="image-to-text", tags=tags
+        language="en", library_name="transformers", pipeline_tag="image-to-text", tags=[*TAGS]
     )
     partitions = ", ".join(
         f"{part.name} ({len(part.positions)})" for part in config.layout.partitions
@@ -62,25 +65,71 @@ It has {model.num_parameters():,} parameters.
 """
 
 
+def adapter_card(base: str, settings: Training, training: str) -> str:
+    header = ModelCardData(
+        base_model=None if Path(base).is_absolute() else base,
+        library_name="peft",
+        pipeline_tag="image-text-to-text",
+        tags=[*TAGS, "lora"],
+    )
+    asked = {"prompt": settings.prompt, "processor_options": settings.processor_options}
+    return f"""\
+---
+{header.to_yaml()}
+---
+
+# An adapter for referring expressions
+
+A LoRA adapter for `{base}`. Given an image and a box, it says which object that is.
+
+## Use
+
+With `refexp-partitions` installed, this prompts it as it was trained, and traces each word:
+
+```sh
+refexp describe photo.jpg --box 12,40,200,150 --model FOLDER_OR_HUB_ID
+```
+
+`peft.PeftModel.from_pretrained(base_model, "FOLDER_OR_HUB_ID")` loads it too. It expects the user's
+turn below, where `{{target}}` is the box's crop, `{{context}}` the picture with the box blacked
+out, `{{marked}}` the picture with a red outline, and `{{location}}` the box's corners as fractions,
+as in `[0.17, 0.49, 0.78, 0.99]`.
+
+```json
+{json.dumps(asked, indent=1, ensure_ascii=False)}
+```
+
+## Training
+
+{training}
+
+## Limits
+
+{LIMITS}
+"""
+
+
 def converted_card(model: RegForConditionalGeneration, file_name: str) -> str:
     training = f"Converted from `{file_name}`, which records neither its data nor its images."
     return model_card(model, training)
 
 
-def trained_card(
-    model: RegForConditionalGeneration,
+def training_notes(
     data: Mapping[str, int],
+    other_objects: int,
     history: Sequence[Mapping[str, Any]],
     best_epoch: int,
     options: Mapping[str, Any],
 ) -> str:
     sources = ", ".join(f"`{name}` ({count:,} referents)" for name, count in data.items())
+    if other_objects:
+        sources += f", and {other_objects:,} further objects with sentences made by rule"
     rows = "\n".join(
         f"| {row['epoch']} | {row['train_loss']:.3f} | {row['val_loss']:.3f} | "
         + ("undefined |" if row["val_cider"] is None else f"{row['val_cider']:.1f} |")
         for row in history
     )
-    training = f"""\
+    return f"""\
 Trained on {sources}. These are the weights of epoch {best_epoch}, the best on the validation data.
 
 | Epoch | Training loss | Validation loss | Validation CIDEr |
@@ -90,4 +139,3 @@ Trained on {sources}. These are the weights of epoch {best_epoch}, the best on t
 ```yaml
 {yaml.safe_dump(dict(options), sort_keys=False, allow_unicode=True).strip()}
 ```"""
-    return model_card(model, training)

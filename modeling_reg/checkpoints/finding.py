@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from modeling_reg.checkpoints.adapters import ADAPTER_CONFIG
 from modeling_reg.checkpoints.bundle import bundled_folder
 from modeling_reg.checkpoints.names import BUNDLED, BUNDLED_LISTENER, BUNDLES, bundle_named
 from modeling_reg.model.errors import InputError
@@ -24,7 +25,7 @@ def locate(name_or_path: str | Path | None) -> str:
             f"{name} is a file. Give a checkpoint's folder; `refexp convert` makes one from the "
             "authors' .pth files."
         )
-    if path.is_dir() and not (path / "config.json").exists():
+    if path.is_dir() and not any((path / own).exists() for own in ("config.json", ADAPTER_CONFIG)):
         raise InputError(
             f"{name} holds no config.json. Give the --output folder of `refexp train`."
         )

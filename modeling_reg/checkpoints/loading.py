@@ -8,6 +8,7 @@ from transformers import PreTrainedConfig
 
 import modeling_reg.checkpoints.auto  # noqa: F401
 from dataset_scripts.limits import load_json
+from modeling_reg.checkpoints.adapters import adapter_config
 from modeling_reg.checkpoints.hub import fetching, without_progress_bars
 from modeling_reg.model.configuration_reg import RegConfig
 from modeling_reg.model.errors import InputError
@@ -22,7 +23,9 @@ _RESTORE = "Restore the files that were saved together."
 
 
 def saved_config(name: str, revision: str | None = None) -> dict[str, Any]:
-    """The config.json of any model."""
+    """The config.json of any model. An adapter has none, and gives its adapter_config.json."""
+    if adapter := adapter_config(name, revision):
+        return adapter
     file = Path(name, "config.json")
     if file.is_file() and not isinstance(load_json(file), dict):
         raise InputError(f"{file} is missing or damaged. {_RESTORE}")

@@ -36,11 +36,15 @@ def rerank(
     judge: Judge | None = None,
 ) -> list[Wording]:
     """`lists` are best first, and a target without distractors keeps its best. With a `judge`,
-    the groups need hold only their targets.
+    the groups need hold only their targets. Without one, a speaker's own listener chooses.
     """
-    heard = judge([[w.text for w in own] for own in lists]) if judge else [None] * len(lists)
+    if judge:
+        heard = judge([[w.text for w in own] for own in lists])
+    else:
+        scores = map(speaker.listen, groups, lists)
+        heard = [[] if own is None else own.softmax(1)[:, 0].tolist() for own in scores]
     choices = [
-        own if len(group) > 1 or verdicts else own[:1]
+        own if len(group) > 1 or (judge and verdicts) else own[:1]
         for own, group, verdicts in zip(lists, groups, heard, strict=True)
     ]
     best = []

@@ -38,7 +38,7 @@ class BoxListener:
             raise InputError(f"Got {len(given):,} boxes. Give at most {MOST_BOXES:,} at a time.")
         picture = Picture(image, {})
         checked = [check_box(box, *picture.size) for box in given]
-        group = [Subject({"image": image, "bbox": box}, picture, box) for box in checked]
+        group = [Subject({"bbox": box, "distractors": checked}, picture, box) for box in checked]
         (scores,), (fits,) = self._listener.weigh(group, [text])
         check_scores(scores, self._listener.name)
         return {"probabilities": softmax(scores).tolist(), "fits": list(fits)}

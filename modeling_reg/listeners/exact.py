@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from dataset_scripts.builtin import scenes
+from dataset_scripts.builtin import pairs, scenes
 from dataset_scripts.distractors import distractors_of
 from dataset_scripts.records import Referent
 from modeling_reg.listeners.hearing import Hearing, Listener, Verdict
@@ -11,7 +11,12 @@ from modeling_reg.metrics.tokenizer import tokenize
 from modeling_reg.model.errors import InputError
 
 EXACT = "exact"
-_SCENE_WORDS = frozenset([*scenes.WORD_SOURCES, "next", "to", "a", "the"])
+_CONTENT_WORDS = frozenset([*scenes.WORD_SOURCES, *pairs.SIZE_WORDS])
+_SCENE_WORDS = _CONTENT_WORDS | {"next", "to", "a", "the", "one"}
+
+
+def _truths(image_id: int) -> list[scenes.Truth]:
+    return (pairs.truths if pairs.is_pair(image_id) else scenes.truths)(image_id)
 
 
 class ExactListener(Listener):
@@ -27,9 +32,10 @@ class ExactListener(Listener):
     def _hear(self, referent: Referent, texts: Sequence[str]) -> Hearing:
         self.check(referent)
         group = [referent, *distractors_of(referent, scenes.SIDE, scenes.SIDE)]
-        verdicts = []
+        verdicts, truths = [], _truths(referent["image_id"])
         for text in texts:
-            fitting = scenes.picked_out(" ".join(tokenize(text)), referent)
+            said = _CONTENT_WORDS.intersection(tokenize(text))
+            fitting = [truth.ann_id for truth in truths if said <= truth.words]
             fits = [candidate["ann_id"] in fitting for candidate in group]
             verdicts.append(Verdict(fits[0] / max(sum(fits), 1), fits[0] and sum(fits) == 1))
         unknown = [not _SCENE_WORDS.issuperset(tokenize(text)) for text in texts]
@@ -38,12 +44,10 @@ class ExactListener(Listener):
     def check(self, referent: Referent) -> None:
         """A scene is drawn from its `image_id`, which any other picture has too."""
         image_id = referent.get("image_id")
-        things = scenes.scene(image_id) if isinstance(image_id, int) else []
-        drawn = zip(scenes.picked_out("", referent) if things else [], things, strict=True)
         if not any(
             ann_id == referent.get("ann_id")
-            and math.dist(referent["bbox"], (*thing.square, thing.square[-1])) < 0.5
-            for ann_id, thing in drawn
+            and math.dist(referent["bbox"], (*square, square[-1])) < 0.5
+            for ann_id, square, _ in (_truths(image_id) if isinstance(image_id, int) else ())
         ):
             raise InputError(
                 f"--listener {EXACT} knows only the synthetic scenes, and ref_id "

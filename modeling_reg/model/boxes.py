@@ -56,3 +56,17 @@ def check_box(box: Sequence[float], width: float, height: float) -> Box:
     raise InputError(
         f"The box [{x:g}, {y:g}, {w:g}, {h:g}] {fault}. Give x, y, width and height in pixels."
     )
+
+
+def clipped_box(box: Box, width: float, height: float) -> Box | None:
+    """Its part within the image, or None if it has none."""
+    x, y, w, h = box
+    left, top = max(x, 0), max(y, 0)
+    inside = left, top, min(x + w, width) - left, min(y + h, height) - top
+    # Unclipped first: the box must be, to the last digit, what it is as a target.
+    for attempt in (box, inside):
+        try:
+            return check_box(attempt, width, height)
+        except InputError:
+            continue
+    return None

@@ -4,13 +4,21 @@ from typing import Any
 
 from transformers import PreTrainedConfig
 
+from .comparison import COMPARISON_SIZES, VISUAL_COMPARISON, comparisons_in
 from .errors import InputError
 from .geometry import LOCATION_VALUES
 from .layout import Grid, PartitionLayout
 
 FORMAT_VERSION = 2
 # A checkpoint that needs none of these stays in format 1, and keeps its fingerprint.
-SINCE_FORMAT_2 = ("context_image_size", "kinds", "namings", "naming_sharpness", "unsure_below")
+SINCE_FORMAT_2 = (
+    "context_image_size",
+    "kinds",
+    "namings",
+    "naming_sharpness",
+    "unsure_below",
+    "listener_size",
+)
 VISUAL_PARTITIONS = ("target", "context")
 PAPER_PARTITIONS = ("target", "location", "context")
 SIZES = (
@@ -21,7 +29,7 @@ SIZES = (
 
 def build_layout(names: list[str], grid_size: int, extra_sizes: dict[str, int]) -> PartitionLayout:
     known = dict.fromkeys(VISUAL_PARTITIONS, grid_size**2)
-    known |= {"location": len(LOCATION_VALUES), **extra_sizes}
+    known |= {"location": len(LOCATION_VALUES), **COMPARISON_SIZES, **extra_sizes}
     if not names or len(set(names)) < len(names) or not set(names) <= set(known):
         raise InputError(
             f"Cannot build the partitions {names}. Name each once, from: {', '.join(known)}. "
@@ -70,6 +78,8 @@ class RegConfig(PreTrainedConfig):
     naming_sharpness: float = 1.0
     unsure_below: float = 0.5
 
+    listener_size: int = 0
+
     vocab_size: int = 30522
     max_position_embeddings: int = 128
     pad_token_id: int = 0
@@ -94,9 +104,17 @@ class RegConfig(PreTrainedConfig):
         self.backbone_options = dict(self.backbone_options or {})
         self.styles = list(self.styles or [])
         self._check_shape()
-        if self.backbone_type == "siglip" or self.context_image_size:
-            self.format_version = 2
+        self.update_format()
         super().__post_init__(**kwargs)
+
+    def update_format(self) -> None:
+        is_new = self.backbone_type == "siglip" or self.context_image_size or self.listener_size
+        if is_new or self.comparisons:
+            self.format_version = 2
+
+    @property
+    def comparisons(self) -> list[str]:
+        return comparisons_in(self.partitions or (), self.extra_partitions or ())
 
     def _check_shape(self) -> None:
         for name in SIZES:
@@ -115,6 +133,8 @@ class RegConfig(PreTrainedConfig):
                 "An open vocabulary needs a SigLIP backbone and the partition `target`. "
                 "For another shape, use --preset small."
             )
+        if VISUAL_COMPARISON in self.comparisons and "target" not in (self.partitions or []):
+            raise InputError(f"The partition {VISUAL_COMPARISON} needs `target` too. Add it.")
         if self.naming_sharpness <= 0:
             raise InputError(f"naming_sharpness is {self.naming_sharpness}. Give more than 0.")
         for name in ("dropout", "attention_dropout", "feature_dropout", "unsure_below"):

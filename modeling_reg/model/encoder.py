@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from transformers.utils import ModelOutput
 
 from .backbone import BACKBONES
+from .comparison import LOCATION_COMPARISON, VISUAL_COMPARISON, look_difference, scaled
 from .configuration_reg import VISUAL_PARTITIONS, RegConfig
 from .layers import EncoderLayer, Observer, WeightRecorder, sinusoids
 from .packing import Packing
@@ -44,6 +45,10 @@ class RegEncoder(nn.Module):
             self.projection = nn.Linear(self.backbone.channels, width)
         if "location" in self.layout.names:
             self.location_projection = nn.Linear(1 + 2 * config.location_frequencies, width)
+        if VISUAL_COMPARISON in config.comparisons:
+            self.look_projection = nn.Linear(self.backbone.channels, width)
+        if LOCATION_COMPARISON in config.comparisons:
+            self.place_projection = nn.Linear(1 + 2 * config.location_frequencies, width)
         self.extra_sizes = config.extra_partitions or {}
         self.extra_embeddings = nn.ModuleDict(
             {name: nn.Embedding(size, width) for name, size in self.extra_sizes.items()}
@@ -78,14 +83,24 @@ class RegEncoder(nn.Module):
         location: Tensor | None = None,
         extra_values: Tensor | None = None,
         features: Tensor | None = None,
+        neighbour_places: Tensor | None = None,
+        neighbour_pixel_values: Tensor | None = None,
+        neighbour_features: Tensor | None = None,
     ) -> Tensor:
-        """The input of the first layer, [batch, positions, width]. `features` replace pixels."""
+        """The input of the first layer, [batch, positions, width]. Features replace pixels."""
         tokens: dict[str, Tensor] = {}
         dtype = self.norm.weight.dtype
         if self.views:
             if features is None:
                 features = self.extract(pixel_values, context_pixel_values)
             features = features.to(dtype)
+            if VISUAL_COMPARISON in self.config.comparisons and neighbour_places is not None:
+                present = neighbour_places[..., 4] > 0
+                if neighbour_features is None:
+                    neighbour_features = self._pooled(neighbour_pixel_values, present)
+                own, others = features[:, 0].mean(1), neighbour_features.to(dtype)
+                difference = look_difference(own, others, present)[:, None]
+                tokens[VISUAL_COMPARISON] = self.look_projection(difference)
             if self.training and self.config.feature_dropout:
                 # Whole channels: neighbouring cells are too alike for single values to matter.
                 channels = torch.ones_like(features[:, :, :1])
@@ -93,6 +108,9 @@ class RegEncoder(nn.Module):
             tokens |= zip(self.views, self.projection(features).unbind(1), strict=True)
         if "location" in self.layout.names and location is not None:
             tokens["location"] = self.location_projection(self._waves(location).to(dtype))
+        if LOCATION_COMPARISON in self.config.comparisons and neighbour_places is not None:
+            waves = self._waves(scaled(neighbour_places).flatten(1))
+            tokens[LOCATION_COMPARISON] = self.place_projection(waves.to(dtype))
         if self.extra_embeddings and extra_values is not None:
             parts = extra_values.to(dtype).split(list(self.extra_sizes.values()), 1)
             for (name, table), values in zip(self.extra_embeddings.items(), parts, strict=True):
@@ -104,12 +122,21 @@ class RegEncoder(nn.Module):
         embeds = torch.cat([tokens[name].to(dtype) for name in self.layout.names], dim=1)
         return embeds + self.position_embeddings.weight if self.config.learned_positions else embeds
 
+    def _pooled(self, pixels: Tensor | None, present: Tensor) -> Tensor:
+        """Each neighbour's features, mean over its cells. Only those `present` are looked at."""
+        if pixels is None:
+            raise ValueError("Pass all that the processor returns: model(**inputs).")
+        pooled = self.norm.weight.new_zeros(*present.shape, self.backbone.channels)
+        if present.any():
+            pooled[present] = self.extract_view("target", pixels[present]).mean(1).to(pooled)
+        return pooled
+
     def view_embeddings(self, features: Tensor | None) -> Tensor | None:
         if features is None or not self.config.kinds:
             return None
         return self.backbone.embeddings(features[:, :, 0].to(self.norm.weight.dtype))  # type: ignore[operator]
 
-    def _waves(self, location: Tensor) -> Tensor:  # [batch, 5] -> [batch, 5, 1 + 2 * frequencies]
+    def _waves(self, location: Tensor) -> Tensor:  # [batch, n] -> [batch, n, 1 + 2 * frequencies]
         rates = torch.pi * 2 ** torch.arange(self.config.location_frequencies).to(location)
         values = location[..., None]
         return torch.cat([values, (values * rates).sin(), (values * rates).cos()], dim=-1)
@@ -128,6 +155,9 @@ class RegEncoder(nn.Module):
         output_attentions: bool | None = None,
         output_hidden_states: bool | None = None,
         return_dict: bool | None = None,
+        neighbour_places: Tensor | None = None,
+        neighbour_pixel_values: Tensor | None = None,
+        neighbour_features: Tensor | None = None,
     ) -> RegEncoderOutput:
         """No token reads a hidden one, so they are skipped unless their own outputs are wanted.
 
@@ -138,7 +168,8 @@ class RegEncoder(nn.Module):
         if inputs_embeds is None:
             if self.views and features is None:
                 features = self.extract(pixel_values, context_pixel_values)
-            inputs_embeds = self.embed(None, None, location, extra_values, features)
+            neighbours = neighbour_places, neighbour_pixel_values, neighbour_features
+            inputs_embeds = self.embed(None, None, location, extra_values, features, *neighbours)
         visible = visible.bool()
         packing = packing or Packing(visible, not (output_attentions or output_hidden_states))
         recorder = WeightRecorder(observer) if output_attentions else None

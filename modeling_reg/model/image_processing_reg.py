@@ -9,6 +9,14 @@ from transformers import BaseImageProcessor, BatchFeature
 from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 from .boxes import Box, check_box
+from .comparison import (
+    LOCATION_COMPARISON,
+    NEIGHBOURS,
+    VISUAL_COMPARISON,
+    comparisons_in,
+    neighbours_of,
+    place_differences,
+)
 from .configuration_reg import PAPER_PARTITIONS, build_layout
 from .errors import InputError
 from .extra_partitions import partition_values
@@ -45,6 +53,10 @@ class RegImageProcessor(BaseImageProcessor):
     def layout(self) -> PartitionLayout:
         return build_layout(self.partitions, self.grid_size, self.extra_partitions)
 
+    @property
+    def comparisons(self) -> list[str]:
+        return comparisons_in(self.partitions, self.extra_partitions)
+
     def views(
         self, image: Image.Image, box: Box, augment: Augment | None = None
     ) -> dict[str, np.ndarray]:
@@ -58,6 +70,22 @@ class RegImageProcessor(BaseImageProcessor):
             for name, view in views.items()
         }
 
+    def neighbours(
+        self, box: Box, width: int, height: int, referent: Mapping[str, Any]
+    ) -> list[Box]:
+        """The boxes that the model compares this one with."""
+        return neighbours_of(box, width, height, referent) if self.comparisons else []
+
+    def neighbour_views(
+        self, image: Image.Image, box: Box, referent: Mapping[str, Any]
+    ) -> dict[str, np.ndarray]:
+        if VISUAL_COMPARISON not in self.comparisons:
+            return {}
+        views = np.zeros((NEIGHBOURS, 3, self.image_size, self.image_size), dtype=np.float32)
+        for view, other in zip(views, self.neighbours(box, *image.size, referent), strict=False):
+            view[:] = normalise_pixels(np.asarray(target_view(image, other, self.image_size)))
+        return {"neighbour_pixel_values": views}
+
     def geometry(
         self, box: Box, width: int, height: int, referent: Mapping[str, Any]
     ) -> dict[str, np.ndarray]:
@@ -67,7 +95,10 @@ class RegImageProcessor(BaseImageProcessor):
             name: partition_values(name, size, referent)
             for name, size in self.extra_partitions.items()
         }
+        places = place_differences(box, self.neighbours(box, width, height, referent))
         visible = {
+            VISUAL_COMPARISON: places[:1, 4] > 0,
+            LOCATION_COMPARISON: np.repeat(places[:, 4] > 0, 5),
             "target": target_cells(box, width, height, self.image_size, self.grid_size).ravel(),
             "context": context_cells(box, width, height, self.image_size, self.grid_size).ravel(),
             "location": np.ones(len(location), dtype=bool),
@@ -76,6 +107,8 @@ class RegImageProcessor(BaseImageProcessor):
             "location": location,
             "visible": np.concatenate([visible[name] for name in self.partitions]),
         }
+        if self.comparisons:
+            inputs["neighbour_places"] = places
         return (
             inputs | {"extra_values": np.concatenate(list(extras.values()))} if extras else inputs
         )
@@ -90,7 +123,7 @@ class RegImageProcessor(BaseImageProcessor):
         referents: Sequence[Mapping[str, Any]] | None = None,
         return_tensors: str | None = None,
     ) -> BatchFeature:
-        """One xywh box for each image. `referents` feed the extra partitions, if there are any."""
+        """One xywh box for each image. `referents` feed any comparison and extra partitions."""
         if boxes is None or len(boxes) == 0:
             raise InputError("Pass boxes=[[x, y, width, height]], one box for each image.")
         if not isinstance(images, list | tuple):
@@ -108,7 +141,8 @@ class RegImageProcessor(BaseImageProcessor):
                 image = open_image(images[index])
             assert image is not None
             box = check_box(box, *image.size)
-            items.append(self.views(image, box) | self.geometry(box, *image.size, referent))
+            views = self.views(image, box) | self.neighbour_views(image, box, referent)
+            items.append(views | self.geometry(box, *image.size, referent))
         stacked = {name: np.stack([item[name] for item in items]) for name in items[0]}
         return BatchFeature(stacked, tensor_type=return_tensors)
 

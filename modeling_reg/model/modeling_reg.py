@@ -13,6 +13,7 @@ from .configuration_reg import RegConfig
 from .decoder import RegDecoder
 from .encoder import RegEncoder, RegEncoderOutput
 from .layers import WeightRecorder
+from .matching import JointEmbedding
 from .naming import NamingHead
 
 IGNORED = -100  # a label that carries no loss
@@ -42,6 +43,8 @@ class RegForConditionalGeneration(PreTrainedModel, GenerationMixin):
         self.encoder = RegEncoder(config)
         self.decoder = RegDecoder(config)
         self.head = NamingHead(config) if config.kinds else _closed_head(config)
+        if config.listener_size:
+            self.listener = JointEmbedding(config, config.listener_size)
         self.post_init()
         self._freeze()
 
@@ -102,6 +105,8 @@ class RegForConditionalGeneration(PreTrainedModel, GenerationMixin):
         output_attentions: bool | None = None,
         output_hidden_states: bool | None = None,
         return_dict: bool | None = None,
+        neighbour_places: Tensor | None = None,
+        neighbour_pixel_values: Tensor | None = None,
         **kwargs: Any,
     ) -> Seq2SeqLMOutput | tuple[Any, ...]:
         """Takes what `RegProcessor` returns, and `labels` or `decoder_input_ids`.
@@ -130,6 +135,8 @@ class RegForConditionalGeneration(PreTrainedModel, GenerationMixin):
                 features,
                 output_attentions=output_attentions,
                 output_hidden_states=output_hidden_states,
+                neighbour_places=neighbour_places,
+                neighbour_pixel_values=neighbour_pixel_values,
             )
         if use_cache and cache is None:
             cache = EncoderDecoderCache(DynamicCache(), DynamicCache())

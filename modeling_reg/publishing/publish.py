@@ -90,7 +90,7 @@ def _gather(kind: Kind, source: str | None, plugins: Sequence[Path], folder: Pat
         files = _dataset_files(source)
         shutil.copyfile(files[CARD], folder / CARD)
     elif kind == "model":
-        _write_model(source, folder)
+        _write_model(source, folder, takes_adapter=True)
     else:
         write_space(folder, plugins)
         if source is not None:
@@ -99,10 +99,11 @@ def _gather(kind: Kind, source: str | None, plugins: Sequence[Path], folder: Pat
     return dict(sorted(files.items()))
 
 
-def _write_model(source: str | None, folder: Path) -> None:
+def _write_model(source: str | None, folder: Path, takes_adapter: bool = False) -> None:
     """Loading and saving checks the weights, and leaves logs and optimiser states behind."""
     from transformers.utils import cached_file
 
+    from modeling_reg.checkpoints.adapters import Adapter, adapter_config
     from modeling_reg.checkpoints.cards import model_card
     from modeling_reg.checkpoints.finding import locate
     from modeling_reg.checkpoints.loading import load_checkpoint
@@ -110,6 +111,11 @@ def _write_model(source: str | None, folder: Path) -> None:
     from modeling_reg.checkpoints.saving import save_checkpoint
 
     name = locate(source)
+    if (saved := adapter_config(name)) and takes_adapter:
+        adapter = Adapter.read(name, saved)
+        adapter.check_publishable()
+        adapter.copy_to(folder)
+        return
     model, processor = load_checkpoint(name)
     found = cached_file(name, CARD, _raise_exceptions_for_missing_entries=False)
     card = Path(found).read_text(encoding="utf-8-sig") if found else ""

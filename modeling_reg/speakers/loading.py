@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from modeling_reg.checkpoints.adapters import is_adapter
 from modeling_reg.checkpoints.devices import pick_device
 from modeling_reg.checkpoints.finding import locate
 from modeling_reg.checkpoints.loading import is_ours, load_checkpoint, saved_config
@@ -42,9 +43,10 @@ def load_speaker(
         raise InputError(f"--revision is for a model on the Hub, and {name} is here. Leave it out.")
     saved = saved_config(source, options.revision)
     if not is_ours(saved):
+        from modeling_reg.speakers.vlm.adapters import load_adapted
         from modeling_reg.speakers.vlm.loading import load_vlm
 
-        return load_vlm(source, saved, place, options)
+        return (load_adapted if is_adapter(saved) else load_vlm)(source, saved, place, options)
     if not shared:
         options.refuse_unfollowed(name)
     network, processor = load_checkpoint(source, options.revision)

@@ -111,6 +111,10 @@ class Speaker(ABC):
     ) -> Tensor:
         """Teacher forcing: each token's log-probability [rows, tokens], and 0 past a row's end."""
 
+    def listen(self, seen: Sequence[Any], wordings: Sequence[Wording]) -> Tensor | None:
+        """Scores [wordings, boxes] from a listener that was trained with it, if it has one."""
+        return None
+
     def steps(self, seen: Sequence[Any]) -> Steps:
         """Empty sentences. For a speaker that has `STEPS`."""
         raise NotImplementedError

@@ -44,6 +44,12 @@ def read_array(path: Path) -> np.ndarray:
     return np.load(path, allow_pickle=False)
 
 
+def write_array(path: Path, values: np.ndarray) -> None:
+    np.save(content := io.BytesIO(), np.ascontiguousarray(values))
+    with atomic_file(path) as scratch:
+        scratch.write_bytes(content.getvalue() + _checksum(content.getvalue()))
+
+
 class ArrayCache:
     def __init__(
         self, label: str, shaping: Mapping[str, Any], bytes_each: int, root: Path | None = None
@@ -74,7 +80,7 @@ class ArrayCache:
     def _write(
         self, jobs: list[tuple[Path, int]], compute: Compute, accelerator: Accelerator
     ) -> None:
-        self._check_room(len(jobs) * accelerator.num_processes)
+        self.check_room(len(jobs) * accelerator.num_processes)
         size = BATCH_SIZES.get(accelerator.device.type, 16)
         starts = range(0, len(jobs), size)
         for start in tqdm(
@@ -82,11 +88,9 @@ class ArrayCache:
         ):
             paths, indices = zip(*jobs[start : start + size], strict=True)
             for path, values in zip(paths, compute(list(indices)), strict=True):
-                np.save(content := io.BytesIO(), np.ascontiguousarray(values))
-                with atomic_file(path) as scratch:
-                    scratch.write_bytes(content.getvalue() + _checksum(content.getvalue()))
+                write_array(path, values)
 
-    def _check_room(self, count: int) -> None:
+    def check_room(self, count: int) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         needed, free = count * self.bytes_each, shutil.disk_usage(self.folder).free
         if needed > free:

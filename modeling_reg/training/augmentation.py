@@ -1,5 +1,7 @@
 """Random changes to one training example. Each draws from the generator that it is given."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from PIL import Image, ImageEnhance
 
@@ -19,18 +21,21 @@ def jitter_colours(view: Image.Image, random: np.random.Generator) -> Image.Imag
     return view
 
 
+def dropped_partitions(
+    names: Sequence[str], chance: float, random: np.random.Generator
+) -> tuple[str, ...]:
+    """With that chance any non-empty set of them, all equally likely."""
+    bits = int(random.integers(1, 2 ** len(names))) if random.random() < chance else 0
+    return tuple(name for i, name in enumerate(names) if bits >> i & 1)
+
+
 def dropped_positions(
     layout: PartitionLayout,
     partition_dropout: float,
     token_dropout: float,
     random: np.random.Generator,
 ) -> np.ndarray:
-    """With chance `partition_dropout` any non-empty set of partitions, all equally likely; and
-    each visual token with chance `token_dropout`.
-    """
+    """Those of `dropped_partitions`, and each visual token with chance `token_dropout`."""
     visual = layout.positions(part.name for part in layout.partitions if part.grids)
     dropped = visual & (random.random(layout.length) < token_dropout)
-    if random.random() < partition_dropout:
-        bits = int(random.integers(1, 2 ** len(layout.names)))
-        dropped |= layout.positions(name for i, name in enumerate(layout.names) if bits >> i & 1)
-    return dropped
+    return dropped | layout.positions(dropped_partitions(layout.names, partition_dropout, random))

@@ -1,19 +1,16 @@
-"""Examples to batches. Order and augmentation follow from the seed and the epoch alone, so they
-are the same after an interruption and for any number of processes.
-"""
+"""Examples to the batches of the paper's model."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
+from modeling_reg.model.comparison import NEIGHBOURS
 from modeling_reg.model.images import open_image
 from modeling_reg.model.modeling_reg import IGNORED
 from modeling_reg.model.processing_reg import RegProcessor
@@ -22,28 +19,7 @@ from modeling_reg.training.augmentation import dropped_positions, jitter_colours
 from modeling_reg.training.corpus import Example
 from modeling_reg.training.nouns import words_for
 from modeling_reg.training.options import TrainOptions
-
-T = TypeVar("T")
-R = TypeVar("R")
-
-
-class Sentence(NamedTuple):
-    style_id: int
-    ids: list[int]  # with the end token
-
-
-class Item(NamedTuple):
-    """What is encoded once: an example with all its sentences, or with one under `original`."""
-
-    example: int
-    sentences: list[Sentence]
-    number: int
-
-
-class Counts(NamedTuple):
-    tokens: int
-    sentences: int
-    voices: int  # pairs of an example and a style, each with its own references
+from modeling_reg.training.schedule import Counts, Item, Schedule, Sentence, voices_of
 
 
 @dataclass
@@ -54,6 +30,7 @@ class TrainingBatch:
     style_ids: Tensor  # [sentences]
     names_kind: Tensor  # [sentences, tokens]: the label is a word for the referent's category
     rival_index: Tensor  # [sentences]: a distractor's row, or -1
+    rival_labels: Tensor  # [sentences, tokens]: one of that distractor's sentences
     voices: list[tuple[int, int, int]]  # row, example, style id
 
     def to(self, device: torch.device) -> "TrainingBatch":
@@ -66,7 +43,7 @@ class TrainingBatch:
         return replace(self, inputs=inputs, **tensors)  # type: ignore[arg-type]
 
 
-class Batcher:
+class Batcher(Schedule):
     def __init__(
         self,
         examples: Sequence[Example],
@@ -74,9 +51,9 @@ class Batcher:
         options: TrainOptions,
         training: bool = True,
     ) -> None:
-        self.examples, self.options = examples, options
         self.feature_files: list[list[Path]] = []  # for each view, if they are cached
-        self.pictures, self.training = processor.image_processor, training
+        self.neighbour_files: list[list[Path]] = []  # for each example, if it compares looks
+        self.pictures = processor.image_processor
         self.layout = self.pictures.layout
         self.pad_id, self.slots = (
             processor.tokenizer.pad_token_id,
@@ -88,45 +65,31 @@ class Batcher:
             category: [vocabulary[word] for word in words_for(category) if word in vocabulary]
             for category in {example.category for example in examples}
         }
-        self.items: list[Item] = []
-        for index, sentences in enumerate(_tokenized(examples, processor)):
-            groups = [[one] for one in sentences] if self.pads_in_loss else [sentences]
-            for group in groups:
-                self.items.append(Item(index, group, len(self.items)))
-
-    def steps(self, epoch: int) -> list[list[Item]]:
-        """The items of each optimiser step: as many as reach `batch_size` sentences."""
-        random = np.random.default_rng([self.options.seed, epoch])
-        order = random.permutation(len(self.items))
-        described = [self.examples[item.example].other_object is None for item in self.items]
-        drawn = described | (random.random(len(order)) < self.options.other_objects)
-        order = order[drawn[order]]
-        steps: list[list[Item]] = []
-        room = 0
-        for item in (self.items[index] for index in order) if self.training else self.items:
-            if room <= 0:
-                steps.append([])
-                room = self.options.batch_size
-            steps[-1].append(item)
-            room -= len(item.sentences)
-        return steps
+        tokenized = _tokenized(examples, processor)
+        super().__init__(examples, tokenized, options, training, singly=self.pads_in_loss)
 
     def counts(self, items: Sequence[Item]) -> Counts:
-        sentences = [sentence for item in items for sentence in item.sentences]
-        tokens = sum(self.slots if self.pads_in_loss else len(s.ids) for s in sentences)
-        return Counts(tokens, len(sentences), len(_voices(items)))
+        counts = super().counts(items)
+        return (
+            counts._replace(tokens=self.slots * counts.sentences) if self.pads_in_loss else counts
+        )
 
     def batch(self, items: Sequence[Item], epoch: int = 0) -> TrainingBatch:
-        rows, rival_rows = [], []
+        rows, rival_rows, wrong = [], [], []
         rivals: list[dict[str, np.ndarray]] = []
         for item in items:
             seed = [self.options.seed, epoch, item.number]
             rows.append(self._inputs(item.example, seed))
-            others = self.examples[item.example].rivals if self.options.objective == "mmi" else []
+            others = self.examples[item.example].rivals if self.options.needs_rivals else []
             rival_rows.append(len(items) + len(rivals) if others else -1)
+            random, theirs = np.random.default_rng([*seed, 1]), item.sentences
             if others:
                 # The same seed hides the same partitions, so that the two are judged alike.
-                rivals.append(self._inputs(np.random.default_rng([*seed, 1]).choice(others), seed))
+                rivals.append(self._inputs(rival := random.choice(others), seed))
+                theirs = self.items[rival].sentences
+            wrong += [
+                torch.tensor(theirs[random.integers(len(theirs))].ids) for _ in item.sentences
+            ]
         rows += rivals
 
         owners = [row for row, item in enumerate(items) for _ in item.sentences]
@@ -143,7 +106,8 @@ class Batcher:
             torch.tensor([sentence.style_id for sentence in sentences]),
             torch.from_numpy(np.stack([*map(np.isin, labels, (nouns[row] for row in owners))])),
             torch.tensor(rival_rows)[owners],
-            _voices(items),
+            pad_sequence(wrong, batch_first=True, padding_value=IGNORED),
+            voices_of(items),
         )
 
     def _inputs(self, index: int, seed: list[int]) -> dict[str, np.ndarray]:
@@ -157,18 +121,17 @@ class Batcher:
             )
         if self.feature_files:
             views = [read_array(files[index]) for files in self.feature_files]
+            if self.neighbour_files:
+                pooled = np.zeros((NEIGHBOURS, views[0].shape[-1]), dtype=np.float32)
+                for own, file in zip(pooled, self.neighbour_files[index], strict=False):
+                    own[:] = read_array(file).mean(0, dtype=np.float32)
+                inputs["neighbour_features"] = pooled
             return inputs | {"features": np.stack(views)}
         jitter = self.training and options.colour_jitter
         augment = partial(jitter_colours, random=random) if jitter else None
-        return inputs | self.pictures.views(open_image(row["image"]), box, augment)
-
-
-def _voices(items: Sequence[Item]) -> list[tuple[int, int, int]]:
-    return [
-        (row, item.example, style_id)
-        for row, item in enumerate(items)
-        for style_id in dict.fromkeys(sentence.style_id for sentence in item.sentences)
-    ]
+        image = open_image(row["image"])
+        inputs |= self.pictures.neighbour_views(image, box, row)
+        return inputs | self.pictures.views(image, box, augment)
 
 
 def _tokenized(examples: Sequence[Example], processor: RegProcessor) -> Iterator[list[Sentence]]:
@@ -178,18 +141,3 @@ def _tokenized(examples: Sequence[Example], processor: RegProcessor) -> Iterator
             for style, texts in example.sentences.items()
             for row in processor.labels(texts)
         ]
-
-
-def prefetched(make: Callable[[T], R], plans: Iterable[T], workers: int) -> Iterator[R]:
-    """`map`, with threads working a little ahead. Decoding images releases the interpreter lock."""
-    if not workers:
-        yield from map(make, plans)
-        return
-    with ThreadPoolExecutor(workers) as pool:
-        ahead: deque[Future[R]] = deque()
-        for plan in plans:
-            ahead.append(pool.submit(make, plan))
-            if len(ahead) > workers:
-                yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()

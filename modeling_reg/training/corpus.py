@@ -54,6 +54,12 @@ class Corpus:
     def styles(self) -> list[str]:
         return list(self.counts)
 
+    def smallest_box(self, before: float | None = None) -> float:
+        """A share of the image, under which a box gets flagged. `before` is an earlier stage's."""
+        shares = [example.box_share for example in self.train]
+        # So that the smallest itself is not flagged, in float32 too.
+        return 0.999 * min(shares if before is None else [*shares, before])
+
     def sentences(self) -> Iterator[str]:
         for example in self.train:
             for sentences in example.sentences.values():

@@ -17,6 +17,7 @@ CHANGEABLE = (
     "dropout", "attention_dropout", "feature_dropout", "freeze_backbone", "naming_sharpness",
     "unsure_below",
 )  # fmt: skip
+LISTENER = "listener."
 STYLE_TABLE = "decoder.style_embeddings.weight"
 
 
@@ -28,6 +29,7 @@ def extend(
     changes: Mapping[str, Any],
     min_word_count: int = 1,
     spacing: bool = True,
+    with_listener: bool = False,
 ) -> tuple[RegForConditionalGeneration, RegProcessor]:
     """Old words and styles keep their weights; new ones start at the mean of the old.
 
@@ -42,17 +44,21 @@ def extend(
             )
         setattr(config, name, value)
     config.styles = list(dict.fromkeys([*styles, *old_styles]))
+    # A listener that is not trained on would fall out of step with the encoder that it reads.
+    config.listener_size = config.hidden_size * with_listener
     tokenizer = processor.tokenizer
     if has_whole_words(tokenizer):
         tokenizer = word_tokenizer(sentences, min_word_count, tokenizer, spacing)
     extended, new_processor = assemble(config, tokenizer)
 
-    weights = model.state_dict()
+    fresh = extended.state_dict()
+    weights = {n: own for n, own in fresh.items() if n.startswith(LISTENER)}
+    weights |= {n: own for n, own in model.state_dict().items() if n in fresh}
     if len(config.styles) > 1:
         table = weights.get(STYLE_TABLE, torch.zeros(1, config.hidden_size))
         rows = dict(zip(old_styles, table, strict=False))
         weights[STYLE_TABLE] = torch.stack([rows.get(s, table.mean(0)) for s in config.styles])
-    for name, wanted in extended.state_dict().items():
+    for name, wanted in fresh.items():
         if wanted.shape != weights[name].shape:  # a row per word
             added = weights[name].mean(0, keepdim=True).expand_as(wanted[len(weights[name]) :])
             weights[name] = torch.cat([weights[name], added * (name != "decoder.is_noun")])

@@ -3,7 +3,7 @@
 import errno
 import json
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,13 +15,13 @@ from safetensors import SafetensorError
 from dataset_scripts.limits import load_json
 from dataset_scripts.store.atomic import atomic_file
 from dataset_scripts.store.seals import is_whole_zip
-from modeling_reg.checkpoints.saving import save_checkpoint
+from modeling_reg.checkpoints.adapters import ADAPTER_CONFIG, ADAPTER_FILES
+from modeling_reg.checkpoints.saving import checkpoint_files
 from modeling_reg.model.errors import InputError
-from modeling_reg.model.modeling_reg import RegForConditionalGeneration
-from modeling_reg.model.processing_reg import RegProcessor
 
 FORMAT_VERSION = 2  # a run of version 1 has a vocabulary without spacing, and keeps both
 RECORD = "training.json"
+MARKS = ("config.json", ADAPTER_CONFIG)  # by which a folder is taken for a model, so moved in last
 
 
 @dataclass
@@ -149,20 +149,18 @@ class RunFolder:
         state = torch.load(self.state_file, map_location="cpu", weights_only=True)
         return Progress(**state.pop("progress")), state
 
-    def save_best(
-        self,
-        model: RegForConditionalGeneration,
-        processor: RegProcessor,
-        card: str,
-        training_images: Iterable[str],
-    ) -> None:
+    def save_best(self, save: Callable[[Path], None]) -> None:
         scratch = self.work / "best"
         shutil.rmtree(scratch, ignore_errors=True)
         try:
-            save_checkpoint(scratch, model, processor, card, training_images)
+            save(scratch)
+            others = {*(file.name for file in checkpoint_files(self.path)), *ADAPTER_FILES}
             # Between the epochs of a run only the weights and the card differ.
-            for file in sorted(scratch.iterdir(), key=lambda file: file.name == "config.json"):
+            for file in sorted(scratch.iterdir(), key=lambda file: file.name in MARKS):
                 file.replace(self.path / file.name)
+                others.discard(file.name)
+            for name in others:  # of the other sort of model, which --overwrite has replaced
+                (self.path / name).unlink(missing_ok=True)
         except SafetensorError as error:
             raise OSError(errno.ENOSPC, f"Could not write the weights ({error})") from error
         finally:

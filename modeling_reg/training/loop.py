@@ -12,10 +12,10 @@ import torch
 from tqdm.auto import tqdm
 
 from modeling_reg.model.errors import InputError
-from modeling_reg.training.batching import prefetched
 from modeling_reg.training.folder import Progress, RunFolder
 from modeling_reg.training.interruption import Interruption
 from modeling_reg.training.optimiser import Optimiser
+from modeling_reg.training.schedule import prefetched
 
 logger = logging.getLogger(__name__)
 

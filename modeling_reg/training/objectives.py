@@ -12,15 +12,18 @@ from torch.nn.utils.rnn import pad_sequence
 
 from modeling_reg.metrics.cider import CiderScorer
 from modeling_reg.model.encoder import RegEncoderOutput
+from modeling_reg.model.matching import LISTENER_MARGIN, pooled_partitions
 from modeling_reg.model.modeling_reg import IGNORED, RegForConditionalGeneration
 from modeling_reg.model.naming import NamingHead
 from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.speakers.reg.generation import run_generate
 from modeling_reg.speakers.reg.teacher_forcing import decode
 from modeling_reg.speakers.reg.wording import generated_wording
-from modeling_reg.training.batching import Counts, TrainingBatch
+from modeling_reg.training.batching import TrainingBatch
 from modeling_reg.training.corpus import Example
 from modeling_reg.training.options import TrainOptions
+from modeling_reg.training.reinforcer import Reinforcer
+from modeling_reg.training.schedule import Counts
 
 LONGEST_SAMPLE = 20  # tokens
 
@@ -44,8 +47,10 @@ class Loss(nn.Module):
         processor: RegProcessor,
         examples: Sequence[Example],
         options: TrainOptions,
+        reinforcer: Reinforcer | None = None,
     ) -> None:
         super().__init__()
+        self.reinforcer = reinforcer
         self.model, self.tokenizer, self.options = model, processor.tokenizer, options
         if options.objective == "scst":
             references = {
@@ -58,7 +63,10 @@ class Loss(nn.Module):
 
     def train(self, mode: bool = True) -> "Loss":
         # The policy that is sampled must be the one that is differentiated: no dropout.
-        return super().train(mode and self.options.objective != "scst")
+        super().train(mode and self.options.objective not in ("scst", "slr"))
+        if self.model.config.listener_size:
+            self.model.listener.train(mode)  # it has none, and cuDNN's LSTM learns only so
+        return self
 
     def forward(self, batch: TrainingBatch, counts: Counts) -> Tensor:
         options, model = self.options, self.model
@@ -73,7 +81,9 @@ class Loss(nn.Module):
         if options.objective == "mmi":
             # Per token, like the cross-entropy, which keeps the two in Mao et al.'s proportion.
             loss = loss + options.mmi_weight * self._mmi(batch, encoded, states) / counts.tokens
-        if options.objective == "scst":
+        if options.objective == "slr":
+            loss = loss + self._joint(batch, encoded, states) / counts.sentences
+        if options.objective in ("scst", "slr"):
             loss = loss + self._scst(batch, encoded) / counts.voices
         return loss
 
@@ -101,6 +111,28 @@ class Loss(nn.Module):
             self.options.margin,
         )
 
+    def _joint(self, batch: TrainingBatch, encoded: RegEncoderOutput, states: Tensor) -> Tensor:
+        """Yu et al. 2017: speaker and listener prefer a true pair to one with a wrong half."""
+        model, paired = self.model, batch.rival_index >= 0
+        if not paired.any():
+            return states.new_zeros(())
+        own, rivals = batch.referent_index[paired], batch.rival_index[paired]
+        labels, wrong = batch.labels[paired], batch.rival_labels[paired]
+
+        def per_token(labels: Tensor, rows: Tensor, states: Tensor | None = None) -> Tensor:
+            if states is None:
+                states = decode(model, encoded, labels, rows, batch.style_ids[paired])
+            return model.token_log_probs(states, labels).sum(1) / (labels != IGNORED).sum(1)
+
+        true = per_token(labels, own, states[paired]).repeat(2)
+        false = torch.cat([per_token(labels, rivals), per_token(wrong, own)])
+        speaker = self.options.mmi_weight * margin_loss(true, false, self.options.margin)
+        shown = model.listener.objects(pooled_partitions(model.config, encoded))
+        said, other = model.listener.sentences(labels), model.listener.sentences(wrong)
+        true = (said * shown[own]).sum(1).repeat(2)
+        false = torch.cat([said * shown[rivals], other * shown[own]]).sum(1)
+        return speaker + margin_loss(true, false, LISTENER_MARGIN)
+
     def _scst(self, batch: TrainingBatch, encoded: RegEncoderOutput) -> Tensor:
         model, count, device = self.model, self.options.samples, batch.labels.device
         rows, _, styles = torch.tensor(batch.voices, device=device).T
@@ -121,8 +153,13 @@ class Loss(nn.Module):
         return self_critical_loss(log_probs.view(-1, count), rewards, baselines)
 
     def _rewards(self, sequences: list[list[int]], batch: TrainingBatch) -> Tensor:
-        """CIDEr on its own scale, not ×100: [voices, sequences of each]."""
-        each = len(sequences) // len(batch.voices)
+        """[voices, sequences of each]: the reinforcer's probability, or CIDEr, not ×100."""
+        each, device = len(sequences) // len(batch.voices), batch.labels.device
+        if self.reinforcer is not None:
+            labels = pad_sequence([torch.tensor(ids) for ids in sequences], True, IGNORED)
+            examples = torch.tensor(batch.voices)[:, 1].repeat_interleave(each)
+            logits = self.reinforcer(labels.to(device), examples.to(device))
+            return logits.float().sigmoid().view(-1, each)
         rewards = [
             self.cider.score(
                 generated_wording(ids, self.tokenizer).text,
@@ -130,4 +167,4 @@ class Loss(nn.Module):
             )
             for index, ids in enumerate(sequences)
         ]
-        return torch.tensor(rewards, device=batch.labels.device).view(-1, each) / 100
+        return torch.tensor(rewards, device=device).view(-1, each) / 100

@@ -11,11 +11,10 @@ from accelerate import Accelerator
 
 from modeling_reg.model.errors import InputError
 from modeling_reg.training.averaging import WeightAverage
-from modeling_reg.training.batching import Batcher, Counts, Item, TrainingBatch
-from modeling_reg.training.objectives import Loss
 from modeling_reg.training.options import TrainOptions
+from modeling_reg.training.schedule import Counts, Item, Schedule
 
-Loaded = tuple[list[tuple[TrainingBatch, float]], Counts]  # batches with their weights
+Loaded = tuple[list[tuple[Any, float]], Counts]  # batches with their weights
 
 
 def rate_factor(epochs_done: float, options: TrainOptions) -> float:
@@ -27,8 +26,9 @@ def rate_factor(epochs_done: float, options: TrainOptions) -> float:
 
 
 class Optimiser:
-    def __init__(self, loss: Loss, batcher: Batcher, accelerator: Accelerator) -> None:
-        self.batcher, self.accelerator, self.options = batcher, accelerator, loss.options
+    def __init__(self, loss: Any, batcher: Schedule, accelerator: Accelerator) -> None:
+        """`loss` is a module that holds the `model`, and takes a batch and the step's counts."""
+        self.batcher, self.accelerator, self.options = batcher, accelerator, batcher.options
         self.trained = {n: p for n, p in loss.model.named_parameters() if p.requires_grad}
         self.rates = (self.options.learning_rate, self.options.backbone_learning_rate)
         groups = [
@@ -75,9 +75,7 @@ class Optimiser:
         self.average.update(number)
         return value
 
-    def _divergence(
-        self, number: int, loss: float, batches: list[tuple[TrainingBatch, float]]
-    ) -> str:
+    def _divergence(self, number: int, loss: float, batches: list[tuple[Any, float]]) -> str:
         what = f"The loss is {loss}" if not math.isfinite(loss) else "The gradient is not finite"
         inputs = [value for batch, _ in batches for value in batch.inputs.values()]
         if not all(value.isfinite().all() for value in inputs):

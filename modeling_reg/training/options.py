@@ -1,6 +1,6 @@
 """Every option of a training run: flags over a YAML file over the preset's values."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,12 +12,12 @@ from dataset_scripts.spec import DATA, BoxFormat, Encoding, Images, Limit, SkipB
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.files import as_stored
 from modeling_reg.settings import Protocol
-from modeling_reg.speakers.options import PLUGIN, Device
+from modeling_reg.speakers.options import PANEL, PLUGIN, Device, SpeakerOptions
 
 MODEL, OPTIMISER, OBJECTIVE, MACHINE = "Model", "Optimiser", "Objective", "Machine"
 
 Preset = Literal["paper", "small", "open", "tiny"]
-Objective = Literal["ce", "mmi", "scst"]
+Objective = Literal["ce", "mmi", "scst", "slr"]
 Precision = Literal["auto", "no", "bf16", "fp16"]
 
 PRESET_VALUES: dict[str, dict[str, Any]] = {
@@ -49,15 +49,31 @@ PRESET_VALUES: dict[str, dict[str, Any]] = {
     },
 }
 PRESET_VALUES["open"] = PRESET_VALUES["small"]
+ADAPTER_VALUES = {
+    "epochs": 3,
+    "batch_size": 32,
+    "learning_rate": 5e-4,
+    "warmup_epochs": 0.1,
+    "max_grad_norm": 1.0,
+    "partition_dropout": 0.15,
+    "colour_jitter": False,
+}
+OF_ADAPTERS = ("prompt", "processor_options", "precision", "trust_remote_code", "lora_rank")
+_SPEAKER = options_of(SpeakerOptions)
 FINE_TUNING = {"batch_size": 32, "lr_drop_epoch": 20}  # little data: more steps, at the full rate
-FINE_TUNING_RATE = {"ce": 0.5, "mmi": 0.3, "scst": 0.1}  # times the preset's learning rates
+FINE_TUNING_RATE = {
+    "ce": 0.5,
+    "mmi": 0.3,
+    "scst": 0.1,
+    "slr": 0.3,
+}  # times the preset's learning rates
 
 DROPOUTS = ("dropout", "attention_dropout", "feature_dropout")
 FREE_ON_RESUME = {
     "epochs", "max_steps", "patience", "device", "workers", "gradient_accumulation", "compile",
     "cache_dir", "save_every", "output", "resume", "overwrite", "plugin",
     # These say where things lie. What lies there is compared instead.
-    "data", "images", "encoding", "start_from",
+    "data", "images", "encoding", "start_from", "revision", "trust_remote_code", "prompt",
 }  # fmt: skip
 
 
@@ -74,7 +90,11 @@ class ShapeOptions:
     image_size: Annotated[int, Option("Side of each view, in pixels.", panel=MODEL)]
     grid_size: Annotated[int, Option("Side of each view, in tokens.", panel=MODEL)]
     partitions: Annotated[
-        str, Option("E.g. target,location. Default: target,location,context.", panel=MODEL)
+        str,
+        Option(
+            "Default: target,location,context. Also: visual_comparison, location_comparison.",
+            panel=MODEL,
+        ),
     ]
     layerwise_connections: Annotated[
         bool, Option("Decoder layer i reads encoder layer i.", "--layerwise-connections", MODEL)
@@ -107,20 +127,27 @@ class TrainOptions(BaseModel):
     save_every: Annotated[float, Option("Seconds between saves within an epoch.", panel=MACHINE)] = Field(600, ge=0)
 
     preset: Annotated[Preset | None, Option("Shape and training values. Default: small.", panel=MODEL)] = None
-    start_from: Annotated[str | None, Option("Fine-tune a folder, a Hub id, 'bundled' or 'bundled-small'.", "--from", MODEL)] = None
+    start_from: Annotated[str | None, Option("Fine-tune a folder, a Hub id or a bundle. A vision-language model gets a LoRA adapter.", "--from", MODEL)] = None
     model: dict[str, Any] = {}
     pretrained: Annotated[bool, Option("Fetch the backbone's weights.", "--pretrained/--no-pretrained", MODEL)] = True
     min_word_count: Annotated[int, Option("Rarer words stay out of the vocabulary.", panel=MODEL)] = Field(1, ge=1)
     plain_people: Annotated[bool, Option("Never say a person's role, character or origin.", "--plain-people", MODEL)] = False
     plugin: Annotated[list[Path], PLUGIN] = []
 
+    prompt: Annotated[str | None, _SPEAKER["prompt"]] = None
+    processor_options: Annotated[dict[str, Any] | None, _SPEAKER["processor_options"]] = None
+    precision: Annotated[str, _SPEAKER["precision"]] = "float32"
+    revision: Annotated[str | None, Option("A branch, tag or commit of --from.", panel=PANEL)] = None
+    trust_remote_code: Annotated[bool, _SPEAKER["trust_remote_code"]] = False
+    lora_rank: Annotated[int, Option("Of a new adapter. Default: 16.", panel=PANEL)] = Field(16, ge=1)
+
     protocol: Protocol = "default"
-    objective: Annotated[Objective, Option("Cross-entropy; or with --from, a margin or CIDEr.", panel=OBJECTIVE)] = "ce"
+    objective: Annotated[Objective, Option("Cross-entropy; or with --from a margin, CIDEr, or speaker, listener and reinforcer.", panel=OBJECTIVE)] = "ce"
     ce_weight: Annotated[float, Option("Weight of the cross-entropy. Default: 1, under scst 0.", panel=OBJECTIVE)] = Field(1.0, ge=0)
-    margin: Annotated[float, Option("mmi: in log-probability.", panel=OBJECTIVE)] = Field(1.0, ge=0)
-    mmi_weight: Annotated[float, Option("mmi: weight of the margin's loss.", panel=OBJECTIVE)] = Field(1.0, ge=0)
-    samples: Annotated[int, Option("scst: expressions drawn per referent.", panel=OBJECTIVE)] = Field(4, ge=2)
-    scst_baseline: Annotated[Literal["greedy", "samples"], Option("scst: the greedy expression, or the other samples.", panel=OBJECTIVE)] = "greedy"
+    margin: Annotated[float, Option("mmi and slr: in log-probability.", panel=OBJECTIVE)] = Field(1.0, ge=0)
+    mmi_weight: Annotated[float, Option("mmi and slr: weight of the margin's loss.", panel=OBJECTIVE)] = Field(1.0, ge=0)
+    samples: Annotated[int, Option("scst and slr: expressions drawn per referent.", panel=OBJECTIVE)] = Field(4, ge=2)
+    scst_baseline: Annotated[Literal["greedy", "samples"], Option("scst and slr: the greedy expression, or the other samples.", panel=OBJECTIVE)] = "greedy"
 
     epochs: Annotated[int, Option("At most this many.", panel=OPTIMISER)] = Field(30, ge=1)
     max_steps: Annotated[int | None, Option("Validate and stop after this many steps.", panel=OPTIMISER)] = Field(None, ge=1)
@@ -181,6 +208,21 @@ class TrainOptions(BaseModel):
         return self.model_validate(
             values | self.model_dump(exclude_unset=True) | {"preset": preset}
         )
+
+    def for_adapter(self) -> "TrainOptions":
+        return self.model_validate(ADAPTER_VALUES | self.model_dump(exclude_unset=True))
+
+    def refuse(self, names: Iterable[str], reason: str) -> None:
+        """Options that would have no effect, if they were changed."""
+        for name in names:
+            if getattr(self, name) != type(self).model_fields[name].default:
+                own = options_of(type(self)).get(name)
+                flag = own.flag(name).partition("/")[0] if own else "--set, like any option of the model's shape,"
+                raise InputError(f"{flag} {reason}. Leave it out.")
+
+    @property
+    def needs_rivals(self) -> bool:
+        return self.objective in ("mmi", "slr")
 
     def settings(self) -> dict[str, Any]:
         """What shapes the result, as plain values."""

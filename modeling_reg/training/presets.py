@@ -56,7 +56,14 @@ for _derived in (
     *(field.name for field in fields(PreTrainedConfig)),
     *("format_version", "backbone_type", "extra_partitions", "vocab_size", "styles", "use_cache"),
     *("pad_token_id", "decoder_start_token_id", "eos_token_id"),
-    *("training_protocol", "partition_dropout", "smallest_box_share", "kinds", "namings"),
+    *(
+        "training_protocol",
+        "partition_dropout",
+        "smallest_box_share",
+        "kinds",
+        "namings",
+        "listener_size",
+    ),
 ):
     del SETTABLE[_derived]
 

@@ -16,6 +16,7 @@ from modeling_reg.checkpoints.fingerprint import checkpoint_fingerprint, model_f
 from modeling_reg.checkpoints.provenance import TRAINING_IMAGES, read_training_images
 from modeling_reg.checkpoints.saving import checkpoint_files, refuse_namesakes, save_checkpoint
 from modeling_reg.model.extra_partitions import partition_values
+from modeling_reg.model.matching import LISTENER_MARGIN, pooled_partitions
 from modeling_reg.model.modeling_reg import IGNORED, RegForConditionalGeneration
 from modeling_reg.model.packing import Packing
 from modeling_reg.model.processing_reg import RegProcessor
@@ -156,6 +157,15 @@ class RegSpeaker(Speaker):
                 observer(Trace("slots", layer, weights))
         return model.token_log_probs(states, labels)
 
+    @torch.no_grad()
+    def listen(self, seen: Sequence[RegSeen], wordings: Sequence[Wording]) -> Tensor | None:
+        model, ids = self.model, [torch.tensor(w.ids) for w in wordings]
+        if not model.config.listener_size:
+            return None
+        said = model.listener.sentences(pad_sequence(ids, True, IGNORED).to(model.device))
+        shown = model.listener.objects(pooled_partitions(model.config, seeing.encoded(model, seen)))
+        return (said @ shown.T / LISTENER_MARGIN).double().cpu()
+
     def steps(self, seen: Sequence[RegSeen]) -> RegSteps:
         return RegSteps(self.model, seen)
 
@@ -170,9 +180,9 @@ class RegSpeaker(Speaker):
 
     def annotations(self, subject: Subject) -> Hashable:
         extras = self.model.config.extra_partitions.items()
-        return tuple(
-            partition_values(name, size, subject.referent).tobytes() for name, size in extras
-        )
+        values = (partition_values(name, size, subject.referent).tobytes() for name, size in extras)
+        place = subject.box, *subject.picture.size, subject.referent
+        return *values, *self.processor.image_processor.neighbours(*place)
 
     def trained_images(self) -> set[str]:
         place = self.model.name_or_path

@@ -15,6 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache
 
 from dataset_scripts.store.outputs import output_folder
+from modeling_reg.checkpoints.adapters import Adapter, Training
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.geometry import pixel_corners
 from modeling_reg.speakers.info import Ability, SpeakerInfo
@@ -54,6 +55,7 @@ class VlmSpeaker(Speaker):
         if model.device.type == "cuda":  # else convolutions keep only ten bits of each number
             torch.backends.cudnn.allow_tf32 = False
         self.commit = commit
+        self.adapter: Adapter | None = None  # whose weights have been merged into the model
         self.has = abilities(model) | {Ability.HIDING, Ability.BEAMS}
         encoder = Encoder(model, processor, prompt, options)
         self.eyes = Eyes(model, encoder, cached=Ability.STEPS in self.has)
@@ -86,9 +88,18 @@ class VlmSpeaker(Speaker):
             max_tokens=MOST_TOKENS,
             has=self.has,
             views=tuple(name for name in names if name != "location"),
+            partition_dropout=self._training.partition_dropout,
+            smallest_box_share=self._training.smallest_box_share,
             prompt=self.prompt.name,
             boxes_at_once=ACCELERATOR_BOXES if is_batched else 1,
         )
+
+    @property
+    def _training(self) -> Training:
+        return self.adapter.training if self.adapter else Training()
+
+    def trained_images(self) -> set[str]:
+        return self.adapter.training_images() if self.adapter else set()
 
     @cached_property
     def model_fingerprint(self) -> str:
@@ -110,6 +121,8 @@ class VlmSpeaker(Speaker):
         }
 
     def reordered(self, prompt: str | None = None) -> "VlmSpeaker | None":
+        if prompt is None and self._training.prompt == self.prompt.template:
+            return None
         other = self.prompt.reversed() if prompt is None else read_prompt(prompt)
         if other is None:
             return None
@@ -130,11 +143,11 @@ class VlmSpeaker(Speaker):
         self.eyes.tower.kept.clear()
 
     def see(self, subjects: Sequence[Subject], conditions: Conditions) -> list[VlmSeen]:
-        with _running():
+        with running():
             return [self.eyes.see(subject, conditions) for subject in subjects]
 
     def neutral(self, seen: VlmSeen) -> VlmSeen:
-        with _running():
+        with running():
             return self.eyes.neutral(seen)
 
     def generate(
@@ -146,7 +159,7 @@ class VlmSpeaker(Speaker):
     ) -> list[list[Wording]]:
         encoder, contexts = self.eyes.encoder, [one.context for one in seen]
         options["max_new_tokens"] = max_new_tokens
-        with _running():
+        with running():
             rows = run_generate(self.model, contexts, encoder.chat.ends, steer, **options)
         said, each = (
             [encoder.tokens.generated(r, encoder.chat.ends) for r in rows],
@@ -171,21 +184,22 @@ class VlmSpeaker(Speaker):
         found: dict[int, Tensor] = {}
         traces: list[list[Trace]] = [[] for _ in seen]
         step = ROWS_PER_PASS if self.eyes.cached and not observer else 1
-        with _running():
+        with running():
             for one in dict.fromkeys(seen):
                 own = self.eyes.hiding(one, hide)
                 rows = [row for row, other in enumerate(seen) if other is one]
                 for part in (rows[start : start + step] for start in range(0, len(rows), step)):
                     answers = [wordings[row].ids for row in part]
                     watch = traces[part[0]].append if observer else None
-                    found.update(zip(part, self._read(own, answers, watch), strict=True))
+                    found.update(zip(part, self.log_probs(own, answers, watch), strict=True))
         for layer in zip(*traces, strict=True) if observer else ():
             observer(joined(layer))  # type: ignore[misc]
         return pad_sequence([found[row] for row in range(len(seen))], batch_first=True)
 
-    def _read(
-        self, seen: VlmSeen, answers: list[list[int]], observer: Observer | None
+    def log_probs(
+        self, seen: VlmSeen, answers: list[list[int]], observer: Observer | None = None
     ) -> list[Tensor]:
+        """Of each answer's tokens, from one run of the prompt. Without its keys, one at a time."""
         model, context = self.model, seen.context
         # A shorter answer is filled up with its last token, which no earlier query sees.
         longest = max(map(len, answers))
@@ -209,7 +223,7 @@ class VlmSpeaker(Speaker):
         watch = traced(
             self.model.get_decoder(), cache, observer, "whole", len(whole.ids), seen.values
         )
-        with _running(), watch:
+        with running(), watch:
             forward(self.model, whole.inputs(self.model.device), cache, 1)
 
     def steps(self, seen: Sequence[VlmSeen]) -> Stack:
@@ -230,14 +244,17 @@ class VlmSpeaker(Speaker):
         if folder.is_dir() and any(folder.iterdir()):
             raise InputError(f"{folder} is not empty. Save the model in a new folder.")
         with output_folder(folder, False, lambda _: ()) as scratch:
-            self.model.save_pretrained(scratch)
-            self.processor.save_pretrained(scratch)
+            if self.adapter:
+                self.adapter.copy_to(scratch)
+            else:
+                self.model.save_pretrained(scratch)
+                self.processor.save_pretrained(scratch)
 
 
 @contextmanager
-def _running() -> Iterator[None]:
+def running(learning: bool = False) -> Iterator[None]:
     try:
-        with torch.no_grad():
+        with torch.set_grad_enabled(learning):
             yield
     except (RuntimeError, MemoryError) as error:
         if isinstance(error, RuntimeError) and not any(

@@ -1,0 +1,112 @@
+"""A PEFT adapter's files, and beside them what it was trained with."""
+
+import json
+import shutil
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+from safetensors import safe_open
+from transformers.utils import cached_file
+
+from dataset_scripts.limits import load_json
+from modeling_reg.checkpoints.hub import fetching
+from modeling_reg.checkpoints.provenance import TRAINING_IMAGES, read_training_images
+from modeling_reg.model.errors import InputError
+
+FORMAT_VERSION = 1
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+TRAINING = "refexp_adapter.json"
+ADAPTER_FILES = (ADAPTER_CONFIG, ADAPTER_WEIGHTS, TRAINING, TRAINING_IMAGES, "README.md")
+_RESTORE = "Restore the files that were saved together."
+
+
+def _file(name: str, file: str, revision: str | None) -> Path | None:
+    with fetching(name):
+        found = cached_file(
+            name,
+            file,
+            revision=revision,
+            _raise_exceptions_for_missing_entries=False,
+            _raise_exceptions_for_connection_errors=False,
+        )
+    return Path(found) if found else None
+
+
+def is_adapter(config: Any) -> bool:
+    return isinstance(config, Mapping) and "peft_type" in config
+
+
+def adapter_config(name: str, revision: str | None = None) -> dict[str, Any] | None:
+    """None for a whole model."""
+    if (file := _file(name, ADAPTER_CONFIG, revision)) is None:
+        return None
+    config = load_json(file)
+    if not is_adapter(config) or not isinstance(config.get("base_model_name_or_path"), str):
+        raise InputError(f"{file} is damaged, or names no base model. {_RESTORE}")
+    return config
+
+
+@dataclass(frozen=True)
+class Training:
+    """Of an adapter that was trained elsewhere, nothing is known."""
+
+    format_version: int = FORMAT_VERSION
+    prompt: str | None = None
+    processor_options: dict[str, Any] = field(default_factory=dict)
+    partition_dropout: float = 0.0
+    smallest_box_share: float = 0.0
+
+    @classmethod
+    def read(cls, file: Path) -> "Training":
+        try:
+            training = TypeAdapter(cls).validate_python(load_json(file))
+        except ValidationError:
+            raise InputError(f"{file} is damaged. {_RESTORE}") from None
+        if training.format_version > FORMAT_VERSION:
+            raise InputError(f"A newer release wrote {file}. Upgrade refexp-partitions.")
+        return training
+
+    def write(self, folder: Path) -> None:
+        (folder / TRAINING).write_text(json.dumps(asdict(self), indent=1), encoding="utf-8")
+
+
+@dataclass(frozen=True)
+class Adapter:
+    name: str
+    folder: Path
+    base: str
+    base_revision: str | None
+    training: Training
+
+    @classmethod
+    def read(cls, name: str, config: Mapping[str, Any], revision: str | None = None) -> "Adapter":
+        """Fetches all of its files."""
+        files = {own: _file(name, own, revision) for own in ADAPTER_FILES}
+        if (weights := files[ADAPTER_WEIGHTS]) is None:
+            raise InputError(f"'{name}' has no {ADAPTER_WEIGHTS}. Save the adapter as safetensors.")
+        with fetching(name), safe_open(weights, "pt"):
+            pass  # a file that was cut short does not open
+        if files[TRAINING_IMAGES] and not files[TRAINING]:
+            raise InputError(f"'{name}' has lost its {TRAINING}, which has its prompt. {_RESTORE}")
+        training = Training.read(own) if (own := files[TRAINING]) else Training()
+        base = config["base_model_name_or_path"], config.get("revision")
+        return cls(name, weights.parent, *base, training)
+
+    def training_images(self) -> set[str]:
+        return read_training_images(self.folder)
+
+    def check_publishable(self) -> None:
+        if Path(self.base).is_absolute():
+            raise InputError(
+                f"The base model of '{self.name}' is the folder {self.base}, which others lack. "
+                f"Publish that, and put its Hub id in {ADAPTER_CONFIG} and README.md."
+            )
+
+    def copy_to(self, folder: Path) -> None:
+        (folder / "README.md").touch()
+        for name in ADAPTER_FILES:
+            if (self.folder / name).exists():
+                shutil.copyfile(self.folder / name, folder / name)

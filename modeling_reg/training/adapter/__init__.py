@@ -1,0 +1,1 @@
+"""A LoRA adapter for a vision-language model, in training."""
