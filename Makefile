@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: run demo test lint
+.PHONY: run demo test lint bundled bundled-small bundled-listener
 
 run: $(VENV)/.installed
 	$(BIN)/refexp describe examples:coffee
@@ -20,6 +20,18 @@ lint: $(VENV)/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The recipes. Each takes MINI=FOLDER (docs/results.md), and writes to runs/.
+bundled bundled-small: $(VENV)/.installed
+	$(if $(MINI),,$(error Give the data as MINI=FOLDER))
+	grep -qs '"finished": true' runs/$@-ce/training.json || $(BIN)/refexp train \
+	    --data "$(MINI)" --data "$(MINI)" --data "$(MINI)/refcocog.jsonl" \
+	    --config recipes/$@-ce.yaml --output runs/$@-ce
+	$(BIN)/refexp train --data "$(MINI)" --config recipes/$@-scst.yaml --from runs/$@-ce --output runs/$@
+
+bundled-listener: $(VENV)/.installed
+	$(if $(MINI),,$(error Give the data as MINI=FOLDER))
+	$(BIN)/python scripts/train_listener.py recipes/$@.yaml "$(MINI)" runs/$@
 
 $(VENV)/.installed: setup.cfg
 	@$(PYTHON) scripts/check_platform.py

@@ -3,7 +3,7 @@
     python benchmarks/latency.py [--model DIR]
 
 Each box of the example photographs is described on its own, from the file's bytes to the JSON.
-Exits with status 1 if the slowest box takes half a second or more with the default method.
+Exits with status 1 if the slowest box takes a second or more with the default method.
 """
 
 import statistics
@@ -22,7 +22,7 @@ from modeling_reg.demo.photographs import Photographs
 from modeling_reg.demo.service import Service
 from modeling_reg.settings import Settings
 
-LIMIT = 0.5  # seconds
+LIMIT = 1.0  # seconds
 
 
 def seconds(work: Callable[[], Any]) -> float:

@@ -15,12 +15,11 @@ import sys
 from dataclasses import astuple, dataclass, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import torch
-from accelerate import Accelerator
+from cached_speaker import CachedSpeaker
 
 from dataset_scripts.distractors import distractors_of
 from dataset_scripts.sources import select
@@ -39,22 +38,19 @@ from modeling_reg.metrics.scoring import aggregate, score
 from modeling_reg.model.images import open_image
 from modeling_reg.settings import Settings
 from modeling_reg.speakers.candidates import Memory
-from modeling_reg.speakers.loading import load_speaker
-from modeling_reg.speakers.reg.speaker import RegSpeaker
 from modeling_reg.speakers.seam import Conditions
 from modeling_reg.speakers.subjects import open_subjects
-from modeling_reg.training.feature_cache import FeatureCache
-from modeling_reg.training.hardware import pick_precision
 
 DATASETS = ("refcoco", "refcoco+")
 RECIPES = Path(__file__).parents[1] / "recipes"
-SPEAKER = "--data {data} --data {data} --data {data}/refcocog.jsonl --config {recipes}/speaker.yaml"
+SOURCES = "--data {data} --data {data} --data {data}/refcocog.jsonl"
+SPEAKER = SOURCES + " --config {recipes}/bundled-small-ce.yaml"
 TRAINING = {  # the options of `refexp train`
     "ce": SPEAKER,
     "listener": f"{SPEAKER} --seed 1 --epochs 10 --set feature_dropout=0.4 --token-dropout 0.4",
     "mmi": "--data {data} --name refcoco --name refcoco+ --from {runs}/ce --objective mmi "
     "--partition-dropout 0.15 --epochs 2",
-    "scst": "--data {data} --config {recipes}/bundled.yaml --from {runs}/ce",
+    "scst": "--data {data} --config {recipes}/bundled-small-scst.yaml --from {runs}/ce",
     "layerwise": f"{SPEAKER} --set encoder_layers=2 --layerwise-connections",
 }
 LEAST_CIDER = 0.85  # of greedy's, on each dataset's val: the aim is 0.8, and test differs by chance
@@ -64,28 +60,6 @@ GRID = [
     *(Decoding("rerank", 10, lam) for lam in (0.5, 0.3, 0.1)),
 ]
 BATCH_SIZE, MEMORY_BYTES = 32, 1 << 30
-
-
-class FeatureSpeaker(RegSpeaker):
-    """Reads the backbone's features from the cache that `Part.cache_features` fills."""
-
-    def __init__(self, folder):
-        loaded = load_speaker(folder)
-        super().__init__(loaded.model, loaded.processor)
-        self.precision = pick_precision("bf16", self.model.device)
-        self.features = FeatureCache(self.model, self.precision)
-
-    def inputs(self, subjects, conditions):
-        rows = [
-            self.processor.image_processor.geometry(s.box, *s.picture.image.size, s.referent)
-            | {"features": np.load(self.features.path(_with_file(s.referent)))}
-            for s in subjects
-        ]
-        return {name: torch.from_numpy(np.stack([row[name] for row in rows])) for name in rows[0]}
-
-
-def _with_file(referent):
-    return {**referent, "image": referent["file"]}
 
 
 @dataclass
@@ -111,14 +85,11 @@ class Part:
         return [self.referents[start : start + BATCH_SIZE] for start in starts]
 
     def cache_features(self, speaker):
-        boxes = [
-            SimpleNamespace(row=_with_file(candidate))
+        speaker.cache(
+            candidate
             for row in self.referents
             for candidate in (row, *distractors_of(row, row["width"], row["height"]))
-        ]
-        on_cpu = speaker.model.device.type == "cpu"
-        accelerator = Accelerator(cpu=on_cpu, mixed_precision=speaker.precision)
-        speaker.features.fill(boxes, speaker.model, speaker.processor, accelerator)
+        )
 
 
 class Study:
@@ -136,7 +107,7 @@ class Study:
         self.images = list(self.rows.itertuples(index=False))  # the datasets share their images
 
     def _load(self, name):
-        speaker = FeatureSpeaker(self.runs / name)
+        speaker = CachedSpeaker(self.runs / name)
         for part in self.parts:
             part.cache_features(speaker)
         return speaker

@@ -78,7 +78,7 @@ class Describer:
             settings.decoding,
             settings.max_new_tokens,
             settings.seed,
-            self.reranker and partial(_understood, self.reranker, subjects),
+            partial(_understood, self.reranker, subjects) if self.reranker else None,
         )
         return self._read(subjects, [group[0] for group in groups], wordings, settings)
 

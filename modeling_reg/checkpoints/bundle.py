@@ -35,7 +35,7 @@ def bundled_folder(shipped: Path = SHIPPED) -> Path:
     digest = hashlib.sha256()
     for file in sorted([*shipped.iterdir(), *MODEL_CODE.glob("*.py")]):  # the code is saved too
         digest.update(file.read_bytes())
-    folder = cache_folder("models") / f"bundled-{digest.hexdigest()[:12]}"
+    folder = cache_folder("models") / f"{shipped.name}-{digest.hexdigest()[:12]}"
     if not is_intact(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):

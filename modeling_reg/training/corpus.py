@@ -12,6 +12,7 @@ from dataset_scripts.distractors import is_distractor
 from dataset_scripts.sources import select
 from dataset_scripts.spec import DataSpec
 from modeling_reg.checkpoints.provenance import image_digest, image_key
+from modeling_reg.model.boxes import Box
 from modeling_reg.model.errors import InputError
 from modeling_reg.training.options import TrainOptions
 from modeling_reg.training.other_objects import made_up, row_of
@@ -35,6 +36,12 @@ class Example:
     sentences: dict[str, list[str]]  # by style
     rivals: list[int] = field(default_factory=list)  # the examples that are its distractors
     other_object: dict[str, Any] | None = None  # its columns, if it is one of the row's `objects`
+
+    def beside(self, other: dict[str, Any], box: Box, sentences: dict[str, list[str]]) -> "Example":
+        """Another object of its picture."""
+        share = self.box_share * box[2] * box[3] / (self.box[2] * self.box[3])
+        picture = self.dataset, self.index, self.image, self.digest
+        return Example(*picture, box, other.get("category"), share, sentences, other_object=other)
 
     @property
     def row(self) -> dict[str, Any]:
@@ -171,15 +178,10 @@ def _add_other_objects(corpus: Corpus) -> None:
     hosts = {example.digest: example for example in corpus.train if style in example.sentences}
     before = len(corpus.train)
     for host in hosts.values():
-        row = host.row
-        for other, box, sentence in made_up(row):
+        for other, box, sentence in made_up(host.row):
             if (host.digest, box) not in described:
                 described.add((host.digest, box))
-                share = box[2] * box[3] / (row["width"] * row["height"])
-                own = box, other["category"], share, {style: [sentence]}, [], other
-                corpus.train.append(
-                    Example(host.dataset, host.index, host.image, host.digest, *own)
-                )
+                corpus.train.append(host.beside(other, box, {style: [sentence]}))
     corpus.other_objects = len(corpus.train) - before
     if not corpus.other_objects:
         raise InputError(

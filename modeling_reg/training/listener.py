@@ -87,8 +87,7 @@ def _with_distractors(referents: Sequence[Example]) -> tuple[list[Example], list
             box, own = rival["bbox"], {name: rival[name] for name in ("ann_id", "bbox", "category")}
             group.append(places.setdefault((one.digest, box), len(examples)))
             if group[-1] == len(examples):
-                more = box, rival["category"], 0.0, {}, [], own
-                examples.append(Example(one.dataset, one.index, one.image, one.digest, *more))
+                examples.append(one.beside(own, box, {}))
         groups.append(group)
     return examples, groups
 
@@ -142,10 +141,12 @@ def _fits_above(logits: Tensor, choices: Sequence[Choice], examples: Sequence[Ex
 def _looks(
     examples: Sequence[Example], pair: Any, accelerator: Accelerator, options: TrainOptions
 ) -> Tensor:
-    model, config = pair[0], pair[0].config
+    (model, processor), config = pair, pair[0].config
     cache = FeatureCache(model, "target", accelerator.mixed_precision, options.cache_dir)
     looks = []
-    for example, file in zip(examples, cache.fill(examples, *pair, accelerator), strict=True):
+    for example, file in zip(
+        examples, cache.fill(examples, model, processor, accelerator), strict=True
+    ):
         row = example.row
         size = row["width"], row["height"], config.image_size, config.grid_size
         visible = torch.from_numpy(target_cells(tuple(row["bbox"]), *size).ravel())
@@ -190,7 +191,8 @@ def train_listener(options: TrainOptions) -> None:
     )
 
     torch.manual_seed(options.seed)
-    head, best = ListenerHead(config), (torch.inf, None)
+    head = ListenerHead(config)
+    best: tuple[float, ListenerHead | None] = torch.inf, None
     adamw = torch.optim.AdamW(
         head.parameters(), options.learning_rate, weight_decay=options.weight_decay
     )

@@ -22,8 +22,8 @@ from modeling_reg.training.nouns import kind_of, kinds, unsaid_phrases
 logger = logging.getLogger(__name__)
 
 # Chosen on val: docs/bundled-model.md.
-PENALTY, IMAGINED_WEIGHT, IMAGINED_LIKENESS = 1e-5, 0.3, 0.3
-IMAGINED_EACH, STEPS, STEP_SIZE = 2, 60, 10.0
+PENALTY, IMAGINED_WEIGHT, IMAGINED_LIKENESS = 2e-6, 0.3, 0.3
+IMAGINED_EACH, STEPS, STEP_SIZE = 2, 100, 10.0
 
 
 @torch.no_grad()

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterable
 from copy import copy
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -136,7 +135,7 @@ def _neighbours(example: Example, processor: RegProcessor) -> list[Example]:
     boxes = processor.image_processor.neighbours(
         tuple(row["bbox"]), row["width"], row["height"], row
     )
-    return [replace(example, box=box, other_object={"bbox": box}) for box in boxes]
+    return [example.beside({"bbox": box}, box, {}) for box in boxes]
 
 
 def _batchers(

@@ -31,7 +31,8 @@ def validate(
     parts = batcher.options.gradient_accumulation
     plans = [step[i::parts] for step in batcher.steps(0) for i in range(min(parts, len(step)))]
     own = plans[accelerator.process_index :: accelerator.num_processes]
-    log_prob, said = 0.0, []
+    log_prob = 0.0
+    said: Said = []
     for batch in prefetched(batcher.batch, own, workers):
         if is_stopped():
             break

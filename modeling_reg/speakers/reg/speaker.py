@@ -87,7 +87,7 @@ class RegSpeaker(Speaker):
             found = seeing.encode(self.model, part, conditions)
             for row, subject in enumerate(subjects[start : start + step]):
                 # Copies, since a view would keep its whole batch in memory.
-                own = {name: values[row].clone() for name, values in found.items()}
+                own: Any = {name: values[row].clone() for name, values in found.items()}
                 layout = seeing.own_layout(self.model.config, subject)
                 visible = inputs["visible"][start + row].numpy()
                 seen.append(RegSeen(layout, visible, style_id, conditions.original, **own))

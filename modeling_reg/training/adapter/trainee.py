@@ -124,7 +124,7 @@ class AdapterTrainee(Trainee):
         return adapter_card(base, self.training, training)
 
     def save(self, folder: Path, card: str, images: Iterable[str]) -> None:
-        self.lora.save_pretrained(folder, save_embedding_layers=False)
+        self.lora.save_pretrained(str(folder), save_embedding_layers=False)
         (folder / "README.md").write_text(card, encoding="utf-8")
         shutil.copymode(folder / "README.md", folder / ADAPTER_WEIGHTS)
         self.training.write(folder)

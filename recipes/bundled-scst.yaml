@@ -1,5 +1,7 @@
-# The bundled model, stage 2 of 2: self-critical training, --from the result of speaker.yaml.
+# bundled, stage 2 of 2: self-critical training, --from the result of bundled-ce.yaml.
 name: [refcoco, refcoco+]
+other_objects: 0.15
+plain_people: true
 objective: scst
 scst_baseline: samples
 ce_weight: 0.5

@@ -1,0 +1,48 @@
+"""A speaker that takes its frozen backbone's features from training's cache."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+
+from modeling_reg.speakers.loading import load_speaker
+from modeling_reg.speakers.reg.speaker import RegSpeaker
+from modeling_reg.training.array_cache import read_array
+from modeling_reg.training.feature_cache import FeatureCache
+from modeling_reg.training.hardware import pick_precision
+
+
+def _with_file(referent):
+    return {**referent, "image": referent.get("file", referent["image"])}
+
+
+class CachedSpeaker(RegSpeaker):
+    """A referent whose `image` is decoded has what that was read from under `file`."""
+
+    def __init__(self, name):
+        loaded = load_speaker(name)
+        super().__init__(loaded.model, loaded.processor)
+        self.precision = pick_precision("bf16", self.model.device)
+        views = self.model.encoder.views
+        self.caches = [FeatureCache(self.model, view, self.precision) for view in views]
+
+    def cache(self, referents):
+        boxes = [SimpleNamespace(row=_with_file(referent)) for referent in referents]
+        on_cpu = self.model.device.type == "cpu"
+        accelerator = Accelerator(cpu=on_cpu, mixed_precision=self.precision)
+        for cache in self.caches:
+            cache.fill(boxes, self.model, self.processor, accelerator)
+
+    def inputs(self, subjects, conditions):
+        assert not (conditions.hide or conditions.noise)
+        rows = [
+            self.processor.image_processor.geometry(s.box, *s.picture.size, s.referent)
+            | {
+                "features": np.stack(
+                    [read_array(c.path(_with_file(s.referent))) for c in self.caches]
+                )
+            }
+            for s in subjects
+        ]
+        return {name: torch.from_numpy(np.stack([row[name] for row in rows])) for name in rows[0]}

@@ -1,5 +1,0 @@
-# The bundled model, stage 1 of 2: cross-entropy. docs/bundled-model.md has the commands.
-preset: small
-name: [refcoco, refcoco+, refcocog]
-partition_dropout: 0.15
-patience: 0

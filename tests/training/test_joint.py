@@ -1,0 +1,105 @@
+"""Yu et al.'s speaker, listener and reinforcer."""
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from dataset_scripts import load_referents
+from modeling_reg import load_pipeline
+from modeling_reg.checkpoints.loading import load_checkpoint
+from modeling_reg.speakers.loading import load_speaker
+from modeling_reg.speakers.seam import Conditions
+from modeling_reg.speakers.subjects import open_subjects
+from modeling_reg.training.batching import Batcher
+from modeling_reg.training.corpus import read_corpus
+from modeling_reg.training.objectives import Loss
+from modeling_reg.training.options import TrainOptions
+from modeling_reg.training.reinforcer import trained_reinforcer
+from modeling_reg.training.run import train
+
+
+@pytest.fixture(scope="module")
+def joint(scenes_folder, tmp_path_factory):
+    folder, values = tmp_path_factory.mktemp("joint"), {"epochs": 1, "batch_size": 32, "samples": 2}
+    start = {"start_from": str(scenes_folder), "objective": "slr", "learning_rate": 2e-3}
+    train(TrainOptions(data="scenes:100", output=folder, **start, **values))
+    return folder
+
+
+def batcher_of(folder, data, training=True, **options):
+    model, processor = load_checkpoint(str(folder))
+    given = TrainOptions(data=data, output="unused", colour_jitter=False, **options)
+    return model, processor, Batcher(read_corpus(given).train, processor, given, training)
+
+
+def test_the_hinges_are_those_of_pairs_scored_one_at_a_time(joint, monkeypatch):
+    model, processor, batcher = batcher_of(
+        joint, "scenes:3", objective="slr", ce_weight=0, margin=3
+    )
+    batch, speaker = batcher.batch(batcher.items), load_speaker(joint)
+    seen = speaker.see(open_subjects([example.row for example in batcher.examples]), Conditions())
+    places = batch.inputs["location"].tolist()
+
+    def scores(box, labels):
+        wording = speaker.wording(processor.decode(labels[labels >= 0], skip_special_tokens=True))
+        spoken = speaker.read([seen[box]], [wording]).mean()
+        return torch.tensor([spoken, 0.1 * speaker.listen([seen[box]], [wording])[0, 0]])
+
+    total, pairs = 0.0, 0
+    rows = batch.referent_index, batch.labels, batch.rival_index, batch.rival_labels
+    for own, labels, row, wrong in zip(*rows, strict=True):
+        if row >= 0:
+            rival, pairs = places.index(places[row]), pairs + 1
+            assert rival in batcher.examples[own].rivals
+            assert wrong[wrong >= 0].tolist() in [s.ids for s in batcher.items[rival].sentences]
+            for false in (scores(rival, labels), scores(own, wrong)):
+                total += float((torch.tensor([3, 0.1]) - scores(own, labels) + false).relu().sum())
+    monkeypatch.setattr(Loss, "_scst", lambda *_: 0)
+    loss = Loss(model, processor, batcher.examples, batcher.options)
+    assert pairs > 5
+    assert loss(batch, batcher.counts(batcher.items)).item() == pytest.approx(total / 24, rel=1e-3)
+
+
+def test_the_reinforcer_rewards_an_objects_own_sentence(scenes_folder):
+    model, processor, batcher = batcher_of(scenes_folder, "scenes:60", training=False)
+    reinforcer = trained_reinforcer(model, batcher)
+    assert not any(parameter.requires_grad for parameter in reinforcer.parameters())
+    batch = batcher.batch(batcher.items)
+    loss = Loss(model, processor, batcher.examples, batcher.options, reinforcer)
+    said = [
+        [item.sentences[0].ids, batcher.items[n - 1].sentences[0].ids]
+        for n, item in enumerate(batcher.items)
+    ]
+    own, other = loss._rewards([ids for pair in said for ids in pair], batch).T
+    assert (own > other).float().mean() > 0.75
+
+
+def test_its_own_listener_understands_and_reranks_ten_beams(joint):
+    speaker, rows = load_speaker(joint), list(load_referents("scenes:300", split="test"))
+    seen = speaker.see(open_subjects(rows), Conditions())
+    right = [
+        speaker.listen(
+            seen[n : n + 4], [speaker.wording(r["sentences"][0]) for r in rows[n : n + 4]]
+        ).argmax(1)
+        == torch.arange(4)
+        for n in range(0, len(rows), 4)
+    ]
+    assert torch.cat(right).float().mean() > 0.6  # chance is a quarter
+    item = {"image": rows[0]["image"], "boxes": [row["bbox"] for row in rows[:4]]}
+    results = load_pipeline(joint)(item, decoding="rerank", lam=0)
+    for n, beams in enumerate(
+        speaker.generate(seen[:4], 20, num_beams=10, num_return_sequences=10)
+    ):
+        best = speaker.listen(seen[:4], beams).softmax(1)[:, n].argmax()
+        assert results[n]["expression"] == beams[best].text
+
+
+def test_it_resumes_to_the_same_weights_and_other_objectives_drop_the_listener(run, joint):
+    options = {"start_from": str(joint), "objective": "slr", "samples": 2, "data": "scenes:3"}
+    run("resumed", epochs=1, **options)
+    folders = run("resumed", resume=True, **options), run("whole", **options)
+    states = [torch.load(f / ".resume/state.pt", weights_only=True)["weights"] for f in folders]
+    torch.testing.assert_close(*states, atol=0, rtol=0)
+    assert any(name.startswith("listener.") for name in states[0])
+    plain = load_file(run("plain", start_from=str(joint), epochs=1) / "model.safetensors")
+    assert not any(name.startswith("listener.") for name in plain)
