@@ -14,8 +14,9 @@ import numpy as np
 import typer
 from cached_speaker import CachedSpeaker
 
-from dataset_scripts import load_referents
 from dataset_scripts.builtin.examples import example_referents
+from dataset_scripts.sources import select
+from dataset_scripts.spec import DataSpec
 from modeling_reg import load_pipeline
 from modeling_reg.describer import Describer
 from modeling_reg.settings import Settings
@@ -61,9 +62,13 @@ def other_kinds(pipe, file):
     )
 
 
+def read_split(data, split):
+    return select(DataSpec(str(data), "refcoco", (split,))).splits[split]
+
+
 def annotated_objects(data):
     found = {}
-    for row in load_referents(str(data), name="refcoco", split="val"):
+    for row in read_split(data, "val"):
         found[row["ann_id"]] = row
         found |= {one["ann_id"]: row_of(one, row) for one, _, _ in made_up(row)}
     return list(found.values())
@@ -81,7 +86,7 @@ def categories(model, data):
     right = np.array(
         [holds(s.expression, words_for(r["category"])) for s, r in zip(said, rows, strict=True)]
     )
-    counts = Counter(load_referents(str(data), name="refcoco", split="train")["category"])
+    counts = Counter(read_split(data, "train")["category"])
     rare = np.array([counts[row["category"]] < RARE for row in rows])
     people = np.array([row["category"] == "person" for row in rows])
     unsure = np.array(["unsure_of_kind" in one.flags for one in said])

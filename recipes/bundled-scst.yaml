@@ -4,9 +4,10 @@ other_objects: 0.15
 plain_people: true
 objective: scst
 scst_baseline: samples
-ce_weight: 0.5
+ce_weight: 0.25
 partition_dropout: 0.15
-epochs: 5
-learning_rate: 2.0e-4
+epochs: 8
+patience: 0
+learning_rate: 3.0e-4
 warmup_epochs: 0.2
 average_decay: 0.98

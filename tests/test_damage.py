@@ -54,10 +54,10 @@ def test_any_file_of_the_data_cache(cache, damage, monkeypatch):
 
 def test_the_assembled_bundled_model(cache):
     item = {"image": load_referents("dataset")[0]["image"], "box": [3, 8, 40, 40]}
-    sound = load_pipeline()(item)
+    sound = load_pipeline("bundled-small")(item)
     for name, damage in (("model.safetensors", flip), ("tokenizer.json", Path.unlink)):
         damage(next(cache.rglob(name)))
-        assert load_pipeline()(item) == sound
+        assert load_pipeline("bundled-small")(item) == sound
 
 
 @every_way

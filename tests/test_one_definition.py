@@ -47,7 +47,7 @@ print(json.dumps(found))
 def in_a_copy(tmp_path):
     for package in ("modeling_reg", "dataset_scripts"):
         shutil.copytree(
-            ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("bundled")
+            ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("bundled*")
         )
 
     def run(program, *arguments):

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from accelerate import PartialState
 from accelerate.state import AcceleratorState
 from PIL import Image
-from transformers import Dinov2Model
+from transformers import Dinov2Model, SiglipModel
 from transformers.dynamic_module_utils import get_imports
 
 from modeling_reg import InputError
@@ -74,11 +74,12 @@ def test_pooling_needs_no_sizes_that_mps_lacks(monkeypatch, image_size, grid_siz
     torch.testing.assert_close(backbone(pixels)[..., : expected.shape[-1]], expected)
 
 
-def test_the_bundled_backbone_is_fetched_by_its_commit(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("name", "network"), [("bundled", SiglipModel), ("bundled-small", Dinov2Model)])
+def test_a_bundled_backbone_is_fetched_by_its_commit(tmp_path, monkeypatch, name, network):
     monkeypatch.setenv("REFEXP_CACHE", str(tmp_path))
-    monkeypatch.setattr(Dinov2Model, "from_pretrained", reach)
+    monkeypatch.setattr(network, "from_pretrained", reach)
     with pytest.raises(Reached) as reached:
-        bundle.bundled_folder()
+        bundle.bundled_folder(bundle.BUNDLES / name)
     assert re.fullmatch("[0-9a-f]{40}", reached.value.args[0].get("revision", ""))
 
 
