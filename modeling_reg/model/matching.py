@@ -19,6 +19,9 @@ def pooled_partitions(config: RegConfig, encoded: RegEncoderOutput) -> Tensor:
 
 
 class JointEmbedding(nn.Module):
+    centre: Tensor
+    spread: Tensor
+
     def __init__(self, config: RegConfig, size: int) -> None:
         super().__init__()
         pooled = len(config.layout.names) * config.hidden_size
@@ -26,14 +29,23 @@ class JointEmbedding(nn.Module):
         self.words = nn.Embedding(config.vocab_size, size)
         self.reader = nn.LSTM(size, size, batch_first=True)
         self.of_sentences = nn.Linear(size, size)
+        self.register_buffer("centre", torch.zeros(pooled))
+        self.register_buffer("spread", torch.ones(()))
+
+    def standardise(self, pooled: Tensor) -> None:
+        """Else all objects start as one vector, and stay so. Yu et al. have batch norm for this,
+        which would make a gradient depend on how the batch is divided.
+        """
+        self.centre = pooled.mean(0)
+        self.spread = (pooled - self.centre).std()
 
     def objects(self, pooled: Tensor) -> Tensor:
         """[objects, size], at length 1."""
-        return F.normalize(self.of_objects(pooled).float(), dim=-1)
+        return F.normalize(self.of_objects((pooled - self.centre) / self.spread).float(), dim=-1)
 
     def sentences(self, labels: Tensor) -> Tensor:
         """[sentences, tokens], padded with negative numbers -> [sentences, size], at length 1."""
         with torch.autocast(labels.device.type, enabled=False):
             states = self.reader(self.words(labels.clamp(min=0)))[0]
-            last = states[torch.arange(len(labels)), (labels >= 0).sum(1) - 1]
-            return F.normalize(self.of_sentences(last).float(), dim=-1)
+            total = (states * (labels >= 0)[..., None]).sum(1)
+            return F.normalize(self.of_sentences(total).float(), dim=-1)

@@ -67,6 +67,8 @@ class RegTrainee(Trainee):
             plain = copy(training)
             plain.training, plain.options = False, options.model_copy(update={"objective": "ce"})
             reinforcer = trained_reinforcer(model, plain)
+            if not (self.base and self.base[0].config.listener_size):
+                model.listener.standardise(reinforcer.objects)
         loss = Loss(model, processor, corpus.train, options, reinforcer)
         return Prepared(loss, training, validation)
 

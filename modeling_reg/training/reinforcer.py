@@ -33,6 +33,7 @@ class Reinforcer(nn.Module):
                 for batch in batches
             ]
         self.register_buffer("objects", torch.cat(parts).float())
+        self.embedding.standardise(self.objects)
 
     def forward(self, labels: Tensor, examples: Tensor) -> Tensor:
         """For each pair, the log-odds that they belong together."""

@@ -1,5 +1,6 @@
 import json
 import math
+import shutil
 
 import numpy as np
 import pytest
@@ -16,7 +17,6 @@ from modeling_reg.metrics.cider import cider
 from modeling_reg.model.backbone import Backbone
 from modeling_reg.settings import Settings
 from modeling_reg.speakers.loading import load_speaker
-from modeling_reg.training import feature_cache
 from modeling_reg.training.corpus import read_corpus
 from modeling_reg.training.extension import extend
 from modeling_reg.training.loop import has_stalled
@@ -87,14 +87,14 @@ def test_cached_features_train_like_fresh_ones_and_are_computed_once(run, tmp_pa
         fresh["val_loss"], abs=1e-2
     )
     run("other backbone", seed=1, **cached)
-    assert len(list((tmp_path / "cache").iterdir())) == 2
+    assert len(list((tmp_path / "cache").iterdir())) == 4  # a folder for each view
     monkeypatch.setattr(Backbone, "forward", None)
     run("second", **cached)
 
 
 def test_a_cache_that_would_not_fit_is_refused(run, tmp_path, monkeypatch):
-    usage = feature_cache.shutil.disk_usage(tmp_path)._replace(free=10)
-    monkeypatch.setattr(feature_cache.shutil, "disk_usage", lambda _: usage)
+    usage = shutil.disk_usage(tmp_path)._replace(free=10)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     with pytest.raises(InputError, match="--cache-dir"):
         run(model=FROZEN, cache_dir=tmp_path / "cache")
 
