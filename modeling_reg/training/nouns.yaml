@@ -3,7 +3,8 @@
 # those of MS COCO's categories (Lin et al. 2014), with the words that people use for them.
 #
 # A comma ends a kind. `=` joins its words, the plainest first. Brackets tell SigLIP which sense is
-# meant, and are not said. People are the one kind `person`. There are no brands, breeds or scenes.
+# meant, and are not said. People are the one kind `person`. There are no brands, breeds or scenes,
+# and no outfits that would name their wearer by role, origin or undress.
 kinds:
   coco: >-
     person = man = woman = guy = lady = girl = boy = kid = child = baby = dude = people,
@@ -84,12 +85,11 @@ kinds:
     stairs, stool, switch (light), thermostat, throne, toilet paper, towel, trash can, urinal,
     vacuum cleaner, wardrobe, washing machine, watering can, window
   things to wear: >-
-    apron, armor, belt, bib, bikini, boot, bow tie, bra, bracelet, buckle, button, cap, cape,
-    cardigan, coat, cowboy hat, crown, diaper, dress, earring, gas mask, glasses, glove, goggles,
-    gown, hat, helmet, hoodie, jacket, jeans, jersey, kimono, life jacket, mask, mitten, necklace,
-    pajamas, pants, poncho, ring, robe, sandal, scarf, shirt, shoe, shorts, skirt, slipper,
-    sneaker, sock, sombrero, spacesuit, suit, sunglasses, sweater, swimsuit, uniform, vest,
-    watch, wetsuit, wig, zipper
+    apron, belt, bib, boot, bow tie, bra, bracelet, buckle, button, cap, cape, cardigan, coat,
+    cowboy hat, crown, diaper, dress, earring, gas mask, glasses, glove, goggles, gown, hat,
+    helmet, hoodie, jacket, jeans, jersey, life jacket, mask, mitten, necklace, pajamas, pants,
+    poncho, ring, robe, sandal, scarf, shirt, shoe, shorts, skirt, slipper, sneaker, sock,
+    sombrero, suit, sunglasses, sweater, vest, watch, wig, zipper
   personal things: >-
     bandage, briefcase, cane (walking), cigarette, coin, comb, crutch, hair clip, hairbrush, key,
     lighter (cigarette), lipstick, lotion, makeup, matches, medal, money, nail polish, pacifier,
