@@ -6,7 +6,7 @@ objective: scst
 scst_baseline: samples
 ce_weight: 0.25
 partition_dropout: 0.15
-epochs: 8
+epochs: 6
 patience: 0
 learning_rate: 3.0e-4
 warmup_epochs: 0.2

@@ -74,7 +74,9 @@ def test_pooling_needs_no_sizes_that_mps_lacks(monkeypatch, image_size, grid_siz
     torch.testing.assert_close(backbone(pixels)[..., : expected.shape[-1]], expected)
 
 
-@pytest.mark.parametrize(("name", "network"), [("bundled", SiglipModel), ("bundled-small", Dinov2Model)])
+@pytest.mark.parametrize(
+    ("name", "network"), [("bundled", SiglipModel), ("bundled-small", Dinov2Model)]
+)
 def test_a_bundled_backbone_is_fetched_by_its_commit(tmp_path, monkeypatch, name, network):
     monkeypatch.setenv("REFEXP_CACHE", str(tmp_path))
     monkeypatch.setattr(network, "from_pretrained", reach)
