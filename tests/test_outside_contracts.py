@@ -153,13 +153,13 @@ def test_the_slurm_recipe_hands_its_cpus_to_srun():
 def test_a_signal_during_validation_finds_the_epoch_saved(refexp, tmp_path, monkeypatch):
     import signal
 
-    from modeling_reg.training import validation
+    from modeling_reg.training import reg
 
     def train(name):
         options = ("--preset", "tiny", "--epochs", 1, "--batch-size", 4)
         return refexp("train", "--data", "scenes:4", *options, "--output", tmp_path / name)
 
-    decode, saved = validation.decode, []
+    decode, saved = reg.decode, []
 
     def signalled(*arguments):
         saved.append((tmp_path / "stopped/.resume/state.pt").exists())
@@ -167,7 +167,7 @@ def test_a_signal_during_validation_finds_the_epoch_saved(refexp, tmp_path, monk
         return decode(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(validation, "decode", signalled)
+        patch.setattr(reg, "decode", signalled)
         assert train("stopped").status == 128 + signal.SIGTERM
     assert saved == [True]  # and the other three batches were not waited for
     assert "Continuing after step 8" in train("stopped").said

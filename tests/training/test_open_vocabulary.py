@@ -82,7 +82,7 @@ def test_other_objects_need_some(run, table):
         run(data=table(), other_objects=1)
 
 
-def test_fitting_learns_the_given_kinds_and_leaves_room_for_the_others():
+def test_fitting_learns_the_given_kinds_and_leaves_room_for_the_others(monkeypatch):
     """Crops of kind 0 look like the text of kind 1, which SigLIP alone gets wrong."""
     random = torch.Generator().manual_seed(0)
 
@@ -100,7 +100,10 @@ def test_fitting_learns_the_given_kinds_and_leaves_room_for_the_others():
     assert ((crops(odd) @ vectors.T).argmax(1) == 0).float().mean() > 0.9
     torch.testing.assert_close(vectors[1:], 100 * texts[1:])
     others = torch.cat([*map(crops, texts[2:])])
-    assert ((others @ vectors.T).argmax(1) == 0).float().mean() < 0.05
+    monkeypatch.setattr("modeling_reg.training.open_vocabulary.IMAGINED_WEIGHT", 0)
+    unchecked = fitted_vectors(texts, 100, crops(odd), torch.zeros(50, dtype=torch.long))
+    claimed = [((others @ own.T).argmax(1) == 0).float().mean() for own in (vectors, unchecked)]
+    assert claimed[0] < claimed[1] / 2
 
 
 def said_by(folder):
