@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from modeling_reg.decoding.consensus import consensus
 from modeling_reg.decoding.processors import EmitterSuppressor, IncrementalRsa
 from modeling_reg.decoding.rerank import Judge, rerank
 from modeling_reg.decoding.sampling import sampler
@@ -29,6 +30,14 @@ def search(
         targets = [group[0] for group in own]
         return speaker.generate(targets, max_new_tokens, steer, **decoding.for_generate, **more)
 
+    if decoding.name == "consensus":
+        return [
+            best
+            for part in _parts(groups, decoding.beams)
+            for best in consensus(
+                speaker, part, generate(part, None, num_return_sequences=decoding.beams)
+            )
+        ]
     if not decoding.uses_distractors:
         steer = sampler(subjects, seed, speaker.info) if decoding.name == "sample" else None
         return [best for best, *_ in generate(groups, steer)]

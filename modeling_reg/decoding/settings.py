@@ -27,6 +27,7 @@ DECODINGS = {
     "greedy": Strategy("Greedy", {}),
     "beam": Strategy("Beam search", {"num_beams": 3}, (Ability.BEAMS,)),
     "sample": Strategy("Sampling", {}),
+    "consensus": Strategy("Consensus of many beams", {"num_beams": 32}, (Ability.BEAMS,), 2),
     "es": Strategy(
         "Emitter-suppressor (uses distractors)",
         {"num_beams": 1, "lam": 0.7, "plausibility": 0.0},
@@ -51,7 +52,7 @@ class Decoding:
     name: Annotated[
         str,
         Option(
-            "es, rsa and rerank steer away from distractors.",
+            "consensus comes closest to people's words. es, rsa and rerank avoid distractors.",
             "--decoding",
             PANEL,
             choices=(*DECODINGS,),
@@ -60,7 +61,13 @@ class Decoding:
     num_beams: Annotated[
         int | None,
         Option(
-            "Beams, or candidates to rerank.", "", PANEL, 1, 1000, label="Beams", slider=(10, 1)
+            "Beams, or candidates to choose from.",
+            "",
+            PANEL,
+            1,
+            1000,
+            label="Beams",
+            slider=(10, 1),
         ),
     ] = None
     lam: Annotated[

@@ -11,7 +11,7 @@ import numpy as np
 
 from dataset_scripts.records import Referent
 from modeling_reg.attribution.result import Description
-from modeling_reg.decoding.settings import tuning_options
+from modeling_reg.decoding.settings import Decoding, tuning_options
 from modeling_reg.demo.photographs import Photographs, uploaded_referent
 from modeling_reg.demo.readout import readout_data
 from modeling_reg.describer import Describer
@@ -92,7 +92,7 @@ def _settings(options: Mapping[str, Any], boxes: Sequence[Any], typed: str | Non
     settings = Settings.from_options(options)
     for what, count, limit in (
         ("boxes", len(boxes), MAX_BOXES),
-        ("beams", settings.decoding.beams, MAX_BEAMS),
+        ("beams", settings.decoding.beams, max(MAX_BEAMS, Decoding(settings.decoding.name).beams)),
         ("characters of an expression", len(typed or ""), MAX_CHARACTERS),
     ):
         if count > limit:

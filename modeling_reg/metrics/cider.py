@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from modeling_reg.metrics.tokenizer import ngrams, tokenize
@@ -46,15 +46,16 @@ class CiderScorer:
         return SCALE * total / len(references)
 
     def _weigh(self, words: list[str]) -> _Sentence:
-        weights = [
-            {
-                gram: count * math.log(self._items / max(1, self._frequency[gram]))
-                for gram, count in Counter(ngrams(words, n)).items()
-            }
-            for n in ORDERS
-        ]
-        norms = [math.hypot(*order.values()) for order in weights]
-        return _Sentence(weights, norms, max(0, len(words) - 1))  # coco-caption counts bigrams
+        return _weighed(words, lambda gram: math.log(self._items / max(1, self._frequency[gram])))
+
+
+def _weighed(words: list[str], weight: Callable[[tuple[str, ...]], float]) -> _Sentence:
+    weights = [
+        {gram: count * weight(gram) for gram, count in Counter(ngrams(words, n)).items()}
+        for n in ORDERS
+    ]
+    norms = [math.hypot(*order.values()) for order in weights]
+    return _Sentence(weights, norms, max(0, len(words) - 1))  # coco-caption counts bigrams
 
 
 def _similarity(ours: _Sentence, theirs: _Sentence) -> float:
@@ -66,6 +67,12 @@ def _similarity(ours: _Sentence, theirs: _Sentence) -> float:
         if norm_a and norm_b:
             total += sum(min(a[g], b[g]) * b[g] for g in a if g in b) / (norm_a * norm_b)
     return total / len(ORDERS) * math.exp(-((ours.length - theirs.length) ** 2) / (2 * SIGMA**2))
+
+
+def likeness(texts: Sequence[str]) -> list[list[float]]:
+    """Each text against each as its reference, from 0 to 1, with all n-grams weighing alike."""
+    sentences = [_weighed(tokenize(text), lambda _: 1.0) for text in texts]
+    return [[_similarity(ours, theirs) for theirs in sentences] for ours in sentences]
 
 
 def cider(expressions: Sequence[str], references: Sequence[Sequence[str]]) -> float | None:

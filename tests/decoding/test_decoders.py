@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from modeling_reg.decoding import search
+from modeling_reg.decoding.consensus import agreement
 from modeling_reg.decoding.processors import (
     EmitterSuppressor,
     IncrementalRsa,
@@ -148,6 +149,28 @@ def test_reranking_every_sentence_finds_the_best_one(build, referents, next_word
     assert expected != say(describer, referents, "beam", 10, max_new_tokens=2)
 
 
+def test_agreement_is_the_expected_overlap_under_the_roots_of_the_probabilities():
+    texts, log_probs = ["cup", "left man", "Left guy."], torch.tensor([0.36, 0.25, 0.16]).log()
+    cup, man, guy = 6 / 15, 5 / 15, 4 / 15
+    # Of four orders, one word has one and two words have two. "left" is half of the first.
+    expected = [cup / 4, man / 2 + guy / 8, man / 8 + guy / 2]
+    assert agreement(texts, log_probs).tolist() == pytest.approx(expected)
+
+
+def test_consensus_chooses_among_the_beams_by_agreement(describer, referents, next_word):
+    speaker, expected = describer.speaker, []
+    for row, (target, *_) in zip(
+        referents[:3], candidates(describer, referents[:3], WORDS_ALONE), strict=True
+    ):
+        (beams,) = speaker.generate([target], 5, num_beams=6, num_return_sequences=6)
+        tables = (next_word(describer, row["image"], row["bbox"], w.ids[:-1], "two") for w in beams)
+        p = [own[range(len(w.ids)), w.ids].prod() for own, w in zip(tables, beams, strict=True)]
+        texts = [w.text for w in beams]
+        expected.append(texts[agreement(texts, torch.tensor(p).log()).argmax()])
+    assert say(describer, referents[:3], "consensus", 6) == expected
+    assert expected != say(describer, referents[:3], "beam", 6)
+
+
 @pytest.mark.parametrize(
     ("neutral", "plain"),
     [
@@ -186,7 +209,9 @@ def test_a_box_without_distractors_is_decoded_plainly_beside_others(describer, r
     assert steered != plain
 
 
-@pytest.mark.parametrize("decoding", [("es", 2, 0.2), ("rsa", 2, None, 4), ("rerank", 3, 0.1)])
+@pytest.mark.parametrize(
+    "decoding", [("es", 2, 0.2), ("rsa", 2, None, 4), ("rerank", 3, 0.1), ("consensus", 3)]
+)
 def test_the_words_do_not_depend_on_how_the_work_is_divided(
     describer, referents, decoding, monkeypatch
 ):
@@ -220,7 +245,7 @@ def test_the_pipelines_boxes_distract_from_each_other(describer, referents, tmp_
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (("greedy", 3), "--num-beams .* does not apply to greedy.* beam or es"),
+        (("greedy", 3), "--num-beams .* does not apply to greedy.* beam or consensus or es"),
         (("sample", None, 0.5), "--lambda .* does not apply to sample.* es or rerank"),
         (("beam", None, None, 1), "--rationality .* does not apply to beam"),
         (("rsa", None, 0.5), "--lambda .* does not apply to rsa"),

@@ -59,6 +59,7 @@ def test_the_api_gives_what_the_pipeline_gives(client, url, scenes_folder):
         ({"boxes": []}, "boxes as"),
         ({"boxes": BOXES * 17}, "up to 32 boxes"),
         ({"boxes": BOXES, "options": {"num_beams": 500}}, "up to 10 beams"),
+        ({"boxes": BOXES, "options": {"decoding": "consensus", "num_beams": 33}}, "up to 32 beams"),
         ({"boxes": BOXES, "options": {"colour": 1}}, "Unknown option colour"),
         ({"boxes": BOXES, "expression": "red " * 60}, "up to 200 characters"),
     ],

@@ -225,10 +225,8 @@ def test_shapley_values_sum_to_everything_less_nothing(speaker):
 
 @pytest.mark.parametrize("decoding", DECODINGS)
 def test_a_decoding_says_the_same_in_any_batch_or_is_refused_by_name(speaker, decoding):
-    describer, settings = (
-        Describer(speaker),
-        Settings((), max_new_tokens=4, decoding=Decoding(decoding)),
-    )
+    describer, narrow = Describer(speaker), Decoding(decoding, min(Decoding(decoding).beams, 3))
+    settings = Settings((), max_new_tokens=4, decoding=narrow)
     if speaker.info.lacks(settings.decoding.needs):
         with pytest.raises(InputError, match=f"The decoding {decoding} needs"):
             describer.describe(REFERENTS, settings)
