@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 
+from modeling_reg.model.comparison import NEIGHBOURS, VISUAL_COMPARISON
 from modeling_reg.speakers.loading import load_speaker
 from modeling_reg.speakers.reg.speaker import RegSpeaker
 from modeling_reg.training.array_cache import read_array
@@ -36,13 +37,19 @@ class CachedSpeaker(RegSpeaker):
 
     def inputs(self, subjects, conditions):
         assert not (conditions.hide or conditions.noise)
-        rows = [
-            self.processor.image_processor.geometry(s.box, *s.picture.size, s.referent)
-            | {
-                "features": np.stack(
-                    [read_array(c.path(_with_file(s.referent))) for c in self.caches]
-                )
-            }
-            for s in subjects
-        ]
+        rows = [self._inputs(subject) for subject in subjects]
         return {name: torch.from_numpy(np.stack([row[name] for row in rows])) for name in rows[0]}
+
+    def _inputs(self, subject):
+        """The subject must have been cached, and its neighbours if the model compares looks."""
+        pictures, referent = self.processor.image_processor, _with_file(subject.referent)
+        place = subject.box, *subject.picture.size, subject.referent
+        features = np.stack([read_array(cache.path(referent)) for cache in self.caches])
+        inputs = pictures.geometry(*place) | {"features": features}
+        if VISUAL_COMPARISON in pictures.comparisons:
+            pooled = np.zeros((NEIGHBOURS, features.shape[-1]), dtype=np.float32)
+            for own, box in zip(pooled, pictures.neighbours(*place), strict=False):
+                file = self.caches[0].path(referent | {"bbox": box})
+                own[:] = read_array(file).mean(0, dtype=np.float32)
+            inputs["neighbour_features"] = pooled
+        return inputs

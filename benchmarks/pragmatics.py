@@ -1,10 +1,10 @@
-"""The comparison in docs/results.md: objectives, layer-wise connections and decoders.
+"""The comparison in docs/results.md: objectives, comparison features, connections and decoders.
 
     python benchmarks/pragmatics.py DATA RUNS          # train what RUNS lacks, and tune on val
     python benchmarks/pragmatics.py DATA RUNS --test   # then score the test splits
 
 DATA is refcoco-mini: RefCOCO and RefCOCO+ in the official layout, beside refcocog.jsonl. Every
-model has the same frozen backbone, whose features are computed once and kept in training's cache.
+speaker has the same frozen backbone, whose features are computed once and kept in training's cache.
 """
 
 import argparse
@@ -28,16 +28,18 @@ from dataset_scripts.store.atomic import atomic_file
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
 from modeling_reg.analysis.listening import MEASURES, accuracies, listener_columns
 from modeling_reg.attribution.measures import delta
+from modeling_reg.checkpoints.names import BUNDLED_LISTENER
 from modeling_reg.decoding.rerank import rerank
 from modeling_reg.decoding.search import search
 from modeling_reg.decoding.settings import Decoding
 from modeling_reg.describer import Describer
-from modeling_reg.listeners.speaker import SpeakerListener
+from modeling_reg.listeners.loading import open_listener
 from modeling_reg.metrics.diversity import diversity
 from modeling_reg.metrics.scoring import aggregate, score
 from modeling_reg.model.images import open_image
 from modeling_reg.settings import Settings
 from modeling_reg.speakers.candidates import Memory
+from modeling_reg.speakers.options import SpeakerOptions
 from modeling_reg.speakers.seam import Conditions
 from modeling_reg.speakers.subjects import open_subjects
 
@@ -45,14 +47,27 @@ DATASETS = ("refcoco", "refcoco+")
 RECIPES = Path(__file__).parents[1] / "recipes"
 SOURCES = "--data {data} --data {data} --data {data}/refcocog.jsonl"
 SPEAKER = SOURCES + " --config {recipes}/bundled-small-ce.yaml"
+FURTHER = (
+    "--data {data} --name refcoco --name refcoco+ --from {runs}/ce --partition-dropout 0.15 "
+    "--epochs 2 --objective"
+)
+COMPARISONS = "visual_comparison", "location_comparison"
 TRAINING = {  # the options of `refexp train`
     "ce": SPEAKER,
-    "listener": f"{SPEAKER} --seed 1 --epochs 10 --set feature_dropout=0.4 --token-dropout 0.4",
-    "mmi": "--data {data} --name refcoco --name refcoco+ --from {runs}/ce --objective mmi "
-    "--partition-dropout 0.15 --epochs 2",
-    "scst": "--data {data} --config {recipes}/bundled-small-scst.yaml --from {runs}/ce",
+    "comparison": f"{SPEAKER} --partitions target,location,context,{','.join(COMPARISONS)}",
     "layerwise": f"{SPEAKER} --set encoder_layers=2 --layerwise-connections",
+    "mmi": f"{FURTHER} mmi",
+    "slr": f"{FURTHER} slr --scst-baseline samples",
 }
+OTHERS = {  # the systems beside the cross-entropy speaker's decoders
+    "MMI": ("mmi", Decoding()),
+    "SCST": ("bundled-small", Decoding()),
+    "SLR": ("slr", Decoding()),
+    "SLR, rerank": ("slr", Decoding("rerank")),
+    "Comparison": ("comparison", Decoding()),
+    "Layer-wise": ("layerwise", Decoding()),
+}
+SHARES = {name: [name] for name in ("target", "location", "context")} | {"comparison": COMPARISONS}
 LEAST_CIDER = 0.85  # of greedy's, on each dataset's val: the aim is 0.8, and test differs by chance
 GRID = [
     *(Decoding("es", 1, lam, None, floor) for floor in (0, 0.1) for lam in (0.8, 0.7, 0.5, 0.3)),
@@ -96,8 +111,7 @@ class Study:
     def __init__(self, data, runs, splits):
         self.runs, self.parts = runs, list(Part.read(data, splits))
         self.describers, self.lists = {}, {}
-        self.listener = SpeakerListener(self._load("listener"))
-        self.listener.memory = Memory(self.listener.speaker, MEMORY_BYTES)
+        self.listener = open_listener(SpeakerOptions(BUNDLED_LISTENER))
         self.rows = pd.DataFrame(
             {"dataset": part.dataset, "image_id": row["image_id"]}
             for part in self.parts
@@ -107,7 +121,7 @@ class Study:
         self.images = list(self.rows.itertuples(index=False))  # the datasets share their images
 
     def _load(self, name):
-        speaker = CachedSpeaker(self.runs / name)
+        speaker = CachedSpeaker(self.runs / name if name in TRAINING else name)
         for part in self.parts:
             part.cache_features(speaker)
         return speaker
@@ -116,15 +130,12 @@ class Study:
         if name not in self.describers:
             describer = self.describers[name] = Describer(self._load(name))
             describer.memory = Memory(describer.speaker, MEMORY_BYTES)
-            if describer.speaker.model_fingerprint == self.listener.model_fingerprint:
-                sys.exit(f"{name} and the listener are the same model.")
         return self.describers[name]
 
     def hear(self, texts, spoken=True):
         """`texts` holds a list for each referent."""
         texts, hearings = iter(texts), []
         for part in self.parts:
-            self.listener.style = part.dataset
             for batch in part.batches:
                 hearings += self.listener.hear(batch, [next(texts) for _ in batch])
         return self.rows.assign(**listener_columns(hearings, spoken))
@@ -181,7 +192,8 @@ class Study:
 def train_missing(data, runs, names):
     places = {"data": data, "runs": runs, "recipes": RECIPES}
     for name in names:
-        if not (runs / name / "config.json").exists():
+        record = runs / name / "training.json"
+        if not (record.exists() and json.loads(record.read_text(encoding="utf-8"))["finished"]):
             own = [word.format(**places) for word in TRAINING[name].split()]
             command = [sys.executable, "-m", "modeling_reg", "train", "--output", runs / name]
             subprocess.run([*command, *own], check=True)
@@ -244,22 +256,23 @@ def tune(data, runs):
 
 def shares(study, descriptions):
     """Draws of the decoder's attention shares and Δ over all words, and their chance levels."""
-    layout = descriptions[0].layout
+    names = descriptions[0].layout.names
     images = np.repeat(study.rows["image_id"], [len(d.words) for d in descriptions])
     own = np.concatenate([d.attributions["attention"].decoder.shares for d in descriptions])
     even = np.array([d.chance for d in descriptions for _ in d.words])
-    return [
-        study.bootstrap.means(images, np.column_stack([values, delta(values, layout.names)]))
-        for values in (own, even)
-    ]
+
+    def columns(values):
+        sums = (values[:, np.isin(names, parts)].sum(1) for parts in SHARES.values())
+        return np.column_stack([*sums, delta(values, names)])
+
+    return [study.bootstrap.means(images, columns(values)) for values in (own, even)]
 
 
 def compare(data, runs, decodings, splits):
     study = Study(data, runs, splits)
     systems = {"Cross-entropy": ("ce", Decoding())}
-    systems |= {label(decoding): ("ce", decoding) for decoding in (Decoding("beam"), *decodings)}
-    others = {"MMI": "mmi", "SCST": "scst", "Layer-wise": "layerwise"}
-    systems |= {title: (name, Decoding()) for title, name in others.items()}
+    defaults = map(Decoding, ("beam", "consensus", "es", "rsa", "rerank"))
+    systems |= {label(decoding): ("ce", decoding) for decoding in (*defaults, *decodings)} | OTHERS
     quality, allocation, variety = {}, {}, {}
     for title, (name, decoding) in systems.items():
         settings, describer = Settings(decoding=decoding), study.describer(name)
@@ -294,10 +307,7 @@ def compare(data, runs, decodings, splits):
         for measure, statistic in accuracies(humans[chosen], study.bootstrap).items():
             _row(MEASURES[measure], "", "", _cell(statistic.draws), "")
 
-    names, first = (
-        [*study.describer("ce").speaker.info.partitions, "Δ"],
-        allocation["Cross-entropy"][0],
-    )
+    names, first = [*SHARES, "Δ"], allocation["Cross-entropy"][0]
     print("\nAttention shares of the decoder, both datasets\n")
     _header("System", *names, "Chance")
     for title, (own, even) in allocation.items():
@@ -335,7 +345,7 @@ def main():
     parser.add_argument("--test", action="store_true", help="Score the test splits too.")
     options = parser.parse_args()
     logging.basicConfig(format="%(message)s")
-    train_missing(options.data, options.runs, TRAINING if options.test else ("ce", "listener"))
+    train_missing(options.data, options.runs, TRAINING if options.test else ["ce"])
     with torch.no_grad():
         chosen = tune(options.data, options.runs)
         if options.test:
