@@ -37,7 +37,8 @@ class JointEmbedding(nn.Module):
         which would make a gradient depend on how the batch is divided.
         """
         self.centre = pooled.mean(0)
-        self.spread = (pooled - self.centre).std()
+        spread = (pooled - self.centre).std()
+        self.spread = spread.where(spread > 0, 1)  # as for a single object
 
     def objects(self, pooled: Tensor) -> Tensor:
         """[objects, size], at length 1."""

@@ -94,6 +94,13 @@ def test_its_own_listener_understands_and_reranks_ten_beams(joint):
         assert results[n]["expression"] == beams[best].text
 
 
+def test_objects_that_all_look_alike_still_get_a_vector(joint):
+    listener = load_checkpoint(str(joint))[0].listener
+    alike = torch.ones(2, len(listener.centre))
+    listener.standardise(alike)
+    torch.testing.assert_close(listener.objects(alike).norm(dim=1), torch.ones(2))
+
+
 def test_it_resumes_to_the_same_weights_and_other_objectives_drop_the_listener(run, joint):
     options = {"start_from": str(joint), "objective": "slr", "samples": 2, "data": "scenes:3"}
     run("resumed", epochs=1, **options)
