@@ -60,6 +60,12 @@ def setting_cautions(info: Mapping[str, Any]) -> list[str]:
                 "The original protocol changes the shares of attention only; those of "
                 f"{', '.join(others)} follow the default."
             )
+    if model.get("nouns_from_attention"):
+        found.append(
+            "This model names what its last layer attends to, so it must attend to the target. Its "
+            "target bias and head-noun finding are no evidence for the paper's: for that, use "
+            "--model bundled-small or a model of the presets small or paper."
+        )
     hides = "shapley" in settings["methods"] or any(i["hide"] for i in info["interventions"])
     if hides and not model["partition_dropout"]:
         found.append(

@@ -184,6 +184,7 @@ def _model(speaker: Speaker, job: Job) -> dict[str, Any]:
         "speaker_fingerprint": speaker.fingerprint,
         "training_protocol": speaker.info.training_protocol,
         "partition_dropout": speaker.info.partition_dropout,
+        "nouns_from_attention": speaker.info.nouns_from_attention,
         "records_training_images": bool(job.trained_images),
         **speaker.about(),
     }

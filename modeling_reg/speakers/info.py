@@ -35,6 +35,7 @@ class SpeakerInfo:
     extra_partitions: tuple[str, ...] = ()  # those whose values a referent or a plugin gives
     styles: tuple[str, ...] = ()
     layerwise: bool = False  # decoder layer i reads encoder layer i, and not the last
+    nouns_from_attention: bool = False  # a noun is what the last layer attends to, by design
     temperature: float = 1.0  # for sampling
     top_p: float = 1.0
     training_protocol: str = "default"

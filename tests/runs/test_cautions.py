@@ -187,6 +187,17 @@ def test_only_cocos_images_are_known_by_number(refexp, table, written, folder, i
     assert ("in_training" in json.loads(Path("said.jsonl").read_text())["flags"]) == is_coco
 
 
+@pytest.mark.parametrize("is_open", [False, True])
+def test_a_target_bias_that_is_built_in_is_called_so(refexp, open_folder, is_open):
+    model = open_folder if is_open else "checkpoint"
+    done = refexp(
+        "analyze", "--data", "scenes:1", "--model", model, "--no-meteor", "--output", "out"
+    )
+    assert done.status == 0
+    for text in (done.said, Path("out/report.html").read_text(encoding="utf-8")):
+        assert ("must attend to the target" in " ".join(text.split())) == is_open
+
+
 def test_a_missing_frame_is_not_replaced_by_cocos_image(refexp):
     picture("pictures/COCO_train2014_000000000001.jpg")
     data = write("boxes.jsonl", [{"image": "clip1/000000000001.jpg", "bbox": [1, 1, 30, 30]}])

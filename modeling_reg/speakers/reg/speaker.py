@@ -57,6 +57,7 @@ class RegSpeaker(Speaker):
             extra_partitions=tuple(config.extra_partitions),
             styles=tuple(self.processor.styles),
             layerwise=config.layerwise_connections,
+            nouns_from_attention=bool(config.kinds),
             temperature=1 if generation.temperature is None else generation.temperature,
             top_p=1 if generation.top_p is None else generation.top_p,
             training_protocol=config.training_protocol,
