@@ -116,7 +116,7 @@ def read_corpus(
         if not val:
             train, val = _hold_out(train, style)
         corpus.train += train
-        corpus.val += val
+        corpus.val += val[: options.val_limit]
         corpus.counts[style] = corpus.counts.get(style, 0) + len(train)
     trained = {item.image for item in corpus.train}.union(inherited)
     if both := trained & {item.image for item in corpus.val}:

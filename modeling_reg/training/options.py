@@ -118,6 +118,7 @@ class TrainOptions(BaseModel):
     box_format: BoxFormat = None
     skip_bad: SkipBad = False
     limit: Limit = None
+    val_limit: Annotated[int | None, Option("Validate on only the first N referents of each source.", panel=DATA)] = Field(None, ge=1)
     encoding: Encoding = None
     other_objects: Annotated[float, Option("Share of the images' undescribed objects to learn in each epoch, by category and place.", panel=DATA)] = Field(0, ge=0, le=1)
 

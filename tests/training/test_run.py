@@ -1,6 +1,7 @@
 import json
 import math
 import shutil
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -114,6 +115,15 @@ def test_a_table_without_splits_is_divided_by_image(table, tmp_path, caplog):
     assert (len(train), len(val), len(train & val)) == (9, 1, 0)
     assert len(corpus.train) + len(corpus.val) == 39
     assert "left out 1 referents" in caplog.text
+
+
+def test_val_limit_cuts_each_sources_validation_and_nothing_else(table, tmp_path):
+    given = {"data": ["scenes:6", table(pictures=20)], "output": tmp_path}
+    whole, cut = (read_corpus(TrainOptions(**given, val_limit=limit)) for limit in (None, 3))
+    styles = Counter(style for example in cut.val for style in example.sentences)
+    assert list(styles.values()) == [3, 3]
+    assert len(whole.val) > 6
+    assert [e.sentences for e in cut.train] == [e.sentences for e in whole.train]
 
 
 @pytest.mark.parametrize("split", ["test", "all"])
