@@ -1,6 +1,6 @@
 """Which kinds of thing a speaker of the paper's family names, as Markdown.
 
-    python benchmarks/naming.py DATA OTHER_KINDS [--model NAME]
+    python benchmarks/naming.py DATA OTHER_KINDS [--model NAME] [--decoding NAME]
 
 DATA is refcoco-mini. OTHER_KINDS is a JSON Lines file of `image`, `bbox` and the accepted `names`.
 """
@@ -8,6 +8,7 @@ DATA is refcoco-mini. OTHER_KINDS is a JSON Lines file of `image`, `bbox` and th
 import json
 import re
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from dataset_scripts.builtin.examples import example_referents
 from dataset_scripts.sources import select
 from dataset_scripts.spec import DataSpec
 from modeling_reg import load_pipeline
+from modeling_reg.decoding.settings import Decoding
 from modeling_reg.describer import Describer
 from modeling_reg.settings import Settings
 from modeling_reg.training.nouns import words_for
@@ -74,14 +76,15 @@ def annotated_objects(data):
     return list(found.values())
 
 
-def categories(model, data):
+def categories(model, data, decoding):
     """An expression names a category if it holds any of its words in nouns.yaml."""
     rows, speaker = annotated_objects(data), CachedSpeaker(model)
     speaker.cache(rows)
+    settings = Settings((), decoding=Decoding(decoding))
     said = [
         one
         for start in range(0, len(rows), BATCH_SIZE)
-        for one in Describer(speaker).describe(rows[start : start + BATCH_SIZE], Settings(()))
+        for one in Describer(speaker).describe(rows[start : start + BATCH_SIZE], settings)
     ]
     right = np.array(
         [holds(s.expression, words_for(r["category"])) for s, r in zip(said, rows, strict=True)]
@@ -100,15 +103,17 @@ def categories(model, data):
             print(f"| {label} | {chosen.sum():,} | {100 * right[chosen].mean():.0f} |")
 
 
-def main(data: Path, others: Path, model: str | None = None, val: bool = True) -> None:
-    pipe = load_pipeline(model)
+def main(
+    data: Path, others: Path, model: str | None = None, decoding: str = "greedy", val: bool = True
+) -> None:
+    pipe = partial(load_pipeline(model), decoding=decoding)
     other_kinds(pipe, others)
     rows = list(example_referents())
     print("\n| Example box | Expression | Flags |\n|---|---|---|")
     for row, result in zip(rows, pipe(rows), strict=True):
         print(f"| {row['category']} | {result['expression']} | {', '.join(result['flags'])} |")
     if val:
-        categories(model, data)
+        categories(model, data, decoding)
 
 
 if __name__ == "__main__":
