@@ -42,6 +42,7 @@ def main(model: str | None = None, threads: int = 2, repeats: int = 3) -> None:
             works = {
                 "The words alone": partial(pipe.describer.describe, [row], Settings(())),
                 **{f"`{method}`": partial(pipe, row, method=method) for method in METHODS},
+                "`attention`, with `consensus` decoding": partial(pipe, row, decoding="consensus"),
                 "The demo's answer, with every head's maps": partial(
                     service.readout, request | {"expression": "", "options": {}}
                 ),
