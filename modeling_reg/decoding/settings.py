@@ -22,7 +22,7 @@ class Strategy(NamedTuple):
     fewest_beams: int = 1
 
 
-# benchmarks/pragmatics.py chooses the defaults of the last three.
+# benchmarks/pragmatics.py compares the last three's defaults with other settings.
 DECODINGS = {
     "greedy": Strategy("Greedy", {}),
     "beam": Strategy("Beam search", {"num_beams": 3}, (Ability.BEAMS,)),
@@ -52,7 +52,7 @@ class Decoding:
     name: Annotated[
         str,
         Option(
-            "consensus comes closest to people's words. es, rsa and rerank avoid distractors.",
+            "consensus aims at people's words. es, rsa and rerank avoid distractors.",
             "--decoding",
             PANEL,
             choices=(*DECODINGS,),
