@@ -1,0 +1,11 @@
+# The paper's transformer on a CPU, over cached features. docs/results.md has what it shows.
+preset: paper
+backbone: timm/resnet50.a1_in1k
+freeze_backbone: true
+colour_jitter: false
+epochs: 3
+learning_rate: 3.0e-4
+warmup_epochs: 0.3
+lr_drop_epoch: 2
+model:
+  attention_dropout: 0.0  # lets attention run in one fused kernel
