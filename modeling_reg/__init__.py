@@ -11,6 +11,8 @@ _PUBLIC = {
     "RegForConditionalGeneration": "model.modeling_reg",
     "RegProcessor": "model.processing_reg",
     "Tile": "speakers.vlm.grids",
+    "analyze": "runs.keywords",
+    "load_analysis": "analysis.saved",
     "load_listener": "listeners.boxes",
     "load_pipeline": "pipeline",
     "register_family": "speakers.vlm.families",
@@ -23,7 +25,8 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that `refexp --help` does not wait for torch."""
     if name not in _PUBLIC:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    import_module(f"{__name__}.pipeline")  # registers the Auto classes and the pipeline task
+    if name != "load_analysis":  # which needs no torch
+        import_module(f"{__name__}.pipeline")  # registers the Auto classes and the pipeline task
     return getattr(import_module(f"{__name__}.{_PUBLIC[name]}"), name)
 
 

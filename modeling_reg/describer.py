@@ -2,35 +2,23 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 import torch
 from PIL import Image
 
 from dataset_scripts.records import Referent
-from modeling_reg.attribution.batch import Batch
-from modeling_reg.attribution.methods import attribute
-from modeling_reg.attribution.result import Attribution, Description, Word
-from modeling_reg.attribution.sinks import account_for_sinks
+from modeling_reg.attribution.result import Description
 from modeling_reg.decoding.search import search
-from modeling_reg.flags import Case, flags_of
 from modeling_reg.listeners.hearing import Listener
-from modeling_reg.model.geometry import location_values
+from modeling_reg.reading import Reader, conditions_of
 from modeling_reg.settings import Settings
 from modeling_reg.speakers.candidates import Candidates, Memory
-from modeling_reg.speakers.info import Ability
-from modeling_reg.speakers.seam import Conditions, Seen, Speaker
+from modeling_reg.speakers.seam import Speaker
 from modeling_reg.speakers.subjects import Subject, open_subjects
 from modeling_reg.speakers.wording import Wording
 
 logger = logging.getLogger(__name__)
-
-
-def conditions_of(settings: Settings) -> Conditions:
-    attention, original = "attention" in settings.methods, settings.reads_as_the_authors
-    changes = settings.style, settings.hide, settings.noise, settings.seed
-    return Conditions(*changes, attention, original, values=Ability.VALUES in settings.needs)
 
 
 def _understood(
@@ -43,7 +31,11 @@ def _understood(
 
 
 class Describer:
-    def __init__(self, speaker: Speaker, reranker: Listener | None = None) -> None:
+    def __init__(
+        self, speaker: Speaker, reranker: Listener | None = None, portraits: bool = False
+    ) -> None:
+        """With `portraits`, each description keeps what a figure needs of its photograph."""
+        self.reader = Reader(speaker, portraits)
         self.speaker, self.memory, self.reranker = speaker, Memory(speaker), reranker
         self._said_no_distractors = False
 
@@ -70,6 +62,7 @@ class Describer:
         return [description for part in parts for description in self._describe(part, settings)]
 
     def _describe(self, subjects: Sequence[Subject], settings: Settings) -> list[Description]:
+        self.reader.check(subjects, settings)
         groups = self._candidates(subjects, settings)
         wordings = search(
             self.speaker,
@@ -80,7 +73,7 @@ class Describer:
             settings.seed,
             partial(_understood, self.reranker, subjects) if self.reranker else None,
         )
-        return self._read(subjects, [group[0] for group in groups], wordings, settings)
+        return self.reader.read(subjects, [group[0] for group in groups], wordings, settings)
 
     @torch.no_grad()
     def explain(
@@ -102,10 +95,12 @@ class Describer:
     def _explain(
         self, asked: Sequence[tuple[Subject, list[Wording]]], settings: Settings
     ) -> list[Description]:
+        for subject, own in asked:
+            self.reader.check([subject], settings, own)
         seen = self.speaker.see([subject for subject, _ in asked], conditions_of(settings))
         rows = [(s, one, w) for (s, own), one in zip(asked, seen, strict=True) for w in own]
         subjects, each, wordings = zip(*rows, strict=True)
-        return self._read(subjects, each, wordings, settings)
+        return self.reader.read(subjects, each, wordings, settings)
 
     def noisy_views(self, referent: Referent, settings: Settings) -> dict[str, Image.Image]:
         if not (settings.noise or settings.hide):
@@ -125,61 +120,3 @@ class Describer:
         if self.reranker and settings.decoding.name == "rerank":  # it sees the distractors itself
             groups = [group[:1] for group in groups]
         return self.memory.see(groups, conditions_of(settings))
-
-    def _read(
-        self,
-        subjects: Sequence[Subject],
-        seen: Sequence[Seen],
-        wordings: Sequence[Wording],
-        settings: Settings,
-    ) -> list[Description]:
-        """One teacher-forced pass, so that readouts belong to the words whatever chose them."""
-        batch = Batch(
-            self.speaker,
-            seen,
-            wordings,
-            traced=bool(settings.needs & {Ability.WEIGHTS, Ability.VALUES}),
-            layers=settings.layers,
-            original=settings.reads_as_the_authors,
-            head_maps=settings.head_maps,
-        )
-        log_probs, info = batch.by_word(batch.log_probs, add=True), self.speaker.info
-        results = {method: attribute(method, batch) for method in settings.methods}
-        if Ability.NEUTRAL in info.has:
-            self._find_sinks(batch, results, settings.relative_maps)
-        descriptions = []
-        for row, (subject, one, wording) in enumerate(zip(subjects, seen, wordings, strict=True)):
-            words = [
-                Word(wording.text[start:end], start, end, float(log_prob), is_end=start == end)
-                for (start, end), log_prob in zip(wording.spans, log_probs[row], strict=True)
-            ]
-            own = {method: result[row] for method, result in results.items()}
-            described = Description(subject.box, wording.text, words, one.layout, one.visible, own)
-            box_share = location_values(subject.box, *subject.picture.size)[-1]
-            described.flags = flags_of(
-                Case(
-                    info,
-                    settings,
-                    wording,
-                    box_share,
-                    described.hidden,
-                    one.layout,
-                    one.unsure_of_kind,
-                )
-            )
-            descriptions.append(described)
-        return descriptions
-
-    def _find_sinks(
-        self, batch: Batch, results: dict[str, list[Attribution]], relative: bool
-    ) -> None:
-        if not (
-            mapped := [name for name, own in results.items() if own[0].decoder.maps is not None]
-        ):
-            return
-        seen = [self.speaker.neutral(one) for one in batch.referents]
-        neutral = replace(batch, seen=seen, wordings=[self.speaker.wording("")] * len(seen))
-        for method in mapped:
-            levels = attribute(method, neutral)
-            for result, owner, one in zip(results[method], batch.owners, batch.seen, strict=True):
-                account_for_sinks(result.decoder, levels[owner].decoder, one.layout, relative)

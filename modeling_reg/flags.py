@@ -17,6 +17,9 @@ class Case(NamedTuple):
     hidden: list[str]  # the partitions of which no token is visible
     layout: PartitionLayout
     unsure_of_kind: bool = False
+    foil: Wording | None = None
+    is_contrasted: bool = False  # with that foil
+    sums_up: bool = True  # every word's integrated gradients
 
 
 class Flag(NamedTuple):
@@ -66,9 +69,18 @@ FLAGS = {
         "have no heat maps or context objects, since the model's token grid is not known",
     ),
     "unknown_words": Flag(
-        lambda c: c.wording.has_unknown,
+        lambda c: c.wording.has_unknown or (c.foil and c.foil.has_unknown),
         "The model does not know some of these words, and reads them all alike.",
         "have sentences with words that the model does not know",
+    ),
+    "same_as_foil": Flag(
+        lambda c: c.foil and not c.is_contrasted,
+        "To the model, the foil does not differ from what it said, so no word is set against it.",
+    ),
+    "gradient_incomplete": Flag(
+        lambda c: not c.sums_up,
+        "For some word, the integrated gradients miss the difference from the baseline by over 5%.",
+        "have a word whose integrated gradients miss the difference from the baseline by over 5%",
     ),
 }
 

@@ -20,8 +20,9 @@ logger = logging.getLogger(__name__)
 
 
 BOX_KEYS = ("box", "bbox", "boxes")
-KEYS = ("image", *BOX_KEYS, "distractors", "expression", "objects", "category")
+KEYS = ("image", *BOX_KEYS, "distractors", "expression", "objects", "category", "foil", "regions")
 COLUMNS = ("ref_id", "image_id", "ann_id", "width", "height", "sentences", "split")
+COLUMNS += ("columns", "segmentations")
 _BOX_FORMATS = ("box_format", "bbox_format", "box_mode", "bbox_mode")
 
 
@@ -32,8 +33,9 @@ def referents_of(item: Any) -> Iterator[Referent]:
         raise InputError('Give each item as {"image": path, "box": [x, y, width, height]}.')
     if len(keys) > 1 and ("boxes" in keys or not np.array_equal(item["box"], item["bbox"])):
         raise InputError(f"An item has both `{keys[0]}` and `{keys[-1]}`. Give one of them.")
-    if not isinstance(item.get("expression"), str | None):
-        raise InputError(f"The `expression` {item['expression']!r:.60} is no text. Give one text.")
+    for key in ("expression", "foil"):
+        if not isinstance(item.get(key), str | None):
+            raise InputError(f"The `{key}` {item[key]!r:.60} is no text. Give one text.")
     if keys[0] != "boxes":
         yield {**item, "bbox": item[keys[0]]}
         return

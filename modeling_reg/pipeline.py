@@ -15,6 +15,7 @@ from modeling_reg.describer import Describer
 from modeling_reg.items import KeyCheck, batches, referents_of
 from modeling_reg.listeners.loading import load_reranker
 from modeling_reg.model.errors import InputError
+from modeling_reg.report.results import Result, Results
 from modeling_reg.settings import Settings, refuse_unknown
 from modeling_reg.speakers.loading import load_speaker, speaker_of
 from modeling_reg.speakers.options import SpeakerOptions
@@ -40,7 +41,7 @@ class RegPipeline(Pipeline):
         reranker = kwargs.pop(RERANKER, None)
         super().__init__(*args, **kwargs)
         speaker = speaker or speaker_of(self.model, self.processor, **own)
-        self.describer = Describer(speaker, load_reranker(reranker, self.device))
+        self.describer = Describer(speaker, load_reranker(reranker, self.device), portraits=True)
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], ...]:
         if fixed := [name for name in options if name in (*LOADING, RERANKER)]:
@@ -53,7 +54,7 @@ class RegPipeline(Pipeline):
         inputs: Mapping[str, Any] | Iterable[Mapping[str, Any]],
         batch_size: int | None = None,
         **options: Any,
-    ) -> list[dict[str, Any]]:
+    ) -> Results:
         # The stock batching pads tensors of single items; here a batch is the unit of work.
         size = (self._batch_size or BATCH_SIZE) if batch_size is None else batch_size
         if size < 1:
@@ -67,11 +68,12 @@ class RegPipeline(Pipeline):
         referents = (check(referent) for item in items for referent in referents_of(item))
         self.describer.memory.kept.clear()  # the model may have been trained or moved meanwhile
         self.describer.speaker.forget()
-        was_training, results = self.model.training, []
+        shown = {"conditions": Settings.from_options(options).caption()}
+        was_training, results = self.model.training, Results()
         self.model.eval()
         try:
             for batch in batches(referents, size):
-                results += self.run_single(batch, {}, options, {})
+                results += self.run_single(batch, {}, options, shown)
         finally:
             self.model.train(was_training)
         return results
@@ -97,8 +99,8 @@ class RegPipeline(Pipeline):
             only for (only,) in self.describer.run(referents, given, Settings.from_options(options))
         ]
 
-    def postprocess(self, descriptions: list[Description]) -> list[dict[str, Any]]:
-        return [item.to_dict(*item.attributions) for item in descriptions]
+    def postprocess(self, descriptions: list[Description], conditions: str = "") -> list[Result]:
+        return [Result.of(item, conditions) for item in descriptions]
 
     def save_pretrained(self, save_directory: str | os.PathLike[str]) -> None:
         """A whole checkpoint; the stock method would leave the processor out."""

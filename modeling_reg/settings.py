@@ -105,6 +105,13 @@ class Settings:
             label="Maps relative to a neutral request",
         ),
     ] = False
+    faithfulness: Annotated[
+        bool, Option("Test each word's map by hiding its top cells.", "--faithfulness", READOUT)
+    ] = False
+    region_controls: Annotated[
+        int,
+        Option("Places elsewhere at which a region's shape is tried.", "", READOUT, 0, 100),
+    ] = 3
     head_maps: bool = False
     seed: Seed = 0
 
@@ -148,12 +155,16 @@ class Settings:
         needs[f"The decoding {self.decoding.name}"] = self.decoding.needs
         needs["--hide"] = (Ability.HIDING,) * bool(self.hide)
         needs["--relative-maps"] = (Ability.NEUTRAL,) * self.relative_maps
+        needs["--faithfulness"] = (Ability.MASKING,) * self.faithfulness
         needs["The original protocol"] = (Ability.SLOTS,) * self.reads_as_the_authors
         for what, own in needs.items():
             if lacks := info.lacks(own):
                 other = f"Choose another --method. It has: {', '.join(methods_of(info))}."
                 remedy = other if what.startswith("The method") else "Leave it out."
                 raise InputError(f"{what} needs {lacks[0].value}, which this model lacks. {remedy}")
+        if self.faithfulness and not any(METHODS[name].has_maps for name in self.methods):
+            mapped = ", ".join(name for name in methods_of(info) if METHODS[name].has_maps)
+            raise InputError(f"--faithfulness tests heat maps. Choose a --method from: {mapped}.")
         if self.max_new_tokens > info.max_tokens:
             raise InputError(
                 f"--max-new-tokens must lie between 1 and {info.max_tokens} for this model."

@@ -36,10 +36,15 @@ def shares(run: Run, bootstrap: Bootstrap) -> Statistics:
     return found
 
 
-def word_classes(run: Run, bootstrap: Bootstrap) -> Statistics:
-    """Keys: method, class, measure. A user's class replaces a built-in one of the same name."""
+def classes_of(run: Run) -> dict[str, list[str]]:
+    """A user's class replaces a built-in one of the same name."""
     categories = {*run.referents["category"].dropna(), *run.regions()["category"].dropna()}
-    classes = built_in_classes(categories) | run.view.word_classes
+    return built_in_classes(categories) | run.view.word_classes
+
+
+def word_classes(run: Run, bootstrap: Bootstrap) -> Statistics:
+    """Keys: method, class, measure."""
+    classes = classes_of(run)
     found: Statistics = {}
     for method, words in _words(run):
         lowered = words.rows["word"].str.lower()
@@ -56,6 +61,15 @@ def parts_of_speech(run: Run, bootstrap: Bootstrap) -> Statistics:
         for tag in words.rows["pos"].value_counts().index:
             chosen = words.where(words.rows["pos"] == tag)
             found |= under((method, tag), mean_measures(bootstrap, run.partitions, chosen))
+    return found
+
+
+def faithfulness(run: Run, bootstrap: Bootstrap) -> Statistics:
+    """Keys: method, group, measure. Empty unless the run tested its maps."""
+    found: Statistics = {}
+    for method in run.methods:
+        for name, samples in sample_groups(run, method).items():
+            found |= under((method, name), plain_means(bootstrap, samples, "^faithfulness$"))
     return found
 
 

@@ -73,9 +73,10 @@ def setting_cautions(info: Mapping[str, Any]) -> list[str]:
             "and --hide do, gives it input of a kind that it has never seen."
         )
     if alone := info.get("without_distractors"):
+        name = info.get("needs_distractors", settings["decoding"]["name"])
         found.append(
             f"{alone:,} referents have no distractor among the data's `objects`, so they were "
-            f"decoded plainly and not by {settings['decoding']['name']}."
+            f"decoded plainly and not by {name}."
         )
     if (info.get("listener") or {}).get("judges_itself"):
         found.append(JUDGES_ITSELF)
@@ -150,7 +151,7 @@ def run_cautions(run: Run) -> list[str]:
             f"--layers {','.join(map(str, run.layers))} does not restrict {', '.join(whole)}: "
             "those have no such layers of their own, and their figures cover the whole model."
         )
-    found += _class_cautions(run) + _headless(run)
+    found += _class_cautions(run) + _headless(run) + _object_cautions(run)
     flags = Counter(flag for own in referents["flags"] for flag in own)
     found += [
         f"{flags[name]:,} of {len(referents):,} referents {flag.counted}."
@@ -158,6 +159,21 @@ def run_cautions(run: Run) -> list[str]:
         if flags[name] and flag.counted
     ]
     return found + [note for split in run.info["splits"].values() for note in split["notes"]]
+
+
+def _object_cautions(run: Run) -> list[str]:
+    if (rows := run.object_effects()).empty:
+        return []
+    objects = rows[rows["area"] > 0].drop_duplicates(["referent", "object"])
+    counts = {
+        "have no outline in the data, so their whole box was repainted": ~objects["outlined"],
+        "have no control, since their shape fits nowhere else": objects["control"].isna(),
+    }
+    return [
+        f"{own.sum():,} of {len(objects):,} context objects {what}."
+        for what, own in counts.items()
+        if own.any()
+    ]
 
 
 def _class_cautions(run: Run) -> list[str]:

@@ -84,9 +84,20 @@ class Pair:
         }
         return self.paired and len(kinds) == 1
 
+    def models(self) -> list[list[str]]:
+        return [
+            [run.info["model"]["fingerprint"] for run in own] for own in (self.first, self.second)
+        ]
+
     def differences(self, measure: Measure) -> Statistics:
-        """The first's mean over seeds less the second's."""
         first, second = (by_seed(r, measure, self.bootstrap) for r in (self.first, self.second))
-        return {
-            key: seed_mean(first[key]) - seed_mean(second[key]) for key in first if key in second
-        }
+        return {key: self.less(first[key], second[key]) for key in first if key in second}
+
+    def less(self, first: Sequence[Statistic], second: Sequence[Statistic]) -> Statistic:
+        """The first's mean over seeds less the second's. The same models are paired too."""
+        ours, theirs = self.models()
+        is_whole = len(first) == len(second) == len(ours) == len(set(ours))
+        if is_whole and sorted(ours) == sorted(theirs):
+            pairs = zip(first, ours, strict=True)
+            return seed_mean([own - second[theirs.index(model)] for own, model in pairs])
+        return seed_mean(first) - seed_mean(second, stream=1)

@@ -1,21 +1,30 @@
 """Whether the paper's findings hold. Each is a difference that the paper found above zero."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
 from dataset_scripts.records import BENCHMARKS
-from modeling_reg.analysis.allocation import NOUN_CONTRAST
-from modeling_reg.analysis.folder import POOLED, SIDES, Run
+from modeling_reg.analysis.bootstrap import Bootstrap
+from modeling_reg.analysis.comparison import Pair, bootstrap_over
+from modeling_reg.analysis.folder import SIDES, Run, Samples, Test
+from modeling_reg.analysis.statistic import Statistic, means, record
+from modeling_reg.attribution.measures import measures
 
 Record = dict[str, Any]
+Keep = Callable[[Run], Test]
+
+FEWEST_IMAGES = 20  # on fewer, intervals are so narrow that noise would often hold
+TOO_FEW = "too few data"
+KEY = ("finding", "label", "against", "method", "side")
 _NUMBERS = ("value", "low", "high", "sd", "chance", "excess", "excess_low", "excess_high")
 
 
-def verdict(record: Mapping[str, Any]) -> str:
+def direction(record: Mapping[str, Any]) -> str:
     """A finding holds where the intervals put the difference above zero and above chance."""
     if record["low"] is None or record["excess_low"] is None:
-        return "too few data"
+        return TOO_FEW
     # Rounding error must not decide the matter where a difference is exactly at its level.
     above, beyond = record["low"] > 1e-6, record["excess_low"] > 1e-6
     if above:
@@ -25,29 +34,80 @@ def verdict(record: Mapping[str, Any]) -> str:
     return "not shown"
 
 
-def _finding(name: str, side: str, source: Record, **names: Any) -> Record:
-    numbers = {key: source.get(key) for key in _NUMBERS}
-    return {"finding": name, **names, "side": side, **numbers, "verdict": verdict(numbers)}
-
-
-def findings_within(label: str, run: Run, shares: Iterable[Record]) -> list[Record]:
-    """Target bias and the head-noun finding, from the label's records of the table `shares`."""
-    if not {"target", "context"} <= set(run.partitions):
-        return []
-    deltas = {
-        (record["method"], record["group"]): record
-        for record in shares
-        if (record["label"], record["split"], record["measure"]) == (label, POOLED, "delta")
+def judged(seeds: Sequence[Statistic]) -> Record:
+    found = record(seeds) if seeds else {}
+    numbers = {key: found.get(key) for key in _NUMBERS}
+    numbers |= {key: found.get(key, 0) for key in ("samples", "images")}
+    return numbers | {
+        "verdict": direction(numbers) if numbers["images"] >= FEWEST_IMAGES else TOO_FEW
     }
-    found = []
-    for method in run.methods:
-        names = {"label": label, "against": None, "method": method}
-        for side in SIDES:
-            if (method, side) in deltas:
-                found.append(_finding("target_bias", side, deltas[method, side], **names))
-        contrast = deltas.get((method, NOUN_CONTRAST), {})
-        found.append(_finding("head_nouns", "decoder", contrast, **names))
-    return found
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One finding, as it is tested on a label's runs or on a `pair` of labels."""
+
+    finding: str
+    label: str
+    against: str | None
+    method: str
+    side: str
+    runs: Sequence[Run]
+    bootstrap: Bootstrap
+    pair: Pair | None = None
+
+    @property
+    def names(self) -> Record:
+        return {name: getattr(self, name) for name in KEY}
+
+    def seeds(self, keep: Keep | None = None) -> list[Statistic]:
+        """The difference in each run that has it, on all samples or those kept."""
+        if not self.pair:
+            return self._of(self.runs, keep)
+        first, second = self._of(self.pair.first, keep), self._of(self.pair.second, keep)
+        return [self.pair.less(first, second)] if first and second else []
+
+    def _of(self, runs: Sequence[Run], keep: Keep | None) -> list[Statistic]:
+        found = []
+        for run in runs:
+            if not (samples := run.samples(self.side, self.method)):
+                continue
+            samples = samples.where(keep(run)(samples.rows)) if keep else samples
+            if self.finding != "head_nouns":
+                found.append(self._mean(run, samples))
+                continue
+            roles = (samples.rows["role"] == role for role in ("head", "subordinate"))
+            head, other = (self._mean(run, samples.where(own)) for own in roles)
+            found.append(head - other if head and other else None)
+        return [own for own in found if own]
+
+    def _mean(self, run: Run, samples: Samples) -> Statistic | None:
+        name = "norm_location" if self.pair else "delta"
+        values, chance = (
+            {name: measures(own, run.partitions, samples.sizes)[name]}
+            for own in (samples.shares, samples.chance)
+        )
+        return means(self.bootstrap, samples.rows["image_id"], values, chance).get(name)
+
+
+def claims(groups: Mapping[str, list[Run]]) -> Iterator[Claim]:
+    """All that these runs can test."""
+    for label, runs in groups.items():
+        runs = [run for run in runs if {"target", "context"} <= set(run.partitions)]
+        bootstrap = bootstrap_over(groups[label])
+        for method in runs[0].methods if runs else ():
+            biases = (Claim("target_bias", label, None, method, s, runs, bootstrap) for s in SIDES)
+            yield from (claim for claim in biases if claim.seeds())
+            yield Claim("head_nouns", label, None, method, "decoder", runs, bootstrap)
+    for labels in location_pairs(groups):
+        pair = Pair.of(groups[labels[0]], groups[labels[1]])
+        runs, (ours, theirs) = [*pair.first, *pair.second], map(set, pair.models())
+        # The paper's claim is about α-norm. One model has one encoder, whichever style it writes.
+        sides = ("decoder",) if ours == theirs else SIDES
+        if all("location" in run.partitions for run in runs):
+            for method, side in product(runs[0].methods, sides):
+                claim = Claim("location", *labels, method, side, runs, pair.bootstrap, pair)
+                yield from [claim] if claim.seeds() else []
 
 
 def wording(run: Run) -> str:
@@ -79,18 +139,3 @@ def _location_pairs(groups: Mapping[str, list[Run]]) -> list[tuple[str, str]]:
         for name in ("refcoco", "refcoco+")
     )
     return list(zip(plain, plus, strict=True) if len(plain) == len(plus) else product(plain, plus))
-
-
-def location_findings(
-    groups: Mapping[str, list[Run]], pair: tuple[str, str], differences: Iterable[Record]
-) -> list[Record]:
-    """The paper's claim is about α-norm. One model has one encoder, whichever style it writes."""
-    first, second = ({run.info["model"]["fingerprint"] for run in groups[name]} for name in pair)
-    sides = ("decoder",) if first == second else SIDES
-    return [
-        _finding("location", d["group"], d, label=pair[0], against=pair[1], method=d["method"])
-        for d in differences
-        if (d["label"], d["against"]) == pair
-        and d["measure"] == "norm_location"
-        and d["group"] in sides
-    ]

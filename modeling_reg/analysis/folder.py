@@ -1,6 +1,6 @@
 """Reading an analysis folder: its samples, under a choice of referents, layers and words."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,12 +17,13 @@ from modeling_reg.analysis.layouts import GRIDS, from_format_1, saved_layout
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.layout import PartitionLayout, normalise
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 SUMMARY = "summary.json"
 REFERENTS = "referents.parquet"
 SIDES = ("encoder", "decoder")
 POOLED = "pooled"
 OTHER_ORDER = "other-order"
+_REMEDY = "Give the --output folder of `refexp analyze`."
 _RUN_KEYS = {
     "dataset",
     "model",
@@ -33,6 +34,9 @@ _RUN_KEYS = {
     "splits",
     "gallery",
 }
+OBJECTS = "objects"
+Test = Callable[[pd.DataFrame], Any]
+"""Rows of words or of referents -> a mask of those that count."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class View:
     layers: tuple[int, ...] | None = None  # None: those that the run averaged
     end_token: bool = True
     word_classes: dict[str, list[str]] = field(default_factory=dict)
+    by: tuple[str, ...] = ()  # what the statistics are also split by
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,7 @@ class Run:
     view: View
     referents: pd.DataFrame  # those in use, indexed by the other tables' `referent`
     version: int = FORMAT_VERSION
+    only_words: Test | None = None  # the encoder, which sees no words, then has no samples
     _samples: dict[tuple[str, str], Samples | None] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -116,6 +122,7 @@ class Run:
         run = Run.of_tables(
             intervention_folder(self.folder, number), self.info, self.view, self.version
         )
+        run = replace(run, only_words=self.only_words)
         return run.where(run.referents.index.isin(self.referents.index))
 
     def twin(self) -> "Run":
@@ -180,13 +187,18 @@ class Run:
         shares = np.mean([column.flatten().to_numpy() for column in lists], axis=0)
         return shares, pc.list_parent_indices(lists[0]).to_numpy()
 
+    def object_effects(self) -> pd.DataFrame:
+        """Empty unless the run measured them."""
+        is_saved = self.info.get("object_effects")
+        return read_frame(self.folder / f"{OBJECTS}.parquet") if is_saved else pd.DataFrame()
+
     def _columns(self, prefix: str) -> list[str]:
         return [f"{prefix}_{name}" for name in self.partitions]
 
     def _read_samples(self, side: str, method: str) -> Samples | None:
         path = self.folder / ("words.parquet" if side == "decoder" else "encoder.parquet")
         rows = _read(path, without="regions", method=method).to_pandas()
-        if rows.empty:
+        if rows.empty or (self.only_words and side == "encoder"):
             return None
         shares = rows[self._columns("share")].to_numpy(float)
         if chosen := self.chosen_layers(side, method):
@@ -198,6 +210,8 @@ class Run:
         keep = rows["referent"].isin(self.referents.index).to_numpy()
         if side == "decoder" and not self.view.end_token:
             keep = keep & ~rows["is_end"].to_numpy()
+        if self.only_words:
+            keep = keep & np.asarray(self.only_words(rows))
         rows = rows[keep].drop(columns=[*self._columns("share"), *self._columns("norm"), "delta"])
         owners = self.referents.loc[rows["referent"]]
         return Samples(
@@ -212,31 +226,35 @@ def intervention_folder(folder: Path, number: int) -> Path:
     return folder / "interventions" / str(number)
 
 
-def open_run(folder: Path) -> Run:
-    """A finished analysis, with the view that it was written with."""
-    remedy = "Give the --output folder of `refexp analyze`."
+def read_summary(folder: Path) -> dict[str, Any]:
     try:
         summary = load_json(folder / SUMMARY)
         version = int(summary["format_version"])
     except (FileNotFoundError, NotADirectoryError):
-        raise InputError(f"{folder} is not an analysis: it has no {SUMMARY}. {remedy}") from None
+        raise InputError(f"{folder} is not an analysis: it has no {SUMMARY}. {_REMEDY}") from None
     except (ValueError, KeyError, TypeError):
-        raise InputError(f"{folder / SUMMARY} is damaged or not an analysis. {remedy}") from None
+        raise InputError(f"{folder / SUMMARY} is damaged or not an analysis. {_REMEDY}") from None
     if version > FORMAT_VERSION:
         raise InputError(
             f"{folder} has format version {version}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade refexp-partitions."
         )
+    return summary
+
+
+def open_run(folder: Path) -> Run:
+    """A finished analysis, with the view that it was written with."""
+    summary = read_summary(folder)
     if "runs" in summary:
-        raise InputError(f"{folder} is a joined report, which holds no samples. {remedy}")
+        raise InputError(f"{folder} is a joined report, which holds no samples. {_REMEDY}")
     try:
-        view = View(end_token=summary["end_token"], word_classes=summary["word_classes"])
+        view = View(None, summary["end_token"], summary["word_classes"], (*summary.get("by", ()),))
         is_whole = summary["run"].keys() >= _RUN_KEYS
     except (KeyError, AttributeError):
         is_whole = False
     if not is_whole:
         raise InputError(f"{folder / SUMMARY} is damaged. Copy it again, or analyse again.")
-    return Run.of_tables(folder, summary["run"], view, version)
+    return Run.of_tables(folder, summary["run"], view, int(summary["format_version"]))
 
 
 def _referents(folder: Path, info: dict[str, Any], version: int) -> pa.Table:
@@ -246,6 +264,10 @@ def _referents(folder: Path, info: dict[str, Any], version: int) -> pa.Table:
     if version > 1:
         raise InputError(f"{folder / REFERENTS} is not of this analysis. Copy the whole folder.")
     return from_format_1(table, info["layout"])
+
+
+def read_frame(path: Path) -> pd.DataFrame:
+    return _read(path).to_pandas()
 
 
 def read_rows(path: Path, **equal: Any) -> list[dict[str, Any]]:

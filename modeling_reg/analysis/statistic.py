@@ -1,11 +1,14 @@
 """A statistic with its chance level, from samples to a record of summary.json."""
 
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
 
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
 from modeling_reg.analysis.folder import Samples
@@ -19,10 +22,12 @@ class Statistic:
     draws: np.ndarray
     chance: np.ndarray | None
     samples: int
+    images: int = 0  # that the samples are from, where that is known
 
     def __sub__(self, other: "Statistic") -> "Statistic":
         chance = None if self.chance is None or other.chance is None else self.chance - other.chance
-        return Statistic(self.draws - other.draws, chance, min(self.samples, other.samples))
+        counts = min(self.samples, other.samples), min(self.images, other.images)
+        return Statistic(self.draws - other.draws, chance, *counts)
 
 
 Statistics = dict[tuple[Any, ...], Statistic]
@@ -44,9 +49,13 @@ def means(
     if chance is not None:
         even = np.stack([chance[name] for name in columns], axis=1)
         levels = bootstrap.means(images, np.where(known, even, np.nan))
+    owners = pd.factorize(np.asarray(images))[0]
     return {
         name: Statistic(
-            draws[:, i], None if levels is None else levels[:, i], int(known[:, i].sum())
+            draws[:, i],
+            None if levels is None else levels[:, i],
+            int(known[:, i].sum()),
+            int(np.count_nonzero(np.bincount(owners[known[:, i]]))),
         )
         for i, name in enumerate(columns)
     }
@@ -74,13 +83,29 @@ def under(prefix: tuple[Any, ...], statistics: Mapping[str, Statistic]) -> Stati
     return {(*prefix, name): statistic for name, statistic in statistics.items()}
 
 
-def seed_mean(seeds: Sequence[Statistic]) -> Statistic:
+def seed_mean(seeds: Sequence[Statistic], stream: int = 0) -> Statistic:
+    """Its draws vary with the images, and as the mean of these few seeds would with others.
+
+    Resampling two or three seeds would understate that, so it is their standard error times
+    Student's t. Means of different `stream`s vary independently.
+    """
     chances = [seed.chance for seed in seeds if seed.chance is not None]
+    draws = np.mean([seed.draws for seed in seeds], axis=0)
+    if len(seeds) > 1 and (count := len(draws) - 1):
+        error = np.std([seed.draws[0] for seed in seeds], ddof=1) / np.sqrt(len(seeds))
+        draws[1:] += error * _student(len(seeds) - 1, count, stream)
     return Statistic(
-        np.mean([seed.draws for seed in seeds], axis=0),
+        draws,
         np.mean(chances, axis=0) if chances else None,
         round(float(np.mean([seed.samples for seed in seeds]))),
+        min(seed.images for seed in seeds),
     )
+
+
+@functools.cache
+def _student(freedom: int, count: int, stream: int) -> np.ndarray:
+    quantiles = stdtrit(freedom, (np.arange(count) + 0.5) / count)
+    return np.random.default_rng(stream).permutation(quantiles)
 
 
 def record(seeds: Sequence[Statistic]) -> dict[str, Any]:
@@ -93,4 +118,6 @@ def record(seeds: Sequence[Statistic]) -> dict[str, Any]:
         result |= dict(zip(("excess", "excess_low", "excess_high"), excess, strict=True))
     if len(seeds) > 1:
         result["sd"] = float(np.std([seed.draws[0] for seed in seeds], ddof=1))
+    if mean.images:
+        result["images"] = mean.images
     return result | {"samples": mean.samples, "runs": len(seeds)}

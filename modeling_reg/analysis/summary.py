@@ -1,16 +1,19 @@
 """Every number of a report, as the records of summary.json. One run is one label with one seed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from modeling_reg.analysis import allocation, findings
+from modeling_reg.analysis import allocation
 from modeling_reg.analysis.agreement import agreement
-from modeling_reg.analysis.bootstrap import RESAMPLES
+from modeling_reg.analysis.bootstrap import RESAMPLES, Bootstrap
 from modeling_reg.analysis.cautions import cautions
 from modeling_reg.analysis.comparison import Measure, Pair, bootstrap_over, by_seed
 from modeling_reg.analysis.context_objects import context_objects
-from modeling_reg.analysis.findings import Record
+from modeling_reg.analysis.divisions import Division
+from modeling_reg.analysis.findings import Claim, Record, claims, judged, location_pairs
+from modeling_reg.analysis.firmness import across_methods, firmness, statement
 from modeling_reg.analysis.folder import FORMAT_VERSION, POOLED, Run
+from modeling_reg.analysis.object_effects import object_effects
 from modeling_reg.analysis.orders import across_orders
 from modeling_reg.analysis.paper import paper_records
 from modeling_reg.analysis.quality import (
@@ -20,7 +23,7 @@ from modeling_reg.analysis.quality import (
     quality,
     variety,
 )
-from modeling_reg.analysis.statistic import record
+from modeling_reg.analysis.statistic import Statistic, record
 
 Groups = Mapping[str, list[Run]]
 
@@ -35,10 +38,14 @@ TABLES: dict[str, tuple[Measure, tuple[str, ...]]] = {
     "layers": (allocation.layers, ("method", "side", "layer", "measure")),
     "heads": (allocation.heads, ("method", "side", "layer", "head", "measure")),
     "context_objects": (context_objects, ("method", "group", "by", "region")),
+    "object_effects": (object_effects, ("group", "objects", "measure")),
+    "faithfulness": (allocation.faithfulness, ("method", "group", "measure")),
     "agreement": (agreement, ("method", "measure")),
     "interventions": (interventions, ("intervention", "kind", "method", "group", "measure")),
 }
-ALSO_BY_SPLIT = ("quality", "listener", "variety", "shares")
+OF_EXPRESSIONS = ("quality", "listener", "variety")
+ALSO_BY_SPLIT = (*OF_EXPRESSIONS, "shares")
+FINDINGS = "findings"
 
 
 def summarise(groups: Groups) -> dict[str, Any]:
@@ -48,31 +55,73 @@ def summarise(groups: Groups) -> dict[str, Any]:
             chosen = [run.split(split) for run in runs if split in (POOLED, *run.splits)]
             bootstrap = bootstrap_over(chosen)
             for name in TABLES if split == POOLED else ALSO_BY_SPLIT:
-                measure, fields = TABLES[name]
-                tables[name] += [
-                    {"label": label, "split": split, **dict(zip(fields, key, strict=True))}
-                    | record(seeds)
-                    for key, seeds in by_seed(chosen, measure, bootstrap).items()
-                ]
+                own = _records(name, chosen, bootstrap)
+                tables[name] += [{"label": label, "split": split} | found for found in own]
         tables["paper"] += [{"label": label} | value for value in paper_records(runs)]
 
-    location = findings.location_pairs(groups)
+    location = location_pairs(groups)
     first, *others = groups
     pairs = [(label, first) for label in others if (first, label) not in location] + location
     tables["differences"] = [d for pair in dict.fromkeys(pairs) for d in _differences(groups, pair)]
 
-    found = []
-    for label, runs in groups.items():
-        found += findings.findings_within(label, runs[0], tables["shares"])
-    for pair in location:
-        found += findings.location_findings(groups, pair, tables["differences"])
+    tested = [firmness(claim) for claim in claims(groups)]
+    found = across_orders(across_methods([finding for finding, _ in tested]), groups)
+    tables["firmness"] = [part for _, parts in tested for part in parts]
+    tables["by"] = []
+    for name in dict.fromkeys(name for runs in groups.values() for r in runs for name in r.view.by):
+        asked = {label: runs for label, runs in groups.items() if name in runs[0].view.by}
+        division = Division.named(name, [run for runs in asked.values() for run in runs])
+        tables["by"] += divided(asked, division, [FINDINGS, *(t for t in TABLES if t != "heads")])
     return {
         "format_version": FORMAT_VERSION,
         "resamples": RESAMPLES,
         "warnings": cautions(groups),
-        "findings": across_orders(found, groups),
+        "findings": [finding | {"statement": statement(finding)} for finding in found],
         "tables": tables,
     }
+
+
+def divided(groups: Groups, division: Division, tables: Sequence[str]) -> list[Record]:
+    """The records of these tables, or of the findings, for each part."""
+    found, tested = [], list(claims(groups)) if FINDINGS in tables else []
+    left_out = (FINDINGS, *OF_EXPRESSIONS * division.of_words)
+    names = [name for name in tables if name not in left_out]
+    for part in division.part_names:
+        where = {"by": division.name, "part": part}
+        own = (_within(claim, division, part) for claim in tested)
+        verdicts = across_orders(filter(None, own), groups)
+        found += [{"table": FINDINGS} | where | verdict for verdict in verdicts]
+        for label, runs in groups.items():
+            cut = [own for run in runs if len((own := division.cut(run, part)).referents)]
+            if not (cut and names):
+                continue
+            bootstrap = bootstrap_over(cut)
+            for name in names:
+                records = _records(name, cut, bootstrap)
+                if division.of_words:  # an intervention's scores are of whole expressions too
+                    records = [own for own in records if own.get("method", name)]
+                found += [{"table": name} | where | {"label": label} | own for own in records]
+    return found
+
+
+def _within(claim: Claim, division: Division, part: str) -> Record | None:
+    """The finding in one part, and how far that exceeds the finding in all the rest."""
+    if division.of_words and claim.side != "decoder":
+        return None
+    if not (inside := claim.seeds(lambda run: division.test(run, part))):
+        return None
+    rest = claim.seeds(lambda run: lambda rows: ~division.test(run, part)(rows))
+    gap = record([*map(Statistic.__sub__, inside, rest)]) if len(rest) == len(inside) else {}
+    gaps = {"over_rest": gap.get("value")} | {f"over_rest_{e}": gap.get(e) for e in ("low", "high")}
+    return claim.names | judged(inside) | gaps
+
+
+def _records(table: str, runs: Sequence[Run], bootstrap: Bootstrap) -> list[Record]:
+    measure, fields = TABLES[table]
+    return [
+        dict(zip(fields, key, strict=True)) | record(seeds)
+        for key, seeds in by_seed(runs, measure, bootstrap).items()
+    ]
 
 
 def splits_of(runs: list[Run]) -> list[str]:

@@ -1,5 +1,7 @@
 """Descriptions as rows of the analysis folder's tables. Per-position maps end here."""
 
+import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from dataset_scripts.distractors import is_distractor
 from modeling_reg.analysis.layouts import layout_columns
 from modeling_reg.analysis.regions import context_regions
 from modeling_reg.attribution.measures import by_partition, measures
@@ -15,6 +18,10 @@ from modeling_reg.model.layout import PartitionLayout, normalise
 
 SAMPLE_TABLES = ("words", "encoder", "layers", "heads")
 Columns = dict[str, Any]
+_OURS = re.compile(
+    "referent|split|(ref|image|ann)_id|bbox|width|height|category|distractors|sentences|expression"
+    "|log_prob|flags|in_training|grids|regions|(visible|chance|size|positions|stat|listener|column)_.*"
+)
 _REGION = pa.struct(
     {"kind": pa.string(), "category": pa.string(), "position": pa.string(), "area": pa.float64()}
 )
@@ -69,7 +76,9 @@ def _referents(batch: Sequence[Described], names: Sequence[str], generated: bool
             "split": [item.split for item in batch],
             **{name: column(name) for name in ("ref_id", "image_id", "ann_id")},
             "bbox": column("bbox", pa.list_(pa.float64())),
+            **{name: column(name, pa.int32()) for name in ("width", "height")},
             "category": column("category", pa.string()),
+            "distractors": pa.array([_distractors(item.referent) for item in batch], pa.int32()),
             "sentences": pa.array([item.referent.get("sentences") or [] for item in batch], texts),
             "expression": pa.array([d.expression if generated else None for d in first], "string"),
             "log_prob": [float(np.mean([d.log_prob for d in item.descriptions])) for item in batch],
@@ -82,6 +91,21 @@ def _referents(batch: Sequence[Described], names: Sequence[str], generated: bool
             **layout_columns([description.layout for description in first]),
         }
     )
+
+
+def _distractors(referent: Mapping[str, Any]) -> int:
+    others = referent.get("objects") or ()
+    return sum(is_distractor(other["category"], referent.get("category")) for other in others)
+
+
+def saved_name(title: str) -> str:
+    """Of a user's column in referents.parquet: its title, unless that could be one of ours."""
+    return f"column_{title}" if _OURS.fullmatch(title) else title
+
+
+def users_columns(batch: Sequence[Described], titles: Sequence[str]) -> dict[str, pa.Array]:
+    values = [json.loads(item.referent.get("columns") or "{}") for item in batch]
+    return {saved_name(t): pa.array([own.get(t) for own in values], pa.string()) for t in titles}
 
 
 def _regions(
@@ -132,6 +156,9 @@ def _add_samples(
             **by_partition("signed", layout.names, result.signed),
             **by_partition("hidden", layout.names, result.hidden_log_probs),
             "prefix": result.prefix,
+            "from_baseline": result.from_baseline,
+            "sums_up": result.sums_up,
+            "faithfulness": result.faithfulness,
             "outside": result.decoder.outside,
             **by_partition("sinks", layout.names, result.decoder.sinks),
             "regions": _region_shares(result.decoder.maps, cover),
@@ -189,6 +216,7 @@ def _schemas(names: Sequence[str], id_type: pa.DataType, prompted: bool) -> dict
     layer = {"referent": whole, "method": text, "side": text, **place, "layer": whole}
     regions = {"regions": pa.list_(real)}
     further = each("signed", "hidden") | {"prefix": real} | regions
+    further |= {"from_baseline": real, "sums_up": pa.bool_(), "faithfulness": real}
     outside = {"outside": real} if prompted else {}
     further |= outside | each("sinks") if prompted else {}
     return {

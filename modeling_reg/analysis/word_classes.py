@@ -15,21 +15,35 @@ _COLOUR = """black white gray grey red green blue yellow orange purple pink brow
 golden silver maroon navy teal cyan magenta violet turquoise blond blonde"""
 LOCATION_WORDS, COLOUR_WORDS = frozenset(_LOCATION.split()), frozenset(_COLOUR.split())
 # What people call COCO's categories besides their names.
-_CATEGORY = """man woman guy girl boy lady kid child baby dude player people bike motorbike plane
-sofa table phone doughnut hotdog teddy glass screen monitor computer fridge"""
+SYNONYMS = {
+    "person": "man woman guy girl boy lady kid child baby dude player people",
+    "bicycle": "bike",
+    "motorcycle": "bike motorbike",
+    "airplane": "plane",
+    "couch": "sofa",
+    "dining table": "table",
+    "cell phone": "phone",
+    "donut": "doughnut",
+    "hot dog": "hotdog",
+    "teddy bear": "teddy",
+    "wine glass": "glass",
+    "tv": "screen monitor",
+    "laptop": "computer",
+    "refrigerator": "fridge",
+}
+_SHAPE = "Write one class a line, such as: size: [big, small]"
 
 
 def built_in_classes(categories: Iterable[str]) -> dict[str, list[str]]:
     """Category words are the last word of each of the data's categories, and common synonyms."""
     location, colour = LOCATION_WORDS, COLOUR_WORDS
     names = {word for name in categories for word in name.lower().split()[-1:]}
-    category = (names | set(_CATEGORY.split())) - location - colour
+    category = (names | set(" ".join(SYNONYMS.values()).split())) - location - colour
     return {"location": sorted(location), "colour": sorted(colour), "category": sorted(category)}
 
 
 def read_word_classes(path: Path) -> dict[str, list[str]]:
     """A YAML or JSON file of `name: [word, ...]`. Every word stays text, `on` and `15` too."""
-    shape = "Write one class a line, such as: size: [big, small]"
     try:
         if path.suffix.lower() == ".json":
             classes = load_json(as_stored(path), parse_int=str, parse_float=str)
@@ -38,12 +52,16 @@ def read_word_classes(path: Path) -> dict[str, list[str]]:
     except (FileNotFoundError, IsADirectoryError):
         raise InputError(f"--word-classes: there is no file {path}.") from None
     except InputError as error:
-        raise InputError(f"{error} {shape}") from None
+        raise InputError(f"{error} {_SHAPE}") from None
+    return checked_classes(classes, path)
+
+
+def checked_classes(classes: object, path: str | Path) -> dict[str, list[str]]:
     if not isinstance(classes, dict) or not classes:
-        raise InputError(f"{path} holds no word classes. {shape}")
+        raise InputError(f"{path} holds no word classes. {_SHAPE}")
     for name, words in classes.items():
-        if not isinstance(words, list) or not words:
-            raise InputError(f"{path}: the class '{name}' is not a list of words. {shape}")
+        if not isinstance(words, list | tuple | set) or not words:
+            raise InputError(f"{path}: the class '{name}' is not a list of words. {_SHAPE}")
         for word in words:
             if not isinstance(word, str) or len(word.split()) != 1:
                 raise InputError(

@@ -17,6 +17,8 @@ class Method(NamedTuple):
     needs: tuple[Ability, ...]
     brief: str  # in the demo
     note: str  # in the report
+    signed: str = ""  # what its values are called, if they divide a log-probability
+    has_maps: bool = True
 
 
 METHODS = {
@@ -46,6 +48,7 @@ METHODS = {
         "How much a layer's output changes when a partition's values are zeroed.",
         "How far a layer's output moves when a partition's values are zeroed. It stops at "
         "mixed states.",
+        has_maps=False,
     ),
     "shapley": Method(
         (Ability.HIDING,),
@@ -55,6 +58,17 @@ METHODS = {
         "partitions. Shares and Δ compare the sizes of those changes, whether for the word or "
         "against it: read them beside the signed values. Chance is still that of even attention, "
         "which matters less here.",
+        "Shapley values",
+        has_maps=False,
+    ),
+    "gradient": Method(
+        (Ability.GRADIENTS,),
+        "The signed number is what a partition adds to the word's log-probability, against a grey "
+        "picture and no location. Red cells speak for the word, and blue ones against it.",
+        "Integrated gradients: what each input token adds to a word's log-probability, against a "
+        "grey picture and no location. Shares and Δ compare the sizes of the partitions' sums, "
+        "whether for the word or against it: read them beside the signed values.",
+        "integrated gradients",
     ),
 }
 

@@ -8,7 +8,12 @@ import numpy as np
 
 from modeling_reg.attribution.measures import delta, shares_norm
 from modeling_reg.model.boxes import Box
-from modeling_reg.model.layout import PartitionLayout
+from modeling_reg.model.layout import PartitionLayout, normalise
+from modeling_reg.speakers.portraits import PackedPortrait
+
+END_LABEL = "[end]"
+TOLERANCE = 0.05  # by which integrated gradients may miss their sum
+ROUNDING = 1e-4  # nats: a smaller miss cannot be told from float32's own
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,10 @@ class Word:
     log_prob: float
     is_end: bool = False
 
+    @property
+    def label(self) -> str:
+        return END_LABEL if self.is_end else self.text
+
 
 @dataclass
 class Readout:
@@ -31,7 +40,7 @@ class Readout:
     """
 
     shares: np.ndarray  # [samples, partitions]
-    maps: np.ndarray | None = None  # [samples, positions], summing to `shares`
+    maps: np.ndarray | None = None  # [samples, positions]; unless signed, summing to `shares`
     layer_shares: np.ndarray | None = None  # [samples, layers, partitions]
     head_shares: np.ndarray | None = None  # [samples, layers, heads, partitions]
     layer_maps: np.ndarray | None = None  # [samples, layers, positions]
@@ -49,9 +58,59 @@ class Attribution:
 
     decoder: Readout
     encoder: Readout | None = None
-    signed: np.ndarray | None = None  # [words, partitions]: Shapley values
+    signed: np.ndarray | None = None  # [words, partitions], in nats
     hidden_log_probs: np.ndarray | None = None  # [words, partitions]: with that one hidden
     prefix: np.ndarray | None = None  # [words]: ALTI's share of the text so far
+    signed_maps: np.ndarray | None = None  # [words, positions], summing to `signed`
+    from_baseline: np.ndarray | None = None  # [words]: what those should sum to
+    faithfulness: np.ndarray | None = None  # [words], in nats
+
+    @classmethod
+    def of_signed_maps(
+        cls, layout: PartitionLayout, maps: np.ndarray, from_baseline: np.ndarray
+    ) -> "Attribution":
+        signed = layout.sums(maps)
+        readout = Readout(normalise(np.abs(signed)), normalise(np.abs(maps)))
+        return cls(readout, signed=signed, signed_maps=maps, from_baseline=from_baseline)
+
+    @property
+    def maps(self) -> np.ndarray | None:
+        """The words' maps, with their signs if they have any."""
+        return self.decoder.maps if self.signed_maps is None else self.signed_maps
+
+    @property
+    def sums_up(self) -> np.ndarray | None:
+        """[words]: whether the signed values come to the difference from the baseline."""
+        if self.from_baseline is None or self.signed is None:
+            return None
+        allowed = np.maximum(TOLERANCE * np.abs(self.from_baseline), ROUNDING)
+        return np.abs(self.signed.sum(1) - self.from_baseline) <= allowed
+
+
+@dataclass(frozen=True)
+class Foil:
+    """Word `position` of the expression is explained against the foil's `word`."""
+
+    expression: str
+    position: int
+    word: Word
+
+
+@dataclass(frozen=True)
+class Effect:
+    """Of one region on each word's log-probability [words], in nats."""
+
+    effect: np.ndarray
+    control: np.ndarray | None  # None where the region's shape fits nowhere else
+    area: float  # of what was repainted, as a part of the picture
+
+    def texts(self) -> list[str]:
+        """Each word's effect, with its control in brackets."""
+        controls = [
+            "none" if self.control is None else f"{self.control[i]:+z.2f}"
+            for i in range(len(self.effect))
+        ]
+        return [f"{own:+z.2f} ({other})" for own, other in zip(self.effect, controls, strict=True)]
 
 
 @dataclass
@@ -65,6 +124,17 @@ class Description:
     visible: np.ndarray  # [positions], bool
     attributions: dict[str, Attribution] = field(default_factory=dict)
     flags: list[str] = field(default_factory=list)
+    foil: Foil | None = None
+    regions: dict[str, Effect] | None = None
+    portrait: PackedPortrait | None = None
+
+    @property
+    def labels(self) -> list[str]:
+        """Of its words, where they are shown."""
+        labels = [word.label for word in self.words]
+        if self.foil:
+            labels[self.foil.position] += f", not {self.foil.word.label}"
+        return labels
 
     @property
     def log_prob(self) -> float:
@@ -103,10 +173,42 @@ class Description:
                     **self.readout(decoder.shares[i]),
                     "outside": None if decoder.outside is None else float(decoder.outside[i]),
                     "sinks": None if decoder.sinks is None else self._by_name(decoder.sinks[i]),
+                    **self._asked_of(result, i),
                 }
                 for i, word in enumerate(self.words)
             ],
+            **({"foil": self._foil(self.foil)} if self.foil else {}),
         }
+
+    def _foil(self, foil: Foil) -> dict[str, Any]:
+        return {
+            "expression": foil.expression,
+            "position": foil.position,
+            "word": foil.word.text,
+            "log_prob": foil.word.log_prob,
+            "difference": self.words[foil.position].log_prob - foil.word.log_prob,
+        }
+
+    def _asked_of(self, result: Attribution, i: int) -> dict[str, Any]:
+        """The keys that a word has only where they were asked for."""
+        found: dict[str, Any] = {}
+        if result.from_baseline is not None and (sums_up := result.sums_up) is not None:
+            found |= {"from_baseline": float(result.from_baseline[i]), "sums_up": bool(sums_up[i])}
+        if result.faithfulness is not None:
+            found["faithfulness"] = (
+                None if math.isnan(own := result.faithfulness[i]) else float(own)
+            )
+        if self.foil:
+            found["foil"] = self.foil.word.text if i == self.foil.position else None
+        if self.regions is not None:
+            found["regions"] = {
+                name: {
+                    "effect": float(own.effect[i]),
+                    "control": None if own.control is None else float(own.control[i]),
+                }
+                for name, own in self.regions.items()
+            }
+        return found
 
     def _by_name(self, values: np.ndarray) -> dict[str, float | None]:
         pairs = zip(self.layout.names, values.tolist(), strict=True)

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from modeling_reg.attribution.measures import delta
 from modeling_reg.attribution.result import Description
-from modeling_reg.report.maps import END_LABEL, partition_colours
+from modeling_reg.report.maps import partition_colours
 
 # Each partition has a glyph of its own, so that a bar can be read without colour.
 GLYPHS, PLAIN_GLYPHS = "█░▒▓▄▀", "#.=+*o"
@@ -53,11 +53,22 @@ def print_description(console: Console, description: Description, method: str) -
         note = "In brackets: what the partition adds to the word's log-probability."
         console.print(note, style="dim", soft_wrap=True)
     for note in _notes(description, method):
-        console.print(note, style="dim", soft_wrap=True)
+        console.print(Text(note, "dim"), soft_wrap=True)
 
 
 def _notes(description: Description, method: str) -> Iterator[str]:
     readout = description.attributions[method].decoder
+    if foil := description.foil:
+        word = description.words[foil.position]
+        yield (
+            f"The row with the foil explains log p({word.label}) - log p({foil.word.label}), "
+            f"which is {word.log_prob - foil.word.log_prob:+.2f}."
+        )
+    if description.regions:
+        yield (
+            "Under a region: how far the word's log-probability falls when it is repainted, and "
+            "in brackets when its shape is repainted elsewhere."
+        )
     if readout.outside is not None:
         yield "outside: the part of the weight that went to no partition. Shares divide the rest."
     if readout.sinks is not None:
@@ -69,10 +80,8 @@ def _notes(description: Description, method: str) -> Iterator[str]:
 def _rows(description: Description, method: str) -> tuple[list[Text], np.ndarray]:
     """The words, then the encoder where the method has one, then chance."""
     result = description.attributions[method]
-    labels = [
-        Text(END_LABEL, "dim") if word.is_end else Text(word.text, "bold")
-        for word in description.words
-    ]
+    pairs = zip(description.labels, description.words, strict=True)
+    labels = [Text(label, "dim" if word.is_end else "bold") for label, word in pairs]
     shares = [*result.decoder.shares]
     if result.encoder:
         labels.append(Text("(encoder)", "italic"))
@@ -97,6 +106,10 @@ def _columns(
         columns.append(["outside", *(f"{share:.0%}" for share in result.decoder.outside)])
     if result.prefix is not None:
         columns.append(["prefix", *(f"{share:.0%}" for share in result.prefix)])
+    if result.faithfulness is not None:
+        texts = ("" if math.isnan(own) else f"{own:+.2f}" for own in result.faithfulness)
+        columns.append(["faithfulness", *texts])
+    columns += [[name, *own.texts()] for name, own in (description.regions or {}).items()]
     columns.append(["log p", *(f"{word.log_prob:.2f}" for word in description.words)])
     height = len(shares) + 1
     return [[Text(cell) for cell in column + [""] * (height - len(column))] for column in columns]

@@ -2,18 +2,20 @@
 
 import json
 import logging
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dataset_scripts.records import Referent
 from dataset_scripts.spec import BoxFormat
+from modeling_reg.attribution.foil import check_methods
 from modeling_reg.attribution.methods import method_named
 from modeling_reg.cli.options import Flags, Json
 from modeling_reg.model.boxes import check_box
 from modeling_reg.model.errors import InputError
+from modeling_reg.model.files import as_stored
 from modeling_reg.model.images import open_image
 from modeling_reg.runs.options import Overwrite, RerankListener, check_reranking
 from modeling_reg.settings import Method, Settings
@@ -45,6 +47,20 @@ def command(
         list[str] | None,
         typer.Option("--expression", help="Score this text for every box instead. Repeatable."),
     ] = None,
+    foil: Annotated[
+        str | None,
+        typer.Option(
+            "--foil", help="Explain the first word that differs from this text against it."
+        ),
+    ] = None,
+    region: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--region",
+            metavar="NAME=REGION",
+            help="What a box, a mask's file or an example's ann_id does for each word. Repeatable.",
+        ),
+    ] = None,
     method: Method = Settings.methods[0],
     rerank_listener: RerankListener = None,
     as_json: Json = False,
@@ -64,13 +80,18 @@ def command(
         _referents(image, box or [], box_format),
         replace(settings, methods=(method,)),
     )
+    if foil is not None:
+        check_methods([method])
+    regions = _regions(region or [], box_format, *referents[0]["image"].size)
+    referents = [row | {"foil": foil, "regions": regions or None} for row in referents]
     if figure:
         from modeling_reg.report.style import check_figure_path
 
         check_figure_path(figure)
         if not figure.is_dir():
+            masks = [own for own in regions.values() if isinstance(own, str)]
             refuse_inputs(
-                figure, [_file_of(image), *speaker.plugins, *with_contents(speaker.model)]
+                figure, [_file_of(image), *masks, *speaker.plugins, *with_contents(speaker.model)]
             )
         refuse_existing(figure, overwrite)
 
@@ -90,12 +111,13 @@ def command(
     if figure:
         from modeling_reg.report.description_figure import description_figure
         from modeling_reg.report.style import save_figure
+        from modeling_reg.speakers.portraits import Portrait
 
         noisy = [describer.noisy_views(referent, settings) for referent in referents]
         noisy = [views for views in noisy for _ in expression or [""]]
-        drawn = description_figure(
-            referents[0]["image"], descriptions, method, settings.caption(), noisy
-        )
+        pairs = zip(descriptions, noisy, strict=True)
+        portraits = [Portrait.of(referents[0]["image"], own.layout, views) for own, views in pairs]
+        drawn = description_figure(descriptions, portraits, method, settings.caption())
         refuse_existing(figure, overwrite)  # something may have been put there meanwhile
         with atomic_file(figure) as scratch:
             save_figure(drawn, scratch)
@@ -108,7 +130,7 @@ def _file_of(source: str) -> str | Path:
     return EXAMPLES[source.removeprefix(PREFIX)].path if source.startswith(PREFIX) else source
 
 
-def _referents(source: str, texts: list[str], box_format: str | None) -> list[Referent]:
+def _referents(source: str, texts: list[str], box_format: str | None) -> list[dict[str, Any]]:
     from dataset_scripts.builtin.examples import PREFIX, referents_in
 
     if not texts and not source.startswith(PREFIX):
@@ -127,13 +149,30 @@ def _referents(source: str, texts: list[str], box_format: str | None) -> list[Re
     ]
 
 
-def _parse_box(text: str, box_format: str | None, width: int, height: int) -> "Box":
+def _regions(texts: list[str], box_format: str | None, width: int, height: int) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for text in texts:
+        name, _, given = (part.strip() for part in text.partition("="))
+        if not (name and given) or name in found:
+            raise InputError(f"--region {text}: give each its own name, as in dog=12,40,200,150.")
+        if given.isdecimal():
+            found[name] = int(given)
+        elif re.fullmatch(r"[-+\d.,\s\[\]()]+", given):
+            found[name] = _parse_box(given, box_format, width, height, f"--region {name}=")
+        else:
+            found[name] = str(as_stored(given))
+    return found
+
+
+def _parse_box(
+    text: str, box_format: str | None, width: int, height: int, flag: str = "--box "
+) -> "Box":
     from dataset_scripts.boxes import parse_format, pixel_box
 
     try:
         a, b, c, d = map(float, text.strip(" []()").replace(",", " ").split())
     except ValueError:
-        raise InputError(f"--box {text}: give four numbers, as in --box 12,40,200,150.") from None
+        raise InputError(f"{flag}{text}: give four numbers, as in {flag}12,40,200,150.") from None
     if box_format is None:
         return check_box((a, b, c, d), width, height)
     return pixel_box((a, b, c, d), parse_format(box_format), width, height)

@@ -14,7 +14,7 @@ def command(
     output: Annotated[Path, typer.Option("--output", help="The file to write.")],
     options: JobOptions,
     settings: Annotated[
-        Settings, Flags(Settings, without=("protocol", "layers", "hide", "noise", "relative_maps"))
+        Settings, Flags(Settings, only=("style", "max_new_tokens", "decoding", "seed"))
     ],
     output_format: Annotated[
         Literal["jsonl", "refer"],

@@ -11,7 +11,6 @@ import typer
 from dataset_scripts.options import Option, hints_of, split_hint
 
 Json = Annotated[bool, Option("Print JSON alone on standard output.", "--json")]
-Language = Annotated[str | None, Option("Of the sentences, e.g. de. Default: told from the text.")]
 
 _REQUIRED = inspect.Parameter.empty
 Read = Callable[[Mapping[str, Any]], Any]

@@ -6,18 +6,9 @@ from typing import Annotated
 import typer
 
 from dataset_scripts.options import Option
+from modeling_reg.runs.analyze_options import REPORT, By, WordClasses
 from modeling_reg.runs.options import Overwrite
 from modeling_reg.settings import parse_layers
-
-REPORT = "Report"
-WordClasses = Annotated[
-    Path | None,
-    typer.Option(
-        "--word-classes",
-        help="YAML or JSON file of your own classes, each a name and a list of words.",
-        rich_help_panel=REPORT,
-    ),
-]
 
 
 def command(
@@ -46,6 +37,7 @@ def command(
         ),
     ] = None,
     word_classes: WordClasses = None,
+    by: By = (),
     overwrite: Overwrite = False,
 ) -> None:
     """Set runs side by side, or redraw one, from their saved tables."""
@@ -58,5 +50,6 @@ def command(
         layers=layers,
         end_token=end_token,
         word_classes=read_word_classes(word_classes) if word_classes else None,
+        by=by,
         overwrite=overwrite,
     )

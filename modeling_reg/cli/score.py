@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from dataset_scripts.spec import DataSpec
-from modeling_reg.cli.options import Flags, Json, Language
+from modeling_reg.cli.options import Flags, Json
 from modeling_reg.model.errors import InputError
-from modeling_reg.runs.options import Listener
+from modeling_reg.runs.options import Language, Listener
 from modeling_reg.settings import Protocol, Seed
 from modeling_reg.speakers.options import SpeakerOptions
 

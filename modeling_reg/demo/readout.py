@@ -4,6 +4,7 @@ Every word, layer and head is sent at once, so that a click needs no second turn
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from modeling_reg.attribution.methods import METHODS
 from modeling_reg.attribution.result import Description, Readout
 from modeling_reg.demo.photographs import data_url
 from modeling_reg.flags import flag_messages
-from modeling_reg.report.maps import END_LABEL, heat_layers, partition_colours
+from modeling_reg.report.maps import heat_layers, partition_colours
 
 LISTED = 64  # tokens of a partition that has no grid
 
@@ -54,27 +55,30 @@ def readout_data(
 
 def _sentence(description: Description, method: str) -> dict[str, Any]:
     result = description.attributions[method]
+    shown = replace(result.decoder, maps=result.maps)
     words = [
         {
-            "label": END_LABEL if word.is_end else word.text,
+            "label": word.label,
             "is_end": word.is_end,
             "log_prob": word.log_prob,
             "signed": None if result.signed is None else result.signed[index].tolist(),
             "prefix": None if result.prefix is None else float(result.prefix[index]),
-            **_sample(description, result.decoder, index),
+            **_sample(description, shown, index, result.signed is not None),
         }
         for index, word in enumerate(description.words)
     ]
     return {"log_prob": description.log_prob, "words": words}
 
 
-def _sample(described: Description, readout: Readout, index: int) -> dict[str, Any]:
+def _sample(
+    described: Description, readout: Readout, index: int, signed: bool = False
+) -> dict[str, Any]:
     """One word, or the encoder: over all layers, for each layer, and for each of its heads."""
 
     def cell(shares: np.ndarray, maps: np.ndarray | None, *place: int) -> dict[str, Any]:
         at = (index, *place)
         outside = (readout.outside, readout.layer_outside, readout.head_outside)[len(place)]
-        found = _cell(described, shares[at], None if maps is None else maps[at])
+        found = _cell(described, shares[at], None if maps is None else maps[at], signed)
         return found | {"outside": None if outside is None else float(outside[at])}
 
     layers = []
@@ -88,14 +92,16 @@ def _sample(described: Description, readout: Readout, index: int) -> dict[str, A
     return {"all": cell(readout.shares, readout.maps), "layers": layers}
 
 
-def _cell(described: Description, shares: np.ndarray, weights: np.ndarray | None) -> dict[str, Any]:
+def _cell(
+    described: Description, shares: np.ndarray, weights: np.ndarray | None, signed: bool = False
+) -> dict[str, Any]:
     layout, readout = described.layout, described.readout(shares)
     cell = readout | {name: [*readout[name].values()] for name in ("shares", "shares_norm")}
     cell["maps"] = None
     if weights is not None:
-        heat = heat_layers(layout, weights)
+        heat = heat_layers(layout, weights, signed)
         cell["maps"] = [
-            data_url(heat[part.name], "png") if part.grids else part.of(weights).tolist()
+            data_url(heat[part.name], "png") if part.grids else abs(part.of(weights)).tolist()
             for part in layout.partitions
         ]
     return cell

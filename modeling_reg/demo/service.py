@@ -21,6 +21,7 @@ from modeling_reg.model.errors import InputError
 from modeling_reg.report.description_figure import description_figure
 from modeling_reg.report.style import save_figure
 from modeling_reg.settings import Settings
+from modeling_reg.speakers.portraits import Portrait
 from modeling_reg.speakers.views import partition_views
 
 # One visitor's request holds up everyone else's.
@@ -49,9 +50,10 @@ class Service:
     def figure(self, request: Request) -> str:
         """The figure of `refexp describe --figure`, as a data URL."""
         referent, settings, descriptions = self._run(request)
-        noisy = [self.describer.noisy_views(referent, settings)] * len(descriptions)
+        noisy = self.describer.noisy_views(referent, settings)
+        portraits = [Portrait.of(referent["image"], own.layout, noisy) for own in descriptions]
         figure = description_figure(
-            referent["image"], descriptions, settings.methods[0], settings.caption(), noisy
+            descriptions, portraits, settings.methods[0], settings.caption()
         )
         with tempfile.TemporaryDirectory() as folder:
             save_figure(figure, path := Path(folder) / "figure.png")

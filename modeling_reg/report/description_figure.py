@@ -1,24 +1,23 @@
 """One figure for described boxes: the photograph, each word's heat maps and its shares."""
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from PIL import Image
 
+from modeling_reg.attribution.methods import METHODS
 from modeling_reg.attribution.result import Description
 from modeling_reg.flags import flag_messages
 from modeling_reg.report.maps import (
-    END_LABEL,
     boxed_photograph,
     heat_maps,
     partition_colours,
 )
-from modeling_reg.report.style import figure_style
-from modeling_reg.speakers.views import partition_views
+from modeling_reg.report.style import NotebookFigure, figure_style
+from modeling_reg.speakers.portraits import Portrait
 
 # All in inches. Everything of one box is drawn on one axes, which is several times quicker than
 # an axes for each picture.
@@ -27,22 +26,23 @@ LINE, LETTERS_PER_INCH = 0.15, 15  # of the notes
 CONDITIONS_NOTE = "Conditions: {}. The photograph on the left is as it was given."
 OUTSIDE_NOTE = "Outside: the part of the weight that went to no partition. Shares divide the rest."
 SIGNED_NOTE = (
-    "Bars are Shapley values in nats, on one scale for each row: a partition below the line speaks "
-    "against the word."
+    "Bars are {} in nats, on one scale for each row: a partition below the line speaks against the "
+    "word."
+)
+SIGNED_MAPS_NOTE = "Red cells speak for the word, and blue ones against it."
+REGIONS_NOTE = (
+    "Under each word: how far its log-probability falls when a region is repainted, and in "
+    "brackets when that shape is repainted elsewhere."
 )
 
 
 def description_figure(
-    image: Image.Image,
     descriptions: Sequence[Description],
+    portraits: Sequence[Portrait],
     method: str = "attention",
     conditions: str = "",
-    noisy: Sequence[Mapping[str, Image.Image]] = (),
-) -> Figure:
-    """A row for each box of one upright image. Save it with `style.save_figure`.
-
-    `conditions` says what was hidden or changed, and `noisy` has each row's views with noise.
-    """
+) -> NotebookFigure:
+    """A row for each description. `conditions` says what was hidden or changed."""
     layout = descriptions[0].layout
     has_maps = descriptions[0].attributions[method].decoder.maps is not None
     rows = has_maps * max(sum(bool(p.grids) for p in d.layout.partitions) for d in descriptions)
@@ -51,20 +51,27 @@ def description_figure(
     columns = 1 + max(len(description.words) for description in descriptions)
     width = max(PHOTO + LABELS + columns * (CELL + GAP), 6.0) + 2 * MARGIN
     flags = dict.fromkeys(flag for description in descriptions for flag in description.flags)
-    notes = [CONDITIONS_NOTE.format(conditions)] * bool(conditions) + [SIGNED_NOTE] * is_signed
+    notes = [CONDITIONS_NOTE.format(conditions)] * bool(conditions)
+    notes += [
+        SIGNED_NOTE.format(METHODS[method].signed),
+        *[SIGNED_MAPS_NOTE] * has_maps,
+    ] * is_signed
     if descriptions[0].attributions[method].decoder.outside is not None:
         notes, body = [*notes, OUTSIDE_NOTE], body + LINE
+    regions = max(len(description.regions or ()) for description in descriptions)
+    notes, pitch = notes + [REGIONS_NOTE] * bool(regions), TITLE + body + regions * LINE + MARGIN
     wrap = textwrap.TextWrapper(int(width * LETTERS_PER_INCH)).wrap
     lines = [line for note in (*notes, *flag_messages(flags)) for line in wrap(note)]
-    notes_top = MARGIN + len(descriptions) * (TITLE + body + MARGIN)
+    notes_top = MARGIN + len(descriptions) * pitch
     height = notes_top + len(lines) * LINE + LEGEND
     with figure_style():
-        figure = Figure(figsize=(width, height))
+        figure = NotebookFigure(figsize=(width, height))
         axes = figure.add_axes((0, 0, 1, 1))
         axes.set_axis_off()
         for row, description in enumerate(descriptions):
-            top = MARGIN + row * (TITLE + body + MARGIN)
-            _draw_box(axes, image, description, method, noisy[row] if noisy else {}, top, body)
+            top = MARGIN + row * pitch
+            _draw_box(axes, portraits[row], description, method, top, body)
+            _draw_effects(axes, description, top + TITLE + body)
         for number, line in enumerate(lines):
             axes.text(MARGIN, notes_top + number * LINE, line, va="top")
         axes.set(xlim=(0, width), ylim=(height, 0))
@@ -77,35 +84,36 @@ def description_figure(
 
 def _draw_box(
     axes: Axes,
-    image: Image.Image,
+    portrait: Portrait,
     description: Description,
     method: str,
-    noisy: Mapping[str, Image.Image],
     top: float,
     body: float,
 ) -> None:
-    layout, readout = description.layout, description.attributions[method].decoder
+    layout, result = description.layout, description.attributions[method]
+    readout, maps, signed = result.decoder, result.maps, result.signed
     axes.text(MARGIN, top + 0.2, f"“{description.expression}”", size=12, weight="bold")
     top += TITLE
-    photograph = boxed_photograph(image, description.box)
+    photograph = boxed_photograph(
+        portrait.photograph, np.multiply(description.box, portrait.scale).tolist()
+    )
     scale = min(PHOTO / photograph.width, body / photograph.height)
     _place(axes, photograph, MARGIN, top, photograph.width * scale, photograph.height * scale)
 
     hidden = description.hidden
-    views = {} if readout.maps is None else partition_views(image, layout)
-    for name, view in views.items():
-        views[name] = (
-            Image.new("RGB", view.size, "#dddddd") if name in hidden else noisy.get(name, view)
-        )
-    signed = description.attributions[method].signed
+    views = {
+        name: Image.new("RGB", view.size, "#dddddd") if name in hidden else view
+        for name, view in portrait.views.items()
+        if maps is not None
+    }
     left, bars_top = MARGIN + PHOTO + LABELS, top + len(views) * (CELL + GAP)
-    bars = BARS if signed is None else body
+    bars = BARS if signed is None else top + body - bars_top
     for row, name in enumerate([*views, "share" if signed is None else "nats"]):
         middle = top + row * (CELL + GAP) + (CELL if name in views else bars) / 2
         axes.text(left - GAP, middle, name, rotation=90, ha="right", va="center", color="0.35")
 
     colours = list(partition_colours(layout.names).values())
-    labels = [END_LABEL if word.is_end else word.text for word in description.words]
+    labels = description.labels
     for column, label in enumerate([*labels, "chance"] if signed is None else labels):
         x, is_chance = left + column * (CELL + GAP), column == len(labels)
         axes.text(
@@ -117,8 +125,8 @@ def _draw_box(
             style="italic" if is_chance else "normal",
         )
         shown = views
-        if readout.maps is not None and not is_chance:
-            shown = heat_maps(views, layout, readout.maps[column])
+        if maps is not None and not is_chance:
+            shown = heat_maps(views, layout, maps[column], signed is not None)
         for row, (name, picture) in enumerate(shown.items()):
             y = top + row * (CELL + GAP)
             _place(axes, views[name] if name in hidden else picture, x, y, CELL, CELL)
@@ -138,6 +146,15 @@ def _draw_box(
             texts = [f"{value:+z.2f}".replace("-", "−") for value in signed[column]]
             floor = bars_top + LINE + high * scale
             _draw_bars(axes, signed[column] * scale, texts, colours, x, floor)
+
+
+def _draw_effects(axes: Axes, description: Description, top: float) -> None:
+    left = MARGIN + PHOTO + LABELS
+    for row, (name, own) in enumerate((description.regions or {}).items(), 1):
+        axes.text(left - GAP, top + row * LINE, name[:40], ha="right", color="0.35")
+        for column, text in enumerate(own.texts()):
+            x = left + column * (CELL + GAP) + CELL / 2
+            axes.text(x, top + row * LINE, text.replace("-", "−"), ha="center", size=7)
 
 
 def _place(axes: Axes, picture: Image.Image, x: float, y: float, w: float, h: float) -> None:

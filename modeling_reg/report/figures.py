@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from modeling_reg.analysis.allocation import GROUPS, sample_groups
-from modeling_reg.analysis.folder import POOLED, SIDES, Run
-from modeling_reg.analysis.quality import BASELINE
+from modeling_reg.analysis.folder import POOLED, Run
 from modeling_reg.analysis.summary import Groups, splits_of
 from modeling_reg.attribution.measures import delta
 from modeling_reg.report.maps import partition_colours
@@ -56,11 +55,11 @@ def delta_figure(groups: Groups, method: str, by_split: bool) -> Figure | None:
     drawn = [group for group in GROUPS if any(group in deltas for deltas in columns.values())]
     handles = [Patch(color=_FILLS[group], label=GROUP_NAMES[group]) for group in drawn]
     marks = [Line2D([], [], label=n, **s) for n, s in (("Mean", _MEAN), ("Chance", _CHANCE))]
-    _legend(figure, [*handles, *marks])
+    add_legend(figure, [*handles, *marks])
     return figure
 
 
-def _legend(figure: Figure, handles: Sequence, columns: int = 6) -> None:
+def add_legend(figure: Figure | SubFigure, handles: Sequence, columns: int = 6) -> None:
     figure.legend(
         handles=handles,
         loc="outside lower center",
@@ -162,7 +161,7 @@ def _heat_map(axes: Axes, records: list[Record], scale: list[str]) -> None:
     axes.spines[:].set_visible(False)
 
 
-def _with_errors(axes: Axes, xs: Sequence[float], records: list[Record], **style: Any) -> None:
+def with_errors(axes: Axes, xs: Sequence[float], records: list[Record], **style: Any) -> None:
     (line,) = axes.plot(xs, [record["value"] for record in records], markersize=4, **style)
     lows, highs = (np.array([r[end] for r in records], dtype=float) for end in ("low", "high"))
     axes.vlines(xs, lows, highs, color=line.get_color(), linewidth=1)
@@ -184,49 +183,10 @@ def method_figure(source: Source) -> Figure | None:
             own = [r for r in records if (r["label"], r["group"]) == (label, group)]
             xs = [methods.index(record["method"]) + shift for record in own]
             name = GROUP_NAMES[group]
-            _with_errors(axes, xs, own, marker=marker, color=colour, linestyle="none", label=name)
+            with_errors(axes, xs, own, marker=marker, color=colour, linestyle="none", label=name)
             axes.plot(xs, [record["chance"] for record in own], **_CHANCE)
         axes.set_xticks(range(len(methods)), methods)
         axes.set(title=label, ylabel="Δ", xlim=(-0.5, len(methods) - 0.5))
     chance = Line2D([], [], label="Chance", **_CHANCE)
-    _legend(figure, [*panels[0].get_legend_handles_labels()[0], chance])
-    return figure
-
-
-def noise_figure(groups: Groups, source: Source, method: str) -> Figure | None:
-    """CIDEr against the level of noise, and the decoder's share of the view that is noised."""
-    curves: dict[tuple[str, str], dict[str, float]] = {}
-    for label, runs in groups.items():
-        for intervention in runs[0].info["interventions"]:
-            for view, level in intervention["noise"]:
-                curves.setdefault((label, view), {BASELINE: 0.0})[intervention["name"]] = level
-    if not curves:
-        return None
-    scored = bool(source.records("interventions", measure="cider"))
-    figure = Figure(figsize=(WIDTH, 2.6), layout="constrained")
-    quality, share = figure.subplots(1, 2)
-    quality.set(xlabel="share of pixels replaced", ylabel="CIDEr" if scored else "log-probability")
-    share.set(xlabel="share of pixels replaced", ylabel="decoder's α of the noised view")
-    colours = partition_colours(source.partitions)
-    for (label, view), levels in curves.items():
-        style = {
-            "color": colours.get(view, "black"),
-            "marker": "os^vDP"[list(groups).index(label) % 6],
-            "label": f"noise on the {view}" + (f", {label}" if len(groups) > 1 else ""),
-            "linewidth": 1,
-        }
-        for axes, wanted in (
-            (quality, {"measure": "cider" if scored else "log_prob"}),
-            (share, {"measure": f"share_{view}", "method": method, "group": SIDES[1]}),
-        ):
-            own = source.records(
-                "interventions", label=label, kind="value", intervention=tuple(levels), **wanted
-            )
-            own.sort(key=lambda record: levels[record["intervention"]])
-            xs = [levels[record["intervention"]] for record in own]
-            _with_errors(axes, xs, own, **style)
-            if axes is share:
-                axes.plot(xs, [r["chance"] for r in own], ":", color=style["color"], linewidth=1)
-    chance = Line2D([], [], linestyle=":", color="0.3", linewidth=1, label="chance")
-    _legend(figure, [*quality.get_legend_handles_labels()[0], chance], columns=3)
+    add_legend(figure, [*panels[0].get_legend_handles_labels()[0], chance])
     return figure

@@ -5,6 +5,7 @@ from dataclasses import replace
 from modeling_reg.analysis.allocation import GROUPS, NOUN_CONTRAST
 from modeling_reg.analysis.folder import POOLED, SIDES
 from modeling_reg.analysis.regions import KINDS, POSITIONS
+from modeling_reg.attribution.methods import METHODS
 from modeling_reg.attribution.sinks import SINK
 from modeling_reg.report.listener_tables import ACCURACY, listener_tables
 from modeling_reg.report.maps import partition_colours
@@ -19,13 +20,8 @@ from modeling_reg.report.pivot import (
     pivot,
     unbarred,
 )
-from modeling_reg.report.table import Column, Row, Table
+from modeling_reg.report.table import Column, Table
 
-FINDING_NAMES = {
-    "target_bias": "Target bias",
-    "head_nouns": "Head nouns above subordinate nouns",
-    "location": "More location on RefCOCO than on RefCOCO+",
-}
 _WORDS = GROUP_NAMES | {"decoder": "All words"}
 _BLUE = partition_colours(["context"])["context"]
 
@@ -49,13 +45,14 @@ def method_tables(source: Source, method: str) -> dict[str, Table]:
         empty = table(name, title, caption, heading, columns=[*shares, words])
         tables[name] = pivot(empty, records(name), lambda r: (r["label"], r["group"]))
 
-    signed = unbarred(source.share_columns("signed", "Shapley value (nats)"), signed=True)
+    is_signed = METHODS[method].signed
+    signed = unbarred(source.share_columns("signed", "Signed value (nats)"), signed=True)
     tables["word_terms"] = pivot(
         table(
             "word_terms",
-            "Signed values" if method == "shapley" else "The text so far",
+            "Signed values" if is_signed else "The text so far",
             "How much each partition raises a word's log-probability."
-            if method == "shapley"
+            if is_signed
             else "The share of a word that comes from the words before it, not from the input.",
             "Words",
             columns=[*signed, Column("prefix", "Share of the text so far", colour=GREY)],
@@ -173,8 +170,9 @@ def common_tables(source: Source) -> dict[str, Table]:
     interventions = Table(
         "interventions",
         "Interventions",
-        "The same referents with a partition hidden, or with that share of a view's pixels "
-        "replaced by noise. Changes are paired.",
+        "The same referents under another condition: with a partition hidden, with that share of "
+        "a view's pixels replaced by noise, or with another decoding, style or prompt. Changes are "
+        "paired.",
         ("Run", "Intervention"),
         outcomes + changes,
     )
@@ -191,6 +189,8 @@ def common_tables(source: Source) -> dict[str, Table]:
     )
     return {
         **listener_tables(source),
+        "object_effects": _object_effects(source),
+        "faithfulness": _faithfulness(source),
         "agreement": pivot(
             agreement, source.records("agreement"), lambda r: (r["label"], r["method"])
         ),
@@ -203,37 +203,37 @@ def common_tables(source: Source) -> dict[str, Table]:
     }
 
 
-def findings_table(findings: list[Record]) -> Table:
-    rows = []
-    for name, title in FINDING_NAMES.items():
-        for found in (record for record in findings if record["finding"] == name):
-            label = found["label"] + (f" − {found['against']}" if found["against"] else "")
-            beyond = {"value": found["excess"], "low": found["excess_low"]}
-            cells: list[Record] = [
-                {key: found[key] for key in ("value", "low", "high", "sd", "chance")},
-                beyond | {"high": found["excess_high"]},
-                {"value": found["verdict"]},
-            ]
-            rows.append(Row((title, label, found["method"], found["side"]), list(cells)))
-    return Table(
-        "findings",
-        "Findings",
-        "The paper's findings, as differences that it found above zero: Δ; Δ of head nouns less "
-        "that of subordinate nouns; and location's α-norm on RefCOCO less that on RefCOCO+. One "
-        "holds where its 95% intervals lie above zero and above chance"
-        + (
-            ", in both orders of the pictures."
-            if any("verdict_in_this_order" in f for f in findings)
-            else "."
-        ),
-        ("Finding", "Run", "Method", "Side"),
+def _object_effects(source: Source) -> Table:
+    table = Table(
+        "object_effects",
+        "What the other objects do",
+        "How far an expression's log-probability falls, in nats, when one of the picture's other "
+        "objects is repainted. Its control is that shape repainted elsewhere, where it fits. An "
+        "object is named where a word for its category occurs, other than for the target.",
+        ("Run", "By", "Objects"),
         [
-            replace(DELTA, key="difference", heading="Difference", digits=3),
-            Column("beyond_chance", "Beyond chance", digits=3, signed=True),
-            Column("verdict", "Verdict"),
+            Column("effect", "Effect", signed=True),
+            Column("controlled", "Where a control fits", signed=True),
+            Column("beyond_control", "Beyond the control", signed=True),
+            count_column("Cases"),
         ],
-        rows,
+        chance_name="control",
     )
+    records = source.records("object_effects")
+    return pivot(table, records, lambda r: (r["label"], r["group"], r["objects"]))
+
+
+def _faithfulness(source: Source) -> Table:
+    table = Table(
+        "faithfulness",
+        "Faithfulness of the maps",
+        "How much further a word's log-probability falls, in nats, without the cells that its map "
+        "puts first than without as many random cells of the same partitions.",
+        ("Run", "Method"),
+        [Column(group, _WORDS[group], signed=True) for group in GROUPS[1:]],
+    )
+    records = source.records("faithfulness")
+    return pivot(table, records, lambda r: (r["label"], r["method"]), column="group")
 
 
 def _pair_name(record: Record) -> str:

@@ -13,9 +13,10 @@ from PIL import Image
 from modeling_reg.analysis.folder import Run, read_rows
 from modeling_reg.analysis.layouts import saved_positions
 from modeling_reg.analysis.tidy import Described
+from modeling_reg.attribution.result import END_LABEL
 from modeling_reg.model.images import open_image
 from modeling_reg.model.layout import PartitionLayout
-from modeling_reg.report.maps import END_LABEL, boxed_photograph, heat_layers
+from modeling_reg.report.maps import boxed_photograph, heat_layers
 from modeling_reg.speakers.views import partition_views
 
 PICTURES, MAPS = "gallery/pictures", "gallery/maps"
@@ -48,7 +49,7 @@ def gallery_tables(items: Sequence[Described]) -> dict[str, pa.Table]:
         ]
         for sentence, description in enumerate(item.descriptions):
             for method, result in description.attributions.items():
-                by_layer: dict[int | None, np.ndarray | None] = {None: result.decoder.maps}
+                by_layer: dict[int | None, np.ndarray | None] = {None: result.maps}
                 if result.decoder.layer_maps is not None:
                     by_layer.update(enumerate(result.decoder.layer_maps.swapaxes(0, 1)))
                 key = {"referent": item.index, "method": method, "sentence": sentence}
@@ -107,7 +108,7 @@ def _entries(run: Run, method: str, layouts: dict[int, PartitionLayout]) -> list
         heat = {}
         if key in maps:
             weights = np.mean([layer[word["position"]] for layer in maps[key]], axis=0)
-            heat = heat_layers(layouts[key[0]], weights)
+            heat = heat_layers(layouts[key[0]], weights, not np.isnan(signed).all())
         entries[key]["words"].append(
             {
                 "text": END_LABEL if word["is_end"] else word["word"],

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dataset_scripts.store.outputs import output_folder, refuse_existing, refuse_inputs
+from modeling_reg.analysis.divisions import resolved
 from modeling_reg.analysis.folder import REFERENTS, SIDES, Run, open_run
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.files import as_stored
@@ -27,11 +28,11 @@ def labelled_folders(arguments: Sequence[str]) -> dict[str, list[Path]]:
         folders = [Path(match) for match in matches if Path(match).is_dir()] or [path]
         given += [(label.strip() or None, folder) for folder in folders]
 
-    resolved = [folder.resolve() for _, folder in given]
-    names = [label or folder.name for (label, _), folder in zip(given, resolved, strict=True)]
+    places = [folder.resolve() for _, folder in given]
+    names = [label or folder.name for (label, _), folder in zip(given, places, strict=True)]
     labelled: dict[str, list[Path]] = {}
     for (own, folder), name in zip(given, names, strict=True):
-        if resolved.count(folder.resolve()) > 1:
+        if places.count(folder.resolve()) > 1:
             raise InputError(f"{folder} is given twice. Give each run once.")
         labelled.setdefault(own or (name if names.count(name) == 1 else str(folder)), []).append(
             folder
@@ -46,6 +47,7 @@ def join_runs(
     layers: tuple[int, ...] | None = None,
     end_token: bool | None = None,
     word_classes: dict[str, list[str]] | None = None,
+    by: Sequence[str] = (),
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Write the report and return its summary. None keeps what each run was analysed with."""
@@ -64,6 +66,11 @@ def join_runs(
             layers=layers,
             end_token=run.view.end_token if end_token is None else end_token,
             word_classes=run.view.word_classes | (word_classes or {}),
+            by=(
+                *dict.fromkeys(
+                    [*run.view.by, *(resolved(n, run.info.get("columns", ())) for n in by)]
+                ),
+            ),
         )
         return replace(run, view=view)
 

@@ -9,12 +9,12 @@ from PIL import Image, ImageDraw
 
 from modeling_reg.model.boxes import Box
 from modeling_reg.model.layout import Partition, PartitionLayout
+from modeling_reg.speakers.portraits import reduced
 from modeling_reg.speakers.views import frame
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS = {"target": "#D55E00", "location": "#009E73", "context": "#0072B2"}
 _FURTHER_COLOURS = ("#CC79A7", "#E69F00", "#56B4E9", "#777777")
-END_LABEL = "[end]"
 RASTER = 128  # the side of a heat layer whose cells do not fill its square evenly
 
 
@@ -26,12 +26,7 @@ def partition_colours(names: Sequence[str]) -> dict[str, str]:
 
 def boxed_photograph(image: Image.Image, box: Box, size: int = 480) -> Image.Image:
     """The photograph with its box, scaled so that the longer side is `size` pixels."""
-    scale = size / max(image.size)
-    photograph = image.resize(
-        (max(1, round(image.width * scale)), max(1, round(image.height * scale))),
-        Image.Resampling.LANCZOS,
-        reducing_gap=3,
-    )
+    photograph, scale = reduced(image, size), size / max(image.size)
     x, y, w, h = (value * scale for value in box)
     draw, line = ImageDraw.Draw(photograph), max(2, size // 100)
     draw.rectangle((x - 1, y - 1, x + w + 1, y + h + 1), outline="white", width=line + 2)
@@ -39,18 +34,22 @@ def boxed_photograph(image: Image.Image, box: Box, size: int = 480) -> Image.Ima
     return photograph
 
 
-def heat_layers(layout: PartitionLayout, weights: np.ndarray) -> dict[str, Image.Image]:
+def heat_layers(
+    layout: PartitionLayout, weights: np.ndarray, signed: bool = False
+) -> dict[str, Image.Image]:
     """[positions] -> a translucent image to stretch over each of `partition_views`.
 
     They share one scale, from zero to their largest value, so they can be compared by eye.
+    `signed` ones are red above zero, and blue below.
     """
     weights = np.asarray(weights, dtype=float)
     rasters = {part.name: _raster(part, weights) for part in layout.partitions if part.grids}
-    peak = max((np.nan_to_num(raster).max() for raster in rasters.values()), default=0) or 1
+    peak = max((np.abs(np.nan_to_num(raster)).max() for raster in rasters.values()), default=0) or 1
     layers = {}
     for name, raster in rasters.items():
-        rgba = colormaps["inferno"](raster / peak)
-        rgba[..., 3] = np.nan_to_num(0.3 + 0.45 * np.sqrt(raster / peak))
+        level = raster / peak
+        rgba = colormaps["bwr"]((level + 1) / 2) if signed else colormaps["inferno"](level)
+        rgba[..., 3] = np.nan_to_num(0.3 + 0.45 * np.sqrt(np.abs(level)))
         layers[name] = Image.fromarray(np.round(rgba * 255).astype(np.uint8))
     return layers
 
@@ -74,11 +73,14 @@ def _raster(part: Partition, weights: np.ndarray) -> np.ndarray:
 
 
 def heat_maps(
-    views: dict[str, Image.Image], layout: PartitionLayout, weights: np.ndarray
+    views: dict[str, Image.Image],
+    layout: PartitionLayout,
+    weights: np.ndarray,
+    signed: bool = False,
 ) -> dict[str, Image.Image]:
     """One word's (or the encoder's) weights [positions], drawn over `partition_views`."""
     drawn = {}
-    for name, layer in heat_layers(layout, weights).items():
+    for name, layer in heat_layers(layout, weights, signed).items():
         cells = layer.resize(views[name].size, Image.Resampling.NEAREST)
         drawn[name] = Image.alpha_composite(views[name].convert("RGBA"), cells).convert("RGB")
     return drawn

@@ -1,35 +1,21 @@
 """report.html: one file with no script, which asks for nothing from outside."""
 
-from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from modeling_reg import __version__
+from modeling_reg.analysis.findings import FEWEST_IMAGES
 from modeling_reg.analysis.folder import Run
-from modeling_reg.analysis.orders import DEPENDS
 from modeling_reg.analysis.summary import Groups
 from modeling_reg.attribution.methods import METHODS
-from modeling_reg.report.further_tables import FINDING_NAMES
+from modeling_reg.report.finding_tables import finding_cards
 from modeling_reg.report.gallery import data_url, read_gallery
 from modeling_reg.report.maps import partition_colours
-from modeling_reg.report.table import Cell, Column, Row, Table
-
-_CLAIMS = {
-    "target_bias": "The target gets more than the context: Δ is above zero.",
-    "head_nouns": "Δ is higher for the noun that names the target than for other nouns.",
-    "location": "Location's α-norm is higher where “left” and “right” may be said. The encoder "
-    "is tested only between different models.",
-}
-_UNTESTED = {
-    "target_bias": "Needs a model with a target and a context.",
-    "head_nouns": "Needs a model with a target and a context.",
-    "location": "Needs a RefCOCO and a RefCOCO+ run of models with a location partition: "
-    "join them with refexp report. A prompted model needs --expressions references in both.",
-}
+from modeling_reg.report.table import Cell, Column, Table
 
 
 @dataclass(frozen=True)
@@ -49,44 +35,6 @@ def _bar(column: Column, cell: Cell) -> dict[str, float] | None:
     start, end = sorted((place(0), place(cell["value"])))
     chance = {} if cell.get("chance") is None else {"chance": place(cell["chance"])}
     return {"left": start, "width": round(end - start, 1), **chance}
-
-
-def _finding_cards(table: Table | None) -> list[dict[str, Any]]:
-    cards = []
-    for name, title in FINDING_NAMES.items():
-        rows = [row for row in (table.rows if table else []) if row.names[0] == title]
-        card: dict[str, Any] = {
-            "title": title,
-            "claim": _CLAIMS[name],
-            "table": None,
-            "overview": None,
-        }
-        if not (table and rows):
-            cards.append(card | {"verdict": "not tested", "note": _UNTESTED[name]})
-            continue
-        verdicts = Counter(row.cells[-1]["value"] for row in rows)
-        mixed = f"holds in {verdicts['holds']} of {len(rows)}" if verdicts["holds"] else "not shown"
-        mixed = DEPENDS if verdicts[DEPENDS] and not verdicts["holds"] else mixed
-        own = [replace(row, names=row.names[1:]) for row in rows]
-        card["table"] = replace(table, name_headings=table.name_headings[1:], rows=own)
-        card["overview"] = _by_method(card["table"])
-        cards.append(card | {"verdict": next(iter(verdicts)) if len(verdicts) == 1 else mixed})
-    return cards
-
-
-def _by_method(findings: Table) -> Table | None:
-    """One finding with a column for each method, where there are several."""
-    cells: dict[tuple[str, ...], dict[str, Cell]] = {}
-    for row in findings.rows:
-        label, method, side = row.names
-        verdict = {"verdict": row.cells[-1]["value"]}
-        cells.setdefault((label, side), {})[method] = {**row.cells[0], **verdict}
-    methods = list(dict.fromkeys(row.names[1] for row in findings.rows))
-    if len(methods) == 1:
-        return None
-    columns = [replace(findings.columns[0], key=name, heading=name) for name in methods]
-    rows = [Row(names, [own.get(name, {}) for name in methods]) for names, own in cells.items()]
-    return replace(findings, name_headings=("Run", "Side"), columns=columns, rows=rows)
 
 
 def conditions(seeds: list[Run]) -> str:
@@ -180,11 +128,13 @@ def render_page(
     return environment.get_template("report.html.jinja").render(
         groups=groups,
         summary=summary,
-        cards=_finding_cards(common.tables.get("findings")),
+        cards=finding_cards(summary),
         common=common,
         methods=methods,
         method_notes={name: method.note for name, method in METHODS.items()},
         galleries=[entry for entry in galleries if entry[2]],
         facts=[(label, _facts(run)) for label, runs in groups.items() for run in runs],
+        signed_names={name: method.signed for name, method in METHODS.items()},
+        fewest_images=FEWEST_IMAGES,
         version=__version__,
     )

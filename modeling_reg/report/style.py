@@ -1,5 +1,6 @@
 """How every figure looks and is saved. No pyplot, so no display or global backend is needed."""
 
+import io
 import logging
 import threading
 import warnings
@@ -36,6 +37,18 @@ _LOCK = threading.RLock()  # matplotlib's settings are global, and the demo draw
 def figure_style() -> Iterator[None]:
     with _LOCK, matplotlib.rc_context(_SETTINGS):
         yield
+
+
+class NotebookFigure(Figure):
+    """Shows itself without pyplot, and is saved in this style wherever the user saves it."""
+
+    def savefig(self, *args: Any, **options: Any) -> None:
+        with figure_style():
+            super().savefig(*args, **options)
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(buffer := io.BytesIO(), format="png", dpi=110, facecolor="white")
+        return buffer.getvalue()
 
 
 def check_figure_path(path: Path) -> None:

@@ -15,8 +15,10 @@ from matplotlib.figure import Figure
 from modeling_reg.analysis.folder import SUMMARY
 from modeling_reg.analysis.orders import with_twins
 from modeling_reg.analysis.summary import Groups, summarise
-from modeling_reg.report import figures
-from modeling_reg.report.further_tables import common_tables, findings_table, method_tables
+from modeling_reg.report import curves, figures
+from modeling_reg.report.divided_tables import divided_tables
+from modeling_reg.report.finding_tables import findings_table, firmness_table, in_order
+from modeling_reg.report.further_tables import common_tables, method_tables
 from modeling_reg.report.ownership import PAGE, file_names
 from modeling_reg.report.page import Section, conditions, render_page
 from modeling_reg.report.paper_tables import paper_tables, quality_table
@@ -38,9 +40,10 @@ def write_report(groups: Groups, folder: Path, about: Mapping[str, Any]) -> dict
     source = Source(summary["tables"], partitions)
     files = _Files(folder, _conditions(groups))
     findings = {"findings": findings_table(summary["findings"]), "table1": quality_table(source)}
+    findings["firmness"] = firmness_table(summary["tables"]["firmness"])
     with figure_style():
         common = Section(
-            files.tables(findings | common_tables(source)),
+            files.tables(findings | common_tables(source) | divided_tables(source)),
             {"methods": files.figure("methods", figures.method_figure(source))},
         )
         methods = {
@@ -60,7 +63,8 @@ def _method_section(files: "_Files", groups: Groups, source: Source, method: str
     drawn = {
         "figure2": pooled,
         "layers": files.figure(f"layers_{method}", figures.layer_figure(source, method)),
-        "noise": files.figure(f"noise_{method}", figures.noise_figure(groups, source, method)),
+        "noise": files.figure(f"noise_{method}", curves.noise_figure(groups, source, method)),
+        "sweeps": files.figure(f"sweeps_{method}", curves.sweep_figure(groups, source, method)),
     }
     name = f"figure3_deltas_by_split_{method}"
     if any(len(run.splits) > 1 for runs in groups.values() for run in runs):
@@ -76,10 +80,11 @@ def _conditions(groups: Groups) -> str:
     labels: dict[str, list[str]] = {}
     for label, runs in groups.items():
         labels.setdefault(conditions(runs), []).append(label)
+    seeds = ", and include the spread of seeds" * any(len(runs) > 1 for runs in groups.values())
     parts = [
         text if len(labels) == 1 else f"{', '.join(own)}: {text}" for text, own in labels.items()
     ]
-    return f"Intervals are bootstrapped over images. Settings: {'; '.join(parts)}."
+    return f"Intervals are bootstrapped over images{seeds}. Settings: {'; '.join(parts)}."
 
 
 class _Files:
@@ -95,7 +100,7 @@ class _Files:
         kept = {key: table for key, table in tables.items() if table.rows}
         for key, table in kept.items():
             write_csv(table, self.path("tables", table.name, ".csv"))
-            if key != "heads":  # it would not fit on a page; its heat maps do
+            if key not in ("heads", "firmness"):  # they would not fit on a page
                 latex = to_latex(replace(table, caption=f"{table.caption} {self.conditions}"))
                 self.path("tables", table.name, ".tex").write_text(latex, encoding="utf-8")
         return kept
@@ -116,11 +121,11 @@ class _Files:
 def log_outcome(summary: Mapping[str, Any], folder: Path, said: tuple[str, ...] = ()) -> None:
     """The findings, the warnings not yet `said`, and where the page is."""
     table = findings_table(summary["findings"])
-    for row in table.rows:
+    for row, finding in zip(table.rows, in_order(summary["findings"]), strict=True):
         column, cell = table.columns[0], row.cells[0]
         numbers = f"{column.value(cell)} {column.interval(cell)}".strip()
         chance = f", chance {column.chance(cell)}" if column.chance(cell) else ""
-        verdict = row.cells[-1]["value"]
+        verdict = finding["statement"]
         logger.info(f"{row.names[0]} ({', '.join(row.names[1:])}): {verdict}; {numbers}{chance}")
     for warning in summary["warnings"]:
         if warning not in said:

@@ -1,7 +1,7 @@
 """`refexp analyze`: a dataset through the model, into an analysis folder with its report."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -14,15 +14,17 @@ from dataset_scripts.distractors import distractors_of
 from dataset_scripts.store.outputs import output_folder, refuse_existing, refuse_inputs
 from modeling_reg import __version__
 from modeling_reg.analysis.cautions import setting_cautions
+from modeling_reg.analysis.divisions import resolved
 from modeling_reg.analysis.folder import OTHER_ORDER, POOLED, Run, View
 from modeling_reg.analysis.parsers import DEFAULT_MODEL, load_parser
 from modeling_reg.analysis.roles import ROLES_VERSION
+from modeling_reg.analysis.tidy import saved_name
 from modeling_reg.describer import Describer
 from modeling_reg.metrics.language import language_of
 from modeling_reg.model.errors import InputError
 from modeling_reg.report.ownership import analysis_files
 from modeling_reg.report.write import log_outcome, write_report
-from modeling_reg.runs.analyze_batch import BatchWork, Intervention
+from modeling_reg.runs.analyze_batch import BatchWork, Describers
 from modeling_reg.runs.analyze_output import (
     Scoring,
     save_tables,
@@ -30,6 +32,7 @@ from modeling_reg.runs.analyze_output import (
     spoken_language,
     whole_splits,
 )
+from modeling_reg.runs.conditions import Intervention
 from modeling_reg.runs.job import Inputs, Job
 from modeling_reg.runs.listening import about_listener
 from modeling_reg.runs.options import JobOptions
@@ -57,6 +60,7 @@ class Analysis:
     meteor: bool = True
     reversed_prompt: str | None = None
     one_order: bool = False
+    object_effects: bool = False
 
 
 def analyze(analysis: Analysis) -> dict[str, Any] | None:
@@ -68,7 +72,9 @@ def analyze(analysis: Analysis) -> dict[str, Any] | None:
         refuse_inputs(output, inputs)
 
     variants = [one.applied_to(analysis.settings) for one in analysis.interventions]
-    job = Job(options, output, analysis.settings, check_output, variants)
+    job = Job(options, output, analysis.settings, check_output, variants, analysis.object_effects)
+    by = dict.fromkeys(resolved(name, job.selection.columns) for name in analysis.view.by)
+    view = replace(analysis.view, by=(*by,))
     work = _work(analysis, job)
     selection = job.selection
     written = (
@@ -76,7 +82,9 @@ def analyze(analysis: Analysis) -> dict[str, Any] | None:
     )
     info = _info(analysis, work)
     info["language"] = analysis.language or language_of(written)
-    if work.generated and job.settings.decoding.uses_distractors:
+    decodings = (own.decoding for own in (job.settings, *variants))
+    if work.generated and (names := {own.name for own in decodings if own.uses_distractors}):
+        info["needs_distractors"] = " or ".join(sorted(names))
         info["without_distractors"] = job.processes.from_main(
             lambda: sum(map(_without_distractors, selection.splits.values()))
         )
@@ -97,6 +105,7 @@ def analyze(analysis: Analysis) -> dict[str, Any] | None:
 
     identity = {key: info[key] for key in ("parser", "interventions")}
     identity |= {"expressions": analysis.expressions, "gallery": sorted(work.gallery)}
+    identity |= {"object effects": analysis.object_effects, "further data": selection.further}
     if info["has_orders"]:
         identity["other order"] = info["other_order"] and info["other_order"]["model"]["prompt"]
     chunks = job.run(work, "Analysing", identity)
@@ -117,11 +126,8 @@ def analyze(analysis: Analysis) -> dict[str, Any] | None:
                 )
             info["layout"] = saved_common_layout(scratch, job.speaker.info.partitions)
             info["processes"] = job.processes.count
-            about = {
-                "end_token": analysis.view.end_token,
-                "word_classes": analysis.view.word_classes,
-            }
-            run = Run.of_tables(scratch, info, analysis.view)
+            about = {"end_token": view.end_token, "word_classes": view.word_classes, "by": view.by}
+            run = Run.of_tables(scratch, info, view)
             summary = write_report({selection.name: [run]}, scratch, {"run": info, **about})
         chunks.discard()
     log_outcome(summary, output, said)
@@ -149,8 +155,47 @@ def _work(analysis: Analysis, job: Job) -> BatchWork:
         logger.info(f"The other order is run too, as it moves shares: {twin.about()['prompt']!r}")
     elif analysis.reversed_prompt:
         raise InputError("--reversed-prompt is for vision-language models. Leave it out.")
-    other = Describer(twin, job.reranker) if twin else None
-    return BatchWork(job, parser, generated, analysis.interventions, numbers, gallery, other)
+    if analysis.object_effects and not any(
+        any(r["objects"]) for r in job.selection.splits.values()
+    ):
+        raise InputError(
+            "--object-effects needs the pictures' other objects, and the data lists none. Give "
+            "COCO JSON, the official layout, YOLO, or a table with a column `objects`."
+        )
+    prompted = _prompted(job.speaker, analysis.interventions)
+    own: Describers = {None: job.describer} | {
+        p: Describer(s, job.reranker) for p, s in prompted.items()
+    }
+    other: Describers | None = None
+    if twin:
+        twins = {None: twin} | {prompt: s.reordered() or s for prompt, s in prompted.items()}
+        other = {prompt: Describer(speaker, job.reranker) for prompt, speaker in twins.items()}
+    asked = analysis.interventions, numbers, gallery
+    return BatchWork(job, parser, generated, *asked, own, other, analysis.object_effects)
+
+
+def _prompted(speaker: Speaker, interventions: Sequence[Intervention]) -> dict[str, Speaker]:
+    found = {}
+    for prompt in filter(None, (own.changes.get("prompt") for own in interventions)):
+        if (other := speaker.prompted(prompt)) is None:
+            raise InputError(
+                f"A condition has a prompt, and {speaker.name} takes none. Leave it out."
+            )
+        if other.info.partitions != speaker.info.partitions:
+            raise InputError(
+                f"The prompt {prompt:.60} has the partitions {', '.join(other.info.partitions)}, "
+                "unlike the run's, so their shares cannot be paired. Analyse it with --prompt, and "
+                "join the two with `refexp report`."
+            )
+        found[prompt] = other
+    return found
+
+
+def _about_condition(intervention: Intervention, describers: Describers) -> dict[str, Any]:
+    """With the text of its prompt, since a file may change."""
+    prompt = intervention.changes.get("prompt")
+    template = prompt and describers[prompt].speaker.about()["prompt"]
+    return asdict(intervention) | ({"prompt": template} if prompt else {})
 
 
 def _with_sentences(splits: Mapping[str, Dataset]) -> dict[str, Dataset]:
@@ -198,7 +243,7 @@ def _info(analysis: Analysis, work: BatchWork) -> dict[str, Any]:
     speakers = job.choosers if work.generated else []
     if job.reranker:
         settings["decoding"]["rerank_listener"] = job.reranker.name
-    twin = work.other_order
+    twin = work.other_order[None] if work.other_order else None
     is_sure = analysis.reversed_prompt or speaker.about().get("reverses_safely")
     libraries = ("torch", "transformers", "datasets", "spacy", "numpy")
     return {
@@ -210,7 +255,9 @@ def _info(analysis: Analysis, work: BatchWork) -> dict[str, Any]:
         "reversed_blindly": bool(twin and not is_sure),
         "listener": job.listener and about_listener(job.listener, speakers),
         "settings": settings | {"expressions": analysis.expressions},
-        "interventions": [asdict(intervention) for intervention in analysis.interventions],
+        "interventions": [_about_condition(own, work.describers) for own in work.interventions],
+        "object_effects": analysis.object_effects,
+        "columns": {title: saved_name(title) for title in job.selection.columns},
         "parser": {
             "name": work.parser.name,
             "version": work.parser.version,

@@ -1,6 +1,7 @@
 """One batch of `refexp analyze`: from referents to rows of every table."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,36 +9,19 @@ from typing import Any
 import pyarrow as pa
 
 from dataset_scripts.records import Referent
-from modeling_reg.analysis.folder import OTHER_ORDER, intervention_folder
+from modeling_reg.analysis.folder import OBJECTS, OTHER_ORDER, intervention_folder
+from modeling_reg.analysis.object_effects import objects_as_regions, objects_table
 from modeling_reg.analysis.roles import Parser
-from modeling_reg.analysis.tidy import Described, tidy_tables
+from modeling_reg.analysis.tidy import Described, tidy_tables, users_columns
 from modeling_reg.describer import Describer
 from modeling_reg.report.gallery import gallery_tables
+from modeling_reg.runs.conditions import Intervention
 from modeling_reg.runs.job import Job
 from modeling_reg.runs.listening import judge
-from modeling_reg.settings import Noise, Settings, parse_names, parse_noise
+from modeling_reg.settings import Settings
 
-
-@dataclass(frozen=True)
-class Intervention:
-    name: str
-    hide: tuple[str, ...] = ()
-    noise: Noise = ()
-
-    def applied_to(self, settings: Settings) -> Settings:
-        return replace(settings, hide=self.hide, noise=self.noise)
-
-
-def parse_interventions(hide: Sequence[str], noise: Sequence[str]) -> tuple[Intervention, ...]:
-    """One for each --hide, whose partitions are hidden together, and one for each noise level."""
-    found = []
-    for text in hide:
-        names = parse_names([text])
-        found.append(Intervention(f"hide {'+'.join(names)}", hide=names))
-    found += [
-        Intervention(f"{view} noise {n:g}", noise=((view, n),)) for view, n in parse_noise(noise)
-    ]
-    return tuple({intervention.name: intervention for intervention in found}.values())
+Describers = Mapping[str | None, Describer]
+"""By the prompt of a condition, and under None the run's own."""
 
 
 @dataclass(frozen=True)
@@ -50,29 +34,36 @@ class BatchWork:
     interventions: Sequence[Intervention]
     numbers: Mapping[tuple[str, Any], int]  # each referent's row, by split and ref_id
     gallery: Collection[int]
-    other_order: Describer | None = None
+    describers: Describers
+    other_order: Describers | None = None
+    object_effects: bool = False
 
     def __call__(self, split: str, referents: list[Referent]) -> dict[str, pa.Table]:
-        tables = self._in_order(split, referents, self.job.describer)
+        is_repeated = self.interventions or self.object_effects
+        with self.job.speaker.sharing() if is_repeated else nullcontext():
+            tables = self._in_order(split, referents, self.describers)
         if self.other_order:
             twins = self._in_order(split, referents, self.other_order)
             tables |= {f"{OTHER_ORDER}/{name}": table for name, table in twins.items()}
         return tables
 
     def _in_order(
-        self, split: str, referents: list[Referent], describer: Describer
+        self, split: str, referents: list[Referent], describers: Describers
     ) -> dict[str, pa.Table]:
+        asked: Any = [*map(objects_as_regions, referents)] if self.object_effects else referents
         batch = [
             replace(item, in_training=self.job.in_training(item.referent))
-            for item in self._describe(split, referents, self.job.settings, describer)
+            for item in self._describe(split, asked, self.job.settings, describers[None])
         ]
         tables = self._tables(batch)
+        if self.object_effects:
+            tables[OBJECTS] = objects_table(batch)
         if shown := [item for item in batch if item.index in self.gallery]:
             tables |= gallery_tables(shown)
         for number, intervention in enumerate(self.interventions):
-            batch = self._describe(
-                split, referents, intervention.applied_to(self.job.settings), describer
-            )
+            settings = intervention.applied_to(self.job.settings)
+            describer = describers[intervention.changes.get("prompt")]
+            batch = self._describe(split, referents, settings, describer)
             for name, table in self._tables(batch, humans=False).items():
                 tables[(intervention_folder(Path(), number) / name).as_posix()] = table
         return tables
@@ -84,6 +75,8 @@ class BatchWork:
     def _tables(self, batch: list[Described], humans: bool = True) -> dict[str, pa.Table]:
         """The listener sees the image as it is, whatever an intervention showed the speaker."""
         tables = tidy_tables(batch, self.generated, self.is_prompted)
+        for name, column in users_columns(batch, self.job.selection.columns).items():
+            tables["referents"] = tables["referents"].append_column(name, column)
         if self.job.listener:
             said = [item.descriptions[0].expression for item in batch] if self.generated else None
             heard = judge(self.job.listener, [item.referent for item in batch], said, humans)

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from dataset_scripts.sources import select_quietly
 from dataset_scripts.spec import DataSpec
-from modeling_reg.analysis.folder import REFERENTS, intervention_folder
+from modeling_reg.analysis.folder import OBJECTS, REFERENTS, intervention_folder
 from modeling_reg.analysis.layouts import GRIDS, common_layout
 from modeling_reg.analysis.tidy import SAMPLE_TABLES
 from modeling_reg.metrics.language import language_of
@@ -83,7 +83,7 @@ def save_tables(
 
     Unless `tagged`, the parser was for another language, and what it said is dropped.
     """
-    for name in (PICTURES, MAPS):
+    for name in (PICTURES, MAPS, OBJECTS):
         _write(chunks.tables((order / name).as_posix()), folder / order / f"{name}.parquet")
     for number in range(interventions):
         _save_samples(chunks, folder, intervention_folder(order, number), scoring, tagged)

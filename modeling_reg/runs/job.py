@@ -40,10 +40,11 @@ class Job:
         settings: Settings,
         check_output: Callable[[Inputs], None],
         variants: Sequence[Settings] = (),
+        outlines: bool = False,
     ) -> None:
         """`check_output` gets the files that are read. `variants` are further settings to check."""
         self.options, self.output, data, own = options, output, options.data, options.speaker
-        check_reranking(options.rerank_listener, settings.decoding.name)
+        check_reranking(options.rerank_listener, *(s.decoding.name for s in (settings, *variants)))
         self.processes = join_processes(own.device)
         inputs = [
             data.source,
@@ -62,7 +63,7 @@ class Job:
         for asked in (settings, *variants):
             asked.fitted(info)
 
-        self.selection = select(data)
+        self.selection = select(data, outlines=outlines)
         self.processes.from_main(lambda: refuse_inputs(output, self.selection.inputs()))
         self.settings = settings.fitted(info, self.selection.name)
         if len(info.styles) > 1:

@@ -19,6 +19,7 @@ RerankListener = Annotated[
         "rerank: the listener that chooses. Default: the speaker turned round.", panel="Decoding"
     ),
 ]
+Language = Annotated[str | None, Option("Of the sentences, e.g. de. Default: told from the text.")]
 Overwrite = Annotated[bool, Option("Replace an earlier output.")]
 
 
@@ -50,6 +51,6 @@ class JobOptions:
         )
 
 
-def check_reranking(rerank_listener: str | None, decoding: str) -> None:
-    if rerank_listener is not None and decoding != "rerank":
+def check_reranking(rerank_listener: str | None, *decodings: str) -> None:
+    if rerank_listener is not None and "rerank" not in decodings:
         raise InputError("--rerank-listener is for --decoding rerank. Add that, or leave it out.")

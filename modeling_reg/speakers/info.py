@@ -20,6 +20,8 @@ class Ability(Enum):
     SUMS = "blocks whose output is the sum of what each position adds"  # no trace has a `gain`
     NEUTRAL = "a prompt whose request can be exchanged"  # `neutral`
     HIDING = "partitions that can be hidden"
+    MASKING = "single tokens that can be hidden"  # `without`
+    GRADIENTS = "gradients of its input tokens"  # `from_baseline`
     BEAMS = "beam search"
     STEPS = "each next word's probabilities"  # `steps`
     SLOTS = "the paper's decoder"  # traces of the kind "slots", under the original protocol

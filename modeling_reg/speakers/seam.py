@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -24,6 +25,11 @@ scores. It never sees a prompt. A referent's beams are consecutive rows.
 
 EncoderReader = Callable[[BlockTrace, Packing, slice], Tensor]
 """Takes a block's packed tokens, their packing, and which rows they are."""
+
+Blend = Callable[[Tensor], Tensor]
+"""How far each input token has come from its baseline [rows, positions], from 0 to 1 -> one
+sentence's log-probabilities [rows, tokens], with their gradients.
+"""
 
 
 @dataclass(frozen=True)
@@ -130,6 +136,24 @@ class Speaker(ABC):
     def read_whole(self, seen: Any, wording: Wording, observer: Observer) -> None:
         """One pass over prompt and answer. For a speaker that has `CHAIN` and no encoder."""
         raise NotImplementedError
+
+    def without(self, seen: Any, hidden: np.ndarray) -> Seen:
+        """With the positions of a mask hidden too. For a speaker that has `MASKING`."""
+        raise NotImplementedError
+
+    def from_baseline(self, seen: Any, wording: Wording) -> Blend:
+        """The baseline says nothing of any box, and differs from the input within the partitions
+        alone. For a speaker that has `GRADIENTS`.
+        """
+        raise NotImplementedError
+
+    def sharing(self) -> AbstractContextManager[object]:
+        """Meanwhile the same boxes are seen several times, so work on their views is kept."""
+        return nullcontext()
+
+    def prompted(self, prompt: str) -> "Speaker | None":
+        """The same model under another prompt. None where it takes no prompt."""
+        return None
 
     def neutral(self, seen: Any) -> Seen:
         """The same partitions at the same positions, before a request that is about no object."""

@@ -15,12 +15,12 @@ def verdicts(summary, finding):
 @pytest.mark.parametrize(
     ("targets", "hidden", "expected"),
     [
-        ([0.7] * 8, [], "holds"),
-        ([0.3] * 8, [], "reversed"),
-        ([0.1, 0.9] * 4, [], "not shown"),
-        ([0.5] * 8, [], "not shown"),
-        ([0.7] * 8, [7, 8, 9], "not beyond chance"),  # Δ is 0.4, but the box's shape gives 0.6
-        ([0.8] * 8, [7, 8, 9], "not beyond chance"),  # exactly chance
+        ([0.7] * 20, [], "holds"),
+        ([0.3] * 20, [], "reversed"),
+        ([0.1, 0.9] * 10, [], "not shown"),
+        ([0.5] * 20, [], "not shown"),
+        ([0.7] * 20, [7, 8, 9], "not beyond chance"),  # Δ is 0.4, but the box's shape gives 0.6
+        ([0.8] * 20, [7, 8, 9], "not beyond chance"),  # exactly chance
         ([0.7] * 3, [], "too few data"),
     ],
 )
@@ -31,14 +31,14 @@ def test_target_bias_must_clear_zero_and_chance(tmp_path, targets, hidden, expec
 
 
 def test_the_head_noun_finding_needs_subordinate_nouns(tmp_path):
-    both = save_run(tmp_path / "a", [described(i) for i in range(6)])
+    both = save_run(tmp_path / "a", [described(i) for i in range(20)])
     assert verdicts(summarise({"run": [both]}), "head_nouns") == {"decoder": "holds"}
-    items = [described(i, [Said("dog", [1, 0, 0], "head")]) for i in range(6)]
+    items = [described(i, [Said("dog", [1, 0, 0], "head")]) for i in range(20)]
     summary = summarise({"run": [save_run(tmp_path / "b", items)]})
     assert verdicts(summary, "head_nouns") == {"decoder": "too few data"}
 
 
-LOCATIONS = np.random.default_rng(0).uniform(0.1, 0.6, size=20)
+LOCATIONS = np.random.default_rng(0).uniform(0.1, 0.6, size=30)
 
 
 def located(objects, shift=0.0, **changes):
@@ -57,21 +57,21 @@ def location_difference(summary):
 
 
 def test_the_location_finding_pairs_objects_by_ann_id_whatever_the_order_of_labels(tmp_path):
-    plain = save_run(tmp_path / "a", located(range(15), 0.02), "refcoco")
-    plus = save_run(tmp_path / "b", located(range(19, 4, -1)), "refcoco+")
+    plain = save_run(tmp_path / "a", located(range(25), 0.02), "refcoco")
+    plus = save_run(tmp_path / "b", located(range(29, 4, -1)), "refcoco+")
     summary = summarise({"plus": [plus], "plain": [plain]})
     difference = location_difference(summary)
-    assert (difference["label"], difference["shared_objects"]) == ("plain", 10)
+    assert (difference["label"], difference["shared_objects"]) == ("plain", 20)
     assert [difference[key] for key in ("value", "low", "high")] == approx([0.02] * 3, abs=1e-6)
     assert verdicts(summary, "location") == {"encoder": "holds", "decoder": "holds"}
-    assert any("10 objects are in all" in warning for warning in summary["warnings"])
+    assert any("20 objects are in all" in warning for warning in summary["warnings"])
     assert not matching(summary["tables"]["differences"], measure="cider")
 
 
 def test_one_models_styles_are_compared_in_the_decoder_alone(tmp_path):
     model = {"fingerprint": "same"}
-    plain = save_run(tmp_path / "a", located(range(9)), "refcoco", model, style="refcoco")
-    plus = save_run(tmp_path / "b", located(range(9), 0.02), "refcoco", model, style="refcoco+")
+    plain = save_run(tmp_path / "a", located(range(20)), "refcoco", model, style="refcoco")
+    plus = save_run(tmp_path / "b", located(range(20), 0.02), "refcoco", model, style="refcoco+")
     assert verdicts(summarise({"a": [plain], "b": [plus]}), "location") == {"decoder": "reversed"}
 
 

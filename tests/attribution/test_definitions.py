@@ -68,6 +68,7 @@ class Run:
 
     def __init__(self, model, embeds, visible, labels):
         self.visible, self.layout = visible, model.config.layout
+        self.model, self.embeds, self.labels = model, embeds, labels
         self.encoder, self.own, self.cross = [], [], []
         states, waves, memories = embeds, sinusoids(len(embeds), embeds), []
         for layer in model.encoder.layers:
@@ -270,3 +271,23 @@ def test_hidden_log_probs_leave_out_one_partition_each(cases):
         expected = np.stack([case.word_log_probs(set(names) - {name}) for name in names], axis=1)
         found = case.description.attributions["shapley"].hidden_log_probs
         np.testing.assert_allclose(found, expected, atol=2e-5)
+
+
+def test_gradient_is_the_way_from_a_blank_input_times_the_mean_gradient_on_it(cases):
+    case, (points, weights) = cases[0], np.polynomial.legendre.leggauss(24)
+    run, grey = case.whole, torch.zeros(1, 3, 24, 24).double()
+    middle, tags = torch.tensor([[0.25, 0.25, 0.75, 0.75, 0.25]]), torch.zeros(1, 3)
+    blank = run.model.encoder.embed(grey, grey, middle, tags)[0].detach()
+    expected, way = 0, run.embeds - blank
+    for point, weight in zip((points + 1) / 2, weights / 2, strict=True):
+        embeds = (blank + point * way).requires_grad_()
+        tokens = Run(run.model, embeds, run.visible, run.labels).log_probs
+        slopes = [
+            torch.autograd.grad(tokens[w].sum(), embeds, retain_graph=True) for w in case.words
+        ]
+        expected = expected + weight * torch.stack([(own * way).sum(1) for (own,) in slopes])
+    found = case.description.attributions["gradient"]
+    np.testing.assert_allclose(found.signed_maps, expected, atol=0.05 * abs(expected).max().item())
+    start = Run(run.model, blank, run.visible, run.labels).log_probs.detach()
+    rise = [(run.log_probs - start)[word].sum() for word in case.words]
+    np.testing.assert_allclose(found.from_baseline, rise, atol=2e-5)

@@ -60,7 +60,9 @@ def test_shares_sum_to_one_and_follow_from_the_finer_arrays(explain, method, lay
         for readout in filter(None, (result.decoder, result.encoder)):
             assert (readout.shares >= 0).all()
             np.testing.assert_allclose(readout.shares.sum(1), 1, atol=1e-5)
-            if readout.maps is not None:
+            if result.signed_maps is not None:
+                np.testing.assert_allclose(layout.sums(result.signed_maps), result.signed)
+            elif readout.maps is not None:
                 np.testing.assert_allclose(layout.sums(readout.maps), readout.shares, atol=1e-5)
             if readout.layer_shares is not None:
                 depth = range(readout.layer_shares.shape[1])
@@ -134,10 +136,11 @@ def test_no_method_disturbs_another(describer, explain, referents, expressions):
 
 def test_the_backbone_runs_once_for_all_methods(describer, referents):
     views = []
+    describer.speaker.forget()
     backbone = describer.speaker.model.encoder.backbone
     with backbone.register_forward_hook(lambda _, inputs, __: views.append(len(inputs[0]))):
         describer.describe(referents, Settings(tuple(METHODS), max_new_tokens=3))
-    assert sum(views) == 2 * len(referents)
+    assert sum(views) == 2 * len(referents) + 2  # and the grey views of gradient's baseline
 
 
 @pytest.mark.parametrize("piece", [1000, seam_traces.CPU_PIECE])

@@ -13,6 +13,7 @@ from modeling_reg.report.maps import (
     partition_colours,
 )
 from modeling_reg.report.style import save_figure
+from modeling_reg.speakers.portraits import Portrait
 from modeling_reg.speakers.views import partition_views
 from tests.analysis.handmade import Said, described, layout_of
 
@@ -79,7 +80,7 @@ def test_the_figure_shows_each_word_and_chance(tmp_path, has_maps, pictures):
     (description,) = described(0, words).descriptions
     if not has_maps:
         description.attributions["attention"].decoder.maps = None
-    figure = description_figure(GREY, [description])
+    figure = description_figure([description], [Portrait.of(GREY, description.layout, {})])
     (axes,) = figure.axes
     assert {r"$\nothing$", "70%", "[end]", "chance", "40%"} <= {t.get_text() for t in axes.texts}
     assert len(axes.images) == pictures

@@ -15,7 +15,7 @@ from dataset_scripts.spec import DataSpec
 from modeling_reg.model.errors import InputError
 from modeling_reg.report import write
 from modeling_reg.runs.analyze import Analysis, analyze
-from modeling_reg.runs.analyze_batch import parse_interventions
+from modeling_reg.runs.conditions import parse_interventions
 from modeling_reg.runs.options import JobOptions
 from modeling_reg.settings import Settings
 from modeling_reg.speakers.loading import FAMILIES

@@ -10,7 +10,7 @@ from modeling_reg.decoding.settings import Decoding
 from modeling_reg.report import write
 from modeling_reg.report.join import join_runs
 from modeling_reg.runs.analyze import Analysis, analyze
-from modeling_reg.runs.analyze_batch import Intervention
+from modeling_reg.runs.conditions import Intervention
 from modeling_reg.runs.options import JobOptions
 from modeling_reg.runs.score import score_file
 from modeling_reg.settings import Settings

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from dataset_scripts.builtin.scenes import WORD_SOURCES, scene_referents
-from modeling_reg.describer import Describer, conditions_of
+from modeling_reg.describer import Describer
+from modeling_reg.reading import conditions_of
 from modeling_reg.speakers.reg.speaker import RegSpeaker
 from modeling_reg.speakers.subjects import open_subjects
 from modeling_reg.training.presets import new_model

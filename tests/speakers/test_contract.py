@@ -207,9 +207,9 @@ def test_a_method_gives_shares_that_sum_to_one_or_is_refused_by_name(speaker, me
         np.testing.assert_allclose(result.decoder.shares.sum(1), 1, atol=1e-5)
         np.testing.assert_allclose(result.decoder.shares, expected.decoder.shares, atol=1e-3)
         assert (result.encoder is None) == (
-            method == "shapley" or "encoder" not in speaker.info.depth
+            bool(METHODS[method].signed) or "encoder" not in speaker.info.depth
         )
-        if (maps := result.decoder.maps) is not None:
+        if (maps := result.decoder.maps) is not None and result.signed is None:
             np.testing.assert_allclose(
                 description.layout.sums(maps), result.decoder.shares, atol=1e-5
             )
@@ -246,3 +246,63 @@ def test_turned_round_it_listens_by_bayes_rule(speaker):
     assert hearing.verdicts[0].probability == pytest.approx(
         likelihoods[0] / sum(likelihoods), abs=1e-4
     )
+
+
+REAL = pytest.mark.parametrize("name", ["reg", "reg, open", "vlm"], indirect=True)
+
+
+@REAL
+def test_hiding_all_of_a_partitions_tokens_is_hiding_the_partition(speaker):
+    (seen,) = see(speaker, REFERENTS[:1])
+    masked = speaker.without(seen, seen.layout.positions(["target"]))
+    torch.testing.assert_close(read(speaker, [masked]), read(speaker, [seen], hide=["target"]))
+    assert not torch.allclose(read(speaker, [masked]), read(speaker, [seen]), atol=1e-4)
+
+
+@REAL
+def test_the_way_from_the_baseline_starts_blind_and_ends_at_the_input(speaker):
+    first, wording, ends = REFERENTS[0], speaker.wording(TEXTS[0]), []
+    for seen in see(speaker, [first, first | {"image": first["image"].rotate(180)}]):
+        amounts = torch.tensor([[0.0], [1.0]]).repeat(1, seen.layout.length)
+        ends.append(speaker.from_baseline(seen, wording)(amounts).detach())
+        torch.testing.assert_close(ends[-1][1:], read(speaker, [seen]), atol=1e-4, rtol=0)
+    torch.testing.assert_close(ends[0][0], ends[1][0])
+    assert not torch.allclose(ends[0][1], ends[1][1], atol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["shapley", "gradient"])
+def test_a_foils_values_are_the_difference_of_the_two_expressions_own(speaker, method):
+    if method not in methods_of(speaker.info):
+        method = "shapley"
+    explain, settings, referent = Describer(speaker).explain, Settings((method,)), REFERENTS[0]
+    (own,) = explain([referent], [["left red ring", "left top"]], settings)
+    ((foiled,),) = explain([referent | {"foil": "left top"}], [["left red ring"]], settings)
+    said, foil, found = (one.attributions[method] for one in (*own, foiled))
+    expected = said.signed.copy()
+    expected[1] -= foil.signed[1]
+    np.testing.assert_allclose(found.signed, expected, atol=1e-4)
+    np.testing.assert_allclose(
+        found.decoder.shares[1], abs(expected[1]) / abs(expected[1]).sum(), atol=1e-2
+    )
+    about = foiled.to_dict(method)["foil"]
+    assert (about["position"], about["word"]) == (1, "top")
+    gap = own[0].words[1].log_prob - own[1].words[1].log_prob
+    assert about["difference"] == pytest.approx(gap, abs=1e-4)
+
+
+def test_a_regions_effect_is_what_a_repainted_picture_loses(speaker):
+    referent, explain = REFERENTS[0], Describer(speaker).explain
+    plain = Image.new("RGB", (160, 80), "teal")
+    plain.paste("yellow", (10, 20, 60, 50))  # the target
+    (marked := plain.copy()).paste("red", (45, 40, 120, 75))
+    marked.paste("yellow", (10, 20, 60, 50))
+    regions = {"mark": [45, 40, 75, 35], "within": [15, 25, 20, 20], "wall": [130, 5, 10, 10]}
+    asked = [referent | {"image": marked, "regions": regions}, referent | {"image": plain}]
+    (found,), (bare,) = explain(asked, [TEXTS[:1]] * 2, Settings((), region_controls=1))
+    loss = [a.log_prob - b.log_prob for a, b in zip(found.words, bare.words, strict=True)]
+    assert np.abs(loss).max() > 1e-4
+    np.testing.assert_allclose(found.regions["mark"].effect, loss, atol=2e-5)
+    np.testing.assert_allclose(found.regions["wall"].effect, 0, atol=2e-5)
+    assert found.regions["wall"].control is not None
+    assert not found.regions["within"].effect.any()
+    assert found.regions["within"].control is None

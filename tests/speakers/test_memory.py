@@ -10,10 +10,10 @@ from PIL import Image
 
 from dataset_scripts.distractors import distractors_of
 from modeling_reg.decoding.settings import Decoding
-from modeling_reg.describer import conditions_of
 from modeling_reg.model import extra_partitions
 from modeling_reg.model.boxes import check_box
 from modeling_reg.model.errors import InputError
+from modeling_reg.reading import conditions_of
 from modeling_reg.settings import Settings
 from modeling_reg.speakers.candidates import Memory
 from modeling_reg.speakers.subjects import open_subjects

@@ -143,7 +143,7 @@ function draw() {
     ...data.partitions.flatMap((part, i) => shareRow(part, sharesOf(cell)[i], chance[i], sample.signed?.[i])),
   );
   find("#facts").textContent = facts(sample, cell);
-  find("#note").textContent = `${data.note} ${cell.maps ? "Brighter cells weigh more." : sample.all.maps ? "Single heads have no heat maps." : "This method has no heat maps."}`;
+  find("#note").textContent = `${data.note} ${cell.maps ? `${sample.signed ? "Stronger" : "Brighter"} cells weigh more.` : sample.all.maps ? "Single heads have no heat maps." : "This method has no heat maps."}`;
   find("#depth").hidden = !sample.layers.length;
   if (sample.layers.length) find("#grid").replaceChildren(grid(sample));
 }

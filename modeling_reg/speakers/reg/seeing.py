@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -126,6 +128,15 @@ def encoded(
     ]
     joined = {name: torch.cat([part[name] for part in parts]) for name in names}
     return RegEncoderOutput(**joined, **views)
+
+
+def without(model: RegForConditionalGeneration, seen: RegSeen, hidden: np.ndarray) -> RegSeen:
+    """For `read` alone: the encoder's own readouts stay those of all that was visible."""
+    visible = seen.visible & ~hidden
+    mask = torch.from_numpy(visible).to(model.device)
+    outputs = model.encoder(inputs_embeds=seen.embeds[None], visible=mask[None])
+    states: Any = {name: own[0] for name, own in outputs.items() if isinstance(own, Tensor)}
+    return replace(seen, visible=visible, **states)
 
 
 def read_encoder(

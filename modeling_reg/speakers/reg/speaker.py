@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
@@ -22,12 +24,14 @@ from modeling_reg.model.packing import Packing
 from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.speakers.info import Ability, SpeakerInfo
 from modeling_reg.speakers.reg import seeing
+from modeling_reg.speakers.reg.baseline import Blank, blank_input, blend
 from modeling_reg.speakers.reg.generation import RegSteps, run_generate
 from modeling_reg.speakers.reg.noise import VIEW_INPUTS, as_picture
 from modeling_reg.speakers.reg.seeing import RegSeen
+from modeling_reg.speakers.reg.shared_views import SharedViews
 from modeling_reg.speakers.reg.teacher_forcing import decode, mean_over_slots, passes
 from modeling_reg.speakers.reg.wording import generated_wording, given_wording
-from modeling_reg.speakers.seam import Conditions, EncoderReader, Speaker, Steer
+from modeling_reg.speakers.seam import Blend, Conditions, EncoderReader, Speaker, Steer
 from modeling_reg.speakers.subjects import Subject
 from modeling_reg.speakers.traces import Observer, Trace
 from modeling_reg.speakers.wording import Wording
@@ -42,6 +46,8 @@ class RegSpeaker(Speaker):
         self, model: RegForConditionalGeneration, processor: RegProcessor, name: str | None = None
     ) -> None:
         self.model, self.processor, self.name = model.eval(), processor, name or model.name_or_path
+        self._blank: Blank | None = None
+        self._shared: SharedViews | None = None
         if model.device.type == "cuda":  # else convolutions keep only ten bits of each number
             torch.backends.cudnn.allow_tf32 = False
 
@@ -82,9 +88,10 @@ class RegSpeaker(Speaker):
         style_id = self.processor.style_id(conditions.style) if conditions.style else 0
         step, seen = CPU_REFERENTS_PER_PASS if device.type == "cpu" else len(subjects), []
         for start in range(0, len(subjects), step):
-            part = {
-                name: values[start : start + step].to(device) for name, values in inputs.items()
-            }
+            part = {name: values[start : start + step] for name, values in inputs.items()}
+            if self._shared and self.model.encoder.views:
+                part["features"] = self._shared.features(part)
+            part = {name: values.to(device) for name, values in part.items()}
             found = seeing.encode(self.model, part, conditions)
             for row, subject in enumerate(subjects[start : start + step]):
                 # Copies, since a view would keep its whole batch in memory.
@@ -94,6 +101,26 @@ class RegSpeaker(Speaker):
                 seen.append(RegSeen(layout, visible, style_id, conditions.original, **own))
                 seen[-1].unsure_of_kind = seeing.is_unsure(self.model, seen[-1])
         return seen
+
+    @contextmanager
+    def sharing(self) -> Iterator[None]:
+        outer = self._shared
+        self._shared = outer or SharedViews(self.model)
+        try:
+            yield
+        finally:
+            self._shared = outer
+
+    def forget(self) -> None:
+        self._blank = None
+
+    @torch.no_grad()
+    def without(self, seen: RegSeen, hidden: np.ndarray) -> RegSeen:
+        return seeing.without(self.model, seen, hidden)
+
+    def from_baseline(self, seen: RegSeen, wording: Wording) -> Blend:
+        self._blank = self._blank or blank_input(self.model)
+        return blend(self.model, self._blank, seen, wording.ids)
 
     def generate(
         self,

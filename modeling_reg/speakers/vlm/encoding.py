@@ -60,9 +60,13 @@ class Encoder:
     def image_options(self) -> dict[str, Any]:
         return {**getattr(self.processor, "images_kwargs", {}), **self.options}
 
-    def __call__(self, image: Image.Image, box: Box, hide: Collection[str] = ()) -> Encoded:
+    def __call__(
+        self, image: Image.Image, box: Box, hide: Collection[str] = (), blank: bool = False
+    ) -> Encoded:
+        """Under `blank`, each picture gives way to a grey one of its size."""
         corners, slots = pixel_corners(box, *image.size), self.prompt.pictures
         pictures = [paint(slot, image, corners, hide) for slot in slots]
+        pictures = [Image.new("RGB", own.size, "grey") for own in pictures] if blank else pictures
         written = [self._location(s, box, image.size) for s in self.prompt.slots if s in LOCATIONS]
         inputs = self._process(self.chat.render(written), pictures)
         texts = [own["replacement"] for own in inputs.pop("text_replacement_offsets", [[]])[0]]

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from modeling_reg.model.boxes import Box
 from modeling_reg.model.errors import InputError
 from modeling_reg.speakers.seam import Conditions, Seen
 from modeling_reg.speakers.subjects import Subject
@@ -32,6 +33,8 @@ class VlmSeen(Seen):
     own: dict[str, list[int]]  # the positions that are a partition's alone, and can be masked
     conditions: Conditions
     subject: Subject | None  # where hiding needs its picture again
+    box: Box
+    size: tuple[int, int]  # of the photograph
 
     @property
     def values(self) -> bool:
@@ -67,7 +70,10 @@ class Eyes:
         with progress(self.model, "Looking", len(self.tower.passes(encoded))):
             context = Context.of(self.model, encoded, self.tower.features(encoded), later_type)
             kept = subject if self.encoder.prompt.shows_whole else None
-            seen = self._masked(VlmSeen(layout, np.empty(0), context, own, conditions, kept))
+            place = subject.box, subject.picture.size
+            seen = self._masked(
+                VlmSeen(layout, np.empty(0), context, own, conditions, kept, *place)
+            )
         if not self.is_checked:
             self._check_against_stock(encoded, context)
             self.is_checked = True
@@ -84,6 +90,9 @@ class Eyes:
     def _masked(self, seen: VlmSeen) -> VlmSeen:
         visible = np.ones(seen.layout.length, dtype=bool)
         visible[[position for name in seen.conditions.hide for position in seen.own[name]]] = False
+        return self.showing(seen, visible)
+
+    def showing(self, seen: VlmSeen, visible: np.ndarray) -> VlmSeen:
         context = replace(seen.context, visible=torch.from_numpy(visible))
         context = with_keys(self.model, context) if self.cached else context
         return replace(seen, visible=visible, context=context)

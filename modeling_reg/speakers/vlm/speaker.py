@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
@@ -19,10 +20,11 @@ from modeling_reg.checkpoints.adapters import Adapter, Training
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.geometry import pixel_corners
 from modeling_reg.speakers.info import Ability, SpeakerInfo
-from modeling_reg.speakers.seam import Conditions, Speaker, Steer
+from modeling_reg.speakers.seam import Blend, Conditions, Speaker, Steer
 from modeling_reg.speakers.subjects import Subject
 from modeling_reg.speakers.traces import Observer, Trace
 from modeling_reg.speakers.views import partition_views
+from modeling_reg.speakers.vlm.baseline import blend
 from modeling_reg.speakers.vlm.encoding import Encoder
 from modeling_reg.speakers.vlm.fingerprint import model_fingerprint, setup_fingerprint
 from modeling_reg.speakers.vlm.generation import run_generate
@@ -57,6 +59,7 @@ class VlmSpeaker(Speaker):
         self.commit = commit
         self.adapter: Adapter | None = None  # whose weights have been merged into the model
         self.has = abilities(model) | {Ability.HIDING, Ability.BEAMS}
+        self.has |= {Ability.MASKING, Ability.GRADIENTS}
         encoder = Encoder(model, processor, prompt, options)
         self.eyes = Eyes(model, encoder, cached=Ability.STEPS in self.has)
         if not prompt.shows_the_box:
@@ -133,10 +136,16 @@ class VlmSpeaker(Speaker):
                 "--reversed-prompt must have the placeholders of --prompt, with the pictures in "
                 "another order."
             )
+        return self._under(other)
+
+    def prompted(self, prompt: str) -> "VlmSpeaker":
+        return self._under(read_prompt(prompt))
+
+    def _under(self, prompt: Prompt) -> "VlmSpeaker":
         twin, options = copy(self), self.eyes.encoder.options
         vars(twin).pop("fingerprint", None)
         twin.eyes = copy(self.eyes)  # with the same tower, which knows the pictures by then
-        twin.eyes.encoder = Encoder(self.model, self.processor, other, options)
+        twin.eyes.encoder = Encoder(self.model, self.processor, prompt, options)
         return twin
 
     def forget(self) -> None:
@@ -149,6 +158,14 @@ class VlmSpeaker(Speaker):
     def neutral(self, seen: VlmSeen) -> VlmSeen:
         with running():
             return self.eyes.neutral(seen)
+
+    def without(self, seen: VlmSeen, hidden: np.ndarray) -> VlmSeen:
+        with running():
+            return self.eyes.showing(seen, seen.visible & ~hidden)
+
+    def from_baseline(self, seen: VlmSeen, wording: Wording) -> Blend:
+        with running():
+            return running(learning=True)(blend(self.eyes, seen, wording.ids))
 
     def generate(
         self,

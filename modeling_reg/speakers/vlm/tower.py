@@ -39,13 +39,25 @@ class Tower:
         if all(key in self.kept for key in keys):
             rows = torch.cat([self.kept[key].rows for key in keys])
             return Features(rows, self.kept[keys[0]].restore)
-        pieces = [self._compute(inputs) for inputs in self.passes(encoded)]
+        passes = self.passes(encoded)
+        pieces = [(self._view if len(passes) > 1 else self._compute)(own) for own in passes]
         found = Features(torch.cat([piece.rows for piece in pieces]), pieces[0].restore)
         if len(found.rows) != sum(counts):
             raise self._misfit()
         for key, (start, stop) in zip(keys, pairwise([0, *accumulate(counts)]), strict=True):
             if found.rows.nbytes <= self.kept.maxsize:
                 self.kept[key] = Features(found.rows[start:stop], found.restore)
+        return found
+
+    def _view(self, inputs: dict[str, Tensor]) -> Features:
+        """Noise on one picture, or a region repainted in it, leaves the other's views alone."""
+        key = tuple(
+            (own.shape, hashlib.sha256(own.flatten().view(torch.uint8).numpy()).digest())
+            for own in inputs.values()
+        )
+        found = self.kept.get(key) or self._compute(inputs)
+        if found.rows.nbytes <= self.kept.maxsize:
+            self.kept[key] = found
         return found
 
     def passes(self, encoded: Encoded) -> list[dict[str, Any]]:

@@ -102,7 +102,7 @@ def test_a_batch_of_different_sizes_is_read_out_as_one_at_a_time(load, family, m
     has_norms = family in ("gemma3", "paligemma, second")
     assert methods_of(speaker.info) == [name for name in METHODS if name != "alti" or not has_norms]
     settings, texts = (
-        Settings(("all",)).fitted(speaker.info),
+        Settings((*(name for name in methods_of(speaker.info) if name != "gradient"),)),
         [[ANSWER], ["ring", "top ring"], ["a"]],
     )
     alone = Describer(speaker).explain(REFERENTS, texts, settings)
@@ -115,6 +115,19 @@ def test_a_batch_of_different_sizes_is_read_out_as_one_at_a_time(load, family, m
             np.testing.assert_allclose(a.shares, b.shares, atol=1e-3)
             if method != "shapley":
                 np.testing.assert_allclose(a.outside, b.outside, atol=1e-3)
+
+
+def test_integrated_gradients_sum_to_the_rise_from_the_baseline(load, family):
+    speaker, referent = load(family), REFERENTS[2]
+    ((ours,),) = Describer(speaker).explain([referent], [["red"]], Settings(("gradient",)))
+    (seen,) = speaker.see(open_subjects([referent]), Conditions())
+    result, wording = ours.attributions["gradient"], speaker.wording("red")
+    assert result.sums_up.all()
+    assert result.signed.all()
+    assert not result.signed_maps[:, ~ours.layout.members().any(0)].any()
+    start = speaker.from_baseline(seen, wording)(torch.zeros(1, seen.layout.length))[0].detach()
+    rise = [word.log_prob for word in ours.words] - by_word(start.numpy(), wording, np.sum)
+    np.testing.assert_allclose(result.from_baseline, rise, atol=1e-4)
 
 
 UNTILED = {

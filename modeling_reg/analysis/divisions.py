@@ -1,0 +1,113 @@
+"""`--by`: the parts into which a column, or a property of boxes or words, divides a run."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from modeling_reg.analysis.allocation import classes_of
+from modeling_reg.analysis.folder import Run, Test
+from modeling_reg.model.errors import InputError
+
+MOST_PARTS = 20  # rarer values make one part together
+MOST_NUMBERS = 10  # a column of more different numbers is cut at its quartiles
+MISSING, RARER = "(none)", "(rarer values)"
+OF_WORDS = ("word-position", "word-class")
+BUILT_IN = ("category", "split", "box-size", "distractors", *OF_WORDS)
+_SIZES = {"under 5%": 0, "5 to 10%": 0.05, "10 to 20%": 0.1, "20% or more": 0.2}  # of the picture
+
+Parts = dict[str, Test]
+
+
+@dataclass(frozen=True)
+class Division:
+    name: str
+    of_words: bool
+    parts: Mapping[Path, Parts]  # by each run's folder
+
+    @classmethod
+    def named(cls, asked: str, runs: Sequence[Run]) -> "Division":
+        names = [resolved(asked, run.info.get("columns", {})) for run in runs]
+        parts = {run.folder: _parts(run, name) for run, name in zip(runs, names, strict=True)}
+        is_built_in = names[0] not in runs[0].info.get("columns", {})
+        return cls(names[0], is_built_in and names[0] in OF_WORDS, parts)
+
+    @property
+    def part_names(self) -> list[str]:
+        return list(dict.fromkeys(name for own in self.parts.values() for name in own))
+
+    def test(self, run: Run, part: str) -> Test:
+        return self.parts[run.folder].get(part, lambda rows: np.zeros(len(rows), dtype=bool))
+
+    def cut(self, run: Run, part: str) -> Run:
+        if self.of_words:
+            return replace(run, only_words=self.test(run, part))
+        return run.where(self.test(run, part)(run.referents.reset_index()))
+
+
+def resolved(asked: str, columns: Iterable[str]) -> str:
+    """A column's title, or else a built-in name. Case, spaces and underscores do not matter."""
+    names = [*columns, *BUILT_IN]
+    spellings: tuple[Callable[[str], str], ...] = (str, lambda n: re.sub(r"[\s_-]", "", n.lower()))
+    for spelled in spellings:
+        if found := [name for name in names if spelled(name) == spelled(asked)]:
+            return found[0]
+    raise InputError(f"--by {asked}: the data has no such column. Choose from: {', '.join(names)}.")
+
+
+def parts_by_value(values: pd.Series) -> Parts:
+    """From a value for each referent: numbers in their order, else the commonest first."""
+    texts, numbers = values.dropna().astype(str), pd.to_numeric(values.dropna(), errors="coerce")
+    is_numeric = values.dtype != bool and np.isfinite(numbers.astype(float)).all()
+    if is_numeric and numbers.nunique() > MOST_NUMBERS:
+        quarters = numbers.groupby(pd.qcut(numbers, 4, labels=False, duplicates="drop"))
+        members = {f"{own.min():.10g} to {own.max():.10g}": own.index for _, own in quarters}
+    else:
+        counts = texts.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+        order = texts[numbers.sort_values().index].unique() if is_numeric else counts.index
+        members = {name: texts.index[texts == name] for name in order[:MOST_PARTS]}
+        members[RARER] = texts.index[texts.isin(order[MOST_PARTS:])]
+    members[MISSING] = values.index[values.isna()].union(members.get(MISSING, values.index[:0]))
+    return {name: _among("referent", own) for name, own in members.items() if len(own)}
+
+
+def _among(column: str, values: Any) -> Test:
+    return lambda rows: rows[column].isin(values)
+
+
+def _parts(run: Run, name: str) -> Parts:
+    rows = run.referents
+    if saved := run.info.get("columns", {}).get(name):
+        return parts_by_value(rows[saved])
+    if name == "word-position":
+        places = {"1": 0, "2": 1, "3": 2, "4 or later": 3, "end": -1}
+        return {label: _at(place) for label, place in places.items()}
+    if name == "word-class":
+        classes = classes_of(run)
+        listed = _spelled([word for own in classes.values() for word in own])
+        parts = {label: _spelled(words) for label, words in classes.items()}
+        return parts | {MISSING: lambda words: ~listed(words) & ~words["is_end"]}
+    if name in ("category", "split"):
+        return parts_by_value(rows[name])
+    if "distractors" not in rows:
+        raise InputError(
+            f"--by {name}: {run.folder} is from a release that did not save that. Analyse again."
+        )
+    if name == "distractors":
+        labels, part = ["0", "1", "2", "3 or more"], rows["distractors"].clip(upper=3)
+    else:
+        areas = np.stack(rows["bbox"])[:, 2:].prod(1) / rows["width"] / rows["height"]
+        labels, part = list(_SIZES), np.digitize(areas, list(_SIZES.values())) - 1
+    return {label: _among("referent", rows.index[part == n]) for n, label in enumerate(labels)}
+
+
+def _at(place: int) -> Test:
+    return lambda rows: rows["position"].clip(upper=3).where(~rows["is_end"], -1) == place
+
+
+def _spelled(words: Sequence[str]) -> Test:
+    return lambda rows: rows["word"].str.lower().isin(words) & ~rows["is_end"]

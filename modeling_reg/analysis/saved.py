@@ -1,0 +1,122 @@
+"""`load_analysis`: an analysis folder as DataFrames. Needs no torch."""
+
+import os
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from modeling_reg.analysis.divisions import Division, parts_by_value
+from modeling_reg.analysis.folder import (
+    OBJECTS,
+    REFERENTS,
+    Run,
+    intervention_folder,
+    open_run,
+    read_frame,
+    read_summary,
+)
+from modeling_reg.analysis.orders import with_twins
+from modeling_reg.analysis.summary import FINDINGS, TABLES, divided
+from modeling_reg.model.errors import InputError
+from modeling_reg.model.files import as_stored
+
+_SHOWN = ["finding", "label", "method", "side", "value", "low", "high", "chance", "images"]
+
+
+class Analysis:
+    """Each of `tables` is an attribute too. docs/python.md lists them."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.summary = folder.absolute(), read_summary(folder)
+        self.warnings: list[str] = self.summary.get("warnings", [])
+        records = self.summary.get("tables", {}) | {FINDINGS: self.summary.get(FINDINGS, [])}
+        self.tables = {name: pd.DataFrame(own) for name, own in records.items()}
+
+    def __getattr__(self, name: str) -> pd.DataFrame:
+        tables = vars(self).get("tables", {})
+        if name not in tables:
+            raise AttributeError(f"This analysis has no '{name}'. Its tables: {', '.join(tables)}.")
+        return tables[name]
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *self.tables})
+
+    @cached_property
+    def _run(self) -> Run:
+        return open_run(self.folder)
+
+    @cached_property
+    def referents(self) -> pd.DataFrame:
+        return read_frame(self._run.folder / REFERENTS)
+
+    @cached_property
+    def words(self) -> pd.DataFrame:
+        return read_frame(self._run.folder / "words.parquet")
+
+    @cached_property
+    def encoder(self) -> pd.DataFrame:
+        return read_frame(self._run.folder / "encoder.parquet")
+
+    @cached_property
+    def objects(self) -> pd.DataFrame:
+        if not self._run.info.get("object_effects"):
+            raise InputError(f"{self.folder} has no {OBJECTS}. Analyse with --object-effects.")
+        return self._run.object_effects()
+
+    def under(self, condition: str, table: str = "referents") -> pd.DataFrame:
+        """`referents`, `words` or `encoder`, under one of the run's conditions."""
+        names = [own["name"] for own in self._run.info["interventions"]]
+        _check("condition", condition, names)
+        _check("table", table, ["referents", "words", "encoder"])
+        return read_frame(
+            intervention_folder(self.folder, names.index(condition)) / f"{table}.parquet"
+        )
+
+    def by(
+        self, what: str | pd.Series | Callable[[pd.DataFrame], Any], table: str = FINDINGS
+    ) -> pd.DataFrame:
+        """A table for each part. `what` is as for `--by`, or a value for each of `referents`."""
+        _check("table", table, [FINDINGS, *TABLES])
+        groups = with_twins({self._run.info["dataset"]: [self._run]})
+        runs = [run for own in groups.values() for run in own]
+        if isinstance(what, str):
+            division = Division.named(what, runs)
+        else:
+            values = self._for_each_referent(what(self.referents) if callable(what) else what)
+            parts = {run.folder: parts_by_value(values) for run in runs}
+            division = Division(str(values.name or "values"), False, parts)
+        rows = pd.DataFrame(divided(groups, division, [table]))
+        return rows.drop(columns="table", errors="ignore")
+
+    def _for_each_referent(self, given: Any) -> pd.Series:
+        values, numbers = pd.Series(given), self._run.referents.index
+        if not values.index.sort_values().equals(pd.RangeIndex(len(numbers))):
+            raise InputError(
+                f"Give a value for each of the {len(numbers):,} referents, under their index, as "
+                'in analysis.by(analysis.referents.category == "person").'
+            )
+        return values.sort_index().set_axis(numbers)
+
+    def __repr__(self) -> str:
+        return f"load_analysis({str(self.folder)!r})"
+
+    def _repr_html_(self) -> str:
+        found = self.tables[FINDINGS]
+        shown = found.reindex(columns=_SHOWN).assign(
+            verdict=found.get("statement", found.get("verdict"))
+        )
+        frames = [shown, *[pd.DataFrame({"warnings": self.warnings})] * bool(self.warnings)]
+        return "".join(own.to_html(index=False, float_format="{:.2f}".format) for own in frames)
+
+
+def _check(what: str, given: str, known: list[str]) -> None:
+    if given not in known:
+        raise InputError(f"There is no {what} {given!r}. There are: {', '.join(known) or 'none'}.")
+
+
+def load_analysis(folder: str | os.PathLike[str]) -> Analysis:
+    """What `analyze` or `refexp report` wrote, in any release."""
+    return Analysis(as_stored(os.fspath(folder)))

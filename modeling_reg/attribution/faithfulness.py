@@ -1,0 +1,47 @@
+"""Whether a word needs the cells that its map puts first, more than it needs any others."""
+
+import zlib
+
+import numpy as np
+
+from modeling_reg.speakers.seam import Seen, Speaker
+from modeling_reg.speakers.wording import Wording
+
+PARTS = (0.1, 0.3)  # of the visible cells, hidden in turn
+
+
+def faithfulness(
+    speaker: Speaker, seen: Seen, wording: Wording, maps: np.ndarray, key: str
+) -> np.ndarray:
+    """[words]: the fall in log-probability without a map's top cells, less that without as many
+    random cells of each partition. `key` seeds those, alike for every method.
+    """
+    owners = _owners(seen)
+    cells = np.flatnonzero(owners >= 0)
+    if not len(cells):
+        return np.full(len(maps), np.nan)
+    found, random = [], np.random.default_rng(zlib.crc32(key.encode()))
+    for word, weights in zip(wording.tokens, maps, strict=True):
+        ranked, shuffled = (
+            cells[np.argsort(-weights[cells], kind="stable")],
+            random.permutation(cells),
+        )
+        gaps = []
+        for part in PARTS:
+            top = ranked[: max(1, round(part * len(cells)))]
+            counts = enumerate(np.bincount(owners[top]))
+            others = np.concatenate([shuffled[owners[shuffled] == own][:n] for own, n in counts])
+            masks = (np.isin(np.arange(len(owners)), hidden) for hidden in (top, others))
+            log_probs = speaker.read([speaker.without(seen, mask) for mask in masks], [wording] * 2)
+            without_top, without_others = log_probs[:, word].sum(1).tolist()
+            gaps.append(without_others - without_top)
+        found.append(np.mean(gaps))
+    return np.array(found)
+
+
+def _owners(seen: Seen) -> np.ndarray:
+    """[positions]: the partition that has most of each visible cell, and -1 for all else."""
+    is_cell = np.zeros(seen.layout.length, dtype=bool)
+    for part in seen.layout.partitions:
+        is_cell[[*part.positions[: sum(grid.rows * grid.columns for grid in part.grids)]]] = True
+    return np.where(is_cell & seen.visible, seen.layout.members().argmax(0), -1)

@@ -1,0 +1,47 @@
+"""Why this word and not that one? The signed methods are linear in what they explain, so the
+values of log p(word) − log p(foil's word) are the differences of the two words' own.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from modeling_reg.attribution.methods import METHODS
+from modeling_reg.attribution.result import Attribution
+from modeling_reg.model.errors import InputError
+from modeling_reg.model.layout import normalise
+from modeling_reg.speakers.wording import Wording
+
+
+def check_methods(methods: Sequence[str]) -> None:
+    if blind := [name for name in methods if not METHODS[name].signed]:
+        able = " or ".join(name for name, method in METHODS.items() if method.signed)
+        raise InputError(
+            f"The method {blind[0]} reads the same weights for a word and its foil, so it cannot "
+            f"tell them apart. Choose the method {able}."
+        )
+
+
+def parting(said: Wording, foil: Wording) -> int | None:
+    """The first word in which they differ. None if there is none, or the model cannot see it."""
+
+    def words(wording: Wording) -> list[tuple[str, list[int]]]:
+        pairs = zip(wording.spans, wording.tokens, strict=True)
+        return [(wording.text[slice(*span)].lower(), wording.ids[own]) for span, own in pairs]
+
+    for position, (ours, theirs) in enumerate(zip(words(said), words(foil), strict=False)):
+        if ours != theirs:
+            return None if ours[1] == theirs[1] else position
+    return None
+
+
+def contrast(own: Attribution, foil: Attribution, position: int) -> None:
+    """Turn that word of `own` into its difference from the foil's."""
+    for name in ("signed", "hidden_log_probs", "signed_maps", "from_baseline"):
+        if (values := getattr(own, name)) is not None:
+            values[position] -= getattr(foil, name)[position]
+    for shown, signed in ((own.decoder.shares, own.signed), (own.decoder.maps, own.signed_maps)):
+        if shown is not None and signed is not None:
+            shown[position] = normalise(np.abs(signed[position]))
+    if own.faithfulness is not None:  # it was of the word's own map
+        own.faithfulness[position] = np.nan

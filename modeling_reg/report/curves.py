@@ -1,0 +1,95 @@
+"""Quality and shares against a condition's level. None where there is nothing to draw."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from modeling_reg.analysis.quality import BASELINE
+from modeling_reg.analysis.summary import Groups
+from modeling_reg.report.figures import WIDTH, add_legend, with_errors
+from modeling_reg.report.maps import partition_colours
+from modeling_reg.report.pivot import Record, Source
+
+Levels = dict[str, float]  # by the condition's name
+_MARKERS = "os^vDP"
+
+
+def noise_figure(groups: Groups, source: Source, method: str) -> Figure | None:
+    """CIDEr against the level of noise, and the decoder's share of the view that is noised."""
+    curves: dict[tuple[str, str], Levels] = {}
+    for label, runs in groups.items():
+        for own in filter(_is_noise_alone, runs[0].info["interventions"]):
+            ((view, level),) = own["noise"]
+            curves.setdefault((label, view), {BASELINE: 0.0})[own["name"]] = level
+    if not curves:
+        return None
+    figure = Figure(figsize=(WIDTH, 2.6), layout="constrained")
+    (quality, share), (score, name) = figure.subplots(1, 2), _score(source)
+    quality.set(xlabel="share of pixels replaced", ylabel=name)
+    share.set(xlabel="share of pixels replaced", ylabel="decoder's α of the noised view")
+    colours = partition_colours(source.partitions)
+    for (label, view), levels in curves.items():
+        style = {
+            "color": colours.get(view, "black"),
+            "marker": _MARKERS[list(groups).index(label) % len(_MARKERS)],
+            "label": f"noise on the {view}" + (f", {label}" if len(groups) > 1 else ""),
+        }
+        own = source.records("interventions", label=label, kind="value")
+        _curve(quality, own, levels, {"measure": score}, style)
+        wanted = {"measure": f"share_{view}", "method": method, "group": "decoder"}
+        xs, drawn = _curve(share, own, levels, wanted, style)
+        share.plot(xs, [r["chance"] for r in drawn], ":", color=style["color"], linewidth=1)
+    chance = Line2D([], [], linestyle=":", color="0.3", linewidth=1, label="chance")
+    add_legend(figure, [*quality.get_legend_handles_labels()[0], chance], columns=3)
+    return figure
+
+
+def sweep_figure(groups: Groups, source: Source, method: str) -> Figure | None:
+    """A row for each option that a condition gives several numbers: the paired changes."""
+    options: dict[str, dict[tuple[str, str], Levels]] = {}
+    for label, runs in groups.items():
+        for own in runs[0].info["interventions"]:
+            if own.get("sweep") and not _is_noise_alone(own):
+                fixed, option, value = own["sweep"]
+                options.setdefault(option, {}).setdefault((label, fixed), {})[own["name"]] = value
+    if not options:
+        return None
+    score, name = _score(source)
+    panels: dict[str, dict[str, Any]] = {name: {"measure": score}}
+    if source.records("interventions", measure="listener_accuracy"):
+        panels["listener accuracy"] = {"measure": "listener_accuracy"}
+    panels["decoder's Δ"] = {"measure": "delta", "method": method, "group": "decoder"}
+    figure = Figure(figsize=(WIDTH, 2.6 * len(options)), layout="constrained")
+    rows = figure.subfigures(len(options), squeeze=False)[:, 0]
+    for row, (option, curves) in zip(rows, options.items(), strict=True):
+        for axes, (title, wanted) in zip(row.subplots(1, len(panels)), panels.items(), strict=True):
+            axes.axhline(0, color="0.75", linewidth=0.6, zorder=0)
+            axes.set(xlabel=option, ylabel=f"change in {title}")
+            for (label, fixed), levels in curves.items():
+                names = ", ".join(filter(None, (label * (len(groups) > 1), fixed))) or label
+                own = source.records("interventions", label=label, kind="change")
+                _curve(axes, own, levels, wanted, {"marker": "o", "label": names})
+        add_legend(row, axes.get_legend_handles_labels()[0], columns=2)
+    return figure
+
+
+def _is_noise_alone(condition: Mapping[str, Any]) -> bool:
+    return len(condition["noise"]) == 1 and not (condition["hide"] or condition.get("changes"))
+
+
+def _score(source: Source) -> tuple[str, str]:
+    is_scored = source.records("interventions", measure="cider")
+    return ("cider", "CIDEr") if is_scored else ("log_prob", "log-probability")
+
+
+def _curve(
+    axes: Axes, records: list[Record], levels: Levels, wanted: Record, style: Record
+) -> tuple[list[float], list[Record]]:
+    own = [r for r in records if r["intervention"] in levels and wanted.items() <= r.items()]
+    own.sort(key=lambda record: levels[record["intervention"]])
+    xs = [levels[record["intervention"]] for record in own]
+    with_errors(axes, xs, own, linewidth=1, **style)
+    return xs, own

@@ -1,0 +1,118 @@
+"""The pipeline's results: plain data, which can also draw and tabulate itself."""
+
+import base64
+from dataclasses import replace
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from modeling_reg.attribution.result import Attribution, Description, Readout
+from modeling_reg.model.boxes import Corners
+from modeling_reg.model.layout import Grid
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from modeling_reg.report.style import NotebookFigure
+
+SHOWN = 5  # of a list of results
+_PREFIXES = {"shares": "share", "shares_norm": "norm"}  # as in words.parquet
+
+
+class Result(dict[str, Any]):
+    """One box's expression and readouts. docs/python.md lists the keys."""
+
+    _description: Description
+    _conditions: str
+
+    @classmethod
+    def of(cls, description: Description, conditions: str) -> "Result":
+        ((method, own),) = description.attributions.items()
+        result = cls(description.to_dict(method))
+        # Layers and heads are not drawn, and would be most of a result's memory.
+        decoder = Readout(own.decoder.shares, own.decoder.maps, outside=own.decoder.outside)
+        drawn = Attribution(decoder, signed=own.signed, signed_maps=own.signed_maps)
+        result._description = replace(description, attributions={method: drawn})
+        result._conditions = conditions
+        return result
+
+    @property
+    def maps(self) -> dict[str, np.ndarray]:
+        """[words, rows, columns] for each grid. Empty under a method that has no maps."""
+        (own,) = self._description.attributions.values()
+        if own.maps is None:
+            return {}
+        parts = self._description.layout.partitions
+        words = ([cells for part in parts for cells in part.cells(word)] for word in own.maps)
+        return dict(zip(self._grids(), map(np.stack, zip(*words, strict=True)), strict=True))
+
+    @property
+    def extents(self) -> dict[str, Corners | None]:
+        """Left, top, right and bottom of each of `maps`, in the photograph's pixels."""
+        return {name: grid.extent for name, grid in self._grids().items()}
+
+    def _grids(self) -> dict[str, Grid]:
+        return {
+            part.name if len(part.grids) == 1 else f"{part.name} {number}": grid
+            for part in self._description.layout.partitions
+            for number, grid in enumerate(part.grids)
+        }
+
+    def figure(self) -> "NotebookFigure":
+        """The figure of `refexp describe --figure`."""
+        from modeling_reg.report.description_figure import description_figure
+
+        described = self._description
+        assert described.portrait is not None
+        (method,), portraits = described.attributions, [described.portrait.unpacked()]
+        return description_figure([described], portraits, method, self._conditions)
+
+    def to_frame(self) -> "DataFrame":
+        """A row for each word."""
+        return _frame(self._rows())
+
+    def _rows(self) -> list[dict[str, Any]]:
+        rows = []
+        for position, word in enumerate(self["words"]):
+            row = {"position": position}
+            for key, value in word.items():
+                if key == "regions":
+                    row |= {f"{k}_{name}": v for name, own in value.items() for k, v in own.items()}
+                elif isinstance(value, dict):
+                    row |= {f"{_PREFIXES.get(key, key)}_{name}": v for name, v in value.items()}
+                elif value is not None or key == "delta":
+                    row[key] = value
+            rows.append(row)
+        return rows
+
+    def _repr_html_(self) -> str:
+        png = base64.b64encode(self.figure()._repr_png_()).decode()
+        about = escape(f"“{self['expression']}”, word by word, under {self['method']}")
+        return f'<img alt="{about}" style="max-width:100%" src="data:image/png;base64,{png}">'
+
+
+class Results(list[Result]):
+    """One for each box."""
+
+    def to_frame(self) -> "DataFrame":
+        """A row for each word. `result` is its place in this list."""
+        return _frame(
+            [
+                {"result": index, "expression": result["expression"]} | row
+                for index, result in enumerate(self)
+                for row in result._rows()
+            ]
+        )
+
+    def _repr_html_(self) -> str | None:
+        more = f"<p>The first {SHOWN} of {len(self):,} results.</p>" * (len(self) > SHOWN)
+        return "".join(f"<div>{own._repr_html_()}</div>" for own in self[:SHOWN]) + more or None
+
+
+def _frame(rows: list[dict[str, Any]]) -> "DataFrame":
+    import pandas as pd
+
+    frame = pd.DataFrame(rows)
+    undefined = frame.columns[frame.isna().all()]
+    return frame.astype(dict.fromkeys(undefined, float))

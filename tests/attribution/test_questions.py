@@ -1,0 +1,123 @@
+"""Foils, the check on integrated gradients, and faithfulness."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from modeling_reg import InputError, load_pipeline
+from modeling_reg.attribution import gradient
+from modeling_reg.attribution.faithfulness import faithfulness
+from modeling_reg.attribution.methods import METHODS
+from modeling_reg.model.layout import Grid, PartitionLayout
+from modeling_reg.speakers.reg.speaker import RegSpeaker
+from modeling_reg.speakers.seam import Seen
+from modeling_reg.speakers.wording import Wording
+
+LAYOUT = PartitionLayout.contiguous(
+    {"target": 10, "location": 2, "context": 10}, {"target": [Grid(2, 5)], "context": [Grid(2, 5)]}
+)
+SEEN, WORD = Seen(LAYOUT, np.ones(22, dtype=bool)), Wording.of("dog", [7], [(0, 3)])
+
+
+@pytest.fixture(scope="module")
+def pipe(untrained_folder):
+    return load_pipeline(untrained_folder)
+
+
+@pytest.fixture
+def item(referents):
+    return {"image": referents[0]["image"], "box": [20, 20, 40, 40], "expression": "left red ring"}
+
+
+@pytest.mark.parametrize("method", [name for name, own in METHODS.items() if not own.signed])
+def test_a_method_that_reads_the_same_weights_refuses_a_foil(pipe, item, method):
+    with pytest.raises(InputError, match=f"{method} reads the same .* shapley or gradient"):
+        pipe(item | {"foil": "right red ring"}, method=method)
+
+
+@pytest.mark.parametrize(
+    ("expression", "foil"), [("left ring", "Left  ring"), ("left zebra ring", "left giraffe bar")]
+)
+def test_a_foil_that_the_model_cannot_tell_apart_is_refused(pipe, item, expression, foil):
+    with pytest.raises(InputError, match="does not differ"):
+        pipe(item | {"expression": expression, "foil": foil}, method="shapley")
+
+
+def test_a_foil_may_go_on_where_the_expression_ends_and_is_checked_for_its_words(pipe, item):
+    (result,) = pipe(item | {"foil": "left red ring zebra"}, method="shapley")
+    assert [word["foil"] for word in result["words"]] == [None, None, None, "zebra"]
+    assert "unknown_words" in result["flags"]
+
+
+def test_a_generated_expression_that_equals_its_foil_is_flagged(pipe, item):
+    asked = item | {"expression": None}
+    (plain,) = pipe(asked, method="shapley", max_new_tokens=3)
+    (same,) = pipe(asked | {"foil": plain["expression"] + " "}, method="shapley", max_new_tokens=3)
+    assert ("same_as_foil" in same["flags"], "foil" in same) == (True, False)
+    assert same["words"] == plain["words"]
+
+
+def integrated(function):
+    speaker = SimpleNamespace(
+        info=SimpleNamespace(boxes_at_once=None), from_baseline=lambda *_: function
+    )
+    return gradient.attribute(SimpleNamespace(speaker=speaker, seen=[SEEN], wordings=[WORD]))[0]
+
+
+def test_a_steep_step_is_found_and_credited_to_its_own_token():
+    found = integrated(
+        lambda a: (3 * torch.sigmoid(300 * (a[:, 4] - 0.07)) - a[:, 11] ** 2)[:, None]
+    )
+    assert found.signed[0] == pytest.approx([3, -1, 0], abs=0.04)
+    assert np.flatnonzero(found.signed_maps).tolist() == [4, 11]
+    assert found.sums_up.all()
+
+
+def test_gradients_that_miss_their_sum_say_so(pipe, item, monkeypatch):
+    (sound,) = pipe(item, method="gradient")
+    for word in sound["words"]:
+        assert sum(word["signed"].values()) == pytest.approx(word["from_baseline"], rel=0.05)
+    assert "gradient_incomplete" not in sound["flags"]
+
+    def jump(amounts):  # in the first word alone, and one that no gradient shows
+        return amounts[:, :4] + torch.tensor([1.0, 0, 0, 0]) * (amounts[:, :1] > 0.3)
+
+    monkeypatch.setattr(RegSpeaker, "from_baseline", lambda *_: jump)
+    (result,) = pipe(item, method="gradient")
+    assert [word["sums_up"] for word in result["words"]] == [False, True, True, True]
+    assert "gradient_incomplete" in result["flags"]
+
+
+def test_gradients_work_where_the_caller_has_turned_them_off(pipe, item):
+    with torch.inference_mode():
+        inside = pipe(item, method="gradient")
+    assert inside == pipe(item, method="gradient")
+    assert all(parameter.grad is None for parameter in pipe.model.parameters())
+
+
+def mean_faithfulness(worth, weights):
+    """For a word whose log-probability is the sum of its visible tokens' worth."""
+    speaker = SimpleNamespace(
+        without=lambda _, hidden: ~hidden,
+        read=lambda visible, _: torch.tensor(np.stack(visible) @ worth)[:, None],
+    )
+    return np.mean([faithfulness(speaker, SEEN, WORD, weights[None], f"{n}") for n in range(300)])
+
+
+def test_a_map_is_faithful_by_what_its_top_cells_hold_beyond_others_of_their_partition():
+    one_cell, falling = 4.0 * (np.arange(22) == 0), -np.arange(22.0)
+    # Of ten target cells two are hidden and then six, so chance hits the one in 20% and 60%.
+    assert mean_faithfulness(one_cell, falling) == pytest.approx(4 * (1 - 0.4), abs=0.25)
+    assert mean_faithfulness(np.roll(one_cell, 9), falling) == pytest.approx(-4 * 0.4, abs=0.25)
+    # Finding the right partition, or the location's tokens, earns nothing.
+    assert mean_faithfulness(1.0 * (np.arange(22) < 12), falling) == 0
+    assert mean_faithfulness(1.0 * LAYOUT.positions(["location"]), -abs(np.arange(22) - 10.5)) == 0
+
+
+def test_faithfulness_is_given_for_each_word_and_refused_without_maps(pipe, item):
+    (result,) = pipe(item, faithfulness=True)
+    assert all(abs(word["faithfulness"]) > 0 for word in result["words"])
+    with pytest.raises(InputError, match="tests heat maps"):
+        pipe(item, faithfulness=True, method="shapley")
