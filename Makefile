@@ -21,11 +21,13 @@ lint: $(VENV)/.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The recipes. Each takes MINI=FOLDER (docs/results.md), and writes to runs/.
+# The recipes. Each takes MINI=FOLDER (docs/data.md#a-subset), and writes to runs/.
+# RefCOCOg is a dataset of that folder, or a table in it.
 bundled bundled-small: $(VENV)/.installed
 	$(if $(MINI),,$(error Give the data as MINI=FOLDER))
+	refcocog="$(MINI)/refcocog.jsonl"; [ -f "$$refcocog" ] || refcocog="$(MINI)"; \
 	grep -qs '"finished": true' runs/$@-ce/training.json || $(BIN)/refexp train \
-	    --data "$(MINI)" --data "$(MINI)" --data "$(MINI)/refcocog.jsonl" \
+	    --data "$(MINI)" --data "$(MINI)" --data "$$refcocog" \
 	    --config recipes/$@-ce.yaml --output runs/$@-ce
 	$(BIN)/refexp train --data "$(MINI)" --config recipes/$@-scst.yaml --from runs/$@-ce --output runs/$@
 

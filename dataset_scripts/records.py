@@ -42,9 +42,12 @@ class Record:
     row_id: int | None = None  # an `id` column, which may count sentences rather than referents
     image_id: int | None = None
     ann_id: int | None = None
-    objects: list[dict[str, Any]] | None = None  # pixel xywh
+    objects: list[dict[str, Any]] | None = None  # pixel xywh; each may have a `segmentation`
     objects_cut: bool = False  # the image has too many to list
     crowd: bool = False
+    segmentation: str | None = None  # should be JSON, but is not checked yet
+    # A table's further cells, by title: text, None where missing, or else what is no scalar.
+    columns: Mapping[str, Any] | None = None
 
 
 @dataclass
@@ -60,6 +63,7 @@ class Source:
     split_by: str | None = None  # the official layout's choice of splits
     lone_split: str | None = None  # what its file's name calls a source that names no splits
     assigned_ids: Sequence[str] = ()  # ids that an earlier reading had to assign
+    columns: Sequence[str] = ()  # the further columns that an earlier reading found
     fixed_format: bool = False  # --box-format does not apply
     from_coco: bool | None = None  # whether its images are COCO's, where an earlier reading knew
     doubtful: dict[str, str] = field(default_factory=dict)  # by split: why it is not held out

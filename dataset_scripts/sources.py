@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -40,6 +40,8 @@ class Selection:
     from_coco: bool = False  # so 000000000001.jpg is COCO's image 1, wherever it lies
     doubtful: dict[str, str] = field(default_factory=dict)  # by split: why it is not held out
     files: Sequence[Path] = ()
+    columns: tuple[str, ...] = ()  # the titles within `columns`, in the source's order
+    further: str = ""  # of the `columns` and `segmentations` that were read, if any
 
     def inputs(self) -> Iterator[str | Path]:
         """Every file that was read, images included."""
@@ -49,16 +51,23 @@ class Selection:
 
 
 def select(
-    spec: DataSpec, *, need_images: bool | None = True, default: Default = "test"
+    spec: DataSpec,
+    *,
+    need_images: bool | None = True,
+    default: Default = "test",
+    outlines: bool = False,
 ) -> Selection:
     """Read the splits that `spec` names, or else those that `default` stands for.
 
     With `need_images` every image is found and decoded first. Without, none is opened unless the
     boxes are fractions of an unstated size. None is True, unless no image at all is at hand.
+    With `outlines` the referents have `segmentations`, if the source has any.
     """
     with text_encoding(spec.encoding):
         source = locate(os.fspath(spec.source), spec.name, spec.split_by)
-        return read_source(source, spec, need_images=need_images, default=default)
+        return read_source(
+            source, spec, need_images=need_images, default=default, outlines=outlines
+        )
 
 
 def select_quietly(spec: DataSpec, default: Default = "test") -> Selection:
@@ -71,16 +80,22 @@ def select_quietly(spec: DataSpec, default: Default = "test") -> Selection:
 
 
 def read_source(
-    source: Source, spec: DataSpec, *, need_images: bool | None, default: Default
+    source: Source,
+    spec: DataSpec,
+    *,
+    need_images: bool | None,
+    default: Default,
+    outlines: bool = False,
+    image_ids: Collection[int] | None = None,
 ) -> Selection:
-    """`select`, for a source that has been located."""
+    """`select`, for a source that has been located. `image_ids` keeps those images alone."""
     if spec.limit is not None and spec.limit < 1:
         raise InputError(f"--limit {spec.limit}: give 1 or more.")
     asked_format = boxes.parse_format(spec.box_format) if spec.box_format else None
     if asked_format and source.fixed_format:
         logger.warning(f"Warning: {source.name} has a fixed box format; --box-format is ignored.")
         asked_format = None
-    with staged(source, spec.encoding) as stage:
+    with staged(source, spec.encoding, image_ids) as stage:
         facts = stage.facts
         chosen = choose_splits(stage, spec.splits, default)
         convention = boxes.choose_convention(
@@ -90,7 +105,7 @@ def read_source(
             need_images = None
         image_keys = _check_images(stage, chosen, spec, need_images)
         builders = {
-            split: ReferentBuilder(stage, split, spec.limit, convention.box_format, key)
+            split: ReferentBuilder(stage, split, spec.limit, convention.box_format, key, outlines)
             for split, key in image_keys.items()
         }
         notes = {split: builder.build() for split, builder in builders.items()}
@@ -100,6 +115,7 @@ def read_source(
         if not kept:
             raise InputError(f"{spec.source} has no usable referent in {', '.join(chosen)}.")
         splits = {split: builders[split].dataset() for split in kept}
+        further = [(split, notes[split].further) for split in kept if notes[split].further]
         return Selection(
             name=source.name,
             splits=splits,
@@ -110,6 +126,8 @@ def read_source(
             from_coco=_is_from_coco(stage, splits[kept[0]][0]["image"]),
             doubtful=_doubts(source, kept),
             files=[*source.files, *source.other_files],
+            columns=tuple(facts.columns),
+            further=digest(further) if further else "",
         )
 
 
@@ -145,12 +163,13 @@ def load_referents(
 
     Without `split`, a source of several gives all their rows, with a further column `split`.
     `image` is a PIL image, or None where the annotations come without their images.
+    `columns` and `segmentations` are there if the source has further columns or segmentations.
     """
     splits = (str(split),) if split else ()
     folder = Path(images) if images else None
     text = source if isinstance(source, str) else str(Path(source).expanduser().absolute())
     spec = DataSpec(text, name, splits, folder, split_by, box_format, skip_bad, limit, encoding)
-    parts = select(spec, need_images=True if images else None, default="all").splits
+    parts = select(spec, need_images=True if images else None, default="all", outlines=True).splits
     if len(parts) > 1:
         parts = {key: part.add_column("split", [key] * len(part)) for key, part in parts.items()}
         dataset = datasets.concatenate_datasets(list(parts.values()))
@@ -268,5 +287,18 @@ def _report(
             f"{MOST_OBJECTS} others. Their `objects`, and so their distractors, are the nearest "
             f"{MOST_OBJECTS}, those of their own category first."
         )
-    for warning in (*stage.facts.warnings, *_doubts(stage.source, notes).values()):
+    doubts = _doubts(stage.source, notes).values()
+    for warning in (*_outline_warnings(name, notes.values()), *stage.facts.warnings, *doubts):
         logger.warning(f"Warning: {warning}")
+
+
+def _outline_warnings(name: str, notes: Collection[Notes]) -> Iterator[str]:
+    if malformed := sum(part.outline_faults.get("malformed", 0) for part in notes):
+        example = next(part.outline_example for part in notes if part.outline_example)
+        count = _counted(malformed, "malformed segmentation")
+        yield f"left out {count} of {name}, such as that of {example}"
+    if unnamed := sum(part.outline_faults.get("unnamed", 0) for part in notes):
+        yield (
+            f"left out {_counted(unnamed, 'segmentation')} of {name} for want of an ann_id that "
+            "tells the object from the others. Give the referent and each of its `objects` one."
+        )

@@ -16,7 +16,7 @@ from tqdm import tqdm
 from dataset_scripts.readers.cards import CARD, FORMAT_VERSION, MANIFEST, read_manifest
 from dataset_scripts.records import BENCHMARKS, UNSPLIT
 from dataset_scripts.sources import Selection
-from dataset_scripts.store.builder import FEATURES
+from dataset_scripts.store.builder import FURTHER_FEATURES
 from dataset_scripts.store.cache import digest
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.files import read_image_bytes
@@ -26,7 +26,6 @@ SHARD = re.compile(r"data/[^/]+/(\w+)-\d{5}-of-\d{5}\.parquet")  # within a prep
 SHARD_BYTES = 400 << 20
 _GROUP_BYTES, GROUP_ROWS = 4 << 20, 1000  # a row group is what writer and reader hold in memory
 
-_SCHEMA = datasets.Features({**FEATURES, "image": datasets.Image()}).arrow_schema
 _ABOUT = """
 A row is a referent: one object in one image, with the sentences that refer to it.
 
@@ -38,9 +37,14 @@ A row is a referent: one object in one image, with the sentences that refer to i
 | `sentences` | The referring expressions |
 | `category` | The object's class |
 | `objects` | `ann_id`, `bbox` and `category` of the image's other objects, without crowds |
-
+{further}
 What the source lacks is null or empty. Written by `refexp prepare` of refexp-partitions.
 """
+_FURTHER = {
+    "columns": "The source table's further columns, as JSON text of {title: value as text}",
+    "segmentations": "`ann_id` and `segmentation` of the object and of its `objects`, where they "
+    "have one: JSON text of COCO's polygons or run-length mask",
+}
 _CREDIT = """
 ## Credit
 
@@ -67,17 +71,19 @@ def write_prepared(selections: Sequence[Selection], folder: Path) -> None:
                 shards[part] = part.with_name(f"{label}-{number:05d}-of-{len(parts):05d}.parquet")
             files.append({"split": label, "path": f"{place.as_posix()}/{label}-*.parquet"})
         # `datasets` caches a local folder by its card, so the card must change with the rows.
-        description = f"Content {digest(selection.fingerprint, FORMAT_VERSION)}"
+        content = digest(selection.fingerprint, selection.further, _further_names([selection]))
+        description = f"Content {content}"
         configs.append({"config_name": name, "description": description, "data_files": files})
         entries[name] = {
             "splits": labels,
             "assigned_ids": list(selection.assigned_ids),
             "from_coco": selection.from_coco,
             "doubtful": selection.doubtful,
-        }
+        } | ({"columns": list(selection.columns)} if selection.columns else {})
     for part, shard in shards.items():
         part.rename(shard)
-    manifest = {"format_version": FORMAT_VERSION, "datasets": entries}
+    version = FORMAT_VERSION if _further_names(selections) else 1  # which earlier releases read
+    manifest = {"format_version": version, "datasets": entries}
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
     (folder / CARD).write_text(_card(selections, configs), encoding="utf-8")
 
@@ -98,6 +104,11 @@ def prepared_files(folder: Path) -> Iterator[Path]:
             yield file
 
 
+def _further_names(selections: Sequence[Selection]) -> list[str]:
+    parts = [rows for selection in selections for rows in selection.splits.values()]
+    return [name for name in FURTHER_FEATURES if any(name in rows.features for rows in parts)]
+
+
 def _place(name: str) -> Path:
     return Path("data", re.sub(r"[^\w+-]", "_", name).strip("_") or "dataset")
 
@@ -116,10 +127,10 @@ def _embedded(path: str) -> dict[str, Any]:
     return {"bytes": data, "path": name}
 
 
-def _row_groups(dataset: datasets.Dataset) -> Iterator[pa.Table]:
+def _row_groups(dataset: datasets.Dataset, schema: pa.Schema) -> Iterator[pa.Table]:
     rows: list[dict[str, Any]] = []
     size, path, image = 0, None, {}
-    for batch in dataset.with_format("arrow").iter(256):
+    for batch in dataset.with_format("arrow").iter(16 if "segmentations" in schema.names else 256):
         for row in batch.to_pylist():
             if row["image"] is not None:
                 if row["image"]["path"] != path:
@@ -129,16 +140,19 @@ def _row_groups(dataset: datasets.Dataset) -> Iterator[pa.Table]:
                 size += len(image["bytes"])
             rows.append(row)
             size += 400 * len(row["objects"])  # as Python objects
+            size += len(row.get("columns", ""))
+            size += sum(len(one["segmentation"]) for one in row.get("segmentations", ()))
             if size >= _GROUP_BYTES or len(rows) == GROUP_ROWS:
-                yield pa.Table.from_pylist(rows, _SCHEMA)
+                yield pa.Table.from_pylist(rows, schema)
                 rows, size = [], 0
     if rows:
-        yield pa.Table.from_pylist(rows, _SCHEMA)
+        yield pa.Table.from_pylist(rows, schema)
 
 
 def _write_split(dataset: datasets.Dataset, start: Path, label: str) -> list[Path]:
     parts: list[Path] = []
-    groups = _row_groups(dataset)
+    schema = datasets.Features({**dataset.features, "image": datasets.Image()}).arrow_schema
+    groups = _row_groups(dataset, schema)
     group = next(groups, None)
     with tqdm(total=len(dataset), desc=f"Writing {label}", delay=2, disable=None) as progress:
         while group is not None:
@@ -148,7 +162,7 @@ def _write_split(dataset: datasets.Dataset, start: Path, label: str) -> list[Pat
                 parts[-1].open("wb") as file,
                 pq.ParquetWriter(
                     file,
-                    _SCHEMA,
+                    schema,
                     dictionary_pagesize_limit=2 * _GROUP_BYTES,
                     write_statistics=False,
                     write_page_index=True,
@@ -185,4 +199,7 @@ def _card(selections: Sequence[Selection], configs: list[dict[str, Any]]) -> str
             cells = config["config_name"], _split_label(name), f"{len(rows):,}", images
             lines.append(f"| {' | '.join(cells)} |")
     is_refcoco = any(selection.name in BENCHMARKS for selection in selections)
-    return "\n".join(lines) + "\n" + _ABOUT + (_CREDIT if is_refcoco else "")
+    further = "".join(f"| `{name}` | {_FURTHER[name]} |\n" for name in _further_names(selections))
+    return (
+        "\n".join(lines) + "\n" + _ABOUT.format(further=further) + (_CREDIT if is_refcoco else "")
+    )

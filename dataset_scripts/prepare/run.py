@@ -1,7 +1,7 @@
 """`refexp prepare`: any source, downloaded if need be, to a folder that stands on its own."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from dataset_scripts.coco_names import coco_id
 from dataset_scripts.images.finder import ImageFinder
 from dataset_scripts.prepare import download
 from dataset_scripts.prepare.export import prepared_files, write_prepared
+from dataset_scripts.prepare.subset import MINI, Subset
 from dataset_scripts.readers.locate import dataset_names, locate
 from dataset_scripts.readers.text import text_encoding
 from dataset_scripts.records import BENCHMARKS, Source, dataset_name
@@ -35,42 +36,85 @@ def prepare(
     output: Path,
     *,
     names: Sequence[str] = (),
+    image_ids: str | None = None,
     with_images: bool = True,
     download_images: bool = False,
     mirrors: Mirrors | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Without `names` or `spec.name`, every dataset of the source becomes a config."""
-    refuse_inputs(output, [spec.source, spec.images])
+    """Without `names` or `spec.name`, every dataset of the source becomes a config.
+
+    `image_ids` is a file that lists the images to keep, or "refcoco-mini".
+    """
+    refuse_inputs(output, [spec.source, spec.images, None if image_ids == MINI else image_ids])
     # Opened first, so that an unwritable place costs no download.
     with output_folder(output, overwrite, prepared_files) as folder, text_encoding(spec.encoding):
-        selections = _gather(spec, names, with_images, download_images, mirrors or Mirrors())
+        subset = None if image_ids is None else Subset.named(image_ids)
+        mirrors = mirrors or Mirrors()
+        selections = _gather(spec, names, with_images, download_images, mirrors, subset)
         for selection in selections:
             refuse_inputs(output, selection.inputs())
         write_prepared(selections, folder)
     logger.info(f"Wrote {', '.join(selection.name for selection in selections)} to {output}.")
 
 
-def _gather(
-    spec: DataSpec, names: Sequence[str], with_images: bool, download_images: bool, mirrors: Mirrors
-) -> list[Selection]:
+def _sources(
+    spec: DataSpec, names: Sequence[str], mirrors: Sequence[str]
+) -> Iterator[tuple[Source, DataSpec]]:
+    """Each dataset with the place that holds it, which for one that is downloaded is its zip."""
+    names = names or ([spec.name] if spec.name else [])
     local = as_stored(spec.source)
     is_at_hand = local.is_file() or (local.is_dir() and any(local.iterdir()))
-    if dataset_name(spec.source) in BENCHMARKS and not is_at_hand:
-        archive = download.fetch_annotations(dataset_name(spec.source), mirrors.annotations)
-        spec, download_images = replace(spec, source=str(archive)), True
+    if is_at_hand or dataset_name(spec.source) not in BENCHMARKS:
+        for name in names or dataset_names(spec.source):
+            yield locate(spec.source, name, spec.split_by), spec
+        return
+    wanted = dict.fromkeys(map(dataset_name, names or [spec.source]))
+    if unknown := [name for name in wanted if name not in BENCHMARKS]:
+        raise InputError(
+            f"--name {unknown[0]} cannot be downloaded. Choose from {', '.join(BENCHMARKS)}."
+        )
+    for name in wanted:
+        archive = str(download.fetch_annotations(name, mirrors))
+        yield locate(archive, name, spec.split_by), replace(spec, source=archive)
+
+
+def _gather(
+    spec: DataSpec,
+    names: Sequence[str],
+    with_images: bool,
+    download_images: bool,
+    mirrors: Mirrors,
+    subset: Subset | None,
+) -> list[Selection]:
+    # All annotations come first, so that a mistake shows before any image is fetched.
+    sources = list(_sources(spec, names, mirrors.annotations))
+    if subset:
+        for source, _ in sources:
+            with staged(source, spec.encoding, subset.ids(source.name)) as stage:
+                subset.compare(stage)
     selections = {}
-    for name in names or ([spec.name] if spec.name else dataset_names(spec.source)):
-        source = locate(spec.source, name, spec.split_by)
-        if with_images and download_images:
-            _download_missing(source, spec, mirrors.images)
-        selections[source.name] = _read(source, spec, with_images, download_images)
+    for source, own in sources:
+        ids = subset.ids(source.name) if subset else None
+        fetches = download_images or own.source != spec.source
+        if with_images and fetches:
+            _download_missing(source, own, mirrors.images, ids)
+        selections[source.name] = _read(source, own, with_images, fetches, ids)
     return list(selections.values())
 
 
-def _read(source: Source, spec: DataSpec, with_images: bool, downloaded: bool) -> Selection:
+def _read(
+    source: Source, spec: DataSpec, with_images: bool, downloaded: bool, ids: Set[int] | None
+) -> Selection:
     insist = True if spec.images or downloaded else None
-    selection = read_source(source, spec, need_images=with_images and insist, default="all")
+    selection = read_source(
+        source,
+        spec,
+        need_images=with_images and insist,
+        default="all",
+        outlines=True,
+        image_ids=ids,
+    )
     first = next(iter(selection.splits.values()))[0]
     if with_images and first["image"] is None:
         remedy = "Pass --images with their folder or zip, --download-images, or --no-images."
@@ -82,9 +126,11 @@ def _read(source: Source, spec: DataSpec, with_images: bool, downloaded: bool) -
     return selection
 
 
-def _download_missing(source: Source, spec: DataSpec, mirrors: Sequence[str]) -> None:
+def _download_missing(
+    source: Source, spec: DataSpec, mirrors: Sequence[str], ids: Set[int] | None
+) -> None:
     finder, sizes = ImageFinder(spec.images, source), {}
-    with staged(source, spec.encoding) as stage:
+    with staged(source, spec.encoding, ids) as stage:
         for split in choose_splits(stage, spec.splits, "all"):
             query = f"SELECT DISTINCT folder, image, width, height FROM ({first_rows(spec.limit)})"
             for folder, image, width, height in stage.database.execute(query, (split,)):

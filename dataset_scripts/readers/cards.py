@@ -17,7 +17,7 @@ from modeling_reg.model.errors import InputError
 
 CARD = "README.md"
 MANIFEST = "refexp_dataset.json"  # marks a prepared folder, and holds what a card cannot
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # of a folder with `columns` or `segmentations`; any other is written as 1
 
 Patterns = list[tuple[str | None, str]]  # a split, and a glob of its files
 
@@ -64,12 +64,13 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         entries = dict(manifest.get("datasets") or {}) if version <= FORMAT_VERSION else {}
         for entry in entries.values():
             entry |= {"splits": dict(entry["splits"]), "assigned_ids": list(entry["assigned_ids"])}
+            entry["columns"] = [str(title) for title in entry.get("columns", ())]
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{file} is damaged. Run `refexp prepare` again.") from None
     if version > FORMAT_VERSION:
         raise InputError(
-            f"{folder} has format version {version}, and this release reads {FORMAT_VERSION}. "
-            "Upgrade refexp-partitions."
+            f"{folder} has format version {version}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade refexp-partitions."
         )
     return entries
 
@@ -98,7 +99,7 @@ def card_source(folder: Path, config: str, name: str) -> Source:
 
 def _mark_as_prepared(source: Source, entry: dict[str, Any]) -> None:
     read_tables = source.read
-    source.assigned_ids = entry["assigned_ids"]
+    source.assigned_ids, source.columns = entry["assigned_ids"], entry["columns"]
     source.from_coco = entry.get("from_coco", "image_id" not in source.assigned_ids)
     if "doubtful" in entry:
         source.doubtful = dict(entry["doubtful"])

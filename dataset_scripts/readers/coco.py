@@ -9,6 +9,7 @@ from typing import Any
 from dataset_scripts.categories import COCO_CATEGORIES
 from dataset_scripts.coco_names import coco_id
 from dataset_scripts.readers import cells
+from dataset_scripts.readers.outlines import outline_text
 from dataset_scripts.readers.tables import json_items
 from dataset_scripts.records import Record, split_name
 from modeling_reg.model.errors import InputError
@@ -26,7 +27,7 @@ def coco_kind(path: Path) -> str | None:
 
 
 def read_instances(path: Path) -> Iterator[Record]:
-    """A record for each annotation. Polygons pass by one at a time, and are never kept."""
+    """A record for each annotation."""
     images, listed = {}, Counter[str]()
     for image in json_items(path, "images"):
         if isinstance(image, dict):
@@ -81,6 +82,7 @@ def _fill(
     record.width = cells.image_side(image.get("width"))
     record.height = cells.image_side(image.get("height"))
     record.box = cells.four_numbers(annotation.get("bbox"))
+    record.segmentation = None if record.crowd else outline_text(annotation.get("segmentation"))
     own = [annotation[k] for k in ("sentences", "caption", "expression") if k in annotation]
     record.sentences = cells.sentences(own[0] if own else image.get("caption"))
     category = annotation.get("category_id")

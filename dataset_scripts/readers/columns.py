@@ -13,6 +13,8 @@ from dataset_scripts.boxes import FORMATS, parse_format
 from dataset_scripts.categories import COCO_CATEGORIES
 from dataset_scripts.coco_names import coco_file_name, coco_id, without_count
 from dataset_scripts.readers import cells
+from dataset_scripts.readers.further import further_cells
+from dataset_scripts.readers.outlines import OUTLINE_COLUMNS, fill_outlines, outline_text
 from dataset_scripts.readers.tables import Row, column_key, read_rows
 from dataset_scripts.records import Record, split_name
 from modeling_reg.model.errors import InputError
@@ -79,6 +81,10 @@ class _Columns:
     box_format: str | None
     text: tuple[str, ...]
 
+    @functools.cached_property
+    def used(self) -> frozenset[str]:
+        return frozenset((*self.roles.values(), *self.box, *self.text))
+
 
 def _four_columns(keys: Iterable[str]) -> tuple[tuple[str, ...], str | None]:
     parts: dict[str, str] = {}
@@ -125,7 +131,10 @@ def table_records(path: Path, warn: Callable[[str], None]) -> Generator[Record, 
             "Name them x, y, w, h or xmin, ymin, xmax, ymax, or give one column bbox."
         )
     unknown = [
-        key for row, _ in layouts[:1] for key in row.cells if key and key not in KNOWN_COLUMNS
+        key
+        for row, _ in layouts[:1]
+        for key in row.cells
+        if key and key not in KNOWN_COLUMNS and key not in OUTLINE_COLUMNS
     ]
     if unknown and not any(columns.text for _, columns in layouts):
         warn(
@@ -192,6 +201,9 @@ def _fill(record: Record, row: Row, mark: str | None, warn: Callable[[str], None
     if columns.roles.get("category") == "categoryid" and coco_id(record.image or "") is not None:
         category_id = cells.whole_number(record.category)
         record.category = COCO_CATEGORIES.get(category_id or 0, record.category)
+    if "segmentation" in values or "segmentations" in values or "rawanns" in values:
+        fill_outlines(record, values)
+    record.columns = further_cells(row, columns.used, warn)
 
 
 def _box(
@@ -240,6 +252,7 @@ def _objects(value: Any) -> list[dict[str, Any]]:
             "bbox": cells.four_numbers(item.get("bbox")),
             "category": cells.text(item.get("category")) or None,
         }
+        | ({"segmentation": outline_text(item["segmentation"])} if "segmentation" in item else {})
         for item in items
         if not item.get("iscrowd")
     ]

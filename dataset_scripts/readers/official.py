@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, NoReturn
 
 from dataset_scripts.limits import MAX_DEPTH, check_expansion
-from dataset_scripts.neighbours import MOST_OBJECTS, Neighbours
+from dataset_scripts.neighbours import MOST_OBJECTS, Neighbours, Object
 from dataset_scripts.readers import cells
 from dataset_scripts.readers.coco import read_instances
 from dataset_scripts.records import Record, Source, split_name
@@ -149,14 +149,18 @@ def official_zip(archive: Path, inner: str, name: str, split_by: str | None) -> 
     )
 
 
+def _object(instance: Record) -> Object:
+    own = {"ann_id": instance.ann_id, "bbox": instance.box, "category": instance.category}
+    return own | {"segmentation": instance.segmentation} if instance.segmentation else own
+
+
 def _records(refs_file: Path, instances_file: Path) -> Iterator[Record]:
     refs = load_refs(refs_file)
     boxes, by_image = {}, defaultdict(list)
     for instance in read_instances(instances_file):
         boxes[instance.ann_id] = instance
         if not (instance.crowd or instance.problem):
-            own = {"ann_id": instance.ann_id, "bbox": instance.box, "category": instance.category}
-            by_image[instance.image_id].append(own)
+            by_image[instance.image_id].append(_object(instance))
     neighbours = {image: Neighbours(objects) for image, objects in by_image.items()}
     for number, raw in enumerate(refs, 1):
         record = Record(f"{refs_file.name}, entry {number}")
@@ -174,10 +178,10 @@ def _records(refs_file: Path, instances_file: Path) -> Iterator[Record]:
                 record.where, split, box.problem, box.box, "xywh", box.image,
                 width=box.width, height=box.height, sentences=cells.sentences(ref["sentences"]),
                 category=box.category, ref_id=ref_id, image_id=box.image_id, ann_id=box.ann_id,
-                crowd=box.crowd,
+                crowd=box.crowd, segmentation=box.segmentation,
             )  # fmt: skip
             if not (box.problem or box.crowd):
-                own = {"ann_id": box.ann_id, "bbox": box.box, "category": box.category}
+                own = _object(box)
                 record.objects = neighbours[box.image_id].around(box.box, box.category, own.__eq__)
                 record.objects_cut = len(by_image[box.image_id]) > MOST_OBJECTS + 1
         except OverflowError as error:

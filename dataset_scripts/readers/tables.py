@@ -7,7 +7,7 @@ import json
 import re
 import unicodedata
 from collections import deque
-from collections.abc import Collection, Generator, Iterable, Iterator
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
@@ -39,6 +39,8 @@ class Row(NamedTuple):
     where: str  # "boxes.csv, line 3"
     cells: dict[str, Any]  # by `column_key`; text from CSV, typed values from the others
     problem: str | None = None  # set, with no cells, if this row alone cannot be read
+    titles: tuple[str, ...] = ()  # as they were written; several may share a key
+    values: Sequence[Any] = ()  # one for each title
 
 
 @functools.lru_cache(maxsize=4096)
@@ -137,7 +139,8 @@ def _is_filler(line: str) -> bool:
 def _object_row(where: str, item: Any) -> Row:
     if not isinstance(item, dict):
         return Row(where, {}, 'It is not an object. Write each row as {"column": value}.')
-    return Row(where, {column_key(name): value for name, value in item.items()})
+    cells = {column_key(name): value for name, value in item.items()}
+    return Row(where, cells, None, tuple(item), tuple(item.values()))
 
 
 def _json_lines(path: Path) -> Iterator[Row]:
@@ -288,6 +291,7 @@ def _csv_rows(path: Path, known: Collection[str], example: str) -> Iterator[Row]
                 titles, header = cells, [column_key(cell) for cell in cells]
                 while not header[-1]:
                     header.pop()
+                named = tuple(titles[: len(header)])
                 for key in set(header).intersection(known):
                     if header.count(key) > 1:
                         raise InputError(f"{where}: Two columns are called {key}. Rename one.")
@@ -301,4 +305,5 @@ def _csv_rows(path: Path, known: Collection[str], example: str) -> Iterator[Row]
                 if lacking > 0 and not last_line.endswith(("\n", "\r")):
                     yield Row(where, {}, "The file ends in the middle of it. Get the file again.")
                 else:
-                    yield Row(where, dict(zip(header, cells + [""] * lacking, strict=False)))
+                    cells += [""] * lacking
+                    yield Row(where, dict(zip(header, cells, strict=False)), None, named, cells)

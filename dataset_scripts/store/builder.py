@@ -14,8 +14,10 @@ import pyarrow as pa
 from datasets.builder import Key
 
 from dataset_scripts.boxes import SizedBox, pixel_box
-from dataset_scripts.neighbours import MOST_OBJECTS, Neighbours
+from dataset_scripts.neighbours import MOST_OBJECTS, Neighbours, Object
 from dataset_scripts.store.cache import digest
+from dataset_scripts.store.further import columns_text
+from dataset_scripts.store.outlines import Outlines, has_sound_outline
 from dataset_scripts.store.seals import is_intact, seal
 from dataset_scripts.store.staging import Stage, first_rows
 from modeling_reg.model.boxes import Box
@@ -38,7 +40,15 @@ FEATURES = datasets.Features(
         ),
     }
 )
+# Only where a source has them, and no part of its fingerprint.
+FURTHER_FEATURES = {
+    "columns": datasets.Value("string"),
+    "segmentations": datasets.List(
+        {"ann_id": datasets.Value("int64"), "segmentation": datasets.Value("string")}
+    ),
+}
 _NOTES = "notes.json"
+_FURTHER_BYTES = 16 << 20  # written at a time, or one row
 
 
 @dataclass
@@ -52,6 +62,9 @@ class Notes:
     objects_cut: int = 0  # referents whose image has too many objects to list
     problems: list[str] = field(default_factory=list)
     content: str = ""  # a hash of the rows and their images, wherever those lie
+    further: str = ""  # a hash of their `columns` and `segmentations`, if they have any
+    outline_faults: dict[str, int] = field(default_factory=dict)
+    outline_example: str = ""
 
 
 def checked_rows(stage: Stage, split: str, limit: int | None) -> sqlite3.Cursor:
@@ -69,10 +82,23 @@ class ReferentBuilder(datasets.ArrowBasedBuilder):
     """Bad rows are left out and noted; the caller decides whether that is acceptable."""
 
     def __init__(
-        self, stage: Stage, split: str, limit: int | None, box_format: str, images_key: str | None
+        self,
+        stage: Stage,
+        split: str,
+        limit: int | None,
+        box_format: str,
+        images_key: str | None,
+        outlines: bool = False,
     ) -> None:
         """`images_key` stands for the checked images; None leaves the image column empty."""
-        key = digest(split, limit, box_format, images_key)
+        outlines = outlines and stage.facts.has_outlines
+        key = digest(split, limit, box_format, images_key, outlines, stage.subset)
+        self._outlines = Outlines(stage) if outlines else None
+        has = {
+            "columns": bool(stage.facts.columns),
+            "segmentations": outlines and has_sound_outline(stage),
+        }
+        self._further = datasets.Features({k: v for k, v in FURTHER_FEATURES.items() if has[k]})
         self._entry = stage.folder / "arrow" / key
         if not is_intact(self._entry):  # before `datasets` reads its own notes there
             shutil.rmtree(self._entry, ignore_errors=True)
@@ -101,7 +127,7 @@ class ReferentBuilder(datasets.ArrowBasedBuilder):
         return self.as_dataset(self.label)
 
     def _info(self) -> datasets.DatasetInfo:
-        return datasets.DatasetInfo(features=FEATURES)
+        return datasets.DatasetInfo(features=datasets.Features({**FEATURES, **self._further}))
 
     def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
         return [datasets.SplitGenerator(self.label)]
@@ -129,11 +155,36 @@ class ReferentBuilder(datasets.ArrowBasedBuilder):
             for batch in table.drop_columns("image").to_batches():
                 content.update(batch.serialize())
             content.update(repr(pixels).encode())
-            yield Key(0, number), table
-            number += 1
+            for part in self._with_further(table, referents):
+                yield Key(0, number), part
+                number += 1
         notes.content = content.hexdigest()
+        if self._outlines:
+            notes.outline_faults = dict(self._outlines.faults)
+            notes.outline_example = self._outlines.example
+
+    def _with_further(self, table: pa.Table, referents: list[dict[str, Any]]) -> Iterator[pa.Table]:
+        """In parts, since masks can outweigh all else a thousand times."""
+        if not self._further and not self._outlines:
+            yield table
+            return
+        schema, notes = self.info.features.arrow_schema, self._notes
+        start, size, rows = 0, 0, []
+        for end, referent in enumerate(referents, 1):
+            columns = columns_text(referent["further"], self.stage.facts.columns)
+            objects = [referent, *referent["objects"]]
+            outlines = self._outlines.of(referent, objects) if self._outlines else []
+            if columns != "{}" or outlines:
+                notes.further = digest(notes.further, referent["ref_id"], columns, outlines)
+            rows.append({"columns": columns, "segmentations": outlines})
+            size += len(columns) + sum(len(one["segmentation"]) for one in outlines)
+            if size >= _FURTHER_BYTES or end == len(referents):
+                added = pa.Table.from_pylist(rows, self._further.arrow_schema).columns
+                yield pa.table([*table[start:end].columns, *added], schema=schema)
+                start, size, rows = end, 0, []
 
     def _referent(self, row: sqlite3.Row) -> dict[str, Any]:
+        """With staged values for `_with_further`, which Arrow passes over: they are no features."""
         if self.with_images:
             _check_image(row)
         notes, (values, width, height) = self._notes, sized_box(row)
@@ -146,6 +197,7 @@ class ReferentBuilder(datasets.ArrowBasedBuilder):
         notes.referents += 1
         notes.sentences += len(sentences)
         notes.without_sentences += not sentences
+        objects, as_listed = self._objects(row, box, width, height)
         return {
             "ref_id": row["ref_id"],
             "image_id": row["image_id"],
@@ -156,12 +208,16 @@ class ReferentBuilder(datasets.ArrowBasedBuilder):
             "bbox": box,
             "sentences": sentences,
             "category": row["category"],
-            "objects": self._objects(row, box, width, height),
+            "objects": objects,
+            "segmentation": row["segmentation"] or as_listed.get("segmentation"),
+            "further": row["further"],
         }
 
     def _objects(
         self, row: sqlite3.Row, box: Box, width: int | None, height: int | None
-    ) -> list[dict[str, Any]]:
+    ) -> tuple[list[Object], Object]:
+        """The others, and the target's own entry if the row lists it among them."""
+
         def is_target(other: dict[str, Any]) -> bool:
             if other["ann_id"] is None or "ann_id" in self.stage.facts.assigned_ids:
                 return bool(other["bbox"] == box)
@@ -169,16 +225,18 @@ class ReferentBuilder(datasets.ArrowBasedBuilder):
 
         if not self.stage.facts.lists_all_objects:
             listed = json.loads(row["objects"]) if row["objects"] else []
-            return [o for o in _usable(listed, "xywh", width, height) if not is_target(o)]
+            usable = _usable(listed, "xywh", width, height)
+            return [o for o in usable if not is_target(o)], next(filter(is_target, usable), {})
         if self._siblings[0] != row["first"]:
             listed = [
                 {"ann_id": o["ann_id"], "bbox": [o[v] for v in "abcd"], "category": o["category"]}
+                | {"segmentation": o["segmentation"]}
                 for o in self.stage.objects(self.split, row["first"])
             ]
             usable = _usable(listed, self.box_format, width, height)
             self._siblings = row["first"], Neighbours(usable)
         self._notes.objects_cut += len(self._siblings[1].objects) > MOST_OBJECTS + 1
-        return self._siblings[1].around(box, row["category"], is_target)
+        return self._siblings[1].around(box, row["category"], is_target), {}
 
 
 def _usable(

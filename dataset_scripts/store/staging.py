@@ -1,5 +1,6 @@
 """Records to referents, in an SQLite file so that memory stays flat: merged, numbered, ordered."""
 
+import functools
 import hashlib
 import json
 import math
@@ -7,7 +8,7 @@ import os
 import re
 import sqlite3
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -20,25 +21,31 @@ from dataset_scripts.coco_names import coco_id
 from dataset_scripts.records import UNSPLIT, Record, Source
 from dataset_scripts.store.atomic import atomic_folder
 from dataset_scripts.store.cache import cache_folder, code_digest, digest, files_digest
+from dataset_scripts.store.further import FurtherColumns
 from dataset_scripts.store.seals import is_intact, seal
 from modeling_reg.model.errors import InputError
 
 EMBEDDED = "<embedded>"  # the folder of images that came inside their table
+OUTLINES_AT_HAND = 256  # more than a referent has, so that those of one image share theirs
 
 # `picture` is the same for every mention of one image, and `first` is its first row. `place` is
 # for messages. `sentences` holds JSON strings, each followed by a comma, so that rows can join.
+# A `segmentation`, also within `objects`, is the number of a row of `outlines`.
 _TABLES = """
 PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
-CREATE TABLE problems (split, place, problem);
+CREATE TABLE problems (split, place, problem, image_id);
+CREATE TABLE outlines (text);
 CREATE TABLE referents (
     key UNIQUE, split, picture, place, folder, image, a, b, c, d, width, height,
-    sentences, category, ref_id, row_id, image_id, ann_id, objects, first
+    sentences, category, ref_id, row_id, image_id, ann_id, objects, segmentation, further, first
 );
 """
 _INSERT = f"""
-INSERT INTO referents VALUES ({"?, " * 19} NULL) ON CONFLICT (key) DO UPDATE SET
+INSERT INTO referents VALUES ({"?, " * 21} NULL) ON CONFLICT (key) DO UPDATE SET
     sentences = sentences || excluded.sentences, category = coalesce(category, excluded.category),
-    row_id = CASE WHEN row_id = excluded.row_id THEN row_id END
+    row_id = CASE WHEN row_id = excluded.row_id THEN row_id END,
+    segmentation = coalesce(segmentation, excluded.segmentation),
+    further = iif(further IS excluded.further, further, merged(further, excluded.further))
 """
 _SAME_BOX = "picture, round(a, 4), round(b, 4), round(c, 4), round(d, 4)"
 
@@ -58,6 +65,8 @@ class Facts:
     objects_cut: int = 0
     coco_names: int = 0  # rows whose image is surely COCO's
     frames: int = 0  # rows whose image is numbered like COCO's, and surely not one of them
+    has_outlines: bool = False  # sound or not
+    columns: list[str] = field(default_factory=list)  # the titles of the further ones
 
 
 @dataclass
@@ -66,6 +75,21 @@ class Stage:
     folder: Path
     database: sqlite3.Connection
     facts: Facts
+    subset: str = ""  # stands for the images that it was cut to
+
+    def cut_to(self, image_ids: Collection[int]) -> None:
+        """Temporary tables hide those of the same name, so the file and its ids stay whole."""
+        ids = sorted(image_ids)
+        self.database.execute("CREATE TEMP TABLE wanted (id INTEGER PRIMARY KEY)")
+        self.database.executemany("INSERT INTO wanted VALUES (?)", zip(ids))
+        self.database.executescript("""
+            CREATE TEMP TABLE referents AS
+                SELECT * FROM main.referents WHERE image_id IN wanted ORDER BY rowid;
+            CREATE INDEX temp.wanted_in_order ON referents (split, first);
+            CREATE TEMP TABLE problems AS
+                SELECT * FROM main.problems WHERE image_id IS NULL OR image_id IN wanted;
+        """)
+        self.subset = digest(ids)
 
     def problems(self, split: str) -> list[str]:
         """Rows that could not be read, of this split or of no known one."""
@@ -83,7 +107,9 @@ def first_rows(limit: int | None) -> str:
 
 
 @contextmanager
-def staged(source: Source, encoding: str | None) -> Iterator[Stage]:
+def staged(
+    source: Source, encoding: str | None, image_ids: Collection[int] | None = None
+) -> Iterator[Stage]:
     """Read the source unless this very content was read before. One process works at a time."""
     key = digest(code_digest(), source.name, source.variant, encoding, files_digest(source.files))
     folder = cache_folder("sources") / key
@@ -96,16 +122,23 @@ def staged(source: Source, encoding: str | None) -> Iterator[Stage]:
         facts = Facts(**json.loads((folder / "facts.json").read_text(encoding="utf-8")))
         with closing(sqlite3.connect(folder / "rows.sqlite")) as database:
             database.row_factory = sqlite3.Row
-            yield Stage(source, folder, database, facts)
+            stage = Stage(source, folder, database, facts)
+            if image_ids is not None:
+                stage.cut_to(image_ids)
+            yield stage
 
 
 def _write(source: Source, folder: Path) -> None:
     facts = Facts(list(source.assigned_ids), source.warnings)
+    further = FurtherColumns(source.columns)
     with closing(sqlite3.connect(folder / "rows.sqlite")) as database:
         try:
             database.executescript(_TABLES)
+            database.create_function("merged", 2, further.merge)
             records = tqdm(source.read(), f"Reading {source.name}", delay=2, disable=None)
-            database.executemany(_INSERT, _rows(records, database, facts, folder))
+            database.executemany(_INSERT, _rows(records, database, facts, folder, further))
+            facts.columns = further.titles
+            facts.warnings += further.warnings()
             facts.lists_all_objects = source.lists_all_objects
             _settle_splits(database, facts)
             _assign_ids(database, facts)
@@ -128,8 +161,19 @@ def _write(source: Source, folder: Path) -> None:
 
 
 def _rows(
-    records: Iterable[Record], database: sqlite3.Connection, facts: Facts, folder: Path
+    records: Iterable[Record],
+    database: sqlite3.Connection,
+    facts: Facts,
+    folder: Path,
+    further: FurtherColumns,
 ) -> Iterator[tuple[Any, ...]]:
+    @functools.lru_cache(OUTLINES_AT_HAND)
+    def outline(text: str | None) -> int | None:
+        if text is None:
+            return None
+        facts.has_outlines = True
+        return database.execute("INSERT INTO outlines VALUES (?)", (text,)).lastrowid
+
     is_first = True
     for record in records:
         if record.crowd:
@@ -143,8 +187,8 @@ def _rows(
             elif record.box_format != facts.box_format:
                 record.problem = "Its box has other columns than the first row's. Use the same."
         if record.problem:
-            values = (record.split, record.where, record.problem)
-            database.execute("INSERT INTO problems VALUES (?, ?, ?)", values)
+            values = (record.split, record.where, record.problem, record.image_id)
+            database.execute("INSERT INTO problems VALUES (?, ?, ?, ?)", values)
             continue
         facts.objects_cut += record.objects_cut
         picture = _picture(record, folder, facts)
@@ -155,8 +199,18 @@ def _rows(
             *record.box, record.width, record.height,
             json.dumps(record.sentences)[1:-1] + "," if record.sentences else "",
             record.category, record.ref_id, record.row_id, record.image_id, record.ann_id,
-            None if record.objects is None else json.dumps(record.objects),
+            None if record.objects is None else _objects_text(record.objects, outline),
+            outline(record.segmentation), further.pack(record.columns) if record.columns else None,
         )  # fmt: skip
+
+
+def _objects_text(objects: list[dict[str, Any]], outline: Callable[[str], int | None]) -> str:
+    return json.dumps(
+        [
+            one | {"segmentation": outline(one["segmentation"])} if "segmentation" in one else one
+            for one in objects
+        ]
+    )
 
 
 def _picture(record: Record, folder: Path, facts: Facts) -> str | None:
@@ -192,7 +246,8 @@ def _settle_splits(database: sqlite3.Connection, facts: Facts) -> None:
     facts.splits += [name for name in dict.fromkeys(found) if name not in usual]
     if facts.splits:
         database.executescript("""
-            INSERT INTO problems SELECT NULL, place, 'It has no split, unlike others. Fill it in.'
+            INSERT INTO problems
+                SELECT NULL, place, 'It has no split, unlike others. Fill it in.', image_id
                 FROM referents WHERE split IS NULL;
             DELETE FROM referents WHERE split IS NULL;
         """)
@@ -238,7 +293,7 @@ def _assign_ids(database: sqlite3.Connection, facts: Facts) -> None:
     repeated = "rowid NOT IN (SELECT min(rowid) FROM referents GROUP BY split, ref_id)"
     database.executescript(f"""
         INSERT INTO problems SELECT split, place, 'An earlier row has ref_id ' || ref_id ||
-            ' with another image or box. Give each referent its own.' FROM referents
+            ' with another image or box. Give each referent its own.', image_id FROM referents
             WHERE {repeated};
         DELETE FROM referents WHERE {repeated};
     """)

@@ -17,7 +17,7 @@ def command(
         str,
         typer.Argument(
             help="A folder, table, zip, Hub id or 'scenes'; "
-            "or refcoco, refcoco+ or refcocog, to download it."
+            "or refcoco, refcoco+ or refcocog, to download it, or each --name."
         ),
     ],
     output: Annotated[Path, typer.Option("--output", help="The folder to write.")],
@@ -29,6 +29,14 @@ def command(
     splits: Annotated[
         list[str] | None,
         typer.Option("--split", help="Repeatable. Default: every split.", rich_help_panel=DATA),
+    ] = None,
+    image_ids: Annotated[
+        str | None,
+        typer.Option(
+            "--image-ids",
+            help="Keep these images only: a file of ids or COCO file names, or 'refcoco-mini'.",
+            rich_help_panel=DATA,
+        ),
     ] = None,
     no_images: Annotated[
         bool, typer.Option("--no-images", help="Write the annotations alone.")
@@ -66,6 +74,7 @@ def command(
         DataSpec(source, splits=tuple(splits or ()), **data),
         output,
         names=names or (),
+        image_ids=image_ids,
         with_images=not no_images,
         download_images=download_images,
         mirrors=Mirrors(tuple(annotations_mirror or ()), tuple(images_mirror or ())),

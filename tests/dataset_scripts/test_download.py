@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from dataset_scripts.prepare import download
+from dataset_scripts.prepare import download, subset
 from dataset_scripts.prepare.run import Mirrors, prepare
 from dataset_scripts.sources import select
 from dataset_scripts.spec import DataSpec
@@ -113,3 +113,26 @@ def test_a_table_of_one_s_own_can_have_its_coco_images_fetched(run, server, tabl
         DataSpec(str(path)), Path("out"), download_images=True, mirrors=Mirrors((), (server.url,))
     )
     assert select(DataSpec("out")).splits["all"][0]["width"] == 200
+
+
+def test_each_name_is_downloaded_and_cut_to_its_own_images(
+    run, server, official, read, monkeypatch
+):
+    shutil.copytree(official / "refcoco", official / "refcocog")
+    archive = shutil.make_archive(official / "refcocog", "zip", official, "refcocog")
+    server.files["/refcocog.zip"] = Path(archive).read_bytes()
+    lists = {"refcoco": {1, 2}, "refcoco+": {1, 2}, "refcocog": {4}}
+    monkeypatch.setattr(subset, "mini_ids", lists.get)
+    arguments = ["refcoco", *(f"--name={name}" for name in lists), "--image-ids", "refcoco-mini"]
+    arguments += ["--annotations-mirror", server.url, "--images-mirror", server.url]
+    CliRunner().invoke(build_app("prepare"), [*arguments, "--output=out"], catch_exceptions=False)
+    rows = {name: [row["image_id"] for row in read("out", name=name)] for name in lists}
+    assert rows == {"refcoco": [1, 1, 2, 2], "refcoco+": [1, 2], "refcocog": [4, 4]}
+    expected = [*(f"/{name}.zip" for name in lists), *map(image, (1, 2, 4))]
+    assert sorted(path for path, _ in server.requests) == sorted(expected)
+
+
+def test_an_unknown_name_costs_no_download(run, server):
+    with pytest.raises(InputError, match="--name refclef cannot be downloaded"):
+        run(name="refclef")
+    assert not server.requests

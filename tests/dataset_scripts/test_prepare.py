@@ -129,8 +129,8 @@ def test_a_newer_format_and_a_lost_table_are_refused(table, read, tmp_path):
     next(output.rglob("*.parquet")).unlink()
     with pytest.raises(InputError, match="lacks the tables"):
         read(output)
-    (output / MANIFEST).write_text('{"format_version": 2}')
-    with pytest.raises(InputError, match=r"format version 2.*Upgrade"):
+    (output / MANIFEST).write_text('{"format_version": 3}')
+    with pytest.raises(InputError, match=r"format version 3.*Upgrade"):
         read(output)
 
 

@@ -1,0 +1,146 @@
+"""COCO's `segmentation`, checked. pycocotools trusts its input, and may crash or hang on it."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from modeling_reg.model.errors import InputError
+from modeling_reg.model.images import MAX_SIDE
+
+MOST_POLYGONS = 1_000  # joining them takes quadratic time
+LONGEST_OUTLINE = 2_000_000  # pixels; drawing takes 80 bytes for each
+_LISTS = (list, tuple, np.ndarray)
+_FORMS = 'Give polygons as [[x1, y1, x2, y2, ...]], or {"size": [height, width], "counts": ...}.'
+
+Polygons = list[list[float]]
+
+
+def as_text(value: Any) -> str:
+    """JSON of anything that a reader can hold. What is no number becomes text, to be refused."""
+
+    def plain(item: Any) -> Any:
+        return item.decode("latin-1") if isinstance(item, bytes) else _float_or_text(item)
+
+    return json.dumps(value, separators=(",", ":"), default=plain, skipkeys=True)
+
+
+def _float_or_text(item: Any) -> float | str:
+    try:
+        return float(item)
+    except (TypeError, ValueError):
+        return repr(item)
+
+
+def parsed(segmentation: Any) -> Any:
+    if not isinstance(segmentation, str):
+        return segmentation
+    try:
+        return json.loads(segmentation)
+    except (ValueError, RecursionError):
+        raise InputError(f"The segmentation {segmentation!a:.40} is not JSON. {_FORMS}") from None
+
+
+def _holds(values: Any, kind: type) -> bool:
+    if not isinstance(values, _LISTS) or getattr(values, "ndim", 1) != 1:
+        return False
+    return all(issubclass(one, kind) and one is not bool for one in set(map(type, values)))
+
+
+def polygons_of(value: Any, width: int | None, height: int | None) -> Polygons:
+    """A flat list of numbers, as in lmms-lab's copies, is one polygon."""
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    if not isinstance(value, list | tuple) or not value:
+        raise InputError(f"The segmentation {value!a:.40} holds no polygon and no mask. {_FORMS}")
+    polygons = value if isinstance(value[0], _LISTS) else [value]
+    if len(polygons) > MOST_POLYGONS:
+        raise InputError(
+            f"A segmentation has more than {MOST_POLYGONS:,} polygons, which is the limit. "
+            "Give it as a run-length mask."
+        )
+    side = max(width, height) if width and height else MAX_SIDE
+    for polygon in polygons:
+        if not _holds(polygon, Real):
+            raise InputError(f"The polygon {polygon!a:.40} is not a list of numbers. {_FORMS}")
+        if len(polygon) < 6 or len(polygon) % 2:
+            raise InputError(
+                f"A polygon has {len(polygon)} coordinate(s). Give x and y of three points or more."
+            )
+        if not -side <= min(polygon) <= max(polygon) <= 2 * side or math.isnan(sum(polygon)):
+            raise InputError(
+                "A polygon has a coordinate that is not finite, or far outside the image. "
+                "Give pixels of this image."
+            )
+    could_be_long = 3 * side * sum(map(len, polygons)) > LONGEST_OUTLINE
+    if could_be_long and sum(map(_perimeter, polygons)) > LONGEST_OUTLINE:
+        raise InputError(
+            f"A segmentation's outline is longer than {LONGEST_OUTLINE:,} pixels, which is the "
+            "limit. Give it as a run-length mask."
+        )
+    return [list(polygon) for polygon in polygons]
+
+
+def _perimeter(polygon: Any) -> float:
+    points = np.array(polygon, float).reshape(-1, 2)
+    return float(np.hypot(*(points - np.roll(points, 1, axis=0)).T).sum())
+
+
+def runs_of(mask: Mapping[str, Any], width: int | None, height: int | None) -> list[int]:
+    """The lengths of the runs down the columns, outside and inside in turn."""
+    size, counts = mask.get("size"), mask.get("counts")
+    if size is None or counts is None or not _holds(size, Integral) or len(size) != 2:
+        raise InputError(f"A run-length mask lacks its `size` or its `counts`. {_FORMS}")
+    rows, columns = map(int, size)
+    if min(rows, columns) < 1 or (rows, columns) != (height or rows, width or columns):
+        raise InputError(
+            f"A run-length mask has the size {[rows, columns]}, which is not its image's. "
+            f"Give a mask whose size is [{height or 'height'}, {width or 'width'}]."
+        )
+    if isinstance(counts, str | bytes):
+        runs = list(_unpacked(counts.decode("latin-1") if isinstance(counts, bytes) else counts))
+    else:
+        runs = list(map(int, counts)) if _holds(counts, Integral) else []
+    if min(runs, default=0) < 0 or sum(runs) != rows * columns:
+        raise InputError(
+            f"The `counts` of a run-length mask are not lengths that add up to its "
+            f"{rows * columns:,} pixels. Encode the mask again."
+        )
+    return runs
+
+
+def _unpacked(counts: str) -> Iterator[int]:
+    """A character has five bits of a signed number, the lowest first, and one for "more follow".
+    From the fourth on, a number is the difference from the run two before it.
+    """
+    damaged = InputError("The `counts` of a run-length mask are damaged. Encode the mask again.")
+    before, done, number, bits = [0, 0], 0, 0, 0
+    for character in counts:
+        code = ord(character) - ord("0")
+        if not 0 <= code < 64 or bits > 30:
+            raise damaged
+        number, bits = number + (code % 32 << bits), bits + 5
+        if code < 32:
+            signed = number - (1 << bits if code >= 16 else 0)
+            before[done % 2] = signed + (before[done % 2] if done > 2 else 0)
+            yield before[done % 2]
+            done, number, bits = done + 1, 0, 0
+    if bits:
+        raise damaged
+
+
+def checked_text(text: str, width: int | None, height: int | None) -> str | None:
+    """A source's segmentation as JSON of COCO's value; None if it is empty."""
+    value = parsed(text)
+    if value in (None, [], [[]], {}):
+        return None
+    if isinstance(value, dict):
+        is_empty = not any(runs_of(value, width, height)[1::2])
+        return None if is_empty else as_text({key: value[key] for key in ("size", "counts")})
+    polygons = polygons_of(value, width, height)
+    if max(map(max, polygons)) <= 1:
+        raise InputError("A polygon lies within 0 to 1. Give pixels, not fractions of the image.")
+    return text if polygons == value else as_text(polygons)
