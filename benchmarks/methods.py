@@ -27,7 +27,8 @@ TOKENS = 4
 PICTURE = (640, 480)
 # Shapes of people, animals and furniture: about as many tokens are visible as on RefCOCO.
 BOXES = ([40, 60, 200, 340], [300, 200, 280, 170], [380, 30, 150, 290], [120, 180, 250, 210])
-TIME_LIMITS = {"attention": 1.25, "norm": 1.25, "rollout": 1.25, "all six": 4.0}
+TIME_LIMITS = {"attention": 1.25, "norm": 1.25, "rollout": 1.25, "all but gradient": 4.0}
+CHEAP = tuple(name for name in METHODS if name != "gradient")
 MEMORY_LIMIT = 4e9  # bytes
 
 
@@ -57,7 +58,7 @@ def jobs(describer: Describer, referents: list[dict]) -> dict[str, Callable[[], 
         "model.generate": generate,
         "no method": describe,
         **{method: partial(describe, method) for method in METHODS},
-        "all six": partial(describe, *METHODS),
+        "all but gradient": partial(describe, *CHEAP),
     }
 
 
@@ -71,7 +72,7 @@ def main(referents: int = 8, runs: int = 3, cpu_time: bool = False) -> None:
     image = Image.fromarray(pixels)
     batch = [{"image": image, "bbox": BOXES[i % len(BOXES)]} for i in range(referents)]
 
-    warm_up = describer.describe(batch, Settings(tuple(METHODS), max_new_tokens=TOKENS))
+    warm_up = describer.describe(batch, Settings(CHEAP, max_new_tokens=TOKENS))
     clock = time.process_time if cpu_time else time.perf_counter
     seconds: dict[str, float] = {}
     for _ in range(runs):  # in turns, so that a slow spell does not fall on one job

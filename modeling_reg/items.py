@@ -21,8 +21,17 @@ logger = logging.getLogger(__name__)
 
 BOX_KEYS = ("box", "bbox", "boxes")
 KEYS = ("image", *BOX_KEYS, "distractors", "expression", "objects", "category", "foil", "regions")
-COLUMNS = ("ref_id", "image_id", "ann_id", "width", "height", "sentences", "split")
-COLUMNS += ("columns", "segmentations")
+COLUMNS = (
+    "ref_id",
+    "image_id",
+    "ann_id",
+    "width",
+    "height",
+    "sentences",
+    "split",
+    "columns",
+    "segmentations",
+)
 _BOX_FORMATS = ("box_format", "bbox_format", "box_mode", "bbox_mode")
 
 

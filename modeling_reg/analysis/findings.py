@@ -36,7 +36,7 @@ def direction(record: Mapping[str, Any]) -> str:
 
 def judged(seeds: Sequence[Statistic]) -> Record:
     found = record(seeds) if seeds else {}
-    numbers = {key: found.get(key) for key in _NUMBERS}
+    numbers: Record = {key: found.get(key) for key in _NUMBERS}
     numbers |= {key: found.get(key, 0) for key in ("samples", "images")}
     return numbers | {
         "verdict": direction(numbers) if numbers["images"] >= FEWEST_IMAGES else TOO_FEW

@@ -97,7 +97,7 @@ def object_effects(run: Run, bootstrap: Bootstrap) -> Statistics:
 def _means(rows: pd.DataFrame, bootstrap: Bootstrap) -> dict[str, Any]:
     samples = rows.groupby(["image_id", "referent", "sentence", "object"], as_index=False)
     sums = samples[["effect", "control"]].sum(min_count=1)
-    images, effect, control = sums["image_id"], *sums[["effect", "control"]].to_numpy(float).T
+    images, (effect, control) = sums["image_id"], sums[["effect", "control"]].to_numpy(float).T
     controlled = {"controlled": np.where(np.isnan(control), np.nan, effect)}
     found = means(bootstrap, images, {"effect": effect, "beyond_control": effect - control})
     return found | means(bootstrap, images, controlled, {"controlled": control})

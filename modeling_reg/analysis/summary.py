@@ -88,11 +88,12 @@ def divided(groups: Groups, division: Division, tables: Sequence[str]) -> list[R
     names = [name for name in tables if name not in left_out]
     for part in division.part_names:
         where = {"by": division.name, "part": part}
-        own = (_within(claim, division, part) for claim in tested)
-        verdicts = across_orders(filter(None, own), groups)
+        within = (_within(claim, division, part) for claim in tested)
+        verdicts = across_orders(filter(None, within), groups)
         found += [{"table": FINDINGS} | where | verdict for verdict in verdicts]
         for label, runs in groups.items():
-            cut = [own for run in runs if len((own := division.cut(run, part)).referents)]
+            cut = [division.cut(run, part) for run in runs]
+            cut = [run for run in cut if len(run.referents)]
             if not (cut and names):
                 continue
             bootstrap = bootstrap_over(cut)

@@ -44,12 +44,12 @@ class Effects:
             mask[corners[1] : corners[3], corners[0] : corners[2]] = False
             effect, falls = np.zeros_like(whole), []
             if mask.any():
-                key = zlib.crc32(np.packbits(mask), zlib.crc32(f"{self.conditions.seed}".encode()))
+                key = zlib.crc32(f"{self.conditions.seed}".encode() + np.packbits(mask).tobytes())
                 others = elsewhere(mask, corners, self.controls, np.random.default_rng(key))
                 effect, falls = fall(mask), [fall(other) for other in others]
             controls = np.split(np.mean(falls, 0), ends) if falls else [None] * len(wordings)
-            for own, *values in zip(found, np.split(effect, ends), controls, strict=True):
-                own[str(name)] = Effect(values[0], values[1], float(mask.mean()))
+            for own, effects, control in zip(found, np.split(effect, ends), controls, strict=True):
+                own[str(name)] = Effect(effects, control, float(mask.mean()))
         return found
 
     def _words(self, seen: Seen, wordings: Sequence[Wording]) -> np.ndarray:

@@ -88,7 +88,7 @@ def _pixels(source: Any) -> np.ndarray:
     pixels = np.asarray(open_image(source))
     if len(np.unique(pixels.reshape(-1, 3) @ [1, 256, 65536])) > 2:
         raise InputError("Its picture has more than two colours. Save one region, as PNG.")
-    mask = pixels.any(-1)
+    mask = pixels.max(-1) > 0
     if mask.all() and np.ptp(pixels, axis=(0, 1)).any():
         raise InputError("Its picture has no black. Paint it white on black, without transparency.")
     return mask

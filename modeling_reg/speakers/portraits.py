@@ -16,7 +16,7 @@ SIDE = 480  # the longer one, of the photograph
 class Portrait:
     photograph: Image.Image
     scale: float  # from the image's pixels to these
-    views: dict[str, Image.Image]
+    views: Mapping[str, Image.Image]
 
     @classmethod
     def of(

@@ -49,7 +49,9 @@ def test_roles_are_those_of_the_phrase_that_refers(parser, answer, heads, subord
 
 
 def run_of(folder, target, **info):
-    run = save_run(folder, [described(n, [Said("dog", [target, 0, 1 - target])]) for n in range(8)])
+    run = save_run(
+        folder, [described(n, [Said("dog", [target, 0, 1 - target])]) for n in range(20)]
+    )
     run.info.update(has_orders=True, **info)
     return run
 

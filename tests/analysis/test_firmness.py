@@ -43,7 +43,7 @@ def finding(summary, name="target_bias", **fields):
         ("target_bias", lambda s, p, w: 0.6 * (p == 0), ["most of it comes from first words"]),
         (
             "target_bias",
-            lambda s, p, w: 0.6 * (s == "testA"),
+            lambda s, p, w: 0.6 * (s == "testA") + 0.01,
             ["most of it comes from the split testA"],
         ),
         (

@@ -36,7 +36,7 @@ def test_both_formats_stand_side_by_side_and_say_the_same(refexp, frozen, monkey
     then, now, both = (
         json.loads(Path(f, "summary.json").read_bytes()) for f in ("analysis", "now", "both")
     )
-    assert (then["format_version"], now["format_version"]) == (1, 3)
+    assert (then["format_version"], now["format_version"]) == (1, 4)
     assert now["run"]["layout"] == then["run"]["layout"]
     assert now["run"]["model"]["fingerprint"] == then["run"]["model"]["fingerprint"]
     norms = [

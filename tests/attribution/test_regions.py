@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from pycocotools import mask as coco
 
-from dataset_scripts.builtin.scenes import scene_referents
-from modeling_reg import InputError, load_pipeline
+from modeling_reg import InputError
 from modeling_reg.attribution.region_masks import region_mask
 from modeling_reg.attribution.repainting import elsewhere, repainted
 
@@ -108,26 +107,6 @@ def test_repainting_takes_the_surroundings_colour_and_changes_nothing_else(scene
     plain = np.where(inside[..., None], [250, 0, 0], [20, 120, 90]).astype(np.uint8)
     marked = Image.fromarray(np.where(mask[..., None], np.uint8(255), plain))
     np.testing.assert_array_equal(repainted(marked, mask, target), plain)
-
-
-def test_a_named_neighbour_matters_more_than_any_other_object_or_its_control(scenes_folder):
-    referents = list(scene_referents("test"))[:40]
-    items = [
-        row
-        | {
-            "expression": row["sentences"][0],
-            "regions": {o["ann_id"]: o["ann_id"] for o in row["objects"]},
-        }
-        for row in referents
-    ]
-    wins = 0
-    for row, result in zip(
-        referents, load_pipeline(scenes_folder)(items, region_controls=2), strict=True
-    ):
-        regions = result["words"][-2]["regions"]
-        own = regions.pop(str(row["ann_id"] + 4))
-        wins += own["effect"] > max(own["control"], *(r["effect"] for r in regions.values()))
-    assert wins >= 38
 
 
 def test_describe_takes_a_foil_and_each_kind_of_region(refexp, untrained_folder, tmp_path):

@@ -63,7 +63,7 @@ def test_the_figure_shows_the_picture_and_conditions_of_its_call(pipe, item):
     (result,) = pipe(item, hide="location")
     item["image"].paste("white", (0, 0, 64, 48))
     axes = result.figure().axes[0]
-    assert np.asarray(axes.images[0].get_array())[-1, -1] == pytest.approx([0, 128, 0], abs=3)
+    assert axes.images[0].get_array()[-1, -1].tolist() == pytest.approx([0, 128, 0], abs=3)
     assert "location hidden" in " ".join(text.get_text() for text in axes.texts)
     result.figure().savefig(pdf := io.BytesIO(), format="pdf")
     assert b"Type3" not in pdf.getvalue()

@@ -15,6 +15,18 @@ def test_tiny_learns_to_single_out_held_out_targets(run):
     ]
     assert sum(hits) >= 0.9 * len(hits)
 
+    # And the neighbour that it names matters more than any other object, or than its control.
+    leads = []
+    for row in held_out[:40]:
+        asked = {
+            "expression": row["sentences"][0],
+            "regions": {o["ann_id"]: o for o in row["objects"]},
+        }
+        regions = pipe(row | asked, region_controls=1)[0]["words"][-2]["regions"]
+        own = regions.pop(str(row["ann_id"] + 4))
+        leads.append(own["effect"] > max(own["control"], *(r["effect"] for r in regions.values())))
+    assert sum(leads) >= 0.95 * len(leads)
+
 
 def test_the_paper_presets_loss_falls(run):
     options = {"preset": "paper", "pretrained": False, "limit": 1, "epochs": 3, "batch_size": 2}

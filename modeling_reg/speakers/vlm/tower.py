@@ -52,7 +52,7 @@ class Tower:
     def _view(self, inputs: dict[str, Tensor]) -> Features:
         """Noise on one picture, or a region repainted in it, leaves the other's views alone."""
         key = tuple(
-            (own.shape, hashlib.sha256(own.flatten().view(torch.uint8).numpy()).digest())
+            (own.shape, hashlib.sha256(own.flatten().view(torch.uint8).numpy().data).digest())
             for own in inputs.values()
         )
         found = self.kept.get(key) or self._compute(inputs)
