@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Iterator, Mapping
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -89,12 +89,18 @@ def _perimeter(polygon: Any) -> float:
     return float(np.hypot(*(points - np.roll(points, 1, axis=0)).T).sum())
 
 
+def _whole_numbers(values: Any) -> list[int]:
+    """Also written as 12.0. Empty for anything else."""
+    is_whole = _holds(values, Real) and all(value % 1 == 0 for value in values)
+    return list(map(int, values)) if is_whole else []
+
+
 def runs_of(mask: Mapping[str, Any], width: int | None, height: int | None) -> list[int]:
     """The lengths of the runs down the columns, outside and inside in turn."""
-    size, counts = mask.get("size"), mask.get("counts")
-    if size is None or counts is None or not _holds(size, Integral) or len(size) != 2:
-        raise InputError(f"A run-length mask lacks its `size` or its `counts`. {_FORMS}")
-    rows, columns = map(int, size)
+    size, counts = _whole_numbers(mask.get("size")), mask.get("counts")
+    if len(size) != 2 or counts is None:
+        raise InputError(f"A run-length mask lacks `counts`, or a `size` of two numbers. {_FORMS}")
+    rows, columns = size
     if min(rows, columns) < 1 or (rows, columns) != (height or rows, width or columns):
         raise InputError(
             f"A run-length mask has the size {[rows, columns]}, which is not its image's. "
@@ -103,7 +109,7 @@ def runs_of(mask: Mapping[str, Any], width: int | None, height: int | None) -> l
     if isinstance(counts, str | bytes):
         runs = list(_unpacked(counts.decode("latin-1") if isinstance(counts, bytes) else counts))
     else:
-        runs = list(map(int, counts)) if _holds(counts, Integral) else []
+        runs = _whole_numbers(counts)
     if min(runs, default=0) < 0 or sum(runs) != rows * columns:
         raise InputError(
             f"The `counts` of a run-length mask are not lengths that add up to its "

@@ -63,7 +63,8 @@ def test_every_form_of_run_lengths_gives_the_mask_back():
         mask = random.random((height, width)) < share
         packed = coco.encode(np.asfortranarray(mask, np.uint8))["counts"]
         forms = [{"size": [height, width], "counts": c} for c in (slow_runs(mask), packed.decode())]
-        for form in (*forms, *map(json.dumps, forms), forms[0] | {"counts": packed}):
+        others = [forms[0] | {"counts": c} for c in (packed, np.float64(slow_runs(mask)))]
+        for form in (*forms, *map(json.dumps, forms), *others):
             assert np.array_equal(mask_of(form, width, height), mask)
 
 
