@@ -3,7 +3,7 @@
     python benchmarks/pragmatics.py DATA RUNS          # train what RUNS lacks, and tune on val
     python benchmarks/pragmatics.py DATA RUNS --test   # then score the test splits
 
-DATA is refcoco-mini: RefCOCO and RefCOCO+ in the official layout, beside refcocog.jsonl. Every
+DATA is refcoco-mini: RefCOCO, RefCOCO+ and RefCOCOg, as docs/data.md prepares them. Every
 speaker has the same frozen backbone, whose features are computed once and kept in training's cache.
 """
 
@@ -45,7 +45,7 @@ from modeling_reg.speakers.subjects import open_subjects
 
 DATASETS = ("refcoco", "refcoco+")
 RECIPES = Path(__file__).parents[1] / "recipes"
-SOURCES = "--data {data} --data {data} --data {data}/refcocog.jsonl"
+SOURCES = "--data {data} --data {data} --data {refcocog}"
 SPEAKER = SOURCES + " --config {recipes}/bundled-small-ce.yaml"
 FURTHER = (
     "--data {data} --name refcoco --name refcoco+ --from {runs}/ce --partition-dropout 0.15 "
@@ -191,6 +191,7 @@ class Study:
 
 def train_missing(data, runs, names):
     places = {"data": data, "runs": runs, "recipes": RECIPES}
+    places["refcocog"] = table if (table := data / "refcocog.jsonl").exists() else data
     for name in names:
         record = runs / name / "training.json"
         if not (record.exists() and json.loads(record.read_text(encoding="utf-8"))["finished"]):

@@ -3,9 +3,8 @@ preset: paper
 backbone: timm/resnet50.a1_in1k
 freeze_backbone: true
 colour_jitter: false
-epochs: 3
+max_steps: 760  # two and a half epochs of the subset
 learning_rate: 3.0e-4
 warmup_epochs: 0.3
 lr_drop_epoch: 2
-model:
-  attention_dropout: 0.0  # lets attention run in one fused kernel
+dropout: 0.0  # a CPU draws its masks slowly, and the training is short
