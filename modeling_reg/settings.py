@@ -142,9 +142,9 @@ class Settings:
 
     def fitted(self, info: SpeakerInfo, dataset: str | None = None) -> "Settings":
         """Checked, with the style that applies, and with the speaker's methods in place of all."""
-        names = (
-            name for own in self.methods for name in (methods_of(info) if own == ALL else [own])
-        )
+        # On a language model, gradient takes tens of times as long as all others together.
+        every = [name for name in methods_of(info) if not (info.prompt and name == "gradient")]
+        names = (name for own in self.methods for name in (every if own == ALL else [own]))
         style = info.style_for(self.style, dataset)
         settings = replace(self, methods=tuple(dict.fromkeys(names)), style=style)
         settings.check(info)

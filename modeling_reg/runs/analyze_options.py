@@ -30,7 +30,7 @@ By = Annotated[
         panel=REPORT,
     ),
 ]
-_METHODS = f"Repeatable: {', '.join(METHODS)} or {ALL}. Default: {Settings.methods[0]}."
+_METHODS = f"Repeatable: {', '.join(METHODS)} or {ALL}. Default: {Settings.methods[0]}. For a vision-language model, {ALL} leaves out the slow gradient."
 
 
 # fmt: off

@@ -24,7 +24,7 @@ LABEL = r"x<b>$\x_1$"
 def items(location):
     words = [Said("<script>", [0.9 - location, location, 0.1]), *PHRASE[1:]]
     encoder = [0.7 - location, location, 0.3]
-    return [described(i, words, encoder, split="testA" if i < 5 else "testB") for i in range(10)]
+    return [described(i, words, encoder, split="testA" if i < 10 else "testB") for i in range(20)]
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +84,7 @@ def test_the_page_states_all_three_findings(joined):
     assert dict(verdicts) == {
         "Target bias": "holds",
         "Head nouns above subordinate nouns": "holds",
-        "More location on RefCOCO than on RefCOCO+": "holds",
+        "More location on RefCOCO than on RefCOCO+": "not shown",  # its two seeds differ too much
     }
 
 

@@ -102,7 +102,7 @@ def test_a_batch_of_different_sizes_is_read_out_as_one_at_a_time(load, family, m
     has_norms = family in ("gemma3", "paligemma, second")
     assert methods_of(speaker.info) == [name for name in METHODS if name != "alti" or not has_norms]
     settings, texts = (
-        Settings((*(name for name in methods_of(speaker.info) if name != "gradient"),)),
+        Settings(("all",)).fitted(speaker.info),
         [[ANSWER], ["ring", "top ring"], ["a"]],
     )
     alone = Describer(speaker).explain(REFERENTS, texts, settings)
