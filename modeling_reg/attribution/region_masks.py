@@ -1,5 +1,6 @@
 """A region as a user gives it, to the pixels that it covers. Needs no torch."""
 
+import io
 import os
 from collections.abc import Mapping
 from numbers import Integral
@@ -11,6 +12,7 @@ from PIL import Image
 from dataset_scripts.records import Referent
 from modeling_reg.model.boxes import check_box
 from modeling_reg.model.errors import InputError
+from modeling_reg.model.files import read_image_bytes
 from modeling_reg.model.geometry import pixel_corners
 from modeling_reg.model.images import open_image
 
@@ -55,7 +57,7 @@ def _mask(region: Any, referent: Referent, width: int, height: int) -> np.ndarra
         region = region["bbox"]  # also where an outline is thinner than a pixel
     if isinstance(region, Mapping):
         return mask_of(region, width, height)
-    if isinstance(region, str | bytes | os.PathLike | Image.Image):
+    if isinstance(region, str | os.PathLike | Image.Image):
         return _two_valued(_pixels(region), width, height)
     values = region.detach().cpu().numpy() if hasattr(region, "detach") else region
     if not isinstance(values, list | tuple | np.ndarray) or np.size(values[:1]) == 0:
@@ -86,11 +88,15 @@ def _object(ann_id: int, referent: Referent) -> Mapping[str, Any]:
 def _pixels(source: Any) -> np.ndarray:
     """Black is outside. A mask saved as JPEG is blurred, and so refused as having other values."""
     pixels = np.asarray(open_image(source))
+    if not isinstance(source, Image.Image):
+        source = Image.open(io.BytesIO(read_image_bytes(source)))
+    if np.asarray(source.convert("RGBA"))[..., 3].min() < 255:  # which is then the region?
+        raise InputError("Its picture has transparent parts. Paint it white on black.")
     if len(np.unique(pixels.reshape(-1, 3) @ [1, 256, 65536])) > 2:
         raise InputError("Its picture has more than two colours. Save one region, as PNG.")
     mask = pixels.max(-1) > 0
-    if mask.all() and np.ptp(pixels, axis=(0, 1)).any():
-        raise InputError("Its picture has no black. Paint it white on black, without transparency.")
+    if mask.all():
+        raise InputError("Its picture has no black. Paint it white on black.")
     return mask
 
 

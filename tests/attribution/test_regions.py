@@ -49,6 +49,11 @@ def test_every_form_of_a_region_gives_the_same_pixels(form):
         (MASK * 0, "empty"),
         (np.linspace(0, 1, 600).reshape(20, 30), "several values"),
         (Image.linear_gradient("L").resize(SIZE), "more than two colours"),
+        (
+            Image.merge("LA", [Image.new("L", SIZE), Image.fromarray(MASK).convert("L")]),
+            "transparent",
+        ),
+        (Image.fromarray(MASK * np.uint8(200) + 50), "no black"),
         ([20, 10, 30, 20], "leaves the 30x20"),
         ([1, 2, 3], "not four numbers"),
         (7, "It has: 5, 6"),
