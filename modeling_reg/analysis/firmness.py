@@ -31,6 +31,7 @@ def firmness(claim: Claim) -> tuple[Record, list[Record]]:
         own = judged(seeds)
         records.append(claim.names | {"by": part.by, "part": part.name} | own)
         if finding["verdict"] not in OPPOSITE:
+            caveats += [_reverses(part.where, own)] * (own["verdict"] == "reversed")
             continue
         if direction(own) == OPPOSITE[finding["verdict"]]:
             caveats.append(_reverses(part.where, own))

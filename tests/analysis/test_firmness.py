@@ -64,6 +64,12 @@ def test_a_verdict_names_where_its_effect_was_planted(tmp_path, name, effect, ca
     assert (found["verdict"], found["caveats"]) == ("holds", caveats)
 
 
+def test_splits_that_cancel_each_other_are_not_passed_over(tmp_path):
+    items = planted(lambda split, *_: {"testA": 0.4, "testB": -0.4}.get(split, 0.02))
+    found = finding(summarise({"run": [save_run(tmp_path, items)]}))
+    assert found["statement"] == "not shown; it goes the other way in testB"
+
+
 def test_the_report_names_a_location_effect_that_lies_in_first_words(tmp_path, monkeypatch):
     monkeypatch.setattr(write, "save_figure", lambda _, path: path.touch())
     effects = {"refcoco": lambda s, p, w: 0.3 * (p == 0), "refcoco+": lambda s, p, w: 0}

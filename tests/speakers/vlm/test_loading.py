@@ -109,7 +109,7 @@ def test_another_family_that_cannot_be_followed_is_refused():
 def test_a_model_with_recurrent_layers_has_shapley_and_refuses_the_rest_by_name():
     folder = tiny.folder("qwen3_5")
     pipe, (model, _) = load_pipeline(folder), plain.stock(folder)
-    with pytest.raises(InputError, match=r"attention needs attention weights.* It has: shapley\."):
+    with pytest.raises(InputError, match=r"attention needs attention .* has: shapley, gradient\."):
         pipe([ITEM])
     given, said = pipe([ITEM, ITEM | {"expression": None}], method="shapley", max_new_tokens=3)
     inputs, start, _ = plain.views_inputs(folder, IMAGE, BOX, "left ring")
