@@ -31,7 +31,7 @@ def items(location):
 def joined(tmp_path_factory):
     """The command's output, from a process that must load neither torch nor spaCy."""
     root = tmp_path_factory.mktemp("joined") / "with spaces"
-    for name, dataset, location in [("s0", "refcoco", 0.345), ("s1", "refcoco", 0.355)]:
+    for name, dataset, location in [("s0", "refcoco", 0.349), ("s1", "refcoco", 0.351)]:
         save_run(root / name, items(location), dataset)
     save_run(root / "plus", items(0.1), "refcoco+")
     script = """
@@ -63,7 +63,7 @@ def test_the_papers_tables_and_figures_are_all_written(joined):
 def test_tables_give_seeds_chance_and_the_papers_values_marked_as_not_comparable(joined):
     own, *others = (r for r in rows(joined, "table2_shares_attention") if r["side"] == "Encoder")
     numbers = [float(own[f"share_location{part}"]) for part in ("", "_sd", "_chance")]
-    assert numbers == approx([0.35, 0.01 / 2**0.5, 0.2], abs=1e-5)
+    assert numbers == approx([0.35, 0.002 / 2**0.5, 0.2], abs=1e-5)
     assert [(r["run"], r["norm_location"]) for r in others[1:]] == [
         ("Paper, RefCOCO †", "0.63"),
         ("Paper, RefCOCO+ †", "0.32"),
@@ -84,7 +84,7 @@ def test_the_page_states_all_three_findings(joined):
     assert dict(verdicts) == {
         "Target bias": "holds",
         "Head nouns above subordinate nouns": "holds",
-        "More location on RefCOCO than on RefCOCO+": "holds",
+        "More location on RefCOCO than on RefCOCO+": "holds, with a caveat",  # first words
     }
 
 

@@ -23,10 +23,12 @@ def blend(eyes: Eyes, seen: VlmSeen, ids: list[int]) -> Blend:
     mark = encoder.processor.tokenizer.encode(UNKNOWN, add_special_tokens=False)[-1]
     unknown, later = table(torch.tensor([mark], device=device)).detach(), (0, len(ids) - 1)
     in_partition = F.pad(torch.from_numpy(seen.layout.members().any(0)), later).to(device)
+    kept = whole.visible | eyes.cached  # a recurrent layer heeds no mask
+    grey, whole = grey[kept[whole.is_image]], whole.only(kept)
     is_image = whole.is_image.to(device)
 
     def log_probs(amounts: Tensor) -> Tensor:  # [positions] -> [tokens]
-        amounts = F.pad(amounts.to(device), later).where(in_partition, 1)[:, None]
+        amounts = F.pad(amounts.to(device), later).where(in_partition, 1)[kept][:, None]
 
         def between(start: Tensor, end: Tensor, parts: Tensor) -> Tensor:
             return (start + parts.to(end.device) * (end - start)).to(end.dtype)

@@ -13,6 +13,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from modeling_reg import InputError, Tile, load_pipeline, register_family
+from modeling_reg.speakers.loading import load_speaker
 from modeling_reg.speakers.seam import Conditions
 from modeling_reg.speakers.subjects import open_subjects
 from modeling_reg.speakers.vlm import families
@@ -104,6 +105,21 @@ def test_another_family_that_cannot_be_followed_is_refused():
     pipe.model.register_forward_hook(depend_on_pixels, with_kwargs=True)
     with pytest.raises(InputError, match="refexp cannot follow"):
         pipe([ITEM])
+
+
+def test_gradients_of_recurrent_layers_end_at_the_words_own_log_probability():
+    speaker = load_speaker(tiny.folder("qwen3_5"), "cpu")
+    (seen,) = speaker.see(
+        open_subjects([{"image": IMAGE, "bbox": BOX}]), Conditions(hide=("context",))
+    )
+    wording, amounts = (
+        speaker.wording("ring"),
+        torch.ones(1, seen.layout.length, requires_grad=True),
+    )
+    found = speaker.from_baseline(seen, wording)(amounts)
+    torch.testing.assert_close(found, speaker.read([seen], [wording]))
+    (slopes,) = torch.autograd.grad(found.sum(), amounts)
+    assert (slopes[0] != 0).tolist() == seen.layout.positions(["target", "location"]).tolist()
 
 
 def test_a_model_with_recurrent_layers_has_shapley_and_refuses_the_rest_by_name():
