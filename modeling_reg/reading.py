@@ -78,11 +78,7 @@ class Reader:
                 )
             described.flags = flags_of(self._case(row, described, foil, settings))
             if self.portraits:
-                changed = (
-                    self.speaker.noisy_views(row.subject, conditions_of(settings))
-                    if settings.noise or settings.hide
-                    else {}
-                )
+                changed = self.speaker.noisy_views(row.subject, conditions_of(settings))
                 portrait = Portrait.of(row.subject.picture.image, row.seen.layout, changed)
                 described.portrait = portrait.packed()
         self._add_effects(rows, descriptions, settings)

@@ -7,7 +7,7 @@ from modeling_reg.analysis.allocation import sample_groups
 from modeling_reg.analysis.bootstrap import Bootstrap
 from modeling_reg.analysis.folder import Run
 from modeling_reg.analysis.regions import KINDS, POSITIONS
-from modeling_reg.analysis.statistic import Statistics, means, under
+from modeling_reg.analysis.statistic import Statistics, commonest_first, means, under
 
 CATEGORIES = 12  # the commonest are reported
 
@@ -22,8 +22,8 @@ def context_objects(run: Run, bootstrap: Bootstrap) -> Statistics:
     if not (regions["kind"] != "background").any():
         return {}
     present = regions.drop_duplicates(["referent", "category"])["category"]
-    commonest = present.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-    labels = {"kind": KINDS, "position": POSITIONS, "category": tuple(commonest.index[:CATEGORIES])}
+    commonest = commonest_first(present)
+    labels = {"kind": KINDS, "position": POSITIONS, "category": tuple(commonest[:CATEGORIES])}
 
     found: Statistics = {}
     for method in run.methods:

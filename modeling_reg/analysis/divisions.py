@@ -11,6 +11,7 @@ import pandas as pd
 
 from modeling_reg.analysis.allocation import classes_of
 from modeling_reg.analysis.folder import Run, Test
+from modeling_reg.analysis.statistic import commonest_first
 from modeling_reg.model.errors import InputError
 
 MOST_PARTS = 20  # rarer values make one part together
@@ -67,8 +68,9 @@ def parts_by_value(values: pd.Series) -> Parts:
         quarters = numbers.groupby(pd.qcut(numbers, 4, labels=False, duplicates="drop"))
         members = {f"{own.min():.10g} to {own.max():.10g}": own.index for _, own in quarters}
     else:
-        counts = texts.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-        order = texts[numbers.sort_values().index].unique() if is_numeric else counts.index
+        order = (
+            texts[numbers.sort_values().index].unique() if is_numeric else commonest_first(texts)
+        )
         members = {name: texts.index[texts == name] for name in order[:MOST_PARTS]}
         members[RARER] = texts.index[texts.isin(order[MOST_PARTS:])]
     members[MISSING] = values.index[values.isna()].union(members.get(MISSING, values.index[:0]))

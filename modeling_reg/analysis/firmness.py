@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from modeling_reg.analysis.findings import KEY, TOO_FEW, Claim, Record, direction, judged
-from modeling_reg.analysis.folder import Test
+from modeling_reg.analysis.folder import Test, splits_of
 from modeling_reg.analysis.statistic import Statistic, record
 
 OPPOSITE = {"holds": "reversed", "reversed": "holds"}
@@ -82,7 +82,7 @@ def _is_mostly_gone(whole: Sequence[Statistic], rest: Sequence[Statistic]) -> bo
 def _parts(claim: Claim) -> Iterator[Part]:
     if claim.side == "decoder":
         yield from _positions(claim.finding == "head_nouns")
-    splits = list(dict.fromkeys(split for run in claim.runs for split in run.splits))
+    splits = splits_of(claim.runs)
     yield from map(_split, splits if len(splits) > 1 else ())
     if claim.side == "decoder":
         words = [own.rows for run in claim.runs if (own := run.samples("decoder", claim.method))]

@@ -222,6 +222,10 @@ class Run:
         )
 
 
+def splits_of(runs: Sequence[Run]) -> list[str]:
+    return list(dict.fromkeys(split for run in runs for split in run.splits))
+
+
 def intervention_folder(folder: Path, number: int) -> Path:
     return folder / "interventions" / str(number)
 

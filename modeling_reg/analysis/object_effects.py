@@ -12,7 +12,7 @@ from modeling_reg.analysis.bootstrap import Bootstrap
 from modeling_reg.analysis.context_objects import CATEGORIES
 from modeling_reg.analysis.folder import Run
 from modeling_reg.analysis.roles import WordTag
-from modeling_reg.analysis.statistic import Statistics, means, under
+from modeling_reg.analysis.statistic import Statistics, commonest_first, means, under
 from modeling_reg.analysis.tidy import Described
 from modeling_reg.analysis.word_classes import COLOUR_WORDS, SYNONYMS
 from modeling_reg.attribution.region_masks import outline_of
@@ -78,8 +78,7 @@ def object_effects(run: Run, bootstrap: Bootstrap) -> Statistics:
     if saved.empty or not words:
         return {}
     rows = saved[saved["area"] > 0].merge(words.rows[[*_WORD, "image_id"]], on=_WORD)
-    present = rows.drop_duplicates(["referent", "object"])["category"].value_counts()
-    commonest = present.sort_index().sort_values(ascending=False, kind="stable").index
+    commonest = commonest_first(rows.drop_duplicates(["referent", "object"])["category"])
     groups = {
         ("all", "all"): rows,
         ("kind", "distractor"): rows[rows["is_distractor"]],

@@ -79,6 +79,11 @@ def plain_means(bootstrap: Bootstrap, samples: Samples, pattern: str) -> dict[st
     return means(bootstrap, samples.rows["image_id"], columns)
 
 
+def commonest_first(values: pd.Series) -> pd.Index:
+    """The distinct values. Those that are equally common stand in their own order."""
+    return values.value_counts().sort_index().sort_values(ascending=False, kind="stable").index
+
+
 def under(prefix: tuple[Any, ...], statistics: Mapping[str, Statistic]) -> Statistics:
     return {(*prefix, name): statistic for name, statistic in statistics.items()}
 

@@ -12,7 +12,7 @@ from modeling_reg.analysis.context_objects import context_objects
 from modeling_reg.analysis.divisions import Division
 from modeling_reg.analysis.findings import Claim, Record, claims, judged, location_pairs
 from modeling_reg.analysis.firmness import across_methods, firmness, statement
-from modeling_reg.analysis.folder import FORMAT_VERSION, POOLED, Run
+from modeling_reg.analysis.folder import FORMAT_VERSION, POOLED, Run, splits_of
 from modeling_reg.analysis.object_effects import object_effects
 from modeling_reg.analysis.orders import across_orders
 from modeling_reg.analysis.paper import paper_records
@@ -123,10 +123,6 @@ def _records(table: str, runs: Sequence[Run], bootstrap: Bootstrap) -> list[Reco
         dict(zip(fields, key, strict=True)) | record(seeds)
         for key, seeds in by_seed(runs, measure, bootstrap).items()
     ]
-
-
-def splits_of(runs: list[Run]) -> list[str]:
-    return list(dict.fromkeys(split for run in runs for split in run.splits))
 
 
 def _differences(groups: Groups, labels: tuple[str, str]) -> list[Record]:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 from PIL import Image
-from scipy import ndimage, signal
 
 from modeling_reg.model.geometry import PixelCorners
 
@@ -27,6 +26,8 @@ def repainted(image: Image.Image, mask: np.ndarray, target: PixelCorners) -> Ima
 
 def _spread(colours: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Push and pull (Gortler et al. 1996): what is unknown comes from a copy of half the size."""
+    from scipy import ndimage
+
     (height, width), known = weights.shape, weights[..., None]
     if weights.all() or not weights.any():
         return np.where(known, colours, 128)
@@ -45,6 +46,8 @@ def elsewhere(
     mask: np.ndarray, target: PixelCorners, count: int, random: np.random.Generator
 ) -> Iterator[np.ndarray]:
     """Up to `count` shifted copies within the picture, which touch neither mask nor target."""
+    from scipy import signal  # slow to import, and every describer loads this file
+
     shape, taken, (x1, y1, x2, y2) = mask[_bounds(mask)], mask.copy(), target
     taken[y1:y2, x1:x2] = True
     step = math.ceil(max(mask.shape) / SEARCH_SIDE)

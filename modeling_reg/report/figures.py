@@ -12,8 +12,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from modeling_reg.analysis.allocation import GROUPS, sample_groups
-from modeling_reg.analysis.folder import POOLED, Run
-from modeling_reg.analysis.summary import Groups, splits_of
+from modeling_reg.analysis.folder import POOLED, Run, splits_of
+from modeling_reg.analysis.summary import Groups
 from modeling_reg.attribution.measures import delta
 from modeling_reg.report.maps import partition_colours
 from modeling_reg.report.pivot import GREY, GROUP_NAMES, Record, Source

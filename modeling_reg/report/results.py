@@ -1,6 +1,5 @@
 """The pipeline's results: plain data, which can also draw and tabulate itself."""
 
-import base64
 from dataclasses import replace
 from html import escape
 from typing import TYPE_CHECKING, Any
@@ -87,9 +86,11 @@ class Result(dict[str, Any]):
         return rows
 
     def _repr_html_(self) -> str:
-        png = base64.b64encode(self.figure()._repr_png_()).decode()
+        from modeling_reg.report.gallery import data_url
+
+        url = data_url(self.figure()._repr_png_(), "png")
         about = escape(f"“{self['expression']}”, word by word, under {self['method']}")
-        return f'<img alt="{about}" style="max-width:100%" src="data:image/png;base64,{png}">'
+        return f'<img alt="{about}" style="max-width:100%" src="{url}">'
 
 
 class Results(list[Result]):

@@ -203,6 +203,8 @@ class RegSpeaker(Speaker):
         return seeing.read_encoder(self.model, seen, reader)
 
     def noisy_views(self, subject: Subject, conditions: Conditions) -> dict[str, Image.Image]:
+        if not conditions.noise:
+            return {}
         inputs = self.inputs([subject], conditions)
         return {view: as_picture(inputs[VIEW_INPUTS[view]][0]) for view, _ in conditions.noise}
 
