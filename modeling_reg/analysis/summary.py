@@ -68,7 +68,7 @@ def summarise(groups: Groups) -> dict[str, Any]:
     found = across_orders(across_methods([finding for finding, _ in tested]), groups)
     tables["firmness"] = [part for _, parts in tested for part in parts]
     tables["by"] = []
-    for name in dict.fromkeys(name for runs in groups.values() for r in runs for name in r.view.by):
+    for name in dict.fromkeys(name for runs in groups.values() for name in runs[0].view.by):
         asked = {label: runs for label, runs in groups.items() if name in runs[0].view.by}
         division = Division.named(name, [run for runs in asked.values() for run in runs])
         tables["by"] += divided(asked, division, [FINDINGS, *(t for t in TABLES if t != "heads")])
@@ -99,6 +99,9 @@ def divided(groups: Groups, division: Division, tables: Sequence[str]) -> list[R
             bootstrap = bootstrap_over(cut)
             for name in names:
                 records = _records(name, cut, bootstrap)
+                for own in records:
+                    if "by" in own:  # the context's objects have a division of their own
+                        own["region_by"] = own.pop("by")
                 if division.of_words:  # an intervention's scores are of whole expressions too
                     records = [own for own in records if own.get("method", name)]
                 found += [{"table": name} | where | {"label": label} | own for own in records]

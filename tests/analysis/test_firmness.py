@@ -143,3 +143,10 @@ def test_one_lucky_seed_makes_no_finding_but_styles_of_the_same_seeds_are_paired
         n: seeds(n, levels + gap, "location") for n, gap in (("refcoco", 0.03), ("refcoco+", 0))
     }
     assert finding(summarise(groups), "location")["verdict"] == "holds"
+
+
+def test_a_label_is_split_as_its_first_seed_was(tmp_path):
+    plain, other = (save_run(tmp_path / name, [described(0)]) for name in "ab")
+    split = replace(other, view=replace(other.view, by=("category",)))
+    assert summarise({"run": [plain, split]})["tables"]["by"] == []
+    assert {own["part"] for own in summarise({"run": [split, plain]})["tables"]["by"]} == {"dog"}

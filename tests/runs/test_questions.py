@@ -294,6 +294,9 @@ def test_the_objects_effects_are_the_pipelines_and_a_named_one_leads(
         (sums[True].mean(), sums[False].mean()), abs=1e-5
     )
     assert means["named"] > means["not named"]
+    parts = found.by("distractors", "context_objects")
+    assert set(parts["by"]) == {"distractors"}
+    assert set(parts["region_by"]) == {"kind", "position", "category"}
     assert "28 of 28 context objects have no outline" in " ".join(found.warnings)
     with pytest.raises(InputError, match="the data lists none"):
         analyze(table, model=scenes_folder, output=tmp_path / "b", object_effects=True)
