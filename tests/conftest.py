@@ -8,10 +8,13 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import settings
 
+from tests.blank import save_blank
+
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
 ROOT = Path(__file__).parents[1]
+pytest_plugins = ["tests.browsing"]
 
 
 def pytest_collection_modifyitems(items):
@@ -24,6 +27,14 @@ def own_cache(tmp_path_factory):
     """Tests neither read nor fill the user's cache of data, features and models."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("REFEXP_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def blank_figures():
+    """A report's figures are built, and drawn only where a test puts `save_figure` back."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("modeling_reg.report.write.save_figure", save_blank)
         yield
 
 

@@ -33,7 +33,6 @@ every_way = pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
 def cache(frozen, tmp_path, monkeypatch):
     monkeypatch.chdir(frozen)
     monkeypatch.setenv("REFEXP_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("modeling_reg.report.write.save_figure", lambda _, path: path.touch())
     return tmp_path / "cache"
 
 

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from modeling_reg import InputError, load_pipeline
+from tests.blank import save_blank
 
 SCENES = ("--data", "dataset", "--model", "checkpoint", "--limit", 1)
 TRAIN = ("train", "--data", "scenes:4", "--preset", "tiny", "--max-steps", 1)
@@ -18,7 +19,6 @@ TRAIN = ("train", "--data", "scenes:4", "--preset", "tiny", "--max-steps", 1)
 def files(frozen, monkeypatch):
     """The release's files, and beside them a user's photograph and tables."""
     monkeypatch.chdir(frozen)
-    monkeypatch.setattr("modeling_reg.report.write.save_figure", lambda _, path: path.touch())
     Path("tables").mkdir()
     Image.new("RGB", (64, 64), "red").save("tables/photo.jpg")
     for split in ("train", "test"):
@@ -88,8 +88,8 @@ def test_a_report_replaces_its_own_files_and_no_others(refexp):
 def test_a_file_that_arrives_during_the_work_stays(refexp, monkeypatch):
     refexp("report", "analysis", "--output", "paper")
 
-    def draw(_, path):
-        put("paper/late.txt"), path.touch()
+    def draw(figure, path):
+        put("paper/late.txt"), save_blank(figure, path)
 
     monkeypatch.setattr("modeling_reg.report.write.save_figure", draw)
     assert refexp("report", "analysis", "--output", "paper", "--overwrite").status == 2

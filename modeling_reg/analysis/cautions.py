@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from modeling_reg.analysis.comparison import shared_objects
+from modeling_reg.analysis.findings import FEWEST_IMAGES
 from modeling_reg.analysis.folder import SIDES, Run
 from modeling_reg.analysis.listening import JUDGES_ITSELF, listener_cautions
 from modeling_reg.analysis.roles import ROLES_VERSION
@@ -62,9 +63,9 @@ def setting_cautions(info: Mapping[str, Any]) -> list[str]:
             )
     if model.get("nouns_from_attention"):
         found.append(
-            "This model names what its last layer attends to, so it must attend to the target. Its "
-            "target bias and head-noun finding are no evidence for the paper's: for that, use "
-            "--model bundled-small or a model of the presets small or paper."
+            "This model is built to take its nouns from what it attends to, so it must favour the "
+            "target, most of all for nouns. That is no evidence for the paper's findings: to test "
+            "those, use --model bundled-small or a model of the presets small or paper."
         )
     hides = "shapley" in settings["methods"] or any(i["hide"] for i in info["interventions"])
     if hides and not model["partition_dropout"]:
@@ -137,6 +138,13 @@ def _parser_cautions(info: Mapping[str, Any]) -> list[str]:
 def run_cautions(run: Run) -> list[str]:
     referents = run.referents
     found = setting_cautions(run.info)
+    if (images := referents["image_id"].nunique()) < FEWEST_IMAGES:
+        found.insert(
+            0,
+            f"All of this rests on {images} photograph{'s' * (images > 1)}, and a verdict needs "
+            f"{FEWEST_IMAGES}. Read the figures as an illustration, and analyse more --data before "
+            "you conclude anything.",
+        )
     if referents["in_training"].any():
         seen = referents[referents["in_training"]]
         found.append(

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import count
+from operator import sub
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ from modeling_reg.analysis.folder import Run
 from modeling_reg.analysis.statistic import Statistic, Statistics, seed_mean
 
 Measure = Callable[[Run, Bootstrap], Statistics]
+_SAME_BOX = 1  # pixels. Unrelated tables without ids are numbered alike, so boxes must agree too
 
 
 def bootstrap_over(runs: Sequence[Run]) -> Bootstrap:
@@ -42,10 +45,25 @@ def shared_objects(runs: Sequence[Run]) -> list[Run]:
     objects = [_objects(run) for run in runs]
     distinct = [boxes[~boxes.index.duplicated()] for boxes in objects]
     shared = reduce(pd.Index.intersection, (boxes.index for boxes in distinct))
-    # Unrelated tables without ids are numbered alike, so the boxes must agree too, to a pixel.
     spread = np.ptp([boxes.loc[shared].to_numpy() for boxes in distinct], axis=0)
-    shared = shared[(spread <= 1).all(1)]
+    shared = shared[(spread <= _SAME_BOX).all(1)]
     return [run.where(boxes.index.isin(shared)) for run, boxes in zip(runs, objects, strict=True)]
+
+
+def object_numbers(runs: Sequence[Run]) -> list[pd.Series]:
+    """For each run's referents a number from 1, which is one object's in all the runs."""
+    known: dict[tuple[str, str], list[tuple[list[float], int]]] = {}
+    fresh, found = count(1), []
+    for run in runs:
+        boxes, numbers = _objects(run), []
+        for key, box in zip(boxes.index, boxes.to_numpy().tolist(), strict=True):
+            alike = known.setdefault(key, [])
+            same = (n for own, n in alike if max(map(abs, map(sub, own, box))) <= _SAME_BOX)
+            if not (number := next(same, 0)):
+                alike.append((box, number := next(fresh)))
+            numbers.append(number)
+        found.append(pd.Series(numbers, index=run.referents.index))
+    return found
 
 
 @dataclass(frozen=True)

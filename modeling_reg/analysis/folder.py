@@ -104,6 +104,11 @@ class Run:
         return self.info["settings"]["methods"]
 
     @property
+    def is_generated(self) -> bool:
+        """Else the dataset's sentences were analysed."""
+        return self.info["settings"]["expressions"] == "generated"
+
+    @property
     def splits(self) -> list[str]:
         return list(self.info["splits"])
 
@@ -275,6 +280,7 @@ def read_frame(path: Path) -> pd.DataFrame:
 
 
 def read_rows(path: Path, **equal: Any) -> list[dict[str, Any]]:
+    """Those whose columns have the given values; a list allows any of its members."""
     return _read(path, **equal).to_pylist()
 
 
@@ -284,7 +290,7 @@ def _read(
     try:
         if without:
             columns = [name for name in pq.read_schema(path).names if name != without]
-        filters = [(name, "=", value) for name, value in equal.items()] or None
+        filters = [(k, "in" if isinstance(v, list) else "=", v) for k, v in equal.items()] or None
         # Without threads the reader holds one row group at a time.
         return pq.read_table(
             path,

@@ -13,7 +13,10 @@ topmost bottommost far farthest furthest near nearest closest closer corner side
 background rear"""
 _COLOUR = """black white gray grey red green blue yellow orange purple pink brown tan beige gold
 golden silver maroon navy teal cyan magenta violet turquoise blond blonde"""
+_GENDERED = """man men guy dude boy male gentleman he his woman women lady girl female she her mom
+mother dad father"""
 LOCATION_WORDS, COLOUR_WORDS = frozenset(_LOCATION.split()), frozenset(_COLOUR.split())
+GENDERED_WORDS = frozenset(_GENDERED.split())
 # What people call COCO's categories besides their names.
 SYNONYMS = {
     "person": "man woman guy girl boy lady kid child baby dude player people",

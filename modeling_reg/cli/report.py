@@ -1,14 +1,17 @@
 """`refexp report`: analysis folders side by side, or one redrawn. Needs no model."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from dataset_scripts.options import Option
+from dataset_scripts.spec import DataSpec
+from modeling_reg.cli.options import Flags
+from modeling_reg.model.errors import InputError
 from modeling_reg.runs.analyze_options import REPORT, By, WordClasses
 from modeling_reg.runs.options import Overwrite
-from modeling_reg.settings import parse_layers
+from modeling_reg.settings import parse_layers, parse_names
 
 
 def command(
@@ -20,6 +23,7 @@ def command(
         ),
     ],
     output: Annotated[Path, typer.Option("--output", help="The folder to write.")],
+    data: Annotated[dict[str, Any], Flags(DataSpec, without=("splits", "limit"))],
     layers: Annotated[
         tuple[int, ...] | None,
         Option(
@@ -38,10 +42,22 @@ def command(
     ] = None,
     word_classes: WordClasses = None,
     by: By = (),
+    gallery: Annotated[
+        tuple[str, ...],
+        Option("The ref_ids to draw, e.g. 25,31. Default: as analysed.", panel=REPORT),
+    ] = (),
     overwrite: Overwrite = False,
 ) -> None:
-    """Set runs side by side, or redraw one, from their saved tables."""
+    """Set runs side by side, or redraw one, from their saved tables.
+
+    The data options say where the photographs of --gallery are, if they have moved.
+    """
+    ref_ids = tuple(filter(None, parse_names(gallery)))
+    if data and not ref_ids:
+        raise InputError("The data is read only for --gallery. Add that, or leave the data out.")
+
     from modeling_reg.analysis.word_classes import read_word_classes
+    from modeling_reg.report.gallery import Choice
     from modeling_reg.report.join import join_runs
 
     join_runs(
@@ -51,5 +67,6 @@ def command(
         end_token=end_token,
         word_classes=read_word_classes(word_classes) if word_classes else None,
         by=by,
+        gallery=Choice(ref_ids, data),
         overwrite=overwrite,
     )

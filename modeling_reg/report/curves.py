@@ -6,6 +6,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import PercentFormatter
 
 from modeling_reg.analysis.quality import BASELINE
 from modeling_reg.analysis.summary import Groups
@@ -26,10 +27,12 @@ def noise_figure(groups: Groups, source: Source, method: str) -> Figure | None:
             curves.setdefault((label, view), {BASELINE: 0.0})[own["name"]] = level
     if not curves:
         return None
-    figure = Figure(figsize=(WIDTH, 2.6), layout="constrained")
+    figure = Figure(figsize=(WIDTH, 2.4 + 0.2 * len(curves)), layout="constrained")
     (quality, share), (score, name) = figure.subplots(1, 2), _score(source)
     quality.set(xlabel="share of pixels replaced", ylabel=name)
     share.set(xlabel="share of pixels replaced", ylabel="decoder's α of the noised view")
+    for axis in (quality.xaxis, share.xaxis, share.yaxis):
+        axis.set_major_formatter(PercentFormatter(1, decimals=0))
     colours = partition_colours(source.partitions)
     for (label, view), levels in curves.items():
         style = {
@@ -43,7 +46,7 @@ def noise_figure(groups: Groups, source: Source, method: str) -> Figure | None:
         xs, drawn = _curve(share, own, levels, wanted, style)
         share.plot(xs, [r["chance"] for r in drawn], ":", color=style["color"], linewidth=1)
     chance = Line2D([], [], linestyle=":", color="0.3", linewidth=1, label="chance")
-    add_legend(figure, [*quality.get_legend_handles_labels()[0], chance], columns=3)
+    add_legend(figure, [*quality.get_legend_handles_labels()[0], chance], columns=2)
     return figure
 
 
@@ -62,7 +65,8 @@ def sweep_figure(groups: Groups, source: Source, method: str) -> Figure | None:
     if source.records("interventions", measure="listener_accuracy"):
         panels["listener accuracy"] = {"measure": "listener_accuracy"}
     panels["decoder's Δ"] = {"measure": "delta", "method": method, "group": "decoder"}
-    figure = Figure(figsize=(WIDTH, 2.6 * len(options)), layout="constrained")
+    height = 2.4 + 0.2 * max(map(len, options.values()))
+    figure = Figure(figsize=(WIDTH, height * len(options)), layout="constrained")
     rows = figure.subfigures(len(options), squeeze=False)[:, 0]
     for row, (option, curves) in zip(rows, options.items(), strict=True):
         for axes, (title, wanted) in zip(row.subplots(1, len(panels)), panels.items(), strict=True):

@@ -17,9 +17,11 @@ from modeling_reg.analysis.summary import Groups
 from modeling_reg.attribution.measures import delta
 from modeling_reg.report.maps import partition_colours
 from modeling_reg.report.pivot import GREY, GROUP_NAMES, Record, Source
+from modeling_reg.report.prose import percent
 
 WIDTH = 6.3  # inches: the text width of the ACL template
 LABELLED_HEADS = 12
+TICK_LETTERS, LEGEND_LETTERS, TITLE_LETTERS = 14, 34, 70  # to a line, so that long labels fit
 _FILLS = dict(zip(GROUPS, ("#B8C4D0", "#5E81A2", "#E69F00", "#F6DFAE"), strict=True))
 _MEAN: Any = {"marker": "o", "color": "black", "markersize": 3.5, "linestyle": "none"}
 _CHANCE: Any = {"marker": "x", "color": "#B00020", "markersize": 4.5, "linestyle": "none"}
@@ -35,8 +37,9 @@ def delta_figure(groups: Groups, method: str, by_split: bool) -> Figure | None:
     columns = {name: deltas for name, deltas in columns.items() if deltas}
     if not columns:
         return None
-    stacked = len(columns) > 3
-    size = (max(WIDTH, 0.8 * len(columns)), 4.8 if stacked else 2.7)
+    names = [wrapped(name, TICK_LETTERS) for name in columns]
+    stacked, lines = len(columns) > 2, max(name.count("\n") for name in names)
+    size = (max(WIDTH, 0.8 + 1.2 * len(columns)), (1 + stacked) * (2.4 + 0.13 * lines) + 0.3)
     figure = Figure(figsize=size, layout="constrained")
     panels = figure.subplots(*((2, 1) if stacked else (1, 2)), sharey=True)
     titles = ("(a) Encoder and decoder", "(b) Head and subordinate nouns")
@@ -46,7 +49,6 @@ def delta_figure(groups: Groups, method: str, by_split: bool) -> Figure | None:
             for group, sign in zip(pair, (-1, 1), strict=True):
                 if group in deltas:
                     _half_violin(axes, x, sign, *deltas[group], _FILLS[group])
-        names = ["\n".join(textwrap.fill(line, 14) for line in n.split("\n")) for n in columns]
         axes.set_xticks(range(len(columns)), names)
         axes.set(title=title, xlim=(-0.6, len(columns) - 0.4), ylim=(-1.04, 1.04))
         axes.set_yticks([-1, -0.5, 0, 0.5, 1])
@@ -59,9 +61,14 @@ def delta_figure(groups: Groups, method: str, by_split: bool) -> Figure | None:
     return figure
 
 
+def wrapped(text: str, letters: int) -> str:
+    return "\n".join(textwrap.fill(line, letters) for line in text.split("\n"))
+
+
 def add_legend(figure: Figure | SubFigure, handles: Sequence, columns: int = 6) -> None:
     figure.legend(
         handles=handles,
+        labels=[wrapped(handle.get_label(), LEGEND_LETTERS) for handle in handles],
         loc="outside lower center",
         ncols=columns,
         columnspacing=1.1,
@@ -116,7 +123,8 @@ def layer_figure(source: Source, method: str) -> Figure | None:
     figure = Figure(figsize=size, layout="constrained")
     rows = figure.subfigures(len(blocks), squeeze=False, height_ratios=np.add(heights, 0.8))
     for row, ((label, side), block) in zip(rows[:, 0], blocks.items(), strict=True):
-        row.suptitle(f"{label}, {side}", x=0.005, ha="left", weight="bold", size=8.5)
+        title = wrapped(f"{label}, {side}", TITLE_LETTERS)
+        row.suptitle(title, x=0.005, ha="left", weight="bold", size=8.5)
         panels = row.subplots(1, len(scales), sharey=True, squeeze=False)[0]
         panels[0].set_ylabel("layer")
         for axes, (measure, scale) in zip(panels, scales.items(), strict=True):
@@ -141,7 +149,7 @@ def _heat_map(axes: Axes, records: list[Record], scale: list[str]) -> None:
         axes.text(
             head + 0.5,
             layer + 0.54,
-            f"{value:z.2f}".replace("0.", ".").replace("1.00", "1").replace("-", "−"),
+            _short(value) if is_delta else f"{100 * value:.0f}",
             ha="center",
             va="center",
             size=3.5 if heads > 8 else 4.5 if heads > 5 else 6.5,
@@ -149,8 +157,8 @@ def _heat_map(axes: Axes, records: list[Record], scale: list[str]) -> None:
             in_layout=False,
         )
     level = records[0].get("chance")
-    chance = "" if level is None else f" (chance {level:z.2f})".replace("-", "−")
-    axes.set_title(f"{'Δ' if is_delta else name}{chance}", size=7.5)
+    chance = "" if level is None else f" (chance {_short(level) if is_delta else percent(level)})"
+    axes.set_title(("Δ" if is_delta else f"{name}, %") + chance, size=7.5)
     ticks = [*map(str, range(heads)), "all"] if heads else []
     shown = slice(None) if heads <= LABELLED_HEADS else slice(heads % 4, None, 4)
     axes.set_xticks(np.arange(len(ticks))[shown] + 0.5, ticks[shown])
@@ -159,6 +167,10 @@ def _heat_map(axes: Axes, records: list[Record], scale: list[str]) -> None:
     axes.set_xlabel("head" if heads else "", size=6.5, labelpad=1)
     axes.tick_params(length=0, labelsize=6.5)
     axes.spines[:].set_visible(False)
+
+
+def _short(delta: float) -> str:
+    return f"{delta:z.2f}".replace("0.", ".").replace("1.00", "1").replace("-", "−")
 
 
 def with_errors(axes: Axes, xs: Sequence[float], records: list[Record], **style: Any) -> None:
@@ -186,7 +198,7 @@ def method_figure(source: Source) -> Figure | None:
             with_errors(axes, xs, own, marker=marker, color=colour, linestyle="none", label=name)
             axes.plot(xs, [record["chance"] for record in own], **_CHANCE)
         axes.set_xticks(range(len(methods)), methods)
-        axes.set(title=label, ylabel="Δ", xlim=(-0.5, len(methods) - 0.5))
+        axes.set(title=wrapped(label, TITLE_LETTERS), ylabel="Δ", xlim=(-0.5, len(methods) - 0.5))
     chance = Line2D([], [], label="Chance", **_CHANCE)
     add_legend(figure, [*panels[0].get_legend_handles_labels()[0], chance])
     return figure

@@ -1,12 +1,10 @@
 """The findings as tables: whole, in the parts that show how firm they are, and by `--by`."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from modeling_reg.analysis.findings import FEWEST_IMAGES
-from modeling_reg.analysis.orders import DEPENDS
+from modeling_reg.analysis.findings import FEWEST_IMAGES, KEY
 from modeling_reg.report.pivot import DELTA, Record
 from modeling_reg.report.table import Cell, Column, Row, Table
 
@@ -14,18 +12,6 @@ FINDING_NAMES = {
     "target_bias": "Target bias",
     "head_nouns": "Head nouns above subordinate nouns",
     "location": "More location on RefCOCO than on RefCOCO+",
-}
-_CLAIMS = {
-    "target_bias": "The target gets more than the context: Δ is above zero.",
-    "head_nouns": "Δ is higher for the noun that names the target than for other nouns.",
-    "location": "Location's α-norm is higher where “left” and “right” may be said. The encoder "
-    "is tested only between different models.",
-}
-_UNTESTED = {
-    "target_bias": "Needs a model with a target and a context.",
-    "head_nouns": "Needs a model with a target and a context.",
-    "location": "Needs a RefCOCO and a RefCOCO+ run of models with a location partition: "
-    "join them with refexp report. A prompted model needs --expressions references in both.",
 }
 _HEADINGS = ("Finding", "Run", "Method", "Side")
 _DIFFERENCE = replace(DELTA, key="difference", heading="Difference", digits=3)
@@ -38,16 +24,32 @@ _COLUMNS = [
 
 
 def _names(found: Record) -> tuple[str, ...]:
-    label = found["label"] + (f" − {found['against']}" if found["against"] else "")
+    label = " = ".join([found["label"], *found.get("also", ())])  # those of one encoder
+    label += f" − {found['against']}" if found["against"] else ""
     return FINDING_NAMES[found["finding"]], label, found["method"], found["side"]
 
 
+def difference_in_words(found: Record) -> str:
+    cell = _difference(found)
+    column = replace(_DIFFERENCE, digits=3 if _rate(found) else 2).on_page(cell)
+    column = replace(column, unit=" points" * bool(column.unit))
+    return (
+        f"{column.value(cell)} {column.interval(cell)}".strip() + f", chance {column.chance(cell)}"
+    )
+
+
 def _difference(found: Record) -> dict[str, Any]:
-    return {key: found[key] for key in ("value", "low", "high", "sd", "chance")}
+    return {key: found[key] for key in ("value", "low", "high", "sd", "chance")} | _rate(found)
+
+
+def _rate(found: Record) -> dict[str, str]:
+    """The finding on location is a difference of shares, and the others are of Δ."""
+    return {"rate": "fraction"} if found["finding"] == "location" else {}
 
 
 def _estimate(found: Record, name: str) -> Cell:
-    return {"value": found[name], "low": found[f"{name}_low"], "high": found[f"{name}_high"]}
+    ends = {end: found[f"{name}_{end}"] for end in ("low", "high")}
+    return {"value": found[name]} | ends | _rate(found)
 
 
 def _cells(found: Record) -> list[Cell]:
@@ -108,32 +110,18 @@ def divided_findings(name: str, by: str, parts: list[Record]) -> Table:
     )
 
 
-def finding_cards(summary: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """What the page shows of each finding."""
-    cards = []
-    for name, title in FINDING_NAMES.items():
-        own, parts = (
-            [found for found in records if found["finding"] == name]
-            for records in (summary["findings"], summary["tables"]["firmness"])
-        )
-        card: dict[str, Any] = {"title": title, "claim": _CLAIMS[name], "table": None}
-        if not own:
-            cards.append(card | {"verdict": "not tested", "note": _UNTESTED[name], "caveats": []})
-            continue
-        verdicts = Counter(found["verdict"] for found in own)
-        mixed = f"holds in {verdicts['holds']} of {len(own)}" if verdicts["holds"] else "not shown"
-        mixed = DEPENDS if verdicts[DEPENDS] and not verdicts["holds"] else mixed
-        rows = [Row(_names(found)[1:], _cells(found)) for found in own]
-        has_methods = len({found["method"] for found in own}) > 1
-        card |= {
-            "verdict": next(iter(verdicts)) if len(verdicts) == 1 else mixed,
-            "table": Table("", "", "", _HEADINGS[1:], _COLUMNS, rows),
-            "overview": _side_by_side(own, "method") if has_methods else None,
-            "firmness": _side_by_side(parts, "part") if parts else None,
-            "caveats": _caveats(own),
-        }
-        cards.append(card)
-    return cards
+def evidence(findings: list[Record], firmness: list[Record]) -> dict[str, Any]:
+    """What the page tabulates of one finding, from its records."""
+    rows = [Row(_names(found)[1:], _cells(found)) for found in findings]
+    tested = {tuple(found[name] for name in KEY) for found in findings}
+    parts = [part for part in firmness if tuple(part[name] for name in KEY) in tested]
+    has_methods = len({found["method"] for found in findings}) > 1
+    return {
+        "table": Table("", "", "", _HEADINGS[1:], _COLUMNS, rows),
+        "overview": _side_by_side(findings, "method") if has_methods else None,
+        "firmness": _side_by_side(parts, "part") if parts else None,
+        "caveats": _caveats(findings),
+    }
 
 
 def _caveats(findings: list[Record]) -> list[tuple[str, str]]:

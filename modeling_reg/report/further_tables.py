@@ -18,6 +18,7 @@ from modeling_reg.report.pivot import (
     Source,
     count_column,
     pivot,
+    rate_column,
     unbarred,
 )
 from modeling_reg.report.table import Column, Table
@@ -46,7 +47,7 @@ def method_tables(source: Source, method: str) -> dict[str, Table]:
         tables[name] = pivot(empty, records(name), lambda r: (r["label"], r["group"]))
 
     is_signed = METHODS[method].signed
-    signed = unbarred(source.share_columns("signed", "Signed value (nats)"), signed=True)
+    signed = unbarred(source.share_columns("signed", "Signed value (nats)"), signed=True, rate=None)
     tables["word_terms"] = pivot(
         table(
             "word_terms",
@@ -55,7 +56,7 @@ def method_tables(source: Source, method: str) -> dict[str, Table]:
             if is_signed
             else "The share of a word that comes from the words before it, not from the input.",
             "Words",
-            columns=[*signed, Column("prefix", "Share of the text so far", colour=GREY)],
+            columns=[*signed, rate_column("prefix", "Share of the text so far", GREY)],
         ),
         records("shares", group=GROUPS[1:]),
         lambda r: (r["label"], _WORDS[r["group"]]),
@@ -88,7 +89,7 @@ def method_tables(source: Source, method: str) -> dict[str, Table]:
         ("kind", KINDS, "distractors (the target's category), other objects and background"),
         ("position", POSITIONS, "objects at each position relative to the target"),
     ):
-        columns = [Column(region, region, colour=_BLUE) for region in regions]
+        columns = [rate_column(region, region, _BLUE) for region in regions]
         title = "Context objects" + ("" if by == "kind" else f" by {by}")
         empty = table(f"context_{by}", title, part.format(what), "Words", columns=columns)
         tables[f"context_{by}"] = pivot(
@@ -102,7 +103,7 @@ def method_tables(source: Source, method: str) -> dict[str, Table]:
         "Context objects by category",
         part.format("each of the commonest categories, where it is in view"),
         "Category",
-        columns=[Column(group, _WORDS[group], colour=_BLUE) for group in GROUPS[1:]],
+        columns=[rate_column(group, _WORDS[group], _BLUE) for group in GROUPS[1:]],
     )
     tables["context_category"] = pivot(
         replace(empty, chance_name="area"),
@@ -112,12 +113,10 @@ def method_tables(source: Source, method: str) -> dict[str, Table]:
     )
 
     for name, kind, title, columns in (
-        ("intervention_shares", "value", "Shares under each intervention", shares),
+        ("intervention_shares", "value", "Shares under each condition", shares),
         ("intervention_shifts", "change", "Shift of the shares", unbarred(shares, signed=True)),
     ):
-        caption = (
-            f"{title}." if kind == "value" else "Shares under an intervention less those without."
-        )
+        caption = f"{title}." if kind == "value" else "Shares under a condition less those without."
         tables[name] = pivot(
             table(name, title, caption, "Intervention", "Side", columns=columns),
             records("interventions", kind=kind),
@@ -147,13 +146,14 @@ def common_tables(source: Source) -> dict[str, Table]:
         "Agreement with Shapley values",
         "For each word: Spearman's ρ between a method's shares and Shapley's; whether both put the "
         "same partition first; and how often, and by how much, hiding the method's first partition "
-        "lowers the word's log-probability more than hiding another (0.5 and 0 for a guess). "
+        "lowers the word's log-probability more than hiding another (a guess: half the time, "
+        "by nothing). "
         "“Constant” is what the best single ranking for all words gets.",
         ("Run", "Method"),
         [
             Column("rank_correlation", "Rank correlation", signed=True, colour=GREY),
-            Column("same_top", "Same first", colour=GREY),
-            Column("hiding_wins", "Hiding it hurts more", colour=GREY),
+            rate_column("same_top", "Same first", GREY),
+            rate_column("hiding_wins", "Hiding it hurts more", GREY),
             Column("hiding_margin", "By (nats)", signed=True),
         ],
         chance_name="constant",
@@ -162,17 +162,16 @@ def common_tables(source: Source) -> dict[str, Table]:
         *(column for column in SCORES if column.key in ("bleu1", "cider")),
         ACCURACY,
         Column("log_prob", "Log-probability"),
-        Column("same_expression", "Same expression"),
+        rate_column("same_expression", "Same expression"),
     ]
     changes = [
-        Column(f"{c.key}_change", c.heading, "Change", c.digits, signed=True) for c in outcomes[1:4]
+        replace(c, key=f"{c.key}_change", group="Change", signed=True) for c in outcomes[1:4]
     ]
     interventions = Table(
         "interventions",
-        "Interventions",
-        "The same referents under another condition: with a partition hidden, with that share of "
-        "a view's pixels replaced by noise, or with another decoding, style or prompt. Changes are "
-        "paired.",
+        "Quality under each condition",
+        "The same referents under another condition, here called an intervention; “none” is the "
+        "run itself. Changes are paired.",
         ("Run", "Intervention"),
         outcomes + changes,
     )

@@ -1,122 +1,173 @@
-"""The gallery: the only referents whose pictures and per-position maps are saved."""
+"""The gallery: a few objects, each with its photograph and what every run said of it."""
 
-import base64
-import io
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from PIL import Image
 
-from modeling_reg.analysis.folder import Run, read_rows
-from modeling_reg.analysis.layouts import saved_positions
-from modeling_reg.analysis.tidy import Described
+from modeling_reg.analysis.folder import Run
+from modeling_reg.analysis.word_classes import GENDERED_WORDS
 from modeling_reg.attribution.result import END_LABEL
-from modeling_reg.model.images import open_image
+from modeling_reg.flags import flag_messages
+from modeling_reg.model.errors import InputError
 from modeling_reg.model.layout import PartitionLayout
-from modeling_reg.report.maps import boxed_photograph, heat_layers
-from modeling_reg.speakers.views import partition_views
-
-PICTURES, MAPS = "gallery/pictures", "gallery/maps"
-_PICTURES = pa.schema({"referent": pa.int32(), "view": pa.string(), "jpeg": pa.binary()})
-_MAPS = pa.schema(
-    {"referent": pa.int32(), "method": pa.string(), "sentence": pa.int32(), "layer": pa.int32()}
-    | {"maps": pa.list_(pa.list_(pa.float32()))}  # [words, positions]
+from modeling_reg.model.spelling import word_spans
+from modeling_reg.report.cast import Member
+from modeling_reg.report.maps import heat_layers
+from modeling_reg.report.photographs import read_photographs
+from modeling_reg.report.pictures import (
+    Thumbnails,
+    data_url,
+    encoded,
+    saved_maps,
+    saved_thumbnails,
+    thumbnails,
 )
 
-
-def _encode(image: Image.Image, kind: str) -> bytes:
-    buffer = io.BytesIO()
-    image.save(buffer, kind)
-    return buffer.getvalue()
+Sentence = dict[str, Any]
 
 
-def data_url(content: bytes, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+@dataclass(frozen=True)
+class Choice:
+    """Each of `ref_ids` names an object in the first run that has it."""
+
+    ref_ids: Sequence[str] = ()
+    data: Mapping[str, Any] = field(default_factory=dict)  # options, where the data has moved
 
 
-def gallery_tables(items: Sequence[Described]) -> dict[str, pa.Table]:
-    """A null `view` is the photograph; a null `layer` the mean over the run's layers."""
-    pictures, maps = [], []
-    for item in items:
-        image, first = open_image(item.referent["image"]), item.descriptions[0]
-        views = partition_views(image, first.layout, 160)
-        pictures += [
-            {"referent": item.index, "view": name, "jpeg": _encode(picture, "JPEG")}
-            for name, picture in [(None, boxed_photograph(image, first.box, 360)), *views.items()]
+@dataclass(frozen=True)
+class Account:
+    """One run's referent. A picture is the name of its CSS class, and so is embedded once."""
+
+    member: Member
+    referent: dict[str, Any]
+    pictures: dict[str | None, str]
+    sentences: dict[str, list[Sentence]]  # by method
+
+    @property
+    def caveats(self) -> list[str]:
+        text = self.referent["expression"] if self.member.run.is_generated else ""
+        words = dict.fromkeys(text[start:end].lower() for start, end in word_spans(text))
+        guesses = [
+            f"“{w}” is a guess from looks, not a fact." for w in words if w in GENDERED_WORDS
         ]
-        for sentence, description in enumerate(item.descriptions):
-            for method, result in description.attributions.items():
-                by_layer: dict[int | None, np.ndarray | None] = {None: result.maps}
-                if result.decoder.layer_maps is not None:
-                    by_layer.update(enumerate(result.decoder.layer_maps.swapaxes(0, 1)))
-                key = {"referent": item.index, "method": method, "sentence": sentence}
-                maps += [
-                    key | {"layer": layer, "maps": saved_positions(first.layout, values).tolist()}
-                    for layer, values in by_layer.items()
-                    if values is not None
-                ]
-    return {
-        PICTURES: pa.Table.from_pylist(pictures, _PICTURES),
-        MAPS: pa.Table.from_pylist(maps, _MAPS),
-    }
+        return flag_messages(self.referent["flags"]) + guesses
 
 
 @dataclass(frozen=True)
 class Gallery:
-    """A run's gallery, ready for the page. Pictures are data URLs, by referent and view."""
+    objects: dict[int, list[Account]]
+    pictures: dict[str, str]  # data URLs, by class
+    is_chosen: bool
 
-    pictures: dict[int, dict[str | None, str]]
-    entries: dict[str, list[dict[str, Any]]]  # by method
+    @property
+    def example(self) -> tuple[int, Account, Sentence] | None:
+        """The first of several words that has no caveat, if there is one."""
+        found = [
+            (number, account, sentence)
+            for number, (account, *_) in self.objects.items()
+            for sentence in account.sentences[account.member.run.methods[0]][:1]
+        ]
+        return min(
+            found, key=lambda own: (bool(own[1].caveats), " " not in own[2]["text"]), default=None
+        )
+
+    def photograph(self, number: int) -> str:
+        return next(own.pictures[None] for own in self.objects[number] if own.pictures)
 
 
-def read_gallery(run: Run) -> Gallery | None:
-    if not run.info["gallery"]:
-        return None
-    pictures: dict[int, dict[str | None, str]] = {}
-    for row in read_rows(run.folder / f"{PICTURES}.parquet"):
-        pictures.setdefault(row["referent"], {})[row["view"]] = data_url(row["jpeg"], "jpeg")
-    layouts = run.layouts(list(pictures))
-    return Gallery(pictures, {m: _entries(run, m, layouts) for m in run.methods})
+def read_gallery(cast: Sequence[Member], choice: Choice) -> Gallery:
+    """Of each label's first seed. Without a choice: the objects whose pictures were saved."""
+    cast = [member for member in cast if member.is_first_seed]
+    saved = [saved_thumbnails(member.run) for member in cast]
+    if choice.ref_ids:
+        numbers = [n for ref_id in choice.ref_ids for n in _objects_named(cast, ref_id)]
+        _add_thumbnails(cast, saved, numbers, choice.data)
+    else:
+        numbers = [n for m, own in zip(cast, saved, strict=True) for n in m.objects[list(own)]]
+
+    objects: dict[int, list[Account]] = {number: [] for number in numbers}
+    classes: dict[bytes, str] = {}
+    for member, pictures in zip(cast, saved, strict=True):
+        run, shown = member.run, member.objects[member.objects.isin(numbers)]
+        if shown.empty:
+            continue
+        layouts = run.layouts([referent for referent in shown.index if referent in pictures])
+        said = {method: _sentences(run, method, shown.index, layouts) for method in run.methods}
+        for referent, number in shown.items():
+            facts = run.referents.loc[referent].to_dict()
+            facts |= {"confidence": member.confidence[referent]}
+            own = {
+                view: classes.setdefault(jpeg, f"p{len(classes)}")
+                for view, jpeg in pictures.get(referent, {}).items()
+            }
+            sentences = {method: found.get(referent, []) for method, found in said.items()}
+            objects[number].append(Account(member, facts, own, sentences))
+    urls = {name: data_url(jpeg, "jpeg") for jpeg, name in classes.items()}
+    return Gallery(objects, urls, bool(choice.ref_ids))
 
 
-def _entries(run: Run, method: str, layouts: dict[int, PartitionLayout]) -> list[dict[str, Any]]:
-    words = run.samples("decoder", method)
-    if not words:
-        return []
-    words = words.where(words.rows["referent"].isin(layouts))
-    layers = run.chosen_layers("decoder", method)
-    maps: dict[tuple[int, int], list[Any]] = {}
-    for row in read_rows(run.folder / f"{MAPS}.parquet", method=method):
-        if (row["layer"] in layers) if layers else (row["layer"] is None):
-            maps.setdefault((row["referent"], row["sentence"]), []).append(row["maps"])
+def _objects_named(cast: Sequence[Member], ref_id: str) -> list[int]:
+    for member in cast:
+        if found := member.objects[member.run.referents["ref_id"].astype(str) == ref_id].tolist():
+            return found
+    some = ", ".join(map(str, cast[0].run.referents["ref_id"][:5]))
+    raise InputError(f"--gallery: no run has the ref_id {ref_id}. Some that one has: {some}.")
 
-    entries: dict[tuple[int, int], dict[str, Any]] = {}
+
+def _add_thumbnails(
+    cast: Sequence[Member],
+    saved: Sequence[dict[int, Thumbnails]],
+    numbers: Sequence[int],
+    data: Mapping[str, Any],
+) -> None:
+    """An object's photograph is read once, from the data of the first run that lacks it."""
+    photographs: dict[int, Any] = {}
+    for member, own in zip(cast, saved, strict=True):
+        run, objects = member.run, member.objects
+        lacking = objects[objects.isin(numbers) & ~objects.index.isin(own)]
+        if unread := lacking.index[~lacking.isin(photographs)].tolist():
+            read = read_photographs(run, unread, data)
+            photographs |= {objects[referent]: image for referent, image in read.items()}
+        for referent, layout in run.layouts(lacking.index.tolist()).items():
+            box = tuple(run.referents.loc[referent, "bbox"])
+            own[referent] = thumbnails(photographs[objects[referent]], box, layout)
+
+
+def _sentences(
+    run: Run, method: str, referents: Sequence[int], layouts: Mapping[int, PartitionLayout]
+) -> dict[int, list[Sentence]]:
+    """Only those with a layout get heat maps."""
+    if not (words := run.samples("decoder", method)):
+        return {}
+    words = words.where(words.rows["referent"].isin(referents))
+    maps = saved_maps(run, method, list(layouts)) if layouts else {}
+    found: dict[int, dict[int, Sentence]] = {}
     for word, shares, chance in zip(
         words.rows.to_dict("records"), words.shares, words.chance, strict=True
     ):
-        key = word["referent"], word["sentence"]
-        if key not in entries:
-            referent = run.referents.loc[key[0]].to_dict()
-            generated = run.info["settings"]["expressions"] == "generated"
-            text = referent["expression"] if generated else referent["sentences"][key[1]]
-            entries[key] = referent | {"index": key[0], "text": text, "chance": chance, "words": []}
+        referent, place = key = word["referent"], word["sentence"]
+        if place not in found.setdefault(referent, {}):
+            row = run.referents.loc[referent]
+            text = row["expression"] if run.is_generated else row["sentences"][place]
+            found[referent][place] = {"text": text, "chance": chance, "largest": 1, "words": []}
+        sentence = found[referent][place]
         signed = np.array([word[f"signed_{name}"] for name in run.partitions], dtype=float)
-        entries[key]["largest"] = np.nanmax([entries[key].get("largest", 1), *np.abs(signed)])
+        is_signed = not np.isnan(signed).all()
+        sentence["largest"] = np.nanmax([sentence["largest"], *np.abs(signed)])
         heat = {}
         if key in maps:
-            weights = np.mean([layer[word["position"]] for layer in maps[key]], axis=0)
-            heat = heat_layers(layouts[key[0]], weights, not np.isnan(signed).all())
-        entries[key]["words"].append(
+            heat = heat_layers(layouts[referent], maps[key][word["position"]], is_signed)
+        sentence["words"].append(
             {
                 "text": END_LABEL if word["is_end"] else word["word"],
+                "is_end": word["is_end"],
                 "role": word["role"],
                 "shares": shares,
                 "outside": None if np.isnan(outside := word.get("outside", np.nan)) else outside,
-                "signed": None if np.isnan(signed).all() else signed,
-                "heat": {view: data_url(_encode(h, "PNG"), "png") for view, h in heat.items()},
+                "signed": signed if is_signed else None,
+                "heat": {view: data_url(encoded(h, "PNG"), "png") for view, h in heat.items()},
             }
         )
-    return list(entries.values())
+    return {referent: list(own.values()) for referent, own in found.items()}

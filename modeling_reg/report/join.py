@@ -11,6 +11,7 @@ from modeling_reg.analysis.divisions import resolved
 from modeling_reg.analysis.folder import REFERENTS, SIDES, Run, open_run
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.files import as_stored
+from modeling_reg.report.gallery import Choice
 from modeling_reg.report.ownership import report_files
 from modeling_reg.report.write import log_outcome, write_report
 
@@ -48,6 +49,7 @@ def join_runs(
     end_token: bool | None = None,
     word_classes: dict[str, list[str]] | None = None,
     by: Sequence[str] = (),
+    gallery: Choice | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Write the report and return its summary. None keeps what each run was analysed with."""
@@ -82,7 +84,7 @@ def join_runs(
         for run in seeds
     ]
     with output_folder(output, overwrite, report_files) as scratch:
-        summary = write_report(groups, scratch, {"runs": runs})
+        summary = write_report(groups, scratch, {"runs": runs}, gallery)
     log_outcome(summary, output)
     return summary
 

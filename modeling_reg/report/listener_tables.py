@@ -5,7 +5,7 @@ from modeling_reg.analysis.listening import MEASURES
 from modeling_reg.report.pivot import Record, Source, count_column, pivot
 from modeling_reg.report.table import Column, Table
 
-ACCURACY = Column("listener_accuracy", MEASURES["accuracy"], digits=1)
+ACCURACY = Column("listener_accuracy", MEASURES["accuracy"], digits=1, rate="percent")
 
 
 def listener_tables(source: Source) -> dict[str, Table]:
@@ -16,7 +16,7 @@ def listener_tables(source: Source) -> dict[str, Table]:
         "objects of its category. A tie is no win, and referents without distractors are left out.",
         ("Run", "Split"),
         [
-            *(Column(key, name, digits=1) for key, name in MEASURES.items()),
+            *(Column(key, name, digits=1, rate="percent") for key, name in MEASURES.items()),
             count_column("Referents"),
         ],
     )
@@ -29,7 +29,7 @@ def listener_tables(source: Source) -> dict[str, Table]:
         [
             Column("vocabulary_size", "Vocabulary", digits=0),
             Column("mean_length", "Mean length"),
-            Column("same_as_neighbour", "Same as a neighbour", digits=1),
+            Column("same_as_neighbour", "Same as a neighbour", digits=1, rate="percent"),
         ],
     )
     return {

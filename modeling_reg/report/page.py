@@ -1,20 +1,29 @@
-"""report.html: one file with no script, which asks for nothing from outside."""
+"""report.html: one file, which asks for nothing from outside and runs no script but its own."""
 
+import base64
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
 
 from modeling_reg import __version__
 from modeling_reg.analysis.findings import FEWEST_IMAGES
-from modeling_reg.analysis.folder import Run
 from modeling_reg.analysis.summary import Groups
 from modeling_reg.attribution.methods import METHODS
-from modeling_reg.report.finding_tables import finding_cards
-from modeling_reg.report.gallery import data_url, read_gallery
+from modeling_reg.report.answers import finding_answers, share_answers
+from modeling_reg.report.cast import Member
+from modeling_reg.report.changes import condition_notes
+from modeling_reg.report.facts import brief, facts_of
+from modeling_reg.report.gallery import Gallery
+from modeling_reg.report.indexes import Index
 from modeling_reg.report.maps import partition_colours
+from modeling_reg.report.pictures import data_url
+from modeling_reg.report.pivot import Source
+from modeling_reg.report.prose import counted, listed, percent
 from modeling_reg.report.table import Cell, Column, Table
 
 
@@ -22,6 +31,24 @@ from modeling_reg.report.table import Cell, Column, Table
 class Section:
     tables: dict[str, Table]
     figures: dict[str, Path | None]
+
+
+@dataclass(frozen=True)
+class Contents:
+    groups: Groups
+    cast: list[Member]
+    source: Source
+    common: Section
+    methods: dict[str, Section]
+    gallery: Gallery
+    indexes: list[Index]
+
+
+def _embedded(png: Path) -> dict[str, Any]:
+    """At 120 pixels to the inch, a figure's labels are about as large as the page's small text."""
+    with Image.open(png) as image:
+        width = round(120 * image.width / image.info["dpi"][0])
+    return {"url": data_url(png.read_bytes(), "png"), "width": width}
 
 
 def _bar(column: Column, cell: Cell) -> dict[str, float] | None:
@@ -37,80 +64,7 @@ def _bar(column: Column, cell: Cell) -> dict[str, float] | None:
     return {"left": start, "width": round(end - start, 1), **chance}
 
 
-def conditions(seeds: list[Run]) -> str:
-    """In a few words, what a label's figures rest on."""
-    run, settings = seeds[0], seeds[0].info["settings"]
-    parts = [
-        "human expressions"
-        if settings["expressions"] == "references"
-        else f"{settings['decoding']['name']} decoding",
-        (run.info.get("listener") or {}).get("judges_itself") and "the speaker as its own listener",
-        f"{settings['protocol']} protocol",
-        settings["style"] not in (None, run.info["dataset"]) and f"style {settings['style']}",
-        run.prompt and f"prompt {run.prompt}",
-        settings.get("relative_maps") and "relative maps",
-        run.layers and f"layers {'+'.join(map(str, run.layers))}",
-        not run.view.end_token and "without the end token",
-        len(seeds) > 1 and f"mean ± SD of {len(seeds)} seeds",
-    ]
-    return ", ".join(part for part in parts if isinstance(part, str))
-
-
-def _listener(about: Mapping[str, Any] | None) -> str:
-    if not about:
-        return "none"
-    parts = [
-        about["fingerprint"] != about["name"] and about["fingerprint"],
-        about["style"] and f"style {about['style']}",
-        about.get("prompt_name") and f"prompt {about['prompt_name']}",
-        about["judges_itself"] and "the speaker itself",
-    ]
-    return ", ".join(part for part in (about["name"], *parts) if part)
-
-
-def _prompted(model: Mapping[str, Any]) -> dict[str, str]:
-    if "prompt" not in model:
-        return {}
-    options = [f"{name}={value}" for name, value in model["processor_options"].items()]
-    return {
-        "Prompt": f"{model['prompt_name']}: {model['prompt']}",
-        "Revision": model["revision"] or "unknown",
-        "Precision": model["precision"],
-        "Processor options": ", ".join(options) or "none",
-    }
-
-
-def _facts(run: Run) -> dict[str, str]:
-    info, settings = run.info, run.info["settings"]
-    decoding = [f"{key} {v}" for key, v in settings["decoding"].items() if v is not None]
-    seen = run.referents.loc[run.referents["in_training"], "image_id"].nunique()
-    overlap = f"{seen:,} of {run.referents['image_id'].nunique():,} images"
-    return {
-        "Model": f"{info['model']['name']} ({info['model']['fingerprint']})",
-        **_prompted(info["model"]),
-        "Data": f"{info['dataset']}: "
-        + ", ".join(f"{name} ({own['referents']:,})" for name, own in info["splits"].items()),
-        "Seen in training": overlap
-        if info["model"]["records_training_images"]
-        else "unknown: the checkpoint does not list its training images",
-        "Expressions": "the dataset's sentences"
-        if settings["expressions"] == "references"
-        else ", ".join(decoding).removeprefix("name "),
-        "Listener": _listener(info.get("listener")),
-        "Style": settings["style"] or "none",
-        "Protocol": settings["protocol"],
-        "Partitions": ", ".join(f"{name} ({size})" for name, size in run.size_ranges().items()),
-        "Layers": ", ".join(map(str, run.layers or ())) or "all",
-        "End token": "counted" if run.view.end_token else "left out",
-        "Parser": "{name} {version}".format(**info["parser"]),
-        "Signatures": " ".join(s["signature"] or "" for s in info["splits"].values()).strip()
-        or "not scored",
-    }
-
-
-def render_page(
-    groups: Groups, summary: Mapping[str, Any], common: Section, methods: Mapping[str, Section]
-) -> str:
+def render_page(summary: Mapping[str, Any], contents: Contents) -> str:
     environment = Environment(
         loader=PackageLoader("modeling_reg.report", "templates"),
         autoescape=True,
@@ -118,23 +72,29 @@ def render_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
+    environment.filters |= {"counted": counted, "listed": listed, "percent": percent}
     environment.globals |= {
         "bar": _bar,
-        "conditions": conditions,
+        "brief": brief,
         "colours": partition_colours,
-        "png": lambda path: data_url(path.read_bytes(), "png"),
+        "facts_of": facts_of,
+        "embedded": _embedded,
+        "known_methods": METHODS,
+        "methods": contents.methods,
     }
-    galleries = [(label, runs[0], read_gallery(runs[0])) for label, runs in groups.items()]
+    script = environment.get_template("report.js").render()
+    groups, source, gallery = contents.groups, contents.source, contents.gallery
     return environment.get_template("report.html.jinja").render(
-        groups=groups,
+        vars(contents),
         summary=summary,
-        cards=finding_cards(summary),
-        common=common,
-        methods=methods,
-        method_notes={name: method.note for name, method in METHODS.items()},
-        galleries=[entry for entry in galleries if entry[2]],
-        facts=[(label, _facts(run)) for label, runs in groups.items() for run in runs],
-        signed_names={name: method.signed for name, method in METHODS.items()},
+        shares=share_answers(groups, source),
+        findings=finding_answers(groups, source, summary["findings"]),
+        conditions=condition_notes(contents.cast, source, gallery.objects),
+        object_count=max(member.objects.max() for member in contents.cast),
+        has_sentences=any(own.run.referents["sentences"].map(len).any() for own in contents.cast),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         fewest_images=FEWEST_IMAGES,
         version=__version__,
     )

@@ -19,7 +19,7 @@ GROUP_NAMES = {
 }
 GREY = "#555555"
 DELTA = Column("delta", "Δ", signed=True, colour=GREY)
-OUTSIDE = Column("outside", "outside", "Of all weight", colour=GREY)
+OUTSIDE = Column("outside", "outside", "Of all weight", colour=GREY, rate="fraction")
 SCORES = [Column(key, label, digits=1) for key, label in LABELS.items()]
 
 
@@ -37,7 +37,10 @@ class Source:
 
     def share_columns(self, prefix: str = "share", group: str = "Share α") -> list[Column]:
         colours = partition_colours(self.partitions)
-        own = [Column(f"{prefix}_{name}", name, group, colour=c) for name, c in colours.items()]
+        own = [
+            Column(f"{prefix}_{name}", name, group, colour=colour, rate="fraction")
+            for name, colour in colours.items()
+        ]
         return own + [OUTSIDE] * (prefix == "share")
 
 
@@ -68,6 +71,10 @@ def pivot(
 
 def count_column(heading: str) -> Column:
     return Column("samples", heading, digits=0)
+
+
+def rate_column(key: str, heading: str, colour: str | None = None) -> Column:
+    return Column(key, heading, colour=colour, rate="fraction")
 
 
 def unbarred(columns: Iterable[Column], **changes: Any) -> list[Column]:

@@ -86,7 +86,7 @@ class Result(dict[str, Any]):
         return rows
 
     def _repr_html_(self) -> str:
-        from modeling_reg.report.gallery import data_url
+        from modeling_reg.report.pictures import data_url
 
         url = data_url(self.figure()._repr_png_(), "png")
         about = escape(f"“{self['expression']}”, word by word, under {self['method']}")

@@ -1,11 +1,11 @@
 """A table as it is shown, and its CSV and LaTeX forms. Users' text stays text in both."""
 
 import csv
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 Cell = Mapping[str, Any]  # a record of summary.json; empty where there is no value
 _CSV_FIELDS = ("value", "low", "high", "sd", "chance", "excess", "excess_low", "excess_high")
@@ -27,18 +27,32 @@ class Column:
     digits: int = 2
     signed: bool = False
     colour: str | None = None  # with one, the page draws a bar: from 0 to 1, or −1 to 1 if signed
+    rate: Literal["fraction", "percent"] | None = None  # how a share or rate is held in the files
+    scale: int = 1
+    unit: str = ""
+
+    def on_page(self, cell: Cell) -> "Column":
+        """Every share and rate in per cent, and their differences in points. A cell may name its
+        own `rate`, where a column's rows differ in kind.
+        """
+        if not (rate := cell.get("rate", self.rate)):
+            return self
+        own = replace(self, unit="\N{NO-BREAK SPACE}pt" if self.signed else "%")
+        return replace(own, scale=100, digits=self.digits - 2) if rate == "fraction" else own
 
     def format(self, value: float | None) -> str:
         if value is None:
             return "–"
-        text = f"{value:{'+' if self.signed else ''}z,.{self.digits}f}"
+        text = f"{self.scale * value:{'+' if self.signed else ''}z,.{self.digits}f}"
         return text.replace("-", "−")
 
     def value(self, cell: Cell) -> str:
         if isinstance(cell.get("value"), str):
             return cell["value"]
-        spread = "" if cell.get("sd") is None else f" ± {cell['sd']:.{self.digits}f}"
-        return self.format(cell.get("value")) + spread
+        if cell.get("value") is None:
+            return self.format(None)
+        spread = "" if cell.get("sd") is None else f" ± {self.scale * cell['sd']:.{self.digits}f}"
+        return self.format(cell["value"]) + spread + self.unit
 
     def interval(self, cell: Cell) -> str:
         if cell.get("low") is None:
@@ -46,7 +60,7 @@ class Column:
         return f"[{self.format(cell['low'])}, {self.format(cell['high'])}]"
 
     def chance(self, cell: Cell) -> str:
-        return "" if cell.get("chance") is None else self.format(cell["chance"])
+        return "" if cell.get("chance") is None else self.format(cell["chance"]) + self.unit
 
 
 @dataclass(frozen=True)
@@ -103,8 +117,11 @@ def write_csv(table: Table, path: Path) -> None:
     rows: list[list[Any]] = [
         [*row.names, *(row.cells[i].get(name) for i, name in fields)] for row in table.rows
     ]
+    write_rows([header, *rows], path)
+
+
+def write_rows(rows: Iterable[Sequence[Any]], path: Path) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
-        rows.insert(0, header)
         csv.writer(file).writerows(map(_spreadsheet_safe, line) for line in rows)
 
 

@@ -7,6 +7,7 @@ import shutil
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -16,22 +17,30 @@ from modeling_reg.analysis.folder import SUMMARY
 from modeling_reg.analysis.orders import with_twins
 from modeling_reg.analysis.summary import Groups, summarise
 from modeling_reg.report import curves, figures
+from modeling_reg.report.cast import cast_of
 from modeling_reg.report.divided_tables import divided_tables
+from modeling_reg.report.facts import brief
 from modeling_reg.report.finding_tables import findings_table, firmness_table, in_order
 from modeling_reg.report.further_tables import common_tables, method_tables
+from modeling_reg.report.gallery import Choice, read_gallery
+from modeling_reg.report.indexes import referent_index, word_index
 from modeling_reg.report.ownership import PAGE, file_names
-from modeling_reg.report.page import Section, conditions, render_page
+from modeling_reg.report.page import Contents, Section, render_page
 from modeling_reg.report.paper_tables import paper_tables, quality_table
 from modeling_reg.report.pivot import Source
 from modeling_reg.report.style import figure_style, save_figure
-from modeling_reg.report.table import Table, to_latex, write_csv
+from modeling_reg.report.table import Table, to_latex, write_csv, write_rows
 
 logger = logging.getLogger(__name__)
 
 
-def write_report(groups: Groups, folder: Path, about: Mapping[str, Any]) -> dict[str, Any]:
+def write_report(
+    groups: Groups, folder: Path, about: Mapping[str, Any], choice: Choice | None = None
+) -> dict[str, Any]:
     """Fill `folder`. `about` joins the summary, which is returned."""
     groups = with_twins(groups)
+    cast = cast_of(groups)
+    gallery = read_gallery(cast, choice or Choice())  # first, since it may refuse
     summary = summarise(groups)
     summary = {"format_version": summary["format_version"], **about, **summary}
 
@@ -50,7 +59,11 @@ def write_report(groups: Groups, folder: Path, about: Mapping[str, Any]) -> dict
             method: _method_section(files, groups, source, method)
             for method in dict.fromkeys(method for run in runs for method in run.methods)
         }
-    (folder / PAGE).write_text(render_page(groups, summary, common, methods), encoding="utf-8")
+    indexes = [referent_index(cast), word_index(cast)]
+    for index, method in product(indexes, methods):
+        write_rows(index.rows(method), files.path("tables", f"{index.name}_{method}", ".csv"))
+    page = render_page(summary, Contents(groups, cast, source, common, methods, gallery, indexes))
+    (folder / PAGE).write_text(page, encoding="utf-8", newline="\n")
     summary["files"] = [SUMMARY, *file_names(folder)]
     text = json.dumps(summary, indent=1, ensure_ascii=False, allow_nan=False)
     (folder / SUMMARY).write_text(text, encoding="utf-8")
@@ -79,7 +92,7 @@ def _conditions(groups: Groups) -> str:
     """What a LaTeX caption must say once its table has left the report."""
     labels: dict[str, list[str]] = {}
     for label, runs in groups.items():
-        labels.setdefault(conditions(runs), []).append(label)
+        labels.setdefault(brief(runs), []).append(label)
     seeds = ", and include the spread of seeds" * any(len(runs) > 1 for runs in groups.values())
     parts = [
         text if len(labels) == 1 else f"{', '.join(own)}: {text}" for text, own in labels.items()

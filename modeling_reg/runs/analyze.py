@@ -23,6 +23,7 @@ from modeling_reg.describer import Describer
 from modeling_reg.metrics.language import language_of
 from modeling_reg.model.errors import InputError
 from modeling_reg.report.ownership import analysis_files
+from modeling_reg.report.photographs import recorded_source
 from modeling_reg.report.write import log_outcome, write_report
 from modeling_reg.runs.analyze_batch import BatchWork, Describers
 from modeling_reg.runs.analyze_output import (
@@ -249,6 +250,7 @@ def _info(analysis: Analysis, work: BatchWork) -> dict[str, Any]:
     return {
         "dataset": job.selection.name,
         "data": job.selection.fingerprint,
+        "source": recorded_source(job.options.data),
         "model": _model(speaker, job),
         "has_orders": bool(twin or speaker.reordered()),
         "other_order": twin and {"model": _model(twin.speaker, job)},

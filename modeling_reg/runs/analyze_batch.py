@@ -14,7 +14,7 @@ from modeling_reg.analysis.object_effects import objects_as_regions, objects_tab
 from modeling_reg.analysis.roles import Parser
 from modeling_reg.analysis.tidy import Described, tidy_tables, users_columns
 from modeling_reg.describer import Describer
-from modeling_reg.report.gallery import gallery_tables
+from modeling_reg.report.pictures import gallery_tables
 from modeling_reg.runs.conditions import Intervention
 from modeling_reg.runs.job import Job
 from modeling_reg.runs.listening import judge
@@ -58,8 +58,8 @@ class BatchWork:
         tables = self._tables(batch)
         if self.object_effects:
             tables[OBJECTS] = objects_table(batch)
-        if shown := [item for item in batch if item.index in self.gallery]:
-            tables |= gallery_tables(shown)
+        if self.gallery:
+            tables |= gallery_tables(batch, self.gallery)
         for number, intervention in enumerate(self.interventions):
             settings = intervention.applied_to(self.job.settings)
             describer = describers[intervention.changes.get("prompt")]

@@ -18,7 +18,7 @@ from modeling_reg.analysis.layouts import GRIDS, common_layout
 from modeling_reg.analysis.tidy import SAMPLE_TABLES
 from modeling_reg.metrics.language import language_of
 from modeling_reg.metrics.scoring import Scores, fewest_sentences, score
-from modeling_reg.report.gallery import MAPS, PICTURES
+from modeling_reg.report.pictures import MAPS, PICTURES
 from modeling_reg.runs.chunks import Chunks
 
 GROUP_ROWS = 30_000  # of a Parquet row group: what writing and reading hold in memory

@@ -14,7 +14,7 @@ from modeling_reg.attribution.result import Attribution, Description, Readout, W
 from modeling_reg.metrics.scoring import score
 from modeling_reg.model.geometry import view_grids
 from modeling_reg.model.layout import PartitionLayout
-from modeling_reg.report.gallery import gallery_tables
+from modeling_reg.report.pictures import gallery_tables
 from modeling_reg.runs.analyze_output import saved_common_layout
 
 BOX = [10.0, 10.0, 20.0, 20.0]
@@ -90,7 +90,7 @@ def _save_tables(folder, items):
     scores = score(expressions, sentences, dataset="", split="", meteor=False)
     for name, column in scores.items.items():
         tables["referents"] = tables["referents"].append_column(name, [column.to_numpy()])
-    for name, table in (tables | gallery_tables(items[:1])).items():
+    for name, table in (tables | gallery_tables(items, [items[0].index])).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         pq.write_table(table, folder / f"{name}.parquet")
 

@@ -79,7 +79,7 @@ def test_chosen_layers_restrict_the_tables_and_a_side_without_them_keeps_its_own
     category = one(summary, "word_classes", group="category", measure="share_location")
     assert category["value"] == approx(0.3)
     assert one(summary, "shares", group="encoder", measure="delta")["value"] == approx(0.25)
-    assert "--layers 1 does not restrict attention (encoder):" in summary["warnings"][0]
+    assert "--layers 1 does not restrict attention (encoder):" in summary["warnings"][1]
 
 
 def test_word_classes_are_built_in_taken_from_the_data_or_the_users_own(tmp_path):

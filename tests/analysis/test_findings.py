@@ -91,7 +91,8 @@ def test_seeds_give_a_mean_and_sd_and_a_difference_of_means(tmp_path):
     assert seeds["runs"] == 3
     assert location_difference(summary)["value"] == approx(0.2)
     assert one(summary, "differences", measure="bleu1")["value"] == 0
-    assert summary["warnings"] == []
+    (warning,) = summary["warnings"]
+    assert "All of this rests on 9 photographs" in warning
 
 
 def test_a_runs_figures_do_not_depend_on_what_it_is_joined_with(tmp_path):
@@ -118,5 +119,5 @@ def test_runs_that_differ_in_protocol_or_are_not_seeds_are_warned_of(tmp_path):
 def test_a_model_trained_on_padding_is_not_warned_of_but_seen_images_are(tmp_path):
     items = [replace(described(i, image_id=i // 2), in_training=i < 2) for i in range(6)]
     run = save_run(tmp_path, items, model={"training_protocol": "original"}, protocol="original")
-    (warning,) = summarise({"run": [run]})["warnings"]
+    _, warning = summarise({"run": [run]})["warnings"]  # the first is of few photographs
     assert "1 of the 3 images analysed (2 of 6 referents)" in warning

@@ -70,8 +70,7 @@ def test_splits_that_cancel_each_other_are_not_passed_over(tmp_path):
     assert found["statement"] == "not shown; it goes the other way in testB"
 
 
-def test_the_report_names_a_location_effect_that_lies_in_first_words(tmp_path, monkeypatch):
-    monkeypatch.setattr(write, "save_figure", lambda _, path: path.touch())
+def test_the_report_names_a_location_effect_that_lies_in_first_words(tmp_path):
     effects = {"refcoco": lambda s, p, w: 0.3 * (p == 0), "refcoco+": lambda s, p, w: 0}
     groups = {
         name: [save_run(tmp_path / name, planted(effect, measure="location", seed=len(name)), name)]

@@ -29,7 +29,6 @@ def test_every_referent_gets_the_summarys_layout_and_the_gallery_is_the_same(ref
 
 def test_both_formats_stand_side_by_side_and_say_the_same(refexp, frozen, monkeypatch):
     monkeypatch.chdir(frozen)
-    monkeypatch.setattr("modeling_reg.report.write.save_figure", lambda _, path: path.touch())
     options = ("--data", "dataset", "--model", "checkpoint", "--limit", 6, "--no-meteor")
     refexp("analyze", *options, "--output", "now")
     refexp("report", "analysis", "now", "--output", "both")

@@ -13,7 +13,8 @@ from modeling_reg.analysis.folder import FORMAT_VERSION, View
 from modeling_reg.analysis.summary import summarise
 from modeling_reg.model.errors import InputError
 from modeling_reg.report import figures
-from modeling_reg.report.gallery import read_gallery
+from modeling_reg.report.cast import cast_of
+from modeling_reg.report.gallery import Choice, read_gallery
 from modeling_reg.report.join import join_runs, labelled_folders
 from modeling_reg.report.pivot import Source
 from tests.analysis.handmade import PHRASE, Said, described, save_run
@@ -90,9 +91,9 @@ def test_the_page_states_all_three_findings(joined):
 
 def test_the_page_is_self_contained_and_users_text_stays_text(joined):
     page = (joined / "report.html").read_text(encoding="utf-8")
-    addresses = re.findall(r'(?:src="|href="|url\()(.{11})', page)
-    assert set(addresses) == {"data:image/"}
-    assert "<script" not in page and "&lt;script&gt;" in page
+    addresses = re.findall(r'(?:src="|href="|url\()(#|.{11})', page)
+    assert set(addresses) == {"data:image/", "#"}
+    assert page.count("<script") == 3 and "&lt;script&gt;" in page  # two indexes, and its own
     assert "x<b>" not in page and r"x&lt;b&gt;$\x_1$" in page
 
 
@@ -114,7 +115,8 @@ def test_the_gallery_follows_the_chosen_layers_and_the_end_token(tmp_path):
     last = save_run(tmp_path / "b", [described(0, [Said("dog", [0, 0, 1])])])
 
     def words(run):
-        shown = read_gallery(run).entries["attention"][0]["words"]
+        (account,) = read_gallery(cast_of({"run": [run]}), Choice()).objects[1]
+        shown = account.sentences["attention"][0]["words"]
         return [(word["text"], word["shares"].tolist(), word["heat"]) for word in shown]
 
     assert words(replace(both, view=View(layers=(1,), end_token=False))) == words(last)

@@ -21,7 +21,7 @@ from modeling_reg.describer import Describer
 from modeling_reg.metrics.scoring import score
 from modeling_reg.model import extra_partitions
 from modeling_reg.model.errors import InputError
-from modeling_reg.report import write
+from modeling_reg.report import style, write
 from modeling_reg.settings import Settings
 from modeling_reg.speakers.loading import load_speaker
 from modeling_reg.training.presets import new_model
@@ -36,8 +36,8 @@ SETTINGS = Settings(methods=tuple(METHODS), style="scenes", max_new_tokens=4)
 def refexp(command, *arguments, output, draw=False):
     """The command's summary. Saving figures takes most of its time, so it must be asked for."""
     with pytest.MonkeyPatch.context() as patch:
-        if not draw:
-            patch.setattr(write, "save_figure", lambda _, path: path.touch())
+        if draw:
+            patch.setattr(write, "save_figure", style.save_figure)
         words = [str(word) for word in (*arguments, "--output", output)]
         build_app(command)(words, standalone_mode=False)
     return json.loads((output / "summary.json").read_text(encoding="utf-8"))

@@ -20,6 +20,7 @@ from modeling_reg.runs.options import JobOptions
 from modeling_reg.settings import Settings
 from modeling_reg.speakers.loading import FAMILIES
 from modeling_reg.speakers.options import SpeakerOptions
+from tests.blank import save_blank
 from tests.speakers.watched import watched
 
 ROOT, THIS_FILE = (
@@ -49,7 +50,7 @@ def run(model, output, die_after=None, **changes):
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(FAMILIES, "watched", watched(listed))
-        patch.setattr(write, "save_figure", lambda _, path: path.touch())
+        patch.setattr(write, "save_figure", save_blank)
         analyze(replace(job, **changes))
     job.output.with_name(f"{os.getpid()}.done").write_text(json.dumps(done), encoding="utf-8")
 

@@ -21,7 +21,6 @@ SAID = {
 @pytest.fixture(autouse=True)
 def within_a_copy(frozen, monkeypatch):
     monkeypatch.chdir(frozen)
-    monkeypatch.setattr("modeling_reg.report.write.save_figure", lambda _, path: path.touch())
 
 
 def write(name, rows):
@@ -195,7 +194,7 @@ def test_a_target_bias_that_is_built_in_is_called_so(refexp, open_folder, is_ope
     )
     assert done.status == 0
     for text in (done.said, Path("out/report.html").read_text(encoding="utf-8")):
-        assert ("must attend to the target" in " ".join(text.split())) == is_open
+        assert ("must favour the target" in " ".join(text.split())) == is_open
 
 
 def test_a_missing_frame_is_not_replaced_by_cocos_image(refexp):

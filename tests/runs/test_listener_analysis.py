@@ -7,7 +7,6 @@ import pytest
 
 from dataset_scripts.spec import DataSpec
 from modeling_reg.decoding.settings import Decoding
-from modeling_reg.report import write
 from modeling_reg.report.join import join_runs
 from modeling_reg.runs.analyze import Analysis, analyze
 from modeling_reg.runs.conditions import Intervention
@@ -18,13 +17,6 @@ from modeling_reg.speakers.options import SpeakerOptions
 
 SCENES = DataSpec("scenes:240")  # eight test pictures
 SETTINGS = Settings(max_new_tokens=2)
-
-
-@pytest.fixture(scope="module", autouse=True)
-def without_figures():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(write, "save_figure", lambda _, path: path.touch())
-        yield
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,6 @@ from modeling_reg.analysis.object_effects import naming_words
 from modeling_reg.analysis.roles import WordTag
 from modeling_reg.attribution.result import Word
 from modeling_reg.model.backbone import ConvBackbone
-from modeling_reg.report import write
 from modeling_reg.runs.conditions import parse_interventions
 from modeling_reg.speakers.vlm.tower import Tower
 from tests.speakers.vlm import tiny
@@ -34,13 +33,6 @@ BY = [
     "word-position",
     "word-class",
 ]
-
-
-@pytest.fixture(autouse=True, scope="module")
-def no_drawing():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(write, "save_figure", lambda _, path: path.touch())
-        yield
 
 
 @pytest.fixture(scope="module")

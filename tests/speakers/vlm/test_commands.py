@@ -12,7 +12,6 @@ import pytest
 from dataset_scripts.builtin.scenes import scene_referents
 from modeling_reg import load_pipeline
 from modeling_reg.cli.app import build_app
-from modeling_reg.report import write
 from modeling_reg.speakers.vlm.prompts import TEMPLATES
 from modeling_reg.speakers.vlm.speaker import VlmSpeaker
 from tests.speakers.vlm import tiny
@@ -23,8 +22,7 @@ PROMPT = "<b>Scene</b>:{context}At {location}. Object:{target}Name it."
 
 
 @pytest.fixture(autouse=True)
-def no_drawing(monkeypatch, tmp_path):
-    monkeypatch.setattr(write, "save_figure", lambda _, path: path.touch())
+def within_a_folder(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
 
@@ -204,7 +202,6 @@ def test_a_prompts_file_is_never_the_output(refexp, model):
 
 
 def run(*arguments):
-    write.save_figure = lambda _, path: path.touch()
     build_app()([*map(str, arguments)], standalone_mode=False)
 
 

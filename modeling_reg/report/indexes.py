@@ -1,0 +1,150 @@
+"""Every referent and every word with its mean shares, for the page to search and as CSV."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from modeling_reg.analysis.folder import Samples
+from modeling_reg.attribution.measures import by_partition, delta
+from modeling_reg.attribution.result import END_LABEL
+from modeling_reg.report.cast import Member
+from modeling_reg.report.pivot import DELTA, rate_column
+from modeling_reg.report.table import Column
+
+_FACTS = {
+    own.key: own
+    for own in (
+        Column("run", "Run"),
+        Column("object", "Object", digits=0),
+        Column("ref_id", "ref_id", digits=0),
+        Column("split", "Split"),
+        Column("category", "Category"),
+        Column("expression", "Expression"),
+        Column("sentences", "People's sentences"),
+        rate_column("confidence", "Confidence"),
+        Column("flags", "Flags"),
+        Column("word", "Word"),
+        Column("count", "Count", digits=0),
+        Column("referents", "Referents", digits=0),
+        Column("images", "Photographs", digits=0),
+    )
+}
+
+
+@dataclass(frozen=True)
+class Index:
+    name: str
+    facts: pd.DataFrame
+    shares: dict[str, pd.DataFrame]  # by method, with a row for each of `facts`
+
+    def rows(self, method: str) -> Iterator[Sequence[Any]]:
+        """Of the runs that have the method, under a header."""
+        own = self.facts.join(self.shares[method].dropna(how="all"), how="inner")
+        yield list(own.columns)
+        yield from own.astype(object).where(own.notna(), None).itertuples(index=False)
+
+    def on_page(self) -> dict[str, Any]:
+        """Columns, for report.js to filter and sort. One that says nothing is left out."""
+        idle = ["run", "object"] if self.facts["run"].nunique() == 1 else []
+        facts = self.facts.drop(columns=idle, errors="ignore").replace("", None)
+        return {
+            "facts": [
+                _packed(_FACTS[key], own) for key, own in facts.dropna(axis=1, how="all").items()
+            ],
+            "shares": {
+                method: [_packed(_share_column(key), own) for key, own in frame.items()]
+                for method, frame in self.shares.items()
+            },
+            "objects": self.facts["object"].tolist() if "object" in self.facts else None,
+        }
+
+
+def _share_column(key: str) -> Column:
+    return DELTA if key == DELTA.key else rate_column(key, key.removeprefix("share_"))
+
+
+def _packed(column: Column, values: pd.Series) -> dict[str, Any]:
+    """The distinct texts in their order, and each row's place among them: −1 for none.
+
+    So the page sorts by comparing places, and has no number to round or format.
+    """
+    column, is_number = column.on_page({}), column.rate or column.signed
+    if is_number:
+        places, distinct = pd.factorize(values.astype(float), sort=True)
+        rounded, texts = pd.factorize(pd.Series([column.value({"value": v}) for v in distinct]))
+        places = np.append(rounded, -1)[places]
+    else:
+        order: Callable[[Any], Any] = lambda own: (isinstance(own, str), _folded(own))  # noqa: E731
+        distinct = pd.Index(sorted(values.dropna().unique(), key=order))
+        places, texts = distinct.get_indexer(values), distinct.map(str)
+    is_number = is_number or column.key in ("count", "referents", "images")
+    about = {"key": column.key, "heading": column.heading, "is_number": bool(is_number)}
+    return about | {"texts": list(texts), "places": places.tolist()}
+
+
+def _folded(value: Any) -> Any:
+    return value.casefold() if isinstance(value, str) else value
+
+
+def referent_index(cast: Sequence[Member]) -> Index:
+    def facts(member: Member) -> pd.DataFrame:
+        rows = member.run.referents
+        return pd.DataFrame(
+            {
+                "object": member.objects,
+                "ref_id": rows["ref_id"].astype(object),
+                **{name: rows[name] for name in ("split", "category", "expression")},
+                "sentences": rows["sentences"].map(" | ".join),
+                "confidence": member.confidence,
+                "flags": rows["flags"].map(", ".join).str.replace("_", " "),
+            }
+        )
+
+    return _index("referents", cast, facts, lambda words: words.rows["referent"])
+
+
+def word_index(cast: Sequence[Member]) -> Index:
+    def facts(member: Member) -> pd.DataFrame:
+        words = member.run.samples("decoder", member.run.methods[0])
+        assert words
+        found = words.rows.groupby(_spelled(words)).agg(
+            count=("referent", "size"),
+            referents=("referent", "nunique"),
+            images=("image_id", "nunique"),
+        )
+        found.insert(0, "word", found.index)
+        return found.sort_values("count", ascending=False, kind="stable")
+
+    return _index("words", cast, facts, _spelled)
+
+
+def _spelled(words: Samples) -> pd.Series:
+    return words.rows["word"].str.lower().mask(words.rows["is_end"], END_LABEL)
+
+
+def _index(
+    name: str,
+    cast: Sequence[Member],
+    facts: Callable[[Member], pd.DataFrame],
+    group: Callable[[Samples], pd.Series],
+) -> Index:
+    """`group` gives each word the key under which it stands in `facts`."""
+    frames = [facts(member) for member in cast]
+
+    def means(member: Member, method: str) -> pd.DataFrame:
+        names = member.run.partitions
+        if method not in member.run.methods or not (words := member.run.samples("decoder", method)):
+            return pd.DataFrame()
+        values = by_partition("share", names, words.shares) | {"delta": delta(words.shares, names)}
+        return pd.DataFrame(values).groupby(group(words).to_numpy()).mean()
+
+    shares = {}
+    for method in dict.fromkeys(method for member in cast for method in member.run.methods):
+        own = (means(m, method).reindex(frame.index) for m, frame in zip(cast, frames, strict=True))
+        shares[method] = pd.concat(own, ignore_index=True)
+    for member, frame in zip(cast, frames, strict=True):
+        frame.insert(0, "run", member.name)
+    return Index(name, pd.concat(frames, ignore_index=True), shares)

@@ -1,0 +1,64 @@
+"""Photographs that an analysis did not save, from its data, for `refexp report --gallery`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from dataset_scripts.records import BENCHMARKS
+from dataset_scripts.spec import DataSpec
+from modeling_reg.analysis.folder import Run
+from modeling_reg.model.errors import InputError
+from modeling_reg.model.files import as_stored
+from modeling_reg.model.images import open_image
+
+_REMEDY = "Give the data that was analysed, with --data and its other options."
+
+
+def recorded_source(spec: DataSpec) -> dict[str, Any]:
+    """The data options as summary.json keeps them, to be read from any working folder."""
+    record = asdict(spec)
+    for name in ("source", "images"):
+        if record[name] is not None:
+            path = as_stored(str(record[name]))
+            record[name] = str(path.absolute() if path.exists() else record[name])
+    return record
+
+
+def _spec(run: Run, given: Mapping[str, Any]) -> DataSpec:
+    name = run.info["dataset"]
+    options = run.info.get("source") or {"name": name if name in BENCHMARKS else None}
+    options = options | dict(given) | {"splits": (*options.get("splits", run.splits),)}
+    if "source" not in options:
+        raise InputError(f"--gallery: {run.folder} does not say where its data is. {_REMEDY}")
+    return DataSpec(**options | {"images": options.get("images") and Path(options["images"])})
+
+
+def read_photographs(
+    run: Run, referents: Sequence[int], given: Mapping[str, Any]
+) -> dict[int, Image.Image]:
+    """`given` are data options, which replace those that the run recorded."""
+    from dataset_scripts.sources import quietly, select
+
+    spec, found = _spec(run, given), {}
+    try:
+        with quietly():
+            splits = select(spec).splits
+    except InputError as error:
+        raise InputError(f"--gallery needs the photographs. {error} {_REMEDY}") from None
+    for referent in referents:
+        own, row = run.referents.loc[referent], None
+        ids = [*map(str, splits[own["split"]]["ref_id"])] if own["split"] in splits else []
+        if str(own["ref_id"]) in ids:
+            row = splits[own["split"]][ids.index(str(own["ref_id"]))]
+        is_same = row and str(row["image_id"]) == str(own["image_id"])
+        if not (row and is_same and np.allclose(row["bbox"], own["bbox"])):
+            raise InputError(
+                f"--gallery: in {spec.source}, ref_id {own['ref_id']} of {own['split']} is not the "
+                f"object that {run.folder} analysed. {_REMEDY}"
+            )
+        found[referent] = open_image(row["image"])
+    return found
