@@ -34,7 +34,7 @@ def seconds(work: Callable[[], Any]) -> float:
 def main(model: str | None = None, threads: int = 2, repeats: int = 3) -> None:
     torch.set_num_threads(threads)
     pipe = load_pipeline(model, "cpu")
-    service = Service(pipe.describer, Photographs())
+    service = Service([pipe.describer], Photographs())
     times: dict[str, list[float]] = {}
     for name in EXAMPLES:
         for row in referents_in(name):

@@ -30,20 +30,21 @@ LARGEST_GROWTH = 1.5
 def visit(web: httpx2.Client, photograph: bytes, box: list[int]) -> dict[str, Any]:
     """The readout that the page would get. `web` has the demo's address as its base."""
     config, session = web.get("config").json(), uuid.uuid4().hex
-    values = {part["id"]: part["props"].get("value") for part in config["components"]}
 
-    def send(trigger: str, first_input: Any) -> Any:
+    def send(trigger: str, *data: Any, request: Any = None) -> Any:
         event = next(e for e in config["dependencies"] if trigger in dict(e["targets"]).values())
-        data = [first_input, *(values[field] for field in event["inputs"][1:])]
         asked = {"fn_index": event["id"], "data": data, "session_hash": session}
+        asked["event_data"] = {"ticket": 1, "request": request}
         web.post("gradio_api/queue/join", json=asked).raise_for_status()
         with web.stream("GET", "gradio_api/queue/data", params={"session_hash": session}) as news:
             lines = [line for line in news.iter_lines() if '"process_completed"' in line]
-        return json.loads(lines[0].removeprefix("data: "))["output"]["data"][0]
+        return json.loads(lines[0].removeprefix("data: "))["output"]["data"][0]["value"]
 
     (path,) = web.post("gradio_api/upload", files={"files": ("IMG_0001.jpg", photograph)}).json()
     scene = send("upload", {"path": path, "meta": {"_type": "gradio.FileData"}})
-    return send("load", scene | {"picture": None, "box": box})
+    return send("ask_readout", request={"key": scene["key"], "box": box, "options": {}})["panels"][
+        0
+    ]
 
 
 def photograph(visitor: int) -> bytes:
@@ -67,7 +68,11 @@ def crowd(
     with ThreadPoolExecutor(len(photographs)) as pool:
         got = list(pool.map(lambda one: visit(web, one, [800, 400, 2000, 2200]), photographs))
     over.set()
-    return [readout["json"][0]["log_prob"] for readout in got], peak, time.perf_counter() - start
+    return (
+        [readout["sentences"][0]["log_prob"] for readout in got],
+        peak,
+        time.perf_counter() - start,
+    )
 
 
 def main(model: str | None = None, visitors: int = 30) -> None:

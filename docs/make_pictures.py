@@ -25,18 +25,18 @@ def screenshot(url: str, example: str, box: str | None, word: int) -> Image.Imag
     with sync_playwright() as playwright:
         found = os.environ.get("REFEXP_BROWSER") or shutil.which("chromium")
         browser = playwright.chromium.launch(executable_path=found)
-        page = browser.new_page(viewport={"width": 1200, "height": 1400})
+        page = browser.new_page(viewport={"width": 1200, "height": 1100})
         page.goto(url)
         if example != next(iter(EXAMPLES)):  # the first is on show already
             page.get_by_alt_text(f"Example: {example}").click()
         expect(page.locator("#caption")).to_contain_text(EXAMPLES[example].credit, timeout=60_000)
         for index, value in enumerate(box.split(",") if box else ()):
             page.locator("#numbers input").nth(index).fill(value)
-            page.keyboard.press("Enter")
+        page.keyboard.press("Enter")
         page.locator("#said").wait_for(timeout=60_000)
         page.locator(".word").nth(word).click()
         page.wait_for_timeout(1000)  # Gradio fades its progress bar out
-        last = page.locator("#depth").bounding_box()
+        last = page.locator(".depth").bounding_box()
         assert last is not None
         clip = {"x": 0, "y": 0, "width": 1200, "height": last["y"] + last["height"] + 10}
         return Image.open(io.BytesIO(page.screenshot(clip=clip))).convert("RGB")

@@ -45,7 +45,7 @@ FLAGS = {
     "unsure_of_kind": Flag(
         lambda c: c.unsure_of_kind,
         "The model is unsure what kind of thing this is.",
-        "are of a kind that the model is unsure of",
+        "are of a kind that the model is unsure of, and may be misnamed",
     ),
     "no_visible_target": Flag(
         lambda c: "target" in c.hidden and "target" not in c.settings.hide,
@@ -80,7 +80,7 @@ FLAGS = {
     "gradient_incomplete": Flag(
         lambda c: not c.sums_up,
         "For some word, the integrated gradients miss the difference from the baseline by over 5%.",
-        "have a word whose integrated gradients miss the difference from the baseline by over 5%",
+        "have a word whose values under the method gradient miss their expected sum by over 5%",
     ),
 }
 

@@ -13,12 +13,11 @@ ROOT = Path(__file__).parents[1]
 
 USE_THE_OPTION = """
 import json, sys
-import gradio as gr
 from typer.main import get_command
 from typer.testing import CliRunner
 from modeling_reg import InputError, load_pipeline
 from modeling_reg.cli.app import build_app
-from modeling_reg.demo.app import build_demo
+from modeling_reg.demo.controls import controls
 from dataset_scripts.builtin.examples import referents_in
 
 model, app, found = sys.argv[1], build_app(), {}
@@ -36,9 +35,7 @@ try:
     pipe(row, min_new_tokens=13)
 except InputError as error:
     found["refusal"] = str(error)
-blocks = build_demo(pipe.describer.speaker).blocks.values()
-sliders = [block for block in blocks if type(block) is gr.Slider and block.visible]
-found["sliders"] = [[slider.label, slider.minimum, slider.maximum] for slider in sliders]
+found["field"] = [controls()["labels"]["min_new_tokens"], controls()["tuning"]["greedy"]]
 print(json.dumps(found))
 """
 
@@ -80,7 +77,8 @@ def test_a_new_decoding_option_is_added_in_one_file(in_a_copy, tmp_path, frozen)
     assert len(plain.split()) < 9 <= len(longer.split())
     assert found["command"] == longer
     assert "a whole number from 0 to 12" in found["refusal"]
-    assert ["Shortest.", 0, 12] in found["sliders"]
+    label, numbers = found["field"]
+    assert [label, *map(numbers["min_new_tokens"].get, ("min", "max"))] == ["Shortest.", 0, 12]
 
 
 def test_a_mended_reader_in_any_folder_is_not_answered_from_the_cache(in_a_copy, tmp_path):

@@ -63,9 +63,9 @@ def setting_cautions(info: Mapping[str, Any]) -> list[str]:
             )
     if model.get("nouns_from_attention"):
         found.append(
-            "This model is built to take its nouns from what it attends to, so it must favour the "
-            "target, most of all for nouns. That is no evidence for the paper's findings: to test "
-            "those, use --model bundled-small or a model of the presets small or paper."
+            "This model must favour the target by design, most of all for nouns, so its figures "
+            "are no evidence for the findings of Schüz and Zarrieß. To test those, use --model "
+            "bundled-small, or train one with --preset small or --preset paper."
         )
     hides = "shapley" in settings["methods"] or any(i["hide"] for i in info["interventions"])
     if hides and not model["partition_dropout"]:
@@ -142,7 +142,7 @@ def run_cautions(run: Run) -> list[str]:
         found.insert(
             0,
             f"All of this rests on {images} photograph{'s' * (images > 1)}, and a verdict needs "
-            f"{FEWEST_IMAGES}. Read the figures as an illustration, and analyse more --data before "
+            f"{FEWEST_IMAGES}. Read the figures as an illustration, and analyse more data before "
             "you conclude anything.",
         )
     if referents["in_training"].any():

@@ -9,7 +9,8 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from modeling_reg.attribution.measures import delta
+from modeling_reg.attribution.focus import WHOLE, Focus
+from modeling_reg.attribution.measures import delta, shares_norm
 from modeling_reg.attribution.result import Description
 from modeling_reg.report.maps import partition_colours
 
@@ -23,15 +24,22 @@ def bar_lengths(shares: np.ndarray, width: int) -> list[int]:
     return np.diff(np.rint(np.cumsum(shares) * width), prepend=0).astype(int).tolist()
 
 
-def print_description(console: Console, description: Description, method: str) -> None:
+def print_description(
+    console: Console, whole: Description, method: str, focus: Focus = WHOLE
+) -> None:
+    description = focus.of(whole, method)
     plain = console.options.ascii_only
     colours = list(partition_colours(description.layout.names).values())
     pens = list(zip(cycle(PLAIN_GLYPHS if plain else GLYPHS), colours))
     labels, shares = _rows(description, method)
-    columns = _columns(description, method, shares, "delta" if plain else "Δ")
+    deltas = delta(shares, description.layout.names)
+    shares = shares_norm(shares, description.layout.sizes) if focus.per_token else shares
+    columns = _columns(description, method, shares, deltas, "delta" if plain else "Δ")
+    if focus.encoder:
+        columns.pop()  # it has no log-probability
     for column, (glyph, colour) in zip(columns, pens, strict=False):
         column[0] = Text.assemble((glyph, colour), " ", column[0])
-    columns.insert(0, [Text(method, "dim"), *labels])
+    columns.insert(0, [Text(f"{method} {focus}".strip(), "dim"), *labels])
     widths = [max(cell.cell_len for cell in column) for column in columns]
     room = console.width - sum(widths) - cell_len(GAP) * len(columns)
     width = min(max(room, NARROWEST_BAR), WIDEST_BAR)
@@ -39,7 +47,7 @@ def print_description(console: Console, description: Description, method: str) -
     widths.insert(1, width)
 
     box = ",".join(f"{value:g}" for value in description.box)
-    facts = f"  (box {box}, log p {description.log_prob:.2f})"
+    facts = f"  (box {box}, log p {whole.log_prob:.2f})"
     console.print(
         Text.assemble((f'"{description.expression}"', "bold"), (facts, "dim")), soft_wrap=True
     )
@@ -90,7 +98,7 @@ def _rows(description: Description, method: str) -> tuple[list[Text], np.ndarray
 
 
 def _columns(
-    description: Description, method: str, shares: np.ndarray, delta_name: str
+    description: Description, method: str, shares: np.ndarray, deltas: np.ndarray, delta_name: str
 ) -> list[list[Text]]:
     """The numbers, each column under its heading. The partitions come first."""
     result, layout = description.attributions[method], description.layout
@@ -100,7 +108,7 @@ def _columns(
         for row, values in enumerate([] if result.signed is None else result.signed):
             cells[row] = f"({values[index]:+.2f}) {cells[row]:>4}"
         columns.append([name, *cells])
-    if not np.isnan(deltas := delta(shares, layout.names)).all():
+    if not np.isnan(deltas).all():
         columns.append([delta_name, *("" if math.isnan(d) else f"{d:+.2f}" for d in deltas)])
     if result.decoder.outside is not None:
         columns.append(["outside", *(f"{share:.0%}" for share in result.decoder.outside)])

@@ -1,6 +1,7 @@
 """`refexp demo`: the app in a browser."""
 
 import logging
+from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
@@ -9,6 +10,7 @@ from dataset_scripts.spec import DataSpec
 from modeling_reg.cli.options import Flags
 from modeling_reg.detection.options import DetectOptions
 from modeling_reg.model.errors import InputError
+from modeling_reg.runs.options import Listener
 from modeling_reg.settings import Settings
 from modeling_reg.speakers.options import SpeakerOptions
 
@@ -20,6 +22,15 @@ def command(
     speaker_options: SpeakerOptions,
     settings: Annotated[Settings, Flags(Settings, only=("style",))],
     detecting: DetectOptions,
+    compare: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--compare",
+            metavar="MODEL",
+            help="A further model, to choose or to set beside --model. Repeatable.",
+        ),
+    ] = None,
+    listener: Listener = None,
     host: Annotated[
         str, typer.Option("--host", help="0.0.0.0 lets other machines in, without a login.")
     ] = LOOPBACK,
@@ -34,23 +45,40 @@ def command(
     With --data, step through a dataset's referents. With --detect, a button finds objects.
     """
     from modeling_reg.demo.app import build_demo, launch
+    from modeling_reg.demo.record import Launch
+    from modeling_reg.listeners.loading import open_listener
     from modeling_reg.speakers.loading import load_speaker
 
     if data and "source" not in data:
         raise InputError("The data options need a source. Add --data.")
-    speaker = load_speaker(**vars(speaker_options))
-    style, splits = settings.style and speaker.info.style_for(settings.style), None
-    if data:
+    own, spec = speaker_options, DataSpec(**data) if data else None
+    # The options for vision-language models go to those that are.
+    further = [replace(own, model=name, revision=None) for name in dict.fromkeys(compare or ())]
+    speakers = [load_speaker(**vars(one), shared=bool(further)) for one in (own, *further)]
+    speaker = speakers[0]
+    if not any(one.info.prompt for one in speakers):
+        own.refuse_unfollowed(speaker.name)
+    style, selection = settings.style and speaker.info.style_for(settings.style), None
+    if spec:
         from dataset_scripts.sources import select
 
-        selection = select(DataSpec(**data))
-        style, splits = speaker.info.style_for(style, selection.name), selection.splits
+        selection = select(spec)
+        style = speaker.info.style_for(style, selection.name)
     detector = None
     if detecting.detect:
         from modeling_reg.detection.detector import Detector
 
         detector = Detector(detecting, speaker_options.device)
-    demo = build_demo(speaker, splits, style, detector)
+    demo = build_demo(
+        *speakers,
+        splits=selection.splits if selection else None,
+        style=style,
+        detector=detector,
+        listener=open_listener(SpeakerOptions(listener, own.device), selection)
+        if listener
+        else None,
+        started=Launch(own, spec, listener),
+    )
     try:
         url = launch(demo, host, port, inbrowser=browser, quiet=True, prevent_thread_lock=True)
     except OSError:

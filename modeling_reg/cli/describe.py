@@ -2,29 +2,34 @@
 
 import json
 import logging
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dataset_scripts.spec import BoxFormat
+from dataset_scripts.options import Option
+from dataset_scripts.spec import DATA, BoxFormat, DataSpec
+from modeling_reg.attribution.focus import Focus
 from modeling_reg.attribution.foil import check_methods
 from modeling_reg.attribution.methods import method_named
+from modeling_reg.cli.boxes import (
+    file_of,
+    parse_distractors,
+    parse_regions,
+    referents_in_data,
+    referents_in_image,
+)
 from modeling_reg.cli.options import Flags, Json
 from modeling_reg.detection.options import DetectOptions
-from modeling_reg.model.boxes import check_box
 from modeling_reg.model.errors import InputError
-from modeling_reg.model.files import as_stored
-from modeling_reg.model.images import open_image
-from modeling_reg.runs.options import Overwrite, RerankListener, check_reranking
-from modeling_reg.settings import Method, Settings
+from modeling_reg.runs.options import Listener, Overwrite, RerankListener, check_reranking
+from modeling_reg.settings import READOUT, Method, Settings
 from modeling_reg.speakers.options import SpeakerOptions
 
 if TYPE_CHECKING:
     from modeling_reg.attribution.result import Description
-    from modeling_reg.model.boxes import Box
+    from modeling_reg.listeners.hearing import Listener as Hearer
 
 logger = logging.getLogger(__name__)
 
@@ -32,16 +37,30 @@ BATCH_SIZE = 8
 
 
 def command(
-    image: Annotated[str, typer.Argument(help="An image file, or an example: examples:coffee.")],
     speaker: SpeakerOptions,
     settings: Annotated[Settings, Flags(Settings, without=("protocol",))],
     detecting: DetectOptions,
+    data: Annotated[dict[str, Any], Flags(DataSpec, without=("box_format",))],
+    image: Annotated[
+        str | None, typer.Argument(help="An image file, or an example: examples:coffee.")
+    ] = None,
+    ref_id: Annotated[
+        str | None, Option("The referent of --data to describe, in place of an image.", panel=DATA)
+    ] = None,
     box: Annotated[
         list[str] | None,
         typer.Option(
             "--box",
             metavar="X,Y,W,H",
             help="Pixels from the top left. Repeatable; the boxes are each other's distractors.",
+        ),
+    ] = None,
+    distractor: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--distractor",
+            metavar="X,Y,W,H",
+            help="Repeatable. These, or 'none', are the distractors, and are not described.",
         ),
     ] = None,
     box_format: BoxFormat = None,
@@ -64,6 +83,14 @@ def command(
         ),
     ] = None,
     method: Method = Settings.methods[0],
+    view: Annotated[
+        str,
+        Option(
+            "Show one part: encoder, layer=N, head=N, per-token; e.g. layer=1,head=2.",
+            panel=READOUT,
+        ),
+    ] = "",
+    listener: Listener = None,
     rerank_listener: RerankListener = None,
     as_json: Json = False,
     figure: Annotated[
@@ -78,13 +105,23 @@ def command(
     # Every mistake that can be found without torch is found before waiting for it.
     method_named(method)
     check_reranking(rerank_listener, settings.decoding.name)
-    referents, settings = (
-        _referents(image, box or [], box_format, detecting),
-        replace(settings, methods=(method,)),
-    )
+    focus = Focus.parse(view)
+    settings = replace(settings, methods=(method,), head_maps=focus.head is not None)
     if foil is not None:
         check_methods([method])
-    regions = _regions(region or [], box_format, *referents[0]["image"].size)
+    selection = None
+    if image is not None and not data and ref_id is None:
+        referents = referents_in_image(image, box or [], box_format, detecting)
+    elif image is None and "source" in data and ref_id is not None:
+        spec, box_format = DataSpec(**data, box_format=box_format), None
+        selection, referents = referents_in_data(spec, ref_id, box or [])
+    else:
+        raise InputError("Give an image, such as examples:coffee, or else --data with --ref-id.")
+    size = referents[0]["image"].size
+    if distractor:
+        given = parse_distractors(distractor, box_format, *size)
+        referents = [row | {"distractors": given} for row in referents]
+    regions = parse_regions(region or [], box_format, *size)
     referents = [row | {"foil": foil, "regions": regions or None} for row in referents]
     if figure:
         from modeling_reg.report.style import check_figure_path
@@ -92,31 +129,38 @@ def command(
         check_figure_path(figure)
         if not figure.is_dir():
             masks = [own for own in regions.values() if isinstance(own, str)]
-            refuse_inputs(
-                figure, [_file_of(image), *masks, *speaker.plugins, *with_contents(speaker.model)]
-            )
+            read = selection.inputs() if selection else [file_of(str(image))]
+            refuse_inputs(figure, [*read, *masks, *speaker.plugins, *with_contents(speaker.model)])
         refuse_existing(figure, overwrite)
 
     if detecting.detect:
         from modeling_reg.detection.detector import Detector
         from modeling_reg.detection.referents import in_picture
 
-        referents = in_picture(referents, Detector(detecting, speaker.device), image)
+        referents = in_picture(
+            referents, Detector(detecting, speaker.device), image or f"ref_id {ref_id}"
+        )
 
     from modeling_reg.describer import Describer
-    from modeling_reg.listeners.loading import load_reranker
+    from modeling_reg.listeners.loading import load_reranker, open_listener
     from modeling_reg.speakers.loading import load_speaker
 
     model, reranker = load_speaker(**vars(speaker)), load_reranker(rerank_listener, speaker.device)
-    describer, descriptions = Describer(model, reranker), []
+    hearer = (
+        open_listener(SpeakerOptions(listener, speaker.device), selection) if listener else None
+    )
+    if selection:
+        settings = replace(settings, style=model.info.style_for(settings.style, selection.name))
+    describer, descriptions, further = Describer(model, reranker), [], []
     for start in range(0, len(referents), BATCH_SIZE):
         batch = referents[start : start + BATCH_SIZE]
-        for group in describer.run(batch, [expression or None] * len(batch), settings):
+        groups = describer.run(batch, [expression or None] * len(batch), settings)
+        for referent, group in zip(batch, groups, strict=True):
             descriptions += group
+            further += _further_keys(referent, group, hearer)
     if settings.caption():
         logger.info(f"Conditions: {settings.caption()}.")
-    detected = [row.get("detected") for row in referents for _ in expression or [""]]
-    _show(descriptions, detected, method, as_json)
+    _show(descriptions, further, method, focus, as_json)
     if figure:
         from modeling_reg.report.description_figure import description_figure
         from modeling_reg.report.style import save_figure
@@ -126,78 +170,30 @@ def command(
         noisy = [views for views in noisy for _ in expression or [""]]
         pairs = zip(descriptions, noisy, strict=True)
         portraits = [Portrait.of(referents[0]["image"], own.layout, views) for own, views in pairs]
-        drawn = description_figure(descriptions, portraits, method, settings.caption())
+        drawn = description_figure(descriptions, portraits, method, settings.caption(), focus)
         refuse_existing(figure, overwrite)  # something may have been put there meanwhile
         with atomic_file(figure) as scratch:
             save_figure(drawn, scratch)
         logger.info("Wrote %s", figure)
 
 
-def _file_of(source: str) -> str | Path:
-    from dataset_scripts.builtin.examples import EXAMPLES, PREFIX
-
-    return EXAMPLES[source.removeprefix(PREFIX)].path if source.startswith(PREFIX) else source
-
-
-def _referents(
-    source: str, texts: list[str], box_format: str | None, detecting: DetectOptions
+def _further_keys(
+    referent: dict[str, Any], group: list["Description"], listener: "Hearer | None"
 ) -> list[dict[str, Any]]:
-    """One without a `bbox` stands for those that are yet to be detected."""
-    from dataset_scripts.builtin.examples import PREFIX, referents_in
+    from modeling_reg.listeners.hearing import verdict_keys
 
-    if texts and detecting.classes:
-        raise InputError("--detect-class and --box both say what to describe. Leave one out.")
-    if not (texts or detecting.detect or source.startswith(PREFIX)):
-        raise InputError(
-            "Say where the object is with --box X,Y,W,H, in pixels from the top left, or let "
-            f"--detect find objects. To try without either, run `refexp describe {PREFIX}coffee`."
-        )
-    known = referents_in(source.removeprefix(PREFIX)) if source.startswith(PREFIX) else []
-    image = open_image(known[0]["image"] if known else source)
-    bare: dict[str, Any] = {"sentences": [], "category": None, "objects": []}
-    rows = [bare | {"bbox": _parse_box(text, box_format, *image.size)} for text in texts] or known
-    if detecting.detect and not texts:
-        rows = [bare | {"bbox": None}]
-    shared = {"image": image, "width": image.width, "height": image.height}
-    return [
-        row | shared | {"distractors": [other["bbox"] for other in rows if other is not row]}
-        for row in rows
-    ]
-
-
-def _regions(texts: list[str], box_format: str | None, width: int, height: int) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for text in texts:
-        name, _, given = (part.strip() for part in text.partition("="))
-        if not (name and given) or name in found:
-            raise InputError(f"--region {text}: give each its own name, as in dog=12,40,200,150.")
-        if given.isdecimal():
-            found[name] = int(given)
-        elif re.fullmatch(r"[-+\d.,\s\[\]()]+", given):
-            found[name] = _parse_box(given, box_format, width, height, f"--region {name}=")
-        else:
-            found[name] = str(as_stored(given))
-    return found
-
-
-def _parse_box(
-    text: str, box_format: str | None, width: int, height: int, flag: str = "--box "
-) -> "Box":
-    from dataset_scripts.boxes import parse_format, pixel_box
-
-    try:
-        a, b, c, d = map(float, text.strip(" []()").replace(",", " ").split())
-    except ValueError:
-        raise InputError(f"{flag}{text}: give four numbers, as in {flag}12,40,200,150.") from None
-    if box_format is None:
-        return check_box((a, b, c, d), width, height)
-    return pixel_box((a, b, c, d), parse_format(box_format), width, height)
+    detected = {"detected": own} if (own := referent.get("detected")) else {}
+    if listener is None:
+        return [detected] * len(group)
+    (hearing,) = listener.hear([referent], [[description.expression for description in group]])
+    return [detected | verdict_keys(verdict) for verdict in hearing.verdicts]
 
 
 def _show(
     descriptions: list["Description"],
-    detected: list[dict[str, Any] | None],
+    further: list[dict[str, Any]],
     method: str,
+    focus: Focus,
     as_json: bool,
 ) -> None:
     from rich.console import Console
@@ -209,14 +205,19 @@ def _show(
     for index, description in enumerate(descriptions):
         if not as_json:
             console.line(min(index, 1))
-            if found := detected[index]:
+            if found := further[index].get("detected"):
                 label = f"Detected as {found['category']} ({found['score']:.2f})"
                 console.print(label, markup=False, emoji=False)
-            print_description(console, description, method)
+            print_description(console, description, method, focus)
+            if (heard := further[index].get("listener_probability")) is not None:
+                outcome = "finds" if further[index]["listener_correct"] else "misses"
+                console.print(f"The listener {outcome} it ({heard:.0%}).")
+            elif "listener_probability" in further[index]:
+                console.print("The listener needs a distractor.")
         box = ",".join(f"{value:g}" for value in description.box)
         for message in flag_messages(description.flags):
             logger.warning("Warning: box %s: %s", box, message)
     if as_json:
-        pairs = zip(descriptions, detected, strict=True)
-        rows = [one.to_dict(method) | ({"detected": own} if own else {}) for one, own in pairs]
+        pairs = zip(descriptions, further, strict=True)
+        rows = [one.to_dict(method) | focus.to_dict(one, method) | own for one, own in pairs]
         print(json.dumps(rows, indent=2))

@@ -1,25 +1,24 @@
 """The Gradio app: its page, its one queue, its API, and how it is served."""
 
-import html
 import json
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import gradio as gr
 
-from modeling_reg.demo.controls import Controls
+from modeling_reg.demo.controls import abilities, controls
 from modeling_reg.demo.photographs import (
-    DATA,
     LIMITS,
     MAX_UPLOAD_MEGABYTES,
     UPLOAD_MINUTES,
     Photographs,
     example_thumbnails,
 )
-from modeling_reg.demo.service import Service, detected_scene
+from modeling_reg.demo.record import Launch, short_name
+from modeling_reg.demo.service import MAX_BOXES, MAX_CHARACTERS, Request, Service
 from modeling_reg.describer import Describer
+from modeling_reg.listeners.hearing import Listener
 from modeling_reg.model.errors import InputError
 from modeling_reg.speakers.seam import Speaker
 
@@ -28,74 +27,63 @@ if TYPE_CHECKING:
 
 PAGE = Path(__file__).parent / "page"
 TITLE = "Which object is that?"
-INTRODUCTION = f"""\
-# {TITLE}
-Drag a box around an object. The model names it, and traces each word to the object (**target**),
-its place (**location**) and its surroundings (**context**)."""
-SMALL_PRINT = """\
-After Schüz & Zarrieß (2023), *Keeping an Eye on Context*. The model repeats the habits of its
-training sentences: words about a person are guesses from appearance, not facts."""
+SCRIPTS = ("widget", "server", "picker", "sources", "controls", "readout", "main")
 QUEUE_LENGTH = 100
 SWEEP_SECONDS = 60
 
 # Whatever opens a photograph takes its turn in one line, so memory does not grow with visitors.
 IN_LINE: dict[str, Any] = {"concurrency_id": "photographs", "concurrency_limit": 1}
 FOR_THE_PAGE = IN_LINE | {"api_visibility": "private"}
-WITHOUT_PICTURE = "(scene, ...rest) => [{ ...scene, picture: null }, ...rest]"
-SAVE_FIGURE = """(href) => {
-  Object.assign(document.createElement("a"), { href, download: "description.png" }).click();
+HAND_OVER = """(letter) => {
+  window.dispatchEvent(new CustomEvent("answered", { detail: { ...letter, name: "%s" } }));
 }"""
 
 
 def build_demo(
     speaker: Speaker,
+    *others: Speaker,
     splits: Mapping[str, Any] | None = None,
     style: str | None = None,
     detector: "Detector | None" = None,
+    listener: Listener | None = None,
+    started: Launch | None = None,
 ) -> gr.Blocks:
     """`splits` are a dataset's, to step through. Serve the result with `launch`."""
-    photographs = Photographs(splits)
-    service = Service(Describer(speaker), photographs)
+    speakers, photographs = [speaker, *others], Photographs(splits)
+    describers = [Describer(own) for own in speakers]
+    service = Service(describers, photographs, started or Launch(), listener, detector)
+    names = [short_name(own.name) for own in speakers]
+    names = names if len(set(names)) == len(names) else [own.name for own in speakers]
+    setup = controls() | {
+        "speakers": [abilities(s.info) | {"name": n} for s, n in zip(speakers, names, strict=True)],
+        "style": speaker.info.style_for(style),
+        "examples": example_thumbnails(),
+        "first_key": photographs.first_key,
+        "count": photographs.count,
+        "detects": detector is not None,
+        "limits": {"boxes": MAX_BOXES, "characters": MAX_CHARACTERS, "uploads": LIMITS},
+    }
+
+    def scene(asked: Request) -> dict[str, Any]:
+        key = asked.get("key") or photographs.key_of(asked["ref_id"], asked.get("split"))
+        return photographs.scene(key)
+
+    def uploaded(path: str) -> dict[str, Any]:
+        return _answered(None, lambda: photographs.scene(photographs.add_upload(Path(path))))
+
     expiry = (SWEEP_SECONDS, UPLOAD_MINUTES * 60)
     with gr.Blocks(
         title=TITLE, fill_width=True, analytics_enabled=False, delete_cache=expiry
     ) as demo:
-        gr.Markdown(INTRODUCTION)
-        with gr.Row(elem_id="columns"):
-            with gr.Column(scale=5, min_width=320):
-                picker = _picker(photographs)
-                if detector:
-                    _finder(picker, photographs, detector)
-            with gr.Column(scale=6, min_width=320):
-                controls = Controls(speaker.info, speaker.info.style_for(style))
-                readout = _widget("readout", {"hint": "Starting…"})
-        gr.Markdown(SMALL_PRINT, elem_classes="small-print")
-        saved_figure = gr.Textbox(visible=False)
-
-        def read(scene: dict[str, Any], *values: Any) -> dict[str, Any]:
-            if scene["box"] is None:
-                return {"hint": "Drag a box around an object in your photograph."}
-            request = {name: scene[name] for name in ("key", "box", "distractors")}
-            try:
-                return service.readout(request | controls.read(values))
-            except InputError as error:
-                return {"error": str(error)}  # in place of a readout that no longer applies
-
-        def draw(event: gr.EventData) -> str:
-            with _shown_to_visitor():
-                return service.figure(event.request)
-
-        gr.on(
-            [demo.load, picker.change, *controls.triggers],
-            read,
-            [picker, *controls.fields.values()],
-            readout,
-            js=WITHOUT_PICTURE,
-            trigger_mode="always_last",
-            **FOR_THE_PAGE,
-        ).failure(lambda: {"error": "That failed. Try again."}, None, readout, **FOR_THE_PAGE)
-        drawn = readout.figure(draw, None, saved_figure, show_progress_on=readout, **FOR_THE_PAGE)
-        drawn.success(None, saved_figure, js=SAVE_FIGURE, api_visibility="private")
+        page, queue = _page(setup), gr.HTML(" ", elem_id="queue")
+        # The page clicks this button, since Gradio then sees to it that the path is an upload's.
+        upload = gr.UploadButton(elem_id="upload")
+        _deliver("upload", upload.upload, uploaded, upload, queue)
+        routes = {"scene": scene, "readout": service.readout}
+        for name, route in (
+            routes | {"download": service.download, "detect": service.detect}
+        ).items():
+            _deliver(name, getattr(page, f"ask_{name}"), _of_event(route), None, queue)
         _api(service)
     return demo.queue(max_size=QUEUE_LENGTH)
 
@@ -129,67 +117,43 @@ def _page_file(name: str) -> str:
     return (PAGE / name).read_text(encoding="utf-8")
 
 
-def _widget(name: str, value: Any, **props: Any) -> gr.HTML:
-    """It draws into a shadow root, which Gradio neither restyles nor resets on a new value."""
-    styles = _page_file("widget.css") + _page_file(f"{name}.css")
-    markup = json.dumps(f"<style>{styles}</style>{_page_file(f'{name}.html')}")
-    script = f"const markup = {markup};\n{_page_file('widget.js')}\n{_page_file(f'{name}.js')}"
+def _page(setup: Mapping[str, Any]) -> gr.HTML:
+    """It draws into a shadow root, which Gradio does not restyle. The scripts share one scope."""
+    styles = "".join(_page_file(f"{name}.css") for name in ("widget", "picker", "readout"))
+    markup = json.dumps(f"<style>{styles}</style>{_page_file('page.html')}")
+    script = "\n".join([f"const markup = {markup};", *(_page_file(f"{n}.js") for n in SCRIPTS)])
     return gr.HTML(
-        value, html_template="", js_on_load=script, apply_default_css=False, elem_id=name, **props
+        "",
+        html_template="",
+        js_on_load=script,
+        apply_default_css=False,
+        elem_id="page",
+        setup=setup,
     )
 
 
-@contextmanager
-def _shown_to_visitor(quote: Callable[[str], str] = html.escape) -> Iterator[None]:
-    """Gradio's notices take HTML, and a message may hold a file's name."""
+def _answered(ticket: Any, work: Callable[[], Any]) -> dict[str, Any]:
     try:
-        yield
+        return {"ticket": ticket, "value": work()}
     except InputError as error:
-        raise gr.Error(quote(str(error)), print_exception=False) from None
+        return {"ticket": ticket, "error": str(error)}
 
 
-def _picker(photographs: Photographs) -> gr.HTML:
-    """The photograph with its boxes, and the ways to get another."""
+def _of_event(route: Callable[[Request], Any]) -> Callable[[gr.EventData], dict[str, Any]]:
+    def answer(event: gr.EventData) -> dict[str, Any]:
+        return _answered(event.ticket, lambda: route(event.request))
 
-    def show(key: str) -> dict[str, Any]:
-        with _shown_to_visitor():
-            return photographs.scene(key)
-
-    def show_example(event: gr.EventData) -> dict[str, Any]:
-        return show(event.key)
-
-    def show_upload(path: str) -> dict[str, Any]:
-        return show(photographs.add_upload(Path(path)))
-
-    picker = _widget("picker", show(photographs.first_key), examples=example_thumbnails())
-    picker.select(show_example, None, picker, trigger_mode="always_last", **FOR_THE_PAGE)
-    if count := photographs.count:
-        with gr.Row(equal_height=True):
-            back = gr.Button("Previous", min_width=80)
-            number = gr.Number(1, label="Referent", precision=0, container=False, min_width=80)
-            forward = gr.Button("Next", min_width=80)
-        for button, step in ((back, count - 1), (forward, 1)):
-            turn = f"(number) => ((number || 1) - 1 + {step}) % {count} + 1"
-            button.click(None, number, number, js=turn, api_visibility="private")
-        number.change(
-            lambda value: gr.skip() if value is None else show(f"{DATA}{value}"),
-            number,
-            picker,
-            **FOR_THE_PAGE,
-        )
-    upload = gr.UploadButton("Upload your own photograph", variant="primary", elem_id="upload")
-    upload.upload(show_upload, upload, picker, trigger_mode="always_last", **FOR_THE_PAGE)
-    gr.Markdown(LIMITS, elem_classes="small-print")
-    return picker
+    return answer
 
 
-def _finder(picker: gr.HTML, photographs: Photographs, detector: "Detector") -> None:
-    def find(scene: dict[str, Any]) -> dict[str, Any]:
-        with _shown_to_visitor():
-            return detected_scene(photographs, scene["key"], detector)
-
-    button = gr.Button("Find objects", elem_id="find")
-    button.click(find, picker, picker, js="(scene) => [{ key: scene.key }]", **FOR_THE_PAGE)
+def _deliver(name: str, on: Any, answer: Callable[..., Any], given: Any, queue: gr.HTML) -> None:
+    """Answer an event, and hand the answer to server.js. `queue` shows the place in the line."""
+    letter = gr.JSON(visible=False)
+    event = on(
+        answer, given, letter, trigger_mode="multiple", show_progress_on=queue, **FOR_THE_PAGE
+    )
+    event.success(None, letter, js=HAND_OVER % name, api_visibility="private")
+    event.failure(None, js=HAND_OVER % name, api_visibility="private")
 
 
 def _api(service: Service) -> None:
@@ -201,8 +165,10 @@ def _api(service: Service) -> None:
         options: dict[str, Any] | None = None,
     ) -> list[dict[str, Any]]:
         """An expression and its readouts for each [x, y, width, height] box of the image."""
-        with _shown_to_visitor(quote=str):
+        try:
             return service.describe(image, boxes, expression, {"method": method} | (options or {}))
+        except InputError as error:
+            raise gr.Error(str(error), print_exception=False) from None
 
     with gr.Group(visible=False):
         inputs = [

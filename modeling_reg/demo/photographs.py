@@ -6,7 +6,7 @@ The page holds only a key, so a waiting or idle visitor costs the server no pict
 import base64
 import io
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,9 @@ from PIL import Image
 
 from dataset_scripts.builtin import examples
 from dataset_scripts.distractors import distractors_of
+from dataset_scripts.lookup import ANOTHER, Lookup
 from dataset_scripts.records import Referent
+from modeling_reg.model.boxes import check_box
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.files import read_image_bytes
 from modeling_reg.model.images import open_image
@@ -65,16 +67,21 @@ def _opened(row: Referent) -> Referent:
 
 
 class Photographs:
-    """`splits` are those of a `Selection`; their referents are numbered through, from 1."""
+    """`splits` are those of a `Selection`. A key names their referents by number, from 1."""
 
     def __init__(self, splits: Mapping[str, Any] | None = None) -> None:
-        self.splits = dict(splits or {})
-        self.count = sum(map(len, self.splits.values()))
+        self.data = Lookup(splits or {})
+        self.count = len(self.data.places)
         self._uploads: dict[str, Path] = {}
 
     @property
     def first_key(self) -> str:
         return f"{DATA}1" if self.count else examples.PREFIX + next(iter(examples.EXAMPLES))
+
+    def key_of(self, ref_id: str, split: str | None = None) -> str:
+        if not self.count:
+            raise InputError("This demo was started without --data, and so has no ref_ids.")
+        return f"{DATA}{self.data.number_of(ref_id, split) + 1}"
 
     def add_upload(self, path: Path) -> str:
         """A key that no other visitor can guess."""
@@ -83,35 +90,51 @@ class Photographs:
         self._uploads[key] = path
         return key
 
-    def referent(self, key: str) -> Referent:
-        """With its image opened, and a `caption`. An upload's `bbox` is None."""
+    def referent(self, key: str) -> dict[str, Any]:
+        """With its image opened, a `name` and a `caption`. An upload's `bbox` is None."""
         if key.startswith(examples.PREFIX):
             name = key.removeprefix(examples.PREFIX)
             referent = _opened(examples.referents_in(name)[0])
-            return {**referent, "caption": f"Photograph: {examples.EXAMPLES[name].credit}"}
+            caption = f"Photograph: {examples.EXAMPLES[name].credit}"
+            return {**referent, "ref_id": None, "name": key, "caption": caption}
         if key.startswith(DATA):
-            return self._dataset_referent(int(key.removeprefix(DATA)))
+            referent = _opened(self.data[self._number(key)])
+            name = f"Image {referent['image_id']}"
+            return {**referent, "name": name, "caption": name}
         path = self._uploads.get(key)
         if path is None or not path.exists():
             raise InputError(
                 f"Uploads are deleted after {UPLOAD_MINUTES} minutes, and this one is gone. "
                 "Upload the photograph again."
             )
-        return {**uploaded_referent(read_image_bytes(path), path.name), "caption": path.name}
+        referent = uploaded_referent(read_image_bytes(path), path.name)
+        return {**referent, "name": path.name, "caption": path.name}
 
-    def _dataset_referent(self, number: int) -> Referent:
-        index = number - 1
-        for split, rows in self.splits.items():
-            if 0 <= index < len(rows):
-                referent = _opened(rows[index])
-                said = ", ".join(f"“{sentence}”" for sentence in referent["sentences"] or ())
-                place = f"{number:,} of {self.count:,}, in {split}, ref_id {referent['ref_id']}"
-                return {**referent, "caption": f"{place}: {said}" if said else place}
-            index -= len(rows)
-        raise InputError(f"There is no referent {number}. Give 1 to {self.count:,}.")
+    def _number(self, key: str) -> int:
+        text = key.removeprefix(DATA)
+        if not (text.isdecimal() and 1 <= int(text) <= self.count):
+            raise InputError(f"There is no referent {text:.20}. Give 1 to {self.count:,}.")
+        return int(text) - 1
+
+    def _known(self, key: str) -> dict[int, dict[str, Any]]:
+        """The dataset's referents in that photograph, by number."""
+        numbers = self.data.in_image(self._number(key)) if key.startswith(DATA) else []
+        return {number: self.data[number] | {"image": None} for number in numbers}
+
+    def boxed(self, key: str, box: Sequence[float]) -> dict[str, Any]:
+        """The referent with that very box, or else one without ids, category and sentences.
+
+        Of a dataset's, `opened` is the split and ref_id by which its photograph can be had.
+        """
+        referent, known = self.referent(key), list(self._known(key).values())
+        checked = check_box(box, *referent["image"].size)
+        own = next((row for row in [*known, referent] if row["bbox"] == list(box)), None)
+        if known:
+            referent["opened"] = (own or referent)["split"], (own or referent)["ref_id"]
+        return {**referent, **(own or ANOTHER), "image": referent["image"], "bbox": checked}
 
     def scene(self, key: str) -> dict[str, Any]:
-        """The value of the page's box picker."""
+        """What the page's box picker shows. `known` are the dataset's referents in it."""
         referent = self.referent(key)
         alike = distractors_of(referent, *referent["image"].size) if referent["bbox"] else []
         return {
@@ -122,6 +145,11 @@ class Photographs:
             "caption": referent["caption"],
             "box": referent["bbox"],
             "distractors": [other["bbox"] for other in alike],
+            "known": [
+                {"number": number + 1, "ref_id": str(row["ref_id"])}
+                | {name: row[name] for name in ("split", "bbox", "category", "sentences")}
+                for number, row in self._known(key).items()
+            ],
         }
 
 

@@ -3,6 +3,7 @@
 Every word, layer and head is sent at once, so that a click needs no second turn in the queue.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,7 +15,10 @@ from modeling_reg.attribution.methods import METHODS
 from modeling_reg.attribution.result import Description, Readout
 from modeling_reg.demo.photographs import data_url
 from modeling_reg.flags import flag_messages
+from modeling_reg.listeners.hearing import Verdict
 from modeling_reg.report.maps import heat_layers, partition_colours
+from modeling_reg.report.pivot import DELTA
+from modeling_reg.report.prose import listed, percent
 
 LISTED = 64  # tokens of a partition that has no grid
 
@@ -40,17 +44,27 @@ def readout_data(
         }
         for part in layout.partitions
     ]
-    flags = dict.fromkeys(flag for description in descriptions for flag in description.flags)
     return {
         "method": method,
         "note": METHODS[method].brief,
-        "warnings": flag_messages(flags),
+        "warnings": _warnings(descriptions),
         "partitions": partitions,
         "chance": _cell(first, first.chance, None),
         "encoder": _sample(first, encoder, 0) if encoder else None,
         "sentences": [_sentence(description, method) for description in descriptions],
-        "json": [description.to_dict(method) for description in descriptions],
     }
+
+
+def _warnings(descriptions: Sequence[Description]) -> list[str]:
+    """Each names its sentences, unless it is true of all."""
+    flagged: dict[str, list[str]] = {}
+    for description in descriptions:
+        for message in flag_messages(description.flags):
+            flagged.setdefault(message, []).append(f"“{description.expression}”")
+    return [
+        message if len(texts) == len(descriptions) else f"{listed(texts)}: {message}"
+        for message, texts in flagged.items()
+    ]
 
 
 def _sentence(description: Description, method: str) -> dict[str, Any]:
@@ -58,16 +72,47 @@ def _sentence(description: Description, method: str) -> dict[str, Any]:
     shown = replace(result.decoder, maps=result.maps)
     words = [
         {
-            "label": word.label,
+            "label": description.labels[index],
             "is_end": word.is_end,
-            "log_prob": word.log_prob,
+            "facts": _facts(description, method, index),
             "signed": None if result.signed is None else result.signed[index].tolist(),
-            "prefix": None if result.prefix is None else float(result.prefix[index]),
             **_sample(description, shown, index, result.signed is not None),
         }
         for index, word in enumerate(description.words)
     ]
-    return {"log_prob": description.log_prob, "words": words}
+    return {
+        "expression": description.expression,
+        "log_prob": description.log_prob,
+        "words": words,
+        "foil": description.foil and description.foil.position,
+    }
+
+
+def _facts(description: Description, method: str, index: int) -> list[str]:
+    """Of one word, whichever layer is looked at."""
+    word, prefix, foil = (
+        description.words[index],
+        description.attributions[method].prefix,
+        description.foil,
+    )
+    facts = [f"probability {percent(math.exp(word.log_prob))}"]
+    facts += [] if prefix is None else [f"from earlier words {percent(prefix[index])}"]
+    if foil and foil.position == index:
+        facts.append(f"“{foil.word.label}” has {percent(math.exp(foil.word.log_prob))}")
+    for own in (description.regions or {}).values():
+        control = "none fits" if own.control is None else DELTA.format(own.control[index])
+        facts.append(
+            f"the region adds {DELTA.format(own.effect[index])} to its log-probability (that shape "
+            f"elsewhere: {control})"
+        )
+    return facts
+
+
+def verdict_in_words(verdict: Verdict | None) -> str:
+    if verdict is None:
+        return ""
+    found = "finds it" if verdict.correct else "misses it"
+    return f"the listener {found} ({percent(verdict.probability)})"
 
 
 def _sample(

@@ -1,25 +1,27 @@
 """What the demo does with a visitor's request, apart from any page."""
 
-import base64
+import json
 import tempfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dataset_scripts.records import Referent
+from modeling_reg.attribution.focus import Focus
 from modeling_reg.attribution.result import Description
 from modeling_reg.decoding.settings import Decoding, tuning_options
 from modeling_reg.demo.photographs import Photographs, uploaded_referent
-from modeling_reg.demo.readout import readout_data
+from modeling_reg.demo.readout import readout_data, verdict_in_words
+from modeling_reg.demo.record import Launch, used
 from modeling_reg.describer import Describer
 from modeling_reg.items import referents_of
+from modeling_reg.listeners.hearing import Listener, Verdict, verdict_keys
 from modeling_reg.model.boxes import check_box
 from modeling_reg.model.errors import InputError
 from modeling_reg.report.description_figure import description_figure
+from modeling_reg.report.pictures import data_url
 from modeling_reg.report.style import save_figure
 from modeling_reg.settings import Settings
 from modeling_reg.speakers.portraits import Portrait
@@ -29,44 +31,98 @@ if TYPE_CHECKING:
     from modeling_reg.detection.detector import Detector
 
 # One visitor's request holds up everyone else's.
-MAX_BOXES, MAX_CHARACTERS = 32, 200
+MAX_BOXES, MAX_CHARACTERS, MAX_SENTENCES = 32, 200, 6
 MAX_BEAMS, _ = tuning_options()["num_beams"].slider or (1, 1)
 VIEW_SIDE = 320
+TYPED = "Your expression"
 SHALLOW = 12  # layers. A map for each word and head of a deeper model would take megabytes
 
 Request = Mapping[str, Any]
-"""A photograph's `key`, a `box`, `distractors`, a typed `expression`, and pipeline `options`."""
+"""A photograph's `key`, a `box` and pipeline `options`. It may have `distractors`, a `region`, a
+typed `expression`, a `foil`, `people` for their sentences, and the numbers of its `speakers`.
+
+It comes from a visitor, so nothing in it is ever taken for a path or a model's name.
+"""
 
 
+class Row(NamedTuple):
+    title: str
+    referent: Referent
+    given: str | None  # None: the model chose the words
+    description: Description
+
+
+class Answer(NamedTuple):
+    """Of one speaker."""
+
+    describer: Describer
+    settings: Settings
+    rows: list[Row]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
 class Service:
     """Keeps nothing between requests. The app's queue calls it from one thread at a time."""
 
-    def __init__(self, describer: Describer, photographs: Photographs) -> None:
-        self.describer, self.photographs = describer, photographs
+    describers: Sequence[Describer]
+    photographs: Photographs
+    launch: Launch = field(default_factory=Launch)
+    listener: Listener | None = None
+    detector: "Detector | None" = None
 
     def readout(self, request: Request) -> dict[str, Any]:
-        referent, settings, descriptions = self._run(request)
-        views = partition_views(referent["image"], descriptions[0].layout, VIEW_SIDE)
-        views |= self.describer.noisy_views(referent, settings)
-        data = readout_data(descriptions, settings.methods[0], views)
-        return data | {"request": request}
+        numbers = request.get("speakers", [0])
+        if not 1 <= len(numbers) <= 2:
+            raise InputError("Choose one model, or two.")
+        return {"panels": [self._panel(self._answer(request, number)) for number in numbers]}
 
-    def figure(self, request: Request) -> str:
-        """The figure of `refexp describe --figure`, as a data URL."""
-        referent, settings, descriptions = self._run(request)
-        noisy = self.describer.noisy_views(referent, settings)
-        portraits = [Portrait.of(referent["image"], own.layout, noisy) for own in descriptions]
-        figure = description_figure(
-            descriptions, portraits, settings.methods[0], settings.caption()
-        )
-        with tempfile.TemporaryDirectory() as folder:
-            save_figure(figure, path := Path(folder) / "figure.png")
-            return "data:image/png;base64," + base64.b64encode(path.read_bytes()).decode()
+    def _panel(self, answer: Answer) -> dict[str, Any]:
+        describer, settings, rows, notes = answer
+        referent, descriptions = rows[0].referent, [row.description for row in rows]
+        views = partition_views(referent["image"], descriptions[0].layout, VIEW_SIDE)
+        views |= describer.noisy_views(referent, settings)
+        data = readout_data(descriptions, settings.methods[0], views)
+        phrases = used(describer.speaker, referent, settings)
+        verdicts = self._verdicts(answer)
+        for sentence, row, verdict in zip(data["sentences"], rows, verdicts, strict=True):
+            sentence |= {"title": row.title, "is_typed": row.title == TYPED}
+            sentence["verdict"] = verdict_in_words(verdict)
+        if self.listener:
+            is_itself = self.listener.model_fingerprint == describer.speaker.model_fingerprint
+            heard = f"Listener: {self.listener.name}" + ", the speaker itself" * is_itself
+            heard += ", which needs a distractor" * (not referent["distractors"])
+            phrases.append({"text": heard, "alters": is_itself})
+        return data | {"used": phrases, "warnings": data["warnings"] + notes}
+
+    def download(self, request: Request) -> dict[str, str]:
+        """Of one `speaker`, in a `view`: the `kind` "json", or "figure" of one `sentence`."""
+        answer = self._answer(request, request["speaker"])
+        speaker, settings, focus = answer.describer.speaker, answer.settings, request["view"]
+        method, focus = settings.methods[0], Focus.parse(focus)
+        records = [
+            self.launch.record(speaker, row.referent, settings, row.given, focus)
+            for row in answer.rows
+        ]
+        if request["kind"] == "figure":
+            row, record = answer.rows[request["sentence"]], records[request["sentence"]]
+            content = _figure(answer, row, focus, record["command"])
+            return {"name": "description.png", "url": data_url(content, "png")}
+        results = [
+            row.description.to_dict(method)
+            | focus.to_dict(row.description, method)
+            | (verdict_keys(verdict) if self.listener else {})
+            | {"used": record}
+            for row, verdict, record in zip(
+                answer.rows, self._verdicts(answer), records, strict=True
+            )
+        ]
+        return {"name": "description.json", "text": json.dumps(results, indent=2)}
 
     def describe(
         self, content: bytes | None, boxes: Any, expression: str | None, options: Mapping[str, Any]
     ) -> list[dict[str, Any]]:
-        """What `refexp describe --json` prints."""
+        """What `refexp describe --json` prints, for the first speaker."""
         if content is None or not isinstance(boxes, list) or not boxes:
             raise InputError("Send an image, and boxes as [[x, y, width, height], ...].")
         boxes = boxes if isinstance(boxes[0], list) else [boxes]
@@ -74,45 +130,95 @@ class Service:
         photograph = uploaded_referent(content, "that was sent")
         referents = list(referents_of({**photograph, "boxes": boxes}))
         given = [[expression] if expression else None] * len(referents)
-        groups = self.describer.run(referents, given, settings)
+        groups = self.describers[0].run(referents, given, settings)
         return [description.to_dict(settings.methods[0]) for (description,) in groups]
 
-    def _run(self, request: Request) -> tuple[Referent, Settings, list[Description]]:
-        """The model's own expression, then the typed one if there is one."""
-        typed, distractors = (request["expression"] or "").strip(), request["distractors"]
-        settings = _settings(request["options"], [request["box"], *distractors], typed)
+    def detect(self, request: Request) -> dict[str, Any]:
+        """The surest detection is the box, and the others are its distractors."""
+        if self.detector is None:
+            raise InputError("This demo was started without --detect.")
+        image = self.photographs.referent(request["key"])["image"]
+        if not (found := [*filter(self.detector.is_wanted, self.detector.find(image))]):
+            raise InputError("The detector finds nothing in this photograph. Drag a box yourself.")
+        box, *others = (list(one.bbox) for one in found[:MAX_BOXES])
+        names = ", ".join(f"{n} {kind}" for kind, n in Counter(o.category for o in found).items())
+        more = f" The surest {MAX_BOXES} are shown." * (len(found) > MAX_BOXES)
+        note = f"Found: {names}.{more} Click a box to describe it."
+        return {"box": box, "distractors": others, "note": note}
+
+    def _answer(self, request: Request, number: Any) -> Answer:
+        if type(number) is not int or number not in range(len(self.describers)):
+            raise InputError("This demo has no such model. Load the page again.")
+        describer, distractors = self.describers[number], request.get("distractors") or []
+        typed, foil = (str(request.get(name) or "").strip() for name in ("expression", "foil"))
+        settings = _settings(request["options"], [request["box"], *distractors], typed, foil)
+        info = describer.speaker.info
         settings = replace(
-            settings, head_maps=sum(self.describer.speaker.info.depth.values()) <= SHALLOW
+            settings,
+            style=info.style_for(None, settings.style),  # of two speakers, one may lack it
+            head_maps=sum(info.depth.values()) <= SHALLOW,
         )
-        referent = dict(self.photographs.referent(request["key"]))
-        box = check_box(request["box"], *referent["image"].size)
-        if referent["bbox"] is None or not np.allclose(box, referent["bbox"]):
-            referent |= {"category": None, "sentences": []}  # those were another object's
-        referent |= {"bbox": box, "distractors": distractors}
-        given = [None, [typed]] if typed else [None]
-        groups = self.describer.run([referent] * len(given), given, settings)
-        return referent, settings, [description for (description,) in groups]
+        referent = self.photographs.boxed(request["key"], request["box"])
+        size, region = referent["image"].size, request.get("region")
+        referent["distractors"] = [check_box(box, *size) for box in distractors]
+        referent["regions"] = region and {"region": check_box(region, *size)}
+
+        contrasted = referent | {"foil": foil or None}
+        asked: list[tuple[str, Referent, str | None]] = [("The model says", contrasted, None)]
+        if settings.decoding.uses_distractors and distractors:
+            asked.append(("Without the distractors", contrasted | {"distractors": []}, None))
+        asked += [(TYPED, contrasted, typed)] * bool(typed)
+        people = referent["sentences"] if request.get("people") else []
+        notes = [f"Only the first {MAX_SENTENCES} of people's sentences are scored."]
+        notes *= len(people) > MAX_SENTENCES
+
+        def row(title: str, own: Referent, text: str | None) -> Row:
+            ((description,),) = describer.run([own], [[text] if text else None], settings)
+            return Row(title, own, text, description)
+
+        with describer.speaker.sharing():
+            rows = [row(*own) for own in asked]
+            for sentence in people[:MAX_SENTENCES]:
+                try:
+                    rows.append(row("A person said", referent, sentence))
+                except InputError as error:  # as when it is too long; the visitor cannot mend that
+                    notes.append(f"“{sentence}” is not scored. {error}")
+        return Answer(describer, settings, rows, notes)
+
+    def _verdicts(self, answer: Answer) -> Sequence[Verdict | None]:
+        """Always among the drawn distractors, also for the words that were chosen without them."""
+        if self.listener is None:
+            return [None] * len(answer.rows)
+        texts = [row.description.expression for row in answer.rows]
+        try:
+            return self.listener.hear([answer.rows[0].referent], [texts])[0].verdicts
+        except InputError as error:
+            answer.notes.append(str(error))
+            return [None] * len(texts)
 
 
-def detected_scene(photographs: Photographs, key: str, detector: "Detector") -> dict[str, Any]:
-    """The surest detection is the box, and the others are its distractors."""
-    found = [*filter(detector.is_wanted, detector.find(photographs.referent(key)["image"]))]
-    if not found:
-        raise InputError("The detector finds nothing in this photograph. Drag a box yourself.")
-    boxes = [list(one.bbox) for one in found[:MAX_BOXES]]
-    names = ", ".join(f"{n} {name}" for name, n in Counter(one.category for one in found).items())
-    more = f" The surest {MAX_BOXES} are shown." * (len(found) > MAX_BOXES)
-    scene = photographs.scene(key)
-    caption = f"{scene['caption']} · Found: {names}.{more} Click a box to describe it."
-    return scene | {"box": boxes[0], "distractors": boxes[1:], "caption": caption}
+def _figure(answer: Answer, row: Row, focus: Focus, command: str) -> bytes:
+    describer, settings = answer.describer, answer.settings
+    noisy = describer.noisy_views(row.referent, settings)
+    portrait = Portrait.of(row.referent["image"], row.description.layout, noisy)
+    phrases = [own["text"] for own in used(describer.speaker, row.referent, settings)]
+    if row.referent.get("ref_id") is not None:
+        phrases.insert(0, "ref_id {ref_id} of {split}".format_map(row.referent))
+    notes = [f"{row.title}. {'. '.join(phrases)}.", f"To repeat: {command} --figure again.png"]
+    figure = description_figure(
+        [row.description], [portrait], settings.methods[0], settings.caption(), focus, notes
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        save_figure(figure, path := Path(folder) / "figure.png")
+        return path.read_bytes()
 
 
-def _settings(options: Mapping[str, Any], boxes: Sequence[Any], typed: str | None) -> Settings:
+def _settings(options: Mapping[str, Any], boxes: Sequence[Any], *texts: str | None) -> Settings:
     settings = Settings.from_options(options)
     for what, count, limit in (
         ("boxes", len(boxes), MAX_BOXES),
         ("beams", settings.decoding.beams, max(MAX_BEAMS, Decoding(settings.decoding.name).beams)),
-        ("characters of an expression", len(typed or ""), MAX_CHARACTERS),
+        ("characters of an expression", max(len(text or "") for text in texts), MAX_CHARACTERS),
     ):
         if count > limit:
             raise InputError(f"The demo takes up to {limit} {what}, not {count}. Give fewer.")

@@ -22,6 +22,12 @@ class Verdict(NamedTuple):
     correct: bool  # the target alone is likeliest
 
 
+def verdict_keys(verdict: Verdict | None) -> dict[str, Any]:
+    """For a result of `refexp describe --json`. None is for a box without distractors."""
+    probability, correct = (float(verdict[0]), bool(verdict[1])) if verdict else (None, None)
+    return {"listener_probability": probability, "listener_correct": correct}
+
+
 class Weighed(NamedTuple):
     """Both are [texts][boxes]."""
 

@@ -21,8 +21,8 @@ _QUESTIONS = {
 _NEEDS = {
     "target_bias": "It needs a model with a target and a context.",
     "head_nouns": "It needs a model with a target and a context.",
-    "location": "It needs a run on RefCOCO and one on RefCOCO+, which bans those words. "
-    "refexp report joins them.",
+    "location": "It needs two runs, joined by the command “refexp report”: on a dataset that "
+    "allows those words (RefCOCO), and on one that bans them (RefCOCO+).",
 }
 _ANSWERS = {
     "holds": "yes",

@@ -8,6 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from PIL import Image
 
+from modeling_reg.attribution.focus import WHOLE, Focus
+from modeling_reg.attribution.measures import shares_norm
 from modeling_reg.attribution.methods import METHODS
 from modeling_reg.attribution.result import Description
 from modeling_reg.flags import flag_messages
@@ -41,8 +43,11 @@ def description_figure(
     portraits: Sequence[Portrait],
     method: str = "attention",
     conditions: str = "",
+    focus: Focus = WHOLE,
+    remarks: Sequence[str] = (),
 ) -> NotebookFigure:
     """A row for each description. `conditions` says what was hidden or changed."""
+    descriptions = [focus.of(description, method) for description in descriptions]
     layout = descriptions[0].layout
     has_maps = descriptions[0].attributions[method].decoder.maps is not None
     rows = has_maps * max(sum(bool(p.grids) for p in d.layout.partitions) for d in descriptions)
@@ -60,8 +65,8 @@ def description_figure(
         notes, body = [*notes, OUTSIDE_NOTE], body + LINE
     regions = max(len(description.regions or ()) for description in descriptions)
     notes, pitch = notes + [REGIONS_NOTE] * bool(regions), TITLE + body + regions * LINE + MARGIN
-    wrap = textwrap.TextWrapper(int(width * LETTERS_PER_INCH)).wrap
-    lines = [line for note in (*notes, *flag_messages(flags)) for line in wrap(note)]
+    wrap = textwrap.TextWrapper(int(width * LETTERS_PER_INCH), break_on_hyphens=False).wrap
+    lines = [line for note in (*notes, *flag_messages(flags), *remarks) for line in wrap(note)]
     notes_top = MARGIN + len(descriptions) * pitch
     height = notes_top + len(lines) * LINE + LEGEND
     with figure_style():
@@ -70,7 +75,7 @@ def description_figure(
         axes.set_axis_off()
         for row, description in enumerate(descriptions):
             top = MARGIN + row * pitch
-            _draw_box(axes, portraits[row], description, method, top, body)
+            _draw_box(axes, portraits[row], description, method, top, body, focus.per_token)
             _draw_effects(axes, description, top + TITLE + body)
         for number, line in enumerate(lines):
             axes.text(MARGIN, notes_top + number * LINE, line, va="top")
@@ -78,7 +83,12 @@ def description_figure(
         colours = partition_colours(layout.names)
         handles = [Patch(color=colour, label=name) for name, colour in colours.items()]
         axes.legend(handles=handles, loc="lower right", ncols=len(handles), borderaxespad=0.6)
-        axes.text(MARGIN, height - MARGIN, f"Method: {method}", color="0.35")
+        axes.text(
+            MARGIN,
+            height - MARGIN,
+            f"Method: {method}" + f"; view: {focus}" * (focus != WHOLE),
+            color="0.35",
+        )
     return figure
 
 
@@ -89,6 +99,7 @@ def _draw_box(
     method: str,
     top: float,
     body: float,
+    per_token: bool,
 ) -> None:
     layout, result = description.layout, description.attributions[method]
     readout, maps, signed = result.decoder, result.maps, result.signed
@@ -134,6 +145,7 @@ def _draw_box(
                 axes.text(x + CELL / 2, y + CELL / 2, "hidden", ha="center", va="center")
         if signed is None:
             shares = description.chance if is_chance else readout.shares[column]
+            shares = shares_norm(shares, layout.sizes) if per_token else shares
             texts = [f"{share:.0%}" for share in shares]
             _draw_bars(axes, shares * (BARS - LINE), texts, colours, x, bars_top + BARS)
             if readout.outside is not None and not is_chance:

@@ -34,7 +34,8 @@ def difference_in_words(found: Record) -> str:
     column = replace(_DIFFERENCE, digits=3 if _rate(found) else 2).on_page(cell)
     column = replace(column, unit=" points" * bool(column.unit))
     return (
-        f"{column.value(cell)} {column.interval(cell)}".strip() + f", chance {column.chance(cell)}"
+        f"{column.value(cell)} {column.interval(cell)}".strip()
+        + f" where chance gives {column.chance(cell)}"
     )
 
 

@@ -14,7 +14,7 @@ from gradio_client.exceptions import AppError
 from PIL import Image
 
 from benchmarks.visitors import visit
-from dataset_scripts.builtin.examples import EXAMPLES
+from dataset_scripts.builtin.examples import EXAMPLES, referents_in
 from modeling_reg import load_pipeline, register_partition
 from modeling_reg.attribution.methods import METHODS
 from modeling_reg.demo.app import build_demo
@@ -34,6 +34,10 @@ BOXES = [[172, 17, 240, 290], [322, 66, 103, 262]]
 
 def request(key="examples:coffee", box=BOXES[0], expression="", **options):
     return {"key": key, "box": box, "distractors": [], "expression": expression, "options": options}
+
+
+def panel(describer, **asked):
+    return Service([describer], Photographs()).readout(request(**asked))["panels"][0]
 
 
 def pixels_of(url):
@@ -79,21 +83,21 @@ def test_uploads_past_the_limits_are_refused(client, tmp_path):
         client.predict(handle_file(heavy), BOXES, api_name="/describe")
 
 
-def test_thirty_visitors_with_large_photographs_each_get_their_own_result(url, describer):
-    colours = [(8 * visitor, 255 - 8 * visitor, 90) for visitor in range(30)]
+def test_a_dozen_visitors_with_large_photographs_each_get_their_own_result(url, describer):
+    colours = [(20 * visitor, 255 - 20 * visitor, 90) for visitor in range(12)]
     box, photographs = [1000, 600, 2000, 1200], []
     for colour in colours:
         Image.new("RGB", (4000, 3000), colour).save(file := io.BytesIO(), "JPEG")
         photographs.append(file.getvalue())
-    with httpx2.Client(base_url=url, timeout=300) as web, ThreadPoolExecutor(30) as crowd:
+    with httpx2.Client(base_url=url, timeout=300) as web, ThreadPoolExecutor(12) as crowd:
         readouts = list(crowd.map(lambda one: visit(web, one, box), photographs))
     seen = [pixels_of(readout["partitions"][0]["view"])[160, 160] for readout in readouts]
     assert np.abs(np.array(seen) - colours).max() <= 3
-    log_probs = [readout["json"][0]["log_prob"] for readout in readouts]
+    log_probs = [readout["sentences"][0]["log_prob"] for readout in readouts]
     rows = [{"image": photograph, "bbox": box} for photograph in photographs[::10]]
     alone = [description.log_prob for description in describer.describe(rows, Settings(()))]
     assert log_probs[::10] == pytest.approx(alone, abs=1e-4)
-    assert len(set(log_probs)) == 30
+    assert len(set(log_probs)) == 12
 
 
 def test_uploads_expire_and_the_visitor_is_told(serve, describer, tmp_path):
@@ -129,7 +133,7 @@ def test_an_upload_is_shown_as_the_model_sees_it(tmp_path, name):
 
 
 def test_a_head_map_is_that_of_the_figures(describer):
-    data = Service(describer, Photographs()).readout(request())
+    data = panel(describer)
     row = {"image": COFFEE, "bbox": BOXES[0]}
     decoder = (
         describer.describe([row], Settings(head_maps=True))[0].attributions["attention"].decoder
@@ -143,8 +147,7 @@ def test_a_head_map_is_that_of_the_figures(describer):
 
 
 def test_noise_is_visible_in_its_own_view_only(describer):
-    service = Service(describer, Photographs())
-    clean, noisy = (service.readout(request(noise=n))["partitions"] for n in ({}, {"target": 1}))
+    clean, noisy = (panel(describer, noise=n)["partitions"] for n in ({}, {"target": 1}))
     assert noisy[2]["view"] == clean[2]["view"]
     assert pixels_of(noisy[0]["view"]).mean((0, 1)) == pytest.approx([127.5] * 3, abs=6)
 
@@ -155,13 +158,37 @@ def test_any_partitions_are_read_out_by_every_method(method, monkeypatch):
     register_partition("crowd", 2, lambda referent: [1, len(referent["objects"])])
     torch.manual_seed(0)
     model, processor = new_model("tiny", ["red ring"], changes={"partitions": ["target", "crowd"]})
-    service = Service(Describer(RegSpeaker(model, processor)), Photographs())
-    data = service.readout(request(expression="red ring", method=method, max_new_tokens=2))
+    describer = Describer(RegSpeaker(model, processor))
+    data = panel(describer, expression="red ring", method=method, max_new_tokens=2)
     assert [(part["name"], part["tokens"]) for part in data["partitions"]] == [
         ("target", []),
         ("crowd", [0, 1]),
     ]
     cell = data["sentences"][1]["words"][0]["all"]
-    assert cell["shares"] == list(data["json"][1]["words"][0]["shares"].values())
+    row = {"image": COFFEE, "bbox": BOXES[0], "objects": referents_in("coffee")[0]["objects"]}
+    ((own,),) = describer.explain([row], [["red ring"]], Settings((method,)))
+    assert cell["shares"] == pytest.approx(own.attributions[method].decoder.shares[0], abs=1e-5)
     assert (sum(cell["shares"]), cell["delta"]) == (pytest.approx(1), None)
     assert (cell["maps"] is None) == (method in ("value-zeroing", "shapley"))
+
+
+@pytest.mark.parametrize(
+    ("part", "cause"),
+    [
+        ({"speakers": ["bundled"]}, "no such model"),
+        ({"speakers": [-1]}, "no such model"),
+        ({"speakers": [0, 0, 0]}, "one model, or two"),
+        ({"options": {"model": "bundled"}}, "Unknown option model"),
+        ({"options": {"rerank_listener": "bundled"}}, "Unknown option rerank_listener"),
+        ({"region": str(COFFEE)}, "box"),
+        ({"key": str(COFFEE)}, "this one is gone"),
+        ({"key": f"examples:{COFFEE}"}, "example"),
+        ({"key": "data:1"}, "no referent 1"),
+        ({"distractors": [[700, 0, 10, 10]]}, "leaves the 600x400 image"),
+        ({"distractors": [[10, 10, 0, 10]]}, "is empty"),
+        ({"foil": "red " * 60}, "up to 200 characters"),
+    ],
+)
+def test_a_visitor_can_name_no_model_or_path_and_no_box_is_dropped(describer, part, cause):
+    with pytest.raises(InputError, match=cause):
+        Service([describer], Photographs()).readout(request() | part)

@@ -1,125 +1,200 @@
-// The value is `Photographs.scene`. Boxes are x, y, width and height in the original's pixels.
+// The boxes on the photograph: x, y, width and height in the original's pixels, each with a kind.
 const SHORTEST_DRAG = 6; // screen pixels; anything less is a click
+const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 const stage = find("#stage");
 const numbers = [...root.querySelectorAll("#numbers input")];
-let adding = false; // the next box is a distractor
-let start = null; // the event that began a drag
-let described = null; // the readout's value, whose expression labels the box
+let scene = null; // of `Photographs.scene`
+let boxes = [];
+let earlier = []; // for undoing
+let selected = -1;
+let adding = null; // the kind of the next box, unless it is a new target
+let drag = null; // the event that began it, and the handle that it holds
 
-function outline(box, kind) {
-  const { width, height } = props.value;
-  const [x, y, w, h] = box.map((value, index) => (100 * value) / (index % 2 ? height : width));
-  return make("div", { class: `box ${kind}`, style: `left:${x}%;top:${y}%;width:${w}%;height:${h}%` });
+const boxOf = (kind) => boxes.find((own) => own.kind === kind)?.box ?? null;
+const boxesOf = (box, distractors) => [...(box ? [{ kind: "target", box }] : []), ...distractors.map((box) => ({ kind: "distractor", box }))];
+const rounded = (value) => +value.toFixed(2);
+const numberTexts = () => numbers.map((_, i) => (boxes[selected] && !adding ? `${rounded(boxes[selected].box[i])}` : ""));
+const isEditingBox = () => Boolean(drag?.hasMoved) || !isSame(numbers.map(({ value }) => value), numberTexts());
+const refuse = (text) => void (find("#refusal").textContent = text);
+
+function outline({ kind, box }, index) {
+  const [x, y, w, h] = box.map((value, i) => (100 * value) / (i % 2 ? scene.height : scene.width));
+  const handles = index === selected ? ["nw", "ne", "sw", "se", "move"] : [];
+  const style = `left:${x}%;top:${y}%;width:${w}%;height:${h}%`;
+  return make("div", { class: `box ${kind}`, style }, ...handles.map((name) => make("i", { "data-handle": name })));
 }
 
-function drawBoxes({ box, distractors }) {
-  const others = distractors.map((other) => outline(other, "distractor"));
-  find("#boxes").replaceChildren(...(box ? [outline(box, "target")] : []), ...others);
-  const { key, width, height } = props.value;
-  const isCurrent = described?.request?.key === key && `${described.request.box}` === `${box}`;
-  if (!isCurrent) return;
-  const corner = `--left:${(100 * box[0]) / width}%;--top:${(100 * box[1]) / height}%`;
-  find("#boxes").append(make("div", { id: "said", style: corner }, described.json[0].expression));
+function showSaid(expression) {
+  const [label, box] = [find("#said"), boxOf("target")];
+  label?.remove();
+  if (expression === null || !box) return;
+  const corner = `--left:${(100 * box[0]) / scene.width}%;--top:${(100 * box[1]) / scene.height}%`;
+  stage.append(make("div", { id: "said", style: corner }, expression));
 }
 
-function draw() {
-  const scene = props.value;
-  stage.style.setProperty("--aspect", scene.width / scene.height);
-  find("#photograph").src = scene.picture;
-  find("#caption").textContent = scene.caption;
-  find("#add").setAttribute("aria-pressed", adding);
-  find("#add").textContent = adding ? "Now drag its box" : "Add a distractor";
-  find("#clear").hidden = !scene.distractors.length;
-  numbers.forEach((input, index) => (input.value = scene.box ? +scene.box[index].toFixed(2) : ""));
-  for (const button of find("#examples").children) {
-    button.setAttribute("aria-pressed", button.value === scene.key);
-  }
-  drawBoxes(scene);
+function drawPicker() {
+  let count = 0;
+  const chips = boxes.map(({ kind }, index) => {
+    const attributes = { name: `box-${index}`, class: `plain ${kind}`, "aria-pressed": index === selected && !adding };
+    return make("button", { ...attributes, onclick: () => select(index) }, kind === "distractor" ? `distractor ${++count}` : kind);
+  });
+  keepingFocus(find("#chips"), () => find("#chips").replaceChildren(...chips));
+  find("#boxes").replaceChildren(...boxes.map(outline));
+  numberTexts().forEach((text, i) => Object.assign(numbers[i], { value: text, ariaInvalid: false }));
+  for (const kind of ["distractor", "region"]) find(`#add-${kind}`).ariaPressed = adding === kind;
+  find("#take").hidden = boxes[selected]?.kind !== "distractor";
+  find("#remove").disabled = !boxes[selected];
+  find("#undo").disabled = !earlier.length;
+  find("#keys").textContent = adding
+    ? `Now drag the ${adding}'s box, or type its numbers.`
+    : "Click a box to describe it. Arrow keys move the selected one, and with Shift resize it.";
+  drawCaption();
 }
 
-function change(part) {
-  props.value = { ...props.value, ...part };
-  adding = false;
-  draw();
+function select(index, kind = null) {
+  [selected, adding] = [index, kind];
+  refuse("");
+  drawPicker();
+  showAge();
 }
+
+function setBoxes(next, index) {
+  if (!isSame(next, boxes)) earlier.push(boxes);
+  boxes = next;
+  select(index);
+  refresh();
+}
+
+// In place of the box at `index`. Without one, it is added or replaces the one box of its kind.
+function withBox(box, index) {
+  const kind = boxes[index]?.kind ?? adding ?? "target";
+  const place = index ?? (kind === "distractor" ? -1 : boxes.findIndex((own) => own.kind === kind));
+  return place < 0 ? [[...boxes, { kind, box }], boxes.length] : [boxes.with(place, { kind, box }), place];
+}
+
+function putBox(box, index) {
+  const [next, place] = withBox(box, index);
+  const objects = next.filter(({ kind }) => kind !== "region");
+  if (Math.min(box[2], box[3]) < 1) return refuse("That box is flat. Give it a width and a height of a pixel or more.");
+  if (objects.length > Math.max(setup.limits.boxes, boxes.length)) return refuse(`The demo takes up to ${setup.limits.boxes} boxes. Remove one.`);
+  if (objects.filter((own) => isSame(own.box, box)).length > 1) return refuse("That box is there already.");
+  setBoxes(next, place);
+}
+
+// The target and that distractor change places.
+function take(index) {
+  if (boxes[index].kind !== "distractor") return select(index);
+  const kindOf = ({ kind }, place) => (place === index ? "target" : kind === "target" ? "distractor" : kind);
+  setBoxes(boxes.map((own, place) => ({ ...own, kind: kindOf(own, place) })), index);
+}
+
+function remove() {
+  if (!boxes[selected]) return;
+  setBoxes(boxes.toSpliced(selected, 1), Math.min(selected, boxes.length - 2));
+  (find("#chips [aria-pressed=true]") ?? find("#undo")).focus({ preventScroll: true });
+}
+
+function undo() {
+  if (!earlier.length) return;
+  boxes = earlier.pop();
+  select(boxes[selected] ? selected : boxes.length - 1);
+  refresh();
+}
+
+const within = (value, high) => Math.min(Math.max(value, 0), high);
+const moved = ([x, y, w, h], dx, dy) => [within(x + dx, scene.width - w), within(y + dy, scene.height - h), w, h];
 
 function pixel(event) {
   const frame = stage.getBoundingClientRect();
-  const along = (offset, shown, size) => Math.round(Math.min(Math.max(offset / shown, 0), 1) * size);
   return [
-    along(event.clientX - frame.left, frame.width, props.value.width),
-    along(event.clientY - frame.top, frame.height, props.value.height),
+    Math.round(within((event.clientX - frame.left) / frame.width, 1) * scene.width),
+    Math.round(within((event.clientY - frame.top) / frame.height, 1) * scene.height),
   ];
 }
 
+// The box that a drag has come to, and the place of the one that it changes.
 function dragged(event) {
-  const [[x1, y1], [x2, y2]] = [pixel(start), pixel(event)];
-  const box = [Math.min(x1, x2), Math.min(y1, y2), Math.abs(x2 - x1), Math.abs(y2 - y1)];
-  const { box: target, distractors } = props.value;
-  return adding && target ? { box: target, distractors: [...distractors, box] } : { box, distractors };
+  const [from, [x2, y2]] = [pixel(drag.start), pixel(event)];
+  const [x, y, w, h] = boxes[selected]?.box ?? [];
+  if (drag.handle === "move") return [moved([x, y, w, h], x2 - from[0], y2 - from[1]), selected];
+  const [x1, y1] = drag.handle ? [drag.handle[1] === "w" ? x + w : x, drag.handle[0] === "n" ? y + h : y] : from;
+  return [[Math.min(x1, x2), Math.min(y1, y2), Math.abs(x2 - x1), Math.abs(y2 - y1)], drag.handle ? selected : undefined];
 }
 
-// A click makes the smallest distractor under it the target, and the target a distractor.
 function clicked(event) {
   const [px, py] = pixel(event);
-  const { box, distractors } = props.value;
-  const under = distractors.filter(([x, y, w, h]) => x <= px && px <= x + w && y <= py && py <= y + h);
-  const [hit] = under.sort((a, b) => a[2] * a[3] - b[2] * b[3]);
-  return hit && { box: hit, distractors: distractors.map((other) => (other === hit ? box : other)) };
+  const under = boxes.filter(({ box: [x, y, w, h] }) => x <= px && px <= x + w && y <= py && py <= y + h);
+  const [hit] = under.sort((a, b) => a.box[2] * a.box[3] - b.box[2] * b.box[3]);
+  if (hit) take(boxes.indexOf(hit));
+}
+
+function endDrag() {
+  drag = null;
+  drawPicker();
+  showAge();
 }
 
 stage.onpointerdown = (event) => {
-  if (!event.isPrimary || event.button !== 0) return;
-  start = event;
+  if (!scene || !event.isPrimary || event.button !== 0) return;
+  drag = { start: event, handle: adding ? undefined : event.target.dataset.handle, hasMoved: false };
   stage.setPointerCapture(event.pointerId);
 };
 stage.onpointermove = (event) => {
-  if (start?.pointerId === event.pointerId) drawBoxes(dragged(event));
+  if (drag?.start.pointerId !== event.pointerId) return;
+  drag.hasMoved ||= Math.hypot(event.clientX - drag.start.clientX, event.clientY - drag.start.clientY) >= SHORTEST_DRAG;
+  if (!drag.hasMoved) return;
+  find("#boxes").replaceChildren(...withBox(...dragged(event))[0].map(outline));
+  showAge();
 };
 stage.onpointerup = (event) => {
-  if (start?.pointerId !== event.pointerId) return;
-  const moved = Math.hypot(event.clientX - start.clientX, event.clientY - start.clientY);
-  const part = moved < SHORTEST_DRAG ? clicked(event) : dragged(event);
-  start = null;
-  if (part) change(part);
-  else draw();
+  if (drag?.start.pointerId !== event.pointerId) return;
+  const outcome = drag.hasMoved && dragged(event);
+  endDrag();
+  if (outcome) putBox(...outcome);
+  else clicked(event);
 };
+stage.onpointercancel = endDrag;
 // Despite `touch-action`, Chromium takes a quick drag for a fling and spends the next tap on stopping it.
 stage.addEventListener("touchmove", (event) => event.preventDefault(), { passive: false });
-stage.onpointercancel = () => {
-  start = null;
-  draw();
+
+find("#picker").onkeydown = (event) => {
+  if (event.target.matches("input")) return;
+  const box = event.target.closest("#stage, #chips") && boxes[selected]?.box;
+  if (event.key === "z" && (event.ctrlKey || event.metaKey)) undo();
+  else if (event.key === "Escape") select(selected);
+  else if (box && ["Delete", "Backspace"].includes(event.key)) remove();
+  else if (box && ARROWS[event.key]) {
+    const [dx, dy] = ARROWS[event.key].map((sign) => sign * Math.ceil(Math.max(scene.width, scene.height) / 200));
+    const [x, y, w, h] = box;
+    putBox(event.shiftKey ? [x, y, within(w + dx, scene.width - x), within(h + dy, scene.height - y)] : moved(box, dx, dy), selected);
+  } else return;
+  event.preventDefault();
 };
 
-for (const input of numbers) {
-  input.onchange = () => {
-    const box = numbers.map((number) => number.valueAsNumber);
-    if (box.every(Number.isFinite)) change({ box });
+// A field that was left alone keeps all its digits.
+find("#numbers").oninput = () => showAge();
+find("#numbers").onchange = () => {
+  const isNew = adding || !boxes[selected];
+  if (!scene || (isNew && numbers.some(({ value }) => value === ""))) return;
+  const texts = numberTexts();
+  const box = numbers.map((input, i) => (input.value === texts[i] ? boxes[selected].box[i] : input.valueAsNumber));
+  const sides = [scene.width, scene.height];
+  const fault = numbers.reduce((found, input, i) => {
+    if (found || i < 2) return found || numberFault(input, input.name, 0, sides[i] - 1);
+    const room = Math.ceil(100 * rounded(sides[i - 2] - box[i - 2])) / 100;
+    return numberFault(input, `${input.name}, with ${numbers[i - 2].name} at ${numbers[i - 2].value}`, 1, room);
+  }, "");
+  if (fault) refuse(`${fault} The photograph is ${sides.join(" × ")} pixels.`);
+  else putBox(box, isNew ? undefined : selected);
+};
+
+for (const kind of ["distractor", "region"]) {
+  find(`#add-${kind}`).onclick = (event) => {
+    if (!scene) return;
+    select(selected, adding === kind ? null : kind);
+    if (adding && !event.detail) numbers[0].focus(); // it was pressed by a key
   };
 }
-find("#add").onclick = () => {
-  adding = !adding;
-  draw();
-};
-find("#clear").onclick = () => change({ distractors: [] });
-
-// A file that is dropped on the photograph goes the same way as one chosen with the button.
-element.ondragover = (event) => event.preventDefault();
-element.ondrop = (event) => {
-  event.preventDefault();
-  if (!event.dataTransfer.files.length) return;
-  const input = document.querySelector("#upload").parentElement.querySelector("input[type=file]");
-  input.files = event.dataTransfer.files;
-  input.dispatchEvent(new Event("change", { bubbles: true }));
-};
-
-for (const [key, src] of Object.entries(props.examples)) {
-  const picture = make("img", { src, alt: `Example: ${key.split(":")[1]}` });
-  find("#examples").append(make("button", { value: key, onclick: () => trigger("select", { key }) }, picture));
-}
-window.addEventListener("described", ({ detail }) => {
-  described = detail;
-  if (!start) drawBoxes(props.value);
-});
-watch("value", draw);
-draw();
+find("#take").onclick = () => take(selected);
+find("#remove").onclick = remove;
+find("#undo").onclick = undo;

@@ -1,22 +1,10 @@
-// The value is `readout_data`, or a lone `hint` or `error`.
+// One speaker's panel, drawn from `readout_data`.
 const NOWHERE = { layer: null, head: null };
-const choice = { sentence: 0, word: 0, encoder: false, ...NOWHERE };
-let data = null;
-
 const percent = (share) => `${Math.round(100 * share)}%`;
 const signed = (value) => `${value < 0 ? "−" : "+"}${Math.abs(value).toFixed(2)}`;
 const dot = ({ colour }) => make("span", { class: "dot", style: `--colour:${colour}` });
-const sharesOf = (cell) => (find("#norm").checked ? cell.shares_norm : cell.shares);
 const pick = (sample, { layer, head }) =>
   layer === null ? sample.all : head === null ? sample.layers[layer].all : sample.layers[layer].heads[head];
-
-// Redrawing replaces the button that was pressed, so the keyboard's focus is handed on.
-function choose(part) {
-  const focused = root.activeElement?.id;
-  Object.assign(choice, part);
-  draw();
-  if (focused) root.getElementById(focused)?.focus({ preventScroll: true });
-}
 
 // A negative Shapley value has a share too, which must not look like support for the word.
 const isAgainst = (value) => value <= -0.005;
@@ -29,28 +17,6 @@ function bar(share, { colour }, chance = null, value = 0) {
   const fill = make("div", fillOf(share, colour, value));
   const tick = chance === null ? null : make("div", { class: "tick", style: `left:${100 * chance}%` });
   return make("div", { class: "track" }, fill, tick);
-}
-
-function sentenceRow({ words, log_prob }, sentence) {
-  const buttons = words.map((item, word) => {
-    const parts = data.partitions.map(({ colour }, index) =>
-      make("span", fillOf(sharesOf(item.all)[index], colour, item.signed?.[index])),
-    );
-    const attributes = {
-      id: `word-${sentence}-${word}`,
-      class: item.is_end ? "word end" : "word",
-      "aria-pressed": !choice.encoder && choice.sentence === sentence && choice.word === word,
-      onclick: () => choose({ sentence, word, encoder: false }),
-    };
-    return make("button", attributes, item.label, make("span", { class: "stack" }, ...parts));
-  });
-  const title = make("span", {}, sentence ? "Your expression" : "The model says (click a word)");
-  return make(
-    "div",
-    { class: "sentence" },
-    make("div", { class: "line spread quiet" }, title, `log-probability ${signed(log_prob)}`),
-    make("div", { class: "line words" }, ...buttons),
-  );
 }
 
 // A picture under its heat map, or a list of tokens with the share of each.
@@ -80,106 +46,135 @@ function shareRow(part, share, chance, value) {
   return [label, bar(share, part, chance, value), make("b", {}, percent(share)), beside];
 }
 
-function gridCell(sample, place, columns = 1) {
-  const cell = pick(sample, place);
-  const measure = find("#measure").value;
-  const isDelta = measure === "Δ";
-  const name = !isDelta ? measure : cell.delta < 0 ? "context" : "target";
-  const index = data.partitions.findIndex((part) => part.name === name);
-  const value = isDelta ? cell.delta : sharesOf(cell)[index];
-  const attributes = {
-    id: `cell-${place.layer ?? "all"}-${place.head ?? "all"}`,
-    style: `background:color-mix(in srgb, ${data.partitions[index].colour} ${8 + 72 * Math.abs(value)}%, transparent)`,
-    "aria-pressed": choice.layer === place.layer && choice.head === place.head,
-    onclick: () => choose(place),
-  };
-  const text = value === null ? "–" : isDelta ? signed(value) : percent(value);
-  return make("td", { colspan: columns }, make("button", attributes, text));
-}
+function buildPanel(download) {
+  const panel = find("#panel").content.firstElementChild.cloneNode(true);
+  const own = (name) => panel.querySelector(`.${name}`);
+  const choice = { sentence: 0, word: 0, encoder: false, ...NOWHERE };
+  const sharesOf = (cell) => (own("norm").checked ? cell.shares_norm : cell.shares);
+  let data = null;
 
-function grid(sample) {
-  const heads = sample.layers[0].heads.map((_, head) => head);
-  const title = (text, scope) => make("th", { class: "quiet", scope }, text);
-  const titles = ["", "all heads", ...heads.map((head) => `head ${head}`)];
-  const rows = sample.layers.map((_, layer) => {
-    const cells = [null, ...heads].map((head) => gridCell(sample, { layer, head }));
-    return make("tr", {}, title(`layer ${layer}`, "row"), ...cells);
-  });
-  return make(
-    "table",
-    {},
-    heads.length ? make("tr", {}, ...titles.map((text) => title(text, "col"))) : null,
-    ...rows,
-    make("tr", {}, title("all layers", "row"), gridCell(sample, NOWHERE, heads.length + 1)),
-  );
-}
-
-function facts(sample, cell) {
-  const found = [];
-  if (cell.delta !== null && data.chance.delta !== null) {
-    found.push(`Δ (target against context) ${signed(cell.delta)}, chance ${signed(data.chance.delta)}`);
+  function choose(part) {
+    Object.assign(choice, part);
+    keepingFocus(panel, draw);
   }
-  if (typeof cell.outside === "number") found.push(`${percent(cell.outside)} of the weight is outside all partitions`);
-  if (!choice.encoder) found.push(`probability ${percent(Math.exp(sample.log_prob))}`);
-  if (typeof sample.prefix === "number") found.push(`from earlier words ${percent(sample.prefix)}`);
-  return found.join(" · ");
+
+  function sentenceRow({ title, words, log_prob, verdict }, sentence) {
+    const buttons = words.map((item, word) => {
+      const shares = sharesOf(pick(item, choice.encoder ? NOWHERE : choice));
+      const parts = data.partitions.map(({ colour }, index) => make("span", fillOf(shares[index], colour, item.signed?.[index])));
+      const attributes = {
+        name: `word-${sentence}-${word}`,
+        class: item.is_end ? "word end" : "word",
+        "aria-pressed": !choice.encoder && choice.sentence === sentence && choice.word === word,
+        onclick: () => choose({ sentence, word, encoder: false }),
+      };
+      return make("button", attributes, item.label, make("span", { class: "stack" }, ...parts));
+    });
+    const lines = [title, `log-probability ${signed(log_prob)}`, verdict].filter(Boolean);
+    const about = make("div", { class: "about quiet" }, ...lines.map((text) => make("span", {}, text)));
+    return make("div", { class: "sentence" }, about, make("div", { class: "line words" }, ...buttons));
+  }
+
+  function gridCell(sample, place, columns = 1) {
+    const cell = pick(sample, place);
+    const measure = own("measure").value;
+    const isDelta = measure === "Δ";
+    const name = !isDelta ? measure : cell.delta < 0 ? "context" : "target";
+    const index = data.partitions.findIndex((part) => part.name === name);
+    const value = isDelta ? cell.delta : sharesOf(cell)[index];
+    const attributes = {
+      name: `cell-${place.layer ?? "all"}-${place.head ?? "all"}`,
+      style: `background:color-mix(in srgb, ${data.partitions[index].colour} ${8 + 72 * Math.abs(value)}%, transparent)`,
+      "aria-pressed": choice.layer === place.layer && choice.head === place.head,
+      onclick: () => choose(place),
+    };
+    const text = value === null ? "–" : isDelta ? signed(value) : percent(value);
+    return make("td", { colspan: columns }, make("button", attributes, text));
+  }
+
+  function grid(sample) {
+    const heads = sample.layers[0].heads.map((_, head) => head);
+    const title = (text, scope) => make("th", { class: "quiet", scope }, text);
+    const titles = ["", "all heads", ...heads.map((head) => `head ${head}`)];
+    const rows = sample.layers.map((_, layer) => {
+      const cells = [null, ...heads].map((head) => gridCell(sample, { layer, head }));
+      return make("tr", {}, title(`layer ${layer}`, "row"), ...cells);
+    });
+    return make(
+      "table",
+      {},
+      heads.length ? make("tr", {}, ...titles.map((text) => title(text, "col"))) : null,
+      ...rows,
+      make("tr", {}, title("all layers", "row"), gridCell(sample, NOWHERE, heads.length + 1)),
+    );
+  }
+
+  function facts(sample, cell) {
+    const found = [];
+    if (cell.delta !== null && data.chance.delta !== null) {
+      found.push(`Δ (target against context) ${signed(cell.delta)}, chance ${signed(data.chance.delta)}`);
+    }
+    if (typeof cell.outside === "number") found.push(`${percent(cell.outside)} of the weight is outside all partitions`);
+    return [...found, ...(sample.facts ?? [])].join(" · ");
+  }
+
+  function draw() {
+    const sample = choice.encoder ? data.encoder : data.sentences[choice.sentence].words[choice.word];
+    const layer = sample.layers[choice.layer];
+    if (!layer || (choice.head !== null && !layer.heads[choice.head])) Object.assign(choice, NOWHERE);
+    const cell = pick(sample, choice);
+    const within = ["layer", "head"].filter((key) => choice[key] !== null).map((key) => `, ${key} ${choice[key]}`);
+    const subject = choice.encoder ? "What the encoder draws on" : `Where “${sample.label}” came from`;
+    const chance = sharesOf(data.chance);
+
+    own("sentences").replaceChildren(...data.sentences.map(sentenceRow));
+    own("heading").textContent = subject + within.join("");
+    own("decoder").setAttribute("aria-pressed", !choice.encoder);
+    own("encoder").setAttribute("aria-pressed", choice.encoder);
+    own("maps").replaceChildren(...data.partitions.map((part, i) => partitionMap(part, cell.maps?.[i] ?? null)));
+    own("shares").replaceChildren(
+      ...data.partitions.flatMap((part, i) => shareRow(part, sharesOf(cell)[i], chance[i], sample.signed?.[i])),
+    );
+    own("facts").textContent = facts(sample, cell);
+    own("note").textContent = `${data.note} ${cell.maps ? `${sample.signed ? "Stronger" : "Brighter"} cells weigh more.` : sample.all.maps ? "Single heads have no heat maps." : "This method has no heat maps."}`;
+    own("depth").hidden = !sample.layers.length;
+    if (sample.layers.length) own("grid").replaceChildren(grid(sample));
+  }
+
+  function show(next) {
+    const texts = (shown) => shown?.sentences.map(({ expression }) => expression);
+    if (!isSame(texts(data), texts(next))) {
+      const typed = next.sentences.findIndex(({ is_typed }) => is_typed);
+      Object.assign(choice, { sentence: Math.max(typed, 0), word: 0 });
+    }
+    data = next;
+    const { words, foil } = data.sentences[choice.sentence];
+    choice.word = foil ?? (words[choice.word] ? choice.word : 0);
+    choice.encoder &&= Boolean(data.encoder);
+
+    const measures = data.partitions.map(({ name }) => name).concat(data.chance.delta === null ? [] : ["Δ"]);
+    const measure = own("measure").value;
+    own("measure").replaceChildren(...measures.map((name) => make("option", {}, name)));
+    if (measures.includes(measure)) own("measure").value = measure;
+    own("sides").hidden = !data.encoder;
+    own("per-token").hidden = Boolean(words[0].signed);
+    own("norm").checked &&= !words[0].signed;
+    own("used").replaceChildren(...data.used.map(({ text, alters }) => make(alters ? "mark" : "span", {}, text)));
+    own("warnings").replaceChildren(...data.warnings.map((text) => make("p", {}, text)));
+    choose({});
+  }
+
+  // As `Focus.parse` reads it.
+  function view() {
+    const places = ["layer", "head"].filter((key) => choice[key] !== null).map((key) => `${key}=${choice[key]}`);
+    return [choice.encoder && "encoder", ...places, own("norm").checked && "per-token"].filter(Boolean).join(",");
+  }
+
+  own("decoder").onclick = () => choose({ encoder: false });
+  own("encoder").onclick = () => choose({ encoder: true });
+  own("norm").onchange = own("measure").onchange = draw;
+  for (const button of panel.querySelectorAll(".download")) {
+    button.onclick = () => download({ kind: button.value, view: view(), sentence: choice.sentence });
+  }
+  return { panel, show };
 }
-
-function draw() {
-  const sample = choice.encoder ? data.encoder : data.sentences[choice.sentence].words[choice.word];
-  const layer = sample.layers[choice.layer];
-  if (!layer || (choice.head !== null && !layer.heads[choice.head])) Object.assign(choice, NOWHERE);
-  const cell = pick(sample, choice);
-  const within = ["layer", "head"].filter((key) => choice[key] !== null).map((key) => `, ${key} ${choice[key]}`);
-  const subject = choice.encoder ? "What the encoder draws on" : `Where “${sample.label}” came from`;
-  const chance = sharesOf(data.chance);
-
-  find("#sentences").replaceChildren(...data.sentences.map(sentenceRow));
-  find("#heading").textContent = subject + within.join("");
-  find("#decoder").setAttribute("aria-pressed", !choice.encoder);
-  find("#encoder").setAttribute("aria-pressed", choice.encoder);
-  find("#maps").replaceChildren(...data.partitions.map((part, i) => partitionMap(part, cell.maps?.[i] ?? null)));
-  find("#shares").replaceChildren(
-    ...data.partitions.flatMap((part, i) => shareRow(part, sharesOf(cell)[i], chance[i], sample.signed?.[i])),
-  );
-  find("#facts").textContent = facts(sample, cell);
-  find("#note").textContent = `${data.note} ${cell.maps ? `${sample.signed ? "Stronger" : "Brighter"} cells weigh more.` : sample.all.maps ? "Single heads have no heat maps." : "This method has no heat maps."}`;
-  find("#depth").hidden = !sample.layers.length;
-  if (sample.layers.length) find("#grid").replaceChildren(grid(sample));
-}
-
-function receive() {
-  const { error, hint } = props.value;
-  find("#message").textContent = error ?? hint ?? "";
-  find("#message").className = error ? "error" : "";
-  find("#message").hidden = !(error ?? hint);
-  find("#result").hidden = Boolean(error ?? hint);
-  window.dispatchEvent(new CustomEvent("described", { detail: props.value }));
-  if (error ?? hint) return;
-
-  const before = data?.json.map((item) => item.expression).join("\n");
-  data = props.value;
-  const after = data.json.map((item) => item.expression).join("\n");
-  if (before !== after) Object.assign(choice, { sentence: data.sentences.length - 1, word: 0 });
-  if (!data.sentences[choice.sentence].words[choice.word]) choice.word = 0;
-  choice.encoder &&= Boolean(data.encoder);
-
-  const measures = data.partitions.map(({ name }) => name).concat(data.chance.delta === null ? [] : ["Δ"]);
-  const measure = find("#measure").value;
-  find("#measure").replaceChildren(...measures.map((name) => make("option", {}, name)));
-  if (measures.includes(measure)) find("#measure").value = measure;
-  find("#sides").hidden = !data.encoder;
-  find("#warnings").replaceChildren(...data.warnings.map((text) => make("p", {}, text)));
-  draw();
-}
-
-find("#decoder").onclick = () => choose({ encoder: false });
-find("#encoder").onclick = () => choose({ encoder: true });
-find("#norm").onchange = find("#measure").onchange = draw;
-find("#figure").onclick = () => trigger("figure", { request: data.request });
-find("#json").onclick = () => {
-  const href = `data:application/json,${encodeURIComponent(JSON.stringify(data.json, null, 2))}`;
-  make("a", { href, download: "description.json" }).click();
-};
-watch("value", receive);
-receive();

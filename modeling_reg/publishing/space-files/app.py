@@ -3,12 +3,15 @@
 from pathlib import Path
 
 from modeling_reg.demo.app import build_demo, launch
+from modeling_reg.demo.record import Launch
 from modeling_reg.speakers.loading import load_speaker
+from modeling_reg.speakers.options import SpeakerOptions
 
 HERE = Path(__file__).parent
 
 model = HERE / "model" if (HERE / "model").is_dir() else None
-demo = build_demo(load_speaker(model, plugins=sorted(HERE.glob("plugins/*.py"))))
+options = SpeakerOptions(model and str(model), plugins=(*sorted(HERE.glob("plugins/*.py")),))
+demo = build_demo(load_speaker(**vars(options)), started=Launch(options))
 
 if __name__ == "__main__":
     launch(demo)

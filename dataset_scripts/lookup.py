@@ -1,0 +1,57 @@
+"""A selection's referents by their ref_id, by their place, and by their image."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from modeling_reg.model.errors import InputError
+
+if TYPE_CHECKING:
+    from datasets import Dataset
+
+
+ANOTHER: Mapping[str, Any] = {"ref_id": None, "ann_id": None, "category": None, "sentences": ()}
+"""What a referent loses when its box is exchanged for one that the data does not have."""
+
+
+class Place(NamedTuple):
+    split: str
+    row: int
+    ref_id: Any
+    image_id: Any
+
+
+class Lookup:
+    """Referents are numbered through all splits, from 0."""
+
+    def __init__(self, splits: Mapping[str, "Dataset"]) -> None:
+        self.splits = splits
+
+    @cached_property
+    def places(self) -> list[Place]:
+        return [
+            Place(split, row, *ids)
+            for split, rows in self.splits.items()
+            for row, ids in enumerate(zip(rows["ref_id"][:], rows["image_id"][:], strict=True))
+        ]
+
+    def __getitem__(self, number: int) -> dict[str, Any]:
+        place = self.places[number]
+        return self.splits[place.split][place.row] | {"split": place.split}
+
+    def number_of(self, ref_id: Any, split: str | None = None) -> int:
+        """The first that has it, in `split` if one is given."""
+        for number, place in enumerate(self.places):
+            if str(place.ref_id) == str(ref_id) and split in (None, place.split):
+                return number
+        some = ", ".join(str(place.ref_id) for place in self.places[:5])
+        raise InputError(
+            f"No referent of {split or ', '.join(self.splits)} has the ref_id {ref_id!s:.40}. "
+            f"Some that there are: {some}."
+        )
+
+    def in_image(self, number: int) -> list[int]:
+        """That referent, and then the others of its image."""
+        image = self.places[number].image_id
+        same = (n for n, place in enumerate(self.places) if place.image_id == image)
+        return [number, *(n for n in same if n != number)]

@@ -1,0 +1,83 @@
+"""One view of a description, as the demo shows it and `refexp describe --view` repeats it."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+from modeling_reg.attribution.result import Attribution, Description, Readout, Word
+from modeling_reg.model.errors import InputError
+
+_PART = re.compile(r"(encoder|per-token)|(layer|head)=([0-9]{1,4})")
+
+
+@dataclass(frozen=True)
+class Focus:
+    encoder: bool = False
+    layer: int | None = None
+    head: int | None = None
+    per_token: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> "Focus":
+        parts = [_PART.fullmatch(part.strip()) for part in text.split(",") if part.strip()]
+        given: dict[str, Any] = {
+            (own[1] or own[2]).replace("-", "_"): int(own[3]) if own[3] else True
+            for own in parts
+            if own
+        }
+        if len(given) < len(parts) or ("head" in given and "layer" not in given):
+            raise InputError(
+                f"--view {text:.60}: give any of encoder, layer=N, head=N (with its layer) and "
+                "per-token, as in --view layer=1,head=2."
+            )
+        return cls(**given)
+
+    def __str__(self) -> str:
+        places = [f"{k}={v}" for k in ("layer", "head") if (v := getattr(self, k)) is not None]
+        return ",".join(["encoder"] * self.encoder + places + ["per-token"] * self.per_token)
+
+    def of(self, description: Description, method: str) -> Description:
+        """With that view in place of the decoder's. The encoder's one sample stands as a word."""
+        result = description.attributions[method]
+        if self.per_token and result.signed is not None:
+            raise InputError(f"The method {method} has no values per token. Change --view.")
+        if not (self.encoder or self.layer is not None):
+            return description
+        readout = result.encoder if self.encoder else result.decoder
+        if readout is None:
+            raise InputError(f"The method {method} shows no encoder of this model. Change --view.")
+        narrowed = {method: Attribution(self._narrowed(readout, method))}
+        shown = replace(description, attributions=narrowed)
+        if self.encoder:
+            return replace(shown, words=[Word("encoder", 0, 0, 0.0)], regions=None)
+        return shown
+
+    def _narrowed(self, own: Readout, method: str) -> Readout:
+        if self.layer is None:
+            return Readout(own.shares, own.maps, outside=own.outside)
+        place = (self.layer,) if self.head is None else (self.layer, self.head)
+        shares, maps, outside = (
+            (own.layer_shares, own.layer_maps, own.layer_outside)
+            if self.head is None
+            else (own.head_shares, own.head_maps, own.head_outside)
+        )
+        if shares is None or any(at >= n for at, n in zip(place, shares.shape[1:], strict=False)):
+            raise InputError(f"The method {method} has no {self} for this model. Change --view.")
+        maps, outside = (None if v is None else v[:, *place] for v in (maps, outside))
+        return Readout(shares[:, *place], maps, outside=outside)
+
+    def to_dict(self, description: Description, method: str) -> dict[str, Any]:
+        """The key `view` of a result, unless this is the plain view."""
+        if self == WHOLE:
+            return {}
+        shown = self.of(description, method)
+        readout = shown.attributions[method].decoder
+        rows = [
+            {"word": word.text, **shown.readout(readout.shares[i])}
+            | {"outside": None if readout.outside is None else float(readout.outside[i])}
+            for i, word in enumerate(shown.words)
+        ]
+        return {"view": {"name": str(self), "words": rows}}
+
+
+WHOLE = Focus()

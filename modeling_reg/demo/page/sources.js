@@ -1,0 +1,89 @@
+// The ways to get a photograph and its boxes: examples, uploads, a dataset, and the detector.
+let opening = null; // what was last asked for, until it has come
+let position = 0; // in the dataset, from 1
+let detected = "";
+
+// The dataset's referent whose box the target is, if there is one.
+const currentReferent = () => scene.known.find(({ bbox }) => isSame(bbox, boxOf("target")));
+
+function drawCaption() {
+  const own = currentReferent();
+  const place = own && `ref_id ${own.ref_id} in ${own.split} (${own.number} of ${setup.count})${own.category ? `, ${own.category}` : ""}`;
+  const said = own?.sentences?.map((text) => `“${text}”`).join(", ");
+  const about = scene.known.length ? (own ? [place, said].filter(Boolean).join(": ") : "This box is no referent of the data.") : "";
+  find("#caption").textContent = [scene.caption, about, detected].filter(Boolean).join(" · ");
+  if (!opening) {
+    find("#ref-id").value = own?.ref_id ?? "";
+    position = own?.number ?? position;
+  }
+  const address = new URL(location);
+  for (const name of ["ref_id", "split"]) {
+    if (own) address.searchParams.set(name, own[name]);
+    else address.searchParams.delete(name);
+  }
+  if (address.href !== location.href) history.replaceState(history.state, "", address);
+}
+
+// `kept` are boxes from before the page was loaded again, with the picture that they lay on.
+function receiveScene({ value, error }, kept = null) {
+  opening = null;
+  if (error) {
+    refuse(error);
+    return showAge();
+  }
+  const isKept = kept?.picture === value.picture;
+  [scene, earlier, detected] = [value, [], ""];
+  boxes = isKept ? kept.boxes : boxesOf(value.box, value.distractors);
+  if (!isKept) clearTexts();
+  stage.style.setProperty("--aspect", scene.width / scene.height);
+  find("#photograph").src = scene.picture;
+  for (const button of find("#examples").children) button.ariaPressed = button.value === scene.key;
+  select(boxes.findIndex(({ kind }) => kind === "target"));
+  refresh();
+}
+
+// By `key`, or by `ref_id` and perhaps `split`.
+async function openScene(where, kept = null) {
+  opening = where;
+  showAge();
+  const letter = await ask("scene", where);
+  if (opening !== where) return;
+  if (letter.error && !scene && isConnected && where.key !== setup.first_key) await openScene({ key: setup.first_key });
+  receiveScene(letter, kept);
+}
+
+function step(by) {
+  position = ((position - 1 + by + setup.count) % setup.count) + 1;
+  openScene({ key: `data:${position}` });
+}
+
+find("#dataset").hidden = !setup.count;
+find("#previous").onclick = () => step(-1);
+find("#next").onclick = () => step(1);
+find("#ref-id").onchange = ({ target }) => target.value.trim() && openScene({ ref_id: target.value.trim() });
+
+for (const [key, src] of Object.entries(setup.examples)) {
+  const picture = make("img", { src, alt: `Example: ${key.split(":")[1]}` });
+  find("#examples").append(make("button", { value: key, onclick: () => openScene({ key }) }, picture));
+}
+
+find("#find").hidden = !setup.detects;
+find("#find").onclick = async () => {
+  const asked = scene;
+  const { value, error } = await ask("detect", { key: scene.key });
+  if (scene !== asked) return;
+  if (error) return refuse(error);
+  detected = value.note;
+  setBoxes(boxesOf(value.box, value.distractors), 0);
+};
+
+const fileInput = () => document.querySelector("#upload").parentElement.querySelector("input[type=file]");
+find("#limits").textContent = setup.limits.uploads;
+find("#choose-file").onclick = () => fileInput().click();
+element.ondragover = (event) => event.preventDefault();
+element.ondrop = (event) => {
+  event.preventDefault();
+  if (!event.dataTransfer.files.length) return;
+  fileInput().files = event.dataTransfer.files;
+  fileInput().dispatchEvent(new Event("change", { bubbles: true }));
+};

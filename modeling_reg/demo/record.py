@@ -1,0 +1,136 @@
+"""What produced a result: in words for the page, and as the command that repeats it."""
+
+import json
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from dataset_scripts.distractors import distractors_of
+from dataset_scripts.options import options_of
+from dataset_scripts.records import Referent
+from dataset_scripts.spec import DataSpec
+from modeling_reg import __version__
+from modeling_reg.attribution.focus import Focus
+from modeling_reg.decoding.settings import DECODINGS, tuning_options
+from modeling_reg.report.prose import counted, listed, percent
+from modeling_reg.settings import Settings
+from modeling_reg.speakers.options import SpeakerOptions
+from modeling_reg.speakers.seam import Speaker
+
+
+def short_name(model: str) -> str:
+    return Path(model).name if Path(model).is_absolute() else model
+
+
+def used(speaker: Speaker, referent: Referent, settings: Settings) -> list[dict[str, Any]]:
+    """Phrases. One that `alters` the model's input, or may mislead, is made to stand out."""
+    decoding, count = settings.decoding, len(distractors_of(referent, *referent["image"].size))
+    tuning = [
+        f"{option.flag(name).lstrip('-')} {value:g}"
+        for name, option in tuning_options().items()
+        if (value := getattr(decoding, name))
+        or (value is not None and name in ("lam", "rationality"))
+    ] + [f"seed {settings.seed}"] * (decoding.name == "sample")
+    name = DECODINGS[decoding.name].label.partition(" (")[0]
+    how = f"Decoding: {', '.join([name, *tuning])}"
+    if decoding.uses_distractors:
+        how += f", against {counted(count, 'distractor')}" if count else ", but with no distractor"
+    else:
+        how += f", which ignores the distractor{'s' * (count > 1)}" if count else "; no distractor"
+    noise = [f"{percent(level)} of the {view}" for view, level in settings.noise]
+    phrases = [
+        (f"Model: {short_name(speaker.name)}", False),
+        (speaker.info.prompt and f"Prompt: {speaker.info.prompt}", False),
+        (len(speaker.info.styles) > 1 and f"Wording: {settings.style}", False),
+        (f"Method: {settings.methods[0]}" + ", relative maps" * settings.relative_maps, False),
+        (how, decoding.uses_distractors != bool(count)),
+        (f"Noise on {listed(noise)}" if noise else "No noise", bool(noise)),
+        (f"Hidden: {listed(settings.hide)}" if settings.hide else "Nothing hidden", settings.hide),
+    ]
+    return [{"text": text, "alters": bool(alters)} for text, alters in phrases if text]
+
+
+@dataclass(frozen=True)
+class Launch:
+    """The options that the server was started with."""
+
+    speakers: SpeakerOptions = field(default_factory=SpeakerOptions)
+    data: DataSpec | None = None
+    listener: str | None = None
+
+    def record(
+        self,
+        speaker: Speaker,
+        referent: Referent,
+        settings: Settings,
+        given: str | None,
+        focus: Focus,
+    ) -> dict[str, Any]:
+        """`given` is the text that was scored, if the model did not choose it."""
+        region = (referent.get("regions") or {}).get("region")
+        words = [
+            "refexp",
+            "describe",
+            *self._photograph(referent),
+            f"--box={_box(referent['bbox'])}",
+        ]
+        words += [f"--distractor={_box(box)}" for box in referent["distractors"]]
+        words += ["--distractor=none"] * (not referent["distractors"] and "opened" in referent)
+        words += [*_flags(self._options_of(speaker)), *_flags(settings), *_flags(settings.decoding)]
+        further = {
+            "method": settings.methods[0],
+            "expression": given,
+            "foil": referent.get("foil"),
+            "region": region and f"region={_box(region)}",
+            "listener": self.listener,
+            "view": str(focus),
+        }
+        words += [f"--{flag}={value}" for flag, value in further.items() if value]
+        return {
+            "model": speaker.name,
+            "fingerprint": speaker.fingerprint,
+            "photograph": referent["name"],
+            **{name: referent.get(name) for name in ("split", "ref_id", "distractors", "foil")},
+            "region": region,
+            "options": settings.to_options(),
+            "version": __version__,
+            "command": shlex.join(words),
+        }
+
+    def _photograph(self, referent: Referent) -> list[str]:
+        if self.data is None or "opened" not in referent:
+            return ["./" * referent["name"].startswith("-") + referent["name"]]
+        split, ref_id = referent["opened"]
+        return [*_flags(replace(self.data, splits=(split,))), f"--ref-id={ref_id}"]
+
+    def _options_of(self, speaker: Speaker) -> SpeakerOptions:
+        own = self.speakers
+        if not speaker.info.prompt:
+            own = SpeakerOptions(own.model, plugins=own.plugins, revision=own.revision)
+        revision = own.revision if own.model == speaker.name else None
+        return replace(own, model=speaker.name, device=None, device_map=None, revision=revision)
+
+
+def _box(box: Sequence[float]) -> str:
+    return ",".join(repr(float(value)).removesuffix(".0") for value in box)
+
+
+def _flags(values: Any) -> Iterator[str]:
+    """Of a dataclass's options, those that differ from their defaults."""
+    for name, option in options_of(type(values)).items():
+        flag, value = option.flag(name), getattr(values, name)
+        if value is None or value == getattr(type(values), name, None):
+            continue
+        if value is True:
+            yield flag
+        elif isinstance(value, Mapping):
+            yield from (f"{flag}={key}={json.dumps(own)}" for key, own in value.items())
+        elif not isinstance(value, tuple):
+            yield f"{flag}={value}"
+        elif option.parse and not option.repeats:
+            yield f"{flag}={','.join(map(str, value))}"
+        else:
+            pairs = (own if isinstance(own, tuple) else (own,) for own in value)
+            yield from ("=".join([flag, *map(str, own)]) for own in pairs)

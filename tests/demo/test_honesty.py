@@ -1,0 +1,250 @@
+"""What the page shows and hands out is what was used, in a real browser."""
+
+import io
+import json
+import shlex
+from itertools import combinations
+
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+
+from dataset_scripts.sources import select
+from dataset_scripts.spec import DataSpec
+from modeling_reg.demo.app import build_demo
+from modeling_reg.demo.record import Launch
+from modeling_reg.describer import Describer
+from modeling_reg.listeners.exact import ExactListener
+from modeling_reg.settings import Settings
+from modeling_reg.speakers.loading import load_speaker
+from tests.demo.visiting import (
+    COFFEE,
+    DESKTOP,
+    add_by_keys,
+    choose,
+    described_box,
+    downloaded,
+    drag,
+    enter,
+    expect_shares,
+    upload,
+)
+
+DATA = DataSpec("scenes:240", splits=("test",))
+
+
+@pytest.fixture(scope="module")
+def rows():
+    return select(DATA).splits["test"]
+
+
+@pytest.fixture(scope="module")
+def other(untrained_folder):
+    return load_speaker(untrained_folder, "cpu")
+
+
+@pytest.fixture(scope="module")
+def study(serve, describer, other, rows):
+    """Two speakers, a dataset and a listener."""
+    started = Launch(data=DATA, listener="exact")
+    more = {"splits": {"test": rows}, "listener": ExactListener(), "started": started}
+    return serve(build_demo(describer.speaker, other, **more))
+
+
+def said(page, row=0):
+    return page.locator(".sentence").nth(row).locator(".word:not(.end)")
+
+
+def expect_old(page, reason):
+    expect(page.locator("#status")).to_contain_text(f"Old result. {reason}")
+    expect(page.locator(".download:enabled")).to_have_count(0)
+    expect(page.locator("#said")).to_have_count(0)
+
+
+def numbers_in(value):
+    if isinstance(value, dict | list):
+        return [
+            n
+            for own in (value.values() if isinstance(value, dict) else value)
+            for n in numbers_in(own)
+        ]
+    return [value]
+
+
+def test_a_result_is_old_until_it_answers_the_settings_on_show(visit, url):
+    page = visit(url, **DESKTOP)
+    described_box(page)
+    expect(page.locator(".used")).to_contain_text("Greedy; no distractor")
+    typed = page.get_by_label("Score your own expression")
+    enter(typed, "red ring")
+    expect(said(page, 1)).to_have_text(["red", "ring"])
+    typed.fill("blue ring")
+    expect_old(page, "Press Enter")
+    typed.press("Enter")
+    expect(said(page, 1)).to_have_text(["blue", "ring"])
+
+    enter(page.get_by_label("Noise on the target"), 1.5)
+    expect_old(page, "Noise on the target: give a number from 0 to 1.")
+    enter(page.get_by_label("Noise on the target"), 0.5)
+    choose(page, "Decoding", "beam")
+    enter(page.get_by_label("Beams"), 2.5)
+    expect_old(page, "Beams: give a whole number from 1 to 10.")
+    choose(page, "Decoding", "es")
+    page.get_by_role("checkbox", name="location").check()
+    page.get_by_alt_text("Example: camera").click()
+    expect(page.locator("#caption")).to_contain_text("Varshney")
+    described_box(page)
+    marked = ["but with no distractor", "Noise on 50% of the target", "Hidden: location"]
+    expect(page.locator(".used mark")).to_contain_text(marked)
+    expect(page.locator(".sentence")).to_have_count(1)  # what was typed was of another photograph
+
+
+def test_a_network_cut_loses_neither_the_photograph_nor_the_boxes(visit, url):
+    page = visit(url, **DESKTOP)
+    described_box(page)
+    upload(page, "mine.png", COFFEE.read_bytes())
+    expect(page.locator("#caption")).to_have_text("mine.png")
+    drag(page, (0.1, 0.1), (0.5, 0.5))
+    described_box(page)
+    page.context.set_offline(True)
+    expect_old(page, "The connection to the server is lost")
+    page.get_by_role("button", name="Add a distractor").click()
+    drag(page, (0.6, 0.6), (0.9, 0.9))
+    page.context.set_offline(False)
+    for step in (lambda: None, page.reload):
+        step()
+        expect(page.locator(".used")).to_contain_text("ignores the distractor")
+        expect(page.locator("#chips button")).to_have_text(["target", "distractor 1"])
+        expect(page.locator("#caption")).to_have_text("mine.png")
+        expect(page.locator(".download:enabled")).to_have_count(2)
+
+    page.route("**/queue/data*", lambda route: route.abort(), times=1)  # cut while it answers
+    drag(page, (0.2, 0.2), (0.4, 0.4))
+    page.get_by_role("button", name="target", exact=True).click()
+    assert described_box(page) == pytest.approx([120, 80, 120, 80], abs=2)
+
+
+def test_a_dataset_is_opened_by_ref_id_and_the_page_follows_the_box(visit, study, rows, describer):
+    row, neighbour = next(
+        pair
+        for pair in combinations(list(rows)[4:], 2)
+        if all(pair[0][name] == pair[1][name] for name in ("image_id", "category"))
+    )
+    page = visit(f"{study}?ref_id={row['ref_id']}", **DESKTOP)
+    assert described_box(page) == row["bbox"]
+    (scored,) = describer.explain([row], [row["sentences"]], Settings())
+    for place, own in enumerate(scored, 1):
+        expect(said(page, place)).to_have_text(own.expression.split())
+        about = page.locator(".about").nth(place)
+        expect(about).to_contain_text(f"{own.log_prob:.2f}".replace("-", "−"))
+        expect(about).to_contain_text("the listener finds it (100%)")
+
+    x, y, w, h = (value / row["width"] for value in neighbour["bbox"])
+    drag(page, *[(x + w / 2, y + h / 2)] * 2)
+    expect(page.locator("#caption")).to_contain_text(f"ref_id {neighbour['ref_id']} in test")
+    expect(said(page, 1)).to_have_text(neighbour["sentences"][0].split())
+    assert page.url.endswith(f"?ref_id={neighbour['ref_id']}&split=test")
+    drag(page, (0.02, 0.02), (0.3, 0.2))
+    expect(page.locator("#caption")).to_contain_text("This box is no referent of the data.")
+    expect(page.locator(".sentence")).to_have_count(1)
+    expect(page.get_by_label("ref_id")).to_be_empty()
+    assert page.url == study and "ref_id" not in page.locator("#caption").inner_text()
+
+    enter(page.get_by_label("ref_id"), "nope")
+    expect(page.locator("#refusal")).to_contain_text("has the ref_id nope")
+    enter(page.get_by_label("ref_id"), rows[-1]["ref_id"])
+    expect(page.locator("#caption")).to_contain_text(f"({len(rows)} of {len(rows)})")
+    place = page.locator("#next").bounding_box()
+    for expected in (rows[0], rows[1]):
+        page.mouse.click(place["x"] + 5, place["y"] + 5)
+        expect(page.get_by_label("ref_id")).to_have_value(str(expected["ref_id"]))
+        assert described_box(page) == expected["bbox"]
+
+
+def test_two_speakers_stand_side_by_side_with_and_without_distractors(
+    visit, study, rows, describer, other
+):
+    page = visit(study, **DESKTOP)
+    page.get_by_label("Score people's sentences").uncheck()
+    choose(page, "Decoding", "es")
+    enter(page.get_by_label("λ"), 0.25)
+    choose(page, "Beside it", "1")
+    settings = Settings.from_options({"decoding": "es", "lam": 0.25})
+    for panel, speaker in enumerate((describer, Describer(other))):
+        shown = page.locator(".panel").nth(panel)
+        expect(shown.locator(".used")).to_contain_text("lambda 0.25, against")
+        expect(shown.locator(".about > :first-child")).to_have_text(
+            ["The model says", "Without the distractors"]
+        )
+        for place, own in enumerate((settings, Settings())):
+            (expected,) = speaker.describe([rows[0]], own)
+            expect(said(shown, place)).to_have_text([w.text for w in expected.words if w.text])
+    left, right = (own.bounding_box() for own in page.locator(".panel").all())
+    assert left["y"] == right["y"] and left["x"] + left["width"] < right["x"]
+
+
+def test_a_foil_and_a_region_are_traced(visit, url, describer):
+    page = visit(url, **DESKTOP)
+    box = described_box(page)
+    enter(page.get_by_label("Score your own expression"), "red ring")
+    enter(page.get_by_label("Foil"), "red square")
+    add_by_keys(page, "Mark a region", (200, 50, 150, 120))
+    row = {
+        "image": COFFEE,
+        "bbox": box,
+        "foil": "red square",
+        "regions": {"r": [200, 50, 150, 120]},
+    }
+    ((own,),) = describer.explain([row], [["red ring"]], Settings(("shapley",)))
+    expect(page.locator(".heading")).to_have_text("Where “ring, not square” came from")
+    expect_shares(page, own.attributions["shapley"].decoder.shares[1])
+    effect = f"{own.regions['r'].effect[1]:+z.2f}".replace("-", "−")
+    expect(page.locator(".facts")).to_contain_text(f"the region adds {effect}")
+
+
+@pytest.mark.parametrize("on_data", [False, True])
+def test_downloads_equal_the_screen_and_their_command_repeats_them(
+    visit, url, study, rows, refexp, tmp_path, on_data
+):
+    page = visit(study if on_data else url, **DESKTOP)
+    described_box(page)
+    if not on_data:
+        add_by_keys(page, "Add a distractor", (322.5, 66, 103, 262))
+    choose(page, "Decoding", "rsa")
+    enter(page.get_by_label("Noise on the context"), 0.3)
+    enter(page.get_by_label("Score your own expression"), "-red 'ring'")
+    expect(page.locator(".about").nth(2)).to_contain_text("Your expression")
+    described_box(page)
+    if on_data:
+        page.locator(".encoder").click()
+        page.locator(".norm").check()
+    page.locator("[name=cell-0-2]").click()
+    view, key = (
+        ("encoder,layer=0,head=2,per-token", "shares_norm")
+        if on_data
+        else ("layer=0,head=2", "shares")
+    )
+
+    results = json.loads(downloaded(page, "json"))
+    assert len(results) == page.locator(".sentence").count()
+    assert {own["view"]["name"] for own in results} == {view}
+    assert {own["used"]["ref_id"] for own in results} == {rows[0]["ref_id"] if on_data else None}
+    expect_shares(page, results[2]["view"]["words"][0][key].values())
+    for result in results[:4]:
+        words = shlex.split(result.pop("used")["command"])[1:]
+        (again,) = json.loads(refexp(*words, "--json").out)
+        if on_data and "--distractor=none" in words:  # on the page, it is heard among them
+            again |= {name: result[name] for name in result if name.startswith("listener")}
+        assert numbers_in(again) == pytest.approx(numbers_in(result), abs=1e-4)
+
+    typed = json.loads(downloaded(page, "json"))[2]["used"]["command"]
+    refexp(*shlex.split(typed)[1:], "--figure", tmp_path / "again.png")
+    ours, theirs = (
+        np.asarray(Image.open(file).convert("L"), int)[:550]  # the notes below say more
+        for file in (io.BytesIO(downloaded(page, "figure")), tmp_path / "again.png")
+    )
+    assert np.abs(ours - theirs).mean() < 0.5
+    page.locator("[name=cell-0-all]").click()
+    another = np.asarray(Image.open(io.BytesIO(downloaded(page, "figure"))).convert("L"), int)
+    assert np.abs(another[:550] - ours).mean() > 0.5
