@@ -63,7 +63,7 @@ def referents_in_data(
     rivals = [] if texts else [other["bbox"] for other in distractors_of(row, *image.size)]
     return selection, [
         row
-        | ({} if list(box) == row["bbox"] else ANOTHER)
+        | ({} if list(box) == row["bbox"] else dict(ANOTHER))
         | {"bbox": box, "distractors": rivals + [other for other in boxes if other is not box]}
         for box in boxes
     ]

@@ -9,8 +9,8 @@ from modeling_reg.speakers.options import SpeakerOptions
 
 HERE = Path(__file__).parent
 
-model = HERE / "model" if (HERE / "model").is_dir() else None
-options = SpeakerOptions(model and str(model), plugins=(*sorted(HERE.glob("plugins/*.py")),))
+model = str(HERE / "model") if (HERE / "model").is_dir() else None
+options = SpeakerOptions(model, plugins=(*sorted(HERE.glob("plugins/*.py")),))
 demo = build_demo(load_speaker(**vars(options)), started=Launch(options))
 
 if __name__ == "__main__":
