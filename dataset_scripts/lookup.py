@@ -41,10 +41,14 @@ class Lookup:
 
     def number_of(self, ref_id: Any, split: str | None = None) -> int:
         """The first that has it, in `split` if one is given."""
+        if split not in (None, *self.splits):
+            raise InputError(
+                f"The split {split:.40} was not read. Choose from: {', '.join(self.splits)}."
+            )
         for number, place in enumerate(self.places):
             if str(place.ref_id) == str(ref_id) and split in (None, place.split):
                 return number
-        some = ", ".join(str(place.ref_id) for place in self.places[:5])
+        some = ", ".join([str(p.ref_id) for p in self.places if split in (None, p.split)][:5])
         raise InputError(
             f"No referent of {split or ', '.join(self.splits)} has the ref_id {ref_id!s:.40}. "
             f"Some that there are: {some}."

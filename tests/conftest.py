@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 from tests.blank import save_blank
@@ -18,8 +19,11 @@ pytest_plugins = ["tests.browsing"]
 
 
 def pytest_collection_modifyitems(items):
-    """The longest tests go first, so that parallel workers end together."""
+    """The longest tests go first, so that parallel workers end together. While one is busy with
+    the presets, another trains `scenes_folder` for all.
+    """
     items.sort(key=lambda item: item.path.parent.name not in ("training", "demo"))
+    items.sort(key=lambda item: item.path.name not in ("test_presets.py", "test_joint.py"))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -70,8 +74,12 @@ def scenes_folder(tmp_path_factory):
     from modeling_reg.training.options import TrainOptions
     from modeling_reg.training.run import train
 
-    folder = tmp_path_factory.mktemp("scenes")
-    train(TrainOptions(data="scenes:300", preset="tiny", epochs=3, batch_size=32, output=folder))
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "scenes"
+    options = {"data": "scenes:300", "preset": "tiny", "epochs": 3, "batch_size": 32}
+    with FileLock(folder.with_suffix(".trained")):
+        if not (folder / "training.json").exists():
+            train(TrainOptions(output=folder, **options))
     return folder
 
 

@@ -8,7 +8,6 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.figure import Figure
 from matplotlib.text import Text
 from typer.testing import CliRunner
 
@@ -17,6 +16,7 @@ from modeling_reg import InputError, load_pipeline
 from modeling_reg.attribution.methods import METHODS
 from modeling_reg.cli.app import build_app
 from modeling_reg.model.extra_partitions import REGISTERED
+from tests.blank import save_blank
 
 DOCS = Path(__file__).parents[1] / "docs"
 PLUGIN = DOCS / "examples" / "categories.py"
@@ -43,14 +43,14 @@ def model(tmp_path_factory):
 @pytest.fixture(scope="module")
 def analysis(model):
     """The analysis folder, and the text in each of its figures."""
-    folder, texts, save = model.with_name("analysis"), {}, Figure.savefig
+    folder, texts = model.with_name("analysis"), {}
 
-    def record(figure, path, **options):
+    def record(figure, path):
         texts[Path(path).stem] = " ".join(text.get_text() for text in figure.findobj(Text))
-        save(figure, path, **options)
+        save_blank(figure, path)
 
     options = "--data scenes:20 --method all --hide categories --expressions references --no-meteor"
-    with mock.patch.object(Figure, "savefig", record):
+    with mock.patch("modeling_reg.report.write.save_figure", record):
         refexp("analyze", *options.split(), "--model", model, "--output", folder)
     return folder, texts
 

@@ -61,7 +61,8 @@ def build_demo(
         "first_key": photographs.first_key,
         "count": photographs.count,
         "detects": detector is not None,
-        "limits": {"boxes": MAX_BOXES, "characters": MAX_CHARACTERS, "uploads": LIMITS},
+        "limits": {"boxes": MAX_BOXES, "characters": MAX_CHARACTERS, "uploads": LIMITS}
+        | {"megabytes": MAX_UPLOAD_MEGABYTES},
     }
 
     def scene(asked: Request) -> dict[str, Any]:

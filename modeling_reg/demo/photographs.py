@@ -104,8 +104,8 @@ class Photographs:
         path = self._uploads.get(key)
         if path is None or not path.exists():
             raise InputError(
-                f"Uploads are deleted after {UPLOAD_MINUTES} minutes, and this one is gone. "
-                "Upload the photograph again."
+                f"Uploads are deleted after {UPLOAD_MINUTES} minutes or when the server stops, and "
+                "this one is gone. Upload the photograph again, and its boxes return."
             )
         referent = uploaded_referent(read_image_bytes(path), path.name)
         return {**referent, "name": path.name, "caption": path.name}

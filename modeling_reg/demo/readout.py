@@ -16,6 +16,7 @@ from modeling_reg.attribution.result import Description, Readout
 from modeling_reg.demo.photographs import data_url
 from modeling_reg.flags import flag_messages
 from modeling_reg.listeners.hearing import Verdict
+from modeling_reg.report.description_figure import foil_note
 from modeling_reg.report.maps import heat_layers, partition_colours
 from modeling_reg.report.pivot import DELTA
 from modeling_reg.report.prose import listed, percent
@@ -68,12 +69,13 @@ def _warnings(descriptions: Sequence[Description]) -> list[str]:
 
 
 def _sentence(description: Description, method: str) -> dict[str, Any]:
-    result = description.attributions[method]
+    result, foil = description.attributions[method], description.foil
     shown = replace(result.decoder, maps=result.maps)
     words = [
         {
             "label": description.labels[index],
             "is_end": word.is_end,
+            "contrast": foil_note(description) if foil and foil.position == index else None,
             "facts": _facts(description, method, index),
             "signed": None if result.signed is None else result.signed[index].tolist(),
             **_sample(description, shown, index, result.signed is not None),
@@ -84,7 +86,7 @@ def _sentence(description: Description, method: str) -> dict[str, Any]:
         "expression": description.expression,
         "log_prob": description.log_prob,
         "words": words,
-        "foil": description.foil and description.foil.position,
+        "foil": foil and foil.position,
     }
 
 
@@ -102,7 +104,7 @@ def _facts(description: Description, method: str, index: int) -> list[str]:
     for own in (description.regions or {}).values():
         control = "none fits" if own.control is None else DELTA.format(own.control[index])
         facts.append(
-            f"the region adds {DELTA.format(own.effect[index])} to its log-probability (that shape "
+            f"the region adds {DELTA.format(own.effect[index])} to its own log-probability (that shape "
             f"elsewhere: {control})"
         )
     return facts

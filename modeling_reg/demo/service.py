@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from PIL import ImageDraw
+
 from dataset_scripts.records import Referent
 from modeling_reg.attribution.focus import Focus
 from modeling_reg.attribution.result import Description
@@ -201,6 +203,11 @@ def _figure(answer: Answer, row: Row, focus: Focus, command: str) -> bytes:
     describer, settings = answer.describer, answer.settings
     noisy = describer.noisy_views(row.referent, settings)
     portrait = Portrait.of(row.referent["image"], row.description.layout, noisy)
+    for region in (row.referent["regions"] or {}).values():
+        x, y, w, h = (portrait.scale * value for value in region)
+        ImageDraw.Draw(portrait.photograph).rectangle(
+            (x, y, x + w, y + h), outline="#f0e442", width=3
+        )
     phrases = [own["text"] for own in used(describer.speaker, row.referent, settings)]
     if row.referent.get("ref_id") is not None:
         phrases.insert(0, "ref_id {ref_id} of {split}".format_map(row.referent))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from modeling_reg.analysis.comparison import object_numbers
-from modeling_reg.analysis.folder import Run, View
+from modeling_reg.analysis.folder import Run, Samples, View
 from modeling_reg.analysis.summary import Groups
 
 
@@ -19,11 +19,17 @@ class Member:
     is_first_seed: bool
     objects: pd.Series  # each referent's object, by a number that all runs give it
 
+    @property
+    def words(self) -> Samples:
+        """Under its first method; they are the same under all."""
+        words = self.run.samples("decoder", self.run.methods[0])
+        assert words
+        return words
+
     @cached_property
     def confidence(self) -> pd.Series:
         """Each referent's, as `refexp generate` defines it: always with the end token."""
-        words = replace(self.run, view=View()).samples("decoder", self.run.methods[0])
-        assert words
+        words = replace(self, run=replace(self.run, view=View())).words
         return np.exp(words.rows.groupby("referent")["log_prob"].mean().astype(float))
 
 

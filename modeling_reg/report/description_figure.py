@@ -38,6 +38,15 @@ REGIONS_NOTE = (
 )
 
 
+def foil_note(description: Description) -> str:
+    assert description.foil
+    word, other = description.words[description.foil.position].label, description.foil.word.label
+    return (
+        f"The values for “{word}” are set against the foil: they divide log p({word}) − "
+        f"log p({other}). A positive one favours “{word}”, and a negative one “{other}”."
+    )
+
+
 def description_figure(
     descriptions: Sequence[Description],
     portraits: Sequence[Portrait],
@@ -63,6 +72,7 @@ def description_figure(
     ] * is_signed
     if descriptions[0].attributions[method].decoder.outside is not None:
         notes, body = [*notes, OUTSIDE_NOTE], body + LINE
+    notes += dict.fromkeys(foil_note(own) for own in descriptions if own.foil)
     regions = max(len(description.regions or ()) for description in descriptions)
     notes, pitch = notes + [REGIONS_NOTE] * bool(regions), TITLE + body + regions * LINE + MARGIN
     wrap = textwrap.TextWrapper(int(width * LETTERS_PER_INCH), break_on_hyphens=False).wrap

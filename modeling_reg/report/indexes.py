@@ -1,7 +1,7 @@
 """Every referent and every word with its mean shares, for the page to search and as CSV."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,7 @@ class Index:
     name: str
     facts: pd.DataFrame
     shares: dict[str, pd.DataFrame]  # by method, with a row for each of `facts`
+    words: list[tuple[str, list[int]]] | None = None  # the rows in which each was said
 
     def rows(self, method: str) -> Iterator[Sequence[Any]]:
         """Of the runs that have the method, under a header."""
@@ -58,6 +59,7 @@ class Index:
                 method: [_packed(_share_column(key), own) for key, own in frame.items()]
                 for method, frame in self.shares.items()
             },
+            "words": self.words,
             "objects": self.facts["object"].tolist() if "object" in self.facts else None,
         }
 
@@ -77,16 +79,16 @@ def _packed(column: Column, values: pd.Series) -> dict[str, Any]:
         rounded, texts = pd.factorize(pd.Series([column.value({"value": v}) for v in distinct]))
         places = np.append(rounded, -1)[places]
     else:
-        order: Callable[[Any], Any] = lambda own: (isinstance(own, str), _folded(own))  # noqa: E731
-        distinct = pd.Index(sorted(values.dropna().unique(), key=order))
+        distinct = pd.Index(sorted(values.dropna().unique(), key=_order))
         places, texts = distinct.get_indexer(values), distinct.map(str)
     is_number = is_number or column.key in ("count", "referents", "images")
     about = {"key": column.key, "heading": column.heading, "is_number": bool(is_number)}
     return about | {"texts": list(texts), "places": places.tolist()}
 
 
-def _folded(value: Any) -> Any:
-    return value.casefold() if isinstance(value, str) else value
+def _order(value: Any) -> tuple[bool, Any]:
+    """One run's ref_ids may be numbers, and another's texts."""
+    return (True, value.casefold()) if isinstance(value, str) else (False, value)
 
 
 def referent_index(cast: Sequence[Member]) -> Index:
@@ -103,14 +105,20 @@ def referent_index(cast: Sequence[Member]) -> Index:
             }
         )
 
-    return _index("referents", cast, facts, lambda words: words.rows["referent"])
+    rows: dict[str, dict[int, None]] = {}
+    start = 0
+    for member in cast:
+        places = start + member.objects.index.get_indexer(member.words.rows["referent"])
+        for word, place in zip(_spelled(member.words), places.tolist(), strict=True):
+            rows.setdefault(word, {})[place] = None
+        start += len(member.objects)
+    index = _index("referents", cast, facts, lambda words: words.rows["referent"])
+    return replace(index, words=[(word, list(own)) for word, own in rows.items()])
 
 
 def word_index(cast: Sequence[Member]) -> Index:
     def facts(member: Member) -> pd.DataFrame:
-        words = member.run.samples("decoder", member.run.methods[0])
-        assert words
-        found = words.rows.groupby(_spelled(words)).agg(
+        found = member.words.rows.groupby(_spelled(member.words)).agg(
             count=("referent", "size"),
             referents=("referent", "nunique"),
             images=("image_id", "nunique"),

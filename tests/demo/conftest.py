@@ -1,4 +1,5 @@
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from gradio_client import Client
@@ -9,8 +10,9 @@ from modeling_reg.speakers.loading import load_speaker
 
 
 @pytest.fixture(scope="module")
-def describer(scenes_folder):
-    return Describer(load_speaker(scenes_folder, "cpu"))
+def describer():
+    """A small model that speaks of scenes in whole sentences."""
+    return Describer(load_speaker(Path(__file__).parents[1] / "release/f35214b/checkpoint", "cpu"))
 
 
 @pytest.fixture(scope="module")

@@ -65,6 +65,7 @@ def test_a_click_takes_the_smallest_box_and_a_bad_one_is_refused(page):
     expect(page.locator("#refusal")).to_contain_text("That box is flat")
     expect(page.locator("#chips button")).to_have_count(3)
 
+    number(page, "x").fill("11")  # and without Enter
     page.get_by_role("button", name="distractor 1").click()
     for name, value, said in (
         ("x", 700, "x: give a number from 0 to 599"),

@@ -119,6 +119,20 @@ def test_a_network_cut_loses_neither_the_photograph_nor_the_boxes(visit, url):
         expect(page.locator("#caption")).to_have_text("mine.png")
         expect(page.locator(".download:enabled")).to_have_count(2)
 
+    held = []
+    page.route("**/upload?*", lambda route: held.append(route), times=1)
+    upload(page, "slow.png", COFFEE.read_bytes())
+    expect_old(page, "Opening the photograph")
+    page.get_by_alt_text("Example: cat").click()
+    expect(page.locator("#caption")).to_contain_text("Walt")
+    with page.expect_request("**/queue/join*"):
+        held[0].continue_()
+    drag(page, (0.1, 0.1), (0.3, 0.3))
+    described_box(page)  # which waited its turn behind the upload
+    expect(page.locator("#caption")).to_contain_text("Walt")
+    upload(page, "again.png", COFFEE.read_bytes())
+    expect(page.locator("#chips button")).to_have_text(["target", "distractor 1"])
+
     page.route("**/queue/data*", lambda route: route.abort(), times=1)  # cut while it answers
     drag(page, (0.2, 0.2), (0.4, 0.4))
     page.get_by_role("button", name="target", exact=True).click()
@@ -155,6 +169,11 @@ def test_a_dataset_is_opened_by_ref_id_and_the_page_follows_the_box(visit, study
     expect(page.locator("#refusal")).to_contain_text("has the ref_id nope")
     enter(page.get_by_label("ref_id"), rows[-1]["ref_id"])
     expect(page.locator("#caption")).to_contain_text(f"({len(rows)} of {len(rows)})")
+    page.context.set_offline(True)
+    expect_old(page, "The connection")
+    page.locator("#next").click(click_count=3)
+    page.context.set_offline(False)
+    described_box(page)
     place = page.locator("#next").bounding_box()
     for expected in (rows[0], rows[1]):
         page.mouse.click(place["x"] + 5, place["y"] + 5)
@@ -198,6 +217,7 @@ def test_a_foil_and_a_region_are_traced(visit, url, describer):
     }
     ((own,),) = describer.explain([row], [["red ring"]], Settings(("shapley",)))
     expect(page.locator(".heading")).to_have_text("Where “ring, not square” came from")
+    expect(page.locator(".contrast")).to_contain_text("log p(ring) − log p(square)")
     expect_shares(page, own.attributions["shapley"].decoder.shares[1])
     effect = f"{own.regions['r'].effect[1]:+z.2f}".replace("-", "−")
     expect(page.locator(".facts")).to_contain_text(f"the region adds {effect}")

@@ -44,9 +44,9 @@ def pixels_of(url):
     return np.asarray(Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2])))).astype(int)
 
 
-def test_the_api_gives_what_the_pipeline_gives(client, url, scenes_folder):
+def test_the_api_gives_what_the_pipeline_gives(client, url, describer):
     assert url.startswith("http://127.0.0.1:")
-    pipe, image = load_pipeline(scenes_folder, "cpu"), handle_file(COFFEE)
+    pipe, image = load_pipeline(describer.speaker.name, "cpu"), handle_file(COFFEE)
     item = {"image": COFFEE, "boxes": BOXES}
     assert client.predict(image, BOXES, api_name="/describe") == pipe(item)
     asked = {"method": "alti", "expression": "red ring", "options": {"hide": ["context"]}}

@@ -18,7 +18,7 @@ from tests.analysis.handmade import PHRASE, Said, described, readout, save_run
 DESK = {"viewport": {"width": 1280, "height": 800}}
 PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
 LONG = "refcocoplus_with_a_very_long_label_lr0.0001_seed0"
-GIRAFFE = [Said("giraffe", [0.5, 0.1, 0.4], "head"), Said("", [0.7, 0.2, 0.1])]
+GIRAFFE = [Said("baby-giraffe", [0.5, 0.1, 0.4], "head"), Said("", [0.7, 0.2, 0.1])]
 MAN = [Said("man", [0.8, 0.1, 0.1], "head"), Said("</script>", [0.1, 0.1, 0.8]), PHRASE[-1]]
 
 
@@ -135,8 +135,8 @@ def test_every_word_and_referent_can_be_found_and_followed_across_runs(page):
     page.get_by_label("Search the words").fill("GIR")
     expect(column(page, "words", "Count")).to_have_text(["4", "4"])
     expect(column(page, "words", "context")).to_have_text(["40%", "40%"])
-    page.get_by_role("link", name="giraffe").first.click()
-    expect(column(page, "referents", "Expression")).to_have_text(["giraffe"] * 8)
+    page.get_by_role("link", name="baby-giraffe").first.click()
+    expect(column(page, "referents", "Expression")).to_have_text(["baby-giraffe"] * 8)
     expect(column(page, "referents", "Expression").first).to_be_in_viewport()
     column(page, "referents", "Object").nth(1).get_by_role("link").click()
     expect(column(page, "referents", "ref_id")).to_have_text(["117", "517"])
@@ -163,7 +163,7 @@ def test_the_indexes_are_csv_too(folder):
             return list(csv.DictReader(file))
 
     (giraffe, _), referents = (
-        (r for r in rows("words_attention") if r["word"] == "giraffe"),
+        (r for r in rows("words_attention") if r["word"] == "baby-giraffe"),
         rows("referents_norm"),
     )
     assert (giraffe["count"], giraffe["images"], float(giraffe["share_target"])) == ("4", "4", 0.5)

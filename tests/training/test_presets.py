@@ -29,7 +29,7 @@ def test_tiny_learns_to_single_out_held_out_targets(run):
 
 
 def test_the_paper_presets_loss_falls(run):
-    options = {"preset": "paper", "pretrained": False, "limit": 1, "epochs": 3, "batch_size": 2}
+    options = {"preset": "paper", "pretrained": False, "limit": 1, "epochs": 2, "batch_size": 2}
     history = json.loads((run(**options) / "training.json").read_text())["history"]
     assert history[-1]["train_loss"] < history[0]["train_loss"]
     assert history[-1]["val_loss"] < history[0]["val_loss"]

@@ -65,8 +65,10 @@ async function download(place, asked) {
 // Gradio loads the page again after some lost connections. Storage may be full or forbidden.
 function remember() {
   if (!scene) return;
+  const kept = { address: location.search, key: scene.key, picture: scene.picture, boxes, chosen };
+  if (scene.key.startsWith("upload:") && boxes.length) orphans = kept;
   try {
-    sessionStorage.setItem(STORE, JSON.stringify({ address: location.search, key: scene.key, picture: scene.picture, boxes, chosen }));
+    sessionStorage.setItem(STORE, JSON.stringify(kept));
   } catch {}
 }
 
@@ -87,6 +89,7 @@ function resume() {
   const [kept, query] = [recalled(), new URLSearchParams(location.search)];
   const named = query.has("ref_id") && { ref_id: query.get("ref_id"), split: query.get("split") };
   Object.assign(chosen, kept?.chosen);
+  orphans = kept;
   drawControls();
   openScene(kept ? { key: kept.key } : named || { key: setup.first_key }, kept);
 }

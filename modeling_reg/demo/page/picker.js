@@ -38,7 +38,10 @@ function drawPicker() {
     const attributes = { name: `box-${index}`, class: `plain ${kind}`, "aria-pressed": index === selected && !adding };
     return make("button", { ...attributes, onclick: () => select(index) }, kind === "distractor" ? `distractor ${++count}` : kind);
   });
-  keepingFocus(find("#chips"), () => find("#chips").replaceChildren(...chips));
+  // Leaving a number field redraws this list in the middle of a click, which a new button would miss.
+  const drawn = [...find("#chips").children];
+  if (isSame(...[drawn, chips].map((own) => own.map((chip) => chip.textContent)))) drawn.forEach((chip, i) => (chip.ariaPressed = chips[i].ariaPressed));
+  else keepingFocus(find("#chips"), () => find("#chips").replaceChildren(...chips));
   find("#boxes").replaceChildren(...boxes.map(outline));
   numberTexts().forEach((text, i) => Object.assign(numbers[i], { value: text, ariaInvalid: false }));
   for (const kind of ["distractor", "region"]) find(`#add-${kind}`).ariaPressed = adding === kind;

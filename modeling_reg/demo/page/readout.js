@@ -135,6 +135,7 @@ function buildPanel(download) {
     own("shares").replaceChildren(
       ...data.partitions.flatMap((part, i) => shareRow(part, sharesOf(cell)[i], chance[i], sample.signed?.[i])),
     );
+    own("contrast").textContent = sample.contrast ?? "";
     own("facts").textContent = facts(sample, cell);
     own("note").textContent = `${data.note} ${cell.maps ? `${sample.signed ? "Stronger" : "Brighter"} cells weigh more.` : sample.all.maps ? "Single heads have no heat maps." : "This method has no heat maps."}`;
     own("depth").hidden = !sample.layers.length;

@@ -1,6 +1,7 @@
 // Questions to the routes of app.py, through Gradio's queue, and whether the server can be reached.
 const WATCH_SECONDS = 3;
 const LOST = "The connection to the server is lost.";
+const FAILED = "That failed. Try again.";
 const waiting = new Map();
 let tickets = 0;
 let isConnected = true;
@@ -29,15 +30,16 @@ function settle(ticket, letter) {
 
 window.addEventListener("answered", async ({ detail }) => {
   if (detail.ticket) return settle(detail.ticket, detail);
-  if (detail.name === "upload" && (detail.value ?? detail.error)) return receiveScene(detail);
+  if (detail.name === "upload") return receiveUpload({ error: detail.value ? null : FAILED, ...detail });
   await checkConnection();
-  for (const [ticket, { name }] of waiting) if (name === detail.name) settle(ticket, { error: "That failed. Try again." });
+  for (const [ticket, { name }] of waiting) if (name === detail.name) settle(ticket, { error: FAILED });
 });
 
 function setConnected(now) {
   if (now === isConnected) return;
   isConnected = now;
   for (const ticket of waiting.keys()) settle(ticket, { error: LOST });
+  if (opening?.uploads) receiveScene({ error: `The upload did not arrive. ${LOST}` });
   if (now) resume();
   else showAge();
 }

@@ -1,6 +1,6 @@
 // The ways to get a photograph and its boxes: examples, uploads, a dataset, and the detector.
 let opening = null; // what was last asked for, until it has come
-let position = 0; // in the dataset, from 1
+let orphans = null; // the picture and boxes of the last upload, should it be sent again
 let detected = "";
 
 // The dataset's referent whose box the target is, if there is one.
@@ -12,10 +12,7 @@ function drawCaption() {
   const said = own?.sentences?.map((text) => `“${text}”`).join(", ");
   const about = scene.known.length ? (own ? [place, said].filter(Boolean).join(": ") : "This box is no referent of the data.") : "";
   find("#caption").textContent = [scene.caption, about, detected].filter(Boolean).join(" · ");
-  if (!opening) {
-    find("#ref-id").value = own?.ref_id ?? "";
-    position = own?.number ?? position;
-  }
+  if (!opening) find("#ref-id").value = own?.ref_id ?? "";
   const address = new URL(location);
   for (const name of ["ref_id", "split"]) {
     if (own) address.searchParams.set(name, own[name]);
@@ -45,6 +42,7 @@ function receiveScene({ value, error }, kept = null) {
 // By `key`, or by `ref_id` and perhaps `split`.
 async function openScene(where, kept = null) {
   opening = where;
+  refuse("");
   showAge();
   const letter = await ask("scene", where);
   if (opening !== where) return;
@@ -53,8 +51,9 @@ async function openScene(where, kept = null) {
 }
 
 function step(by) {
-  position = ((position - 1 + by + setup.count) % setup.count) + 1;
-  openScene({ key: `data:${position}` });
+  const from = opening?.number ?? (scene && (currentReferent() ?? scene.known[0]))?.number ?? Number(by < 0);
+  const number = ((from - 1 + by + setup.count) % setup.count) + 1;
+  openScene({ key: `data:${number}`, number });
 }
 
 find("#dataset").hidden = !setup.count;
@@ -80,6 +79,24 @@ find("#find").onclick = async () => {
 const fileInput = () => document.querySelector("#upload").parentElement.querySelector("input[type=file]");
 find("#limits").textContent = setup.limits.uploads;
 find("#choose-file").onclick = () => fileInput().click();
+// This listens before Gradio does, which then sends the file.
+document.addEventListener("change", (event) => {
+  const [file] = event.target === fileInput() ? event.target.files : [];
+  if (!file) return;
+  const isLarge = file.size > setup.limits.megabytes * 2 ** 20;
+  refuse(isLarge ? `${file.name} has over ${setup.limits.megabytes} MB. Scale it down.` : isConnected ? "" : `${file.name} was not sent. ${LOST}`);
+  if (isLarge || !isConnected) {
+    event.stopPropagation();
+    event.target.value = "";
+  } else opening = { uploads: (opening?.uploads ?? 0) + 1 };
+  showAge();
+}, { capture: true });
+
+// Only if no other photograph was asked for since.
+function receiveUpload(letter) {
+  if (opening?.uploads && !--opening.uploads) receiveScene(letter, orphans);
+}
+
 element.ondragover = (event) => event.preventDefault();
 element.ondrop = (event) => {
   event.preventDefault();

@@ -19,12 +19,12 @@ function buildIndex(element) {
   function matcher(term) {
     const [, kind, exact] = term.match(/^(object|word):(.+)$/) ?? [];
     if (kind === "object") return (row) => String(data.objects?.[row]) === exact;
-    const said = data.facts.find(({ key }) => key === "expression") ?? data.facts.find(({ key }) => key === "sentences");
-    const words = new Intl.Segmenter(undefined, { granularity: "word" });
-    const hasWord = (text) => text.includes(exact) && [...words.segment(text)].some(({ segment }) => segment === exact);
-    const fits = kind ? hasWord : (text) => text.includes(term);
-    const searched = kind && said ? [said] : data.facts.filter(({ is_number, key }) => !is_number && key !== "object");
-    const hits = searched.map(({ texts }) => texts.map((text) => fits(text.toLowerCase())));
+    if (kind === "word" && data.words) {
+      const rows = new Set(data.words.find(([word]) => word === exact)?.[1]);
+      return (row) => rows.has(row);
+    }
+    const searched = data.facts.filter(({ is_number, key }) => !is_number && key !== "object");
+    const hits = searched.map(({ texts }) => texts.map((text) => text.toLowerCase().includes(exact ?? term)));
     return (row) => searched.some(({ places }, column) => hits[column][places[row]]);
   }
 
@@ -32,7 +32,7 @@ function buildIndex(element) {
     const text = texts[places[row]] ?? "";
     const object = data.objects?.[row];
     if (key === "ref_id" && document.getElementById(`object-${object}`)) return make("a", { href: `#object-${object}` }, text);
-    if (key !== "object" && (key !== "word" || text === "[end]")) return text;
+    if (key !== "object" && key !== "word") return text;
     const link = make("a", { href: "#referents" }, text);
     link.dataset[key] = text;
     return link;
