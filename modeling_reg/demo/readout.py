@@ -104,8 +104,8 @@ def _facts(description: Description, method: str, index: int) -> list[str]:
     for own in (description.regions or {}).values():
         control = "none fits" if own.control is None else DELTA.format(own.control[index])
         facts.append(
-            f"the region adds {DELTA.format(own.effect[index])} to its own log-probability (that shape "
-            f"elsewhere: {control})"
+            f"the region adds {DELTA.format(own.effect[index])} to its own log-probability "
+            f"(that shape elsewhere: {control})"
         )
     return facts
 

@@ -120,7 +120,7 @@ def test_a_network_cut_loses_neither_the_photograph_nor_the_boxes(visit, url):
         expect(page.locator(".download:enabled")).to_have_count(2)
 
     held = []
-    page.route("**/upload?*", lambda route: held.append(route), times=1)
+    page.route("**/gradio_api/upload*", lambda route: held.append(route), times=1)
     upload(page, "slow.png", COFFEE.read_bytes())
     expect_old(page, "Opening the photograph")
     page.get_by_alt_text("Example: cat").click()
