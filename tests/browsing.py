@@ -1,6 +1,7 @@
 """Fixtures for the tests that use a real browser."""
 
 import os
+import re
 import shutil
 from urllib.parse import urlsplit
 
@@ -34,7 +35,8 @@ def visit(browser):
 
     def open_page(address, **device):
         context = browser.new_context(**device)
-        context.route(lambda asked: urlsplit(asked).netloc != urlsplit(address).netloc, refuse)
+        own = re.escape(urlsplit(address).netloc)
+        context.route(re.compile(rf"^(?!\w+://{own}/)"), refuse)
         page = context.new_page()
         page.on("pageerror", faults.append)
         page.goto(address)

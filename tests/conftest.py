@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import shutil
@@ -26,11 +27,25 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name not in ("test_presets.py", "test_joint.py"))
 
 
+def pytest_collection_finish():
+    """Or every full collection of garbage would walk through all that the libraries imported."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     """Tests neither read nor fill the user's cache of data, features and models."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("REFEXP_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """No test cuts the power."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", os.fstat)
         yield
 
 

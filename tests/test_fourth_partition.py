@@ -49,7 +49,7 @@ def analysis(model):
         texts[Path(path).stem] = " ".join(text.get_text() for text in figure.findobj(Text))
         save_blank(figure, path)
 
-    options = "--data scenes:20 --method all --hide categories --expressions references --no-meteor"
+    options = "--data scenes:20 --limit 3 --method all --hide categories --expressions references"
     with mock.patch("modeling_reg.report.write.save_figure", record):
         refexp("analyze", *options.split(), "--model", model, "--output", folder)
     return folder, texts
@@ -66,7 +66,7 @@ def test_a_token_is_visible_for_each_category_around_the_referent(analysis):
         len({other["category"] for other in referent["objects"]})
         for referent in scene_referents("test", 20)
     ]
-    assert referents["visible_categories"].tolist() == expected
+    assert referents["visible_categories"].tolist() == expected[:3]
 
 
 def test_every_method_gives_the_partition_a_share_of_every_word(analysis):

@@ -37,13 +37,14 @@ BATCH_SIZE = 8
 
 
 def command(
+    image: Annotated[
+        str | None, typer.Argument(help="An image file, or an example: examples:coffee.")
+    ] = None,
+    *,
     speaker: SpeakerOptions,
     settings: Annotated[Settings, Flags(Settings, without=("protocol",))],
     detecting: DetectOptions,
     data: Annotated[dict[str, Any], Flags(DataSpec, without=("box_format",))],
-    image: Annotated[
-        str | None, typer.Argument(help="An image file, or an example: examples:coffee.")
-    ] = None,
     ref_id: Annotated[
         str | None, Option("The referent of --data to describe, in place of an image.", panel=DATA)
     ] = None,

@@ -46,7 +46,9 @@ def test_every_flag_is_still_there_and_means_the_same():
     now = PROGRAM["flags"]()
     for command, flags in load("flags.json").items():
         for flag, then in flags.items():
-            assert set(then.pop("choices")) <= set(now[command][flag]["choices"])
+            choices = set(then.pop("choices")) - {"str"}  # which is from "<class 'str'>"
+            assert choices <= set(now[command][flag]["choices"])
+            assert now[command][flag]["required"] <= then.pop("required")  # it may become optional
             assert_agrees(now[command][flag], then, f"{command} {flag}")
         assert not any(now[command][flag]["required"] for flag in now[command].keys() - flags)
 

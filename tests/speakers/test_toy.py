@@ -118,7 +118,7 @@ def test_analyze_and_report_use_each_referents_own_sizes(refexp, data):
     assert found("joined") == pytest.approx(expected([0]).mean(0), abs=1e-6)
     page = Path("joined/report.html").read_text(encoding="utf-8")
     assert "target (1 to 6), location (2), context (6 to 12)" in page
-    assert page.count("<article>") == 3 * 4
+    assert (page.count("<article "), page.count('<div class="words">')) == (3, 3 * 4)
     layout = json.loads(Path("run/summary.json").read_bytes())["run"]["layout"]
     assert [(part["size"], part["grid"]) for part in layout] == [
         (None, None),

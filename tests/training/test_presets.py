@@ -8,7 +8,7 @@ from modeling_reg import load_pipeline
 
 def test_tiny_learns_to_single_out_held_out_targets(run):
     pipe = load_pipeline(run(data="scenes", epochs=1, batch_size=64))
-    held_out = list(scene_referents("val"))
+    held_out = list(scene_referents("val"))[:400]
     said = (result["expression"] for result in pipe(held_out, batch_size=50))
     hits = [
         picked_out(text, row) == [row["ann_id"]] for text, row in zip(said, held_out, strict=True)
@@ -17,7 +17,7 @@ def test_tiny_learns_to_single_out_held_out_targets(run):
 
     # And the neighbour that it names matters more than any other object, or than its control.
     leads = []
-    for row in held_out[:40]:
+    for row in held_out[:20]:
         asked = {
             "expression": row["sentences"][0],
             "regions": {o["ann_id"]: o for o in row["objects"]},

@@ -12,8 +12,10 @@ import pytest
 from dataset_scripts.builtin.scenes import scene_referents
 from modeling_reg import load_pipeline
 from modeling_reg.cli.app import build_app
+from modeling_reg.report import write
 from modeling_reg.speakers.vlm.prompts import TEMPLATES
 from modeling_reg.speakers.vlm.speaker import VlmSpeaker
+from tests.blank import save_blank
 from tests.speakers.vlm import tiny
 
 DATA = ("--data", "scenes:40", "--split", "val", "--limit", 4)
@@ -202,6 +204,7 @@ def test_a_prompts_file_is_never_the_output(refexp, model):
 
 
 def run(*arguments):
+    write.save_figure = save_blank
     build_app()([*map(str, arguments)], standalone_mode=False)
 
 
