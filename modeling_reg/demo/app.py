@@ -61,8 +61,12 @@ def build_demo(
         "first_key": photographs.first_key,
         "count": photographs.count,
         "detects": detector is not None,
-        "limits": {"boxes": MAX_BOXES, "characters": MAX_CHARACTERS, "uploads": LIMITS}
-        | {"megabytes": MAX_UPLOAD_MEGABYTES},
+        "limits": {
+            "boxes": MAX_BOXES,
+            "characters": MAX_CHARACTERS,
+            "megabytes": MAX_UPLOAD_MEGABYTES,
+            "uploads": LIMITS,
+        },
     }
 
     def scene(asked: Request) -> dict[str, Any]:
@@ -72,6 +76,8 @@ def build_demo(
     def uploaded(path: str) -> dict[str, Any]:
         return _answered(None, lambda: photographs.scene(photographs.add_upload(Path(path))))
 
+    routes = {"scene": scene, "readout": service.readout}
+    routes |= {"download": service.download, "detect": service.detect}
     expiry = (SWEEP_SECONDS, UPLOAD_MINUTES * 60)
     with gr.Blocks(
         title=TITLE, fill_width=True, analytics_enabled=False, delete_cache=expiry
@@ -80,10 +86,7 @@ def build_demo(
         # The page clicks this button, since Gradio then sees to it that the path is an upload's.
         upload = gr.UploadButton(elem_id="upload")
         _deliver("upload", upload.upload, uploaded, upload, queue)
-        routes = {"scene": scene, "readout": service.readout}
-        for name, route in (
-            routes | {"download": service.download, "detect": service.detect}
-        ).items():
+        for name, route in routes.items():
             _deliver(name, getattr(page, f"ask_{name}"), _of_event(route), None, queue)
         _api(service)
     return demo.queue(max_size=QUEUE_LENGTH)

@@ -27,7 +27,8 @@ function showAge() {
   const value = hasTarget ? answered?.value : null;
   const error = hasTarget && !reason ? answered?.error : null;
   find("#status").textContent = reason && `${value ? "Old result. " : ""}${reason}`;
-  find("#message").textContent = error ?? (scene && !hasTarget ? "Drag a box around an object in your photograph." : "");
+  find("#message").textContent =
+    error ?? (scene && !hasTarget ? "Drag a box around an object in your photograph." : "");
   find("#message").className = error ? "error" : "";
   find("#result").hidden = !value;
   find("#result").classList.toggle("old", Boolean(reason));
@@ -39,13 +40,16 @@ function showAge() {
 async function refresh() {
   remember();
   const request = currentRequest();
-  if (isAsking || !isConnected || !request || (answered?.value && isSame(answered.request, request))) return showAge();
+  if (isAsking || !isConnected || !request || (answered?.value && isSame(answered.request, request)))
+    return showAge();
   isAsking = true;
   showAge();
   const letter = await ask("readout", request);
   isAsking = false;
   if (letter.error !== LOST) answered = { request, ...letter };
-  letter.value?.panels.forEach((data, place) => (panels[place] ??= buildPanel((asked) => download(place, asked))).show(data));
+  letter.value?.panels.forEach((data, place) =>
+    (panels[place] ??= buildPanel((asked) => download(place, asked))).show(data),
+  );
   if (letter.value) {
     const shown = panels.slice(0, letter.value.panels.length).map(({ panel }) => panel);
     if (shown.length !== find("#result").children.length) find("#result").replaceChildren(...shown);

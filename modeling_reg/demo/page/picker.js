@@ -11,17 +11,30 @@ let adding = null; // the kind of the next box, unless it is a new target
 let drag = null; // the event that began it, and the handle that it holds
 
 const boxOf = (kind) => boxes.find((own) => own.kind === kind)?.box ?? null;
-const boxesOf = (box, distractors) => [...(box ? [{ kind: "target", box }] : []), ...distractors.map((box) => ({ kind: "distractor", box }))];
+const boxesOf = (box, distractors) => [
+  ...(box ? [{ kind: "target", box }] : []),
+  ...distractors.map((box) => ({ kind: "distractor", box })),
+];
 const rounded = (value) => +value.toFixed(2);
-const numberTexts = () => numbers.map((_, i) => (boxes[selected] && !adding ? `${rounded(boxes[selected].box[i])}` : ""));
-const isEditingBox = () => Boolean(drag?.hasMoved) || !isSame(numbers.map(({ value }) => value), numberTexts());
+const numberTexts = () =>
+  numbers.map((_, i) => (boxes[selected] && !adding ? `${rounded(boxes[selected].box[i])}` : ""));
+const isEditingBox = () =>
+  Boolean(drag?.hasMoved) ||
+  !isSame(
+    numbers.map(({ value }) => value),
+    numberTexts(),
+  );
 const refuse = (text) => void (find("#refusal").textContent = text);
 
 function outline({ kind, box }, index) {
   const [x, y, w, h] = box.map((value, i) => (100 * value) / (i % 2 ? scene.height : scene.width));
   const handles = index === selected ? ["nw", "ne", "sw", "se", "move"] : [];
   const style = `left:${x}%;top:${y}%;width:${w}%;height:${h}%`;
-  return make("div", { class: `box ${kind}`, style }, ...handles.map((name) => make("i", { "data-handle": name })));
+  return make(
+    "div",
+    { class: `box ${kind}`, style },
+    ...handles.map((name) => make("i", { "data-handle": name })),
+  );
 }
 
 function showSaid(expression) {
@@ -35,12 +48,21 @@ function showSaid(expression) {
 function drawPicker() {
   let count = 0;
   const chips = boxes.map(({ kind }, index) => {
-    const attributes = { name: `box-${index}`, class: `plain ${kind}`, "aria-pressed": index === selected && !adding };
-    return make("button", { ...attributes, onclick: () => select(index) }, kind === "distractor" ? `distractor ${++count}` : kind);
+    const attributes = {
+      name: `box-${index}`,
+      class: `plain ${kind}`,
+      "aria-pressed": index === selected && !adding,
+    };
+    return make(
+      "button",
+      { ...attributes, onclick: () => select(index) },
+      kind === "distractor" ? `distractor ${++count}` : kind,
+    );
   });
   // Leaving a number field redraws this list in the middle of a click, which a new button would miss.
   const drawn = [...find("#chips").children];
-  if (isSame(...[drawn, chips].map((own) => own.map((chip) => chip.textContent)))) drawn.forEach((chip, i) => (chip.ariaPressed = chips[i].ariaPressed));
+  if (isSame(...[drawn, chips].map((own) => own.map((chip) => chip.textContent))))
+    drawn.forEach((chip, i) => (chip.ariaPressed = chips[i].ariaPressed));
   else keepingFocus(find("#chips"), () => find("#chips").replaceChildren(...chips));
   find("#boxes").replaceChildren(...boxes.map(outline));
   numberTexts().forEach((text, i) => Object.assign(numbers[i], { value: text, ariaInvalid: false }));
@@ -78,8 +100,10 @@ function withBox(box, index) {
 function putBox(box, index) {
   const [next, place] = withBox(box, index);
   const objects = next.filter(({ kind }) => kind !== "region");
-  if (Math.min(box[2], box[3]) < 1) return refuse("That box is flat. Give it a width and a height of a pixel or more.");
-  if (objects.length > Math.max(setup.limits.boxes, boxes.length)) return refuse(`The demo takes up to ${setup.limits.boxes} boxes. Remove one.`);
+  if (Math.min(box[2], box[3]) < 1)
+    return refuse("That box is flat. Give it a width and a height of a pixel or more.");
+  if (objects.length > Math.max(setup.limits.boxes, boxes.length))
+    return refuse(`The demo takes up to ${setup.limits.boxes} boxes. Remove one.`);
   if (objects.filter((own) => isSame(own.box, box)).length > 1) return refuse("That box is there already.");
   setBoxes(next, place);
 }
@@ -88,7 +112,10 @@ function putBox(box, index) {
 function take(index) {
   if (boxes[index].kind !== "distractor") return select(index);
   const kindOf = ({ kind }, place) => (place === index ? "target" : kind === "target" ? "distractor" : kind);
-  setBoxes(boxes.map((own, place) => ({ ...own, kind: kindOf(own, place) })), index);
+  setBoxes(
+    boxes.map((own, place) => ({ ...own, kind: kindOf(own, place) })),
+    index,
+  );
 }
 
 function remove() {
@@ -105,7 +132,12 @@ function undo() {
 }
 
 const within = (value, high) => Math.min(Math.max(value, 0), high);
-const moved = ([x, y, w, h], dx, dy) => [within(x + dx, scene.width - w), within(y + dy, scene.height - h), w, h];
+const moved = ([x, y, w, h], dx, dy) => [
+  within(x + dx, scene.width - w),
+  within(y + dy, scene.height - h),
+  w,
+  h,
+];
 
 function pixel(event) {
   const frame = stage.getBoundingClientRect();
@@ -120,8 +152,13 @@ function dragged(event) {
   const [from, [x2, y2]] = [pixel(drag.start), pixel(event)];
   const [x, y, w, h] = boxes[selected]?.box ?? [];
   if (drag.handle === "move") return [moved([x, y, w, h], x2 - from[0], y2 - from[1]), selected];
-  const [x1, y1] = drag.handle ? [drag.handle[1] === "w" ? x + w : x, drag.handle[0] === "n" ? y + h : y] : from;
-  return [[Math.min(x1, x2), Math.min(y1, y2), Math.abs(x2 - x1), Math.abs(y2 - y1)], drag.handle ? selected : undefined];
+  const [x1, y1] = drag.handle
+    ? [drag.handle[1] === "w" ? x + w : x, drag.handle[0] === "n" ? y + h : y]
+    : from;
+  return [
+    [Math.min(x1, x2), Math.min(y1, y2), Math.abs(x2 - x1), Math.abs(y2 - y1)],
+    drag.handle ? selected : undefined,
+  ];
 }
 
 function clicked(event) {
@@ -144,7 +181,8 @@ stage.onpointerdown = (event) => {
 };
 stage.onpointermove = (event) => {
   if (drag?.start.pointerId !== event.pointerId) return;
-  drag.hasMoved ||= Math.hypot(event.clientX - drag.start.clientX, event.clientY - drag.start.clientY) >= SHORTEST_DRAG;
+  drag.hasMoved ||=
+    Math.hypot(event.clientX - drag.start.clientX, event.clientY - drag.start.clientY) >= SHORTEST_DRAG;
   if (!drag.hasMoved) return;
   find("#boxes").replaceChildren(...withBox(...dragged(event))[0].map(outline));
   showAge();
@@ -167,9 +205,16 @@ find("#picker").onkeydown = (event) => {
   else if (event.key === "Escape") select(selected);
   else if (box && ["Delete", "Backspace"].includes(event.key)) remove();
   else if (box && ARROWS[event.key]) {
-    const [dx, dy] = ARROWS[event.key].map((sign) => sign * Math.ceil(Math.max(scene.width, scene.height) / 200));
+    const [dx, dy] = ARROWS[event.key].map(
+      (sign) => sign * Math.ceil(Math.max(scene.width, scene.height) / 200),
+    );
     const [x, y, w, h] = box;
-    putBox(event.shiftKey ? [x, y, within(w + dx, scene.width - x), within(h + dy, scene.height - y)] : moved(box, dx, dy), selected);
+    putBox(
+      event.shiftKey
+        ? [x, y, within(w + dx, scene.width - x), within(h + dy, scene.height - y)]
+        : moved(box, dx, dy),
+      selected,
+    );
   } else return;
   event.preventDefault();
 };
@@ -180,12 +225,19 @@ find("#numbers").onchange = () => {
   const isNew = adding || !boxes[selected];
   if (!scene || (isNew && numbers.some(({ value }) => value === ""))) return;
   const texts = numberTexts();
-  const box = numbers.map((input, i) => (input.value === texts[i] ? boxes[selected].box[i] : input.valueAsNumber));
+  const box = numbers.map((input, i) =>
+    input.value === texts[i] ? boxes[selected].box[i] : input.valueAsNumber,
+  );
   const sides = [scene.width, scene.height];
   const fault = numbers.reduce((found, input, i) => {
     if (found || i < 2) return found || numberFault(input, input.name, 0, sides[i] - 1);
     const room = Math.ceil(100 * rounded(sides[i - 2] - box[i - 2])) / 100;
-    return numberFault(input, `${input.name}, with ${numbers[i - 2].name} at ${numbers[i - 2].value}`, 1, room);
+    return numberFault(
+      input,
+      `${input.name}, with ${numbers[i - 2].name} at ${numbers[i - 2].value}`,
+      1,
+      room,
+    );
   }, "");
   if (fault) refuse(`${fault} The photograph is ${sides.join(" × ")} pixels.`);
   else putBox(box, isNew ? undefined : selected);

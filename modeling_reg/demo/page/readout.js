@@ -42,7 +42,11 @@ function partitionMap(part, map) {
 function shareRow(part, share, chance, value) {
   const label = make("span", {}, dot(part), part.name);
   if (value !== undefined) label.append(make("span", { class: "quiet" }, ` ${signed(value)}`));
-  const beside = make("span", { class: "quiet" }, isAgainst(value) ? "against the word" : `chance ${percent(chance)}`);
+  const beside = make(
+    "span",
+    { class: "quiet" },
+    isAgainst(value) ? "against the word" : `chance ${percent(chance)}`,
+  );
   return [label, bar(share, part, chance, value), make("b", {}, percent(share)), beside];
 }
 
@@ -61,7 +65,9 @@ function buildPanel(download) {
   function sentenceRow({ title, words, log_prob, verdict }, sentence) {
     const buttons = words.map((item, word) => {
       const shares = sharesOf(pick(item, choice.encoder ? NOWHERE : choice));
-      const parts = data.partitions.map(({ colour }, index) => make("span", fillOf(shares[index], colour, item.signed?.[index])));
+      const parts = data.partitions.map(({ colour }, index) =>
+        make("span", fillOf(shares[index], colour, item.signed?.[index])),
+      );
       const attributes = {
         name: `word-${sentence}-${word}`,
         class: item.is_end ? "word end" : "word",
@@ -114,7 +120,8 @@ function buildPanel(download) {
     if (cell.delta !== null && data.chance.delta !== null) {
       found.push(`Δ (target against context) ${signed(cell.delta)}, chance ${signed(data.chance.delta)}`);
     }
-    if (typeof cell.outside === "number") found.push(`${percent(cell.outside)} of the weight is outside all partitions`);
+    if (typeof cell.outside === "number")
+      found.push(`${percent(cell.outside)} of the weight is outside all partitions`);
     return [...found, ...(sample.facts ?? [])].join(" · ");
   }
 
@@ -123,7 +130,9 @@ function buildPanel(download) {
     const layer = sample.layers[choice.layer];
     if (!layer || (choice.head !== null && !layer.heads[choice.head])) Object.assign(choice, NOWHERE);
     const cell = pick(sample, choice);
-    const within = ["layer", "head"].filter((key) => choice[key] !== null).map((key) => `, ${key} ${choice[key]}`);
+    const within = ["layer", "head"]
+      .filter((key) => choice[key] !== null)
+      .map((key) => `, ${key} ${choice[key]}`);
     const subject = choice.encoder ? "What the encoder draws on" : `Where “${sample.label}” came from`;
     const chance = sharesOf(data.chance);
 
@@ -131,13 +140,18 @@ function buildPanel(download) {
     own("heading").textContent = subject + within.join("");
     own("decoder").setAttribute("aria-pressed", !choice.encoder);
     own("encoder").setAttribute("aria-pressed", choice.encoder);
-    own("maps").replaceChildren(...data.partitions.map((part, i) => partitionMap(part, cell.maps?.[i] ?? null)));
+    own("maps").replaceChildren(
+      ...data.partitions.map((part, i) => partitionMap(part, cell.maps?.[i] ?? null)),
+    );
     own("shares").replaceChildren(
-      ...data.partitions.flatMap((part, i) => shareRow(part, sharesOf(cell)[i], chance[i], sample.signed?.[i])),
+      ...data.partitions.flatMap((part, i) =>
+        shareRow(part, sharesOf(cell)[i], chance[i], sample.signed?.[i]),
+      ),
     );
     own("contrast").textContent = sample.contrast ?? "";
     own("facts").textContent = facts(sample, cell);
-    own("note").textContent = `${data.note} ${cell.maps ? `${sample.signed ? "Stronger" : "Brighter"} cells weigh more.` : sample.all.maps ? "Single heads have no heat maps." : "This method has no heat maps."}`;
+    own("note").textContent =
+      `${data.note} ${cell.maps ? `${sample.signed ? "Stronger" : "Brighter"} cells weigh more.` : sample.all.maps ? "Single heads have no heat maps." : "This method has no heat maps."}`;
     own("depth").hidden = !sample.layers.length;
     if (sample.layers.length) own("grid").replaceChildren(grid(sample));
   }
@@ -160,15 +174,21 @@ function buildPanel(download) {
     own("sides").hidden = !data.encoder;
     own("per-token").hidden = Boolean(words[0].signed);
     own("norm").checked &&= !words[0].signed;
-    own("used").replaceChildren(...data.used.map(({ text, alters }) => make(alters ? "mark" : "span", {}, text)));
+    own("used").replaceChildren(
+      ...data.used.map(({ text, alters }) => make(alters ? "mark" : "span", {}, text)),
+    );
     own("warnings").replaceChildren(...data.warnings.map((text) => make("p", {}, text)));
     choose({});
   }
 
   // As `Focus.parse` reads it.
   function view() {
-    const places = ["layer", "head"].filter((key) => choice[key] !== null).map((key) => `${key}=${choice[key]}`);
-    return [choice.encoder && "encoder", ...places, own("norm").checked && "per-token"].filter(Boolean).join(",");
+    const places = ["layer", "head"]
+      .filter((key) => choice[key] !== null)
+      .map((key) => `${key}=${choice[key]}`);
+    return [choice.encoder && "encoder", ...places, own("norm").checked && "per-token"]
+      .filter(Boolean)
+      .join(",");
   }
 
   own("decoder").onclick = () => choose({ encoder: false });

@@ -8,9 +8,15 @@ const currentReferent = () => scene.known.find(({ bbox }) => isSame(bbox, boxOf(
 
 function drawCaption() {
   const own = currentReferent();
-  const place = own && `ref_id ${own.ref_id} in ${own.split} (${own.number} of ${setup.count})${own.category ? `, ${own.category}` : ""}`;
+  const place =
+    own &&
+    `ref_id ${own.ref_id} in ${own.split} (${own.number} of ${setup.count})${own.category ? `, ${own.category}` : ""}`;
   const said = own?.sentences?.map((text) => `“${text}”`).join(", ");
-  const about = scene.known.length ? (own ? [place, said].filter(Boolean).join(": ") : "This box is no referent of the data.") : "";
+  const about = scene.known.length
+    ? own
+      ? [place, said].filter(Boolean).join(": ")
+      : "This box is no referent of the data."
+    : "";
   find("#caption").textContent = [scene.caption, about, detected].filter(Boolean).join(" · ");
   if (!opening) find("#ref-id").value = own?.ref_id ?? "";
   const address = new URL(location);
@@ -46,7 +52,8 @@ async function openScene(where, kept = null) {
   showAge();
   const letter = await ask("scene", where);
   if (opening !== where) return;
-  if (letter.error && !scene && isConnected && where.key !== setup.first_key) await openScene({ key: setup.first_key });
+  if (letter.error && !scene && isConnected && where.key !== setup.first_key)
+    await openScene({ key: setup.first_key });
   receiveScene(letter, kept);
 }
 
@@ -80,17 +87,27 @@ const fileInput = () => document.querySelector("#upload").parentElement.querySel
 find("#limits").textContent = setup.limits.uploads;
 find("#choose-file").onclick = () => fileInput().click();
 // This listens before Gradio does, which then sends the file.
-document.addEventListener("change", (event) => {
-  const [file] = event.target === fileInput() ? event.target.files : [];
-  if (!file) return;
-  const isLarge = file.size > setup.limits.megabytes * 2 ** 20;
-  refuse(isLarge ? `${file.name} has over ${setup.limits.megabytes} MB. Scale it down.` : isConnected ? "" : `${file.name} was not sent. ${LOST}`);
-  if (isLarge || !isConnected) {
-    event.stopPropagation();
-    event.target.value = "";
-  } else opening = { uploads: (opening?.uploads ?? 0) + 1 };
-  showAge();
-}, { capture: true });
+document.addEventListener(
+  "change",
+  (event) => {
+    const [file] = event.target === fileInput() ? event.target.files : [];
+    if (!file) return;
+    const isLarge = file.size > setup.limits.megabytes * 2 ** 20;
+    refuse(
+      isLarge
+        ? `${file.name} has over ${setup.limits.megabytes} MB. Scale it down.`
+        : isConnected
+          ? ""
+          : `${file.name} was not sent. ${LOST}`,
+    );
+    if (isLarge || !isConnected) {
+      event.stopPropagation();
+      event.target.value = "";
+    } else opening = { uploads: (opening?.uploads ?? 0) + 1 };
+    showAge();
+  },
+  { capture: true },
+);
 
 // Only if no other photograph was asked for since.
 function receiveUpload(letter) {

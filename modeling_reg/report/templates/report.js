@@ -10,7 +10,9 @@ function make(tag, properties = {}, ...children) {
 
 function buildIndex(element) {
   const data = JSON.parse(document.getElementById(`${element.dataset.index}-data`).textContent);
-  const [search, sorter, status, more] = ["input", "select", "[role=status]", "button"].map((own) => element.querySelector(own));
+  const [search, sorter, status, more] = ["input", "select", "[role=status]", "button"].map((own) =>
+    element.querySelector(own),
+  );
   const all = data.facts[0].places.map((_, row) => row);
   const columns = () => [...data.facts, ...data.shares[main.dataset.shown]];
   let limit = PAGE_ROWS;
@@ -31,7 +33,8 @@ function buildIndex(element) {
   function content({ key, texts, places }, row) {
     const text = texts[places[row]] ?? "";
     const object = data.objects?.[row];
-    if (key === "ref_id" && document.getElementById(`object-${object}`)) return make("a", { href: `#object-${object}` }, text);
+    if (key === "ref_id" && document.getElementById(`object-${object}`))
+      return make("a", { href: `#object-${object}` }, text);
     if (key !== "object" && key !== "word") return text;
     const link = make("a", { href: "#referents" }, text);
     link.dataset[key] = text;
@@ -39,7 +42,11 @@ function buildIndex(element) {
   }
 
   function cell(column, row) {
-    const node = make("td", { className: column.is_number ? "" : `text ${column.key}` }, content(column, row));
+    const node = make(
+      "td",
+      { className: column.is_number ? "" : `text ${column.key}` },
+      content(column, row),
+    );
     node.dataset.label = column.heading;
     return node;
   }
@@ -66,7 +73,9 @@ function buildIndex(element) {
     const sign = direction === "descending" ? -1 : 1;
     if (places) rows.sort((a, b) => (places[a] < 0) - (places[b] < 0) || sign * (places[a] - places[b]));
     element.querySelector("thead").replaceChildren(make("tr", {}, ...shown.map(heading)));
-    const lines = rows.slice(0, limit).map((row) => make("tr", {}, ...shown.map((column) => cell(column, row))));
+    const lines = rows
+      .slice(0, limit)
+      .map((row) => make("tr", {}, ...shown.map((column) => cell(column, row))));
     element.querySelector("tbody").replaceChildren(...lines);
     const [drawn, found, total] = [lines, rows, all].map(({ length }) => length.toLocaleString("en"));
     status.textContent = `${tests.length ? `${found} of ${total} match` : `${total} in all`}${lines.length < rows.length ? `, ${drawn} shown` : ""}`;
@@ -78,7 +87,9 @@ function buildIndex(element) {
     draw();
   }
 
-  const sortable = new Map([data.facts, ...Object.values(data.shares)].flat().map(({ key, heading }) => [key, heading]));
+  const sortable = new Map(
+    [data.facts, ...Object.values(data.shares)].flat().map(({ key, heading }) => [key, heading]),
+  );
   sorter.append(new Option("Sort by…", ""));
   for (const [key, name] of sortable) {
     sorter.append(new Option(`${name} ↑`, `${key}:ascending`), new Option(`${name} ↓`, `${key}:descending`));
@@ -93,11 +104,14 @@ function buildIndex(element) {
   return { draw, find };
 }
 
-const indexes = Object.fromEntries([...document.querySelectorAll(".index")].map((own) => [own.dataset.index, buildIndex(own)]));
+const indexes = Object.fromEntries(
+  [...document.querySelectorAll(".index")].map((own) => [own.dataset.index, buildIndex(own)]),
+);
 
 addEventListener("click", ({ target }) => {
   const link = target.closest("a[href^='#']");
-  for (const kind of ["object", "word"]) if (link?.dataset[kind]) indexes.referents.find(`${kind}:${link.dataset[kind]}`);
+  for (const kind of ["object", "word"])
+    if (link?.dataset[kind]) indexes.referents.find(`${kind}:${link.dataset[kind]}`);
   const fold = link && document.getElementById(link.hash.slice(1))?.closest("details");
   if (fold) fold.open = true;
 });
@@ -105,9 +119,14 @@ addEventListener("click", ({ target }) => {
 // What stands above the reader may change its height with the method, so the first landmark in view is held in place.
 document.querySelector("#method select")?.addEventListener("change", ({ target }) => {
   const edge = document.getElementById("method").getBoundingClientRect().bottom;
-  const marks = [...main.querySelectorAll("h2, h3, summary, .account, .search")].filter((own) => own.checkVisibility());
+  const marks = [...main.querySelectorAll("h2, h3, summary, .account, .search")].filter((own) =>
+    own.checkVisibility(),
+  );
   const top = (own) => own.getBoundingClientRect().top;
-  const mark = marks.find((own) => top(own) >= edge && top(own) < innerHeight) ?? marks.findLast((own) => top(own) < edge) ?? main;
+  const mark =
+    marks.find((own) => top(own) >= edge && top(own) < innerHeight) ??
+    marks.findLast((own) => top(own) < edge) ??
+    main;
   const before = top(mark);
   main.dataset.shown = target.value;
   for (const index of Object.values(indexes)) index.draw();
