@@ -13,7 +13,7 @@ from dataset_scripts.records import Referent
 from modeling_reg.attribution.result import Description
 from modeling_reg.describer import Describer
 from modeling_reg.items import KeyCheck, batches, referents_of
-from modeling_reg.listeners.loading import load_reranker
+from modeling_reg.listeners.loading import named_listener
 from modeling_reg.model.errors import InputError
 from modeling_reg.report.results import Result, Results
 from modeling_reg.settings import Settings, refuse_unknown
@@ -41,7 +41,7 @@ class RegPipeline(Pipeline):
         reranker = kwargs.pop(RERANKER, None)
         super().__init__(*args, **kwargs)
         speaker = speaker or speaker_of(self.model, self.processor, **own)
-        self.describer = Describer(speaker, load_reranker(reranker, self.device), portraits=True)
+        self.describer = Describer(speaker, named_listener(reranker, self.device), portraits=True)
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], ...]:
         if fixed := [name for name in options if name in (*LOADING, RERANKER)]:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from dataset_scripts.records import counted
 from modeling_reg.analysis.comparison import shared_objects
 from modeling_reg.analysis.findings import FEWEST_IMAGES
 from modeling_reg.analysis.folder import SIDES, Run
@@ -102,7 +103,7 @@ def _prompt_cautions(info: Mapping[str, Any]) -> list[str]:
 def _headless(run: Run) -> list[str]:
     """Answers of a prompted model in which no phrase that refers was found."""
     words = run.samples("decoder", run.methods[0])
-    if not (run.prompt and words and run.info["settings"]["expressions"] == "generated"):
+    if not (run.prompt and words and run.is_generated):
         return []
     count = len(run.referents) - words.rows.loc[words.rows["role"] == "head", "referent"].nunique()
     message = (
@@ -141,7 +142,7 @@ def run_cautions(run: Run) -> list[str]:
     if (images := referents["image_id"].nunique()) < FEWEST_IMAGES:
         found.insert(
             0,
-            f"All of this rests on {images} photograph{'s' * (images > 1)}, and a verdict needs "
+            f"All of this rests on {counted(images, 'photograph')}, and a verdict needs "
             f"{FEWEST_IMAGES}. Read the figures as an illustration, and analyse more data before "
             "you conclude anything.",
         )

@@ -113,7 +113,7 @@ def claims(groups: Mapping[str, list[Run]]) -> Iterator[Claim]:
 def wording(run: Run) -> str:
     """Whose language was analysed: the style that the model wrote in, else the dataset's."""
     settings = run.info["settings"]
-    if settings["expressions"] == "generated" and settings["style"] in BENCHMARKS:
+    if run.is_generated and settings["style"] in BENCHMARKS:
         return settings["style"]
     return run.info["dataset"].lower()
 

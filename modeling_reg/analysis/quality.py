@@ -25,7 +25,7 @@ def quality(run: Run, bootstrap: Bootstrap) -> Statistics:
 
 def variety(run: Run, bootstrap: Bootstrap) -> Statistics:
     """Keys: measure. No intervals: a resample's repeated images would distort two of the three."""
-    if run.info["settings"]["expressions"] != "generated":
+    if not run.is_generated:
         return {}
     rows = run.referents
     found = diversity(rows["expression"].tolist(), rows["image_id"].tolist())
@@ -60,7 +60,7 @@ def interventions(run: Run, bootstrap: Bootstrap) -> Statistics:
 
 def _outcomes(run: Run, baseline: Run, bootstrap: Bootstrap) -> Statistics:
     columns = {"log_prob": run.referents["log_prob"].to_numpy()}
-    if run.info["settings"]["expressions"] == "generated":
+    if run.is_generated:
         same = run.referents["expression"] == baseline.referents["expression"]
         columns["same_expression"] = same.to_numpy(float)
     found = under((None, None), means(bootstrap, run.referents["image_id"], columns))

@@ -46,7 +46,7 @@ def command(
     """
     from modeling_reg.demo.app import build_demo, launch
     from modeling_reg.demo.record import Launch
-    from modeling_reg.listeners.loading import open_listener
+    from modeling_reg.listeners.loading import named_listener
     from modeling_reg.speakers.loading import load_speaker
 
     if data and "source" not in data:
@@ -74,9 +74,7 @@ def command(
         splits=selection.splits if selection else None,
         style=style,
         detector=detector,
-        listener=open_listener(SpeakerOptions(listener, own.device), selection)
-        if listener
-        else None,
+        listener=named_listener(listener or None, own.device, selection),
         started=Launch(own, spec, listener),
     )
     try:

@@ -143,13 +143,11 @@ def command(
         )
 
     from modeling_reg.describer import Describer
-    from modeling_reg.listeners.loading import load_reranker, open_listener
+    from modeling_reg.listeners.loading import named_listener
     from modeling_reg.speakers.loading import load_speaker
 
-    model, reranker = load_speaker(**vars(speaker)), load_reranker(rerank_listener, speaker.device)
-    hearer = (
-        open_listener(SpeakerOptions(listener, speaker.device), selection) if listener else None
-    )
+    model, reranker = load_speaker(**vars(speaker)), named_listener(rerank_listener, speaker.device)
+    hearer = named_listener(listener or None, speaker.device, selection)
     if selection:
         settings = replace(settings, style=model.info.style_for(settings.style, selection.name))
     describer, descriptions, further = Describer(model, reranker), [], []

@@ -3,7 +3,6 @@
 The page holds only a key, so a waiting or idle visitor costs the server no picture in memory.
 """
 
-import base64
 import io
 import secrets
 from collections.abc import Mapping, Sequence
@@ -21,6 +20,7 @@ from modeling_reg.model.boxes import check_box
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.files import read_image_bytes
 from modeling_reg.model.images import open_image
+from modeling_reg.report import pictures
 
 MAX_UPLOAD_MEGABYTES = 40
 MAX_SIDE = 10_000  # pixels
@@ -35,7 +35,7 @@ LIMITS = (
 
 def data_url(image: Image.Image, kind: str = "jpeg") -> str:
     image.save(file := io.BytesIO(), kind, quality=85)
-    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+    return pictures.data_url(file.getvalue(), kind)
 
 
 def shrunk(image: Image.Image, side: int) -> Image.Image:

@@ -9,12 +9,12 @@ from typing import Any
 
 from dataset_scripts.distractors import distractors_of
 from dataset_scripts.options import options_of
-from dataset_scripts.records import Referent
+from dataset_scripts.records import Referent, counted
 from dataset_scripts.spec import DataSpec
 from modeling_reg import __version__
 from modeling_reg.attribution.focus import Focus
 from modeling_reg.decoding.settings import DECODINGS, tuning_options
-from modeling_reg.report.prose import counted, listed, percent
+from modeling_reg.report.prose import listed, percent
 from modeling_reg.settings import Settings
 from modeling_reg.speakers.options import SpeakerOptions
 from modeling_reg.speakers.seam import Speaker

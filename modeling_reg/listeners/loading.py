@@ -36,8 +36,10 @@ def open_listener(
     return listener
 
 
-def load_reranker(name: str | Path | None, device: Any) -> Listener | None:
-    return None if name is None else open_listener(SpeakerOptions(str(name), device))
+def named_listener(
+    name: str | Path | None, device: Any, data: Selection | None = None
+) -> Listener | None:
+    return None if name is None else open_listener(SpeakerOptions(str(name), device), data)
 
 
 def open_embedding_listener(name: str, device: Any) -> "EmbeddingListener":

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
+from dataset_scripts.records import counted
 from modeling_reg.analysis.comparison import shared_objects
 from modeling_reg.analysis.findings import TOO_FEW
 from modeling_reg.analysis.folder import POOLED, Run
@@ -11,7 +12,7 @@ from modeling_reg.analysis.orders import DEPENDS, UNCHECKED
 from modeling_reg.analysis.summary import Groups
 from modeling_reg.report.finding_tables import FINDING_NAMES, difference_in_words, evidence
 from modeling_reg.report.pivot import Record, Source
-from modeling_reg.report.prose import counted, listed
+from modeling_reg.report.prose import listed
 
 _QUESTIONS = {
     "target_bias": "Does the target get more than the context?",

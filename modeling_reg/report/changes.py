@@ -3,11 +3,12 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+from dataset_scripts.records import counted
 from modeling_reg.analysis.folder import POOLED
 from modeling_reg.decoding.settings import DECODINGS, tuning_options
 from modeling_reg.report.cast import Member
 from modeling_reg.report.pivot import DELTA, Source
-from modeling_reg.report.prose import counted, listed, percent
+from modeling_reg.report.prose import listed, percent
 
 EXAMPLES = 3
 

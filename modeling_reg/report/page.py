@@ -10,6 +10,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
+from dataset_scripts.records import counted
 from modeling_reg import __version__
 from modeling_reg.analysis.findings import FEWEST_IMAGES
 from modeling_reg.analysis.summary import Groups
@@ -23,7 +24,7 @@ from modeling_reg.report.indexes import Index
 from modeling_reg.report.maps import partition_colours
 from modeling_reg.report.pictures import data_url
 from modeling_reg.report.pivot import Source
-from modeling_reg.report.prose import counted, listed, percent
+from modeling_reg.report.prose import listed, percent
 from modeling_reg.report.table import Cell, Column, Table
 
 

@@ -1,6 +1,7 @@
 """Photographs that an analysis did not save, from its data, for `refexp report --gallery`."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from dataset_scripts.lookup import Lookup
 from dataset_scripts.records import BENCHMARKS
 from dataset_scripts.spec import DataSpec
 from modeling_reg.analysis.folder import Run
@@ -46,14 +48,13 @@ def read_photographs(
     spec, found = _spec(run, given), {}
     try:
         with quietly():
-            splits = select(spec).splits
+            lookup = Lookup(select(spec).splits)
     except InputError as error:
         raise InputError(f"--gallery needs the photographs. {error} {_REMEDY}") from None
     for referent in referents:
         own, row = run.referents.loc[referent], None
-        ids = [*map(str, splits[own["split"]]["ref_id"])] if own["split"] in splits else []
-        if str(own["ref_id"]) in ids:
-            row = splits[own["split"]][ids.index(str(own["ref_id"]))]
+        with suppress(InputError):
+            row = lookup[lookup.number_of(own["ref_id"], own["split"])]
         is_same = row and str(row["image_id"]) == str(own["image_id"])
         if not (row and is_same and np.allclose(row["bbox"], own["bbox"])):
             raise InputError(

@@ -1,10 +1,6 @@
-"""Numbers and lists as they stand in a sentence."""
+"""Shares and lists as they stand in a sentence."""
 
 from collections.abc import Iterable
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def listed(items: Iterable[str]) -> str:
