@@ -24,14 +24,14 @@ class CachedSpeaker(RegSpeaker):
     def __init__(self, name):
         loaded = load_speaker(name)
         super().__init__(loaded.model, loaded.processor)
-        self.precision = pick_precision("bf16", self.model.device)
+        self.mixed = pick_precision("bf16", self.model.device)
         views = self.model.encoder.views
-        self.caches = [FeatureCache(self.model, view, self.precision) for view in views]
+        self.caches = [FeatureCache(self.model, view, self.mixed) for view in views]
 
     def cache(self, referents):
         boxes = [SimpleNamespace(row=_with_file(referent)) for referent in referents]
         on_cpu = self.model.device.type == "cpu"
-        accelerator = Accelerator(cpu=on_cpu, mixed_precision=self.precision)
+        accelerator = Accelerator(cpu=on_cpu, mixed_precision=self.mixed)
         for cache in self.caches:
             cache.fill(boxes, self.model, self.processor, accelerator)
 

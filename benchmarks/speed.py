@@ -1,6 +1,6 @@
 """The `paper` preset against the authors' algorithm, with the same weights and threads.
 
-    python benchmarks/speed.py describe --data DIR --name refcoco
+    python benchmarks/speed.py describe --data DIR --name refcoco [--precision bfloat16 int8]
     python benchmarks/speed.py train --data DIR --name refcoco
 
 Their algorithm recomputes everything for each token, one image at a time, with 128 decoder slots
@@ -12,6 +12,7 @@ import argparse
 import copy
 import statistics
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from dataset_scripts.sources import select
 from dataset_scripts.spec import DataSpec
 from modeling_reg.pipeline import RegPipeline
+from modeling_reg.precision.int8 import Int8Linear, round_tokens
 from modeling_reg.training.batching import Batcher
 from modeling_reg.training.corpus import read_corpus
 from modeling_reg.training.hardware import start_accelerator
@@ -41,13 +43,18 @@ def timed(action):
     return time.perf_counter() - start, result
 
 
-def peak_flops():
-    """The faster of PyTorch's two ways to multiply matrices: BLAS, and a 1×1 convolution."""
+def peak_flops(precision="float32"):
+    """The fastest of PyTorch's ways to multiply matrices of that type, with nothing around it."""
     size = 2048
     matrix = torch.randn(size, size)
-    picture = matrix.view(1, size, 1, size).permute(0, 3, 1, 2)
-    ways = (lambda: matrix @ matrix, lambda: torch.conv2d(picture, matrix[..., None, None]))
-    return 2 * size**3 / min(timed(way)[0] for way in ways for _ in range(4))
+    if precision == "int8":
+        packed, whole = Int8Linear(matrix, None), round_tokens(matrix)
+        ways = [lambda: packed.sums(whole)]
+    else:
+        matrix = matrix.to(getattr(torch, precision))
+        picture = matrix.view(1, size, 1, size).permute(0, 3, 1, 2)
+        ways = [lambda: matrix @ matrix, lambda: torch.conv2d(picture, matrix[..., None, None])]
+    return 2 * size**3 / min(timed(way)[0] for way in ways for _ in range(8))
 
 
 def unfused(model):
@@ -84,34 +91,35 @@ def describe(arguments):
     # Whole words and no end token, so that both sides write four words that can be compared.
     pieces = [i for token, i in processor.tokenizer.get_vocab().items() if token.startswith("##")]
     model.head[-1].bias.data[[*pieces, model.config.eos_token_id]] = -1e4
-    plain, pipe = unfused(model).eval(), RegPipeline(model, processor=processor, device="cpu")
+    plain, precisions = unfused(model).eval(), dict.fromkeys(["float32", *arguments.precision])
+    pipes = {
+        p: RegPipeline(model, processor=processor, device="cpu", precision=p) for p in precisions
+    }
     split = select(DataSpec(arguments.data, arguments.name, ("val",), limit=8)).splits["val"]
     rows = list(split)
+    sides = {"baseline": lambda: [describe_as_the_authors(plain, processor, row) for row in rows]}
+    sides |= {p: partial(pipe, rows, max_new_tokens=TOKENS) for p, pipe in pipes.items()}
 
-    def ours():
-        return pipe(rows, max_new_tokens=TOKENS)
-
-    def theirs():
-        return [describe_as_the_authors(plain, processor, row) for row in rows]
-
-    ours()
     describe_as_the_authors(plain, processor, rows[0])
-    times = {"baseline": [], "ours": []}
-    for _ in range(arguments.rounds):
-        seconds, expected = timed(theirs)
-        times["baseline"].append(seconds / len(rows))
-        seconds, results = timed(ours)
-        times["ours"].append(seconds / len(rows))
-
-    same, gap = True, 0.0
-    for (tokens, shares), result in zip(expected, results, strict=True):
-        same &= tokens == result["expression"].split()
-        found = [list(word["shares"].values()) for word in result["words"]]
-        gap = max(gap, np.abs(np.array(found) - shares).max())
-    print(f"Same tokens: {same}. Largest difference of a share: {gap:.1e}")
+    for pipe in pipes.values():
+        pipe(rows[:2], max_new_tokens=TOKENS)
     with FlopCounterMode(display=False) as counter:
-        ours()
-    report("referents", times, counter.get_total_flops() / len(rows))
+        sides["float32"]()
+    times, results = {name: [] for name in sides}, {}
+    for _ in range(arguments.rounds):
+        for name, side in sides.items():
+            seconds, results[name] = timed(side)
+            times[name].append(seconds / len(rows))
+
+    for precision in precisions:
+        same, gap = 0, 0.0
+        for (tokens, shares), result in zip(results["baseline"], results[precision], strict=True):
+            if tokens == result["expression"].split():
+                found = [list(word["shares"].values()) for word in result["words"]]
+                same, gap = same + 1, max(gap, np.abs(np.array(found) - shares).max())
+        print(f"\n{precision}: {same} of {len(rows)} the same, with shares within {gap:.1e}")
+        own = {"baseline": times["baseline"], "ours": times[precision]}
+        report("referents", own, counter.get_total_flops() / len(rows), precision)
 
 
 def train(arguments):
@@ -159,10 +167,10 @@ def train(arguments):
     report("sentences", times, counter.get_total_flops() / batcher.counts(steps[-2]).sentences)
 
 
-def report(unit, times, flops_each):
+def report(unit, times, flops_each, precision="float32"):
     rates = {name: 1 / statistics.median(seconds) for name, seconds in times.items()}
     ratios = [slow / fast for slow, fast in zip(times["baseline"], times["ours"], strict=True)]
-    peak = peak_flops()
+    peak = peak_flops(precision)
     print(f"{unit} per second: baseline {rates['baseline']:.2f}, ours {rates['ours']:.2f}")
     print(f"Ratio: {statistics.median(ratios):.2f} (rounds: {np.round(ratios, 2).tolist()})")
     print(
@@ -176,6 +184,7 @@ if __name__ == "__main__":
     parser.add_argument("job", choices=["describe", "train"])
     parser.add_argument("--data", required=True)
     parser.add_argument("--name", default="refcoco")
+    parser.add_argument("--precision", nargs="*", default=["bfloat16", "int8"])
     parser.add_argument("--rounds", type=int, default=3)
     parsed = parser.parse_args()
     torch.manual_seed(0)

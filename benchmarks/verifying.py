@@ -49,7 +49,10 @@ def without_categories(row):
 @torch.no_grad()
 def speak(rows):
     """For each way, each row's expression or an empty text."""
-    speaker, listener = load_speaker(None), open_embedding_listener(DEFAULT.listener, None)
+    speaker, listener = (
+        load_speaker(None),
+        open_embedding_listener(DEFAULT.listener, SpeakerOptions()),
+    )
     greedy = Settings(()).fitted(speaker.info)
     beams = replace(greedy, decoding=DEFAULT.decoding(greedy.decoding))
     said = {"Greedy, unverified": [], **{way: [] for way in WAYS}}

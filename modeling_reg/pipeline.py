@@ -24,6 +24,7 @@ from modeling_reg.speakers.seam import Speaker
 TASK = "referring-expression-generation"
 BATCH_SIZE = 8
 RERANKER = "rerank_listener"
+OF_ANY_MODEL = ("prompt", "processor_options", "precision")  # also of one that is loaded already
 LOADING = [
     name for name in options_of(SpeakerOptions) if name not in ("model", "device", "plugins")
 ]
@@ -37,11 +38,12 @@ class RegPipeline(Pipeline):
     _load_feature_extractor = _load_tokenizer = False
 
     def __init__(self, *args: Any, speaker: Speaker | None = None, **kwargs: Any) -> None:
-        own = {name: kwargs.pop(name) for name in ("prompt", "processor_options") if name in kwargs}
+        own = {name: kwargs.pop(name) for name in OF_ANY_MODEL if name in kwargs}
         reranker = kwargs.pop(RERANKER, None)
         super().__init__(*args, **kwargs)
         speaker = speaker or speaker_of(self.model, self.processor, **own)
-        self.describer = Describer(speaker, named_listener(reranker, self.device), portraits=True)
+        beside = SpeakerOptions(device=self.device, precision=speaker.precision)
+        self.describer = Describer(speaker, named_listener(reranker, beside), portraits=True)
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], ...]:
         if fixed := [name for name in options if name in (*LOADING, RERANKER)]:

@@ -17,6 +17,7 @@ from modeling_reg.model.spelling import word_spans
 _ALIKE: dict[str, Callable[[Run], Any]] = {
     "protocol": lambda run: run.info["settings"]["protocol"],
     "expressions": lambda run: run.info["settings"]["expressions"],
+    "precision": lambda run: run.precision,
     "layers": lambda run: ",".join(map(str, run.layers or ())) or "all",
     "end token": lambda run: "counted" if run.view.end_token else "left out",
     "parser": lambda run: "{name} {version}".format(**run.info["parser"]),
@@ -26,7 +27,6 @@ _ALIKE: dict[str, Callable[[Run], Any]] = {
 }
 _ALIKE_IF_PROMPTED: dict[str, Callable[[Run], Any]] = {
     "prompt": lambda run: run.prompt,
-    "precision": lambda run: run.info["model"]["precision"],
     "processor options": lambda run: run.info["model"]["processor_options"] or "none",
     "maps": lambda run: "relative" if run.info["settings"]["relative_maps"] else "plain",
 }

@@ -140,6 +140,10 @@ class Run:
         """Its name, if the model was prompted."""
         return self.info["model"].get("prompt_name")
 
+    @property
+    def precision(self) -> str:
+        return self.info["model"].get("precision", "float32")
+
     def samples(self, side: str, method: str) -> Samples | None:
         """None where the method says nothing about that side."""
         if (side, method) not in self._samples:

@@ -74,7 +74,7 @@ def command(
         splits=selection.splits if selection else None,
         style=style,
         detector=detector,
-        listener=named_listener(listener or None, own.device, selection),
+        listener=named_listener(listener or None, own, selection),
         started=Launch(own, spec, listener),
     )
     try:

@@ -146,8 +146,10 @@ def command(
     from modeling_reg.listeners.loading import named_listener
     from modeling_reg.speakers.loading import load_speaker
 
-    model, reranker = load_speaker(**vars(speaker)), named_listener(rerank_listener, speaker.device)
-    hearer = named_listener(listener or None, speaker.device, selection)
+    model, reranker = load_speaker(**vars(speaker)), named_listener(rerank_listener, speaker)
+    hearer = named_listener(listener or None, speaker, selection)
+    for own in filter(None, (reranker, hearer)):
+        own.share_with(model)
     if selection:
         settings = replace(settings, style=model.info.style_for(settings.style, selection.name))
     describer, descriptions, further = Describer(model, reranker), [], []

@@ -44,7 +44,7 @@ def command(
     from modeling_reg.runs.score import score_file
 
     if listener is None and replace(judge, device=None) != SpeakerOptions():
-        raise InputError("The options for vision-language models need a --listener here. Add one.")
+        raise InputError("The options that load a model need a --listener here. Add one.")
     result = score_file(
         predictions,
         data,

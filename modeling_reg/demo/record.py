@@ -43,6 +43,7 @@ def used(speaker: Speaker, referent: Referent, settings: Settings) -> list[dict[
     phrases = [
         (f"Model: {short_name(speaker.name)}", False),
         (speaker.info.prompt and f"Prompt: {speaker.info.prompt}", False),
+        (speaker.precision != "float32" and f"Precision: {speaker.precision}", False),
         (len(speaker.info.styles) > 1 and f"Wording: {settings.style}", False),
         (f"Method: {settings.methods[0]}" + ", relative maps" * settings.relative_maps, False),
         (how, decoding.uses_distractors != bool(count)),
@@ -108,7 +109,7 @@ class Launch:
     def _options_of(self, speaker: Speaker) -> SpeakerOptions:
         own = self.speakers
         if not speaker.info.prompt:
-            own = SpeakerOptions(own.model, plugins=own.plugins, revision=own.revision)
+            own = replace(own, prompt=None, processor_options=None, trust_remote_code=False)
         revision = own.revision if own.model == speaker.name else None
         return replace(own, model=speaker.name, device=None, device_map=None, revision=revision)
 

@@ -85,7 +85,7 @@ class Listener(ABC):
     name: str
     fingerprint: str  # these two as a speaker's
     model_fingerprint: str
-    about: Mapping[str, Any] = {}  # how it is run, if it is prompted
+    about: Mapping[str, Any] = {}  # how it is run, if it is prompted or not in float32
     style: str | None = None
     trained_images: frozenset[str] = frozenset()
     from_coco = False  # of the data that it hears: see `image_key`
@@ -95,6 +95,9 @@ class Listener(ABC):
         self, referents: Sequence[Referent], expressions: Sequence[Sequence[str]]
     ) -> list[Hearing]:
         """One batch of referents, with any number of expressions for each."""
+
+    def share_with(self, speaker: Any) -> None:  # noqa: B027
+        """From now on, a crop that both would see alike is seen once."""
 
     def weigh(self, group: Sequence["Subject"], texts: Sequence[str]) -> Weighed:
         """Boxes of one picture, of which none is the target. For a listener that sees pixels."""

@@ -1,7 +1,7 @@
 """From what the user typed after --listener to a listener."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from dataset_scripts.sources import Selection
 from modeling_reg.checkpoints.names import BUNDLED_LISTENER, BUNDLES, bundle_named
@@ -37,13 +37,13 @@ def open_listener(
 
 
 def named_listener(
-    name: str | Path | None, device: Any, data: Selection | None = None
+    name: str | Path | None, speaker: SpeakerOptions, data: Selection | None = None
 ) -> Listener | None:
-    return None if name is None else open_listener(SpeakerOptions(str(name), device), data)
+    return None if name is None else open_listener(speaker.beside(name), data)
 
 
-def open_embedding_listener(name: str, device: Any) -> "EmbeddingListener":
-    if listener := _embedding_listener(name, SpeakerOptions(name, device)):
+def open_embedding_listener(name: str, speaker: SpeakerOptions) -> "EmbeddingListener":
+    if listener := _embedding_listener(name, speaker.beside(name)):
         return listener
     raise InputError(
         f"--verify-listener {name} cannot say whether words are true of a box. Give "
@@ -56,9 +56,12 @@ def _embedding_listener(name: str, options: SpeakerOptions) -> "EmbeddingListene
     from modeling_reg.checkpoints.loading import saved_config
     from modeling_reg.listeners.embedding.head import MODEL_TYPE
     from modeling_reg.listeners.embedding.listener import EmbeddingListener
+    from modeling_reg.precision.speed import warn_if_slower
 
     folder = BUNDLES / name if bundle_named(name) == BUNDLED_LISTENER else Path(name)
     saved = saved_config(str(folder)) if (folder / "config.json").is_file() else {}
     if saved.get("model_type") != MODEL_TYPE:
         return None
-    return EmbeddingListener(name, str(folder), saved, pick_device(options.device))
+    device = pick_device(options.device)
+    warn_if_slower(options.precision, device)
+    return EmbeddingListener(name, str(folder), saved, device, options.precision)

@@ -30,6 +30,7 @@ _NAMES = {
     "model_fingerprint": "modelfingerprint",
     "rerank_fingerprint": "rerankfingerprint",
     "prompt_name": "promptname",
+    "precision": "precision",
     "flags": "flags",
     "expression": "prediction predictions pred predicted generated generatedtext hypothesis "
     "expression referringexpression refexp sent sentence caption output text description",
@@ -38,6 +39,7 @@ _COLUMNS = {role: names.split() for role, names in _NAMES.items()}
 _KNOWN = frozenset(name for names in _COLUMNS.values() for name in names)
 _SURELY_PREDICTED = _COLUMNS["expression"][: _COLUMNS["expression"].index("expression")]
 _ALSO_SAID = re.compile(r"^(pred|gen|hyp)|(answer|response|output|completion|result|reply)s?$")
+LOWER_PRECISIONS = ("bfloat16", "int8", "float16")
 MOST_PADDING = 0.1  # of a file's rows
 
 
@@ -58,6 +60,7 @@ class Prediction:
     in_training: bool = False
     prompt_name: str | None = None
     use_category: bool = False
+    precision: str | None = None
 
 
 class Predictions:
@@ -194,6 +197,7 @@ def _prediction(row: Row, columns: dict[str, str]) -> Prediction:
         if not cells.is_missing(row.cells.get(name))
     }
     split = split_name(cells.text(given.get("split")))
+    precision = cells.text(given.get("precision"))  # in others' files it may be a metric
     return Prediction(
         row.where,
         _expression(row.cells[columns["expression"]]),
@@ -206,6 +210,7 @@ def _prediction(row: Row, columns: dict[str, str]) -> Prediction:
         rerank_fingerprint=cells.text(given.get("rerank_fingerprint")) or None,
         model_fingerprint=cells.text(given.get("model_fingerprint")) or None,
         prompt_name=cells.text(given.get("prompt_name")) or None,
+        precision=precision if precision in LOWER_PRECISIONS else None,
         in_training="in_training" in str(given.get("flags")),
         use_category="use_category" in str(given.get("flags")),
     )

@@ -51,13 +51,14 @@ class Signature:
     pooled: bool = False
     tokenizer: str = TOKENIZER
     prompt: str | None = None  # its name, where a prompted model wrote the expressions
+    precision: str | None = None  # in which they were written, unless float32
 
     def __str__(self) -> str:
         return (
             f"dataset:{self.dataset}|split:{self.split}|referents:{self.covered}/{self.total}"
             f"|references:{self.references}{'|idf:per-split' if self.pooled else ''}"
             f"|tokenizer:{self.tokenizer}{f'|prompt:{self.prompt}' if self.prompt else ''}"
-            f"|version:{__version__}"
+            f"{f'|precision:{self.precision}' if self.precision else ''}|version:{__version__}"
         )
 
 
@@ -118,6 +119,7 @@ def score(
     fewest: int | None = None,
     language: str | None = None,
     prompt: str | None = None,
+    precision: str | None = None,
 ) -> Scores:
     """Score each expression against the sentences of its referent.
 
@@ -140,7 +142,7 @@ def score(
     wanted = [sentence for _, item in scored.values() for sentence in item]
     used, tokenizer = f"first-{first}" if first else "all", tokenizer_name([*said, *wanted])
     signature = Signature(
-        dataset, split, len(scored), total, used, tokenizer=tokenizer, prompt=prompt
+        dataset, split, len(scored), total, used, False, tokenizer, prompt, precision
     )
     notes = _coverage_notes(signature, left_out=len(expressions) - len(scored))
     notes += [PROMPTED] * bool(prompt)

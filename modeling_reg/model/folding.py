@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import handle_torch_function, has_torch_function_unary
 
 
 class FoldedNorm(nn.Module):
@@ -35,6 +36,8 @@ class FoldingConv2d(nn.Conv2d):
         return weight, norm.bias - norm.running_mean * scale
 
     def forward(self, features: Tensor) -> Tensor:
+        if has_torch_function_unary(features):  # a mode of lower precision keeps what is folded
+            return handle_torch_function(FoldingConv2d.forward, (features,), self, features)
         return self._conv_forward(features, *self.folded())
 
 

@@ -17,6 +17,7 @@ def brief(seeds: list[Run]) -> str:
         f"{settings['protocol']} protocol",
         settings["style"] not in (None, run.info["dataset"]) and f"style {settings['style']}",
         run.prompt and f"prompt {run.prompt}",
+        run.precision != "float32" and run.precision,
         settings.get("relative_maps") and "relative maps",
         run.layers and f"layers {'+'.join(map(str, run.layers))}",
         not run.view.end_token and "without the end token",
@@ -32,6 +33,7 @@ def _listener(about: Mapping[str, Any] | None) -> str:
         about["fingerprint"] != about["name"] and about["fingerprint"],
         about["style"] and f"style {about['style']}",
         about.get("prompt_name") and f"prompt {about['prompt_name']}",
+        about.get("precision", "float32") != "float32" and about["precision"],
         about["judges_itself"] and "the speaker itself",
     ]
     return ", ".join(part for part in (about["name"], *parts) if part)
@@ -44,7 +46,6 @@ def _prompted(model: Mapping[str, Any]) -> dict[str, str]:
     return {
         "Prompt": f"{model['prompt_name']}: {model['prompt']}",
         "Revision": model["revision"] or "unknown",
-        "Precision": model["precision"],
         "Processor options": ", ".join(options) or "none",
     }
 
@@ -57,6 +58,7 @@ def facts_of(run: Run) -> dict[str, str]:
     return {
         "Model": f"{info['model']['name']} ({info['model']['fingerprint']})",
         **_prompted(info["model"]),
+        "Precision": run.precision,
         "Data": f"{info['dataset']}: "
         + ", ".join(f"{name} ({own['referents']:,})" for name, own in info["splits"].items()),
         "Seen in training": overlap

@@ -102,6 +102,7 @@ def analyze(analysis: Analysis) -> dict[str, Any] | None:
             whole,
             info["language"],
             job.speaker.info.prompt,
+            None if job.speaker.precision == "float32" else job.speaker.precision,
         )
 
     identity = {key: info[key] for key in ("parser", "interventions")}

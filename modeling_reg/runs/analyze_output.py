@@ -33,6 +33,7 @@ class Scoring:
     whole: Mapping[str, tuple[int, int]]  # under --limit: each whole split's `total` and `fewest`
     language: str | None = None
     prompt: str | None = None
+    precision: str | None = None
 
     def of_splits(self, referents: pa.Table) -> Iterator[tuple[str, Scores]]:
         for split in referents["split"].unique().to_pylist():
@@ -51,6 +52,7 @@ class Scoring:
                     fewest=fewest,
                     language=self.language,
                     prompt=self.prompt,
+                    precision=self.precision,
                 ),
             )
 

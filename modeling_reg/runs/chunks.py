@@ -11,6 +11,7 @@ import json
 import logging
 import re
 import sys
+import time
 import uuid
 import zipfile
 from collections import defaultdict
@@ -41,6 +42,7 @@ _SAVED = "[0-9]" * 6 + "*.chunk"
 _OWN = re.compile(r"(\.[0-9a-f]{8}\.)?(\d{6,}\.chunk|job\.json)|job\.lock")
 MOST_ROWS = 256  # in a chunk, unless one batch has more: what is held in memory, and can be lost
 FEWEST_CHUNKS = 64  # where there are batches enough, so that small jobs are shared and resumed too
+FORESIGHT_AFTER = 30  # seconds
 
 Work = Callable[[str, list[Referent]], Mapping[str, pa.Table]]
 
@@ -134,11 +136,13 @@ def run_chunks(
     batch_size: int,
     label: str,
     restart: bool = False,
+    foresee: Callable[[float], None] | None = None,
 ) -> Chunks | None:
     """Call `work(split, rows)` once for every batch that is not yet saved in `folder`.
 
     `identity` names all that shapes the results. Saved work of another identity is refused, or
-    dropped under `restart`. Only the main process gets the results.
+    dropped under `restart`. Only the main process gets the results. `foresee` is told once, early
+    on, how many seconds are left.
     """
     processes = join_processes()
     plan = _plan(splits, batch_size, folder)
@@ -159,7 +163,10 @@ def run_chunks(
         if to_do < total:
             logger.info(f"Continuing: {total - to_do:,} of {total:,} referents are already done.")
         own = [plan[i] for i in remaining[processes.index :: processes.count]]
-        with _progress_bar(label, sum(len(chunk.rows) for chunk in own), processes) as bar:
+        count = sum(len(chunk.rows) for chunk in own)
+        if foresee and processes.is_main:
+            work = _foreseeing(work, count, foresee)
+        with _progress_bar(label, count, processes) as bar:
             for chunk in own:
                 _do(chunk, splits[chunk.split], work, batch_size, bar)
         processes.wait()
@@ -171,6 +178,20 @@ def run_chunks(
         chunks.close()
         raise
     return chunks if processes.is_main else None
+
+
+def _foreseeing(work: Work, total: int, foresee: Callable[[float], None]) -> Work:
+    start, done, is_told = time.monotonic(), 0, False
+
+    def timed(split: str, rows: list[Referent]) -> Mapping[str, pa.Table]:
+        nonlocal done, is_told
+        tables, done = work(split, rows), done + len(rows)
+        if not is_told and (seconds := time.monotonic() - start) >= FORESIGHT_AFTER:
+            is_told = True
+            foresee(seconds * (total - done) / done)
+        return tables
+
+    return timed
 
 
 def _plan(splits: Mapping[str, Dataset], batch_size: int, folder: Path) -> list[_Chunk]:

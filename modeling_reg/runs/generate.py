@@ -89,7 +89,8 @@ class _Generation:
         self._check_data(output)
         verifier, chooser = None, job.reranker
         if verifying.verify:
-            chooser = open_embedding_listener(verifying.listener, job.processes.device)
+            chooser = open_embedding_listener(verifying.listener, job.placed)
+            chooser.share_with(job.speaker)
             verifier = Verifier(chooser, verifying)
         self.writer = Writer(job.describer, job.settings, verifying.use_category, verifier)
 
@@ -103,6 +104,7 @@ class _Generation:
             "model_fingerprint": speaker.model_fingerprint,
             "speaker_fingerprint": speaker.fingerprint,
             "prompt_name": speaker.info.prompt,
+            "precision": speaker.precision != "float32" and speaker.precision,
             "rerank_fingerprint": chooser and chooser.model_fingerprint,
             "verifier": verifier and _short(verifying.listener),
             "detector": detected and detected.finds_boxes and detected.detector.name,

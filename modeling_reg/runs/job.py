@@ -21,6 +21,7 @@ from modeling_reg.listeners.hearing import Listener
 from modeling_reg.listeners.loading import open_listener
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.files import as_stored
+from modeling_reg.precision.speed import advice
 from modeling_reg.runs.chunks import Chunks, Work, run_chunks
 from modeling_reg.runs.options import JobOptions, check_reranking
 from modeling_reg.runs.processes import join_processes
@@ -59,9 +60,9 @@ class Job:
         self.processes.from_main(lambda: check_output(inputs))
         if own.device_map and self.processes.count > 1:
             raise InputError("--device-map spreads one model over all GPUs. Start one process.")
-        placed = replace(own, device=self.processes.device)
+        self.placed = replace(own, device=self.processes.device)
         names = [name for name in (options.listener, options.rerank_listener) if name is not None]
-        self.speaker = load_speaker(**vars(placed), shared=bool(names))
+        self.speaker = load_speaker(**vars(self.placed), shared=bool(names))
         info = self.speaker.info
         for asked in (settings, *variants):
             asked.fitted(info)
@@ -83,7 +84,9 @@ class Job:
             listeners.get, (options.listener, options.rerank_listener)
         )
         self.describer = Describer(self.speaker, self.reranker)
-        if not any(listener.about for listener in listeners.values()):
+        for listener in listeners.values():
+            listener.share_with(self.speaker)
+        if not any("prompt" in listener.about for listener in listeners.values()):
             if options.listener_prompt or options.listener_processor_options:
                 raise InputError(
                     "--listener-prompt and --listener-processor-option are for a --listener that "
@@ -121,7 +124,7 @@ class Job:
             raise InputError(
                 f"{self.speaker.name} gives ref_id {referent['ref_id']} a log-probability that "
                 "is not finite, so its weights are damaged or its training diverged. Choose "
-                f"another --model{' or --precision' * bool(self.speaker.info.prompt)}."
+                f"another --model{' or --precision' * (self.speaker.precision != 'float32')}."
             )
 
     def run(
@@ -151,4 +154,11 @@ class Job:
             batch_size=min(self.options.batch_size, self.speaker.info.boxes_at_once or sys.maxsize),
             label=label,
             restart=self.options.overwrite,
+            foresee=self._advise,
         )
+
+    def _advise(self, seconds_left: float) -> None:
+        model = self.speaker.model
+        is_full = model is not None and self.speaker.precision == "float32"
+        if is_full and (text := advice(seconds_left, model.device)):
+            logger.info(f"\n{text}")  # below the progress bar

@@ -125,6 +125,7 @@ def score_file(
             fewest=fewest_sentences(sentences),
             language=language,
             prompt="+".join(sorted({row.prompt_name for row in rows if row.prompt_name})) or None,
+            precision="+".join(sorted({row.precision for row in rows if row.precision})) or None,
         )
 
     parts = {}

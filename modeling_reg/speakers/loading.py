@@ -14,6 +14,7 @@ from modeling_reg.checkpoints.loading import is_ours, load_checkpoint, saved_con
 from modeling_reg.checkpoints.names import BUNDLED
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.extra_partitions import load_plugins
+from modeling_reg.precision.speed import warn_if_slower
 from modeling_reg.speakers.options import SpeakerOptions
 from modeling_reg.speakers.reg.speaker import RegSpeaker
 from modeling_reg.speakers.seam import Speaker
@@ -38,7 +39,10 @@ def load_speaker(
     place = pick_device(device)
     for load in FAMILIES.values():
         if speaker := load(name, place):
+            if options.precision != speaker.precision:
+                raise InputError(f"{name} runs in {speaker.precision}. Leave out --precision.")
             return speaker
+    warn_if_slower(options.precision, place)
     source = locate(model)
     if options.revision and Path(source).is_dir():
         raise InputError(f"--revision is for a model on the Hub, and {name} is here. Leave it out.")
@@ -51,7 +55,7 @@ def load_speaker(
     if not shared:
         options.refuse_unfollowed(name)
     network, processor = load_checkpoint(source, options.revision)
-    return RegSpeaker(network.to(place), processor, name)
+    return RegSpeaker(network.to(place), processor, name, options.precision)
 
 
 def speaker_of(model: Any, processor: Any, **more: Any) -> Speaker:
@@ -59,7 +63,7 @@ def speaker_of(model: Any, processor: Any, **more: Any) -> Speaker:
     options = SpeakerOptions(**more)
     if is_ours(model.config.to_dict()):
         options.refuse_unfollowed(model.name_or_path)
-        return RegSpeaker(model, processor)
+        return RegSpeaker(model, processor, precision=options.precision)
     from modeling_reg.speakers.vlm.loading import vlm_of
 
     return vlm_of(model, processor, options)

@@ -11,7 +11,7 @@ from dataset_scripts.options import Option
 from modeling_reg.model.errors import InputError
 
 PANEL = "Vision-language models"
-PRECISIONS = ("float32", "bfloat16", "float16")
+PRECISIONS = ("float32", "bfloat16", "int8", "float16")
 _DEVICE_MAPS = ("auto", "balanced", "sequential", "cpu", "cuda", "mps")
 
 
@@ -37,6 +37,7 @@ Model = Annotated[str | None, Option("Folder, Hub id or 'bundled-small'. Default
 Device = Annotated[str | None, Option("cuda, cuda:N, mps or cpu. Default: the best found.")]
 PLUGIN = Option("A Python file of yours that registers a partition or a family.", "--plugin")
 _PROMPT = "views (the default), views-reversed, marked, or a template as text or a file."
+_PRECISION = "The others can be faster, and move the figures: see docs/precision.md."
 _PROCESSOR = "For the model's processor, e.g. do_image_splitting=false. Repeatable."
 
 
@@ -51,9 +52,7 @@ class SpeakerOptions:
     processor_options: Annotated[
         Mapping[str, Any] | None, processor_option(_PROCESSOR, "--processor-option")
     ] = None
-    precision: Annotated[
-        str, Option("Of the weights. The last two halve the memory.", "", PANEL, choices=PRECISIONS)
-    ] = "float32"
+    precision: Annotated[str, Option(_PRECISION, choices=PRECISIONS)] = "float32"
     device_map: Annotated[
         str | None, Option("'auto' spreads the model over GPUs and the CPU.", panel=PANEL)
     ] = None
@@ -76,12 +75,15 @@ class SpeakerOptions:
         if self.device_map and self.device is not None:
             raise InputError("--device-map and --device both place the model. Give one of them.")
 
+    def beside(self, model: str | Path) -> "SpeakerOptions":
+        """For a further model of the same command: on the same device, in the same precision."""
+        return SpeakerOptions(str(model), self.device, precision=self.precision)
+
     def refuse_unfollowed(self, name: str) -> None:
         """For a model that is not prompted."""
         given = {
             "--prompt": self.prompt is not None,
             "--processor-option": self.processor_options,
-            "--precision": self.precision != SpeakerOptions.precision,
             "--device-map": self.device_map,
         }
         if flags := [flag for flag, value in given.items() if value]:

@@ -14,6 +14,7 @@ from torch import Tensor
 from modeling_reg.model.layout import PartitionLayout
 from modeling_reg.model.packing import Packing
 from modeling_reg.speakers.info import SpeakerInfo
+from modeling_reg.speakers.kept_views import KeptViews
 from modeling_reg.speakers.subjects import Subject
 from modeling_reg.speakers.traces import BlockTrace, Observer
 from modeling_reg.speakers.wording import Wording
@@ -75,6 +76,7 @@ class Speaker(ABC):
     name: str
     model: Any = None  # with `processor`, transformers' own objects, which the pipeline shows
     processor: Any = None
+    precision = "float32"
 
     @property
     @abstractmethod
@@ -151,6 +153,10 @@ class Speaker(ABC):
         """Meanwhile the same boxes are seen several times, so work on their views is kept."""
         return nullcontext()
 
+    def kept_crops(self, backbone: Any) -> KeptViews | None:
+        """If it sees a target as `backbone` does: where it keeps what it saw from now on."""
+        return None
+
     def prompted(self, prompt: str) -> "Speaker | None":
         """The same model under another prompt. None where it takes no prompt."""
         return None
@@ -167,7 +173,7 @@ class Speaker(ABC):
 
     def about(self) -> dict[str, Any]:
         """What outputs record of how it is run."""
-        return {}
+        return {} if self.precision == "float32" else {"precision": self.precision}
 
     def forget(self) -> None:  # noqa: B027
         """Drop what it keeps between calls, since the model may have been changed."""

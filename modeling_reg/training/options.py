@@ -137,7 +137,7 @@ class TrainOptions(BaseModel):
 
     prompt: Annotated[str | None, _SPEAKER["prompt"]] = None
     processor_options: Annotated[dict[str, Any] | None, _SPEAKER["processor_options"]] = None
-    precision: Annotated[str, _SPEAKER["precision"]] = "float32"
+    precision: Annotated[str, Option("Of the model under an adapter. The last two halve the memory.", panel=PANEL, choices=("float32", "bfloat16", "float16"))] = "float32"
     revision: Annotated[str | None, Option("A branch, tag or commit of --from.", panel=PANEL)] = None
     trust_remote_code: Annotated[bool, _SPEAKER["trust_remote_code"]] = False
     lora_rank: Annotated[int, Option("Of a new adapter. Default: 16.", panel=PANEL)] = Field(16, ge=1)

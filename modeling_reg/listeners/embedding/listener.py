@@ -21,6 +21,9 @@ from modeling_reg.model.backbone import SiglipBackbone
 from modeling_reg.model.configuration_reg import RegConfig
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.image_processing_reg import RegImageProcessor
+from modeling_reg.precision.arithmetic import Arithmetic
+from modeling_reg.speakers.kept_views import KeptViews
+from modeling_reg.speakers.seam import Speaker
 from modeling_reg.speakers.subjects import Subject, open_subjects
 
 KEPT = 8192  # crops, and as many texts: 30 MB each
@@ -28,7 +31,14 @@ CROPS_PER_PASS = 8
 
 
 class EmbeddingListener(Listener):
-    def __init__(self, name: str, source: str, saved: dict[str, Any], device: torch.device) -> None:
+    def __init__(
+        self,
+        name: str,
+        source: str,
+        saved: dict[str, Any],
+        device: torch.device,
+        precision: str = "float32",
+    ) -> None:
         self.name, self.device, self.head = name, device, load_head(source, saved).to(device)
         config = self.config = self.head.config
         whole = load_siglip(config.backbone)
@@ -46,11 +56,18 @@ class EmbeddingListener(Listener):
         self.tower = TextTower(config.backbone, device, whole)
         self.pictures = RegImageProcessor(config.image_size, config.grid_size, ["target"])
         content = f"{config.model_dump_json()}{weights_digest(self.head.state_dict())}"
-        self.fingerprint = hashlib.sha256(content.encode()).hexdigest()[:16]
-        self.model_fingerprint = self.fingerprint
+        self.arithmetic = Arithmetic(precision)
+        self.about = {} if precision == "float32" else {"precision": precision}
+        self.model_fingerprint = hashlib.sha256(content.encode()).hexdigest()[:16]
+        self.fingerprint = self.arithmetic.marked(self.model_fingerprint)
+        self.views: KeptViews | None = None
         self.trained_images = frozenset(read_training_images(source))
         self.crops: LRUCache[Hashable, Tensor] = LRUCache(KEPT)
         self.texts: LRUCache[str, Tensor] = LRUCache(KEPT)
+
+    def share_with(self, speaker: Speaker) -> None:
+        if speaker.precision == self.arithmetic.precision:
+            self.views = speaker.kept_crops(self.backbone)
 
     def hear(
         self, referents: Sequence[Referent], expressions: Sequence[Sequence[str]]
@@ -98,14 +115,22 @@ class EmbeddingListener(Listener):
             part = missing[start : start + CROPS_PER_PASS]
             boxes = [box for _, box in part]
             inputs = self.pictures(group[0].picture.image, boxes, return_tensors="pt")
-            features = self.backbone(inputs.pixel_values.to(self.device))
+            if self.views:
+                features = self.views.features("target", inputs.pixel_values, self._features)
+            else:
+                features = self._features(inputs.pixel_values)
             for key, cells, visible in zip(part, features, inputs.visible, strict=True):
                 found[key] = self.crops[key] = looks_of(self.backbone, cells, visible)
         return torch.stack([found[key] for key in keys])
 
+    def _features(self, pixels: Tensor) -> Tensor:
+        with self.arithmetic.backbone(self.device):
+            return self.backbone(pixels.to(self.device)).float()
+
     def _vectors(self, captions: Sequence[str]) -> dict[str, Tensor]:
         found = {caption: self.texts[caption] for caption in captions if caption in self.texts}
         if missing := [caption for caption in dict.fromkeys(captions) if caption not in found]:
-            found |= zip(missing, self.tower(missing), strict=True)
+            with self.arithmetic.backbone(self.device):
+                found |= zip(missing, self.tower(missing), strict=True)
         self.texts.update(found)
         return found

@@ -19,6 +19,7 @@ from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.naming import NamingHead
 from modeling_reg.model.packing import Packing
 from modeling_reg.model.processing_reg import RegProcessor
+from modeling_reg.precision.arithmetic import Arithmetic
 from modeling_reg.speakers.reg.noise import VIEW_INPUTS, add_noise
 from modeling_reg.speakers.seam import Conditions, EncoderReader, Seen
 from modeling_reg.speakers.subjects import Subject
@@ -29,6 +30,7 @@ from modeling_reg.speakers.traces import BlockTrace, pieces
 class RegSeen(Seen):
     style_id: int
     original: bool
+    arithmetic: Arithmetic  # of every run of the encoder on it
     embeds: Tensor  # [positions, width], the encoder's input
     layer_inputs: Tensor  # [layers, positions, width], valid where visible
     last_hidden_state: Tensor
@@ -81,11 +83,11 @@ def own_layout(config: RegConfig, subject: Subject) -> PartitionLayout:
 def encode(
     model: RegForConditionalGeneration, inputs: Mapping[str, Tensor], conditions: Conditions
 ) -> dict[str, Tensor]:
-    """The tensors of `RegSeen`, for a batch. To the authors' code hidden tokens are queries too."""
+    """The tensors of `RegSeen`, for a batch whose views have their `features`. To the authors'
+    code hidden tokens are queries too.
+    """
     visible = inputs["visible"].bool()
     given = {name: values for name, values in inputs.items() if name != "visible"}
-    if model.encoder.views and "features" not in given:
-        given["features"] = model.encoder.extract(*(given[name] for name in VIEW_INPUTS.values()))
     embeds = model.encoder.embed(**given)
     packing = Packing(visible, skip_hidden=not conditions.original)
     queries = normalise((packing.visible | conditions.original).float())[:, None, None]
@@ -122,10 +124,11 @@ def encoded(
         return RegEncoderOutput(**{name: stacked(seen, name) for name in names}, **views)
     visible = stacked(seen, "attention_mask")
     visible &= torch.from_numpy(~seen[0].layout.positions(hide)).to(visible.device)
-    parts = [
-        model.encoder(inputs_embeds=stacked(seen[rows], "embeds"), visible=visible[rows])
-        for rows in _pieces(visible)
-    ]
+    with seen[0].arithmetic.layers():
+        parts = [
+            model.encoder(inputs_embeds=stacked(seen[rows], "embeds"), visible=visible[rows])
+            for rows in _pieces(visible)
+        ]
     joined = {name: torch.cat([part[name] for part in parts]) for name in names}
     return RegEncoderOutput(**joined, **views)
 
@@ -134,7 +137,8 @@ def without(model: RegForConditionalGeneration, seen: RegSeen, hidden: np.ndarra
     """For `read` alone: the encoder's own readouts stay those of all that was visible."""
     visible = seen.visible & ~hidden
     mask = torch.from_numpy(visible).to(model.device)
-    outputs = model.encoder(inputs_embeds=seen.embeds[None], visible=mask[None])
+    with seen.arithmetic.layers():
+        outputs = model.encoder(inputs_embeds=seen.embeds[None], visible=mask[None])
     states: Any = {name: own[0] for name, own in outputs.items() if isinstance(own, Tensor)}
     return replace(seen, visible=visible, **states)
 

@@ -1,9 +1,9 @@
 """`RegForConditionalGeneration` behind the seam."""
 
 import logging
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +22,14 @@ from modeling_reg.model.matching import LISTENER_MARGIN, pooled_partitions
 from modeling_reg.model.modeling_reg import IGNORED, RegForConditionalGeneration
 from modeling_reg.model.packing import Packing
 from modeling_reg.model.processing_reg import RegProcessor
+from modeling_reg.precision.arithmetic import precision_of
 from modeling_reg.speakers.info import Ability, SpeakerInfo
+from modeling_reg.speakers.kept_views import KeptViews
 from modeling_reg.speakers.reg import seeing
 from modeling_reg.speakers.reg.baseline import Blank, blank_input, blend
 from modeling_reg.speakers.reg.generation import RegSteps, run_generate
 from modeling_reg.speakers.reg.noise import VIEW_INPUTS, as_picture
 from modeling_reg.speakers.reg.seeing import RegSeen
-from modeling_reg.speakers.reg.shared_views import SharedViews
 from modeling_reg.speakers.reg.teacher_forcing import decode, mean_over_slots, passes
 from modeling_reg.speakers.reg.wording import generated_wording, given_wording
 from modeling_reg.speakers.seam import Blend, Conditions, EncoderReader, Speaker, Steer
@@ -43,11 +44,16 @@ CPU_REFERENTS_PER_PASS = 2  # larger batches fall out of the processor's cache a
 
 class RegSpeaker(Speaker):
     def __init__(
-        self, model: RegForConditionalGeneration, processor: RegProcessor, name: str | None = None
+        self,
+        model: RegForConditionalGeneration,
+        processor: RegProcessor,
+        name: str | None = None,
+        precision: str = "float32",
     ) -> None:
         self.model, self.processor, self.name = model.eval(), processor, name or model.name_or_path
         self._blank: Blank | None = None
-        self._shared: SharedViews | None = None
+        self._shared: KeptViews | None = None
+        self.precision, self.arithmetic = precision_of(model, precision)
         if model.device.type == "cuda":  # else convolutions keep only ten bits of each number
             torch.backends.cudnn.allow_tf32 = False
 
@@ -77,7 +83,8 @@ class RegSpeaker(Speaker):
 
     @cached_property
     def fingerprint(self) -> str:
-        return checkpoint_fingerprint(self.model_fingerprint, self.model, self.processor)
+        own = checkpoint_fingerprint(self.model_fingerprint, self.model, self.processor)
+        return self.arithmetic.marked(own)
 
     def inputs(self, subjects: Sequence[Subject], conditions: Conditions) -> dict[str, Tensor]:
         return seeing.model_inputs(self.processor, subjects, conditions)
@@ -86,26 +93,50 @@ class RegSpeaker(Speaker):
     def see(self, subjects: Sequence[Subject], conditions: Conditions) -> list[RegSeen]:
         inputs, device = self.inputs(subjects, conditions), self.model.device
         style_id = self.processor.style_id(conditions.style) if conditions.style else 0
-        step, seen = CPU_REFERENTS_PER_PASS if device.type == "cpu" else len(subjects), []
-        for start in range(0, len(subjects), step):
-            part = {name: values[start : start + step] for name, values in inputs.items()}
-            if self._shared and self.model.encoder.views:
-                part["features"] = self._shared.features(part)
+        step, seen = CPU_REFERENTS_PER_PASS if device.type == "cpu" else len(subjects), {}
+        how = style_id, conditions.original, self.arithmetic
+        by_length = inputs["visible"].sum(1).argsort(stable=True)  # so that passes pad little
+        for rows in by_length.split(step):
+            part = {name: values[rows] for name, values in inputs.items()}
+            if self.model.encoder.views and "features" not in part:
+                part["features"] = self._features(part)
             part = {name: values.to(device) for name, values in part.items()}
-            found = seeing.encode(self.model, part, conditions)
-            for row, subject in enumerate(subjects[start : start + step]):
+            with self.arithmetic.layers():
+                found = seeing.encode(self.model, part, conditions)
+            for place, row in enumerate(rows.tolist()):
                 # Copies, since a view would keep its whole batch in memory.
-                own: Any = {name: values[row].clone() for name, values in found.items()}
-                layout = seeing.own_layout(self.model.config, subject)
-                visible = inputs["visible"][start + row].numpy()
-                seen.append(RegSeen(layout, visible, style_id, conditions.original, **own))
-                seen[-1].unsure_of_kind = seeing.is_unsure(self.model, seen[-1])
-        return seen
+                own: Any = {name: values[place].clone() for name, values in found.items()}
+                layout = seeing.own_layout(self.model.config, subjects[row])
+                seen[row] = RegSeen(layout, inputs["visible"][row].numpy(), *how, **own)
+                seen[row].unsure_of_kind = seeing.is_unsure(self.model, seen[row])
+        return [seen[row] for row in range(len(subjects))]
+
+    def _features(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        """[batch, views, cells, channels], from inputs that are still on the CPU."""
+        encoder, device, dtype = self.model.encoder, self.model.device, self.model.dtype
+
+        def extract(view: str, pixels: Tensor) -> Tensor:
+            with self.arithmetic.backbone(device):
+                return encoder.extract_view(view, pixels.to(device)).to(dtype)
+
+        if kept := self._shared:
+            views = [(view, inputs[VIEW_INPUTS[view]]) for view in encoder.views]
+            return torch.stack([kept.features(*own, partial(extract, own[0])) for own in views], 1)
+        with self.arithmetic.backbone(device):
+            pixels = [inputs[name].to(device) for name in VIEW_INPUTS.values()]
+            return encoder.extract(*pixels).to(dtype)
+
+    def kept_crops(self, backbone: Any) -> KeptViews | None:
+        encoder = self.model.encoder
+        if "target" not in encoder.views or not _are_alike(encoder.backbone, backbone):
+            return None
+        self._shared = self._shared or KeptViews()
+        return self._shared
 
     @contextmanager
     def sharing(self) -> Iterator[None]:
         outer = self._shared
-        self._shared = outer or SharedViews(self.model)
+        self._shared = outer or KeptViews()
         try:
             yield
         finally:
@@ -231,3 +262,12 @@ class RegSpeaker(Speaker):
             card, known = folder / card.name, True  # the user's own, which stays
         text = card.read_text(encoding="utf-8") if known and card.is_file() else ""
         save_checkpoint(folder, self.model, self.processor, text, self.trained_images())
+
+
+def _are_alike(*backbones: Any) -> bool:
+    one, other = ((type(b), b.grid_size, b.colour_bins, b.channels) for b in backbones)
+    ours, theirs = (list(backbone.state_dict().values()) for backbone in backbones)
+    return (one, len(ours)) == (other, len(theirs)) and all(
+        (a.device, a.dtype) == (b.device, b.dtype) and a.equal(b)
+        for a, b in zip(ours, theirs, strict=True)
+    )

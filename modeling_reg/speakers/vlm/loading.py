@@ -28,7 +28,8 @@ def load_vlm(
     name: str, saved: Mapping[str, Any], device: torch.device, options: SpeakerOptions
 ) -> VlmSpeaker:
     """`saved` is its config.json."""
-    prompt, dtype = read_prompt(options.prompt), getattr(torch, options.precision)
+    prompt = read_prompt(options.prompt)
+    dtype = torch.float32 if options.precision == "int8" else getattr(torch, options.precision)
     _check_kind(name, saved, options.trust_remote_code)
     trust = {"trust_remote_code": options.trust_remote_code}
     source = {"revision": options.revision, **trust}
@@ -56,13 +57,14 @@ def load_vlm(
             f"The weights of '{name}' lack {missing[0]}, which would be random: choose a whole "
             "checkpoint in transformers' own format."
         )
-    return VlmSpeaker(model, processor, prompt, for_calls, name, commit)
+    return VlmSpeaker(model, processor, prompt, for_calls, name, commit, options.precision)
 
 
 def vlm_of(model: Any, processor: Any, options: SpeakerOptions) -> VlmSpeaker:
     _check_parts(model.name_or_path, model, processor)
     for_calls = apply_options(model.name_or_path, processor, options.processor_options or {})
-    return VlmSpeaker(model, processor, read_prompt(options.prompt), for_calls)
+    prompt = read_prompt(options.prompt)
+    return VlmSpeaker(model, processor, prompt, for_calls, precision=options.precision)
 
 
 def _check_kind(name: str, saved: Mapping[str, Any], trusted: bool) -> None:

@@ -94,10 +94,21 @@ def without_hidden(model: Any, context: Context) -> Tensor:
     return context.visible | counted
 
 
-def with_keys(model: Any, context: Context) -> Context:
-    """The last token is run too, since in some models the earlier ones attend to it."""
+def with_keys(model: Any, context: Context, opening: Keys | None = None) -> Context:
+    """The last token is run too, since in some models the earlier ones attend to it.
+
+    `opening` are the keys of some first tokens, all visible, which need not be run again.
+    """
     kept, cache = without_hidden(model, context), DynamicCache()
-    forward(model, context.only(kept).inputs(model.device), cache, 1)
+    shown = context.only(kept)
+    inputs = shown.inputs(model.device)
+    if opening:
+        for layer, pair in enumerate(opening):
+            cache.update(*pair, layer)
+        rest = shown.only(torch.arange(len(shown.ids)) >= cache.get_seq_length())
+        inputs.pop("mm_encoder_outputs", None)
+        inputs = rest.inputs(model.device) | inputs | {"next_sequence_length": len(rest.ids)}
+    forward(model, inputs, cache, 1)
 
     def spread(states: Tensor) -> Tensor:
         if kept.all():

@@ -11,10 +11,12 @@ from PIL import Image
 
 from modeling_reg.model.boxes import Box
 from modeling_reg.model.errors import InputError
+from modeling_reg.precision.arithmetic import Arithmetic
 from modeling_reg.speakers.seam import Conditions, Seen
 from modeling_reg.speakers.subjects import Subject
 from modeling_reg.speakers.vlm.encoding import Encoded, Encoder
 from modeling_reg.speakers.vlm.families import TESTED
+from modeling_reg.speakers.vlm.openings import Openings
 from modeling_reg.speakers.vlm.passes import Context, Stack, forward, with_keys
 from modeling_reg.speakers.vlm.pictures import with_noise
 from modeling_reg.speakers.vlm.progress import progress
@@ -35,6 +37,7 @@ class VlmSeen(Seen):
     subject: Subject | None  # where hiding needs its picture again
     box: Box
     size: tuple[int, int]  # of the photograph
+    opening: int  # how many of the first tokens are the same for all boxes of the photograph
 
     @property
     def values(self) -> bool:
@@ -47,10 +50,11 @@ class VlmSeen(Seen):
 
 
 class Eyes:
-    def __init__(self, model: Any, encoder: Encoder, cached: bool) -> None:
+    def __init__(self, model: Any, encoder: Encoder, arithmetic: Arithmetic, cached: bool) -> None:
         """Unless `cached`, some layer has no keys and values, and each pass is a whole one."""
         self.model, self.encoder, self.cached = model, encoder, cached
-        self.tower = Tower(model, encoder.family.views_axis)
+        self.tower = Tower(model, encoder.family.views_axis, arithmetic)
+        self.openings = Openings(model)
         self.is_checked = encoder.kind in TESTED and not model.is_remote_code()
         self.request: list[int] | None = None
         self.said_slow = False
@@ -70,12 +74,12 @@ class Eyes:
         with progress(self.model, "Looking", len(self.tower.passes(encoded))):
             context = Context.of(self.model, encoded, self.tower.features(encoded), later_type)
             kept = subject if self.encoder.prompt.shows_whole else None
-            place = subject.box, subject.picture.size
+            place = subject.box, subject.picture.size, self._opening(encoded, own)
             seen = self._masked(
                 VlmSeen(layout, np.empty(0), context, own, conditions, kept, *place)
             )
         if not self.is_checked:
-            self._check_against_stock(encoded, context)
+            self._check_against_stock(encoded, later_type)
             self.is_checked = True
         return seen
 
@@ -94,8 +98,18 @@ class Eyes:
 
     def showing(self, seen: VlmSeen, visible: np.ndarray) -> VlmSeen:
         context = replace(seen.context, visible=torch.from_numpy(visible))
-        context = with_keys(self.model, context) if self.cached else context
+        if self.cached:
+            context = with_keys(self.model, context, self.openings.keys(context, seen.opening))
         return replace(seen, visible=visible, context=context)
+
+    def _opening(self, encoded: Encoded, own: dict[str, list[int]]) -> int:
+        """Only families that the tests cover are trusted to go on from a prompt's beginning."""
+        if self.encoder.family.reads_both_ways or self.encoder.kind not in TESTED:
+            return 0
+        of_the_box = [*own.get("location", ())]
+        for picture in encoded.placed:
+            of_the_box += picture.cells + picture.loose if picture.slot != "image" else []
+        return min([*of_the_box, len(encoded.ids) - 1])
 
     def neutral(self, seen: VlmSeen) -> VlmSeen:
         """All that follows the last partition gives way to a request that is about no object."""
@@ -138,9 +152,11 @@ class Eyes:
             self.said_slow = True
             logger.info(f"The prompt has {count:,} tokens, which takes a CPU a while. {remedy}")
 
-    def _check_against_stock(self, encoded: Encoded, context: Context) -> None:
+    def _check_against_stock(self, encoded: Encoded, later_type: int) -> None:
         """A family that no test covers must once give what its own forward pass gives."""
         model, inputs = self.model, {k: v for k, v in encoded.inputs.items() if k != "labels"}
+        exact = self.tower if self.tower.arithmetic.precision == "float32" else Tower(model, None)
+        context = Context.of(model, encoded, exact.features(encoded), later_type)
         context = context.only(torch.arange(len(context.ids)) < inputs["input_ids"].shape[1])
         theirs = model(
             **{k: self.tower.moved(v) for k, v in inputs.items()}, logits_to_keep=1

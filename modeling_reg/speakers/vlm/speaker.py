@@ -19,6 +19,7 @@ from dataset_scripts.store.outputs import output_folder
 from modeling_reg.checkpoints.adapters import Adapter, Training
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.geometry import pixel_corners
+from modeling_reg.precision.arithmetic import precision_of
 from modeling_reg.speakers.info import Ability, SpeakerInfo
 from modeling_reg.speakers.seam import Blend, Conditions, Speaker, Steer
 from modeling_reg.speakers.subjects import Subject
@@ -51,6 +52,7 @@ class VlmSpeaker(Speaker):
         options: Mapping[str, Any],
         name: str | None = None,
         commit: str | None = None,
+        precision: str = "float32",
     ) -> None:
         """`options` go to each call of the processor."""
         self.model, self.processor, self.name = model.eval(), processor, name or model.name_or_path
@@ -61,7 +63,8 @@ class VlmSpeaker(Speaker):
         self.has = abilities(model) | {Ability.HIDING, Ability.BEAMS}
         self.has |= {Ability.MASKING, Ability.GRADIENTS}
         encoder = Encoder(model, processor, prompt, options)
-        self.eyes = Eyes(model, encoder, cached=Ability.STEPS in self.has)
+        self.precision, arithmetic = precision_of(model, precision)
+        self.eyes = Eyes(model, encoder, arithmetic, cached=Ability.STEPS in self.has)
         if not prompt.shows_the_box:
             logger.warning(
                 "Warning: the prompt does not show the box, so all boxes of a picture get the same "
@@ -110,7 +113,8 @@ class VlmSpeaker(Speaker):
 
     @cached_property
     def fingerprint(self) -> str:
-        return setup_fingerprint(self.model_fingerprint, self.eyes.encoder)
+        own = setup_fingerprint(self.model_fingerprint, self.eyes.encoder)
+        return self.eyes.tower.arithmetic.marked(own)
 
     def about(self) -> dict[str, Any]:
         return {
@@ -119,7 +123,7 @@ class VlmSpeaker(Speaker):
             "reverses_safely": self.prompt.reverses_safely,
             "family": self.model.config.model_type,
             "revision": self.commit,
-            "precision": str(self.model.dtype).removeprefix("torch."),
+            "precision": self.precision,
             "processor_options": self.eyes.encoder.options,
         }
 
@@ -150,6 +154,7 @@ class VlmSpeaker(Speaker):
 
     def forget(self) -> None:
         self.eyes.tower.kept.clear()
+        self.eyes.openings.kept.clear()
 
     def see(self, subjects: Sequence[Subject], conditions: Conditions) -> list[VlmSeen]:
         with running():
@@ -205,6 +210,7 @@ class VlmSpeaker(Speaker):
             for one in dict.fromkeys(seen):
                 own = self.eyes.hiding(one, hide)
                 rows = [row for row, other in enumerate(seen) if other is one]
+                rows.sort(key=lambda row: len(wordings[row].ids))  # so that passes pad little
                 for part in (rows[start : start + step] for start in range(0, len(rows), step)):
                     answers = [wordings[row].ids for row in part]
                     watch = traces[part[0]].append if observer else None

@@ -12,6 +12,7 @@ from cachetools import LRUCache
 from torch import Tensor
 
 from modeling_reg.model.errors import InputError
+from modeling_reg.precision.arithmetic import Arithmetic
 from modeling_reg.speakers.vlm.encoding import Encoded
 
 MEMORY_BYTES = 256 << 20  # the other order, and a change of what is hidden, show the same pictures
@@ -25,7 +26,8 @@ class Features:
 
 
 class Tower:
-    def __init__(self, model: Any, axis: int | None) -> None:
+    def __init__(self, model: Any, axis: int | None, arithmetic: Arithmetic | None = None) -> None:
+        self.arithmetic = arithmetic or Arithmetic()
         self.model, self.axis, self.run = model, axis, model.base_model.get_image_features
         self.takes = set(inspect.signature(self.run).parameters)
         self.kept: LRUCache[Hashable, Features] = LRUCache(MEMORY_BYTES, lambda f: f.rows.nbytes)
@@ -63,6 +65,10 @@ class Tower:
     def passes(self, encoded: Encoded) -> list[dict[str, Any]]:
         """Each one's inputs. A CPU is faster with one tile at a time, and needs far less memory."""
         own = {name: value for name, value in encoded.inputs.items() if name in self.takes}
+        if own.keys() == {"pixel_values", "image_grid_thw"}:  # Qwen's: a picture at a time
+            grids = own["image_grid_thw"]
+            pictures = zip(own["pixel_values"].split(grids.prod(1).tolist()), grids, strict=True)
+            return [{"pixel_values": p, "image_grid_thw": grid[None]} for p, grid in pictures]
         if self.axis is None or self.model.device.type != "cpu":
             return [own]
         views = zip(*(value.split(1, self.axis) for value in own.values()), strict=True)
@@ -78,7 +84,8 @@ class Tower:
     def _compute(self, inputs: dict[str, Any]) -> Features:
         own = {name: self.moved(value) for name, value in inputs.items()}
         try:
-            output = self.run(**own, return_dict=True)
+            with self.arithmetic.backbone(self.model.device):
+                output = self.run(**own, return_dict=True)
         except (RuntimeError, ValueError) as error:
             if "memory" in str(error):
                 raise
@@ -111,7 +118,7 @@ class Tower:
             rest = iter(rows.split(widths, dim=1))
             return {"image": kind(**{name: put(rest) for name, put in fields.items()}, **empty)}
 
-        rows = torch.cat(parts, dim=1)
+        rows = torch.cat(parts, dim=1).to(self.model.dtype)
         parts.clear()  # `restore` would keep them
         return Features(rows, restore)
 

@@ -53,6 +53,8 @@ class AdapterTrainee(Trainee):
         options = self.options = options.for_adapter()
         if options.colour_jitter:
             raise InputError("An adapter is trained without --colour-jitter. Leave it out.")
+        if options.precision == "int8":
+            raise InputError("An adapter is trained in float32 or bfloat16. Change --precision.")
         loading = options.model_dump(include={*OF_ADAPTERS, "revision"} - {"lora_rank"})
         asked, device = SpeakerOptions(source, **loading), pick_device(options.device)
         saved, self.before = saved_config(source, options.revision), None
@@ -71,6 +73,7 @@ class AdapterTrainee(Trainee):
             if Path(source).is_dir():
                 config.base_model_name_or_path, config.revision = str(Path(source).resolve()), None
         self._check_tower_is_frozen()
+        self.speaker.eyes.openings.is_used = False  # each step changes their keys
         earlier = self.before.training if self.before else Training()
         self.training = replace(
             earlier,

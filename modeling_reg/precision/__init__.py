@@ -1,0 +1,1 @@
+"""Faster arithmetic for the costly networks, and whether a machine gains by it."""
