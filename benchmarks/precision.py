@@ -1,7 +1,7 @@
 """What each precision gains on this machine, and what it costs on val, as Markdown tables.
 
     python benchmarks/precision.py speed DATA [--model ID] [--precision int8] [--device cuda]
-    python benchmarks/precision.py cost DATA OUTPUT [--model ID] [--limit N]
+    python benchmarks/precision.py cost DATA OUTPUT [--model ID] [--limit N] [--method NAME]
 
 `speed` lets the precisions take turns on the same referents, with nothing kept between turns.
 `cost` analyses RefCOCO's val split in each, keeps the analyses in OUTPUT, and compares them.
@@ -86,7 +86,7 @@ def speed(
 def analysed(data, output, limit, **options):
     folder = output / f"{Path(options['model']).name}-{options['precision']}"
     if not folder.exists():
-        own = {"name": "refcoco", "split": "val", "limit": limit, "method": METHODS}
+        own = {"name": "refcoco", "split": "val", "limit": limit}
         analyze(data, output=folder, meteor=False, **own, **options)
     return load_analysis(folder)
 
@@ -101,12 +101,12 @@ def share_changes(full, lower, method):
     return np.abs(both[shares].to_numpy() - both[[f"{name}_lower" for name in shares]].to_numpy())
 
 
-def speaker_cost(data, limit, full, lower):
+def speaker_cost(data, limit, methods, full, lower):
     spec = DataSpec(str(data), "refcoco", ("val",), limit=limit)
     files = [own.folder / "referents.parquet" for own in (lower, full)]
     ratio = score_file(files[0], spec, baseline=files[1], meteor=False)["baseline"]["cider_ratio"]
     same = (full.referents["expression"] == lower.referents["expression"]).mean()
-    changes = [share_changes(full, lower, method) for method in METHODS]
+    changes = [share_changes(full, lower, method) for method in methods]
     verdicts = full.findings.merge(lower.findings, on=list(KEY), how="outer")
     return [
         f"{same:.0%} of {len(full.referents)}",
@@ -134,8 +134,6 @@ def listener_cost(full, lower):
         f"{(gained == 0).mean():.0%} of {len(full)}",
         "{:+.1f} points [{:+.1f}, {:+.1f}]".format(*estimate(draws)),
         f"{moved.mean():.3f}, {moved.max():.2f}",
-        "",
-        "",
     ]
 
 
@@ -147,20 +145,21 @@ def cost(
     precision: list[str] = LOWER,
     device: str = "cpu",
     limit: int | None = None,
+    method: list[str] = METHODS,
 ):
     output.mkdir(parents=True, exist_ok=True)
-    shares = " | ".join(f"`{method}`: mean, worst" for method in METHODS)
+    shares = " | ".join(f"`{own}`: mean, worst" for own in method)
     print(f"| Model | Precision | The same | CIDEr | {shares} | Verdicts changed |")
-    print("|---" * 7 + "|")
+    print("|---" * (5 + len(method)) + "|")
     for name in model:
         for own in precision:
             if name == BUNDLED_LISTENER:
                 cells = listener_cost(*(heard(data, output, limit, p, device) for p in (FULL, own)))
             else:
-                runs = [
-                    analysed(data, output, limit, **loading(name, p, device)) for p in (FULL, own)
-                ]
-                cells = speaker_cost(data, limit, *runs)
+                more = {"method": method, **({"one_order": True} if name == SMOLVLM else {})}
+                sides = [loading(name, p, device) | more for p in (FULL, own)]
+                runs = [analysed(data, output, limit, **options) for options in sides]
+                cells = speaker_cost(data, limit, method, *runs)
             print(f"| `{name}` | {own} | {' | '.join(cells)} |", flush=True)
 
 

@@ -54,8 +54,9 @@ class Rounded(NamedTuple):
 
 def _rounded(values: Tensor, step: Tensor, zero: int, out: Tensor | None = None) -> Rounded:
     # From 2²³ on a float is whole, and its last byte is what was added. This takes half the time
-    # of converting it.
-    shifted = torch.addcmul(values.new_tensor(2**23 + zero), values, 1 / step, out=out)
+    # of converting it. With a second scalar operand, `addcmul` would not be vectorised.
+    offsets = values.new_full((values.shape[1], *[1] * (values.ndim - 2)), 2**23 + zero)
+    shifted = torch.addcmul(offsets, values, 1 / step, out=out)
     return Rounded(shifted.view(torch.int32).to(torch.uint8), step, zero)
 
 
