@@ -18,6 +18,7 @@ ID_COLUMNS = ("ref_id", "image_id", "ann_id")
 UNSPLIT = "all"  # the one split of a table that names none
 NO_TARGET, SEVERAL_TARGETS = "sentence without a target", "sentence with several targets"
 NO_BOX = "shape without a box (a point, a line or a brush stroke)"
+USUAL_ORDER = ("train", "val", "test", "testA", "testB")
 BENCHMARKS = ("refcoco", "refcoco+", "refcocog")
 
 _SPLITS = {
@@ -76,11 +77,19 @@ class Source:
     from_coco: bool | None = None  # whether its images are COCO's, where an earlier reading knew
     doubtful: dict[str, str] = field(default_factory=dict)  # by split: why it is not held out
     other_files: Sequence[Path] = ()  # read to find `files`
+    unread: Sequence[str] = ()  # splits that it has, and that were not fetched
     # `read` may set these.
     lists_all_objects: bool = False  # an image's other records are a record's `objects`
     warnings: list[str] = field(default_factory=list)
     kind: str = ""  # for people: "Label Studio"
     unit_unsaid: bool = False  # its numbers are taken for pixels, but nothing says that they are
+
+    def all_splits(self, read: Sequence[str]) -> list[str]:
+        names = dict.fromkeys([*read, *self.unread])
+        return [
+            *(n for n in USUAL_ORDER if n in names),
+            *(n for n in names if n not in USUAL_ORDER),
+        ]
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:

@@ -6,19 +6,22 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 import datasets
 
 from dataset_scripts import conventions
 from dataset_scripts.boxes import SizedBox, parse_format
 from dataset_scripts.coco_names import coco_id, is_named_coco
+from dataset_scripts.hub_access import HubAccess, at_revision
 from dataset_scripts.images.check import check_images, create_verdict_table
 from dataset_scripts.images.finder import ImageFinder
+from dataset_scripts.readers.arrow import as_folder
 from dataset_scripts.readers.locate import locate
 from dataset_scripts.readers.text import text_encoding
-from dataset_scripts.records import UNSPLIT, Id, Source, split_name
+from dataset_scripts.records import UNSPLIT, Id, Source
 from dataset_scripts.spec import DataSpec
+from dataset_scripts.splits import Default, choose_splits
 from dataset_scripts.store.builder import Notes, ReferentBuilder, checked_rows, sized_box
 from dataset_scripts.store.cache import digest
 from dataset_scripts.store.staging import Stage, first_rows, staged
@@ -26,8 +29,6 @@ from dataset_scripts.summary import left_out, refuse_bad_rows, summary
 from modeling_reg.model.errors import InputError
 
 logger = logging.getLogger(__name__)
-
-Default = Literal["test", "train", "all"]
 
 
 @dataclass
@@ -67,7 +68,7 @@ def select(
     With `outlines` the referents have `segmentations`, if the source has any.
     """
     with text_encoding(spec.encoding):
-        source = locate(os.fspath(spec.source), spec.name, spec.split_by)
+        source = locate(os.fspath(spec.source), spec.name, spec.split_by, spec.wanted(default))
         return read_source(
             source, spec, need_images=need_images, default=default, outlines=outlines
         )
@@ -108,7 +109,7 @@ def read_source(
                 f"Warning: {source.name} has a fixed box format; --box-format is ignored."
             )
             asked_format = None
-        chosen = choose_splits(stage, spec.splits, default)
+        chosen = choose_splits(source, facts.splits, spec.splits, default)
         evidence = _evidence(stage, chosen, spec.limit)
         convention = conventions.stated_convention(evidence, asked_format)
         if need_images is False and convention.needs_sizes(facts) and not facts.sizes_known:
@@ -132,7 +133,7 @@ def read_source(
         return Selection(
             name=source.name,
             splits=splits,
-            available=tuple(facts.splits),
+            available=tuple(source.all_splits(facts.splits)),
             fingerprint=digest(source.name, [(split, notes[split].content) for split in kept]),
             assigned_ids=tuple(dict.fromkeys(facts.assigned_ids)),
             lone_split=source.lone_split,
@@ -162,8 +163,15 @@ def _doubts(source: Source, splits: Iterable[str]) -> dict[str, str]:
     return {split: doubt for split, doubt in known.items() if doubt}
 
 
+def source_text(given: Any, splits: Sequence[str], limit: int | None) -> str:
+    """What --data would be for a source that was given in Python."""
+    if isinstance(given, os.PathLike):
+        return str(Path(given).expanduser().absolute())
+    return given if isinstance(given, str) else str(as_folder(given, splits, limit))
+
+
 def load_referents(
-    source: str | os.PathLike[str],
+    source: Any,
     name: str | None = None,
     split: str | None = None,
     images: str | os.PathLike[str] | None = None,
@@ -174,55 +182,31 @@ def load_referents(
     limit: int | None = None,
     encoding: str | None = None,
     all_objects: bool = False,
+    streaming: bool = False,
+    revision: str | None = None,
+    token: str | bool | None = None,
+    cache_dir: Any = None,
 ) -> datasets.Dataset:
     """A row for each referent; the arguments are the commands' data options.
 
+    `source` may also be a `Dataset` or an `IterableDataset`, or a dictionary of them by split.
     Without `split`, a source of several gives all their rows, with a further column `split`.
     `image` is a PIL image, or None where the annotations come without their images.
     `columns` and `segmentations` are there if the source has further columns or segmentations.
     """
     splits = (str(split),) if split else ()
     folder = Path(images) if images else None
-    text = source if isinstance(source, str) else str(Path(source).expanduser().absolute())
-    spec = DataSpec(
-        text, name, splits, folder, split_by, box_format, skip_bad, limit, encoding, all_objects
-    )
-    parts = select(spec, need_images=True if images else None, default="all", outlines=True).splits
+    text = at_revision(source_text(source, splits, limit), revision)
+    reading = split_by, box_format, skip_bad, limit, encoding, all_objects, streaming
+    spec, need_images = DataSpec(text, name, splits, folder, *reading), True if images else None
+    with HubAccess(token, cache_dir).applied():  # type: ignore[arg-type]
+        parts = select(spec, need_images=need_images, default="all", outlines=True).splits
     if len(parts) > 1:
         parts = {key: part.add_column("split", [key] * len(part)) for key, part in parts.items()}
         dataset = datasets.concatenate_datasets(list(parts.values()))
     else:
         (dataset,) = parts.values()
     return dataset.cast_column("image", datasets.Image())
-
-
-def choose_splits(stage: Stage, asked: Sequence[str], default: Default) -> list[str]:
-    name, available = stage.source.name, stage.facts.splits
-    asked = list(dict.fromkeys(map(split_name, asked)))
-    if list(available) == [UNSPLIT]:
-        if set(asked) - {UNSPLIT, stage.source.lone_split or "train"}:
-            raise InputError(f"{name} names no splits. Leave out --split {asked[0]}.")
-        return [UNSPLIT]
-    if UNSPLIT in asked or (not asked and default == "all"):
-        return list(available)
-    listing = ", ".join(available)
-    if missing := [split for split in asked if split not in available]:
-        raise InputError(f"{name} has no split {missing[0]}. Choose from {listing} with --split.")
-    sound = [split for split in available if split not in stage.source.doubtful]
-    if default == "train":
-        usual = [split for split in sound if split in ("train", "val")]
-    else:
-        usual = [split for split in sound if split.lower().startswith("test")]
-        usual = usual or [split for split in sound if split == "val"]
-        if not asked and "test" in stage.source.doubtful:
-            logger.info(f"{stage.source.doubtful['test']} It is left out.")
-    if not asked and not usual:
-        kind = "train" if default == "train" else "test"
-        raise InputError(
-            f"{name} has no {'sound ' * (sound != available)}{kind} or val split. "
-            f"Choose from {listing} with --split."
-        )
-    return asked or usual
 
 
 def _check_images(

@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Annotated
 
 from dataset_scripts.options import Option
+from dataset_scripts.splits import Default, Wanted
+from modeling_reg.model.errors import InputError
 
 DATA = "Data"
-SOURCES = "A folder, table, zip, Hub id or 'scenes'."
+SOURCES = "A folder, table, zip, Hub id (also as id@revision) or 'scenes'."
 
 Images = Annotated[Path | None, Option("Folder or zip that holds the images.", panel=DATA)]
 SplitBy = Annotated[str | None, Option("unc, google or umd (official layout).", panel=DATA)]
@@ -42,3 +44,13 @@ class DataSpec:
     limit: Limit = None
     encoding: Encoding = None
     all_objects: AllObjects = False
+    streaming: Annotated[
+        bool, Option("With --limit: fetch only those rows of a dataset on the Hub.", panel=DATA)
+    ] = False
+
+    def __post_init__(self) -> None:
+        if self.streaming and not self.limit:
+            raise InputError("--streaming fetches the first rows. Say how many with --limit.")
+
+    def wanted(self, default: Default) -> Wanted:
+        return Wanted(self.splits, default, self.limit if self.streaming else None)

@@ -1,13 +1,14 @@
 """The transformers pipeline: image and box in, expression and readouts out."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from pathlib import Path
 from typing import Any
 
 from transformers import AutoModelForImageTextToText, Pipeline
 from transformers.pipelines import PIPELINE_REGISTRY
 
+from dataset_scripts.hub_access import HubAccess
 from dataset_scripts.options import options_of
 from dataset_scripts.records import Referent
 from modeling_reg.attribution.result import Description
@@ -62,7 +63,8 @@ class RegPipeline(Pipeline):
         if size < 1:
             raise InputError("batch_size must be at least 1.")
         options = self._forward_params | self._sanitize_parameters(**options)[1]
-        items = inputs if isinstance(inputs, Iterable) else [inputs]
+        is_many = isinstance(inputs, Iterable | Sized)  # torch's datasets have only a length
+        items: Any = inputs if is_many else [inputs]
         items = [inputs] if isinstance(inputs, Mapping) else items
         check = KeyCheck(
             self._in_force(options, size), self.describer.speaker.info.extra_partitions
@@ -116,7 +118,11 @@ def load_pipeline(
     loaded and prompted, or else become the defaults of every call.
     """
     loading = {name: options.pop(name) for name in LOADING if name in options}
-    speaker = load_speaker(model, device, **loading)
+    with HubAccess.taken_from(options).applied():
+        return _pipeline_of(load_speaker(model, device, **loading), options)
+
+
+def _pipeline_of(speaker: Speaker, options: dict[str, Any]) -> RegPipeline:
     if speaker.model is None:
         raise InputError(f"{speaker.name} is no model of transformers, which a pipeline needs.")
     parts = {"processor": speaker.processor, "task": TASK, "device": speaker.model.device}

@@ -105,13 +105,18 @@ class _Archive:
         return f"{ZIP_PREFIX}{alike[members[0]]}::{self.root}" if len(members) == 1 else None
 
 
+def check_images_place(images: Path | None) -> Path | None:
+    images = as_stored(images) if images else None
+    if images is not None and not images.exists():
+        raise InputError(f"--images {images}: there is no such folder or zip. Check the path.")
+    return images
+
+
 class ImageFinder:
     """Tries a path as written, then its shorter endings and COCO's other names for the file."""
 
     def __init__(self, images: Path | None, source: Source) -> None:
-        images = as_stored(images) if images else None
-        if images is not None and not images.exists():
-            raise InputError(f"--images {images}: there is no such folder or zip. Check the path.")
+        images = check_images_place(images)
         self._images = images and images.resolve()
         self._source = source
         self._places: dict[str, list[_Folder | _Archive]] = {}

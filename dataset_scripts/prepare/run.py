@@ -13,8 +13,9 @@ from dataset_scripts.prepare.subset import MINI, Subset
 from dataset_scripts.readers.locate import dataset_names, locate
 from dataset_scripts.readers.text import text_encoding
 from dataset_scripts.records import BENCHMARKS, Id, Source, dataset_name
-from dataset_scripts.sources import Selection, choose_splits, read_source
+from dataset_scripts.sources import Selection, read_source
 from dataset_scripts.spec import DataSpec
+from dataset_scripts.splits import choose_splits
 from dataset_scripts.store.outputs import output_folder, refuse_inputs
 from dataset_scripts.store.staging import EMBEDDED, first_rows, staged
 from modeling_reg.model.errors import InputError
@@ -67,7 +68,7 @@ def _sources(
     is_at_hand = local.is_file() or (local.is_dir() and any(local.iterdir()))
     if is_at_hand or dataset_name(spec.source) not in BENCHMARKS:
         for name in names or dataset_names(spec.source):
-            yield locate(spec.source, name, spec.split_by), spec
+            yield locate(spec.source, name, spec.split_by, spec.wanted("all")), spec
         return
     wanted = dict.fromkeys(map(dataset_name, names or [spec.source]))
     if unknown := [name for name in wanted if name not in BENCHMARKS]:
@@ -131,7 +132,7 @@ def _download_missing(
 ) -> None:
     finder, sizes = ImageFinder(spec.images, source), {}
     with staged(source, spec.encoding, ids) as stage:
-        for split in choose_splits(stage, spec.splits, "all"):
+        for split in choose_splits(source, stage.facts.splits, spec.splits, "all"):
             query = f"SELECT DISTINCT folder, image, width, height FROM ({first_rows(spec.limit)})"
             for folder, image, width, height in stage.database.execute(query, (split,)):
                 number = coco_id(image) if image and folder != EMBEDDED else None

@@ -1,7 +1,7 @@
 """Folders that list their tables in a dataset card: the Hub's, and those from `prepare`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -66,20 +66,33 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return entries
 
 
-def card_source(folder: Path, config: str, name: str) -> Source:
+def splits_of(folder: Path, config: str, patterns: Patterns) -> list[str | None]:
+    """Each pattern's split, as we call it."""
+    originals = read_manifest(folder).get(config, {}).get("splits", {})
+    return [originals.get(split) or (split and split_name(split)) for split, _ in patterns]
+
+
+def card_source(
+    folder: Path,
+    config: str,
+    name: str,
+    patterns: Patterns | None = None,
+    unread: Sequence[str] = (),
+) -> Source:
+    """`patterns` replace the card's, where the `unread` splits were not fetched."""
     entry = read_manifest(folder).get(config, {})
+    patterns = card_configs(folder)[config] if patterns is None else patterns
     files, absent = [], []
-    for split, pattern in card_configs(folder)[config]:
+    for split, (_, pattern) in zip(splits_of(folder, config, patterns), patterns, strict=True):
         leaves = Path(pattern).is_absolute() or ".." in Path(pattern).parts
         matches = [] if leaves else sorted(folder.glob(re.sub(r"\*\*$", "**/*", pattern)))
         tables = [file for file in matches if TABLE_NAME.fullmatch(file.name)]
         absent += [] if tables else [pattern]
-        original = entry.get("splits", {}).get(split) or (split and split_name(split))
-        files += [(original or name_and_split(file.stem)[1], file) for file in tables]
+        files += [(split or name_and_split(file.stem)[1], file) for file in tables]
     lack = f"{folder} lacks the tables {', '.join(absent)} of its card."
     if not files or (absent and entry):  # people do fetch single splits of others' datasets
         raise InputError(f"{lack} Get it again.")
-    source = table_source(name, files, folder)
+    source = table_source(name, files, folder, unread)
     source.other_files = [folder / CARD, folder / MANIFEST]
     if absent:
         source.warn(lack)

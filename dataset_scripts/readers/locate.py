@@ -7,8 +7,10 @@ from functools import partial
 from pathlib import Path
 
 from dataset_scripts.builtin.source import built_in_source, is_built_in
-from dataset_scripts.readers import cards, hub, official, yolo, yolo_layout
+from dataset_scripts.places import check_source, is_hub_id
+from dataset_scripts.readers import cards, official, yolo, yolo_layout
 from dataset_scripts.readers.cells import is_picture_name
+from dataset_scripts.readers.hub import HubDataset
 from dataset_scripts.readers.sidecars import SplitFiles, sidecars_in
 from dataset_scripts.readers.table_sets import (
     holds_boxes,
@@ -18,10 +20,13 @@ from dataset_scripts.readers.table_sets import (
     tables_in,
 )
 from dataset_scripts.records import BENCHMARKS, Source, dataset_name, file_stem
+from dataset_scripts.splits import Wanted
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.files import as_stored
 
 logger = logging.getLogger(__name__)
+
+_ALL = Wanted()
 
 
 @dataclass
@@ -33,13 +38,16 @@ class _Offer:
     is_real: Callable[[], bool] = lambda: True  # asked only to tell several apart
 
 
-def locate(text: str, name: str | None, split_by: str | None) -> Source:
+def locate(text: str, name: str | None, split_by: str | None, wanted: Wanted = _ALL) -> Source:
+    """Of a dataset on the Hub, only what is `wanted` is fetched."""
+    if wanted.first and (as_stored(text).exists() or not is_hub_id(text)):
+        raise InputError(f"--streaming is for a dataset on the Hub, unlike {text}. Leave it out.")
     if is_built_in(text):
         if Path(text).exists():
             logger.warning(f"Warning: {text} is built in. For the one here, write ./{text}.")
         source = built_in_source(text)
     else:
-        offers = _offers(text, split_by)
+        offers = _offers(text, split_by, wanted)
         own, label = _choose(offers, name, text)
         source = offers[own].open(label)
     if split_by and not source.split_by:
@@ -51,7 +59,7 @@ def dataset_names(text: str) -> list[str | None]:
     """What `locate` takes as a name for each dataset that a place holds."""
     if is_built_in(text):
         return [None]
-    offers = _offers(text, None)
+    offers = _offers(text, None, _ALL)
     return list(_real(offers)) if len(offers) > 1 else [None]
 
 
@@ -88,21 +96,15 @@ def _no_boxes(place: str) -> InputError:
     )
 
 
-def _offers(text: str, split_by: str | None) -> dict[str, _Offer]:
+def _offers(text: str, split_by: str | None, wanted: Wanted) -> dict[str, _Offer]:
     path = as_stored(text)
     if text and path.is_dir():
         return _folder_offers(path.resolve(), split_by)
     if text and path.exists():
         # The file itself may be a link whose target has a meaningless name.
         return _file_offers(path.absolute().parent.resolve() / path.name, split_by)
-    if hub.is_hub_id(text):
-        return _hub_offers(text, split_by)
-    if dataset_name(text) in BENCHMARKS:
-        raise InputError(
-            f"There is no file or folder {text}. To download the dataset, run "
-            f"`refexp prepare {dataset_name(text)} --output DIR`, then pass --data DIR."
-        )
-    raise InputError(f"There is no file or folder {text}. Give a path, a Hub id or 'scenes'.")
+    check_source(text)
+    return _hub_offers(text, split_by, wanted)
 
 
 def _file_offers(path: Path, split_by: str | None) -> dict[str, _Offer]:
@@ -205,15 +207,15 @@ def _any_holds_boxes(files: list[Path]) -> bool:
     return any(map(holds_boxes, files))
 
 
-def _hub_offers(repository: str, split_by: str | None) -> dict[str, _Offer]:
-    """The card comes first, so that only the chosen dataset's files are fetched."""
-    own, listing = repository.partition("/")[2], [cards.CARD, cards.MANIFEST]
-    configs = cards.card_configs(hub.snapshot(repository, listing))
+def _hub_offers(text: str, split_by: str | None, wanted: Wanted) -> dict[str, _Offer]:
+    dataset = HubDataset(text)
+    own, configs = dataset.repository.partition("/")[2], dataset.configs()
+    if not configs and wanted.first:
+        raise dataset.cannot_stream()
     if not configs:
-        return _folder_offers(hub.snapshot(repository, None), split_by, own)
+        return _folder_offers(dataset.fetch(None), split_by, own)
 
     def open_config(config: str, name: str) -> Source:
-        folder = hub.snapshot(repository, listing + [pattern for _, pattern in configs[config]])
-        return cards.card_source(folder, config, name)
+        return dataset.source(config, name, configs[config], wanted)
 
     return _card_offers(configs, dataset_name(own), open_config)

@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Generator, Iterator
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from dataset_scripts.readers.class_names import class_lists
 from dataset_scripts.readers.coco import coco_kind, read_instances
@@ -95,26 +96,28 @@ def sidecar_source(name: str, files: SplitFiles, root: Path) -> Source:
     return source
 
 
-def table_source(name: str, files: SplitFiles, root: Path) -> Source:
+def table_source(name: str, files: SplitFiles, root: Path, unread: Sequence[str] = ()) -> Source:
     _refuse_missing_shards([file for split, file in files if split])
     _refuse_copies(files)
-    splits = {split for split, _ in files}
+    copies = {file: _hub_copy(file) for _, file in files}
+    splits = {split for split, _ in files} | {*unread}
+
+    def mended(split: Any, file: Path) -> Any:
+        has_test_a = "testB" in splits or name in ("refcoco", "refcoco+")
+        return "testA" if split == "test" and has_test_a and copies[file] == "jxu124" else split
 
     def read() -> Iterator[Record]:
         for split, file in files:
-            is_jxu124 = _hub_copy(file) == "jxu124"
-            has_test_a = "testB" in splits or name in ("refcoco", "refcoco+")
-            mended: dict[str | None, str] = {"test": "testA"} if is_jxu124 and has_test_a else {}
             for record in _file_records(file, source):
-                own = record.split or split
-                record.split = mended.get(own, own)
+                record.split = mended(record.split or split, file)
                 yield record
 
     lists = class_lists(files[0][1])
     variant = digest([(split, picture_of(file)) for split, file in files], files_digest(lists))
+    variant += "with testB" * ("testB" in unread)
     source = Source(name, [file for _, file in files], read, [root, root.parent], variant)
-    source.other_files = lists
-    if _hub_copy(files[0][1]) == "lmms":
+    source.other_files, source.unread = lists, [mended(split, files[0][1]) for split in unread]
+    if copies[files[0][1]] == "lmms":
         named = splits if any(splits) else {name_and_split(file_stem(files[0][1]))[1]}
         source.doubtful = doubtful_splits(name, named)
     return source

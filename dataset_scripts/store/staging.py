@@ -18,7 +18,7 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from dataset_scripts.coco_names import coco_id
-from dataset_scripts.records import ID_COLUMNS, UNSPLIT, Id, Record, Source, plain_id
+from dataset_scripts.records import ID_COLUMNS, UNSPLIT, USUAL_ORDER, Id, Record, Source, plain_id
 from dataset_scripts.store.atomic import atomic_folder
 from dataset_scripts.store.cache import cache_folder, code_digest, digest, files_digest
 from dataset_scripts.store.further import FurtherColumns
@@ -270,9 +270,8 @@ def _settle_splits(database: sqlite3.Connection, facts: Facts) -> None:
     found = [
         row[0] for name in ("referents", "problems") for row in database.execute(query.format(name))
     ]
-    usual = ["train", "val", "test", "testA", "testB"]
-    facts.splits = [name for name in usual if name in found]
-    facts.splits += [name for name in dict.fromkeys(found) if name not in usual]
+    facts.splits = [name for name in USUAL_ORDER if name in found]
+    facts.splits += [name for name in dict.fromkeys(found) if name not in USUAL_ORDER]
     if facts.splits:
         database.executescript("""
             INSERT INTO problems

@@ -11,24 +11,27 @@ from pydantic import TypeAdapter, ValidationError
 from safetensors import safe_open
 from transformers.utils import cached_file
 
+from dataset_scripts.hub_access import on_hub
 from dataset_scripts.limits import load_json
 from modeling_reg.checkpoints.hub import fetching
+from modeling_reg.checkpoints.names import ADAPTER_CONFIG
 from modeling_reg.checkpoints.provenance import TRAINING_IMAGES, read_training_images
 from modeling_reg.model.errors import InputError
 
 FORMAT_VERSION = 1
-ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
 TRAINING = "refexp_adapter.json"
 ADAPTER_FILES = (ADAPTER_CONFIG, ADAPTER_WEIGHTS, TRAINING, TRAINING_IMAGES, "README.md")
 _RESTORE = "Restore the files that were saved together."
 
 
-def _file(name: str, file: str, revision: str | None) -> Path | None:
+def _file(name: str, file: str) -> Path | None:
+    repository, how = on_hub(name)
     with fetching(name):
         found = cached_file(
-            name,
+            repository,
             file,
-            revision=revision,
+            **how,
             _raise_exceptions_for_missing_entries=False,
             _raise_exceptions_for_connection_errors=False,
         )
@@ -39,9 +42,9 @@ def is_adapter(config: Any) -> bool:
     return isinstance(config, Mapping) and "peft_type" in config
 
 
-def adapter_config(name: str, revision: str | None = None) -> dict[str, Any] | None:
+def adapter_config(name: str) -> dict[str, Any] | None:
     """None for a whole model."""
-    if (file := _file(name, ADAPTER_CONFIG, revision)) is None:
+    if (file := _file(name, ADAPTER_CONFIG)) is None:
         return None
     config = load_json(file)
     if not is_adapter(config) or not isinstance(config.get("base_model_name_or_path"), str):
@@ -82,9 +85,9 @@ class Adapter:
     training: Training
 
     @classmethod
-    def read(cls, name: str, config: Mapping[str, Any], revision: str | None = None) -> "Adapter":
+    def read(cls, name: str, config: Mapping[str, Any]) -> "Adapter":
         """Fetches all of its files."""
-        files = {own: _file(name, own, revision) for own in ADAPTER_FILES}
+        files = {own: _file(name, own) for own in ADAPTER_FILES}
         if (weights := files[ADAPTER_WEIGHTS]) is None:
             raise InputError(f"'{name}' has no {ADAPTER_WEIGHTS}. Save the adapter as safetensors.")
         with fetching(name), safe_open(weights, "pt"):

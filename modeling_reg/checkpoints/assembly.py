@@ -4,6 +4,7 @@ from typing import Any
 
 from transformers import AutoTokenizer
 
+from dataset_scripts.hub_access import on_hub
 from modeling_reg.checkpoints.hub import fetching
 from modeling_reg.model.configuration_reg import RegConfig
 from modeling_reg.model.image_processing_reg import RegImageProcessor
@@ -16,7 +17,7 @@ MAX_NEW_TOKENS = 20
 
 def bert_tokenizer() -> Any:
     with fetching(BERT):
-        return AutoTokenizer.from_pretrained(BERT)
+        return AutoTokenizer.from_pretrained(BERT, **on_hub(BERT)[1])
 
 
 def assemble(config: RegConfig, tokenizer: Any) -> tuple[RegForConditionalGeneration, RegProcessor]:

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoConfig, Dinov2Model, SiglipModel
+from transformers import AutoConfig
 
+from dataset_scripts.hub_access import access, on_hub
 from modeling_reg.checkpoints.hub import fetching, without_progress_bars, without_warnings
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
@@ -27,6 +28,10 @@ _CHOICES = "a DINOv2 or SigLIP model's Hub id, or conv"
 SIZED_TIMM_FAMILIES = ("vit_", "deit", "swin", "beit", "eva")
 
 
+def pinned(name: str) -> tuple[str, dict[str, Any]]:
+    return on_hub(name, REVISIONS.get(name))
+
+
 def describe_backbone(
     name: str, image_size: int, options: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
@@ -39,10 +44,9 @@ def describe_backbone(
         return {"backbone_type": "timm", "backbone_options": defaults | dict(options or {})}
     if "/" not in name and not Path(name).exists():
         raise InputError(f"Unknown backbone '{name}'. Give timm/{name}, {_CHOICES}.")
+    repository, how = pinned(name)
     with fetching(name), without_warnings():
-        network = AutoConfig.from_pretrained(
-            name, revision=REVISIONS.get(name), trust_remote_code=False
-        )
+        network = AutoConfig.from_pretrained(repository, trust_remote_code=False, **how)
     if (kind := network.model_type) not in SHAPES:
         raise InputError(f"'{name}' is not a DINOv2 or SigLIP model. Give timm/NAME, {_CHOICES}.")
     tower = getattr(network, "vision_config", network)
@@ -50,10 +54,12 @@ def describe_backbone(
     return {"backbone_type": kind, "backbone_options": shape}
 
 
-def load_siglip(name: str) -> SiglipModel:
+def load_siglip(name: str) -> Any:
+    from transformers import SiglipModel
+
+    repository, how = pinned(name)
     with fetching(name), without_progress_bars(), without_warnings():
-        revision = REVISIONS.get(name, "main")
-        return SiglipModel.from_pretrained(name, revision=revision, use_safetensors=True).eval()
+        return SiglipModel.from_pretrained(repository, use_safetensors=True, **how).eval()
 
 
 def load_backbone_weights(model: RegForConditionalGeneration) -> None:
@@ -62,8 +68,10 @@ def load_backbone_weights(model: RegForConditionalGeneration) -> None:
         return
     with fetching(config.backbone), without_progress_bars():
         if config.backbone_type == "dinov2":
-            revision = REVISIONS.get(config.backbone, "main")
-            network = Dinov2Model.from_pretrained(config.backbone, revision=revision)
+            from transformers import Dinov2Model
+
+            repository, how = pinned(config.backbone)
+            network = Dinov2Model.from_pretrained(repository, **how)
         elif config.backbone_type == "siglip":
             network = load_siglip(config.backbone).vision_model
         else:
@@ -71,7 +79,11 @@ def load_backbone_weights(model: RegForConditionalGeneration) -> None:
 
             name = config.backbone.removeprefix("timm/")
             network = timm.create_model(
-                name, pretrained=True, num_classes=0, **config.backbone_options
+                name,
+                pretrained=True,
+                num_classes=0,
+                cache_dir=access().cache_dir,
+                **config.backbone_options,
             )
     weights = network.state_dict()
     model.encoder.backbone.body.load_state_dict(

@@ -6,6 +6,7 @@ from datetime import timedelta
 
 import torch
 
+from modeling_reg.checkpoints.names import check_device
 from modeling_reg.model.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -25,9 +26,8 @@ def pick_device(name: str | int | torch.device | None = None) -> torch.device:
             name = "cpu"
     elif isinstance(name, int):  # as transformers' pipelines count them
         name = f"cuda:{name}" if name >= 0 else "cpu"
+    check_device(str(name))
     kind, _, number = str(name).partition(":")
-    if kind not in ("cuda", "mps", "cpu") or (number and not number.isdecimal()):
-        raise InputError(f"Unknown device '{name}'. Use cuda, cuda:N, mps or cpu.")
     if int(number or 0) >= _count(kind):
         raise InputError(f"PyTorch finds no device '{name}' here. Use --device cpu.")
     device = _own_gpu() if kind == "cuda" and not number else torch.device(name)

@@ -7,6 +7,7 @@ from safetensors import SafetensorError
 from transformers import PreTrainedConfig
 
 import modeling_reg.checkpoints.auto  # noqa: F401
+from dataset_scripts.hub_access import on_hub
 from dataset_scripts.limits import load_json
 from modeling_reg.checkpoints.adapters import adapter_config
 from modeling_reg.checkpoints.hub import fetching, without_progress_bars
@@ -22,40 +23,40 @@ SETTINGS = (
 _RESTORE = "Restore the files that were saved together."
 
 
-def saved_config(name: str, revision: str | None = None) -> dict[str, Any]:
+def saved_config(name: str) -> dict[str, Any]:
     """The config.json of any model. An adapter has none, and gives its adapter_config.json."""
-    if adapter := adapter_config(name, revision):
+    if adapter := adapter_config(name):
         return adapter
     file = Path(name, "config.json")
     if file.is_file() and not isinstance(load_json(file), dict):
         raise InputError(f"{file} is missing or damaged. {_RESTORE}")
+    repository, how = on_hub(name)
     with fetching(name):
-        return PreTrainedConfig.get_config_dict(name, revision=revision)[0]
+        return PreTrainedConfig.get_config_dict(repository, **how)[0]
 
 
 def is_ours(config: dict[str, Any]) -> bool:
     return config.get("model_type") == RegConfig.model_type
 
 
-def load_checkpoint(
-    name: str, revision: str | None = None
-) -> tuple[RegForConditionalGeneration, RegProcessor]:
+def load_checkpoint(name: str) -> tuple[RegForConditionalGeneration, RegProcessor]:
     """Runs none of the checkpoint's own code, and refuses weights that do not fit."""
     for file in (Path(name, own) for own in SETTINGS if Path(name).is_dir()):
         if not file.exists() or not isinstance(load_json(file), dict):
             raise InputError(f"{file} is missing or damaged. {_RESTORE}")
+    repository, how = on_hub(name)
     with fetching(name), without_progress_bars():
-        if not is_ours(saved_config(name, revision)):
+        if not is_ours(saved_config(name)):
             raise InputError(f"'{name}' is not a model of this package. Give one that is.")
         try:
             model, found = RegForConditionalGeneration.from_pretrained(
-                name, revision=revision, output_loading_info=True, use_safetensors=True
+                repository, output_loading_info=True, use_safetensors=True, **how
             )
         except SafetensorError as error:
             raise InputError(
                 f"The weights of '{name}' are damaged. Copy its model.safetensors again."
             ) from error
-        processor = RegProcessor.from_pretrained(name, revision=revision, trust_remote_code=False)
+        processor = RegProcessor.from_pretrained(repository, trust_remote_code=False, **how)
     if unmatched := sorted([*found["missing_keys"], *found["unexpected_keys"]]):
         raise InputError(
             f"The weights of '{name}' do not fit its config.json ({unmatched[0]}, for one). "

@@ -1,7 +1,13 @@
-"""The models that come with the package. Needs no torch."""
+"""The names of models and devices, and the mistakes that show in them alone. Needs no torch."""
 
+import os
 from pathlib import Path
 
+from dataset_scripts.hub_access import at_revision, split_revision
+from modeling_reg.model.errors import InputError
+from modeling_reg.model.files import as_stored
+
+ADAPTER_CONFIG = "adapter_config.json"
 BUNDLES = Path(__file__).parent
 BUNDLED, BUNDLED_SMALL, BUNDLED_LISTENER = "bundled", "bundled-small", "bundled-listener"
 
@@ -10,3 +16,31 @@ def bundle_named(name: str | Path | None) -> str | None:
     """The name, if it is a bundle's and the user has no folder of that name."""
     is_ours = name in (BUNDLED, BUNDLED_SMALL, BUNDLED_LISTENER)
     return str(name) if is_ours and not Path(str(name)).exists() else None
+
+
+def checked_model(name_or_path: str | Path) -> str:
+    """A model's folder as it is stored, or else what may be a Hub id."""
+    if split_revision(name_or_path)[1]:
+        return at_revision(os.fspath(name_or_path), None)
+    path = as_stored(name_or_path)
+    name = os.fspath(path if path.exists() and path != Path(name_or_path) else name_or_path)
+    if path.is_file():
+        raise InputError(
+            f"{name} is a file. Give a checkpoint's folder; `refexp convert` makes one from the "
+            "authors' .pth files."
+        )
+    if path.is_dir() and not any((path / own).exists() for own in ("config.json", ADAPTER_CONFIG)):
+        raise InputError(
+            f"{name} holds no config.json. Give the --output folder of `refexp train`."
+        )
+    in_a_folder = len(path.parts) > 2 or (len(path.parts) == 2 and path.parent.is_dir())
+    if not path.exists() and (path.is_absolute() or name.startswith(".") or in_a_folder):
+        raise InputError(f"There is no folder {name}. Check the path.")
+    return name
+
+
+def check_device(name: object) -> None:
+    if isinstance(name, str):
+        kind, _, number = name.partition(":")
+        if kind not in ("cuda", "mps", "cpu") or (number and not number.isdecimal()):
+            raise InputError(f"Unknown device '{name}'. Use cuda, cuda:N, mps or cpu.")

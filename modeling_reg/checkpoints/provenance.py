@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dataset_scripts.coco_names import coco_id
+from dataset_scripts.hub_access import on_hub
 from dataset_scripts.limits import load_json
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.images import open_image
@@ -53,9 +54,11 @@ def read_training_images(name_or_path: str | Path) -> set[str]:
     """Empty for a checkpoint that records none."""
     from transformers.utils import cached_file
 
+    repository, how = on_hub(name_or_path)
     path = cached_file(
-        str(name_or_path),
+        repository,
         TRAINING_IMAGES,
+        **how,
         _raise_exceptions_for_missing_entries=False,
         _raise_exceptions_for_connection_errors=False,
     )

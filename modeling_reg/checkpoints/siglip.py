@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import AutoTokenizer, SiglipModel
 
-from modeling_reg.checkpoints.backbones import REVISIONS, load_siglip
+from modeling_reg.checkpoints.backbones import load_siglip, pinned
 from modeling_reg.checkpoints.hub import fetching, without_warnings
 
 TEXTS_PER_PASS = 16
@@ -18,9 +18,10 @@ class TextTower:
         whole = (whole or load_siglip(name)).requires_grad_(False)
         self.network, self.device = whole.text_model.to(device), device
         self.scale, self.bias = float(whole.logit_scale.exp()), float(whole.logit_bias)
+        repository, how = pinned(name)
         with fetching(name), without_warnings():
             self.tokenizer = AutoTokenizer.from_pretrained(
-                name, revision=REVISIONS.get(name), trust_remote_code=False
+                repository, trust_remote_code=False, **how
             )
 
     def __call__(self, texts: Sequence[str]) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from modeling_reg.cli.checks import check_job
 from modeling_reg.cli.options import Flags
 from modeling_reg.runs.analyze_options import AnalyzeOptions, run_analysis
 from modeling_reg.runs.options import JobOptions
@@ -18,4 +19,5 @@ def command(
     own: AnalyzeOptions,
 ) -> None:
     """Generate, score and attribute a dataset, and write the report. Rerun it to continue."""
+    check_job(options)
     run_analysis(options, output, settings, own)

@@ -1,6 +1,8 @@
 """The `refexp` entry point: one module per command, and one way for a mistake to end."""
 
+import atexit
 import errno
+import gc
 import io
 import logging
 import os
@@ -46,6 +48,9 @@ def set_up_console() -> None:
 
 def main(*names: str) -> None:
     set_up_console()
+    # The libraries' million objects would be searched for garbage many times, and again at exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         build_app(*names)()
     except InputError as error:

@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from modeling_reg.model.errors import InputError
+from modeling_reg.model.files import as_stored
 from modeling_reg.runs.options import Overwrite
 
 
@@ -13,6 +15,9 @@ def command(
     overwrite: Overwrite = False,
 ) -> None:
     """Turn a checkpoint of the paper authors' code into one of ours."""
+    if not as_stored(file).exists():
+        raise InputError(f"There is no file {file}. Check the path.")
+
     from modeling_reg.checkpoints.original import convert
 
     convert(file, output, overwrite)

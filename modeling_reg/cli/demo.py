@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from dataset_scripts.spec import DataSpec
+from modeling_reg.cli.checks import check_data, check_detector, check_speaker
 from modeling_reg.cli.options import Flags
 from modeling_reg.detection.options import DetectOptions
 from modeling_reg.model.errors import InputError
@@ -44,14 +45,19 @@ def command(
 
     With --data, step through a dataset's referents. With --detect, a button finds objects.
     """
+    if data and "source" not in data:
+        raise InputError("The data options need a source. Add --data.")
+    own, spec = speaker_options, DataSpec(**data) if data else None
+    check_speaker(own, [*(compare or ()), listener])
+    check_detector(detecting)
+    if spec:
+        check_data(spec)
+
     from modeling_reg.demo.app import build_demo, launch
     from modeling_reg.demo.record import Launch
     from modeling_reg.listeners.loading import named_listener
     from modeling_reg.speakers.loading import load_speaker
 
-    if data and "source" not in data:
-        raise InputError("The data options need a source. Add --data.")
-    own, spec = speaker_options, DataSpec(**data) if data else None
     # The options for vision-language models go to those that are.
     further = [replace(own, model=name, revision=None) for name in dict.fromkeys(compare or ())]
     speakers = [load_speaker(**vars(one), shared=bool(further)) for one in (own, *further)]

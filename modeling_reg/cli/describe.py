@@ -20,6 +20,7 @@ from modeling_reg.cli.boxes import (
     referents_in_data,
     referents_in_image,
 )
+from modeling_reg.cli.checks import check_data, check_detector, check_speaker
 from modeling_reg.cli.options import Flags, Json
 from modeling_reg.detection.options import DetectOptions
 from modeling_reg.model.errors import InputError
@@ -106,6 +107,8 @@ def command(
     # Every mistake that can be found without torch is found before waiting for it.
     method_named(method)
     check_reranking(rerank_listener, settings.decoding.name)
+    check_speaker(speaker, (listener, rerank_listener))
+    check_detector(detecting)
     focus = Focus.parse(view)
     settings = replace(settings, methods=(method,), head_maps=focus.head is not None)
     if foil is not None:
@@ -115,6 +118,7 @@ def command(
         referents = referents_in_image(image, box or [], box_format, detecting)
     elif image is None and "source" in data and ref_id is not None:
         spec, box_format = DataSpec(**data, box_format=box_format), None
+        check_data(spec)
         selection, referents = referents_in_data(spec, ref_id, box or [])
     else:
         raise InputError("Give an image, such as examples:coffee, or else --data with --ref-id.")

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from dataset_scripts.options import Option
+from modeling_reg.cli.checks import check_detector, check_job, check_models
 from modeling_reg.cli.options import Flags
 from modeling_reg.detection.options import DetectOptions
 from modeling_reg.review.formats import ABOUT, FORMATS, Coordinates
@@ -33,6 +34,14 @@ def command(
     coordinates: Coordinates = None,
 ) -> None:
     """Describe every box of a dataset. Run it again to continue after an interruption."""
+    check_job(options)
+    check_detector(detecting)
+    check_models(verifying.listener)
+
+    from modeling_reg.runs.generate_output import Output
+
+    Output(output, output_format, coordinates, options.overwrite).check(options.inputs())
+
     from modeling_reg.runs.generate import generate_file
 
     generate_file(options, output, settings, output_format, coordinates, verifying, detecting)

@@ -3,11 +3,12 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, is_dataclass, replace
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
+from dataset_scripts.hub_access import HubAccess
 from dataset_scripts.options import Option, hints_of, split_hint
 
 Json = Annotated[bool, Option("Print JSON alone on standard output.", "--json")]
@@ -32,20 +33,33 @@ class Flags:
 
 
 def command_of(function: Callable[..., None]) -> Callable[..., None]:
-    """The function as Typer takes it: with a parameter for each flag."""
+    """The function as Typer takes it: with a parameter for each flag, and the Hub's."""
     parameters: list[inspect.Parameter] = []
     readers = {
         name: _add(parameters, name, name, hints_of(function)[name], own.default)
         for name, own in inspect.signature(function).parameters.items()
     }
+    read_access = _add_access(parameters)
 
     @functools.wraps(function)
     def command(**values: Any) -> None:
-        function(**{name: read(values) for name, read in readers.items()})
+        arguments = {name: read(values) for name, read in readers.items()}
+        with HubAccess(**read_access(values)).applied():
+            function(**arguments)
 
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return command
+
+
+def _add_access(parameters: list[inspect.Parameter]) -> Read:
+    readers, is_taken = {}, any(own.name.endswith("cache_dir") for own in parameters)
+    for name, hint in hints_of(HubAccess).items():
+        kind, option = split_hint(hint)
+        if option and is_taken:  # in `train`, --cache-dir is for features
+            hint = Annotated[kind, replace(option, flags=option.flags.removeprefix("--cache-dir "))]
+        readers[name] = _add(parameters, f"hub_{name}", name, hint, None)
+    return lambda values: {name: read(values) for name, read in readers.items()}
 
 
 def _add(parameters: list[inspect.Parameter], key: str, name: str, hint: Any, default: Any) -> Read:

@@ -5,7 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
+from dataset_scripts.records import BENCHMARKS, dataset_name
 from dataset_scripts.spec import DATA, DataSpec
+from modeling_reg.cli.checks import check_data
 from modeling_reg.cli.options import Flags
 from modeling_reg.runs.options import Overwrite
 
@@ -68,10 +70,14 @@ def command(
     overwrite: Overwrite = False,
 ) -> None:
     """Turn any source into a Parquet folder that `datasets` and the Hub read."""
+    spec = DataSpec(source, splits=tuple(splits or ()), **data)
+    if dataset_name(source) not in BENCHMARKS:
+        check_data(spec)
+
     from dataset_scripts.prepare.run import Mirrors, prepare
 
     prepare(
-        DataSpec(source, splits=tuple(splits or ()), **data),
+        spec,
         output,
         names=names or (),
         image_ids=image_ids,

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from dataset_scripts.spec import DataSpec
+from modeling_reg.cli.checks import check_data
 from modeling_reg.runs.options import Overwrite
 
 
@@ -17,6 +18,8 @@ def command(
     overwrite: Overwrite = False,
 ) -> None:
     """Draw the first boxes on their pictures, with the format that was read. Loads no model."""
+    check_data(data)
+
     from modeling_reg.report.preview import write_preview
 
     write_preview(data, output, overwrite)

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from modeling_reg.cli.checks import check_models
 from modeling_reg.speakers.options import PLUGIN
 
 
@@ -36,6 +37,8 @@ def command(
     ] = False,
 ) -> None:
     """Put a model, a prepared dataset or the demo on the Hugging Face Hub, with its card."""
+    check_models(None if kind == "dataset" else source)
+
     from modeling_reg.publishing.publish import publish
 
     sizes = publish(

@@ -9,6 +9,7 @@ from dataset_scripts.options import Option
 from dataset_scripts.spec import DataSpec
 from modeling_reg.cli.options import Flags
 from modeling_reg.model.errors import InputError
+from modeling_reg.report.labels import labelled_folders
 from modeling_reg.runs.analyze_options import REPORT, By, WordClasses
 from modeling_reg.runs.options import Overwrite
 from modeling_reg.settings import parse_layers, parse_names
@@ -23,7 +24,7 @@ def command(
         ),
     ],
     output: Annotated[Path, typer.Option("--output", help="The folder to write.")],
-    data: Annotated[dict[str, Any], Flags(DataSpec, without=("splits", "limit"))],
+    data: Annotated[dict[str, Any], Flags(DataSpec, without=("splits", "limit", "streaming"))],
     layers: Annotated[
         tuple[int, ...] | None,
         Option(
@@ -55,6 +56,12 @@ def command(
     ref_ids = tuple(filter(None, parse_names(gallery)))
     if data and not ref_ids:
         raise InputError("The data is read only for --gallery. Add that, or leave the data out.")
+
+    from modeling_reg.analysis.folder import read_summary
+
+    for folders in labelled_folders(runs).values():
+        for folder in folders:
+            read_summary(folder)
 
     from modeling_reg.analysis.word_classes import read_word_classes
     from modeling_reg.report.gallery import Choice

@@ -8,8 +8,10 @@ from typing import Annotated, Any
 import typer
 
 from dataset_scripts.spec import DataSpec
+from modeling_reg.cli.checks import check_data, check_speaker
 from modeling_reg.cli.options import Flags, Json
 from modeling_reg.model.errors import InputError
+from modeling_reg.model.files import as_stored
 from modeling_reg.runs.options import Language, Listener
 from modeling_reg.settings import Protocol, Seed
 from modeling_reg.speakers.options import SpeakerOptions
@@ -25,7 +27,7 @@ def command(
     predictions: Annotated[
         Path, typer.Argument(help="JSON Lines, JSON, CSV or Parquet with ref_id and expression.")
     ],
-    data: DataSpec,
+    data: Annotated[DataSpec, Flags(DataSpec, without=("streaming",))],
     judge: Annotated[SpeakerOptions, Flags(SpeakerOptions, without=("model", "plugins"))],
     protocol: Protocol = "default",
     baseline: Annotated[
@@ -41,10 +43,16 @@ def command(
     language: Language = None,
 ) -> None:
     """Score predictions with BLEU, CIDEr, METEOR, ROUGE-L and a listener."""
-    from modeling_reg.runs.score import score_file
-
     if listener is None and replace(judge, device=None) != SpeakerOptions():
         raise InputError("The options that load a model need a --listener here. Add one.")
+    check_speaker(replace(judge, model=listener))
+    check_data(data)
+    for file in filter(None, (predictions, baseline)):
+        if not as_stored(file).exists():
+            raise InputError(f"There is no file {file}. Check the path.")
+
+    from modeling_reg.runs.score import score_file
+
     result = score_file(
         predictions,
         data,

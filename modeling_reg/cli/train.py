@@ -6,8 +6,12 @@ from typing import Annotated, Any
 
 from dataset_scripts.limits import load_yaml
 from dataset_scripts.options import Option
+from dataset_scripts.spec import DataSpec
+from modeling_reg.checkpoints.names import check_device
+from modeling_reg.cli.checks import check_data, check_models
 from modeling_reg.cli.options import Flags
 from modeling_reg.model.errors import InputError
+from modeling_reg.model.extra_partitions import plugin_files
 from modeling_reg.training.options import MODEL, ShapeOptions, TrainOptions, read_options
 
 
@@ -22,6 +26,15 @@ def command(
 ) -> None:
     """Train a model. Options that are not given take the preset's values."""
     options = read_options(config, flags | shape | {"model": _parse_pairs(fields)})
+
+    from modeling_reg.training.folder import RunFolder
+
+    RunFolder(options.output).check(options.resume, options.overwrite)
+    check_models(options.start_from)
+    check_device(options.device)
+    plugin_files(options.plugin)
+    for source in options.data:
+        check_data(DataSpec(source, images=options.images, box_format=options.box_format))
 
     from modeling_reg.training.run import train
 

@@ -11,6 +11,7 @@ from torchvision.ops import nms
 from transformers import AutoConfig, AutoImageProcessor, AutoModelForObjectDetection
 from transformers.models.auto.modeling_auto import MODEL_FOR_OBJECT_DETECTION_MAPPING_NAMES
 
+from dataset_scripts.hub_access import on_hub
 from dataset_scripts.store.cache import digest
 from modeling_reg.checkpoints.devices import pick_device
 from modeling_reg.checkpoints.hub import fetching, without_progress_bars, without_warnings
@@ -32,17 +33,19 @@ class Detector:
     def __init__(self, options: DetectOptions, device: Any = None) -> None:
         self.options, name = options, options.detector
         self.name = Path(name).resolve().name if Path(name).is_dir() else name
+        repository, how = on_hub(name)
+        how["trust_remote_code"] = False
         with fetching(name), without_progress_bars(), without_warnings():
-            config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+            config = AutoConfig.from_pretrained(repository, **how)
             if config.model_type not in MODEL_FOR_OBJECT_DETECTION_MAPPING_NAMES:
                 raise InputError(
                     f"--detector {name} is a {config.model_type} model, not a detector with "
                     f"classes of its own. Choose one such as {DETECTOR}."
                 )
             self.classes = {*self._chosen(sorted({*config.id2label.values()} - {"N/A"}))}
-            self.processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+            self.processor = AutoImageProcessor.from_pretrained(repository, **how)
             model, found = AutoModelForObjectDetection.from_pretrained(
-                name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+                repository, dtype=torch.float32, output_loading_info=True, **how
             )
         if missing := sorted(found["missing_keys"]):
             raise InputError(

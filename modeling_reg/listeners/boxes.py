@@ -6,6 +6,7 @@ from typing import Any
 
 from scipy.special import softmax
 
+from dataset_scripts.hub_access import HubAccess
 from dataset_scripts.options import options_of
 from modeling_reg.checkpoints.names import BUNDLED_LISTENER
 from modeling_reg.listeners.exact import EXACT
@@ -48,12 +49,13 @@ def load_listener(
     model: str | Path | None = None, device: Any = None, **options: Any
 ) -> BoxListener:
     """The bundled listener, a listener's folder, or any speaker with `load_pipeline`'s options."""
+    hub = HubAccess.taken_from(options)
     if unknown := sorted(options.keys() - options_of(SpeakerOptions)):
         raise InputError(
             f"Unknown option {unknown[0]}. A listener takes a model's loading options."
         )
     if model == EXACT:
         raise InputError(f"'{EXACT}' is for --listener, on the synthetic scenes. Give a model.")
-    return BoxListener(
-        open_listener(SpeakerOptions(str(model or BUNDLED_LISTENER), device, **options))
-    )
+    with hub.applied():
+        own = SpeakerOptions(str(model or BUNDLED_LISTENER), device, **options)
+        return BoxListener(open_listener(own))

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dataset_scripts.sources import Selection
 from modeling_reg.checkpoints.names import BUNDLED_LISTENER, BUNDLES, bundle_named
 from modeling_reg.listeners.exact import EXACT, ExactListener
 from modeling_reg.listeners.hearing import Listener
@@ -11,11 +10,12 @@ from modeling_reg.model.errors import InputError
 from modeling_reg.speakers.options import SpeakerOptions
 
 if TYPE_CHECKING:
+    from dataset_scripts.sources import Selection
     from modeling_reg.listeners.embedding.listener import EmbeddingListener
 
 
 def open_listener(
-    options: SpeakerOptions, data: Selection | None = None, shared: bool = False
+    options: SpeakerOptions, data: "Selection | None" = None, shared: bool = False
 ) -> Listener:
     """The `model` is "exact", which needs no torch, a listener's, or any speaker's.
 
@@ -37,7 +37,7 @@ def open_listener(
 
 
 def named_listener(
-    name: str | Path | None, speaker: SpeakerOptions, data: Selection | None = None
+    name: str | Path | None, speaker: SpeakerOptions, data: "Selection | None" = None
 ) -> Listener | None:
     return None if name is None else open_listener(speaker.beside(name), data)
 

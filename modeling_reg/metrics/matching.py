@@ -8,7 +8,7 @@ from __future__ import annotations
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -58,6 +58,8 @@ def match(
     if "ref_id" in assigned and by_ann_id and _has_distinct_ann_ids(splits):
         predictions = Predictions(predictions.path, "ann_id", predictions.rows)
     key = predictions.key
+    if key == "ref_id" and key in assigned:
+        predictions = _realigned(predictions, splits, assigned)
     # Ids that were assigned in reading differ from the real ones, which the file may well have.
     clues = [c for c in CLUES if c != key and (key in assigned or c not in assigned)]
     find = partial(_find, predictions, selection)
@@ -120,6 +122,33 @@ def _spelt_as(predictions: Predictions, referents: list[Referent]) -> Prediction
         given = {column: own for column in ID_COLUMNS if (own := getattr(row, column)) is not None}
         spelt: dict[str, Any] = {column: spellers[column](own) for column, own in given.items()}
         rows.append(row if spelt == given else replace(row, **spelt))
+    return Predictions(predictions.path, predictions.key, rows)
+
+
+def _realigned(predictions: Predictions, splits: Splits, assigned: Sequence[str]) -> Predictions:
+    """Ids that were assigned in reading count on from split to split, so they start elsewhere when
+    other splits were fetched. Rows are moved where their boxes allow just one such start.
+    """
+    rows = list(predictions.rows)
+    for split, referents in splits.items():
+        boxes = {referent["ref_id"]: referent["bbox"] for referent in referents}
+        own: dict[int, Any] = {n: row for n, row in enumerate(rows) if row.split == split}
+        numbers = [*boxes, *(row.ref_id for row in own.values())]
+        has_boxes = own and all(row.bbox for row in own.values())
+        if not has_boxes or not all(isinstance(number, int) for number in numbers):
+            continue
+        first = next(iter(own.values()))
+        shifts = [
+            shift
+            for shift in (number - first.ref_id for number in boxes)
+            if all(
+                row.ref_id + shift in boxes and _same_box(row.bbox, boxes[row.ref_id + shift])
+                for row in own.values()
+            )
+        ]
+        for n, row in own.items() if len(shifts) == 1 and shifts[0] else ():
+            ids: dict[str, Any] = dict.fromkeys(assigned) | {"ref_id": row.ref_id + shifts[0]}
+            rows[n] = replace(row, **ids)
     return Predictions(predictions.path, predictions.key, rows)
 
 

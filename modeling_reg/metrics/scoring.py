@@ -39,6 +39,9 @@ PROMPTED = (
 )
 
 
+UNKNOWN_TOTAL = -1  # of a split that was streamed
+
+
 @dataclass(frozen=True)
 class Signature:
     """What a score was computed on. Two scores are comparable where their signatures agree."""
@@ -54,8 +57,9 @@ class Signature:
     precision: str | None = None  # in which they were written, unless float32
 
     def __str__(self) -> str:
+        total = "?" if self.total < 0 else self.total
         return (
-            f"dataset:{self.dataset}|split:{self.split}|referents:{self.covered}/{self.total}"
+            f"dataset:{self.dataset}|split:{self.split}|referents:{self.covered}/{total}"
             f"|references:{self.references}{'|idf:per-split' if self.pooled else ''}"
             f"|tokenizer:{self.tokenizer}{f'|prompt:{self.prompt}' if self.prompt else ''}"
             f"{f'|precision:{self.precision}' if self.precision else ''}|version:{__version__}"
@@ -178,9 +182,10 @@ def _coverage_notes(signature: Signature, left_out: int) -> list[str]:
     notes = []
     if left_out:
         notes.append(f"{split}: referents without sentences are left out ({left_out:,}).")
-    if covered < total:
+    if covered < total or total == UNKNOWN_TOTAL:
+        part = f"{covered:,} of {total:,}" if total > 0 else f"the first {covered:,}"
         notes.append(
-            f"{split}: only {covered:,} of {total:,} referents are covered, so these scores are "
+            f"{split}: only {part} referents are covered, so these scores are "
             "not comparable with those of the whole split."
         )
     if covered == 1:

@@ -38,11 +38,17 @@ def register_partition(name: str, size: int, values: Values) -> None:
     REGISTERED[name] = ExtraPartition(size, values)
 
 
-def load_plugins(paths: Iterable[Path] | None) -> None:
-    """Run the user's own Python files, which call `register_partition`."""
-    for path in map(as_stored, paths or ()):
+def plugin_files(paths: Iterable[Path] | None) -> list[Path]:
+    files = [*map(as_stored, paths or ())]
+    for path in files:
         if not path.is_file():
             raise InputError(f"--plugin {path}: there is no such file. Check the path.")
+    return files
+
+
+def load_plugins(paths: Iterable[Path] | None) -> None:
+    """Run the user's own Python files, which call `register_partition`."""
+    for path in plugin_files(paths):
         runpy.run_path(str(path))
 
 

@@ -10,6 +10,7 @@ import httpx2
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled, RepositoryNotFoundError
 
+from dataset_scripts.hub_access import access
 from modeling_reg.model.errors import InputError
 
 ATTRIBUTES = ".gitattributes"  # the Hub's own file
@@ -24,11 +25,11 @@ class Repository:
     """The Hub is the one that HF_ENDPOINT names, if that is set."""
 
     def __init__(self, name: str, kind: str) -> None:
-        self.name, self.kind, self.api = name, kind, HfApi()
+        self.name, self.kind, self.api = name, kind, HfApi(token=access().token)
 
     def check(self, private: bool, overwrite: bool) -> None:
         """Refuse, before any work, what would expose or replace something unasked."""
-        if get_token() is None:
+        if not isinstance(access().token, str) and get_token() is None:
             raise InputError(f"Publishing {self.name} needs a Hugging Face account. {LOG_IN}")
         with self._explained():
             try:

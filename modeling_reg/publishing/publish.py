@@ -11,6 +11,7 @@ from typing import Literal
 from huggingface_hub import RepoCard
 from huggingface_hub.utils import validate_repo_id
 
+from dataset_scripts.hub_access import on_hub
 from dataset_scripts.prepare.export import SHARD
 from dataset_scripts.readers.cards import CARD, MANIFEST, card_configs, card_header, read_manifest
 from dataset_scripts.store.outputs import output_folder
@@ -117,7 +118,8 @@ def _write_model(source: str | None, folder: Path, takes_adapter: bool = False) 
         adapter.copy_to(folder)
         return
     model, processor = load_checkpoint(name)
-    found = cached_file(name, CARD, _raise_exceptions_for_missing_entries=False)
+    repository, how = on_hub(name)
+    found = cached_file(repository, CARD, **how, _raise_exceptions_for_missing_entries=False)
     card = Path(found).read_text(encoding="utf-8-sig") if found else ""
     card = card if card.strip() else model_card(model, "Not recorded.")
     save_checkpoint(folder, model, processor, card, read_training_images(name))

@@ -1,6 +1,5 @@
 """`refexp report`: labelled analysis folders, side by side."""
 
-import glob
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,35 +9,10 @@ from dataset_scripts.store.outputs import output_folder, refuse_existing, refuse
 from modeling_reg.analysis.divisions import resolved
 from modeling_reg.analysis.folder import REFERENTS, SIDES, Run, open_run
 from modeling_reg.model.errors import InputError
-from modeling_reg.model.files import as_stored
 from modeling_reg.report.gallery import Choice
+from modeling_reg.report.labels import labelled_folders
 from modeling_reg.report.ownership import report_files
 from modeling_reg.report.write import log_outcome, write_report
-
-
-def labelled_folders(arguments: Sequence[str]) -> dict[str, list[Path]]:
-    """`LABEL=DIR` or `DIR`, where DIR may be a pattern. Only a repeated LABEL makes seeds."""
-    given: list[tuple[str | None, Path]] = []
-    for argument in arguments:
-        label, equals, place = argument.partition("=")
-        if not equals or Path(argument).exists():  # a folder may be named lr=0.1
-            label, place = "", argument
-        # The shell expands neither ~ nor * after LABEL=.
-        path = as_stored(place)
-        matches = [] if path.exists() else sorted(glob.glob(str(path)))  # noqa: PTH207
-        folders = [Path(match) for match in matches if Path(match).is_dir()] or [path]
-        given += [(label.strip() or None, folder) for folder in folders]
-
-    places = [folder.resolve() for _, folder in given]
-    names = [label or folder.name for (label, _), folder in zip(given, places, strict=True)]
-    labelled: dict[str, list[Path]] = {}
-    for (own, folder), name in zip(given, names, strict=True):
-        if places.count(folder.resolve()) > 1:
-            raise InputError(f"{folder} is given twice. Give each run once.")
-        labelled.setdefault(own or (name if names.count(name) == 1 else str(folder)), []).append(
-            folder
-        )
-    return labelled
 
 
 def join_runs(

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from itertools import cycle
 
 import numpy as np
-from matplotlib import colormaps
 from PIL import Image, ImageDraw
 
 from modeling_reg.model.boxes import Box
@@ -42,6 +41,8 @@ def heat_layers(
     They share one scale, from zero to their largest value, so they can be compared by eye.
     `signed` ones are red above zero, and blue below.
     """
+    from matplotlib import colormaps  # `describe` needs only the colours above
+
     weights = np.asarray(weights, dtype=float)
     rasters = {part.name: _raster(part, weights) for part in layout.partitions if part.grids}
     peak = max((np.abs(np.nan_to_num(raster)).max() for raster in rasters.values()), default=0) or 1

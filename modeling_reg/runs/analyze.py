@@ -34,9 +34,9 @@ from modeling_reg.runs.analyze_output import (
     whole_splits,
 )
 from modeling_reg.runs.conditions import Intervention
-from modeling_reg.runs.job import Inputs, Job
+from modeling_reg.runs.job import Job
 from modeling_reg.runs.listening import about_listener
-from modeling_reg.runs.options import JobOptions
+from modeling_reg.runs.options import Inputs, JobOptions
 from modeling_reg.settings import Settings
 from modeling_reg.speakers.seam import Speaker
 
@@ -94,7 +94,7 @@ def analyze(analysis: Analysis) -> dict[str, Any] | None:
         logger.warning(f"Warning: {caution}")
     scoring = None
     if work.generated and any(any(rows["sentences"]) for rows in selection.splits.values()):
-        whole = whole_splits(options.data)
+        whole = whole_splits(options.data, selection.splits)
         scoring = Scoring(
             selection.name,
             job.settings.protocol,

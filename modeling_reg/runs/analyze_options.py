@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal
 from pydantic import SkipValidation
 
 from dataset_scripts.options import Option, check_options
-from modeling_reg.attribution.methods import ALL, METHODS
+from dataset_scripts.store.outputs import refuse_existing
+from modeling_reg.attribution.methods import ALL, METHODS, method_named
 from modeling_reg.model.errors import InputError
 from modeling_reg.runs.conditions import parse_interventions
 from modeling_reg.runs.options import JobOptions, Language
@@ -75,16 +76,27 @@ def run_analysis(
     chooses = settings.decoding.name != "greedy" or any(i.chooses_words for i in interventions)
     if own.expressions == "references" and chooses:
         raise InputError("--expressions references generates nothing. Leave out --decoding.")
+    if job.data.streaming and settings.protocol == "original":
+        raise InputError("--protocol original needs the whole split. Leave out --streaming.")
+
+    for name in settings.methods:
+        if name != ALL:
+            method_named(name)
 
     from modeling_reg.analysis.folder import View
     from modeling_reg.analysis.word_classes import checked_classes, read_word_classes
     from modeling_reg.metrics.language import checked_language
-    from modeling_reg.runs.analyze import Analysis, analyze
+    from modeling_reg.report.ownership import analysis_files
 
+    refuse_existing(output, job.overwrite, analysis_files)
     if isinstance(own.word_classes, Mapping):
         classes = checked_classes(dict(own.word_classes), "word_classes")
     else:
         classes = read_word_classes(Path(own.word_classes)) if own.word_classes else {}
+    language = checked_language(own.language)
+
+    from modeling_reg.runs.analyze import Analysis, analyze
+
     analysis = Analysis(
         job,
         output,
@@ -94,7 +106,7 @@ def run_analysis(
         view=View(None, own.end_token, classes, own.by),
         gallery=() if own.no_images else _listed(own.gallery) or None,
         spacy_model=own.spacy_model,
-        language=checked_language(own.language),
+        language=language,
         meteor=own.meteor,
         reversed_prompt=own.reversed_prompt,
         one_order=own.one_order,

@@ -17,7 +17,7 @@ from modeling_reg.analysis.folder import OBJECTS, REFERENTS, intervention_folder
 from modeling_reg.analysis.layouts import GRIDS, common_layout
 from modeling_reg.analysis.tidy import SAMPLE_TABLES
 from modeling_reg.metrics.language import language_of
-from modeling_reg.metrics.scoring import Scores, fewest_sentences, score
+from modeling_reg.metrics.scoring import UNKNOWN_TOTAL, Scores, fewest_sentences, score
 from modeling_reg.report.pictures import MAPS, PICTURES
 from modeling_reg.runs.chunks import Chunks
 
@@ -57,14 +57,16 @@ class Scoring:
             )
 
 
-def whole_splits(spec: DataSpec) -> dict[str, tuple[int, int]]:
+def whole_splits(spec: DataSpec, splits: Iterable[str]) -> dict[str, tuple[int, int]]:
     """What a score must know of the referents that --limit leaves out."""
     if spec.limit is None:
         return {}
-    splits = select_quietly(replace(spec, limit=None)).splits
+    if spec.streaming:
+        return dict.fromkeys(splits, (UNKNOWN_TOTAL, 0))
+    whole = select_quietly(replace(spec, limit=None)).splits
     return {
         name: (sum(map(bool, rows["sentences"])), fewest_sentences(rows["sentences"]))
-        for name, rows in splits.items()
+        for name, rows in whole.items()
     }
 
 

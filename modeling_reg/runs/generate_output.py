@@ -14,7 +14,7 @@ from modeling_reg.review.export import Exporter, NothingToExport
 from modeling_reg.review.formats import FORMATS, Export, check_coordinates
 from modeling_reg.review.rows import SUFFIX, Rows
 from modeling_reg.runs.generated_rows import Row, write_lines, write_refer
-from modeling_reg.runs.job import Inputs
+from modeling_reg.runs.options import Inputs
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,9 @@ from dataset_scripts.store.cache import cache_folder
 from modeling_reg.listeners.hearing import Hearing
 from modeling_reg.metrics.tokenizer import tokenize
 from modeling_reg.runs.chunks import Chunks
-from modeling_reg.verifying.writer import Said
+
+if TYPE_CHECKING:  # an output is checked without torch
+    from modeling_reg.verifying.writer import Said
 
 Row = dict[str, Any]
 
@@ -36,7 +38,7 @@ def about_box(referent: Referent) -> Row:
     }
 
 
-def about_words(said: Said) -> Row:
+def about_words(said: "Said") -> Row:
     log_prob = said.description.log_prob
     return {
         "expression": said.text,

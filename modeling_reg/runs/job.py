@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -12,7 +11,7 @@ from typing import Any
 from dataset_scripts.records import Referent
 from dataset_scripts.sources import Selection, select
 from dataset_scripts.store.cache import digest
-from dataset_scripts.store.outputs import refuse_inputs, with_contents
+from dataset_scripts.store.outputs import refuse_inputs
 from modeling_reg import __version__
 from modeling_reg.attribution.result import Description
 from modeling_reg.checkpoints.provenance import image_key
@@ -23,14 +22,12 @@ from modeling_reg.model.errors import InputError
 from modeling_reg.model.files import as_stored
 from modeling_reg.precision.speed import advice
 from modeling_reg.runs.chunks import Chunks, Work, run_chunks
-from modeling_reg.runs.options import JobOptions, check_reranking
+from modeling_reg.runs.options import Inputs, JobOptions, check_reranking
 from modeling_reg.runs.processes import join_processes
 from modeling_reg.settings import Settings
 from modeling_reg.speakers.loading import load_speaker
 
 logger = logging.getLogger(__name__)
-
-Inputs = Sequence[str | Path | None]
 
 
 class Job:
@@ -50,14 +47,7 @@ class Job:
         self.options, self.output, data, own = options, output, options.data, options.speaker
         check_reranking(options.rerank_listener, *(s.decoding.name for s in (settings, *variants)))
         self.processes = join_processes(own.device)
-        inputs = [
-            data.source,
-            data.images,
-            *own.plugins,
-            *filter(os.path.isfile, filter(None, (own.prompt, options.listener_prompt))),
-            *with_contents(own.model, options.listener, options.rerank_listener),
-        ]
-        self.processes.from_main(lambda: check_output(inputs))
+        self.processes.from_main(lambda: check_output(options.inputs()))
         if own.device_map and self.processes.count > 1:
             raise InputError("--device-map spreads one model over all GPUs. Start one process.")
         self.placed = replace(own, device=self.processes.device)

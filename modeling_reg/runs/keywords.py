@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, get_origin
 
+from dataset_scripts.hub_access import HubAccess
 from dataset_scripts.options import check_options, hints_of, options_of, split_hint
+from dataset_scripts.sources import source_text
 from dataset_scripts.spec import DataSpec
 from modeling_reg.analysis.saved import Analysis, load_analysis
 from modeling_reg.decoding.settings import Decoding
@@ -21,24 +23,21 @@ from modeling_reg.speakers.options import SpeakerOptions
 _OWNERS = (Decoding, Settings, SpeakerOptions, JobOptions, DataSpec, AnalyzeOptions)
 
 
-def analyze(
-    data: str | os.PathLike[str], *, output: str | os.PathLike[str], **options: Any
-) -> Analysis | None:
+def analyze(data: Any, *, output: str | os.PathLike[str], **options: Any) -> Analysis | None:
     """`refexp analyze`. A keyword is a flag's name, and takes a list where the flag repeats.
 
     Of several processes, all but the main one get None.
     """
-    if not isinstance(data, str | os.PathLike):
-        raise InputError("Give `data` as --data takes it: a folder, a table or a Hub id.")
-    given = _by_owner(options)
-    source = data if isinstance(data, str) else str(Path(data).expanduser().absolute())
+    hub, given = HubAccess.taken_from(options), _by_owner(options)
+    source = source_text(data, given[DataSpec].get("splits", ()), given[DataSpec].get("limit"))
     spec = DataSpec(source, **given[DataSpec])
     check_options(spec)
     job = JobOptions(spec, SpeakerOptions(**given[SpeakerOptions]), **given[JobOptions])
     check_options(job)
     settings = Settings(decoding=Decoding(**given[Decoding]), **given[Settings])
     folder = Path(output).expanduser()
-    summary = run_analysis(job, folder, settings, AnalyzeOptions(**given[AnalyzeOptions]))
+    with hub.applied():
+        summary = run_analysis(job, folder, settings, AnalyzeOptions(**given[AnalyzeOptions]))
     return load_analysis(folder) if summary else None
 
 

@@ -1,14 +1,18 @@
 """The options that `generate` and `analyze` share. Needs no torch."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Annotated, Any
 
 from dataset_scripts.options import Option
 from dataset_scripts.spec import DataSpec
+from dataset_scripts.store.outputs import with_contents
 from modeling_reg.model.errors import InputError
 from modeling_reg.speakers.options import PANEL, SpeakerOptions, processor_option
 
+Inputs = Sequence[str | Path | None]
 Listener = Annotated[
     str | None,
     Option("Picks the object that is meant: 'bundled-listener', any model, or 'exact' for scenes."),
@@ -36,6 +40,17 @@ class JobOptions:
         processor_option("Default: --processor-option.", "--listener-processor-option"),
     ] = None
     rerank_listener: RerankListener = None
+
+    def inputs(self) -> Inputs:
+        """What the options name, and an output must therefore not replace."""
+        data, own = self.data, self.speaker
+        return [
+            data.source,
+            data.images,
+            *own.plugins,
+            *filter(os.path.isfile, filter(None, (own.prompt, self.listener_prompt))),
+            *with_contents(own.model, self.listener, self.rerank_listener),
+        ]
 
     def for_listener(self, name: str, device: str | None) -> SpeakerOptions:
         """The speaker's, but for what is said of the listener."""

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from dataset_scripts.exports.described import BoxText
+from dataset_scripts.hub_access import at_revision
 from modeling_reg.checkpoints.adapters import is_adapter
 from modeling_reg.checkpoints.devices import pick_device
 from modeling_reg.checkpoints.finding import locate
@@ -46,7 +47,8 @@ def load_speaker(
     source = locate(model)
     if options.revision and Path(source).is_dir():
         raise InputError(f"--revision is for a model on the Hub, and {name} is here. Leave it out.")
-    saved = saved_config(source, options.revision)
+    source = at_revision(source, options.revision)
+    saved = saved_config(source)
     if not is_ours(saved):
         from modeling_reg.speakers.vlm.adapters import load_adapted
         from modeling_reg.speakers.vlm.loading import load_vlm
@@ -54,8 +56,8 @@ def load_speaker(
         return (load_adapted if is_adapter(saved) else load_vlm)(source, saved, place, options)
     if not shared:
         options.refuse_unfollowed(name)
-    network, processor = load_checkpoint(source, options.revision)
-    return RegSpeaker(network.to(place), processor, name, options.precision)
+    network, processor = load_checkpoint(source)
+    return RegSpeaker(network.to(place), processor, name, options.precision, source)
 
 
 def speaker_of(model: Any, processor: Any, **more: Any) -> Speaker:

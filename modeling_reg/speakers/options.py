@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import yaml
 
+from dataset_scripts import hub_access
 from dataset_scripts.options import Option
 from modeling_reg.model.errors import InputError
 
@@ -38,6 +39,7 @@ Device = Annotated[str | None, Option("cuda, cuda:N, mps or cpu. Default: the be
 PLUGIN = Option("A Python file of yours that registers a partition or a family.", "--plugin")
 _PROMPT = "views (the default), views-reversed, marked, or a template as text or a file."
 _PRECISION = "The others can be faster, and move the figures: see docs/precision.md."
+_REVISION = "A branch, tag or commit of --model. Any Hub id may be written as id@revision."
 _PROCESSOR = "For the model's processor, e.g. do_image_splitting=false. Repeatable."
 
 
@@ -56,7 +58,7 @@ class SpeakerOptions:
     device_map: Annotated[
         str | None, Option("'auto' spreads the model over GPUs and the CPU.", panel=PANEL)
     ] = None
-    revision: Annotated[str | None, Option("A branch, tag or commit of --model.", "", PANEL)] = None
+    revision: Annotated[str | None, Option(_REVISION, panel=hub_access.PANEL)] = None
     trust_remote_code: Annotated[
         bool, Option("Run the code that the model comes with.", panel=PANEL)
     ] = False

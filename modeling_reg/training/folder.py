@@ -1,4 +1,7 @@
-"""A run's output folder: the best epoch as a checkpoint, and beside it what resuming needs."""
+"""A run's output folder: the best epoch as a checkpoint, and beside it what resuming needs.
+
+A folder is checked without torch.
+"""
 
 import errno
 import json
@@ -8,15 +11,13 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-import torch
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
 from dataset_scripts.limits import load_json
 from dataset_scripts.store.atomic import atomic_file
 from dataset_scripts.store.seals import is_whole_zip
-from modeling_reg.checkpoints.adapters import ADAPTER_CONFIG, ADAPTER_FILES
-from modeling_reg.checkpoints.saving import checkpoint_files
+from modeling_reg.checkpoints.names import ADAPTER_CONFIG
 from modeling_reg.model.errors import InputError
 
 FORMAT_VERSION = 2  # a run of version 1 has a vocabulary without spacing, and keeps both
@@ -135,6 +136,8 @@ class RunFolder:
         (self.work / target.name).replace(target)
 
     def save_state(self, progress: Progress, tensors: Mapping[str, Any]) -> None:
+        import torch
+
         for leftover in self.work.glob(f".*.{self.state_file.name}"):
             leftover.unlink()
         with atomic_file(self.state_file) as scratch, scratch.open("wb") as file:
@@ -144,12 +147,17 @@ class RunFolder:
                 raise error.__context__ or error from None
 
     def load_state(self) -> tuple[Progress, dict[str, Any]] | None:
+        import torch
+
         if not self.state_file.exists():
             return None
         state = torch.load(self.state_file, map_location="cpu", weights_only=True)
         return Progress(**state.pop("progress")), state
 
     def save_best(self, save: Callable[[Path], None]) -> None:
+        from modeling_reg.checkpoints.adapters import ADAPTER_FILES
+        from modeling_reg.checkpoints.saving import checkpoint_files
+
         scratch = self.work / "best"
         shutil.rmtree(scratch, ignore_errors=True)
         try:

@@ -43,7 +43,7 @@ Pair = tuple[RegForConditionalGeneration, RegProcessor]
 class RegTrainee(Trainee):
     def __init__(self, options: TrainOptions, source: str | None) -> None:
         options.refuse(OF_ADAPTERS, "is for --from a vision-language model")
-        base = self.base = load_checkpoint(source, options.revision) if source else None
+        base = self.base = load_checkpoint(source) if source else None
         self.options = options.with_preset(options.preset or _preset_like(base and base[0].config))
         self.inherited_images = read_training_images(source) if source else set()
         self.origin = {"starting checkpoint": base and weights_digest(base[0].state_dict())}

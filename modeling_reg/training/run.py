@@ -8,6 +8,7 @@ from typing import Any
 from accelerate import Accelerator
 from accelerate.utils import gather_object
 
+from dataset_scripts.hub_access import at_revision
 from dataset_scripts.store.outputs import refuse_inputs, with_contents
 from modeling_reg.checkpoints.cards import training_notes
 from modeling_reg.checkpoints.finding import locate
@@ -54,8 +55,10 @@ def _refuse_own_inputs(options: TrainOptions, folder: RunFolder) -> None:
 
 
 def _trainee(options: TrainOptions) -> Trainee:
-    source = locate(options.start_from) if options.start_from else None
-    if source is None or is_ours(saved_config(source, options.revision)):
+    source = (
+        at_revision(locate(options.start_from), options.revision) if options.start_from else None
+    )
+    if source is None or is_ours(saved_config(source)):
         return RegTrainee(options, source)
     from modeling_reg.training.adapter.trainee import AdapterTrainee
 

@@ -15,7 +15,8 @@ from modeling_reg.model.errors import InputError
 from modeling_reg.report import figures
 from modeling_reg.report.cast import cast_of
 from modeling_reg.report.gallery import Choice, read_gallery
-from modeling_reg.report.join import join_runs, labelled_folders
+from modeling_reg.report.join import join_runs
+from modeling_reg.report.labels import labelled_folders
 from modeling_reg.report.pivot import Source
 from tests.analysis.handmade import PHRASE, Said, described, save_run
 

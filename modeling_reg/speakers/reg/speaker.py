@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import LogitsProcessorList
 
+from dataset_scripts.hub_access import access
 from modeling_reg.checkpoints.fingerprint import checkpoint_fingerprint, model_fingerprint
 from modeling_reg.checkpoints.provenance import TRAINING_IMAGES, read_training_images
 from modeling_reg.checkpoints.saving import checkpoint_files, refuse_namesakes, save_checkpoint
@@ -49,7 +50,10 @@ class RegSpeaker(Speaker):
         processor: RegProcessor,
         name: str | None = None,
         precision: str = "float32",
+        source: str | None = None,
     ) -> None:
+        """`source` is the folder or the Hub id with its revision."""
+        self._source, self._access = source or model.name_or_path, access()
         self.model, self.processor, self.name = model.eval(), processor, name or model.name_or_path
         self._blank: Blank | None = None
         self._shared: KeptViews | None = None
@@ -246,8 +250,8 @@ class RegSpeaker(Speaker):
         return *values, *self.processor.image_processor.neighbours(*place)
 
     def trained_images(self) -> set[str]:
-        place = self.model.name_or_path
-        images = read_training_images(place) if place else set()
+        with self._access.applied():
+            images = read_training_images(self._source) if self._source else set()
         if not images and self.model.config.smallest_box_share:  # which training sets
             logger.warning(
                 f"Warning: {self.name} has no {TRAINING_IMAGES}, so images that it was trained on "

@@ -4,12 +4,14 @@ import logging
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
 from peft import PeftModel, get_peft_model_state_dict
 from safetensors import safe_open
 
+from dataset_scripts.hub_access import at_revision, split_revision
 from modeling_reg.checkpoints.adapters import ADAPTER_WEIGHTS, Adapter
 from modeling_reg.checkpoints.finding import locate
 from modeling_reg.checkpoints.hub import fetching
@@ -27,10 +29,11 @@ def load_base(adapter: Adapter, device: torch.device, options: SpeakerOptions) -
     trained = adapter.training
     given = {**trained.processor_options, **(options.processor_options or {})}
     prompt = trained.prompt if options.prompt is None else options.prompt
-    own = replace(options, prompt=prompt, processor_options=given, revision=adapter.base_revision)
+    own = replace(options, prompt=prompt, processor_options=given)
     try:
         source = locate(adapter.base)
-        saved = saved_config(source, own.revision)
+        source = source if Path(source).is_dir() else at_revision(source, adapter.base_revision)
+        saved = saved_config(source)
     except InputError as error:
         raise InputError(f"'{adapter.name}' is an adapter for {adapter.base}. {error}") from error
     speaker = load_vlm(source, saved, device, own)
@@ -71,9 +74,9 @@ def load_adapted(
     """`saved` is its adapter_config.json."""
     if saved["peft_type"] != "LORA":
         raise InputError(f"'{name}' is a {saved['peft_type']} adapter. Give a LoRA adapter.")
-    adapter = Adapter.read(name, saved, options.revision)
+    adapter = Adapter.read(name, saved)
     speaker = load_base(adapter, device, options)
     with fetching(name):
         with_adapter(speaker.model, adapter).merge_and_unload(safe_merge=True)  # in place
-    speaker.name, speaker.adapter = name, adapter
+    speaker.name, speaker.adapter = split_revision(name)[0], adapter
     return speaker

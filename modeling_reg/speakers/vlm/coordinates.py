@@ -7,6 +7,7 @@ from PIL import Image
 from transformers import AutoImageProcessor
 
 from dataset_scripts.exports.described import BoxText
+from dataset_scripts.hub_access import on_hub
 from modeling_reg.checkpoints.hub import fetching
 from modeling_reg.checkpoints.loading import saved_config
 from modeling_reg.model.errors import InputError
@@ -41,8 +42,11 @@ def box_text(name: str) -> BoxText:
                 f"--coordinates {name}: its pixels depend on the model's processor. Give the "
                 "model's Hub id or folder."
             )
+        repository, how = on_hub(name)
         with fetching(name):
-            processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+            processor = AutoImageProcessor.from_pretrained(
+                repository, trust_remote_code=False, **how
+            )
 
     @cache
     def resized(size: tuple[int, int]) -> tuple[int, int]:

@@ -14,6 +14,7 @@ from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 from transformers.utils import CONFIG_NAME, cached_file, extract_commit_hash
 
+from dataset_scripts.hub_access import on_hub
 from modeling_reg.checkpoints.hub import fetching
 from modeling_reg.model.errors import InputError
 from modeling_reg.speakers.options import SpeakerOptions
@@ -32,21 +33,20 @@ def load_vlm(
     dtype = torch.float32 if options.precision == "int8" else getattr(torch, options.precision)
     _check_kind(name, saved, options.trust_remote_code)
     trust = {"trust_remote_code": options.trust_remote_code}
-    source = {"revision": options.revision, **trust}
+    repository, how = on_hub(name)
+    source = how | trust
     with fetching(name):
-        commit = extract_commit_hash(
-            cached_file(name, CONFIG_NAME, revision=options.revision), None
-        )
-        config = AutoConfig.from_pretrained(name, **source)
+        commit = extract_commit_hash(cached_file(repository, CONFIG_NAME, **how), None)
+        config = AutoConfig.from_pretrained(repository, **source)
         with torch.device("meta"):
             outline = AutoModelForImageTextToText.from_config(config, **trust)
-        processor = AutoProcessor.from_pretrained(name, **source)
+        processor = AutoProcessor.from_pretrained(repository, **source)
         _check_parts(name, outline, processor)
         for_calls = apply_options(name, processor, options.processor_options or {})
         if not options.device_map and "quantization_config" not in saved:
             _check_size(name, outline.num_parameters(), dtype, device)
         model, found = AutoModelForImageTextToText.from_pretrained(
-            name,
+            repository,
             dtype=dtype,
             device_map=options.device_map or (device if device.type != "cpu" else None),
             output_loading_info=True,
@@ -57,7 +57,7 @@ def load_vlm(
             f"The weights of '{name}' lack {missing[0]}, which would be random: choose a whole "
             "checkpoint in transformers' own format."
         )
-    return VlmSpeaker(model, processor, prompt, for_calls, name, commit, options.precision)
+    return VlmSpeaker(model, processor, prompt, for_calls, repository, commit, options.precision)
 
 
 def vlm_of(model: Any, processor: Any, options: SpeakerOptions) -> VlmSpeaker:

@@ -55,12 +55,12 @@ class AdapterTrainee(Trainee):
             raise InputError("An adapter is trained without --colour-jitter. Leave it out.")
         if options.precision == "int8":
             raise InputError("An adapter is trained in float32 or bfloat16. Change --precision.")
-        loading = options.model_dump(include={*OF_ADAPTERS, "revision"} - {"lora_rank"})
+        loading = options.model_dump(include={*OF_ADAPTERS} - {"lora_rank"})
         asked, device = SpeakerOptions(source, **loading), pick_device(options.device)
-        saved, self.before = saved_config(source, options.revision), None
+        saved, self.before = saved_config(source), None
         if is_adapter(saved):
             options.refuse(["lora_rank"], "is for a new adapter, and --from is one already")
-            self.before = Adapter.read(source, saved, options.revision)
+            self.before = Adapter.read(source, saved)
             self.speaker = load_base(self.before, device, asked)
             self.base = self.speaker.model_fingerprint
             self.lora = with_adapter(self.speaker.model, self.before, trainable=True)

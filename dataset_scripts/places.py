@@ -1,0 +1,29 @@
+"""What kind of place the text after --data names. Reads no file, and needs no `datasets`."""
+
+import re
+from pathlib import Path
+
+from dataset_scripts.builtin.source import is_built_in
+from dataset_scripts.hub_access import split_revision
+from dataset_scripts.records import BENCHMARKS, dataset_name
+from modeling_reg.model.errors import InputError
+from modeling_reg.model.files import as_stored
+
+
+def is_hub_id(text: str) -> bool:
+    """Whether a name that is no local path could be one. A mistyped path should not go online."""
+    name = split_revision(text)[0]
+    match = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*", name, re.ASCII)
+    is_file = re.search(r"\.(csv|tsv|json|jsonl|gz|parquet|zip|txt|p|ya?ml)$", name, re.I)
+    return bool(match and not is_file and not Path(match[1]).exists())
+
+
+def check_source(text: str) -> None:
+    if is_built_in(text) or (text and as_stored(text).exists()) or is_hub_id(text):
+        return
+    if dataset_name(text) in BENCHMARKS:
+        raise InputError(
+            f"There is no file or folder {text}. To download the dataset, run "
+            f"`refexp prepare {dataset_name(text)} --output DIR`, then pass --data DIR."
+        )
+    raise InputError(f"There is no file or folder {text}. Give a path, a Hub id or 'scenes'.")
