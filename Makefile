@@ -38,6 +38,7 @@ bundled-listener: $(VENV)/.installed
 $(VENV)/.installed: setup.cfg
 	@$(PYTHON) scripts/check_platform.py
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python scripts/install_torch.py
 	$(BIN)/python -m pip install --editable ".[dev]"
 	$(BIN)/python scripts/install_parser.py
 	touch $@

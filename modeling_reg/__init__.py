@@ -7,6 +7,7 @@ __version__ = "0.2.0"
 
 _PUBLIC = {
     "InputError": "model.errors",
+    "RegCollator": "training.collator",
     "RegConfig": "model.configuration_reg",
     "RegForConditionalGeneration": "model.modeling_reg",
     "RegProcessor": "model.processing_reg",

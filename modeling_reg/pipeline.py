@@ -1,7 +1,7 @@
 """The transformers pipeline: image and box in, expression and readouts out."""
 
 import os
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from dataset_scripts.hub_access import HubAccess
 from dataset_scripts.options import options_of
 from dataset_scripts.records import Referent
 from modeling_reg.attribution.result import Description
+from modeling_reg.checkpoints.finding import locate
 from modeling_reg.describer import Describer
 from modeling_reg.items import KeyCheck, batches, referents_of
 from modeling_reg.listeners.loading import named_listener
@@ -131,6 +132,13 @@ def _pipeline_of(speaker: Speaker, options: dict[str, Any]) -> RegPipeline:
     return RegPipeline(speaker.model, speaker=speaker, **parts, **options)
 
 
+class _DefaultModel:
+    """Unpacks as a name and a revision. Only then is the bundle assembled, which may download."""
+
+    def __iter__(self) -> Iterator[str | None]:
+        return iter((locate(None), None))
+
+
 PIPELINE_REGISTRY.register_pipeline(
-    TASK, pipeline_class=RegPipeline, pt_model=AutoModelForImageTextToText, type="multimodal"
+    TASK, RegPipeline, AutoModelForImageTextToText, {"model": _DefaultModel()}, "multimodal"
 )

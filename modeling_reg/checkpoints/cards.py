@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from huggingface_hub import ModelCardData
 
 from modeling_reg.checkpoints.adapters import Training
+from modeling_reg.checkpoints.card_data import History
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 
-TAGS = ("referring-expression-generation", "refexp-partitions")
 USAGE = """\
 ```python
 from transformers import AutoModelForImageTextToText, AutoProcessor
@@ -32,17 +31,15 @@ gender and age from appearance, often wrongly: its words are not facts about a p
 expression may fit more than one object. Attention is not proof that an input was used."""
 
 
-def model_card(model: RegForConditionalGeneration, training: str) -> str:
+def model_card(model: RegForConditionalGeneration, history: History) -> str:
     config = model.config
-    header = ModelCardData(
-        language="en", library_name="transformers", pipeline_tag="image-to-text", tags=[*TAGS]
-    )
+    header = history.header(language="en", library_name="transformers")
     partitions = ", ".join(
         f"{part.name} ({len(part.positions)})" for part in config.layout.partitions
     )
     return f"""\
 ---
-{header.to_yaml()}
+{header}
 ---
 
 # A referring expression generator
@@ -57,7 +54,7 @@ It has {model.num_parameters():,} parameters.
 
 ## Training
 
-{training}
+{history.notes}
 
 ## Limits
 
@@ -65,17 +62,13 @@ It has {model.num_parameters():,} parameters.
 """
 
 
-def adapter_card(base: str, settings: Training, training: str) -> str:
-    header = ModelCardData(
-        base_model=None if Path(base).is_absolute() else base,
-        library_name="peft",
-        pipeline_tag="image-text-to-text",
-        tags=[*TAGS, "lora"],
-    )
+def adapter_card(base: str, settings: Training, history: History) -> str:
+    own = None if Path(base).is_absolute() else base
+    header = history.header("lora", base_model=own, library_name="peft")
     asked = {"prompt": settings.prompt, "processor_options": settings.processor_options}
     return f"""\
 ---
-{header.to_yaml()}
+{header}
 ---
 
 # An adapter for referring expressions
@@ -101,7 +94,7 @@ as in `[0.17, 0.49, 0.78, 0.99]`.
 
 ## Training
 
-{training}
+{history.notes}
 
 ## Limits
 
@@ -111,7 +104,7 @@ as in `[0.17, 0.49, 0.78, 0.99]`.
 
 def converted_card(model: RegForConditionalGeneration, file_name: str) -> str:
     training = f"Converted from `{file_name}`, which records neither its data nor its images."
-    return model_card(model, training)
+    return model_card(model, History(training))
 
 
 def training_notes(

@@ -36,9 +36,10 @@ def command(
     for source in options.data:
         check_data(DataSpec(source, images=options.images, box_format=options.box_format))
 
+    from modeling_reg.publishing.pushing import Pusher
     from modeling_reg.training.run import train
 
-    best = train(options).best or {}
+    best = train(options, Pusher(options) if options.push_to_hub else None).best or {}
     logging.getLogger(__name__).info(f"{options.output} holds epoch {best['epoch']}, the best.")
 
 

@@ -69,6 +69,11 @@ class RegForConditionalGeneration(PreTrainedModel, GenerationMixin):
         ids = F.pad(labels[:, :-1], (1, 0), value=self.config.decoder_start_token_id)
         return ids.masked_fill(ids == IGNORED, self.config.pad_token_id)
 
+    def generate(self, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("max_new_tokens") is not None:  # or it warns of the checkpoint's default
+            kwargs.setdefault("max_length", None)
+        return super().generate(*args, **kwargs)
+
     def prepare_inputs_for_generation(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         kwargs.pop("referent_index", None)  # it goes with the labels, which generation ignores
         return super().prepare_inputs_for_generation(*args, **kwargs)

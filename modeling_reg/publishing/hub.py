@@ -9,6 +9,7 @@ from typing import Any
 import httpx2
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled, RepositoryNotFoundError
+from huggingface_hub.utils import validate_repo_id
 
 from dataset_scripts.hub_access import access
 from modeling_reg.model.errors import InputError
@@ -21,13 +22,23 @@ HOST_ELSEWHERE = (
 )
 
 
+def check_repository_name(name: str, flag: str) -> None:
+    try:
+        validate_repo_id(name)
+        _owner, _name = name.split("/")
+    except ValueError:
+        raise InputError(
+            f"{flag} {name}: give USER/NAME, in letters, digits, '-', '_' and '.'."
+        ) from None
+
+
 class Repository:
     """The Hub is the one that HF_ENDPOINT names, if that is set."""
 
     def __init__(self, name: str, kind: str) -> None:
         self.name, self.kind, self.api = name, kind, HfApi(token=access().token)
 
-    def check(self, private: bool, overwrite: bool) -> None:
+    def check(self, private: bool, overwrite: bool, flag: str = "--repo") -> None:
         """Refuse, before any work, what would expose or replace something unasked."""
         if not isinstance(access().token, str) and get_token() is None:
             raise InputError(f"Publishing {self.name} needs a Hugging Face account. {LOG_IN}")
@@ -38,14 +49,14 @@ class Repository:
                 return
         if private and not info.private:
             raise InputError(
-                f"{self.name} exists and is public, so --private cannot be kept. "
-                "Make it private in its settings, or choose another --repo."
+                f"{self.name} exists and is public, so it would not be private. "
+                f"Make it private in its settings, or choose another {flag}."
             )
         # What the Hub puts into a new repository, such as one whose first upload broke off.
         initial = {ATTRIBUTES, "README.md"} if self.kind == "space" else {ATTRIBUTES}
         if not overwrite and {file.rfilename for file in info.siblings or ()} - initial:
             raise InputError(
-                f"{self.name} already holds files. Choose another --repo, or pass --overwrite "
+                f"{self.name} already holds files. Choose another {flag}, or pass --overwrite "
                 "to replace those of the same names; its history keeps the old ones."
             )
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Literal
 
 from huggingface_hub import RepoCard
-from huggingface_hub.utils import validate_repo_id
 
 from dataset_scripts.hub_access import on_hub
 from dataset_scripts.prepare.export import SHARD
@@ -17,7 +16,7 @@ from dataset_scripts.readers.cards import CARD, MANIFEST, card_configs, card_hea
 from dataset_scripts.store.outputs import output_folder
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.files import as_stored
-from modeling_reg.publishing.hub import Repository
+from modeling_reg.publishing.hub import Repository, check_repository_name
 from modeling_reg.publishing.space import write_space
 
 logger = logging.getLogger(__name__)
@@ -53,7 +52,7 @@ def publish(
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         files = _gather(kind, source, plugins, folder)
-        _complete_card(folder / CARD, repo, licence)
+        complete_card(folder / CARD, repo, licence)
         if output:
             with output_folder(output, False, lambda _: ()) as copy:
                 for name, file in files.items():
@@ -71,13 +70,7 @@ def _check(
     if repo is None and not dry_run:
         raise InputError("Say where to publish with --repo USER/NAME, or pass --dry-run.")
     if repo is not None:
-        try:
-            validate_repo_id(repo)
-            _owner, _name = repo.split("/")
-        except ValueError:
-            raise InputError(
-                f"--repo {repo}: give USER/NAME, in letters, digits, '-', '_' and '.'."
-            ) from None
+        check_repository_name(repo, "--repo")
     if plugins and kind != "space":
         raise InputError(f"Only a Space runs plug-ins. Leave --plugin out for a {kind}.")
     if output and output.exists() and (not output.is_dir() or any(output.iterdir())):
@@ -105,6 +98,7 @@ def _write_model(source: str | None, folder: Path, takes_adapter: bool = False) 
     from transformers.utils import cached_file
 
     from modeling_reg.checkpoints.adapters import Adapter, adapter_config
+    from modeling_reg.checkpoints.card_data import History
     from modeling_reg.checkpoints.cards import model_card
     from modeling_reg.checkpoints.finding import locate
     from modeling_reg.checkpoints.loading import load_checkpoint
@@ -121,7 +115,7 @@ def _write_model(source: str | None, folder: Path, takes_adapter: bool = False) 
     repository, how = on_hub(name)
     found = cached_file(repository, CARD, **how, _raise_exceptions_for_missing_entries=False)
     card = Path(found).read_text(encoding="utf-8-sig") if found else ""
-    card = card if card.strip() else model_card(model, "Not recorded.")
+    card = card if card.strip() else model_card(model, History("Not recorded."))
     save_checkpoint(folder, model, processor, card, read_training_images(name))
 
 
@@ -144,7 +138,7 @@ def _dataset_files(source: str | None) -> Files:
     return {file.relative_to(folder).as_posix(): file for file in files}
 
 
-def _complete_card(path: Path, repo: str | None, licence: str | None) -> None:
+def complete_card(path: Path, repo: str | None, licence: str | None) -> None:
     text = path.read_text(encoding="utf-8-sig")
     if repo:
         text = text.replace("FOLDER_OR_HUB_ID", repo).replace("folder_or_hub_id", f'"{repo}"')

@@ -56,6 +56,7 @@ class Corpus:
     counts: dict[str, int]  # training referents by style
     fingerprints: list[str]
     other_objects: int = 0
+    sources: dict[str, str] = field(default_factory=dict)  # what --data was, by style
 
     @property
     def styles(self) -> list[str]:
@@ -115,6 +116,7 @@ def read_corpus(
         val = read(val_split) if val_split is not None else []
         if not val:
             train, val = _hold_out(train, style)
+        corpus.sources[style] = spec.source
         corpus.train += train
         corpus.val += val[: options.val_limit]
         corpus.counts[style] = corpus.counts.get(style, 0) + len(train)

@@ -9,6 +9,7 @@ from accelerate.state import AcceleratorState
 
 from modeling_reg.checkpoints.devices import PROCESS_TIMEOUT, pick_device
 from modeling_reg.training.options import TrainOptions
+from modeling_reg.training.trackers import further_trackers
 
 logger = logging.getLogger(__name__)
 
@@ -16,7 +17,11 @@ logger = logging.getLogger(__name__)
 def has_fast_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    if device.type != "cpu":
+        return False
+    if hasattr(torch.cpu, "get_capabilities"):  # older releases have only the private name
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.cpu._is_avx512_bf16_supported()
 
 
 def pick_precision(asked: str, device: torch.device) -> str:
@@ -43,6 +48,8 @@ def start_accelerator(options: TrainOptions) -> Accelerator:
         cpu=device.type == "cpu",
         mixed_precision=pick_precision(options.mixed_precision, device),
         gradient_accumulation_steps=1,  # the losses are already means over the whole step
+        log_with=further_trackers(options.report_to),
+        project_dir=str(options.output / "logs"),
         kwargs_handlers=[parallel, InitProcessGroupKwargs(timeout=PROCESS_TIMEOUT)],
     )
     if accelerator.device.type == "cuda":

@@ -16,6 +16,7 @@ from modeling_reg.training.folder import Progress, RunFolder
 from modeling_reg.training.interruption import Interruption
 from modeling_reg.training.optimiser import Optimiser
 from modeling_reg.training.schedule import prefetched
+from modeling_reg.training.trackers import Trackers
 
 logger = logging.getLogger(__name__)
 
@@ -47,12 +48,8 @@ class Loop:
         self.saved_at = time.monotonic()
 
     def run(self) -> None:
-        from torch.utils.tensorboard import SummaryWriter
-
-        progress = self.progress
-        self.board = (
-            SummaryWriter(self.folder.logs, purge_step=progress.step + 1) if self.is_main else None
-        )
+        settings = self.options.settings()
+        self.trackers = Trackers(self.accelerator, self.folder.logs, self.progress.step, settings)
         try:
             with Interruption() as interruption:
                 while not self._is_done():
@@ -61,8 +58,7 @@ class Loop:
                     self._close_epoch(interruption)
                     self._save_if_due(interruption)
         finally:
-            if self.board:
-                self.board.close()
+            self.trackers.close()
 
     def _is_done(self) -> bool:
         progress, options = self.progress, self.options
@@ -149,6 +145,4 @@ class Loop:
         self.saved_at = time.monotonic()
 
     def _log(self, values: Mapping[str, float | None]) -> None:
-        for name, value in values.items():
-            if self.board and value is not None:
-                self.board.add_scalar(name, value, self.progress.step)
+        self.trackers.log(values, self.progress.step)

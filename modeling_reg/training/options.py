@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
+from dataset_scripts.hub_access import PANEL as HUB
 from dataset_scripts.limits import load_yaml
 from dataset_scripts.options import Option, options_of
 from dataset_scripts.spec import DATA, BoxFormat, Encoding, Images, Limit, SkipBad, SplitBy
@@ -71,7 +72,8 @@ FINE_TUNING_RATE = {
 DROPOUTS = ("dropout", "attention_dropout", "feature_dropout")
 FREE_ON_RESUME = {
     "epochs", "max_steps", "patience", "device", "workers", "gradient_accumulation", "compile",
-    "cache_dir", "save_every", "output", "resume", "overwrite", "plugin",
+    "cache_dir", "save_every", "output", "resume", "overwrite", "plugin", "report_to",
+    "push_to_hub", "hub_model_id", "hub_private_repo",
     # These say where things lie. What lies there is compared instead.
     "data", "images", "encoding", "start_from", "revision", "trust_remote_code", "prompt",
 }  # fmt: skip
@@ -126,6 +128,10 @@ class TrainOptions(BaseModel):
     overwrite: Annotated[bool, Option("Replace an earlier run.")] = False
     resume: Annotated[bool, Option("Go on with a finished run too.")] = False
     save_every: Annotated[float, Option("Seconds between saves within an epoch.", panel=MACHINE)] = Field(600, ge=0)
+    report_to: Annotated[list[str], Option("A tracker of Accelerate's, e.g. wandb, besides TensorBoard. Repeatable.")] = []
+    push_to_hub: Annotated[bool, Option("Upload each best epoch to --hub-model-id.", panel=HUB)] = False
+    hub_model_id: Annotated[str | None, Option("USER/NAME.", panel=HUB)] = None
+    hub_private_repo: Annotated[bool, Option("Create it as private.", panel=HUB)] = False
 
     preset: Annotated[Preset | None, Option("Shape and training values. Default: small.", panel=MODEL)] = None
     start_from: Annotated[str | None, Option("Fine-tune a folder, a Hub id or a bundle. A vision-language model gets a LoRA adapter.", "--from", MODEL)] = None
@@ -138,7 +144,7 @@ class TrainOptions(BaseModel):
     prompt: Annotated[str | None, _SPEAKER["prompt"]] = None
     processor_options: Annotated[dict[str, Any] | None, _SPEAKER["processor_options"]] = None
     precision: Annotated[str, Option("Of the model under an adapter. The last two halve the memory.", panel=PANEL, choices=("float32", "bfloat16", "float16"))] = "float32"
-    revision: Annotated[str | None, Option("A branch, tag or commit of --from.", panel=PANEL)] = None
+    revision: Annotated[str | None, Option("A branch, tag or commit of --from.", panel=HUB)] = None
     trust_remote_code: Annotated[bool, _SPEAKER["trust_remote_code"]] = False
     lora_rank: Annotated[int, Option("Of a new adapter. Default: 16.", panel=PANEL)] = Field(16, ge=1)
 
@@ -176,7 +182,7 @@ class TrainOptions(BaseModel):
     cache_features: Annotated[bool, Option("Keep a frozen backbone's features on disk.", "--cache-features/--no-cache-features", MACHINE)] = True
     cache_dir: Annotated[Path | None, Option("Where those features go.", panel=MACHINE)] = None
 
-    @field_validator("data", "name", "split", "plugin", mode="before")
+    @field_validator("data", "name", "split", "plugin", "report_to", mode="before")
     @classmethod
     def _one_or_many(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value
@@ -246,6 +252,11 @@ def read_options(file: Path | None, flags: Mapping[str, Any]) -> TrainOptions:
             raise InputError(f"Missing option {flag}. Give it as a flag or in --config.") from None
         where = flag if name in flags else f"'{name}' in {file}"
         raise InputError(f"{where}: {first['msg']}. See `refexp train --help`.") from None
+    if (
+        options.push_to_hub != bool(options.hub_model_id)
+        or options.hub_private_repo > options.push_to_hub
+    ):
+        raise InputError("To upload, give both --push-to-hub and --hub-model-id USER/NAME.")
     if options.objective != "ce" and not options.start_from:
         raise InputError(f"--objective {options.objective} refines a trained model. Pass --from.")
     if options.objective != "ce" and options.protocol == "original":

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable
 from copy import copy
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import torch
 from accelerate import Accelerator
 
 from modeling_reg.checkpoints.assembly import MAX_NEW_TOKENS
+from modeling_reg.checkpoints.card_data import History, hub_id
 from modeling_reg.checkpoints.cards import model_card
 from modeling_reg.checkpoints.loading import load_checkpoint
 from modeling_reg.checkpoints.provenance import read_training_images, weights_digest
@@ -84,8 +86,11 @@ class RegTrainee(Trainee):
             for (_, example, style), ids in zip(batch.voices, sequences, strict=True)
         ]
 
-    def card(self, training: str) -> str:
-        return model_card(self.model, training)
+    def card(self, history: History) -> str:
+        config = self.model.config
+        is_pretrained = self.options.pretrained and config.backbone_type != "conv"
+        base = history.base_model or (hub_id(config.backbone) if is_pretrained else None)
+        return model_card(self.model, replace(history, base_model=base))
 
     def save(self, folder: Path, card: str, images: Iterable[str]) -> None:
         save_checkpoint(folder, self.model, self.processor, card, images)

@@ -1,6 +1,7 @@
 """A whole training run: data, model, cache, loop."""
 
 import logging
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from accelerate.utils import gather_object
 
 from dataset_scripts.hub_access import at_revision
 from dataset_scripts.store.outputs import refuse_inputs, with_contents
+from modeling_reg.checkpoints.card_data import History, dataset_id, hub_id
 from modeling_reg.checkpoints.cards import training_notes
 from modeling_reg.checkpoints.finding import locate
 from modeling_reg.checkpoints.loading import is_ours, saved_config
@@ -25,13 +27,16 @@ from modeling_reg.training.optimiser import Optimiser
 from modeling_reg.training.options import TrainOptions
 from modeling_reg.training.presets import checked_changes
 from modeling_reg.training.reg import RegTrainee
+from modeling_reg.training.trackers import further_trackers
 from modeling_reg.training.trainee import Trainee
 from modeling_reg.training.validation import validate
 
 logger = logging.getLogger(__name__)
 
 
-def train(options: TrainOptions) -> Progress:
+def train(options: TrainOptions, push: Callable[[bool], None] | None = None) -> Progress:
+    """`push` is called for each best epoch, and with True once all is written."""
+    further_trackers(options.report_to)
     folder = RunFolder(options.output)
     folder.check(options.resume, options.overwrite)
     options = options.model_copy(update={"model": checked_changes(options.model)})
@@ -40,7 +45,7 @@ def train(options: TrainOptions) -> Progress:
     trainee = _trainee(options)
     accelerator = start_accelerator(trainee.options)
     try:
-        return _run(trainee, folder, accelerator)
+        return _run(trainee, folder, accelerator, push or (lambda _: None))
     finally:
         folder.lock.release(force=True)
 
@@ -65,7 +70,9 @@ def _trainee(options: TrainOptions) -> Trainee:
     return AdapterTrainee(options, source)
 
 
-def _run(trainee: Trainee, folder: RunFolder, accelerator: Accelerator) -> Progress:
+def _run(
+    trainee: Trainee, folder: RunFolder, accelerator: Accelerator, push: Callable[[bool], None]
+) -> Progress:
     options, inherited = trainee.options, trainee.inherited_images
     with accelerator.local_main_process_first():
         corpus = read_corpus(options, inherited, any_coco=folder.version == 1)
@@ -85,10 +92,18 @@ def _run(trainee: Trainee, folder: RunFolder, accelerator: Accelerator) -> Progr
     def card(progress: Progress) -> str:
         best = progress.best["epoch"] if progress.best else 0
         data = corpus.counts, corpus.other_objects
-        return trainee.card(training_notes(*data, progress.history, best, options.settings()))
+        history = History(
+            training_notes(*data, progress.history, best, options.settings()),
+            options.hub_model_id or folder.path.resolve().name,
+            hub_id(options.start_from),
+            {style: dataset_id(style, source) for style, source in corpus.sources.items()},
+            (progress.best or {}).get("val_cider_by_source", {}),
+        )
+        return trainee.card(history)
 
     def save_best(progress: Progress) -> None:
         folder.save_best(lambda scratch: trainee.save(scratch, card(progress), images))
+        push(False)
 
     workers = loading_threads(options, accelerator.device)
     check = partial(validate, trainee.assess, validation, accelerator, workers)
@@ -97,6 +112,8 @@ def _run(trainee: Trainee, folder: RunFolder, accelerator: Accelerator) -> Progr
         folder.save_card(card(progress))
         folder.write_record(identity, progress, finished=True)
     accelerator.wait_for_everyone()
+    if accelerator.is_main_process:
+        push(True)
     return progress
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from accelerate import Accelerator
 from torch import nn
 
+from modeling_reg.checkpoints.card_data import History
 from modeling_reg.training.corpus import Corpus
 from modeling_reg.training.options import TrainOptions
 from modeling_reg.training.schedule import Schedule
@@ -34,7 +35,7 @@ class Trainee(ABC):
         """For `validate`."""
 
     @abstractmethod
-    def card(self, training: str) -> str: ...
+    def card(self, history: History) -> str: ...
 
     @abstractmethod
     def save(self, folder: Path, card: str, images: Iterable[str]) -> None: ...

@@ -13,6 +13,7 @@ from torch import nn
 
 from modeling_reg.checkpoints.adapters import ADAPTER_WEIGHTS, Adapter, Training, is_adapter
 from modeling_reg.checkpoints.assembly import MAX_NEW_TOKENS
+from modeling_reg.checkpoints.card_data import History
 from modeling_reg.checkpoints.cards import adapter_card
 from modeling_reg.checkpoints.devices import pick_device
 from modeling_reg.checkpoints.loading import saved_config
@@ -122,9 +123,9 @@ class AdapterTrainee(Trainee):
             said += [(style, index, wording.text) for style in self.val[index].sentences]
         return log_prob, said
 
-    def card(self, training: str) -> str:
+    def card(self, history: History) -> str:
         base = self.lora.active_peft_config.base_model_name_or_path
-        return adapter_card(base, self.training, training)
+        return adapter_card(base, self.training, history)
 
     def save(self, folder: Path, card: str, images: Iterable[str]) -> None:
         self.lora.save_pretrained(str(folder), save_embedding_layers=False)
