@@ -19,6 +19,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
+import transformers
 import typer
 
 from dataset_scripts.builtin.scenes import WORD_SOURCES, scene_referents
@@ -30,6 +31,7 @@ from modeling_reg.checkpoints.devices import pick_device
 from modeling_reg.checkpoints.saving import save_checkpoint
 from modeling_reg.decoding.settings import DECODINGS
 from modeling_reg.model.configuration_reg import RegConfig
+from modeling_reg.precision import arithmetic
 from modeling_reg.training.options import DROPOUTS, TrainOptions
 from modeling_reg.training.presets import new_model
 from modeling_reg.training.run import train
@@ -68,7 +70,7 @@ def save_models(folder: Path, small: bool) -> dict[str, Path]:
 def shares(pipe, rows, method: str) -> np.ndarray:
     results = pipe([row | {"expression": TEXT} for row in rows], method=method)
     words = [word for result in results for word in result["words"]]
-    return np.array([[*word["shares"].values()] for word in words], dtype=float)
+    return np.array([[*word["shares"].values(), word["log_prob"]] for word in words], dtype=float)
 
 
 def log_probs(pipe, rows, decoding: str) -> np.ndarray:
@@ -124,6 +126,8 @@ def compared(limit: float, on_cpu: Work, on_device: Work) -> tuple[bool, str]:
 
 def main(device: str | None = None, small: bool = False) -> None:
     logging.getLogger("modeling_reg").setLevel(logging.ERROR)
+    transformers.logging.disable_progress_bar()
+    arithmetic.NARROWEST_LINEAR = 16  # or the small models would have no layer to round
     place, failures = str(pick_device(device)), 0
     name = torch.cuda.get_device_name(place) if place.startswith("cuda") else place
     print(f"PyTorch {torch.__version__}: {name} against {torch.get_num_threads()} CPU threads.\n")

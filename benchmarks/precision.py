@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+import transformers
 import typer
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -186,4 +187,5 @@ def cost(
 
 
 if __name__ == "__main__":
+    transformers.logging.disable_progress_bar()
     app()

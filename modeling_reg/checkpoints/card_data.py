@@ -55,11 +55,11 @@ class History:
             for style, score in self.val_cider.items()
             if score is not None
         ]
-        values = {
+        values: dict[str, Any] = {
             "base_model": self.base_model,
             "datasets": list(dict.fromkeys(self.datasets.values())) or None,
             "pipeline_tag": PIPELINE_TAG,
             "tags": [*TAGS, *tags],
         }
         ranked = {"model_name": self.name, "eval_results": results} if results else {}
-        return ModelCardData(**values | ranked | more).to_yaml()
+        return ModelCardData(**{**values, **ranked, **more}).to_yaml()

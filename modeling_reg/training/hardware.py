@@ -48,7 +48,7 @@ def start_accelerator(options: TrainOptions) -> Accelerator:
         cpu=device.type == "cpu",
         mixed_precision=pick_precision(options.mixed_precision, device),
         gradient_accumulation_steps=1,  # the losses are already means over the whole step
-        log_with=further_trackers(options.report_to),
+        log_with=further_trackers(options.report_to) or None,
         project_dir=str(options.output / "logs"),
         kwargs_handlers=[parallel, InitProcessGroupKwargs(timeout=PROCESS_TIMEOUT)],
     )
