@@ -156,7 +156,9 @@ class SiglipBackbone(Backbone):
         table = _as_map(body.embeddings.position_embedding.weight[None])
         patches = patches + F.interpolate(table, patches.shape[-2:], mode="nearest-exact")
         tokens = body.post_layernorm(body.encoder(patches.flatten(2).mT).last_hidden_state)
-        whole = F.normalize(body.head(tokens), dim=-1)[:, None] * self.width**0.5
+        # Token by token in memory, or the head's attention multiplies each with its own weights.
+        pooled = body.head(tokens.transpose(0, 1).contiguous().transpose(0, 1))
+        whole = F.normalize(pooled, dim=-1)[:, None] * self.width**0.5
         tokens = F.layer_norm(tokens, (self.width,))
         return _as_map(torch.cat([tokens, whole.expand_as(tokens)], dim=-1))
 

@@ -14,6 +14,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.folding import FoldingConv2d
+from modeling_reg.precision.half import HalfConvolution, HalfLinear
 from modeling_reg.precision.int8 import (
     Int8Convolution,
     Int8Linear,
@@ -120,17 +121,13 @@ class _Half(_Mode):
         super().__init__(arithmetic)
         self.dtype, self.widen = getattr(torch, arithmetic.precision), widen
 
-    def halved(self, *tensors: Tensor | None) -> list[Any]:
-        return [None if own is None else own.to(self.dtype) for own in tensors]
-
     def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        own = self.once(weight, lambda: self.halved(weight, bias))
-        found = F.linear(inputs.to(self.dtype), *own)
+        found = self.once(weight, lambda: HalfLinear(weight, bias, self.dtype))(inputs)
         return found.float() if self.widen else found
 
     def convolution(self, inputs: Tensor, key: Tensor, weights: Any, shape: Any) -> Tensor:
-        weight, bias = self.once(key, lambda: self.halved(*weights()))
-        found = F.conv2d(inputs.to(self.dtype), weight, bias, *shape)
+        how = {"dtype": self.dtype, "shape": shape, "like": inputs}
+        found = self.once(key, lambda: HalfConvolution(*weights(), **how))(inputs)
         return found.float() if self.widen else found
 
 

@@ -1,0 +1,61 @@
+"""Linear maps and convolutions in half precision, with weights laid out once for the kernels.
+
+PyTorch's plain functions do that again in each call, which takes a third of a CPU's time.
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from modeling_reg.precision.int8 import has_kernels
+
+_USUAL_ROWS = 256
+_NO_ACTIVATION: Any = "none", [], ""
+
+
+class _Weights:
+    def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
+        self.dtype, self.weight = dtype, weight.detach().to(dtype)
+        self.bias = None if bias is None else bias.detach().to(dtype)
+        self.is_packed = (
+            dtype is torch.bfloat16
+            and has_kernels(weight.device)
+            and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        )
+
+
+class HalfLinear(_Weights):
+    def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
+        super().__init__(weight, bias, dtype)
+        if self.is_packed:
+            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, _USUAL_ROWS)
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        inputs = inputs.to(self.dtype)
+        if not self.is_packed:
+            return F.linear(inputs, self.weight, self.bias)
+        return torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, *_NO_ACTIVATION)
+
+
+class HalfConvolution(_Weights):
+    def __init__(
+        self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype, shape: Any, like: Tensor
+    ) -> None:
+        """`shape` is the stride, padding, dilation and groups. `like` is a usual input."""
+        super().__init__(weight, bias, dtype)
+        self.shape = shape
+        if self.is_packed:
+            self.shape = shape[1], shape[0], *shape[2:]
+            self.weight = torch.ops.mkldnn._reorder_convolution_weight(
+                self.weight, *self.shape, list(like.shape)
+            )
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        inputs = inputs.to(self.dtype)
+        if not self.is_packed:
+            return F.conv2d(inputs, self.weight, self.bias, *self.shape)
+        return torch.ops.mkldnn._convolution_pointwise(
+            inputs, self.weight, self.bias, *self.shape, *_NO_ACTIVATION
+        )
