@@ -5,17 +5,21 @@
 
 `speed` lets the precisions take turns on the same referents, with nothing kept between turns.
 `cost` analyses RefCOCO's val split in each, keeps the analyses in OUTPUT, and compares them.
+Where bfloat16 is slow, it multiplies those numbers with float32's kernels, and rounds each result.
 A model is a speaker, or `bundled-listener`, which hears people's sentences.
 """
 
 import statistics
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 import transformers
 import typer
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from dataset_scripts import load_referents
 from dataset_scripts.spec import DataSpec
@@ -24,6 +28,7 @@ from modeling_reg.analysis.bootstrap import Bootstrap, estimate
 from modeling_reg.analysis.findings import KEY
 from modeling_reg.checkpoints.names import BUNDLED, BUNDLED_LISTENER
 from modeling_reg.listeners.loading import open_listener
+from modeling_reg.precision.speed import SLOWER, gain
 from modeling_reg.runs.score import score_file
 from modeling_reg.speakers.options import SpeakerOptions
 
@@ -84,11 +89,27 @@ def speed(
             )
 
 
+class Widened(TorchDispatchMode):
+    """Products of bfloat16 are exact in float32, where its kernels sum them too."""
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        is_product = func.overloadpacket in (torch.ops.aten.mm, torch.ops.aten.addmm)
+        if is_product and args[0].dtype is torch.bfloat16:
+            return func(*(own.float() for own in args), **kwargs or {}).bfloat16()
+        return func(*args, **kwargs or {})
+
+
+def kernels(precision, device):
+    is_slow = precision == "bfloat16" and gain(precision, torch.device(device)) < SLOWER
+    return Widened() if is_slow else nullcontext()
+
+
 def analysed(data, output, limit, **options):
     folder = output / f"{Path(options['model']).name}-{options['precision']}"
     if not folder.exists():
         own = {"name": "refcoco", "split": "val", "limit": limit}
-        analyze(data, output=folder, meteor=False, **own, **options)
+        with kernels(options["precision"], options["device"]):
+            analyze(data, output=folder, meteor=False, **own, **options)
     return load_analysis(folder)
 
 
@@ -121,7 +142,8 @@ def heard(data, output, limit, precision, device):
     file = output / f"{BUNDLED_LISTENER}-{precision}.parquet"
     if not file.exists():
         rows = val(data, limit)
-        pairs = zip(rows, worker(BUNDLED_LISTENER, precision, device)(rows), strict=True)
+        with kernels(precision, device):
+            pairs = zip(rows, worker(BUNDLED_LISTENER, precision, device)(rows), strict=True)
         found = [(row["image_id"], *v) for row, own in pairs for v in own.verdicts if v]
         pd.DataFrame(found, columns=["image", "probability", "correct"]).to_parquet(file)
     return pd.read_parquet(file)
