@@ -15,15 +15,16 @@ _USUAL_ROWS = 256
 _NO_ACTIVATION: Any = "none", [], ""
 
 
+def can_pack(dtype: torch.dtype, device: torch.device) -> bool:
+    is_for_it = dtype is torch.bfloat16 and has_kernels(device)
+    return is_for_it and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
 class _Weights:
     def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
         self.dtype, self.weight = dtype, weight.detach().to(dtype)
         self.bias = None if bias is None else bias.detach().to(dtype)
-        self.is_packed = (
-            dtype is torch.bfloat16
-            and has_kernels(weight.device)
-            and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-        )
+        self.is_packed = can_pack(dtype, weight.device)
 
 
 class HalfLinear(_Weights):

@@ -225,7 +225,7 @@ def test_processor_options_change_the_tokens_and_the_fingerprint(load):
             {"processor_options": {"size": {"longest_edge": 640}}},
             r"tokens, and the model holds 2,048",
         ),
-        ({"precision": "int8"}, "Choose from: float32, bfloat16, float16"),
+        ({"precision": "int4"}, "Choose from: float32, bfloat16, int8, float16"),
         ({"device_map": "everywhere"}, "Use auto"),
         ({"revision": "main"}, "is for a model on the Hub"),
         ({"device": "cpu", "device_map": "auto"}, "Give one of them"),
