@@ -68,7 +68,9 @@ def round_tokens(inputs: Tensor) -> Rounded:
 
 
 def round_pictures(inputs: Tensor) -> Rounded:
-    """After a ReLU nothing is negative, and all 256 values go to the rest."""
+    """After a ReLU nothing is negative, and all 256 values go to the rest. The kernels take one
+    zero for a batch, which does no harm: whether a map has signs depends on its layer.
+    """
     maps = inputs.float().contiguous(memory_format=torch.channels_last)
     flat = maps.permute(0, 2, 3, 1).flatten(1)
     low, high = flat.amin(1), flat.amax(1)

@@ -78,8 +78,8 @@ def test_one_large_channel_does_not_drown_the_others():
 @pytest.mark.parametrize("signed", [True, False])
 def test_no_result_depends_on_the_rest_of_its_batch(signed):
     torch.manual_seed(0)
-    weight, inputs = torch.randn(16, 16, 3, 3), torch.rand(2, 16, 5, 5)
-    inputs[1] = 1000 * (inputs[1] - signed / 2)
+    weight, inputs = torch.randn(16, 16, 3, 3), torch.rand(2, 16, 5, 5) - signed / 2
+    inputs[1] *= 1000
     shape = [1, 1], [1, 1], [1, 1], 1
     alone, together = (convolution(weight, None, own, shape)[0] for own in (inputs[:1], inputs))
     assert error(together, alone) < 1e-5
