@@ -125,8 +125,6 @@ def compared(limit: float, on_cpu: Work, on_device: Work) -> tuple[bool, str]:
 
 
 def main(device: str | None = None, small: bool = False) -> None:
-    logging.getLogger("modeling_reg").setLevel(logging.ERROR)
-    transformers.logging.disable_progress_bar()
     arithmetic.NARROWEST_LINEAR = 16  # or the small models would have no layer to round
     place, failures = str(pick_device(device)), 0
     name = torch.cuda.get_device_name(place) if place.startswith("cuda") else place
@@ -143,4 +141,6 @@ def main(device: str | None = None, small: bool = False) -> None:
 
 
 if __name__ == "__main__":
+    logging.getLogger("modeling_reg").setLevel(logging.ERROR)
+    transformers.logging.disable_progress_bar()
     typer.run(main)

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from benchmarks.start_up import MISTAKES
 from modeling_reg.cli.app import COMMANDS
 
 
@@ -56,3 +57,19 @@ def test_a_mistake_exits_with_two_and_writes_nothing(refexp, tmp_path, arguments
     assert done.status == 2
     assert message in done.said
     assert not (tmp_path / "out").exists()
+
+
+def test_mistakes_are_refused_before_torch_is_imported(tmp_path):
+    program = """
+import sys
+from modeling_reg.cli.app import main
+for mistake in sys.argv[1:]:
+    sys.argv = ["refexp", *mistake.split()]
+    try:
+        main()
+    except SystemExit as stop:
+        print(stop.code, "torch" in sys.modules, mistake)
+"""
+    command = [sys.executable, "-c", program, *MISTAKES]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, encoding="utf-8")
+    assert done.stdout.splitlines() == [f"2 False {mistake}" for mistake in MISTAKES], done.stderr

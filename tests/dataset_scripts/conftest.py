@@ -1,3 +1,4 @@
+import hashlib
 import io
 import json
 import logging
@@ -116,6 +117,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         path = unquote(urlsplit(self.path).path)
         self.server.requests.append((path, self.headers.get("Range")))
+        self.server.tokens.add(self.headers.get("Authorization"))
         faults = self.server.faults.get(path)
         fault = faults.pop(0) if faults else None
         body, headers = self.server.files.get(path), dict(self.server.headers.get(path, {}))
@@ -126,7 +128,8 @@ class Handler(BaseHTTPRequestHandler):
             body = b"<html>Please try later</html>"
             headers["Content-Type"] = "text/html" if fault == "html" else "image/jpeg"
         elif self.headers.get("Range") and fault != "no ranges":
-            status, body = 206, body[int(self.headers["Range"][6:-1]) :]
+            first, last = self.headers["Range"][6:].split("-")
+            status, body = 206, body[int(first) : int(last) + 1 if last else None]
         if fault == "half, as if whole":
             body = body[: len(body) // 2]
         self.send_response(status)
@@ -134,6 +137,7 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         if self.command == "GET":
+            self.server.sent += len(body)
             self.wfile.write(body[: len(body) // 2] if fault == "half" else body)
 
     do_HEAD = do_GET
@@ -151,7 +155,45 @@ def server():
     """Serves `files` on loopback, after answering with each of a path's `faults` in turn."""
     with Server(("127.0.0.1", 0), Handler) as running:
         running.files, running.faults, running.headers, running.requests = {}, {}, {}, []
+        running.tokens, running.sent = set(), 0
         running.url = f"http://127.0.0.1:{running.server_port}"
         threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
         yield running
         running.shutdown()
+
+
+@pytest.fixture
+def push(server, monkeypatch):
+    """Serve a folder as a new revision of a dataset."""
+    monkeypatch.setattr(constants, "ENDPOINT", server.url)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+    template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+
+    def serve(folder, repository, revision="main"):
+        files = {
+            path.relative_to(folder).as_posix(): path.read_bytes()
+            for path in folder.rglob("*")
+            if path.is_file()
+        }
+        commit, tree = hashlib.sha1(b"".join(files.values())).hexdigest(), []
+        for name, data in files.items():
+            blob = hashlib.sha1(b"blob %d\0%s" % (len(data), data)).hexdigest()
+            tree.append({"type": "file", "path": name, "size": len(data), "oid": blob})
+            path = f"/datasets/{repository}/resolve/{commit}/{name}"
+            server.files[path] = data
+            server.headers[path] = {"ETag": f'"{blob}"', "X-Repo-Commit": commit}
+        api = f"/api/datasets/{repository}"
+        for name in (revision, commit):
+            about = {"id": repository, "sha": commit}
+            server.files[f"{api}/revision/{name}"] = json.dumps(about).encode()
+        server.files[f"{api}/tree/{commit}"] = json.dumps(tree).encode()
+        server.files[f"{api}/tree/{commit}/data"] = json.dumps(
+            [entry for entry in tree if entry["path"].startswith("data/")]
+        ).encode()
+
+    return serve
+
+

@@ -91,38 +91,6 @@ def test_a_missing_shard_is_noticed(tmp_path, read):
         read(data.parent, False)
 
 
-@pytest.fixture
-def push(server, monkeypatch):
-    """Serve a folder as a new revision of a dataset."""
-    monkeypatch.setattr(constants, "ENDPOINT", server.url)
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
-    template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-
-    def serve(folder, repository):
-        files = {
-            path.relative_to(folder).as_posix(): path.read_bytes()
-            for path in folder.rglob("*")
-            if path.is_file()
-        }
-        commit, tree = hashlib.sha1(b"".join(files.values())).hexdigest(), []
-        for name, data in files.items():
-            blob = hashlib.sha1(b"blob %d\0%s" % (len(data), data)).hexdigest()
-            tree.append({"type": "file", "path": name, "size": len(data), "oid": blob})
-            path = f"/datasets/{repository}/resolve/{commit}/{name}"
-            server.files[path] = data
-            server.headers[path] = {"ETag": f'"{blob}"', "X-Repo-Commit": commit}
-        api = f"/api/datasets/{repository}"
-        server.files[f"{api}/revision/main"] = json.dumps(
-            {"id": repository, "sha": commit}
-        ).encode()
-        server.files[f"{api}/tree/{commit}"] = json.dumps(tree).encode()
-
-    return serve
-
-
 def test_a_hub_id_follows_new_revisions_and_works_offline(tmp_path, push, monkeypatch):
     spec = DataSpec("someone/refcocoplus")
     push(jxu124(tmp_path / "old", "test"), spec.source)

@@ -173,3 +173,28 @@ def test_a_rerank_listener_needs_that_decoding(refexp, folder):
 def test_the_bundled_listener_is_no_speaker():
     with pytest.raises(InputError, match="does not speak"):
         load_pipeline("bundled-listener")
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "int8"])
+def test_a_lower_precision_moves_it_a_little_and_is_told_apart(
+    folder, rows, monkeypatch, precision
+):
+    monkeypatch.setattr("modeling_reg.precision.arithmetic.NARROWEST_LINEAR", 16)
+    monkeypatch.setattr("modeling_reg.precision.speed.gain", lambda *_: 1)
+    full, lower = load_listener(folder), load_listener(folder, precision=precision)
+    asked = rows[0]["image"], [row["bbox"] for row in rows[:4]], "red box"
+    gap = np.subtract(*(own.hear(*asked)["probabilities"] for own in (full, lower)))
+    assert 0 < np.abs(gap).max() < 0.05
+    assert full.listener.fingerprint != lower.listener.fingerprint
+
+
+def test_crops_that_the_speaker_saw_are_not_seen_again(folder, open_folder, rows):
+    pipe, alone, beside = load_pipeline(open_folder), load_listener(folder), load_listener(folder)
+    beside.listener.share_with(pipe.describer.speaker)
+    pipe(rows[:4])
+    beside.listener.backbone.register_forward_hook(lambda *_: pytest.fail("Seen again."))
+    asked = rows[0]["image"], [row["bbox"] for row in rows[:4]], "red box"
+    wanted = alone.hear(*asked)["probabilities"]
+    assert beside.hear(*asked)["probabilities"] == pytest.approx(wanted, abs=1e-5)
+    beside.listener.share_with(load_pipeline(open_folder, precision="int8").describer.speaker)
+    assert beside.listener.views is None

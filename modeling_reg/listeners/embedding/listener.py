@@ -66,8 +66,8 @@ class EmbeddingListener(Listener):
         self.texts: LRUCache[str, Tensor] = LRUCache(KEPT)
 
     def share_with(self, speaker: Speaker) -> None:
-        if speaker.precision == self.arithmetic.precision:
-            self.views = speaker.kept_crops(self.backbone)
+        is_alike = speaker.precision == self.arithmetic.precision
+        self.views = speaker.kept_crops(self.backbone) if is_alike else None
 
     def hear(
         self, referents: Sequence[Referent], expressions: Sequence[Sequence[str]]

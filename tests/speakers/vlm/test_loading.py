@@ -150,7 +150,7 @@ def test_the_tower_sees_each_picture_once():
     pipe.model.model.visual.register_forward_hook(lambda *_: calls.append(1))
     for method in ("attention", "rollout", "shapley"):
         pipe([ITEM | {"expression": None}], method=method, num_beams=2, max_new_tokens=3)
-    assert len(calls) == 3
+    assert len(calls) == 3 * 2  # the crop and the scene, for each call
 
 
 def test_the_tower_sees_each_tile_once_for_both_orders(load):
