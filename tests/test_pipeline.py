@@ -80,6 +80,23 @@ def test_the_task_is_registered_and_a_saved_pipeline_is_whole(pipe, tmp_path):
     assert again(ITEMS, max_new_tokens=4) == pipe(ITEMS)
 
 
+def test_the_task_alone_gives_the_default_model(pipe, untrained_folder, monkeypatch):
+    monkeypatch.setattr("modeling_reg.pipeline.locate", {None: str(untrained_folder)}.get)
+    default = transformers.pipeline("referring-expression-generation")
+    assert default(ITEMS, max_new_tokens=4) == pipe(ITEMS)
+
+
+def test_generate_takes_max_new_tokens_without_a_warning(pipe, monkeypatch, recwarn):
+    warned, logger = [], transformers.generation.utils.logger
+    for name in ("warning", "warning_once"):
+        monkeypatch.setattr(logger, name, warned.append)
+    inputs = pipe.processor(images=[ITEMS[0]["image"]], boxes=[[1, 1, 9, 9]], return_tensors="pt")
+    for own in ({"max_new_tokens": 3, "min_new_tokens": 3}, {}):
+        ids = pipe.model.generate(**inputs, **own)
+        assert ids.shape[1] == 4 if own else ids.shape[1] <= 21
+    assert not [text for text in [*warned, *map(str, recwarn)] if "max_length" in text]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
