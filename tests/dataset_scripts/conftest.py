@@ -195,5 +195,3 @@ def push(server, monkeypatch):
         ).encode()
 
     return serve
-
-

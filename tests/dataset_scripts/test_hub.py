@@ -1,6 +1,5 @@
 """The Hub's two copies of RefCOCO, as folders and from a stand-in for the Hub."""
 
-import hashlib
 import json
 
 import pyarrow as pa

@@ -19,7 +19,16 @@ def gains(monkeypatch):
 
 
 def test_the_gain_is_float32s_best_time_over_the_precisions(monkeypatch):
-    seconds = [9, 9, 0.06, 0.04, 0.08, 0.02, 0.5, 0.5]  # in turns, of which the first is not counted
+    seconds = [
+        9,
+        9,
+        0.06,
+        0.04,
+        0.08,
+        0.02,
+        0.5,
+        0.5,
+    ]  # in turns, of which the first is not counted
     clock = iter([moment for own in seconds for moment in (0, own)])
     monkeypatch.setattr(speed, "time", type("Clock", (), {"perf_counter": lambda: next(clock)}))
     monkeypatch.setattr(speed, "WIDTH", 64)

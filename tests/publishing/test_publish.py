@@ -1,20 +1,15 @@
-import base64
 import configparser
-import json
 import os
 import re
-import socket
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.metadata import version
 from pathlib import Path
 
 import datasets
 import pytest
 from gradio_client import Client, handle_file
-from huggingface_hub import RepoCard, constants
+from huggingface_hub import RepoCard
 from typer.testing import CliRunner
 
 from dataset_scripts.builtin.examples import EXAMPLES
@@ -25,7 +20,7 @@ from modeling_reg.cli.app import build_app
 from modeling_reg.model.errors import InputError
 from modeling_reg.publishing.publish import publish
 from modeling_reg.speakers.loading import load_speaker
-from tests.publishing.conftest import TOKEN, downloaded
+from tests.publishing.conftest import downloaded
 
 ROOT = Path(__file__).parents[2]
 

@@ -7,7 +7,6 @@ from huggingface_hub import ModelCard
 from transformers.pipelines import get_supported_tasks
 
 from modeling_reg.checkpoints.names import BUNDLES
-from modeling_reg.publishing.hub import Repository
 from modeling_reg.speakers.loading import load_speaker
 from tests.publishing.conftest import downloaded
 

@@ -28,7 +28,9 @@ def test_the_example_fine_tunes_with_stock_trainer(untrained_folder, tmp_path, m
     trainer = fine_tune("scenes:8", str(tmp_path), untrained_folder)
     losses = [row["eval_loss"] for row in trainer.state.log_history if "eval_loss" in row]
     assert losses == sorted(losses, reverse=True)
-    rows = [r | {"expression": r["sentences"][0]} for r in load_referents("scenes:8", None, "train")]
+    rows = [
+        r | {"expression": r["sentences"][0]} for r in load_referents("scenes:8", None, "train")
+    ]
     before, after = (load_pipeline(own)(rows[:8]) for own in (untrained_folder, tmp_path))
     assert all(new["log_prob"] > old["log_prob"] for old, new in zip(before, after, strict=True))
 
