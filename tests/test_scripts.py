@@ -73,7 +73,7 @@ def test_the_device_check_covers_everything_without_a_network(monkeypatch, capsy
 
 @pytest.mark.parametrize(
     "work",
-    [lambda: np.array([0.5, 0.51]), lambda: np.array([0.5, np.nan]), lambda: Path("?").stat()],
+    [lambda: np.array([0.5, 0.51]), lambda: np.array([0.5, np.nan]), Path("?").stat],
 )
 def test_the_device_check_fails_on_a_difference_a_nan_or_an_error(work):
     assert not device.compared(device.EXACT, lambda: np.array([0.5, 0.5]), work)[0]

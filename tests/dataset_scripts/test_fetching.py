@@ -25,7 +25,7 @@ def copy(tmp_path, photo):
             rows = [
                 {"image": {"bytes": picture, "path": None}, "bbox": box, "sentences": [word]}
                 for n, picture in enumerate(pictures)
-                for box in ([n, start, 50, 40], [100, 100 + n, 50 + start, 40])
+                for box in ([9 * n, start, 50, 40], [9 * n, 100, 50 + start, 40])
             ]
             file = folder / f"{split}-00000-of-00001.parquet"
             pq.write_table(pa.Table.from_pylist(rows), file, row_group_size=2)
@@ -59,7 +59,7 @@ def test_only_the_splits_in_use_are_fetched(copy, push, server, card):
 
 def test_a_misspelt_split_is_refused_before_any_table_is_fetched(copy, push, server):
     push(copy(), NAME)
-    with pytest.raises(InputError, match="no split vall. Choose from train, val, test"):
+    with pytest.raises(InputError, match=r"no split vall\. Choose from train, val, test"):
         load_referents(NAME, split="vall")
     assert not fetched(server)
 

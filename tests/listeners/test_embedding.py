@@ -185,16 +185,16 @@ def test_a_lower_precision_moves_it_a_little_and_is_told_apart(
     asked = rows[0]["image"], [row["bbox"] for row in rows[:4]], "red box"
     gap = np.subtract(*(own.hear(*asked)["probabilities"] for own in (full, lower)))
     assert 0 < np.abs(gap).max() < 0.05
-    assert full.listener.fingerprint != lower.listener.fingerprint
+    assert full._listener.fingerprint != lower._listener.fingerprint
 
 
 def test_crops_that_the_speaker_saw_are_not_seen_again(folder, open_folder, rows):
     pipe, alone, beside = load_pipeline(open_folder), load_listener(folder), load_listener(folder)
-    beside.listener.share_with(pipe.describer.speaker)
+    beside._listener.share_with(pipe.describer.speaker)
     pipe(rows[:4])
-    beside.listener.backbone.register_forward_hook(lambda *_: pytest.fail("Seen again."))
+    beside._listener.backbone.register_forward_hook(lambda *_: pytest.fail("Seen again."))
     asked = rows[0]["image"], [row["bbox"] for row in rows[:4]], "red box"
     wanted = alone.hear(*asked)["probabilities"]
     assert beside.hear(*asked)["probabilities"] == pytest.approx(wanted, abs=1e-5)
-    beside.listener.share_with(load_pipeline(open_folder, precision="int8").describer.speaker)
-    assert beside.listener.views is None
+    beside._listener.share_with(load_pipeline(open_folder, precision="int8").describer.speaker)
+    assert beside._listener.views is None

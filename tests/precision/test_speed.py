@@ -28,7 +28,7 @@ def test_the_gain_is_float32s_best_time_over_the_precisions(monkeypatch):
         0.02,
         0.5,
         0.5,
-    ]  # in turns, of which the first is not counted
+    ]  # in turns; the first is not counted
     clock = iter([moment for own in seconds for moment in (0, own)])
     monkeypatch.setattr(speed, "time", type("Clock", (), {"perf_counter": lambda: next(clock)}))
     monkeypatch.setattr(speed, "WIDTH", 64)

@@ -15,13 +15,13 @@ def numbers(results):
     return np.array([[*w["shares"].values(), w["log_prob"]] for r in results for w in r["words"]])
 
 
-@pytest.mark.parametrize("family", ["smolvlm", "qwen2_5_vl", "qwen3_vl", "llava", "gemma3"])
+@pytest.mark.parametrize("family", ["smolvlm", "qwen2_5_vl", "qwen3_vl", "gemma3", "paligemma"])
 def test_a_prompts_beginning_runs_once_and_gives_what_the_whole_does(family, monkeypatch):
     monkeypatch.setattr(openings, "SHORTEST", 2)
     pipe = load_pipeline(tiny.folder(family), prompt="{image}Name what is at {location}.")
     shared = pipe.describer.speaker.eyes.openings
     found = numbers(pipe(ITEMS))
-    assert len(shared.kept) == (family != "gemma3")  # whose pictures read both ways
+    assert len(shared.kept) == (family != "paligemma")  # whose prompt reads both ways
     hidden = numbers(pipe(ITEMS, method="shapley"))
     shared.is_used = False
     np.testing.assert_allclose(found, numbers(pipe(ITEMS)), atol=1e-4)
