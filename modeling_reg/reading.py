@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 import numpy as np
+from PIL.Image import Image
 
 from modeling_reg.attribution.batch import Batch
 from modeling_reg.attribution.effects import Effects
@@ -21,7 +22,7 @@ from modeling_reg.settings import Settings
 from modeling_reg.speakers.info import Ability
 from modeling_reg.speakers.portraits import Portrait
 from modeling_reg.speakers.seam import Conditions, Seen, Speaker
-from modeling_reg.speakers.subjects import Subject
+from modeling_reg.speakers.subjects import Picture, Subject
 from modeling_reg.speakers.wording import Wording
 
 
@@ -69,6 +70,7 @@ class Reader:
         """One teacher-forced pass, so that readouts belong to the words whatever chose them."""
         rows = [_Row(*own) for own in zip(subjects, seen, wordings, strict=True)]
         descriptions = self._attributed(rows, settings)
+        small: dict[Picture, Image] = {}
         for row, described in zip(rows, descriptions, strict=True):
             if settings.faithfulness:
                 self._test_maps(row, described, settings.seed)
@@ -79,8 +81,9 @@ class Reader:
             described.flags = flags_of(self._case(row, described, foil, settings))
             if self.portraits:
                 changed = self.speaker.noisy_views(row.subject, conditions_of(settings))
-                portrait = Portrait.of(row.subject.picture.image, row.seen.layout, changed)
-                described.portrait = portrait.packed()
+                picture = row.subject.picture
+                portrait = Portrait.of(picture.image, row.seen.layout, changed, small.get(picture))
+                described.portrait, small = portrait.packed(), {picture: portrait.photograph}
         self._add_effects(rows, descriptions, settings)
         return descriptions
 

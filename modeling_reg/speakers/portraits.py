@@ -20,13 +20,19 @@ class Portrait:
 
     @classmethod
     def of(
-        cls, image: Image.Image, layout: PartitionLayout, changed: Mapping[str, Image.Image]
+        cls,
+        image: Image.Image,
+        layout: PartitionLayout,
+        changed: Mapping[str, Image.Image],
+        small: Image.Image | None = None,
     ) -> "Portrait":
-        """`changed` are the views that the model got with noise, or repainted."""
+        """`changed` are the views that the model got with noise, or repainted. `small` is the
+        `photograph` of another box's portrait.
+        """
         views = {
             name: changed.get(name, own) for name, own in partition_views(image, layout).items()
         }
-        return cls(reduced(image, SIDE), SIDE / max(image.size), views)
+        return cls(small or reduced(image, SIDE), SIDE / max(image.size), views)
 
     def packed(self) -> "PackedPortrait":
         views = {name: _jpeg(view) for name, view in self.views.items()}

@@ -41,6 +41,7 @@ from modeling_reg.speakers.wording import Wording
 logger = logging.getLogger(__name__)
 
 CPU_REFERENTS_PER_PASS = 2  # larger batches fall out of the processor's cache and run slower
+CPU_REFERENTS_IF_ROUNDED = 4
 
 
 class RegSpeaker(Speaker):
@@ -97,7 +98,8 @@ class RegSpeaker(Speaker):
     def see(self, subjects: Sequence[Subject], conditions: Conditions) -> list[RegSeen]:
         inputs, device = self.inputs(subjects, conditions), self.model.device
         style_id = self.processor.style_id(conditions.style) if conditions.style else 0
-        step, seen = CPU_REFERENTS_PER_PASS if device.type == "cpu" else len(subjects), {}
+        on_cpu = CPU_REFERENTS_PER_PASS if self.precision == "float32" else CPU_REFERENTS_IF_ROUNDED
+        step, seen = on_cpu if device.type == "cpu" else len(subjects), {}
         how = style_id, conditions.original, self.arithmetic
         by_length = inputs["visible"].sum(1).argsort(stable=True)  # so that passes pad little
         for rows in by_length.split(step):

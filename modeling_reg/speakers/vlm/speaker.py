@@ -19,7 +19,7 @@ from dataset_scripts.store.outputs import output_folder
 from modeling_reg.checkpoints.adapters import Adapter, Training
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.geometry import pixel_corners
-from modeling_reg.precision.arithmetic import precision_of
+from modeling_reg.precision.arithmetic import Arithmetic, precision_of
 from modeling_reg.speakers.info import Ability, SpeakerInfo
 from modeling_reg.speakers.seam import Blend, Conditions, Speaker, Steer
 from modeling_reg.speakers.subjects import Subject
@@ -63,7 +63,8 @@ class VlmSpeaker(Speaker):
         self.has = abilities(model) | {Ability.HIDING, Ability.BEAMS}
         self.has |= {Ability.MASKING, Ability.GRADIENTS}
         encoder = Encoder(model, processor, prompt, options)
-        self.precision, arithmetic = precision_of(model, precision)
+        self.precision = precision_of(model, precision)[0]
+        arithmetic = Arithmetic(self.precision)  # also of half weights, which it lays out once
         self.eyes = Eyes(model, encoder, arithmetic, cached=Ability.STEPS in self.has)
         if not prompt.shows_the_box:
             logger.warning(
