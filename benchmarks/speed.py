@@ -105,11 +105,12 @@ def describe(arguments):
         pipe(rows[:2], max_new_tokens=TOKENS)
     with FlopCounterMode(display=False) as counter:
         sides["float32"]()
-    times, results = {name: [] for name in sides}, {}
+    times, results, peaks = {name: [] for name in sides}, {}, dict.fromkeys(precisions, 0)
     for _ in range(arguments.rounds):
         for name, side in sides.items():
             seconds, results[name] = timed(side)
             times[name].append(seconds / len(rows))
+        peaks = {p: max(peak, peak_flops(p)) for p, peak in peaks.items()}  # it swings twofold
 
     for precision in precisions:
         same, gap = 0, 0.0
@@ -119,7 +120,7 @@ def describe(arguments):
                 same, gap = same + 1, max(gap, np.abs(np.array(found) - shares).max())
         print(f"\n{precision}: {same} of {len(rows)} the same, with shares within {gap:.1e}")
         own = {"baseline": times["baseline"], "ours": times[precision]}
-        report("referents", own, counter.get_total_flops() / len(rows), precision)
+        report("referents", own, counter.get_total_flops() / len(rows), peaks[precision])
 
 
 def train(arguments):
@@ -164,13 +165,13 @@ def train(arguments):
         sentences = [item for item in singly.items if item.example in chosen]
         times["baseline"].append(timed(lambda s=sentences: theirs(s))[0] / len(sentences))
         times["ours"].append(timed(lambda i=items: ours(i))[0] / len(sentences))
-    report("sentences", times, counter.get_total_flops() / batcher.counts(steps[-2]).sentences)
+    flops = counter.get_total_flops() / batcher.counts(steps[-2]).sentences
+    report("sentences", times, flops, peak_flops())
 
 
-def report(unit, times, flops_each, precision="float32"):
+def report(unit, times, flops_each, peak):
     rates = {name: 1 / statistics.median(seconds) for name, seconds in times.items()}
     ratios = [slow / fast for slow, fast in zip(times["baseline"], times["ours"], strict=True)]
-    peak = peak_flops(precision)
     print(f"{unit} per second: baseline {rates['baseline']:.2f}, ours {rates['ours']:.2f}")
     print(f"Ratio: {statistics.median(ratios):.2f} (rounds: {np.round(ratios, 2).tolist()})")
     print(
