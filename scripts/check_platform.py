@@ -4,7 +4,7 @@ import platform
 import sys
 
 SUPPORTED = (
-    "Supported: Python 3.11 or later, on Linux (x86-64 or Arm, glibc 2.28 or later), macOS 14 or "
+    "Supported: Python 3.11 or later, on Linux (x86-64 or Arm, glibc 2.28 or later), macOS 12 or "
     "later on Apple silicon, or 64-bit Windows."
 )
 
@@ -24,8 +24,8 @@ def fault() -> "str | None":
             "PyTorch has no build for Intel Macs. Use a Linux container; on Apple silicon, use a "
             "Python that does not run under Rosetta."
         )
-    if system == "Darwin" and _numbers(platform.mac_ver()[0]) < (14,):
-        return "PyTorch has no build for macOS 13 or older. Upgrade, or use a Linux container."
+    if system == "Darwin" and _numbers(platform.mac_ver()[0]) < (12,):
+        return "PyArrow has no build for macOS 11 or older. Upgrade, or use a Linux container."
     library, version = platform.libc_ver()
     if system == "Linux" and (library != "glibc" or _numbers(version) < (2, 28)):
         return "PyTorch needs glibc 2.28 or later. Use a container, such as Apptainer on a cluster."

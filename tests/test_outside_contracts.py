@@ -109,13 +109,13 @@ def test_the_requirements_and_the_message_for_heic_agree(monkeypatch):
     [
         (("Linux", "x86_64", "3.11.7", "", ("glibc", "2.28")), None),
         (("Linux", "aarch64", "3.13.0", "", ("glibc", "2.39")), None),
-        (("Darwin", "arm64", "3.12.1", "14.0", ("", "")), None),
+        (("Darwin", "arm64", "3.12.1", "12.0", ("", "")), None),
         (("Windows", "AMD64", "3.11.0", "", ("", "")), None),
         (("Linux", "x86_64", "3.9.18", "", ("glibc", "2.36")), "PYTHON="),
         (("Linux", "x86_64", "3.11.7", "", ("glibc", "2.17")), "glibc 2.28"),
         (("Linux", "x86_64", "3.11.7", "", ("musl", "1.2")), "glibc 2.28"),
         (("Darwin", "x86_64", "3.12.1", "15.1", ("", "")), "Intel Macs"),
-        (("Darwin", "arm64", "3.12.1", "13.6.1", ("", "")), "macOS 13"),
+        (("Darwin", "arm64", "3.12.1", "11.7.1", ("", "")), "macOS 11"),
     ],
 )
 def test_make_names_a_platform_that_has_no_torch(monkeypatch, facts, cause):
