@@ -35,10 +35,38 @@ class FoldingConv2d(nn.Conv2d):
         weight = weight.contiguous(memory_format=torch.channels_last)
         return weight, norm.bias - norm.running_mean * scale
 
-    def forward(self, features: Tensor) -> Tensor:
+    def forward(
+        self, features: Tensor, rectify: bool = False, added: Tensor | None = None
+    ) -> Tensor:
         if has_torch_function_unary(features):  # a mode of lower precision keeps what is folded
-            return handle_torch_function(FoldingConv2d.forward, (features,), self, features)
-        return self._conv_forward(features, *self.folded())
+            given = self, features, rectify, added
+            return handle_torch_function(FoldingConv2d.forward, (features,), *given)
+        return finished(self._conv_forward(features, *self.folded()), rectify, added)
+
+
+def finished(maps: Tensor, rectify: bool, added: Tensor | None) -> Tensor:
+    """A residual and a ReLU, in place."""
+    maps = maps if added is None else maps.add_(added)
+    return maps.relu_() if rectify else maps
+
+
+class FoldingBottleneck(nn.Module):
+    """timm's plain block. Its convolutions are told what follows, as some kernels do it in one."""
+
+    conv1: FoldingConv2d
+    conv2: FoldingConv2d
+    conv3: FoldingConv2d
+    downsample: nn.Module | None
+
+    @staticmethod
+    def stands_for(block: nn.Module) -> bool:
+        parts = [type(own) for own in block.children() if type(own) is not nn.Identity]
+        plain = [FoldingConv2d, FoldedNorm, nn.ReLU] * 3
+        return type(block).__name__ == "Bottleneck" and parts in (plain, [*plain, nn.Sequential])
+
+    def forward(self, features: Tensor) -> Tensor:
+        shortcut = features if self.downsample is None else self.downsample(features)
+        return self.conv3(self.conv2(self.conv1(features, True), True), True, shortcut)
 
 
 def fold_frozen_norms(network: nn.Module) -> None:
@@ -51,3 +79,5 @@ def fold_frozen_norms(network: nn.Module) -> None:
                 setattr(parent, name, folded)
                 conv.__class__ = FoldingConv2d
                 conv.norm = (folded,)  # type: ignore[assignment]
+        if FoldingBottleneck.stands_for(parent):
+            parent.__class__ = FoldingBottleneck

@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from modeling_reg.model.errors import InputError
-from modeling_reg.model.folding import FoldingConv2d
+from modeling_reg.model.folding import FoldingConv2d, finished
 from modeling_reg.precision.half import HalfConvolution, HalfLinear
 from modeling_reg.precision.int8 import (
     Int8Convolution,
@@ -98,10 +98,10 @@ class _Mode(TorchFunctionMode, ABC):
         if func is FoldingConv2d.forward and _is_wide(args[0].weight, NARROWEST_CONVOLUTION):
             own = args[0]
             shape = own.stride, own.padding, own.dilation, own.groups
-            return self.convolution(args[1], own.weight, own.folded, shape)
+            return self.convolution(args[1], own.weight, own.folded, shape, args[2:])
         is_plain = func is F.conv2d and len(args) == 7 and isinstance(args[4], tuple)
         if is_plain and _is_wide(args[1], NARROWEST_CONVOLUTION):
-            return self.convolution(args[0], args[1], lambda: args[1:3], args[3:])
+            return self.convolution(args[0], args[1], lambda: args[1:3], args[3:], (False, None))
         if func is F.gelu:  # within 5e-4 of the tanh form, which takes a CPU five times as long
             return F.gelu(args[0])
         return func(*args, **(kwargs or {}))
@@ -110,8 +110,12 @@ class _Mode(TorchFunctionMode, ABC):
     def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor: ...
 
     @abstractmethod
-    def convolution(self, inputs: Tensor, key: Tensor, weights: Any, shape: Any) -> Tensor:
-        """`weights` gives the weight and the bias that are made of the parameter `key`."""
+    def convolution(
+        self, inputs: Tensor, key: Tensor, weights: Any, shape: Any, then: Any
+    ) -> Tensor:
+        """`weights` gives the weight and the bias that are made of the parameter `key`.
+        `then` are the last arguments of `finished`.
+        """
 
 
 class _Half(_Mode):
@@ -125,9 +129,11 @@ class _Half(_Mode):
         found = self.once(weight, lambda: HalfLinear(weight, bias, self.dtype))(inputs)
         return found.float() if self.widen else found
 
-    def convolution(self, inputs: Tensor, key: Tensor, weights: Any, shape: Any) -> Tensor:
+    def convolution(
+        self, inputs: Tensor, key: Tensor, weights: Any, shape: Any, then: Any
+    ) -> Tensor:
         how = {"dtype": self.dtype, "shape": shape, "like": inputs}
-        found = self.once(key, lambda: HalfConvolution(*weights(), **how))(inputs)
+        found = self.once(key, lambda: HalfConvolution(*weights(), **how))(inputs, *then)
         return found.float() if self.widen else found
 
 
@@ -147,6 +153,8 @@ class _Int8(_Mode):
         own = self.once(weight, lambda: Int8Linear(weight, bias))
         return own(self.rounded(inputs, round_tokens)).view(*inputs.shape[:-1], len(weight))
 
-    def convolution(self, inputs: Tensor, key: Tensor, weights: Any, shape: Any) -> Tensor:
+    def convolution(
+        self, inputs: Tensor, key: Tensor, weights: Any, shape: Any, then: Any
+    ) -> Tensor:
         own = self.once(key, lambda: Int8Convolution(*weights(), shape=shape))
-        return own(self.rounded(inputs, round_pictures))
+        return finished(own(self.rounded(inputs, round_pictures)), *then)

@@ -9,10 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from modeling_reg.model.folding import finished
 from modeling_reg.precision.int8 import has_kernels
 
 _USUAL_ROWS = 256
-_NO_ACTIVATION: Any = "none", [], ""
 
 
 def can_pack(dtype: torch.dtype, device: torch.device) -> bool:
@@ -37,7 +37,7 @@ class HalfLinear(_Weights):
         inputs = inputs.to(self.dtype)
         if not self.is_packed:
             return F.linear(inputs, self.weight, self.bias)
-        return torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, *_NO_ACTIVATION)
+        return torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, "none", [], "")
 
 
 class HalfConvolution(_Weights):
@@ -53,10 +53,13 @@ class HalfConvolution(_Weights):
                 self.weight, *self.shape, list(like.shape)
             )
 
-    def __call__(self, inputs: Tensor) -> Tensor:
-        inputs = inputs.to(self.dtype)
+    def __call__(
+        self, inputs: Tensor, rectify: bool = False, added: Tensor | None = None
+    ) -> Tensor:
+        inputs, own = inputs.to(self.dtype), (self.weight, self.bias, *self.shape)
         if not self.is_packed:
-            return F.conv2d(inputs, self.weight, self.bias, *self.shape)
-        return torch.ops.mkldnn._convolution_pointwise(
-            inputs, self.weight, self.bias, *self.shape, *_NO_ACTIVATION
-        )
+            return finished(F.conv2d(inputs, *own), rectify, added)
+        kernel, then = torch.ops.mkldnn._convolution_pointwise, "relu" if rectify else "none"
+        if added is None:
+            return kernel(inputs, *own, then, [], "")
+        return kernel.binary(inputs, added.to(self.dtype), *own, "add", None, then, [], "")

@@ -102,7 +102,12 @@ def test_packed_weights_give_what_plain_ones_do(seed, own):
         packed = half.HalfConvolution(weight, bias, torch.float32, shape, like=maps[:1])
         flat = half.HalfLinear(weight.flatten(1), bias, torch.float32)
     assert packed.weight.is_mkldnn
-    assert error(packed(maps), F.conv2d(maps, weight, bias, *shape)) < 1e-5
+    wanted = F.conv2d(maps, weight, bias, *shape)
+    added = torch.randn_like(wanted)
+    assert error(packed(maps), wanted) < 1e-5
+    assert error(packed(maps, True), wanted.relu()) < 1e-5
+    assert error(packed(maps, False, added), wanted + added) < 1e-5
+    assert error(packed(maps, True, added), (wanted + added).relu()) < 1e-5
     assert error(flat(rows), F.linear(rows, weight.flatten(1), bias)) < 1e-5
 
 
