@@ -59,7 +59,7 @@ class HalfConvolution(_Weights):
         inputs, own = inputs.to(self.dtype), (self.weight, self.bias, *self.shape)
         if not self.is_packed:
             return finished(F.conv2d(inputs, *own), rectify, added)
-        kernel, then = torch.ops.mkldnn._convolution_pointwise, "relu" if rectify else "none"
+        kernel, then = torch.ops.mkldnn._convolution_pointwise, "relu" if rectify else None
         if added is None:
-            return kernel(inputs, *own, then, [], "")
+            return kernel(inputs, *own, then or "none", [], "")
         return kernel.binary(inputs, added.to(self.dtype), *own, "add", None, then, [], "")

@@ -43,7 +43,10 @@ def test_features_gradients_and_saved_names_stay(name, blocks):
 
 @pytest.mark.parametrize(("precision", "most"), [("bfloat16", 0.02), ("int8", 0.08)])
 def test_a_lower_precision_keeps_the_residuals_and_rectifiers(precision, most):
-    plain, folded, pixels = pair("resnet26")
-    with Arithmetic(precision).backbone(pixels.device):
-        found = folded.forward_features(pixels).float()
-    assert 1e-4 < error(found, plain.forward_features(pixels).detach()) < most
+    """Block by block, since untrained ones multiply each other's errors."""
+    plain, folded, _ = pair("resnet26")
+    for block, channels in ("layer2.0", 256), ("layer4.1", 2048):
+        maps = torch.rand(2, channels, 6, 6)
+        with Arithmetic(precision).backbone(maps.device):
+            found = folded.get_submodule(block)(maps).float()
+        assert 1e-4 < error(found, plain.get_submodule(block)(maps).detach()) < most
