@@ -56,7 +56,8 @@ class HalfConvolution(_Weights):
     def __call__(
         self, inputs: Tensor, rectify: bool = False, added: Tensor | None = None
     ) -> Tensor:
-        inputs, own = inputs.to(self.dtype), (self.weight, self.bias, *self.shape)
+        inputs = inputs.to(self.dtype)
+        own: Any = self.weight, self.bias, *self.shape
         if not self.is_packed:
             return finished(F.conv2d(inputs, *own), rectify, added)
         kernel, then = torch.ops.mkldnn._convolution_pointwise, "relu" if rectify else None
