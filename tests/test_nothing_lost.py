@@ -19,6 +19,7 @@ TRAIN = ("train", "--data", "scenes:4", "--preset", "tiny", "--max-steps", 1)
 def files(frozen, monkeypatch):
     """The release's files, and beside them a user's photograph and tables."""
     monkeypatch.chdir(frozen)
+    Path("theirs.pth").write_text("weights")
     Path("tables").mkdir()
     Image.new("RGB", (64, 64), "red").save("tables/photo.jpg")
     for split in ("train", "test"):

@@ -200,12 +200,13 @@ def test_a_method_gives_shares_that_sum_to_one_or_is_refused_by_name(speaker, me
             describer.describe(REFERENTS, settings)
         return
     together = describer.explain(REFERENTS, [TEXTS[:2], [], TEXTS[2:]], settings)
+    near = 3e-3 if method == "gradient" else 1e-3  # rounding can move a point across a ReLU's kink
     pairs = zip([0, 0, 2], TEXTS, (d for own in together for d in own), strict=True)
     for row, text, description in pairs:
         ((alone,),) = describer.explain([REFERENTS[row]], [[text]], settings)
         result, expected = description.attributions[method], alone.attributions[method]
         np.testing.assert_allclose(result.decoder.shares.sum(1), 1, atol=1e-5)
-        np.testing.assert_allclose(result.decoder.shares, expected.decoder.shares, atol=1e-3)
+        np.testing.assert_allclose(result.decoder.shares, expected.decoder.shares, atol=near)
         assert (result.encoder is None) == (
             bool(METHODS[method].signed) or "encoder" not in speaker.info.depth
         )

@@ -122,7 +122,7 @@ def test_the_tower_sees_a_box_once(tune, tmp_path, monkeypatch):
     for name, count in (("first", 3), ("second", 0)):
         calls.clear()
         tune(tmp_path / name, cache_dir=tmp_path / "features")
-        assert len(calls) == 1 + count  # and once to learn the shape of its output
+        assert len(calls) == 2 * (1 + count)  # two pictures each, and a box to learn the shapes
 
 
 TWO_PROCESSES = """
