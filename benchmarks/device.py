@@ -129,6 +129,8 @@ def main(device: str | None = None, small: bool = False) -> None:
     place, failures = str(pick_device(device)), 0
     name = torch.cuda.get_device_name(place) if place.startswith("cuda") else place
     print(f"PyTorch {torch.__version__}: {name} against {torch.get_num_threads()} CPU threads.\n")
+    if place == "cpu":
+        print("No GPU is in use. The CPU is compared with itself, which checks only the script.\n")
     print("| Model | Check | Agrees | Largest difference | CPU, s | Device, s | Times as fast |")
     print("|---" * 7 + "|")
     with TemporaryDirectory() as folder:
@@ -143,4 +145,5 @@ def main(device: str | None = None, small: bool = False) -> None:
 if __name__ == "__main__":
     logging.getLogger("modeling_reg").setLevel(logging.ERROR)
     transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()
     typer.run(main)

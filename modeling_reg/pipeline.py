@@ -1,5 +1,6 @@
 """The transformers pipeline: image and box in, expression and readouts out."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from pathlib import Path
@@ -23,6 +24,8 @@ from modeling_reg.speakers.loading import load_speaker, speaker_of
 from modeling_reg.speakers.options import SpeakerOptions
 from modeling_reg.speakers.seam import Speaker
 
+logger = logging.getLogger(__name__)
+
 TASK = "referring-expression-generation"
 BATCH_SIZE = 8
 RERANKER = "rerank_listener"
@@ -43,7 +46,9 @@ class RegPipeline(Pipeline):
         own = {name: kwargs.pop(name) for name in OF_ANY_MODEL if name in kwargs}
         reranker = kwargs.pop(RERANKER, None)
         super().__init__(*args, **kwargs)
-        speaker = speaker or speaker_of(self.model, self.processor, **own)
+        if speaker is None:
+            speaker = speaker_of(self.model, self.processor, **own)
+            _check_loaded(speaker.precision, own.get("precision"), kwargs.get("dtype"))
         beside = SpeakerOptions(device=self.device, precision=speaker.precision)
         self.describer = Describer(speaker, named_listener(reranker, beside), portraits=True)
 
@@ -112,12 +117,23 @@ class RegPipeline(Pipeline):
         self.describer.speaker.save(Path(save_directory))
 
 
+def _check_loaded(precision: str, asked: Any, dtype: Any) -> None:
+    """Unlike `load_pipeline`, transformers keeps the type that the weights were saved in."""
+    found = f"The model's weights were loaded in {precision}"
+    if asked and SpeakerOptions(precision=asked).precision != precision:
+        raise InputError(f'{found}. For float32, give dtype="float32" too, or use load_pipeline.')
+    if not asked and dtype == "auto" and precision != "float32":
+        logger.warning(f'Warning: {found}. Give dtype="float32" for the figures of load_pipeline.')
+
+
 def load_pipeline(
     model: str | Path | None = None, device: Any = None, **options: Any
 ) -> RegPipeline:
     """The bundled model, or a folder or Hub id. `options` say how a vision-language model is
     loaded and prompted, or else become the defaults of every call.
     """
+    if options.keys() & {"dtype", "torch_dtype"}:
+        logger.warning("Warning: load_pipeline ignores dtype. Give precision instead.")
     loading = {name: options.pop(name) for name in LOADING if name in options}
     with HubAccess.taken_from(options).applied():
         return _pipeline_of(load_speaker(model, device, **loading), options)

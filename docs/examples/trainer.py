@@ -35,4 +35,6 @@ def fine_tune(data, output, model="bundled-small"):
 
 
 if __name__ == "__main__":
+    if len(sys.argv) not in (3, 4):
+        sys.exit(__doc__)
     fine_tune(*sys.argv[1:])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from huggingface_hub.errors import (
     GatedRepoError,
@@ -35,9 +36,11 @@ def fetching(name: str) -> Iterator[None]:
             if isinstance(error, kind) or isinstance(error.__cause__, kind):
                 raise InputError(f"Could not load '{name}': {refusal}.") from error
         reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        nowhere = "" if Path(name).exists() else "There is no such folder here. "
         raise InputError(
-            f"Could not load '{name}': {reason}\nCheck the name or path, and the connection to the "
-            "Hugging Face Hub. Without a network, fetch it elsewhere first and copy HF_HOME."
+            f"Could not load '{name}': {reason}\n{nowhere}Check the name or path, and the "
+            "connection to the Hugging Face Hub. Without a network, fetch it elsewhere first and "
+            "copy HF_HOME."
         ) from error
 
 

@@ -1,6 +1,7 @@
 """The names of models and devices, and the mistakes that show in them alone. Needs no torch."""
 
 import os
+from difflib import get_close_matches
 from pathlib import Path
 
 from dataset_scripts.hub_access import at_revision, split_revision
@@ -10,12 +11,12 @@ from modeling_reg.model.files import as_stored
 ADAPTER_CONFIG = "adapter_config.json"
 BUNDLES = Path(__file__).parent
 BUNDLED, BUNDLED_SMALL, BUNDLED_LISTENER = "bundled", "bundled-small", "bundled-listener"
+_BUNDLE_NAMES = BUNDLED, BUNDLED_SMALL, BUNDLED_LISTENER
 
 
 def bundle_named(name: str | Path | None) -> str | None:
     """The name, if it is a bundle's and the user has no folder of that name."""
-    is_ours = name in (BUNDLED, BUNDLED_SMALL, BUNDLED_LISTENER)
-    return str(name) if is_ours and not Path(str(name)).exists() else None
+    return str(name) if name in _BUNDLE_NAMES and not Path(str(name)).exists() else None
 
 
 def checked_model(name_or_path: str | Path) -> str:
@@ -36,7 +37,15 @@ def checked_model(name_or_path: str | Path) -> str:
     in_a_folder = len(path.parts) > 2 or (len(path.parts) == 2 and path.parent.is_dir())
     if not path.exists() and (path.is_absolute() or name.startswith(".") or in_a_folder):
         raise InputError(f"There is no folder {name}. Check the path.")
+    is_unknown = len(path.parts) == 1 and not path.exists() and name not in _BUNDLE_NAMES
+    if is_unknown and (near := get_close_matches(name, _BUNDLE_NAMES, 1, cutoff=0.8)):
+        raise InputError(f"There is no model {name}. Did you mean {near[0]}?")
     return name
+
+
+def check_revision(name: str, revision: str | None) -> None:
+    if revision and (bundle_named(name) or as_stored(name).is_dir()):
+        raise InputError(f"--revision is for a model on the Hub, unlike {name}. Leave it out.")
 
 
 def check_device(name: object) -> None:

@@ -8,9 +8,11 @@ import logging
 import os
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
+from modeling_reg import __version__
 from modeling_reg.cli.options import command_of
 from modeling_reg.model.errors import InputError
 
@@ -18,6 +20,19 @@ COMMANDS = (
     "describe", "preview", "prepare", "train", "generate", "review", "export", "score",
     "analyze", "report", "convert", "demo", "publish",
 )  # fmt: skip
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"refexp-partitions {__version__}")
+        raise typer.Exit
+
+
+_VERSION = typer.Option("--version", callback=_show_version, help="Print the version.")
+
+
+def _before_any_command(version: Annotated[bool, _VERSION] = False) -> None:
+    pass
 
 
 def build_app(*names: str) -> typer.Typer:
@@ -29,7 +44,7 @@ def build_app(*names: str) -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     if not names:
-        app.callback()(lambda: None)
+        app.callback()(_before_any_command)
     for name in names or COMMANDS:
         app.command(name)(command_of(import_module(f"modeling_reg.cli.{name}").command))
     return app

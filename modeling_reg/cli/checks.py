@@ -9,7 +9,13 @@ from dataset_scripts.boxes import parse_format
 from dataset_scripts.images.finder import check_images_place
 from dataset_scripts.places import check_source
 from dataset_scripts.spec import DataSpec
-from modeling_reg.checkpoints.names import BUNDLED, bundle_named, check_device, checked_model
+from modeling_reg.checkpoints.names import (
+    BUNDLED,
+    bundle_named,
+    check_device,
+    check_revision,
+    checked_model,
+)
 from modeling_reg.detection.options import DetectOptions
 from modeling_reg.model.extra_partitions import plugin_files
 from modeling_reg.runs.options import JobOptions
@@ -33,6 +39,7 @@ def check_speaker(options: SpeakerOptions, others: Iterable[str | None] = ()) ->
     """`others` are the command's further models, which may be the ones that take a prompt."""
     others = [*filter(None, others)]
     check_models(options.model, *others)
+    check_revision(options.model or BUNDLED, options.revision)
     check_device(options.device)
     plugin_files(options.plugins)
     if (name := bundle_named(options.model or BUNDLED)) and not others:

@@ -83,6 +83,7 @@ def _show(result: dict[str, Any], meteor: bool) -> None:
         print(values["signature"])
     if listener := result.get("listener"):
         style = f", style {listener['style']}" if listener["style"] else ""
+        style += f", in {listener['precision']}" if listener.get("precision") else ""
         caution = {
             True: " It is the speaker itself.",
             None: " The predictions do not say whether it is also the speaker.",

@@ -90,8 +90,13 @@ class Detector:
         """Of an upright picture, the surest first."""
         inputs = self.processor(images=[image], return_tensors="pt").to(self.model.device)
         # oneDNN keeps kernels for each new shape of picture, which pins 25 MB of the heap a time.
-        with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        # Its `flags` would set others too, which differ between releases of PyTorch.
+        kernels: Any = torch.backends.mkldnn
+        was_enabled, kernels.enabled = kernels.enabled, False
+        try:
             outputs = self.model(**inputs)
+        finally:
+            kernels.enabled = was_enabled
         (found,) = self.processor.post_process_object_detection(
             outputs, threshold=self.options.threshold, target_sizes=[image.size[::-1]]
         )

@@ -12,7 +12,7 @@ from modeling_reg.checkpoints.adapters import is_adapter
 from modeling_reg.checkpoints.devices import pick_device
 from modeling_reg.checkpoints.finding import locate
 from modeling_reg.checkpoints.loading import is_ours, load_checkpoint, saved_config
-from modeling_reg.checkpoints.names import BUNDLED
+from modeling_reg.checkpoints.names import BUNDLED, check_revision
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.extra_partitions import load_plugins
 from modeling_reg.precision.speed import warn_if_slower
@@ -44,10 +44,8 @@ def load_speaker(
                 raise InputError(f"{name} runs in {speaker.precision}. Leave out --precision.")
             return speaker
     warn_if_slower(options.precision, place)
-    source = locate(model)
-    if options.revision and Path(source).is_dir():
-        raise InputError(f"--revision is for a model on the Hub, and {name} is here. Leave it out.")
-    source = at_revision(source, options.revision)
+    check_revision(name, options.revision)
+    source = at_revision(locate(model), options.revision)
     saved = saved_config(source)
     if not is_ours(saved):
         from modeling_reg.speakers.vlm.adapters import load_adapted

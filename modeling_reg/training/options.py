@@ -257,6 +257,10 @@ def read_options(file: Path | None, flags: Mapping[str, Any]) -> TrainOptions:
         or options.hub_private_repo > options.push_to_hub
     ):
         raise InputError("To upload, give both --push-to-hub and --hub-model-id USER/NAME.")
+    if options.precision != "float32" and not options.start_from:
+        raise InputError(
+            "--precision is for --from a vision-language model. Use --mixed-precision."
+        )
     if options.objective != "ce" and not options.start_from:
         raise InputError(f"--objective {options.objective} refines a trained model. Pass --from.")
     if options.objective != "ce" and options.protocol == "original":

@@ -209,6 +209,20 @@ def test_transformers_own_pipeline_and_a_saved_one_give_the_same(tmp_path):
         ours([ITEM], prompt="views")
 
 
+def test_half_weights_in_transformers_own_pipeline_do_not_pass_for_float32(tmp_path, caplog):
+    load_pipeline(tiny.folder("idefics3"), precision="bfloat16").save_pretrained(tmp_path / "half")
+    own = "referring-expression-generation", tmp_path / "half"
+    with pytest.raises(InputError, match='loaded in bfloat16. For float32, give dtype="float32"'):
+        transformers.pipeline(*own, precision="float32")
+    assert transformers.pipeline(*own, dtype="float32")([ITEM]) == load_pipeline(own[1])([ITEM])
+    transformers.pipeline(*own, precision="bfloat16")
+    assert "loaded in bfloat16" not in caplog.text
+    transformers.pipeline(*own)
+    assert "loaded in bfloat16" in caplog.text
+    load_pipeline(own[1], dtype="bfloat16")
+    assert "ignores dtype" in caplog.text
+
+
 def test_processor_options_change_the_tokens_and_the_fingerprint(load):
     tiled, whole = load("idefics3"), load("idefics3", do_image_splitting=False)
     assert whole.eyes.encoder(IMAGE, BOX).layout.sizes[::2] == (16, 16)
