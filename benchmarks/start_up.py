@@ -19,6 +19,9 @@ REFEXP = [sys.executable, "-m", "modeling_reg"]
 BACKBONE = """import torch, transformers
 transformers.SiglipVisionModel.from_pretrained("google/siglip-base-patch16-224")"""
 MISTAKES = [
+    "describe examples:coffee --model bundeld",
+    "describe examples:coffee --revision v1",
+    "train --data scenes --output out --precision bfloat16",
     "describe none.jpg --box 1,1,9,9",
     "describe examples:coffee --model ./none",
     "describe examples:coffee --method none",

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+import modeling_reg
 from benchmarks.start_up import MISTAKES
 from modeling_reg.cli.app import COMMANDS
 
@@ -57,6 +58,11 @@ def test_a_mistake_exits_with_two_and_writes_nothing(refexp, tmp_path, arguments
     assert done.status == 2
     assert message in done.said
     assert not (tmp_path / "out").exists()
+
+
+def test_the_version_is_the_installed_one(refexp):
+    done = refexp("--version")
+    assert (done.status, done.out.split()) == (0, ["refexp-partitions", modeling_reg.__version__])
 
 
 def test_mistakes_are_refused_before_torch_is_imported(tmp_path):

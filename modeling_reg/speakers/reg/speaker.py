@@ -256,8 +256,8 @@ class RegSpeaker(Speaker):
             images = read_training_images(self._source) if self._source else set()
         if not images and self.model.config.smallest_box_share:  # which training sets
             logger.warning(
-                f"Warning: {self.name} has no {TRAINING_IMAGES}, or an empty one, so images that it "
-                "was trained on are not flagged."
+                f"Warning: {self.name} has no {TRAINING_IMAGES}, or an empty one, so images that "
+                "it was trained on are not flagged."
             )
         return images
 

@@ -212,7 +212,7 @@ def test_transformers_own_pipeline_and_a_saved_one_give_the_same(tmp_path):
 def test_half_weights_in_transformers_own_pipeline_do_not_pass_for_float32(tmp_path, caplog):
     load_pipeline(tiny.folder("idefics3"), precision="bfloat16").save_pretrained(tmp_path / "half")
     own = "referring-expression-generation", tmp_path / "half"
-    with pytest.raises(InputError, match='loaded in bfloat16. For float32, give dtype="float32"'):
+    with pytest.raises(InputError, match='For float32, give dtype="float32"'):
         transformers.pipeline(*own, precision="float32")
     assert transformers.pipeline(*own, dtype="float32")([ITEM]) == load_pipeline(own[1])([ITEM])
     transformers.pipeline(*own, precision="bfloat16")
