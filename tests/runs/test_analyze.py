@@ -1,7 +1,6 @@
 import csv
 import json
 import logging
-import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -238,13 +237,10 @@ def test_mistakes_are_refused_before_the_long_work(
     assert list(tmp_path.iterdir()) == []
 
 
-def test_an_output_is_replaced_only_when_asked_and_never_with_its_inputs(
-    full, untrained_folder, tmp_path
-):
+def test_an_output_is_replaced_only_when_asked_and_never_with_its_inputs(full, untrained_folder):
     with pytest.raises(InputError, match="--overwrite"):
         analyze(untrained_folder, full[0])
-    earlier = shutil.copytree(full[0], tmp_path / "earlier")
     with pytest.raises(InputError, match="would be lost"):
-        analyze(shutil.copytree(untrained_folder, earlier / "model"), earlier, "--overwrite")
+        analyze(untrained_folder, full[0], "--overwrite", "--images", full[0] / "tables")
     with pytest.raises(InputError, match="holds other things"):
         analyze(untrained_folder, untrained_folder.parent, "--overwrite")
