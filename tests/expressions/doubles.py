@@ -25,6 +25,9 @@ class ColourListener:
     fingerprint = model_fingerprint = "colours"
     config = SimpleNamespace(fits_above=0)
 
+    def share_with(self, speaker):
+        pass
+
     def logits(self, group, things):
         def logit(subject, thing):
             x, y, w, h = subject.box
