@@ -44,6 +44,7 @@ from tests.speakers.vlm import tiny
 WORDS = [*WORD_SOURCES, "next to a"]
 TEXT = "left red circle"
 EXACT, ROUNDED = 2e-3, 0.1  # of a share, a log-probability or a loss; in a lower precision
+ROUNDED_VLM = 0.3  # on a CPU too, rounding moves that random model's log-probabilities by 0.1
 NO_DROPOUT = dict.fromkeys(DROPOUTS, 0.0)  # devices draw other random numbers
 SMALL = {"backbone": "timm/resnet10t", "image_size": 64, "grid_size": 4, "hidden_size": 64}
 SMALL |= {"intermediate_size": 64, "encoder_layers": 1, "decoder_layers": 1}
@@ -100,9 +101,10 @@ def checks(model: Path, device: str, count: int) -> Iterator[tuple[str, float, W
         yield f"method {name}", EXACT, *(partial(shares, p, rows, name) for p in (cpu, other))
     for name in DECODINGS:
         yield f"decoding {name}", EXACT, *(partial(log_probs, p, rows, name) for p in (cpu, other))
+    limit = ROUNDED_VLM if cpu.describer.speaker.info.prompt else ROUNDED
     for name in ("bfloat16", "int8"):
         lower = load_pipeline(model, device, precision=name)
-        yield name, ROUNDED, *(partial(shares, p, rows, "attention") for p in (cpu, lower))
+        yield name, limit, *(partial(shares, p, rows, "attention") for p in (cpu, lower))
     exact = partial(losses, model, "cpu", "no")
     yield "training", EXACT, exact, partial(losses, model, device, "no")
     if not device.startswith("cpu"):
