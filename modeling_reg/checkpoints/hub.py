@@ -1,8 +1,8 @@
 """Loading from the Hub or a folder: quietly, and with one message for any failure."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from huggingface_hub.errors import (
     GatedRepoError,
@@ -36,7 +36,8 @@ def fetching(name: str) -> Iterator[None]:
             if isinstance(error, kind) or isinstance(error.__cause__, kind):
                 raise InputError(f"Could not load '{name}': {refusal}.") from error
         reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
-        nowhere = "" if Path(name).exists() else "There is no such folder here. "
+        is_here = os.path.exists(name)  # noqa: PTH110 (a name may be too long for Path)
+        nowhere = "" if is_here else "There is no such folder here. "
         raise InputError(
             f"Could not load '{name}': {reason}\n{nowhere}Check the name or path, and the "
             "connection to the Hugging Face Hub. Without a network, fetch it elsewhere first and "
