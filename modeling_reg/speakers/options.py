@@ -38,7 +38,7 @@ Model = Annotated[str | None, Option("Folder, Hub id or 'bundled-small'. Default
 Device = Annotated[str | None, Option("cuda, cuda:N, mps or cpu. Default: the best found.")]
 PLUGIN = Option("A Python file of yours that registers a partition or a family.", "--plugin")
 _PROMPT = "views (the default), views-reversed, marked, or a template as text or a file."
-_PRECISION = "The others can be faster, and move the figures a little."
+_PRECISION = "The others can be faster, but change some words and shares."
 _REVISION = "A branch, tag or commit of the model. Any Hub id may be written as id@revision."
 _PROCESSOR = "For the model's processor, e.g. do_image_splitting=false. Repeatable."
 
