@@ -22,7 +22,16 @@ def consensus(
     speaker: Speaker, groups: Sequence[Candidates], lists: Sequence[Sequence[Wording]]
 ) -> list[Wording]:
     """One of each target's list. The groups hold their targets alone."""
+    lists = [_distinct(wordings) for wordings in lists]
     return [
         own[int(torch.argmax(agreement([wording.text for wording in own], table[:, 0])))]
         for own, table in zip(lists, likelihoods(speaker, groups, lists), strict=True)
     ]
+
+
+def _distinct(wordings: Sequence[Wording]) -> list[Wording]:
+    """Answers that differ only in their closing are one expression, and get one vote."""
+    first: dict[tuple[int, ...], Wording] = {}
+    for wording in wordings:
+        first.setdefault(tuple(wording.counted_ids), wording)
+    return list(first.values())

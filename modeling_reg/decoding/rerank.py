@@ -51,6 +51,6 @@ def rerank(
     for own, table, verdicts in zip(
         choices, likelihoods(speaker, groups, choices), heard, strict=True
     ):
-        lengths = torch.tensor([len(w.ids) for w in own])
+        lengths = torch.tensor([len(wording.counted_ids) for wording in own])
         best.append(own[int(rerank_scores(table, lengths, lam, verdicts or None).argmax())])
     return best

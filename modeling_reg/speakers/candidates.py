@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from itertools import islice, product
 
+import torch
 from cachetools import LRUCache
 from torch import Tensor
 
@@ -46,9 +47,11 @@ class Memory:
 def likelihoods(
     speaker: Speaker, groups: Sequence[Candidates], wordings: Sequence[Sequence[Wording]]
 ) -> list[Tensor]:
-    """For each group, the log-probabilities [its wordings, its candidates]."""
+    """For each group, the counted words' log-probability [its wordings, its candidates]."""
     tables = list(zip(wordings, groups, strict=True))
     said, seen = zip(*(pair for table in tables for pair in product(*table)), strict=True)
-    totals = speaker.read(seen, said).sum(1).double().cpu()
+    tokens = speaker.read(seen, said).cpu()  # first, since Apple's GPUs have no float64
+    lengths = torch.tensor([len(wording.counted_ids) for wording in said])
+    totals = tokens.where(torch.arange(tokens.shape[1]) < lengths[:, None], 0).sum(1).double()
     parts = totals.split([len(own) * len(group) for own, group in tables])
     return [part.view(-1, len(group)) for part, group in zip(parts, groups, strict=True)]

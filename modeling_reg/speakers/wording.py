@@ -18,6 +18,21 @@ class Wording:
     spans: list[tuple[int, int]]
     has_end: bool
     has_unknown: bool = False  # the speaker lacks one of the words
+    closing: int = 0  # how many of the last words only close the answer
+
+    @property
+    def counted(self) -> int:
+        """The number of leading words that count in any figure: at least one.
+
+        A prompted model has a habit of ending with or without a full stop, worth some 20 nats
+        whatever the picture shows. So its closing is read out like any word, but does not count.
+        """
+        return len(self.tokens) - self.closing
+
+    @property
+    def counted_ids(self) -> list[int]:
+        """The tokens of the words that count."""
+        return self.ids[: self.tokens[self.counted - 1].stop]
 
     @classmethod
     def of(

@@ -229,7 +229,7 @@ class RegSpeaker(Speaker):
             return None
         said = model.listener.sentences(pad_sequence(ids, True, IGNORED).to(model.device))
         shown = model.listener.objects(pooled_partitions(model.config, seeing.encoded(model, seen)))
-        return (said @ shown.T / LISTENER_MARGIN).double().cpu()
+        return (said @ shown.T / LISTENER_MARGIN).cpu().double()
 
     def steps(self, seen: Sequence[RegSeen]) -> RegSteps:
         return RegSteps(self.model, seen)
