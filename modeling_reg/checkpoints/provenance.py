@@ -9,6 +9,7 @@ from typing import Any
 
 from dataset_scripts.coco_names import coco_id
 from dataset_scripts.hub_access import on_hub
+from dataset_scripts.images.metadata import original_digest
 from dataset_scripts.limits import load_json
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.images import open_image
@@ -18,23 +19,27 @@ TRAINING_IMAGES = "training_images.json"
 
 def image_digest(image: Any) -> str:
     """A hash of the file's bytes, or of the pixels where there is no file."""
+    return hashlib.sha256(_content(image)).hexdigest()[:16]
+
+
+def _content(image: Any) -> bytes:
     if isinstance(image, Mapping):
         image = image["bytes"] or image["path"]
     if isinstance(image, str | Path) and os.path.isfile(image):  # noqa: PTH113
         image = Path(image).read_bytes()
-    content = image if isinstance(image, bytes) else open_image(image).tobytes()
-    return hashlib.sha256(content).hexdigest()[:16]
+    return image if isinstance(image, bytes) else open_image(image).tobytes()
 
 
 def image_key(referent: Mapping[str, Any], from_coco: bool = False) -> str:
-    """COCO's id where the file's name gives one, as copies are re-compressed; else a hash.
+    """COCO's id where the file's name gives one, as copies are re-compressed; else a hash,
+    which a copy without metadata shares.
 
     `from_coco` is the `Selection`'s.
     """
     image = referent["image"]
     name = image.get("path") if isinstance(image, Mapping) else image
     number = coco_id(Path(name).as_posix(), from_coco) if isinstance(name, str | Path) else None
-    return image_digest(image) if number is None else f"coco:{number}"
+    return original_digest(_content(image)) if number is None else f"coco:{number}"
 
 
 def weights_digest(weights: Mapping[str, Any]) -> str:
