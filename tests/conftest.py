@@ -99,9 +99,21 @@ def scenes_folder(tmp_path_factory):
 
 
 @pytest.fixture
-def frozen(tmp_path):
-    """A copy of what release f35214b wrote: see release/program.py."""
-    return shutil.copytree(ROOT / "tests/release/f35214b", tmp_path / "frozen")
+def thaw(tmp_path):
+    """Gives a copy of what a release wrote in /frozen: see release/program.py."""
+
+    def thaw(release):
+        folder = shutil.copytree(ROOT / "tests/release" / release, tmp_path / release)
+        for config in folder.glob("adapter/adapter_config.json"):  # as after moving its base
+            config.write_text(config.read_text().replace("/frozen", folder.as_posix()))
+        return folder
+
+    return thaw
+
+
+@pytest.fixture
+def frozen(thaw):
+    return thaw("f35214b")
 
 
 @pytest.fixture

@@ -1,0 +1,164 @@
+"""The shape of a model, and what a checkpoint records of its training."""
+
+from typing import Any
+
+from transformers import PreTrainedConfig
+
+from .comparison import COMPARISON_SIZES, VISUAL_COMPARISON, comparisons_in
+from .errors import InputError
+from .geometry import LOCATION_VALUES
+from .layout import Grid, PartitionLayout
+
+FORMAT_VERSION = 2
+# A checkpoint that needs none of these stays in format 1, and keeps its fingerprint.
+SINCE_FORMAT_2 = (
+    "context_image_size",
+    "kinds",
+    "namings",
+    "naming_sharpness",
+    "unsure_below",
+    "listener_size",
+)
+VISUAL_PARTITIONS = ("target", "context")
+PAPER_PARTITIONS = ("target", "location", "context")
+SIZES = (
+    "image_size", "grid_size", "hidden_size", "num_attention_heads", "intermediate_size",
+    "encoder_layers", "decoder_layers", "head_size", "head_layers", "max_position_embeddings",
+)  # fmt: skip
+
+
+def build_layout(names: list[str], grid_size: int, extra_sizes: dict[str, int]) -> PartitionLayout:
+    known = dict.fromkeys(VISUAL_PARTITIONS, grid_size**2)
+    known |= {"location": len(LOCATION_VALUES), **COMPARISON_SIZES, **extra_sizes}
+    if not names or len(set(names)) < len(names) or not set(names) <= set(known):
+        raise InputError(
+            f"Cannot build the partitions {names}. Name each once, from: {', '.join(known)}. "
+            "Register any other with `register_partition` or --plugin."
+        )
+    grids = dict.fromkeys(VISUAL_PARTITIONS, (Grid(grid_size, grid_size),))
+    return PartitionLayout.contiguous({name: known[name] for name in names}, grids)
+
+
+class RegConfig(PreTrainedConfig):
+    """The defaults are the paper's model. docs/model.md explains every field."""
+
+    model_type = "reg"
+    attribute_map = {"num_hidden_layers": "decoder_layers"}  # noqa: RUF012
+
+    format_version: int = 1
+
+    partitions: list[str] | None = None
+    extra_partitions: dict[str, int] | None = None
+    image_size: int = 224
+    context_image_size: int = 0
+    grid_size: int = 14
+
+    backbone: str = "timm/resnet101.tv2_in1k"
+    backbone_type: str = "timm"
+    backbone_options: dict[str, Any] | None = None
+    freeze_backbone: bool = False
+    colour_bins: int = 0
+    location_frequencies: int = 0
+    learned_positions: bool = False
+
+    hidden_size: int = 256
+    num_attention_heads: int = 8
+    intermediate_size: int = 2048
+    encoder_layers: int = 6
+    decoder_layers: int = 6
+    layerwise_connections: bool = False
+    head_size: int = 512
+    head_layers: int = 3
+    dropout: float = 0.1
+    attention_dropout: float = 0.1
+    feature_dropout: float = 0.0
+
+    kinds: int = 0
+    namings: int = 0
+    naming_sharpness: float = 1.0
+    unsure_below: float = 0.5
+
+    listener_size: int = 0
+
+    vocab_size: int = 30522
+    max_position_embeddings: int = 128
+    pad_token_id: int = 0
+    decoder_start_token_id: int = 101
+    eos_token_id: int = 102
+    styles: list[str] | None = None
+    is_encoder_decoder: bool = True
+    use_cache: bool = True
+
+    training_protocol: str = "default"
+    partition_dropout: float = 0.0
+    smallest_box_share: float = 0.0
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if self.format_version > FORMAT_VERSION:
+            raise InputError(
+                f"This checkpoint has format {self.format_version}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade refexp-partitions."
+            )
+        self.partitions = list(PAPER_PARTITIONS if self.partitions is None else self.partitions)
+        self.extra_partitions = dict(self.extra_partitions or {})
+        self.backbone_options = dict(self.backbone_options or {})
+        self.styles = list(self.styles or [])
+        self._check_shape()
+        self.update_format()
+        super().__post_init__(**kwargs)
+
+    def update_format(self) -> None:
+        is_new = self.backbone_type == "siglip" or self.context_image_size or self.listener_size
+        if is_new or self.comparisons:
+            self.format_version = 2
+
+    @property
+    def comparisons(self) -> list[str]:
+        return comparisons_in(self.partitions or (), self.extra_partitions or ())
+
+    def _check_shape(self) -> None:
+        for name in SIZES:
+            if getattr(self, name) < 1:
+                raise InputError(f"{name} is {getattr(self, name)}. Give 1 or more.")
+        if min(self.colour_bins, self.location_frequencies) < 0:
+            raise InputError("colour_bins and location_frequencies must be 0 or more.")
+        if self.image_size < max(16, self.grid_size):
+            raise InputError(f"image_size is {self.image_size}. Give at least 16 and grid_size.")
+        if self.context_image_size and self.context_image_size < 16:
+            raise InputError("Give a context_image_size of at least 16, or 0 for image_size.")
+        if self.kinds and (
+            self.backbone_type != "siglip" or "target" not in (self.partitions or [])
+        ):
+            raise InputError(
+                "An open vocabulary needs a SigLIP backbone and the partition `target`. "
+                "For another shape, use --preset small."
+            )
+        if VISUAL_COMPARISON in self.comparisons and "target" not in (self.partitions or []):
+            raise InputError(f"The partition {VISUAL_COMPARISON} needs `target` too. Add it.")
+        if self.naming_sharpness <= 0:
+            raise InputError(f"naming_sharpness is {self.naming_sharpness}. Give more than 0.")
+        for name in ("dropout", "attention_dropout", "feature_dropout", "unsure_below"):
+            if not 0 <= getattr(self, name) < 1:
+                raise InputError(
+                    f"{name} is {getattr(self, name)}. Give a share from 0 to below 1."
+                )
+        build_layout(self.partitions or [], self.grid_size, self.extra_partitions or {})
+        if self.hidden_size % self.num_attention_heads or self.hidden_size % 2:
+            raise InputError("hidden_size must be even and a multiple of num_attention_heads.")
+        if self.layerwise_connections and self.encoder_layers != self.decoder_layers:
+            raise InputError(
+                "layerwise_connections pairs decoder layer i with encoder layer i. "
+                "Give encoder_layers and decoder_layers the same value."
+            )
+
+    @property
+    def embedding_size(self) -> int:
+        """Of a view's embedding, if the vocabulary is open."""
+        return (self.backbone_options or {})["hidden_size"] if self.kinds else 0
+
+    @property
+    def layout(self) -> PartitionLayout:
+        return build_layout(self.partitions or [], self.grid_size, self.extra_partitions or {})
+
+
+RegConfig.register_for_auto_class()

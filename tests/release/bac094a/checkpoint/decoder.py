@@ -1,0 +1,144 @@
+"""Words so far and the encoder's states in, a state for each next word out."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import EncoderDecoderCache
+
+from .configuration_reg import VISUAL_PARTITIONS, RegConfig
+from .encoder import RegEncoderOutput
+from .errors import InputError
+from .layers import Attention, AttentionTrace, DecoderLayer, Observer, XavierEmbedding, sinusoids
+
+NOUN_DROPOUT = 0.15
+
+
+class RegDecoder(nn.Module):
+    is_noun: Tensor
+
+    def __init__(self, config: RegConfig) -> None:
+        super().__init__()
+        width, self.slots = config.hidden_size, config.max_position_embeddings
+        self.word_embeddings = XavierEmbedding(config.vocab_size, width)
+        self.position_embeddings = XavierEmbedding(self.slots, width)
+        styles = len(config.styles or ())
+        self.style_embeddings = XavierEmbedding(styles, width) if styles > 1 else None
+        self.config = config
+        if config.kinds:
+            # All nouns share a vector, by which one that was never trained on is still read.
+            self.noun_embedding = XavierEmbedding(1, width)
+            self.register_buffer("is_noun", torch.zeros(config.vocab_size))
+        self.embedding_norm = nn.LayerNorm(width, eps=1e-12)
+        self.dropout = nn.Dropout(config.dropout)
+        self.layers: Any = nn.ModuleList(
+            DecoderLayer(config, layer) for layer in range(config.decoder_layers)
+        )
+        self.norm = nn.LayerNorm(width)
+
+    def forward(
+        self,
+        input_ids: Tensor,  # [sentences, length]
+        encoded: RegEncoderOutput,
+        attention_mask: Tensor | None = None,  # [sentences, cached + length]
+        referent_index: Tensor | None = None,  # [sentences]: each one's row of `encoded`
+        style_ids: Tensor | None = None,  # [sentences] or one per token; by default the first style
+        cache: EncoderDecoderCache | None = None,
+        observer: Observer | None = None,
+        position_ids: Tensor | None = None,  # several sentences in a row: each counts from 0
+    ) -> tuple[Tensor, ...]:
+        """The states before each layer, and last the normed output [sentences, length, width].
+        With an open vocabulary, that is followed by the mixture of the views' embeddings.
+        """
+        start = cache.get_seq_length() if cache is not None else 0
+        slots = torch.arange(start + input_ids.shape[1], device=input_ids.device)
+        self_mask = (slots <= slots[start:, None])[None, None]
+        if position_ids is not None:
+            sentence = (position_ids == 0).cumsum(1)[:, None]
+            self_mask = self_mask & (sentence[..., None] == sentence[:, :, None])
+        elif len(slots) > self.slots:
+            raise InputError(f"The model holds {self.slots} tokens. Use a shorter expression.")
+
+        positions = self.position_embeddings(
+            slots[start:] if position_ids is None else position_ids
+        )
+        states = self._embed(input_ids) + positions
+        if self.style_embeddings is not None:
+            style_ids = input_ids.new_zeros(1) if style_ids is None else style_ids
+            states = states + self.style_embeddings(style_ids.reshape(len(style_ids), -1))
+        states = self.dropout(self.embedding_norm(states))
+
+        if attention_mask is not None:
+            self_mask = self_mask & attention_mask.bool()[:, None, None]
+        visible = encoded["attention_mask"]
+        cross_mask = (visible if referent_index is None else visible[referent_index])[:, None, None]
+
+        history = []
+        mixer = (
+            _Mixer(self.config, encoded, referent_index, observer) if self.config.kinds else None
+        )
+        for layer in self.layers:
+            history.append(states)
+            memory = _memory(layer.cross_attn, encoded, referent_index, cache)
+            states = layer.self_attn(states, positions, self_mask, cache=cache, observer=observer)
+            watching = mixer if mixer and layer is self.layers[-1] else observer
+            states = layer.cross_attn(states, positions, cross_mask, memory, observer=watching)
+            states = layer.feed_forward(states)
+        states = self.norm(states)
+        return (*history, torch.cat([states, mixer.mixture.to(states)], -1) if mixer else states)
+
+    def _embed(self, input_ids: Tensor) -> Tensor:
+        own = self.word_embeddings(input_ids)
+        if not self.config.kinds:
+            return own
+        is_noun = self.is_noun[input_ids, None]
+        if self.training:
+            own = own * (1 - is_noun * (torch.rand_like(is_noun) < NOUN_DROPOUT))
+        return own + is_noun * self.noun_embedding.weight
+
+
+class _Mixer:
+    """Watches a cross-attention, and mixes the views' embeddings by its mean over heads."""
+
+    mixture: Tensor  # [sentences, length, embedding]
+
+    def __init__(
+        self,
+        config: RegConfig,
+        encoded: RegEncoderOutput,
+        referent_index: Tensor | None,
+        observer: Observer | None,
+    ) -> None:
+        views, layout = encoded["view_embeddings"], config.layout
+        self.views = views if referent_index is None else views[referent_index]
+        members = [layout.positions([name]) for name in VISUAL_PARTITIONS if name in layout.names]
+        self.members = torch.from_numpy(np.stack(members, axis=1)).to(views)  # [positions, views]
+        self.observer = observer
+
+    def __call__(self, trace: AttentionTrace) -> None:
+        self.mixture = trace.weights.mean(1).to(self.views) @ self.members @ self.views
+        if self.observer is not None:
+            self.observer(replace(trace, embeddings=self.members @ self.views))
+
+
+def _memory(
+    block: Attention,
+    encoded: RegEncoderOutput,
+    referent_index: Tensor | None,
+    cache: EncoderDecoderCache | None,
+) -> tuple[Tensor, Tensor]:
+    """Cross-attention's keys and values, projected once per referent and once per generation."""
+    if cache is not None and cache.is_updated.get(block.layer):
+        kept = cache.cross_attention_cache.layers[block.layer]
+        return kept.keys, kept.values
+    layers = encoded.layer_states
+    states = encoded["last_hidden_state"] if layers is None else layers[:, block.layer]
+    keys, values = block.keys_and_values(states, sinusoids(states.shape[1], states))
+    if referent_index is not None:
+        keys, values = keys.index_select(0, referent_index), values.index_select(0, referent_index)
+    if cache is not None:
+        keys, values = cache.cross_attention_cache.update(keys, values, block.layer)
+        cache.is_updated[block.layer] = True
+    return keys, values

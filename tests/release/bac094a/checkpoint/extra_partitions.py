@@ -1,0 +1,69 @@
+"""The hook through which a user adds a partition to the model's input."""
+
+import runpy
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .errors import InputError
+from .files import as_stored
+
+Values = Callable[[Mapping[str, Any]], Sequence[float]]
+RESERVED = ("target", "location", "context", "prefix", "image", "box", "bbox", "objects")
+
+
+@dataclass(frozen=True)
+class ExtraPartition:
+    size: int
+    values: Values
+
+
+REGISTERED: dict[str, ExtraPartition] = {}
+
+
+def register_partition(name: str, size: int, values: Values) -> None:
+    """Make `name` available as a partition of `size` tokens.
+
+    `values(referent)` gives a number for each token, which scales that token's learned embedding.
+    A token whose number is zero is hidden.
+    """
+    if not name.isidentifier() or name in RESERVED or size < 1:
+        raise InputError(
+            f"Cannot register '{name}' with size {size}. Use a size of 1 or more, and a name of "
+            f"letters, digits and underscores other than {', '.join(RESERVED)}."
+        )
+    REGISTERED[name] = ExtraPartition(size, values)
+
+
+def plugin_files(paths: Iterable[Path] | None) -> list[Path]:
+    files = [*map(as_stored, paths or ())]
+    for path in files:
+        if not path.is_file():
+            raise InputError(f"--plugin {path}: there is no such file. Check the path.")
+    return files
+
+
+def load_plugins(paths: Iterable[Path] | None) -> None:
+    """Run the user's own Python files, which call `register_partition`."""
+    for path in plugin_files(paths):
+        runpy.run_path(str(path))
+
+
+def partition_values(name: str, size: int, referent: Mapping[str, Any]) -> np.ndarray:
+    """The referent's own entry under `name`, else what the registered function gives."""
+    if referent.get(name) is not None:
+        given = referent[name]
+    elif name in REGISTERED:
+        given = REGISTERED[name].values(referent)
+    else:
+        raise InputError(
+            f"The model has the partition '{name}', and nothing supplies its values. Pass the file "
+            f"that registers it with --plugin, or give each referent a '{name}' entry."
+        )
+    values = np.asarray(given, dtype=np.float32)
+    if values.shape != (size,) or not np.isfinite(values).all():
+        raise InputError(f"The partition '{name}' needs {size} finite numbers, but got {given}.")
+    return values

@@ -1,0 +1,150 @@
+"""Images and boxes to the model's visual inputs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from transformers import BaseImageProcessor, BatchFeature
+from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+
+from .boxes import Box, check_box
+from .comparison import (
+    LOCATION_COMPARISON,
+    NEIGHBOURS,
+    VISUAL_COMPARISON,
+    comparisons_in,
+    neighbours_of,
+    place_differences,
+)
+from .configuration_reg import PAPER_PARTITIONS, build_layout
+from .errors import InputError
+from .extra_partitions import partition_values
+from .geometry import context_cells, context_view, location_values, target_cells, target_view
+from .images import is_same_image, open_image
+from .layout import PartitionLayout
+
+Augment = Callable[[Image.Image], Image.Image]
+
+
+def normalise_pixels(rgb: np.ndarray) -> np.ndarray:
+    """[rows, columns, 3] in 0-255 -> [3, rows, columns], by ImageNet's mean and deviation."""
+    mean, deviation = np.array([IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD], dtype=np.float32)
+    channels = rgb.transpose(2, 0, 1).astype(np.float32, order="C")
+    return (channels / 255 - mean[:, None, None]) / deviation[:, None, None]
+
+
+class RegImageProcessor(BaseImageProcessor):
+    model_input_names = ["pixel_values", "context_pixel_values", "location", "visible"]  # noqa: RUF012
+
+    def __init__(
+        self,
+        image_size: int = 224,
+        grid_size: int = 14,
+        partitions: Sequence[str] = PAPER_PARTITIONS,
+        extra_partitions: Mapping[str, int] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.image_size, self.grid_size = image_size, grid_size
+        self.partitions, self.extra_partitions = list(partitions), dict(extra_partitions or {})
+
+    @property
+    def layout(self) -> PartitionLayout:
+        return build_layout(self.partitions, self.grid_size, self.extra_partitions)
+
+    @property
+    def comparisons(self) -> list[str]:
+        return comparisons_in(self.partitions, self.extra_partitions)
+
+    def views(
+        self, image: Image.Image, box: Box, augment: Augment | None = None
+    ) -> dict[str, np.ndarray]:
+        """The two pictures of one referent."""
+        views = {
+            "pixel_values": target_view(image, box, self.image_size),
+            "context_pixel_values": context_view(image, box, self.image_size),
+        }
+        return {
+            name: normalise_pixels(np.asarray(augment(view) if augment else view))
+            for name, view in views.items()
+        }
+
+    def neighbours(
+        self, box: Box, width: int, height: int, referent: Mapping[str, Any]
+    ) -> list[Box]:
+        """The boxes that the model compares this one with."""
+        return neighbours_of(box, width, height, referent) if self.comparisons else []
+
+    def neighbour_views(
+        self, image: Image.Image, box: Box, referent: Mapping[str, Any]
+    ) -> dict[str, np.ndarray]:
+        if VISUAL_COMPARISON not in self.comparisons:
+            return {}
+        views = np.zeros((NEIGHBOURS, 3, self.image_size, self.image_size), dtype=np.float32)
+        for view, other in zip(views, self.neighbours(box, *image.size, referent), strict=False):
+            view[:] = normalise_pixels(np.asarray(target_view(image, other, self.image_size)))
+        return {"neighbour_pixel_values": views}
+
+    def geometry(
+        self, box: Box, width: int, height: int, referent: Mapping[str, Any]
+    ) -> dict[str, np.ndarray]:
+        """All other inputs of one referent, which need no pixels."""
+        location = np.array(location_values(box, width, height), dtype=np.float32)
+        extras = {
+            name: partition_values(name, size, referent)
+            for name, size in self.extra_partitions.items()
+        }
+        places = place_differences(box, self.neighbours(box, width, height, referent))
+        visible = {
+            VISUAL_COMPARISON: places[:1, 4] > 0,
+            LOCATION_COMPARISON: np.repeat(places[:, 4] > 0, 5),
+            "target": target_cells(box, width, height, self.image_size, self.grid_size).ravel(),
+            "context": context_cells(box, width, height, self.image_size, self.grid_size).ravel(),
+            "location": np.ones(len(location), dtype=bool),
+        } | {name: values != 0 for name, values in extras.items()}
+        inputs = {
+            "location": location,
+            "visible": np.concatenate([visible[name] for name in self.partitions]),
+        }
+        if self.comparisons:
+            inputs["neighbour_places"] = places
+        return (
+            inputs | {"extra_values": np.concatenate(list(extras.values()))} if extras else inputs
+        )
+
+    def __call__(self, images: Any, *args: Any, **kwargs: Any) -> BatchFeature:
+        return self.preprocess(images, *args, **kwargs)
+
+    def preprocess(
+        self,
+        images: Any,
+        boxes: Any = None,
+        referents: Sequence[Mapping[str, Any]] | None = None,
+        return_tensors: str | None = None,
+    ) -> BatchFeature:
+        """One xywh box for each image. `referents` feed any comparison and extra partitions."""
+        if boxes is None or len(boxes) == 0:
+            raise InputError("Pass boxes=[[x, y, width, height]], one box for each image.")
+        if not isinstance(images, list | tuple):
+            boxes = boxes if hasattr(boxes[0], "__len__") and np.ndim(boxes[0]) else [boxes]
+            images = [images] * len(boxes)
+        if len(images) != len(boxes):
+            raise InputError(
+                f"Got {len(images)} images and {len(boxes)} boxes. Give a box for each."
+            )
+        items = []
+        pairs = zip(boxes, referents or [{}] * len(boxes), strict=True)
+        for index, (box, referent) in enumerate(pairs):
+            if not index or not is_same_image(images[index], images[index - 1]):
+                image = None  # so that two are never held at once
+                image = open_image(images[index])
+            assert image is not None
+            box = check_box(box, *image.size)
+            views = self.views(image, box) | self.neighbour_views(image, box, referent)
+            items.append(views | self.geometry(box, *image.size, referent))
+        stacked = {name: np.stack([item[name] for item in items]) for name in items[0]}
+        return BatchFeature(stacked, tensor_type=return_tensors)
+
+
+RegImageProcessor.register_for_auto_class()

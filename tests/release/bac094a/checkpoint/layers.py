@@ -1,0 +1,162 @@
+"""Pre-norm transformer blocks.
+
+They differ from the textbook's in one way, which follows the authors' code: positions are added to
+queries and keys in every layer, after the norm, and never to values.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from transformers import EncoderDecoderCache
+
+from .configuration_reg import RegConfig
+
+Kind = Literal["encoder", "self", "cross"]
+
+
+@dataclass
+class AttentionTrace:
+    """What one attention block computed: `outputs = inputs + block.project(weights @ values)`."""
+
+    block: "Attention"
+    inputs: Tensor  # [batch, queries, width], the residual stream
+    values: Tensor  # [batch, heads, keys, head width]
+    weights: Tensor  # [batch, heads, queries, keys]
+    outputs: Tensor  # [batch, queries, width]
+    embeddings: Tensor | None = None  # [batch, keys, embedding]: further values, alike in all heads
+
+
+Observer = Callable[[AttentionTrace], None]
+"""Sees each attention block as it runs, so that a readout need not keep every layer's maps."""
+
+
+class XavierLinear(nn.Linear):
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        nn.init.xavier_uniform_(self.weight)
+
+
+class AttentionLinear(nn.Linear):
+    """Starts as in `nn.MultiheadAttention`, where query, key and value are one Xavier matrix."""
+
+    def __init__(self, width: int, gain: float) -> None:
+        self.gain = gain
+        super().__init__(width, width)
+
+    def reset_parameters(self) -> None:
+        nn.init.xavier_uniform_(self.weight, gain=self.gain)
+        nn.init.zeros_(self.bias)
+
+
+class XavierEmbedding(nn.Embedding):
+    def reset_parameters(self) -> None:
+        nn.init.xavier_uniform_(self.weight)
+
+
+def sinusoids(length: int, like: Tensor) -> Tensor:
+    """[length, width], in the width, type and place of `like`."""
+    width = like.shape[-1]
+    rates = 10000 ** (-torch.arange(0, width, 2, device=like.device) / width)
+    angles = torch.arange(length, device=like.device)[:, None] * rates
+    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1).to(like.dtype)
+
+
+class Attention(nn.Module):
+    """Norm, attention and residual. Hidden keys get exactly zero, also when all are hidden."""
+
+    def __init__(self, config: RegConfig, kind: Kind, layer: int) -> None:
+        super().__init__()
+        self.kind, self.layer, self.heads = kind, layer, config.num_attention_heads
+        self.dropout, self.attention_dropout = config.dropout, config.attention_dropout
+        self.norm = nn.LayerNorm(config.hidden_size)
+        self.q_proj = AttentionLinear(config.hidden_size, gain=0.5**0.5)
+        self.k_proj = AttentionLinear(config.hidden_size, gain=0.5**0.5)
+        self.v_proj = AttentionLinear(config.hidden_size, gain=0.5**0.5)
+        self.out_proj = AttentionLinear(config.hidden_size, gain=1.0)
+
+    def split(self, states: Tensor) -> Tensor:  # -> [batch, heads, length, head width]
+        return states.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+
+    def project(self, mixed: Tensor) -> Tensor:  # [batch, heads, queries, head width] ->
+        return self.out_proj(mixed.transpose(1, 2).flatten(2))
+
+    def keys_and_values(self, states: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
+        return self.split(self.k_proj(states + positions)), self.split(self.v_proj(states))
+
+    def forward(
+        self,
+        states: Tensor,
+        positions: Tensor,
+        mask: Tensor,  # [batch or 1, 1, queries or 1, keys], true where a key may be seen
+        memory: tuple[Tensor, Tensor] | None = None,  # cross-attention's keys and values
+        cache: EncoderDecoderCache | None = None,
+        observer: Observer | None = None,
+    ) -> Tensor:
+        normed = self.norm(states)
+        queries = self.split(self.q_proj(normed + positions))
+        keys, values = memory or self.keys_and_values(normed, positions)
+        if cache is not None:
+            keys, values = cache.self_attention_cache.update(keys, values, self.layer)
+
+        sees_any = mask.any(-1, keepdim=True)
+        mask = mask | ~sees_any  # a softmax over nothing would be NaN
+        dropout = self.attention_dropout if self.training else 0.0
+        slow_when_fused = queries.is_cpu and queries.requires_grad  # measured: its backward pass
+        if observer is None and not slow_when_fused:
+            mixed = F.scaled_dot_product_attention(queries, keys, values, mask, dropout) * sees_any
+        else:
+            scores = (queries * queries.shape[-1] ** -0.5) @ keys.transpose(-1, -2)
+            weights = scores.add_(torch.where(mask, 0.0, -torch.inf)).softmax(-1)
+            if not sees_any.all():
+                weights = weights * sees_any
+            mixed = F.dropout(weights, dropout, self.training) @ values
+        outputs = states + F.dropout(self.project(mixed), self.dropout, self.training)
+        if observer is not None:
+            observer(AttentionTrace(self, states, values, weights, outputs))
+        return outputs
+
+
+class FeedForward(nn.Module):
+    """Norm, two linear maps and residual."""
+
+    def __init__(self, config: RegConfig) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(config.hidden_size)
+        self.fc1 = XavierLinear(config.hidden_size, config.intermediate_size)
+        self.fc2 = XavierLinear(config.intermediate_size, config.hidden_size)
+        self.dropout = nn.Dropout(config.dropout)
+
+    def forward(self, states: Tensor) -> Tensor:
+        return states + self.dropout(self.fc2(self.fc1(self.norm(states)).relu_()))
+
+
+class EncoderLayer(nn.Module):
+    def __init__(self, config: RegConfig, layer: int) -> None:
+        super().__init__()
+        self.self_attn = Attention(config, "encoder", layer)
+        self.feed_forward = FeedForward(config)
+
+
+class DecoderLayer(nn.Module):
+    def __init__(self, config: RegConfig, layer: int) -> None:
+        super().__init__()
+        self.self_attn = Attention(config, "self", layer)
+        self.cross_attn = Attention(config, "cross", layer)
+        self.feed_forward = FeedForward(config)
+
+
+class WeightRecorder:
+    """An observer that keeps the weights for `output_attentions`, and passes each trace on."""
+
+    def __init__(self, observer: Observer | None) -> None:
+        self.observer = observer
+        self.weights: dict[Kind, tuple[Tensor, ...]] = {"encoder": (), "self": (), "cross": ()}
+
+    def __call__(self, trace: AttentionTrace) -> None:
+        self.weights[trace.block.kind] += (trace.weights,)
+        if self.observer is not None:
+            self.observer(trace)
