@@ -57,7 +57,7 @@ class Describer:
         """Generate an expression for each referent."""
         if not referents:
             return []
-        settings.check(self.speaker.info)
+        settings = settings.fitted(self.speaker.info)
         parts = self.speaker.info.in_parts(open_subjects(referents))
         return [description for part in parts for description in self._describe(part, settings)]
 
@@ -92,7 +92,7 @@ class Describer:
         if not any(expressions):
             return [[] for _ in referents]
         wordings = [[self.speaker.wording(text) for text in texts] for texts in expressions]
-        settings.check(self.speaker.info)
+        settings = settings.fitted(self.speaker.info)
         asked = [pair for pair in zip(open_subjects(referents), wordings, strict=True) if pair[1]]
         parts = self.speaker.info.in_parts(asked)
         flat = (description for part in parts for description in self._explain(part, settings))
@@ -111,7 +111,8 @@ class Describer:
     def noisy_views(self, referent: Referent, settings: Settings) -> dict[str, Image.Image]:
         if not (settings.noise or settings.hide):
             return {}
-        return self.speaker.noisy_views(open_subjects([referent])[0], conditions_of(settings))
+        conditions = conditions_of(settings.fitted(self.speaker.info))
+        return self.speaker.noisy_views(open_subjects([referent])[0], conditions)
 
     def _candidates(self, subjects: Sequence[Subject], settings: Settings) -> list[Candidates]:
         if not settings.decoding.uses_distractors:

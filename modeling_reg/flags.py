@@ -56,7 +56,8 @@ FLAGS = {
         lambda c: (
             (c.settings.hide or Ability.HIDING in c.settings.needs) and not c.info.partition_dropout
         ),
-        "The model was not trained with hidden partitions, so hiding one is not a fair test.",
+        "The model was not trained with hidden partitions, so hiding one, as Shapley values do, "
+        "shows it an input of a new kind.",
     ),
     "layers_not_applied": Flag(
         lambda c: c.settings.layers and min(c.settings.layers) >= min(c.info.depth.values()),

@@ -10,8 +10,8 @@ from PIL.Image import Image
 from modeling_reg.attribution.batch import Batch
 from modeling_reg.attribution.effects import Effects
 from modeling_reg.attribution.faithfulness import faithfulness
-from modeling_reg.attribution.foil import check_methods, contrast, parting
-from modeling_reg.attribution.methods import attribute
+from modeling_reg.attribution.foil import check_methods, contrast, contrast_effect, parting
+from modeling_reg.attribution.methods import METHODS, attribute
 from modeling_reg.attribution.region_masks import region_mask, regions_of
 from modeling_reg.attribution.result import Attribution, Description, Foil, Word
 from modeling_reg.attribution.sinks import account_for_sinks
@@ -105,6 +105,10 @@ class Reader:
         if Ability.NEUTRAL in self.speaker.info.has:
             self._find_sinks(batch, results, settings.relative_maps)
         log_probs = batch.by_word(batch.log_probs, add=True)
+        for sentences in results.values():
+            for result, words in zip(sentences, log_probs, strict=True):
+                if result.signed is not None:
+                    result.baseline = words - result.signed.sum(1)
         return [
             Description(
                 row.subject.box,
@@ -145,9 +149,10 @@ class Reader:
     ) -> None:
         if position is None:
             return
-        (other,) = self._attributed([foil], settings)
-        for method, own in described.attributions.items():
-            contrast(own, other.attributions[method], position)
+        signed = tuple(name for name in settings.methods if METHODS[name].signed)
+        (other,) = self._attributed([foil], replace(settings, methods=signed))
+        for method in signed:
+            contrast(described.attributions[method], other.attributions[method], position)
         described.foil = Foil(other.expression, position, other.words[position])
 
     def _add_effects(
@@ -158,11 +163,17 @@ class Reader:
         pairs = zip(rows, descriptions, strict=True)
         for _, run in groupby(pairs, lambda pair: id(pair[0].subject)):
             own, described = zip(*run, strict=True)
-            if regions_of(own[0].subject.referent) is not None:
-                with self.speaker.sharing():
-                    found = effects.of(own[0].subject, own[0].seen, [row.wording for row in own])
-                for description, regions in zip(described, found, strict=True):
-                    description.regions = regions
+            subject, wordings = own[0].subject, [row.wording for row in own]
+            if regions_of(subject.referent) is None:
+                continue
+            wordings += filter(None, [self._foil(subject)])
+            with self.speaker.sharing():
+                found = effects.of(subject, own[0].seen, wordings)
+            for description, regions in zip(described, found, strict=False):
+                description.regions = regions
+                if description.foil:
+                    for name, effect in regions.items():
+                        contrast_effect(effect, found[-1][name], description.foil.position)
 
     def _case(
         self, row: _Row, described: Description, foil: Wording | None, settings: Settings
@@ -184,6 +195,8 @@ class Reader:
 
 def _words(wording: Wording, log_probs: np.ndarray) -> list[Word]:
     return [
-        Word(wording.text[start:end], start, end, float(log_prob), is_end=start == end)
-        for (start, end), log_prob in zip(wording.spans, log_probs, strict=True)
+        Word(
+            wording.text[start:end], start, end, float(log_prob), start == end, i < wording.counted
+        )
+        for i, ((start, end), log_prob) in enumerate(zip(wording.spans, log_probs, strict=True))
     ]

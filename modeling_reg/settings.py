@@ -7,7 +7,15 @@ from typing import Annotated, Any, Literal
 from pydantic import SkipValidation
 
 from dataset_scripts.options import Option, check_options, options_of
-from modeling_reg.attribution.methods import ALL, METHODS, method_named, methods_of
+from modeling_reg.attribution.methods import (
+    ALL,
+    BOTH,
+    MEASURES,
+    METHODS,
+    method_named,
+    methods_of,
+    spelled_out,
+)
 from modeling_reg.decoding.settings import Decoding, tuning_options
 from modeling_reg.model.errors import InputError
 from modeling_reg.speakers.info import Ability, SpeakerInfo
@@ -41,7 +49,14 @@ def parse_noise(texts: Iterable[str]) -> Noise:
     return tuple(found)
 
 
-Method = Annotated[str, Option(f"One of {', '.join(METHODS)}.", panel=READOUT, label="Method")]
+Method = Annotated[
+    str,
+    Option(
+        f"One of {', '.join(METHODS)}; or {BOTH}, which is {' beside '.join(MEASURES)}.",
+        panel=READOUT,
+        label="Method",
+    ),
+]
 Protocol = Annotated[
     Literal["default", "original"],
     Option(
@@ -56,7 +71,7 @@ Seed = Annotated[
 
 @dataclass(frozen=True)
 class Settings:
-    methods: tuple[str, ...] = ("attention",)
+    methods: tuple[str, ...] = (BOTH,)
     style: Annotated[
         str | None,
         Option("Wording of one of the model's training sets, e.g. refcoco+.", label="Wording"),
@@ -128,6 +143,7 @@ class Settings:
         method, noise = given.pop("method", cls.methods[0]), given.pop("noise", {})
         if not isinstance(method, str) or not isinstance(noise, Mapping):
             raise InputError('Give one method, as in method="norm", and noise={"target": 0.5}.')
+        spelled_out(method)
         for name in given.keys() & {"layers", "hide"}:
             is_one = isinstance(given[name], str) or not isinstance(given[name], Iterable)
             given[name] = (given[name],) if is_one else tuple(given[name])
@@ -137,20 +153,24 @@ class Settings:
 
     def to_options(self) -> dict[str, Any]:
         values = vars(self) | vars(self.decoding)
-        values |= {"method": self.methods[0], "decoding": self.decoding.name}
+        method = BOTH if self.methods == MEASURES else self.methods[0]
+        values |= {"method": method, "decoding": self.decoding.name}
         return {name: values[name] for name in KEYWORDS}
 
     def fitted(self, info: SpeakerInfo, dataset: str | None = None) -> "Settings":
-        """Checked, with the style that applies, and with the speaker's methods in place of all."""
+        """Checked, with the style that applies, and the speaker's methods for `all` and `both`."""
+        able = methods_of(info)
+        both = [name for name in MEASURES if name in able]
         # On a language model, gradient takes tens of times as long as all others together.
-        every = [name for name in methods_of(info) if not (info.prompt and name == "gradient")]
-        names = (name for own in self.methods for name in (every if own == ALL else [own]))
+        every = [*both, *(name for name in able if not (info.prompt and name == "gradient"))]
+        groups = {ALL: every, BOTH: both or MEASURES}
+        names = (name for given in self.methods for name in groups.get(given, [given]))
         style = info.style_for(self.style, dataset)
         settings = replace(self, methods=tuple(dict.fromkeys(names)), style=style)
-        settings.check(info)
+        settings._check(info)
         return settings
 
-    def check(self, info: SpeakerInfo) -> None:
+    def _check(self, info: SpeakerInfo) -> None:
         needs = {f"The method {name}": method_named(name).needs for name in self.methods}
         needs[f"The decoding {self.decoding.name}"] = self.decoding.needs
         needs["--hide"] = (Ability.HIDING,) * bool(self.hide)

@@ -36,8 +36,11 @@ class Focus:
         places = [f"{k}={v}" for k in ("layer", "head") if (v := getattr(self, k)) is not None]
         return ",".join(["encoder"] * self.encoder + places + ["per-token"] * self.per_token)
 
-    def of(self, description: Description, method: str) -> Description:
-        """With that view in place of the decoder's. The encoder's one sample stands as a word."""
+    def of(self, description: Description) -> Description:
+        """With that view in place of the decoder's shares. The encoder's one sample stands as a
+        word, and alone.
+        """
+        method = description.shares_method
         result = description.attributions[method]
         if self.per_token and result.signed is not None:
             raise InputError(f"The method {method} has no values per token. Change --view.")
@@ -47,10 +50,12 @@ class Focus:
         if readout is None:
             raise InputError(f"The method {method} shows no encoder of this model. Change --view.")
         narrowed = {method: Attribution(self._narrowed(readout, method))}
-        shown = replace(description, attributions=narrowed)
         if self.encoder:
-            return replace(shown, words=[Word("encoder", 0, 0, 0.0)], regions=None)
-        return shown
+            word = Word("encoder", 0, 0, 0.0)
+            return replace(
+                description, attributions=narrowed, words=[word], regions=None, foil=None
+            )
+        return replace(description, attributions=description.attributions | narrowed)
 
     def _narrowed(self, own: Readout, method: str) -> Readout:
         if self.layer is None:
@@ -66,12 +71,12 @@ class Focus:
         maps, outside = (None if v is None else v[:, *place] for v in (maps, outside))
         return Readout(shares[:, *place], maps, outside=outside)
 
-    def to_dict(self, description: Description, method: str) -> dict[str, Any]:
+    def to_dict(self, description: Description) -> dict[str, Any]:
         """The key `view` of a result, unless this is the plain view."""
         if self == WHOLE:
             return {}
-        shown = self.of(description, method)
-        readout = shown.attributions[method].decoder
+        shown = self.of(description)
+        readout = shown.attributions[shown.shares_method].decoder
         rows = [
             {"word": word.text, **shown.readout(readout.shares[i])}
             | {"outside": None if readout.outside is None else float(readout.outside[i])}

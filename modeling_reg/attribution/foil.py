@@ -7,17 +7,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from modeling_reg.attribution.methods import METHODS
-from modeling_reg.attribution.result import Attribution
+from modeling_reg.attribution.result import Attribution, Effect
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.layout import normalise
 from modeling_reg.speakers.wording import Wording
 
 
 def check_methods(methods: Sequence[str]) -> None:
-    if blind := [name for name in methods if not METHODS[name].signed]:
+    if not any(METHODS[name].signed for name in methods):
         able = " or ".join(name for name, method in METHODS.items() if method.signed)
         raise InputError(
-            f"The method {blind[0]} reads the same weights for a word and its foil, so it cannot "
+            f"The method {methods[0]} reads the same weights for a word and its foil, so it cannot "
             f"tell them apart. Choose the method {able}."
         )
 
@@ -35,9 +35,16 @@ def parting(said: Wording, foil: Wording) -> int | None:
     return None
 
 
+def contrast_effect(effect: Effect, foil: Effect, position: int) -> None:
+    """Turn a region's effect on that word into its effect on the difference."""
+    for values, rival in ((effect.effect, foil.effect), (effect.control, foil.control)):
+        if values is not None and rival is not None:
+            values[position] -= rival[position]
+
+
 def contrast(own: Attribution, foil: Attribution, position: int) -> None:
     """Turn that word of `own` into its difference from the foil's."""
-    for name in ("signed", "hidden_log_probs", "signed_maps", "from_baseline"):
+    for name in ("signed", "baseline", "hidden_log_probs", "signed_maps", "from_baseline"):
         if (values := getattr(own, name)) is not None:
             values[position] -= getattr(foil, name)[position]
     for shown, signed in ((own.decoder.shares, own.signed), (own.decoder.maps, own.signed_maps)):

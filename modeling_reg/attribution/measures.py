@@ -1,4 +1,6 @@
-"""The paper's α-norm and Δ, from α, which is `PartitionLayout.shares`. Needs no torch."""
+"""The paper's α-norm and Δ, from α, which is `PartitionLayout.shares`; and how signed values are
+read. Needs no torch.
+"""
 
 from collections.abc import Sequence
 
@@ -6,6 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from modeling_reg.model.layout import normalise
+
+NEGLIGIBLE = 0.1  # nats: a tenth of the word's probability
 
 
 def shares_norm(shares: np.ndarray, sizes: ArrayLike) -> np.ndarray:
@@ -20,6 +24,18 @@ def delta(shares: np.ndarray, names: Sequence[str]) -> np.ndarray:
     target, context = (shares[..., names.index(name)] for name in ("target", "context"))
     with np.errstate(invalid="ignore"):
         return (target - context) / (target + context)
+
+
+def equal_shares(visible: ArrayLike) -> np.ndarray:
+    """The null of the signed methods, from each partition's number of visible tokens: none that is
+    there matters more than another. A partition is one player however many tokens it has.
+    """
+    return normalise(np.greater(visible, 0).astype(float))
+
+
+def hardly_affected(signed: ArrayLike) -> np.ndarray:
+    """[..., partitions] -> [...]: the values are too small for their proportions to say much."""
+    return np.abs(signed).sum(-1) < NEGLIGIBLE
 
 
 def by_partition(

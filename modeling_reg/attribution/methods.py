@@ -10,7 +10,8 @@ from modeling_reg.attribution.result import Attribution
 from modeling_reg.model.errors import InputError
 from modeling_reg.speakers.info import Ability, SpeakerInfo
 
-ALL = "all"
+ALL, BOTH = "all", "both"
+MEASURES = ("shapley", "attention")  # what a word depended on, and where the model looked
 
 
 class Method(NamedTuple):
@@ -24,9 +25,9 @@ class Method(NamedTuple):
 METHODS = {
     "attention": Method(
         (Ability.WEIGHTS,),
-        "Attention shows where the model looks, which is not proof of what it uses.",
-        "Attention weights. Earlier layers have mixed the states, so attention to a context "
-        "position is not yet use of the context.",
+        "Attention shows where the model looked, which need not be what the word depended on.",
+        "Attention weights show where the model looked, which need not be what a word depended "
+        "on. Earlier layers have also mixed the states.",
     ),
     "norm": Method(
         (Ability.VALUES,),
@@ -52,22 +53,22 @@ METHODS = {
     ),
     "shapley": Method(
         (Ability.HIDING,),
-        "The signed number is what a partition adds to the word's log-probability: a negative one "
-        "speaks against the word. The bars compare their sizes.",
+        "A Shapley value is what a partition adds to the word's log-probability: a negative one "
+        "speaks against the word. The baseline is what is left with nothing visible.",
         "How much each partition changes a word's log-probability, over every way of hiding "
         "partitions. Shares and Δ compare the sizes of those changes, whether for the word or "
-        "against it: read them beside the signed values. Chance is still that of even attention, "
-        "which matters less here.",
+        "against it: read them beside the signed values. Chance is an equal share for each.",
         "Shapley values",
         has_maps=False,
     ),
     "gradient": Method(
         (Ability.GRADIENTS,),
-        "The signed number is what a partition adds to the word's log-probability, against a grey "
-        "picture and no location. Red cells speak for the word, and blue ones against it.",
+        "A value is what a partition adds to the word's log-probability, against the baseline of a "
+        "grey picture and no location. Red cells speak for the word, and blue ones against.",
         "Integrated gradients: what each input token adds to a word's log-probability, against a "
         "grey picture and no location. Shares and Δ compare the sizes of the partitions' sums, "
-        "whether for the word or against it: read them beside the signed values.",
+        "whether for the word or against it: read them beside the signed values. Chance is an "
+        "equal share for each.",
         "integrated gradients",
     ),
 }
@@ -75,8 +76,15 @@ METHODS = {
 
 def method_named(name: str) -> Method:
     if name not in METHODS:
-        raise InputError(f"Unknown method '{name}'. Choose from: {', '.join(METHODS)}.")
+        raise InputError(f"Unknown method '{name}'. Choose from: {', '.join([BOTH, *METHODS])}.")
     return METHODS[name]
+
+
+def spelled_out(name: str) -> tuple[str, ...]:
+    """The methods behind a name that a user gave for one result."""
+    if name != BOTH:
+        method_named(name)
+    return MEASURES if name == BOTH else (name,)
 
 
 def methods_of(info: SpeakerInfo) -> list[str]:

@@ -6,16 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 from PIL import Image
 
-from modeling_reg.model.geometry import PixelCorners
-
 SEARCH_SIDE = 256  # room is looked for among this many places along the longer side
 
 
-def repainted(image: Image.Image, mask: np.ndarray, target: PixelCorners) -> Image.Image:
-    """The mask's pixels, filled smoothly from those around them. The target's lend no colour."""
-    (rows, columns), (x1, y1, x2, y2) = _bounds(mask), target
-    known = ~mask
-    known[y1:y2, x1:x2] = False
+def repainted(image: Image.Image, mask: np.ndarray, spared: np.ndarray) -> Image.Image:
+    """The mask's pixels, filled smoothly from those around them. The `spared` lend no colour."""
+    (rows, columns), known = _bounds(mask), ~(mask | spared)
     reach = max(rows.stop - rows.start, columns.stop - columns.start) // 2 + 2
     near = tuple(slice(max(own.start - reach, 0), own.stop + reach) for own in (rows, columns))
     pixels = np.array(image)
@@ -43,13 +39,12 @@ def _spread(colours: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def elsewhere(
-    mask: np.ndarray, target: PixelCorners, count: int, random: np.random.Generator
+    mask: np.ndarray, barred: np.ndarray, count: int, random: np.random.Generator
 ) -> Iterator[np.ndarray]:
-    """Up to `count` shifted copies within the picture, which touch neither mask nor target."""
+    """Up to `count` shifted copies within the picture, which touch neither of the masks."""
     from scipy import signal  # slow to import, and every describer loads this file
 
-    shape, taken, (x1, y1, x2, y2) = mask[_bounds(mask)], mask.copy(), target
-    taken[y1:y2, x1:x2] = True
+    shape, taken = mask[_bounds(mask)], mask | barred
     step = math.ceil(max(mask.shape) / SEARCH_SIDE)
     overlaps = signal.correlate(_blocks(taken, step), _blocks(shape, step), "valid", "fft")
     places = np.argwhere(overlaps < 0.5) * step

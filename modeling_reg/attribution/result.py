@@ -1,12 +1,18 @@
 """The one result type of every attribution method. Plain NumPy: reading it needs no torch."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from modeling_reg.attribution.measures import delta, shares_norm
+from modeling_reg.attribution.measures import (
+    NEGLIGIBLE,
+    delta,
+    equal_shares,
+    hardly_affected,
+    shares_norm,
+)
 from modeling_reg.model.boxes import Box
 from modeling_reg.model.layout import PartitionLayout, normalise
 from modeling_reg.speakers.portraits import PackedPortrait
@@ -25,6 +31,7 @@ class Word:
     end: int
     log_prob: float
     is_end: bool = False
+    is_counted: bool = True  # not the closing of a prompted model's answer
 
     @property
     def label(self) -> str:
@@ -59,6 +66,7 @@ class Attribution:
     decoder: Readout
     encoder: Readout | None = None
     signed: np.ndarray | None = None  # [words, partitions], in nats
+    baseline: np.ndarray | None = None  # [words]: the rest of the log-probability
     hidden_log_probs: np.ndarray | None = None  # [words, partitions]: with that one hidden
     prefix: np.ndarray | None = None  # [words]: ALTI's share of the text so far
     signed_maps: np.ndarray | None = None  # [words, positions], summing to `signed`
@@ -103,6 +111,7 @@ class Effect:
     effect: np.ndarray
     control: np.ndarray | None  # None where the region's shape fits nowhere else
     area: float  # of what was repainted, as a part of the picture
+    on_target: bool = False  # it lies mostly within the target's box, and was repainted there too
 
     def texts(self) -> list[str]:
         """Each word's effect, with its control in brackets."""
@@ -128,30 +137,75 @@ class Description:
     regions: dict[str, Effect] | None = None
     portrait: PackedPortrait | None = None
 
-    @property
-    def labels(self) -> list[str]:
-        """Of its words, where they are shown."""
+    def labels(self, method: str) -> list[str]:
+        """Of its words, where they are shown. Only a signed method explains one against a foil."""
         labels = [word.label for word in self.words]
-        if self.foil:
+        if self.foil and self.attributions[method].signed is not None:
             labels[self.foil.position] += f", not {self.foil.word.label}"
         return labels
 
     @property
     def log_prob(self) -> float:
-        return sum(word.log_prob for word in self.words)
+        return sum(word.log_prob for word in self.words if word.is_counted)
+
+    def explained(self, position: int) -> float:
+        """What a word's signed values and its baseline add up to."""
+        rival = self.foil.word.log_prob if self.foil and self.foil.position == position else 0.0
+        return self.words[position].log_prob - rival
+
+    @property
+    def signed_method(self) -> str | None:
+        """The one that says what the words depended on."""
+        signed = (name for name, result in self.attributions.items() if result.signed is not None)
+        return next(signed, None)
+
+    @property
+    def shares_method(self) -> str:
+        """Of a signed method beside attention, the shares are attention's."""
+        return [*self.attributions][-1]
+
+    def depended_on(self, position: int) -> str | None:
+        """The partition that speaks most for a word, if any does so noticeably."""
+        signed = self.attributions[self.signed_method].signed if self.signed_method else None
+        if signed is None or signed[position].max() < NEGLIGIBLE:
+            return None
+        return self.layout.names[signed[position].argmax()]
+
+    def looked_elsewhere(self, position: int) -> str | None:
+        """The partition with the largest share, where the word depended noticeably more on
+        another.
+        """
+        signed = self.attributions[self.signed_method].signed if self.signed_method else None
+        if signed is None or not self.depended_on(position):
+            return None
+        first = self.attributions[self.shares_method].decoder.shares[position].argmax()
+        is_behind = signed[position].max() - signed[position, first] >= NEGLIGIBLE
+        return self.layout.names[first] if is_behind and len(self.attributions) > 1 else None
 
     @property
     def chance(self) -> np.ndarray:
         """The shares of attention that is spread evenly over the visible tokens."""
         return self.layout.shares(self.visible)
 
+    def chance_of(self, method: str) -> np.ndarray:
+        is_signed = self.attributions[method].signed is not None
+        return equal_shares(self.layout.sums(self.visible)) if is_signed else self.chance
+
     @property
     def hidden(self) -> list[str]:
         """The partitions of which no token is visible."""
         return [part.name for part in self.layout.partitions if not part.of(self.visible).any()]
 
-    def to_dict(self, method: str) -> dict[str, Any]:
+    @property
+    def has_delta(self) -> bool:
+        """Without the target or the context, Δ is ±1 whatever the model does."""
+        return {"target", "context"} <= set(self.layout.names) - set(self.hidden)
+
+    def to_dict(self, only: str | None = None) -> dict[str, Any]:
         """The JSON form that the pipeline and `refexp describe --json` give."""
+        if only:
+            return replace(self, attributions={only: self.attributions[only]}).to_dict()
+        method = self.shares_method
         result = self.attributions[method]
         decoder = result.decoder
         return {
@@ -159,16 +213,18 @@ class Description:
             "expression": self.expression,
             "log_prob": self.log_prob,
             "method": method,
+            "signed_method": self.signed_method,
             "flags": list(self.flags),
             "visible": self._by_name(self.layout.sums(self.visible)),
-            "chance": self.readout(self.chance),
+            "chance": self.readout(self.chance_of(method)),
             "encoder": self.readout(result.encoder.shares[0]) if result.encoder else None,
             "words": [
                 {
                     "word": word.text,
                     "is_end": word.is_end,
+                    "is_counted": word.is_counted,
                     "log_prob": word.log_prob,
-                    "signed": None if result.signed is None else self._by_name(result.signed[i]),
+                    **self._dependence(i),
                     "prefix": None if result.prefix is None else float(result.prefix[i]),
                     **self.readout(decoder.shares[i]),
                     "outside": None if decoder.outside is None else float(decoder.outside[i]),
@@ -180,13 +236,28 @@ class Description:
             **({"foil": self._foil(self.foil)} if self.foil else {}),
         }
 
+    def _dependence(self, i: int) -> dict[str, Any]:
+        result = self.attributions[self.signed_method or self.shares_method]
+        if result.signed is None or result.baseline is None:
+            return dict.fromkeys(
+                ("signed", "baseline", "hardly_affected", "depended_on", "disagree")
+            )
+        has_both = self.signed_method != self.shares_method
+        return {
+            "signed": self._by_name(result.signed[i]),
+            "baseline": float(result.baseline[i]),
+            "hardly_affected": bool(hardly_affected(result.signed[i])),
+            "depended_on": self.depended_on(i),
+            "disagree": self.looked_elsewhere(i) is not None if has_both else None,
+        }
+
     def _foil(self, foil: Foil) -> dict[str, Any]:
         return {
             "expression": foil.expression,
             "position": foil.position,
             "word": foil.word.text,
             "log_prob": foil.word.log_prob,
-            "difference": self.words[foil.position].log_prob - foil.word.log_prob,
+            "difference": self.explained(foil.position),
         }
 
     def _asked_of(self, result: Attribution, i: int) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""`refexp describe`: the expression for boxes in one image, and where each word came from."""
+"""`refexp describe`: the expression for boxes in one image, and what each word depended on."""
 
 import json
 import logging
@@ -12,7 +12,7 @@ from dataset_scripts.options import Option
 from dataset_scripts.spec import DATA, BoxFormat, DataSpec
 from modeling_reg.attribution.focus import Focus
 from modeling_reg.attribution.foil import check_methods
-from modeling_reg.attribution.methods import method_named
+from modeling_reg.attribution.methods import spelled_out
 from modeling_reg.cli.boxes import (
     file_of,
     parse_distractors,
@@ -100,19 +100,19 @@ def command(
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Say which object each box is, and how much of each word came from which partition."""
+    """Say which object each box is, what each word depended on, and where the model looked."""
     from dataset_scripts.store.atomic import atomic_file
     from dataset_scripts.store.outputs import refuse_existing, refuse_inputs, with_contents
 
     # Every mistake that can be found without torch is found before waiting for it.
-    method_named(method)
+    methods = spelled_out(method)
     check_reranking(rerank_listener, settings.decoding.name)
     check_speaker(speaker, (listener, rerank_listener))
     check_detector(detecting)
     focus = Focus.parse(view)
     settings = replace(settings, methods=(method,), head_maps=focus.head is not None)
     if foil is not None:
-        check_methods([method])
+        check_methods(methods)
     selection = None
     if image is not None and not data and ref_id is None:
         referents = referents_in_image(image, box or [], box_format, detecting)
@@ -165,7 +165,7 @@ def command(
             further += _further_keys(referent, group, hearer)
     if settings.caption():
         logger.info(f"Conditions: {settings.caption()}.")
-    _show(descriptions, further, method, focus, as_json)
+    _show(descriptions, further, focus, as_json)
     if figure:
         from modeling_reg.report.description_figure import description_figure
         from modeling_reg.report.style import save_figure
@@ -175,7 +175,7 @@ def command(
         noisy = [views for views in noisy for _ in expression or [""]]
         pairs = zip(descriptions, noisy, strict=True)
         portraits = [Portrait.of(referents[0]["image"], own.layout, views) for own, views in pairs]
-        drawn = description_figure(descriptions, portraits, method, settings.caption(), focus)
+        drawn = description_figure(descriptions, portraits, settings.caption(), focus)
         refuse_existing(figure, overwrite)  # something may have been put there meanwhile
         with atomic_file(figure) as scratch:
             save_figure(drawn, scratch)
@@ -197,7 +197,6 @@ def _further_keys(
 def _show(
     descriptions: list["Description"],
     further: list[dict[str, Any]],
-    method: str,
     focus: Focus,
     as_json: bool,
 ) -> None:
@@ -213,7 +212,7 @@ def _show(
             if found := further[index].get("detected"):
                 label = f"Detected as {found['category']} ({found['score']:.2f})"
                 console.print(label, markup=False, emoji=False)
-            print_description(console, description, method, focus)
+            print_description(console, description, focus)
             if (heard := further[index].get("listener_probability")) is not None:
                 outcome = "finds" if further[index]["listener_correct"] else "misses"
                 console.print(f"The listener {outcome} it ({heard:.0%}).")
@@ -224,5 +223,5 @@ def _show(
             logger.warning("Warning: box %s: %s", box, message)
     if as_json:
         pairs = zip(descriptions, further, strict=True)
-        rows = [one.to_dict(method) | focus.to_dict(one, method) | own for one, own in pairs]
+        rows = [one.to_dict() | focus.to_dict(one) | own for one, own in pairs]
         print(json.dumps(rows, indent=2))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import gradio as gr
 
+from modeling_reg.attribution.methods import BOTH
 from modeling_reg.demo.controls import abilities, controls
 from modeling_reg.demo.photographs import (
     LIMITS,
@@ -164,7 +165,7 @@ def _api(service: Service) -> None:
     def describe(
         image: bytes,
         boxes: list[Any],
-        method: str = "attention",
+        method: str = BOTH,
         expression: str | None = None,
         options: dict[str, Any] | None = None,
     ) -> list[dict[str, Any]]:
@@ -178,7 +179,7 @@ def _api(service: Service) -> None:
         inputs = [
             gr.File(label="The photograph", type="binary"),
             gr.JSON(label="[[x, y, width, height], ...] in pixels"),
-            gr.Textbox("attention", label="The attribution method"),
+            gr.Textbox(BOTH, label="The attribution method"),
             gr.Textbox(label="A text to score instead of the model's own"),
             gr.JSON(label="The pipeline's options, such as style or hide"),
         ]

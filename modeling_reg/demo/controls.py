@@ -5,7 +5,7 @@ definitions, and each speaker lists those that it can follow.
 from typing import Any
 
 from dataset_scripts.options import Option, options_of
-from modeling_reg.attribution.methods import METHODS, methods_of
+from modeling_reg.attribution.methods import BOTH, MEASURES, METHODS, methods_of
 from modeling_reg.decoding.settings import DECODINGS, tuning_options
 from modeling_reg.settings import Settings
 from modeling_reg.speakers.info import Ability, SpeakerInfo
@@ -14,8 +14,9 @@ OPTIONS = options_of(Settings) | tuning_options()
 
 
 def abilities(info: SpeakerInfo) -> dict[str, list[str]]:
+    methods = methods_of(info)
     return {
-        "method": list(methods_of(info)),
+        "method": [BOTH] * set(MEASURES).issubset(methods) + methods,
         "style": list(info.styles),
         "decoding": [name for name, own in DECODINGS.items() if not info.lacks(own.needs)],
         "hide": list(info.partitions) * (Ability.HIDING in info.has),
@@ -31,7 +32,7 @@ def controls() -> dict[str, Any]:
     return {
         "labels": {name: option.label or option.help for name, option in OPTIONS.items()},
         "decodings": {name: own.label for name, own in DECODINGS.items()},
-        "signed": [name for name, own in METHODS.items() if own.signed],
+        "signed": [BOTH, *(name for name, own in METHODS.items() if own.signed)],
         "noise": _number(OPTIONS["noise"], 0.0),
         "tuning": {
             name: {

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from modeling_reg.attribution.measures import hardly_affected
 from modeling_reg.attribution.methods import METHODS
 from modeling_reg.attribution.result import Description, Readout
 from modeling_reg.demo.photographs import data_url
 from modeling_reg.flags import flag_messages
 from modeling_reg.listeners.hearing import Verdict
-from modeling_reg.report.description_figure import foil_note
+from modeling_reg.report import remarks
 from modeling_reg.report.maps import heat_layers, partition_colours
 from modeling_reg.report.pivot import DELTA
 from modeling_reg.report.prose import listed, percent
@@ -25,12 +26,10 @@ LISTED = 64  # tokens of a partition that has no grid
 
 
 def readout_data(
-    descriptions: Sequence[Description],
-    method: str,
-    views: Mapping[str, Image.Image],
+    descriptions: Sequence[Description], views: Mapping[str, Image.Image]
 ) -> dict[str, Any]:
     """The descriptions are all of one box; `views` are the squares that the model saw."""
-    first = descriptions[0]
+    first, method = descriptions[0], descriptions[0].shares_method
     layout, encoder = first.layout, first.attributions[method].encoder
     colours = partition_colours(layout.names)
     partitions = [
@@ -47,12 +46,13 @@ def readout_data(
     ]
     return {
         "method": method,
-        "note": METHODS[method].brief,
+        "note": " ".join(METHODS[name].brief for name in first.attributions),
+        "has_shares": not METHODS[method].signed,
         "warnings": _warnings(descriptions),
         "partitions": partitions,
         "chance": _cell(first, first.chance, None),
         "encoder": _sample(first, encoder, 0) if encoder else None,
-        "sentences": [_sentence(description, method) for description in descriptions],
+        "sentences": [_sentence(description) for description in descriptions],
     }
 
 
@@ -68,16 +68,18 @@ def _warnings(descriptions: Sequence[Description]) -> list[str]:
     ]
 
 
-def _sentence(description: Description, method: str) -> dict[str, Any]:
-    result, foil = description.attributions[method], description.foil
+def _sentence(description: Description) -> dict[str, Any]:
+    method, foil = description.shares_method, description.foil
+    result = description.attributions[method]
     shown = replace(result.decoder, maps=result.maps)
+    labels = description.labels(description.signed_method or method)
     words = [
         {
-            "label": description.labels[index],
+            "label": labels[index],
+            "word": word.label,
             "is_end": word.is_end,
-            "contrast": foil_note(description) if foil and foil.position == index else None,
             "facts": _facts(description, method, index),
-            "signed": None if result.signed is None else result.signed[index].tolist(),
+            "dependence": _dependence(description, index),
             **_sample(description, shown, index, result.signed is not None),
         }
         for index, word in enumerate(description.words)
@@ -90,6 +92,25 @@ def _sentence(description: Description, method: str) -> dict[str, Any]:
     }
 
 
+def _dependence(description: Description, index: int) -> dict[str, Any] | None:
+    result = description.attributions[description.signed_method or description.shares_method]
+    if result.signed is None or result.baseline is None:
+        return None
+    is_slight, notes = bool(hardly_affected(result.signed[index])), []
+    if is_slight:
+        notes.append(f"{remarks.HARDLY_AFFECTED.capitalize()}.")
+    if description.looked_elsewhere(index):
+        notes.append(remarks.disagreement(description, [index]))
+    if description.foil and description.foil.position == index:
+        notes.append(remarks.foil_note(description))
+    return {
+        "signed": result.signed[index].tolist(),
+        "baseline": float(result.baseline[index]),
+        "hardly_affected": is_slight,
+        "remark": " ".join(notes),
+    }
+
+
 def _facts(description: Description, method: str, index: int) -> list[str]:
     """Of one word, whichever layer is looked at."""
     word, prefix, foil = (
@@ -98,13 +119,16 @@ def _facts(description: Description, method: str, index: int) -> list[str]:
         description.foil,
     )
     facts = [f"probability {percent(math.exp(word.log_prob))}"]
-    facts += [] if prefix is None else [f"from earlier words {percent(prefix[index])}"]
+    facts += [] if word.is_counted else ["it only closes the answer, and does not count"]
+    facts += [] if prefix is None else [f"the earlier words' share {percent(prefix[index])}"]
+    explained = "its log-probability"
     if foil and foil.position == index:
+        explained = "its lead over the foil"
         facts.append(f"“{foil.word.label}” has {percent(math.exp(foil.word.log_prob))}")
     for own in (description.regions or {}).values():
         control = "none fits" if own.control is None else DELTA.format(own.control[index])
         facts.append(
-            f"the region adds {DELTA.format(own.effect[index])} to its own log-probability "
+            f"the region adds {DELTA.format(own.effect[index])} to {explained} "
             f"(that shape elsewhere: {control})"
         )
     return facts
@@ -144,7 +168,7 @@ def _cell(
 ) -> dict[str, Any]:
     layout, readout = described.layout, described.readout(shares)
     cell = readout | {name: [*readout[name].values()] for name in ("shares", "shares_norm")}
-    cell["maps"] = None
+    cell |= {"maps": None, "delta": cell["delta"] if described.has_delta else None}
     if weights is not None:
         heat = heat_layers(layout, weights, signed)
         cell["maps"] = [

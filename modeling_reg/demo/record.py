@@ -45,7 +45,11 @@ def used(speaker: Speaker, referent: Referent, settings: Settings) -> list[dict[
         (speaker.info.prompt and f"Prompt: {speaker.info.prompt}", False),
         (speaker.precision != "float32" and f"Precision: {speaker.precision}", False),
         (len(speaker.info.styles) > 1 and f"Wording: {settings.style}", False),
-        (f"Method: {settings.methods[0]}" + ", relative maps" * settings.relative_maps, False),
+        (
+            f"Method: {' and '.join(settings.methods)}"
+            + ", relative maps" * settings.relative_maps,
+            False,
+        ),
         (how, decoding.uses_distractors != bool(count)),
         (f"Noise on {listed(noise)}" if noise else "No noise", bool(noise)),
         (f"Hidden: {listed(settings.hide)}" if settings.hide else "Nothing hidden", settings.hide),
@@ -81,7 +85,7 @@ class Launch:
         words += ["--distractor=none"] * (not referent["distractors"] and "opened" in referent)
         words += [*_flags(self._options_of(speaker)), *_flags(settings), *_flags(settings.decoding)]
         further = {
-            "method": settings.methods[0],
+            "method": settings.to_options()["method"],
             "expression": given,
             "foil": referent.get("foil"),
             "region": region and f"region={_box(region)}",

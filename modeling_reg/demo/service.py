@@ -84,7 +84,7 @@ class Service:
         referent, descriptions = rows[0].referent, [row.description for row in rows]
         views = partition_views(referent["image"], descriptions[0].layout, VIEW_SIDE)
         views |= describer.noisy_views(referent, settings)
-        data = readout_data(descriptions, settings.methods[0], views)
+        data = readout_data(descriptions, views)
         phrases = used(describer.speaker, referent, settings)
         verdicts = self._verdicts(answer)
         for sentence, row, verdict in zip(data["sentences"], rows, verdicts, strict=True):
@@ -100,8 +100,8 @@ class Service:
     def download(self, request: Request) -> dict[str, str]:
         """Of one `speaker`, in a `view`: the `kind` "json", or "figure" of one `sentence`."""
         answer = self._answer(request, request["speaker"])
-        speaker, settings, focus = answer.describer.speaker, answer.settings, request["view"]
-        method, focus = settings.methods[0], Focus.parse(focus)
+        speaker, settings = answer.describer.speaker, answer.settings
+        focus = Focus.parse(request["view"])
         records = [
             self.launch.record(speaker, row.referent, settings, row.given, focus)
             for row in answer.rows
@@ -111,8 +111,8 @@ class Service:
             content = _figure(answer, row, focus, record["command"])
             return {"name": "description.png", "url": data_url(content, "png")}
         results = [
-            row.description.to_dict(method)
-            | focus.to_dict(row.description, method)
+            row.description.to_dict()
+            | focus.to_dict(row.description)
             | (verdict_keys(verdict) if self.listener else {})
             | {"used": record}
             for row, verdict, record in zip(
@@ -133,7 +133,7 @@ class Service:
         referents = list(referents_of({**photograph, "boxes": boxes}))
         given = [[expression] if expression else None] * len(referents)
         groups = self.describers[0].run(referents, given, settings)
-        return [description.to_dict(settings.methods[0]) for (description,) in groups]
+        return [description.to_dict() for (description,) in groups]
 
     def detect(self, request: Request) -> dict[str, Any]:
         """The surest detection is the box, and the others are its distractors."""
@@ -159,7 +159,7 @@ class Service:
             settings,
             style=info.style_for(None, settings.style),  # of two speakers, one may lack it
             head_maps=sum(info.depth.values()) <= SHALLOW,
-        )
+        ).fitted(info)
         referent = self.photographs.boxed(request["key"], request["box"])
         size, region = referent["image"].size, request.get("region")
         referent["distractors"] = [check_box(box, *size) for box in distractors]
@@ -212,9 +212,7 @@ def _figure(answer: Answer, row: Row, focus: Focus, command: str) -> bytes:
     if row.referent.get("ref_id") is not None:
         phrases.insert(0, "ref_id {ref_id} of {split}".format_map(row.referent))
     notes = [f"{row.title}. {'. '.join(phrases)}.", f"To repeat: {command} --figure again.png"]
-    figure = description_figure(
-        [row.description], [portrait], settings.methods[0], settings.caption(), focus, notes
-    )
+    figure = description_figure([row.description], [portrait], settings.caption(), focus, notes)
     with tempfile.TemporaryDirectory() as folder:
         save_figure(figure, path := Path(folder) / "figure.png")
         return path.read_bytes()

@@ -27,19 +27,16 @@ class Result(dict[str, Any]):
 
     @classmethod
     def of(cls, description: Description, conditions: str) -> "Result":
-        ((method, own),) = description.attributions.items()
-        result = cls(description.to_dict(method))
-        # Layers and heads are not drawn, and would be most of a result's memory.
-        decoder = Readout(own.decoder.shares, own.decoder.maps, outside=own.decoder.outside)
-        drawn = Attribution(decoder, signed=own.signed, signed_maps=own.signed_maps)
-        result._description = replace(description, attributions={method: drawn})
+        result = cls(description.to_dict())
+        drawn = {method: _as_drawn(own) for method, own in description.attributions.items()}
+        result._description = replace(description, attributions=drawn)
         result._conditions = conditions
         return result
 
     @property
     def maps(self) -> dict[str, np.ndarray]:
-        """[words, rows, columns] for each grid. Empty under a method that has no maps."""
-        (own,) = self._description.attributions.values()
+        """[words, rows, columns] for each grid, of `method`. Empty if that has no maps."""
+        own = self._description.attributions[self["method"]]
         if own.maps is None:
             return {}
         parts = self._description.layout.partitions
@@ -64,8 +61,7 @@ class Result(dict[str, Any]):
 
         described = self._description
         assert described.portrait is not None
-        (method,), portraits = described.attributions, [described.portrait.unpacked()]
-        return description_figure([described], portraits, method, self._conditions)
+        return description_figure([described], [described.portrait.unpacked()], self._conditions)
 
     def to_frame(self) -> "DataFrame":
         """A row for each word."""
@@ -89,7 +85,8 @@ class Result(dict[str, Any]):
         from modeling_reg.report.pictures import data_url
 
         url = data_url(self.figure()._repr_png_(), "png")
-        about = escape(f"“{self['expression']}”, word by word, under {self['method']}")
+        methods = " and ".join(self._description.attributions)
+        about = escape(f"“{self['expression']}”, word by word, under {methods}")
         return f'<img alt="{about}" style="max-width:100%" src="{url}">'
 
 
@@ -109,6 +106,12 @@ class Results(list[Result]):
     def _repr_html_(self) -> str | None:
         more = f"<p>The first {SHOWN} of {len(self):,} results.</p>" * (len(self) > SHOWN)
         return "".join(f"<div>{own._repr_html_()}</div>" for own in self[:SHOWN]) + more or None
+
+
+def _as_drawn(result: Attribution) -> Attribution:
+    """Layers and heads are not drawn, and would be most of a result's memory."""
+    decoder = Readout(result.decoder.shares, result.decoder.maps, outside=result.decoder.outside)
+    return replace(result, decoder=decoder, encoder=None)
 
 
 def _frame(rows: list[dict[str, Any]]) -> "DataFrame":

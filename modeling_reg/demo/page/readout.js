@@ -1,12 +1,12 @@
 // One speaker's panel, drawn from `readout_data`.
 const NOWHERE = { layer: null, head: null };
 const percent = (share) => `${Math.round(100 * share)}%`;
-const signed = (value) => `${value < 0 ? "−" : "+"}${Math.abs(value).toFixed(2)}`;
+const signed = (value) => `${value <= -0.005 ? "−" : "+"}${Math.abs(value).toFixed(2)}`;
 const dot = ({ colour }) => make("span", { class: "dot", style: `--colour:${colour}` });
 const pick = (sample, { layer, head }) =>
   layer === null ? sample.all : head === null ? sample.layers[layer].all : sample.layers[layer].heads[head];
 
-// A negative Shapley value has a share too, which must not look like support for the word.
+// A negative value has a bar too, which must not look like support for the word.
 const isAgainst = (value) => value <= -0.005;
 const fillOf = (share, colour, value) => ({
   class: isAgainst(value) ? "fill against" : "fill",
@@ -39,15 +39,30 @@ function partitionMap(part, map) {
   return make("figure", { class: kinds }, caption, body);
 }
 
-function shareRow(part, share, chance, value) {
-  const label = make("span", {}, dot(part), part.name);
-  if (value !== undefined) label.append(make("span", { class: "quiet" }, ` ${signed(value)}`));
-  const beside = make(
-    "span",
-    { class: "quiet" },
-    isAgainst(value) ? "against the word" : `chance ${percent(chance)}`,
-  );
-  return [label, bar(share, part, chance, value), make("b", {}, percent(share)), beside];
+function shareRow(part, share, chance) {
+  const beside = make("span", { class: "quiet" }, `chance ${percent(chance)}`);
+  return [make("span", {}, dot(part), part.name), bar(share, part, chance), make("b", {}, percent(share)), beside];
+}
+
+// At least one nat fills a bar, so that noise near zero stays small.
+function valueRows(partitions, { signed: values, baseline, hardly_affected }) {
+  const full = Math.max(1, ...values.map(Math.abs));
+  const rows = partitions.flatMap((part, i) => [
+    make("span", {}, dot(part), part.name),
+    bar(Math.abs(values[i]) / full, part, null, values[i]),
+    make("b", {}, signed(values[i])),
+    make("span", { class: "quiet" }, isAgainst(values[i]) && !hardly_affected ? "against" : ""),
+  ]);
+  const rest = make("span", { class: "quiet" }, "the rest, in nats");
+  return [...rows, make("span", {}, "baseline"), rest, make("b", {}, signed(baseline)), make("span")];
+}
+
+// Under a word: what speaks for it, or else where the model looked.
+function stackOf({ dependence }, shares) {
+  if (!dependence) return shares;
+  const support = dependence.signed.map((value) => (dependence.hardly_affected ? 0 : Math.max(value, 0)));
+  const full = Math.max(1, support.reduce((sum, value) => sum + value));
+  return support.map((value) => value / full);
 }
 
 function buildPanel(download) {
@@ -64,10 +79,8 @@ function buildPanel(download) {
 
   function sentenceRow({ title, words, log_prob, verdict }, sentence) {
     const buttons = words.map((item, word) => {
-      const shares = sharesOf(pick(item, choice.encoder ? NOWHERE : choice));
-      const parts = data.partitions.map(({ colour }, index) =>
-        make("span", fillOf(shares[index], colour, item.signed?.[index])),
-      );
+      const stack = stackOf(item, sharesOf(pick(item, choice.encoder ? NOWHERE : choice)));
+      const parts = data.partitions.map(({ colour }, index) => make("span", fillOf(stack[index], colour)));
       const attributes = {
         name: `word-${sentence}-${word}`,
         class: item.is_end ? "word end" : "word",
@@ -117,7 +130,7 @@ function buildPanel(download) {
 
   function facts(sample, cell) {
     const found = [];
-    if (cell.delta !== null && data.chance.delta !== null) {
+    if (data.has_shares && cell.delta !== null && data.chance.delta !== null) {
       found.push(`Δ (target against context) ${signed(cell.delta)}, chance ${signed(data.chance.delta)}`);
     }
     if (typeof cell.outside === "number")
@@ -133,25 +146,27 @@ function buildPanel(download) {
     const within = ["layer", "head"]
       .filter((key) => choice[key] !== null)
       .map((key) => `, ${key} ${choice[key]}`);
-    const subject = choice.encoder ? "What the encoder draws on" : `Where “${sample.label}” came from`;
+    const subject = choice.encoder ? "Where the encoder looked" : `Where the model looked for “${sample.word}”`;
     const chance = sharesOf(data.chance);
 
     own("sentences").replaceChildren(...data.sentences.map(sentenceRow));
-    own("heading").textContent = subject + within.join("");
+    own("heading").textContent = data.has_shares ? subject + within.join("") : "";
     own("decoder").setAttribute("aria-pressed", !choice.encoder);
     own("encoder").setAttribute("aria-pressed", choice.encoder);
     own("maps").replaceChildren(
       ...data.partitions.map((part, i) => partitionMap(part, cell.maps?.[i] ?? null)),
     );
+    own("looked").hidden = !data.has_shares;
     own("shares").replaceChildren(
-      ...data.partitions.flatMap((part, i) =>
-        shareRow(part, sharesOf(cell)[i], chance[i], sample.signed?.[i]),
-      ),
+      ...data.partitions.flatMap((part, i) => (data.has_shares ? shareRow(part, sharesOf(cell)[i], chance[i]) : [])),
     );
-    own("contrast").textContent = sample.contrast ?? "";
+    own("depended").hidden = !sample.dependence;
+    own("cause").textContent = sample.dependence ? `What “${sample.label}” depended on` : "";
+    own("values").replaceChildren(...(sample.dependence ? valueRows(data.partitions, sample.dependence) : []));
+    own("remark").textContent = sample.dependence?.remark ?? "";
     own("facts").textContent = facts(sample, cell);
     own("note").textContent =
-      `${data.note} ${cell.maps ? `${sample.signed ? "Stronger" : "Brighter"} cells weigh more.` : sample.all.maps ? "Single heads have no heat maps." : "This method has no heat maps."}`;
+      `${data.note} ${cell.maps ? `${data.has_shares ? "Brighter" : "Stronger"} cells weigh more.` : sample.all.maps ? "Single heads have no heat maps." : "This method has no heat maps."}`;
     own("depth").hidden = !sample.layers.length;
     if (sample.layers.length) own("grid").replaceChildren(grid(sample));
   }
@@ -172,8 +187,8 @@ function buildPanel(download) {
     own("measure").replaceChildren(...measures.map((name) => make("option", {}, name)));
     if (measures.includes(measure)) own("measure").value = measure;
     own("sides").hidden = !data.encoder;
-    own("per-token").hidden = Boolean(words[0].signed);
-    own("norm").checked &&= !words[0].signed;
+    own("per-token").hidden = !data.has_shares;
+    own("norm").checked &&= data.has_shares;
     own("used").replaceChildren(
       ...data.used.map(({ text, alters }) => make(alters ? "mark" : "span", {}, text)),
     );
