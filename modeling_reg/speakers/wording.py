@@ -5,7 +5,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+import regex
+
 from modeling_reg.model.spelling import word_spans
+
+# Closing quotes and brackets belong to it, since tokenisers join them with a full stop.
+_CLOSING = regex.compile(r"[\p{Sentence_Terminal}\p{Pe}\p{Quotation_Mark}…*`\s]*")
+
+
+def closing_length(words: Sequence[str]) -> int:
+    """How many of a prompted answer's last words are final punctuation or its end, which is "".
+
+    An answer of nothing else has no words to close, so all of it counts.
+    """
+    closes = [bool(_CLOSING.fullmatch(word)) for word in reversed(words)]
+    return 0 if all(closes) else closes.index(False)
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,19 @@
 """An answer's text to tokens, and any tokens back to text."""
 
+import re
 import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-import regex
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
-from modeling_reg.speakers.wording import Wording
+from modeling_reg.speakers.wording import Wording, closing_length
 
 Span = tuple[int, int]
 # Some tokenisers put a space before a text, and drop it again. After a line break none does.
 _ANCHOR = "\n"
-# Closing quotes and brackets belong to it, since tokenisers join them with a full stop.
-_CLOSING = regex.compile(r"[\p{Sentence_Terminal}\p{Pe}\p{Quotation_Mark}…*`\s]*")
 
 
 class Tokens:
@@ -67,10 +65,9 @@ def _wording(text: str, ids: list[int], spans: Sequence[Span]) -> Wording:
         return replace(Wording.of(text, ids, []), has_end=len(ids) > len(spans))
     offsets = []
     for start, stop in spans:
-        letter = regex.compile(r"\S").search(text, start)
+        letter = re.compile(r"\S").search(text, start)
         first = letter.start() if letter else len(text) - 1
         offsets.append((first, max(first + 1, len(text[:stop].rstrip()))))
     wording = Wording.of(text, ids, offsets)
-    closes = [bool(_CLOSING.fullmatch(text[start:stop])) for start, stop in wording.spans]
-    # An answer of nothing but signs has no words to close, so all of it counts.
-    return wording if all(closes) else replace(wording, closing=closes[::-1].index(False))
+    words = [text[start:stop] for start, stop in wording.spans]
+    return replace(wording, closing=closing_length(words))
