@@ -3,9 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from modeling_reg.analysis.bootstrap import Bootstrap
-from modeling_reg.analysis.folder import SIDES, Run, Samples
-from modeling_reg.analysis.statistic import Statistics, mean_measures, plain_means, under
+from modeling_reg.analysis.folder import SIDES, Run, Samples, has_roles
+from modeling_reg.analysis.statistic import (
+    ONE_SIDED,
+    Statistic,
+    Statistics,
+    mean_measures,
+    plain_means,
+    under,
+)
 from modeling_reg.analysis.word_classes import built_in_classes
 
 GROUPS = ("encoder", "decoder", "head_nouns", "subordinate_nouns")
@@ -21,6 +30,12 @@ def sample_groups(run: Run, method: str) -> dict[str, Samples]:
     return groups
 
 
+def lacks_delta(run: Run, samples: Samples) -> bool:
+    """The model has a target and a context, and none of these samples saw both."""
+    is_defined = {"target", "context"} <= set(run.partitions) and not samples.rows.empty
+    return is_defined and not samples.has_delta(run.partitions).any()
+
+
 def shares(run: Run, bootstrap: Bootstrap) -> Statistics:
     """Keys: method, group, measure."""
     found: Statistics = {}
@@ -28,7 +43,11 @@ def shares(run: Run, bootstrap: Bootstrap) -> Statistics:
         groups = {}
         for name, samples in sample_groups(run, method).items():
             groups[name] = mean_measures(bootstrap, run.partitions, samples)
-            groups[name] |= plain_means(bootstrap, samples, "^(signed_|sinks_|prefix$)")
+            groups[name] |= plain_means(bootstrap, samples, "^(signed_|sinks_|prefix$|baseline$)")
+            if lacks_delta(run, samples):
+                nothing = np.full(len(samples.rows), np.nan)
+                draws = bootstrap.means(samples.rows["image_id"], nothing)
+                groups[name]["delta"] = Statistic(draws, None, 0, untestable=ONE_SIDED)
         head, other = groups.get("head_nouns", {}), groups.get("subordinate_nouns", {})
         groups[NOUN_CONTRAST] = {name: head[name] - other[name] for name in head if name in other}
         for name, statistics in groups.items():
@@ -57,7 +76,7 @@ def word_classes(run: Run, bootstrap: Bootstrap) -> Statistics:
 def parts_of_speech(run: Run, bootstrap: Bootstrap) -> Statistics:
     """Keys: method, tag, measure. The commonest tag comes first."""
     found: Statistics = {}
-    for method, words in _words(run):
+    for method, words in _words(run) if has_roles(run.info) else ():
         for tag in words.rows["pos"].value_counts().index:
             chosen = words.where(words.rows["pos"] == tag)
             found |= under((method, tag), mean_measures(bootstrap, run.partitions, chosen))

@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from dataset_scripts.records import counted
-from modeling_reg.analysis.comparison import shared_objects
+from modeling_reg.analysis.comparison import knows_pictures, shared_objects
 from modeling_reg.analysis.findings import FEWEST_IMAGES
-from modeling_reg.analysis.folder import SIDES, Run
+from modeling_reg.analysis.folder import SIDES, Run, has_roles
 from modeling_reg.analysis.listening import JUDGES_ITSELF, listener_cautions
+from modeling_reg.analysis.parsers import unavailable
 from modeling_reg.analysis.roles import ROLES_VERSION
 from modeling_reg.flags import FLAGS
 from modeling_reg.metrics.language import ENGLISH
@@ -19,8 +20,8 @@ _ALIKE: dict[str, Callable[[Run], Any]] = {
     "expressions": lambda run: run.info["settings"]["expressions"],
     "precision": lambda run: run.precision,
     "layers": lambda run: ",".join(map(str, run.layers or ())) or "all",
-    "end token": lambda run: "counted" if run.view.end_token else "left out",
-    "parser": lambda run: "{name} {version}".format(**run.info["parser"]),
+    "end token": lambda run: "counted" if run.counts_end else "left out",
+    "parser": lambda run: run.parser,
     "partition sizes, on which α-norm and chance depend": lambda run: "+".join(
         run.size_ranges().values()
     ),
@@ -64,8 +65,8 @@ def setting_cautions(info: Mapping[str, Any]) -> list[str]:
             )
     if model.get("nouns_from_attention"):
         found.append(
-            "This model must favour the target by design, most of all for nouns, so its figures "
-            "are no evidence for the findings of Schüz and Zarrieß. To test those, use --model "
+            "This model must favour the target by design, most of all for nouns, so two findings "
+            "of Schüz and Zarrieß are not testable with it. To test those, use --model "
             "bundled-small, or train one with --preset small or --preset paper."
         )
     hides = "shapley" in settings["methods"] or any(i["hide"] for i in info["interventions"])
@@ -103,7 +104,7 @@ def _prompt_cautions(info: Mapping[str, Any]) -> list[str]:
 def _headless(run: Run) -> list[str]:
     """Answers of a prompted model in which no phrase that refers was found."""
     words = run.samples("decoder", run.methods[0])
-    if not (run.prompt and words and run.is_generated):
+    if not (run.prompt and words and run.is_generated and has_roles(run.info)):
         return []
     count = len(run.referents) - words.rows.loc[words.rows["role"] == "head", "referent"].nunique()
     message = (
@@ -115,9 +116,14 @@ def _headless(run: Run) -> list[str]:
 
 def _parser_cautions(info: Mapping[str, Any]) -> list[str]:
     parser = info["parser"]
+    if not parser["version"]:
+        return [
+            "The finding on nouns, word roles and parts of speech are unavailable: "
+            f"{unavailable(parser['name'])} Then analyse again."
+        ]
     own = parser.get("language", ENGLISH)
     language = info.get("language") or own
-    if language != own:
+    if not has_roles(info):
         return [
             f"Word roles and parts of speech are unavailable for sentences in the language "
             f"'{language}', since {parser['name']} parses '{own}'. Give --spacy-model one for that "
@@ -155,6 +161,11 @@ def run_cautions(run: Run) -> list[str]:
         )
     if run.info.get("listener"):
         found += listener_cautions(referents)
+        if run.version < 5 and run.info["listener"].get("prompt_name"):
+            found.append(
+                "An earlier release let this listener count each sentence's end token. Analyse "
+                "again for its accuracy."
+            )
     if run.layers and (whole := _unrestricted(run, run.layers)):
         found.append(
             f"--layers {','.join(map(str, run.layers))} does not restrict {', '.join(whole)}: "
@@ -173,7 +184,7 @@ def run_cautions(run: Run) -> list[str]:
 def _object_cautions(run: Run) -> list[str]:
     if (rows := run.object_effects()).empty:
         return []
-    objects = rows[rows["area"] > 0].drop_duplicates(["referent", "object"])
+    objects = rows[rows["effect"].notna()].drop_duplicates(["referent", "object"])
     counts = {
         "have no outline in the data, so their whole box was repainted": ~objects["outlined"],
         "have no control, since their shape fits nowhere else": objects["control"].isna(),
@@ -215,7 +226,12 @@ def cautions(groups: Mapping[str, list[Run]]) -> list[str]:
     found += _unlike("The runs", [run for run in runs if run.info.get("listener")], _ALIKE_IF_HEARD)
     counts = [len(run.referents) for run in runs]
     shared = [len(run.referents) for run in shared_objects(runs)] if len(runs) > 1 else counts
-    if shared != counts:
+    if shared != counts and not all(map(knows_pictures, runs)):
+        found.append(
+            "An earlier release did not record which pictures it analysed, so its runs are paired "
+            "only with runs on the very same data. Analyse again to pair them with others."
+        )
+    elif shared != counts:
         found.append(
             f"The runs cover different referents ({', '.join(f'{n:,}' for n in counts)}), and "
             f"{min(shared):,} objects are in all of them. Each run's figures use its own; a "

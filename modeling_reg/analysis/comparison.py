@@ -1,20 +1,21 @@
 """Differences between two labels' runs, paired on the objects that they share."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import reduce
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
 from itertools import count
 from operator import sub
 
-import numpy as np
 import pandas as pd
+from scipy.cluster.hierarchy import DisjointSet
 
+from dataset_scripts.records import BENCHMARKS
 from modeling_reg.analysis.bootstrap import Bootstrap
 from modeling_reg.analysis.folder import Run
 from modeling_reg.analysis.statistic import Statistic, Statistics, seed_mean
 
 Measure = Callable[[Run, Bootstrap], Statistics]
-_SAME_BOX = 1  # pixels. Unrelated tables without ids are numbered alike, so boxes must agree too
+_SAME_BOX = 1  # pixels
+_BENCHMARK_IMAGES = 25_799  # RefCOCOg's, the most: a larger id was not counted out, but is COCO's
 
 
 def bootstrap_over(runs: Sequence[Run]) -> Bootstrap:
@@ -33,36 +34,75 @@ def by_seed(
     return found
 
 
-def _objects(run: Run) -> pd.DataFrame:
-    """RefCOCO and RefCOCO+ give one `ref_id` to different objects, so `ann_id` names the object."""
-    ids = run.referents[["image_id", "ann_id"]].astype(str)
-    boxes = pd.DataFrame(np.stack(run.referents["bbox"]), index=ids.index, columns=list("xywh"))
-    return boxes.set_index(pd.MultiIndex.from_frame(ids))
+def knows_pictures(run: Run) -> bool:
+    """Whether they can be recognised in other data than the run's own."""
+    return run.version >= 5 or _has_coco_ids(run)
+
+
+def _has_coco_ids(run: Run) -> bool:
+    ids = pd.to_numeric(run.referents["image_id"], errors="coerce")
+    return run.info["dataset"].lower() in BENCHMARKS and bool(ids.max() > _BENCHMARK_IMAGES)
+
+
+def _pictures(runs: Sequence[Run]) -> list[list[Hashable]]:
+    """For each run's referents a key, which is one picture's in all the runs.
+
+    An id may be no more than a row number, so it names a picture only within the very same data.
+    Beyond that a picture is known by its content, or by COCO's id, whose copies are re-compressed.
+    """
+    same, keys = DisjointSet(), []
+    for run in runs:
+        ids = run.referents["image_id"].astype(str).tolist()
+        keys.append([("data", run.info.get("data"), image_id) for image_id in ids])
+        aliases = {"coco": ids} if _has_coco_ids(run) else {}
+        if run.version >= 5:
+            aliases["content"] = run.referents["image_digest"].tolist()
+        for key in keys[-1]:
+            same.add(key)
+        for kind, names in aliases.items():
+            for key, name in zip(keys[-1], names, strict=True):
+                if isinstance(name, str):
+                    same.add((kind, name))
+                    same.merge(key, (kind, name))
+    return [[same[key] for key in of_run] for of_run in keys]
+
+
+def with_common_ids(runs: Sequence[Run]) -> list[Run]:
+    """The runs with one `image_id` for each picture, so that they can be resampled together."""
+    if len({run.info.get("data") for run in runs}) == 1:
+        return list(runs)
+    ids: dict[Hashable, Hashable] = {}
+    taken, renamed = set(), []
+    for number, (run, pictures) in enumerate(zip(runs, _pictures(runs), strict=True)):
+        for picture, image_id in zip(pictures, run.referents["image_id"], strict=True):
+            if picture not in ids:
+                ids[picture] = f"{image_id} of run {number}" if image_id in taken else image_id
+                taken.add(image_id)
+        referents = run.referents.assign(image_id=[ids[picture] for picture in pictures])
+        renamed.append(replace(run, referents=referents))
+    return renamed
 
 
 def shared_objects(runs: Sequence[Run]) -> list[Run]:
     """The runs, each cut down to the objects that all of them have."""
-    objects = [_objects(run) for run in runs]
-    distinct = [boxes[~boxes.index.duplicated()] for boxes in objects]
-    shared = reduce(pd.Index.intersection, (boxes.index for boxes in distinct))
-    spread = np.ptp([boxes.loc[shared].to_numpy() for boxes in distinct], axis=0)
-    shared = shared[(spread <= _SAME_BOX).all(1)]
-    return [run.where(boxes.index.isin(shared)) for run, boxes in zip(runs, objects, strict=True)]
+    objects = object_numbers(runs)
+    shared = set.intersection(*map(set, objects))
+    return [run.where(numbers.isin(shared)) for run, numbers in zip(runs, objects, strict=True)]
 
 
 def object_numbers(runs: Sequence[Run]) -> list[pd.Series]:
-    """For each run's referents a number from 1, which is one object's in all the runs."""
-    known: dict[tuple[str, str], list[tuple[list[float], int]]] = {}
+    """For each run's referents a number from 1, which is one picture's and box's in all runs."""
+    known: dict[Hashable, list[tuple[list[float], int]]] = {}
     fresh, found = count(1), []
-    for run in runs:
-        boxes, numbers = _objects(run), []
-        for key, box in zip(boxes.index, boxes.to_numpy().tolist(), strict=True):
-            alike = known.setdefault(key, [])
-            same = (n for own, n in alike if max(map(abs, map(sub, own, box))) <= _SAME_BOX)
+    for run, pictures in zip(runs, _pictures(runs), strict=True):
+        numbers = []
+        for picture, box in zip(pictures, map(list, run.referents["bbox"]), strict=True):
+            alike = known.setdefault(picture, [])
+            same = (n for other, n in alike if max(map(abs, map(sub, other, box))) <= _SAME_BOX)
             if not (number := next(same, 0)):
                 alike.append((box, number := next(fresh)))
             numbers.append(number)
-        found.append(pd.Series(numbers, index=run.referents.index))
+        found.append(pd.Series(numbers, index=run.referents.index, dtype=int))
     return found
 
 
@@ -82,7 +122,7 @@ class Pair:
         shared = shared_objects(runs)
         paired = not shared[0].referents.empty
         complete = [len(run.referents) for run in shared] == [len(run.referents) for run in runs]
-        used = shared if paired else runs
+        used = with_common_ids(shared if paired else runs)
         return cls(used[: len(first)], used[len(first) :], paired, complete, bootstrap_over(used))
 
     @property
@@ -101,6 +141,19 @@ class Pair:
             for own in listeners
         }
         return self.paired and len(kinds) == 1
+
+    @property
+    def speaks_alike(self) -> bool:
+        """Both labels generated their words with the same speakers, in the same style."""
+        first, second = (
+            {
+                (r.info["model"].get("speaker_fingerprint"), r.info["settings"]["style"])
+                for r in runs
+            }
+            for runs in (self.first, self.second)
+        )
+        is_generated = all(run.is_generated for run in (*self.first, *self.second))
+        return is_generated and first == second and all(speaker for speaker, _ in first)
 
     def models(self) -> list[list[str]]:
         return [

@@ -100,7 +100,8 @@ def _parts(run: Run, name: str) -> Parts:
             f"--by {name}: {run.folder} is from a release that did not save that. Analyse again."
         )
     if name == "distractors":
-        labels, part = ["0", "1", "2", "3 or more"], rows["distractors"].clip(upper=3)
+        labels = ["0", "1", "2", "3 or more", MISSING]
+        part = rows["distractors"].clip(upper=3).fillna(4)
     else:
         areas = np.stack(rows["bbox"])[:, 2:].prod(1) / rows["width"] / rows["height"]
         labels, part = list(_SIZES), np.digitize(areas, list(_SIZES.values())) - 1

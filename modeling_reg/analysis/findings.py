@@ -6,11 +6,11 @@ from itertools import product
 from typing import Any
 
 from dataset_scripts.records import BENCHMARKS
+from modeling_reg.analysis.allocation import lacks_delta
 from modeling_reg.analysis.bootstrap import Bootstrap
 from modeling_reg.analysis.comparison import Pair, bootstrap_over
-from modeling_reg.analysis.folder import SIDES, Run, Samples, Test
-from modeling_reg.analysis.statistic import Statistic, means, record
-from modeling_reg.attribution.measures import measures
+from modeling_reg.analysis.folder import SIDES, Run, Samples, Test, has_roles
+from modeling_reg.analysis.statistic import NOT_TESTABLE, ONE_SIDED, Statistic, means, record
 
 Record = dict[str, Any]
 Keep = Callable[[Run], Test]
@@ -18,6 +18,9 @@ Keep = Callable[[Run], Test]
 FEWEST_IMAGES = 20  # on fewer, intervals are so narrow that noise would often hold
 TOO_FEW = "too few data"
 KEY = ("finding", "label", "against", "method", "side")
+BUILT_IN = "This model is built to take its nouns from the target, so the data could not say no."
+NO_ROLES = "Word roles are unavailable, so no noun is known."
+SAME_WORDS = "One model in one style says the same of an object, whichever dataset lists it."
 _NUMBERS = ("value", "low", "high", "sd", "chance", "excess", "excess_low", "excess_high")
 
 
@@ -60,6 +63,23 @@ class Claim:
     def names(self) -> Record:
         return {name: getattr(self, name) for name in KEY}
 
+    @property
+    def untestable(self) -> str:
+        """Why the data cannot decide this finding; empty if it can."""
+        if self.pair:
+            return SAME_WORDS * self.pair.speaks_alike
+        if any(run.info["model"].get("nouns_from_attention") for run in self.runs):
+            return BUILT_IN
+        if self.finding == "head_nouns" and not any(has_roles(run.info) for run in self.runs):
+            return NO_ROLES
+        sampled = ((run, run.samples(self.side, self.method)) for run in self.runs)
+        return ONE_SIDED * any(samples and lacks_delta(run, samples) for run, samples in sampled)
+
+    def judged(self, seeds: Sequence[Statistic]) -> Record:
+        found = judged(seeds)
+        reason = self.untestable
+        return found | {"verdict": NOT_TESTABLE, "reason": reason} if reason else found
+
     def seeds(self, keep: Keep | None = None) -> list[Statistic]:
         """The difference in each run that has it, on all samples or those kept."""
         if not self.pair:
@@ -83,10 +103,7 @@ class Claim:
 
     def _mean(self, run: Run, samples: Samples) -> Statistic | None:
         name = "norm_location" if self.pair else "delta"
-        values, chance = (
-            {name: measures(own, run.partitions, samples.sizes)[name]}
-            for own in (samples.shares, samples.chance)
-        )
+        values, chance = ({name: columns[name]} for columns in samples.measures(run.partitions))
         return means(self.bootstrap, samples.rows["image_id"], values, chance).get(name)
 
 
@@ -96,8 +113,9 @@ def claims(groups: Mapping[str, list[Run]]) -> Iterator[Claim]:
         runs = [run for run in runs if {"target", "context"} <= set(run.partitions)]
         bootstrap = bootstrap_over(groups[label])
         for method in runs[0].methods if runs else ():
-            biases = (Claim("target_bias", label, None, method, s, runs, bootstrap) for s in SIDES)
-            yield from (claim for claim in biases if claim.seeds())
+            for side in SIDES:
+                if any(run.samples(side, method) for run in runs):
+                    yield Claim("target_bias", label, None, method, side, runs, bootstrap)
             yield Claim("head_nouns", label, None, method, "decoder", runs, bootstrap)
     for labels in location_pairs(groups):
         pair = Pair.of(groups[labels[0]], groups[labels[1]])

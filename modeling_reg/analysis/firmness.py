@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from modeling_reg.analysis.findings import KEY, TOO_FEW, Claim, Record, direction, judged
+from modeling_reg.analysis.findings import KEY, TOO_FEW, Claim, Record, direction
 from modeling_reg.analysis.folder import Test, splits_of
 from modeling_reg.analysis.statistic import Statistic, record
 
@@ -24,11 +24,11 @@ class Part(NamedTuple):
 def firmness(claim: Claim) -> tuple[Record, list[Record]]:
     """The finding with its `caveats`, and a record for each part."""
     whole = claim.seeds()
-    finding, caveats, records = judged(whole), [], []
-    for part in _parts(claim):
+    finding, caveats, records = claim.judged(whole), [], []
+    for part in () if claim.untestable else _parts(claim):
         if not (seeds := claim.seeds(lambda _, own=part: own.keep)):  # type: ignore[misc]
             continue
-        own = judged(seeds)
+        own = claim.judged(seeds)
         records.append(claim.names | {"by": part.by, "part": part.name} | own)
         if finding["verdict"] not in OPPOSITE:
             caveats += [_reverses(part.where, own)] * (own["verdict"] == "reversed")
@@ -56,7 +56,9 @@ def across_methods(findings: Sequence[Record]) -> list[Record]:
 
 
 def statement(finding: Record) -> str:
-    """The verdict with its caveats."""
+    """The verdict with its caveats, or with the reason why there can be none."""
+    if reason := finding.get("reason"):
+        return f"{finding['verdict']}: {reason[0].lower()}{reason[1:-1]}"
     verdict, caveats = finding["verdict"], "; ".join(finding["caveats"])
     if not caveats:
         return verdict

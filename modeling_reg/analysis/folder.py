@@ -1,6 +1,6 @@
 """Reading an analysis folder: its samples, under a choice of referents, layers and words."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,12 +14,16 @@ import pyarrow.parquet as pq
 
 from dataset_scripts.limits import load_json
 from modeling_reg.analysis.layouts import GRIDS, from_format_1, saved_layout
+from modeling_reg.attribution.measures import equal_shares, hardly_affected, measures
+from modeling_reg.attribution.methods import MEASURES, METHODS
+from modeling_reg.metrics.language import ENGLISH
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.layout import PartitionLayout, normalise
+from modeling_reg.speakers.wording import closing_length
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 SUMMARY = "summary.json"
-REFERENTS = "referents.parquet"
+REFERENTS, WORDS = "referents.parquet", "words.parquet"
 SIDES = ("encoder", "decoder")
 POOLED = "pooled"
 OTHER_ORDER = "other-order"
@@ -44,7 +48,7 @@ class View:
     """Choices that are made after the model has run, so `refexp report` can change them."""
 
     layers: tuple[int, ...] | None = None  # None: those that the run averaged
-    end_token: bool = True
+    end_token: bool = True  # a prompted model's never counts
     word_classes: dict[str, list[str]] = field(default_factory=dict)
     by: tuple[str, ...] = ()  # what the statistics are also split by
 
@@ -54,13 +58,24 @@ class Samples:
     """One method's samples of one side: a row for each word, or for each referent's encoding."""
 
     rows: pd.DataFrame  # indexed by place among the method's saved rows
-    shares: np.ndarray  # [samples, partitions]
-    chance: np.ndarray  # [samples, partitions]
-    sizes: np.ndarray  # [samples, partitions], of each one's referent
+    shares: np.ndarray  # [samples, partitions]; NaN for a word that the picture hardly affects
+    chance: np.ndarray  # [samples, partitions]; zero for a partition that is not visible
+    sizes: np.ndarray  # [samples, partitions], by which α-norm divides
 
     def where(self, mask: Any) -> "Samples":
         mask = np.asarray(mask, dtype=bool)
         return Samples(self.rows[mask], self.shares[mask], self.chance[mask], self.sizes[mask])
+
+    def measures(self, names: Sequence[str]) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """Each sample's α, α-norm and Δ, and the same under chance. NaN where not measured."""
+        shares = np.where(self.shares.any(1, keepdims=True), self.shares, np.nan)
+        values, chance = (measures(part, names, self.sizes) for part in (shares, self.chance))
+        values["delta"][~self.has_delta(names)] = np.nan
+        return values, chance
+
+    def has_delta(self, names: Sequence[str]) -> np.ndarray:
+        """[samples]. Unless target and context are both visible, Δ is ±1 by construction."""
+        return (self.chance[:, np.isin(names, ("target", "context"))] > 0).sum(1) == 2
 
 
 @dataclass(frozen=True)
@@ -80,7 +95,12 @@ class Run:
         cls, folder: Path, info: dict[str, Any], view: View, version: int = FORMAT_VERSION
     ) -> "Run":
         referents = _referents(folder, info, version).drop_columns(GRIDS).to_pandas()
-        return cls(folder, info, view, referents.set_index("referent"), version)
+        run = cls(folder, info, view, referents.set_index("referent"), version)
+        if version < 5 and run.prompt:  # its log-probabilities include each answer's closing
+            words = run.saved_words(run.methods[0]).query("is_counted")
+            sums = words.groupby(["referent", "sentence"])["log_prob"].sum().astype(float)
+            run.referents["log_prob"] = sums.groupby("referent").mean()
+        return run
 
     @cached_property
     def partitions(self) -> tuple[str, ...]:
@@ -127,8 +147,9 @@ class Run:
         run = Run.of_tables(
             intervention_folder(self.folder, number), self.info, self.view, self.version
         )
-        run = replace(run, only_words=self.only_words)
-        return run.where(run.referents.index.isin(self.referents.index))
+        referents = run.referents.loc[self.referents.index]
+        referents = referents.assign(image_id=self.referents["image_id"])
+        return replace(run, referents=referents, only_words=self.only_words)
 
     def twin(self) -> "Run":
         """The same referents with the prompt's pictures in the other order."""
@@ -143,6 +164,26 @@ class Run:
     @property
     def precision(self) -> str:
         return self.info["model"].get("precision", "float32")
+
+    @property
+    def counts_end(self) -> bool:
+        return self.view.end_token and not self.prompt
+
+    @property
+    def parser(self) -> str:
+        parser = self.info["parser"]
+        return "{name} {version}".format(**parser) if parser["version"] else "none"
+
+    def saved_words(self, method: str) -> pd.DataFrame:
+        """Its rows of words.parquet, with the columns that formats before 5 lack."""
+        rows = _read(self.folder / WORDS, without="regions", method=method).to_pandas()
+        if self.version < 5:
+            rows["is_counted"] = _before_closing(rows) if self.prompt else True
+            if METHODS[method].signed:
+                signed = rows[self._columns("signed")].to_numpy(float)
+                rows["baseline"] = rows["log_prob"] - signed.sum(1)
+                rows["hardly_affected"] = hardly_affected(signed)
+        return rows
 
     def samples(self, side: str, method: str) -> Samples | None:
         """None where the method says nothing about that side."""
@@ -191,22 +232,29 @@ class Run:
         path, chosen = self.folder / "layers.parquet", self.chosen_layers("decoder", method)
         tables = [
             _read(path, ["regions"], side="decoder", method=method, layer=layer) for layer in chosen
-        ] or [_read(self.folder / "words.parquet", ["regions"], method=method)]
+        ] or [_read(self.folder / WORDS, ["regions"], method=method)]
         lists = [table["regions"].combine_chunks() for table in tables]
         shares = np.mean([column.flatten().to_numpy() for column in lists], axis=0)
         return shares, pc.list_parent_indices(lists[0]).to_numpy()
 
     def object_effects(self) -> pd.DataFrame:
         """Empty unless the run measured them."""
-        is_saved = self.info.get("object_effects")
-        return read_frame(self.folder / f"{OBJECTS}.parquet") if is_saved else pd.DataFrame()
+        if not self.info.get("object_effects"):
+            return pd.DataFrame()
+        rows = read_frame(self.folder / f"{OBJECTS}.parquet")
+        if self.version < 5:  # nothing was repainted within the target's box
+            rows["on_target"] = rows["area"] == 0
+            rows["effect"] = rows["effect"].mask(rows["on_target"])
+        return rows
 
     def _columns(self, prefix: str) -> list[str]:
         return [f"{prefix}_{name}" for name in self.partitions]
 
     def _read_samples(self, side: str, method: str) -> Samples | None:
-        path = self.folder / ("words.parquet" if side == "decoder" else "encoder.parquet")
-        rows = _read(path, without="regions", method=method).to_pandas()
+        if side == "decoder":
+            rows = self.saved_words(method)
+        else:
+            rows = _read(self.folder / "encoder.parquet", method=method).to_pandas()
         if rows.empty or (self.only_words and side == "encoder"):
             return None
         shares = rows[self._columns("share")].to_numpy(float)
@@ -217,18 +265,45 @@ class Run:
                 outside = np.mean([self.layer_outside(method, n)[:, 0] for n in chosen], axis=0)
                 rows = rows.assign(outside=outside).drop(columns=self._columns("sinks"))
         keep = rows["referent"].isin(self.referents.index).to_numpy()
-        if side == "decoder" and not self.view.end_token:
-            keep = keep & ~rows["is_end"].to_numpy()
+        if side == "decoder":
+            keep = keep & (rows["is_counted"] & (self.view.end_token | ~rows["is_end"])).to_numpy()
         if self.only_words:
             keep = keep & np.asarray(self.only_words(rows))
         rows = rows[keep].drop(columns=[*self._columns("share"), *self._columns("norm"), "delta"])
         owners = self.referents.loc[rows["referent"]]
-        return Samples(
-            rows.assign(image_id=owners["image_id"].to_numpy()),
-            shares[keep],
-            owners[self._columns("chance")].to_numpy(float),
-            owners[self._columns("size")].to_numpy(),
-        )
+        rows, shares = rows.assign(image_id=owners["image_id"].to_numpy()), shares[keep]
+        chance = owners[self._columns("chance")].to_numpy(float)
+        if not METHODS[method].signed:
+            return Samples(rows, shares, chance, owners[self._columns("size")].to_numpy())
+        # The proportions of negligible values are noise, and token counts have no part in any.
+        shares[rows["hardly_affected"].to_numpy(bool)] = np.nan
+        return Samples(rows, shares, equal_shares(chance), np.ones_like(chance))
+
+
+def _before_closing(words: pd.DataFrame) -> pd.Series:
+    answers = words.groupby(["referent", "sentence"])["word"]
+    closing = np.array([closing_length(texts.tolist()) for _, texts in answers])
+    return answers.cumcount(ascending=False) >= closing[answers.ngroup()]
+
+
+def has_roles(info: dict[str, Any]) -> bool:
+    """Whether a parser for their language tagged the run's words."""
+    parser = info["parser"]
+    is_parsed = info.get("language") in (None, parser.get("language", ENGLISH))
+    return bool(parser["version"]) and is_parsed
+
+
+def leading_first(methods: Iterable[str]) -> list[str]:
+    """The distinct methods as they are shown: Shapley values lead, and attention is beside them."""
+    names = list(dict.fromkeys(methods))
+    first = [name for name in MEASURES if name in names] if MEASURES[0] in names else []
+    return list(dict.fromkeys([*first, *names]))
+
+
+def leading(methods: Iterable[str]) -> list[str]:
+    """Those that are shown unasked: both measures, or else the first method."""
+    names = leading_first(methods)
+    return names[:2] if tuple(names[:2]) == MEASURES else names[:1]
 
 
 def splits_of(runs: Sequence[Run]) -> list[str]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from dataset_scripts.distractors import is_distractor
 from modeling_reg.analysis.bootstrap import Bootstrap
 from modeling_reg.analysis.context_objects import CATEGORIES
-from modeling_reg.analysis.folder import Run
+from modeling_reg.analysis.folder import Run, has_roles
 from modeling_reg.analysis.roles import WordTag
 from modeling_reg.analysis.statistic import Statistics, commonest_first, means, under
 from modeling_reg.analysis.tidy import Described
@@ -22,7 +22,7 @@ _WORD = ["referent", "sentence", "position"]
 _SCHEMA = pa.schema(
     dict.fromkeys([*_WORD, "object"], pa.int32())
     | {"word": pa.string(), "ann_id": pa.int64(), "category": pa.string()}
-    | dict.fromkeys(("is_distractor", "is_named", "names_it", "outlined"), pa.bool_())
+    | dict.fromkeys(("is_distractor", "is_named", "names_it", "outlined", "on_target"), pa.bool_())
     | dict.fromkeys(("area", "effect", "control"), pa.float32())
 )
 
@@ -59,6 +59,7 @@ def objects_table(batch: Sequence[Described]) -> pa.Table:
                 about = {"referent": item.index, "sentence": sentence, "object": number, **other}
                 about |= {"is_distractor": is_rival, "is_named": bool(naming), "area": own.area}
                 about["outlined"] = bool(outline_of(other, item.referent))
+                about["on_target"] = own.on_target
                 rows += [
                     about
                     | {"position": i, "word": word.text, "names_it": i in naming}
@@ -71,14 +72,16 @@ def objects_table(batch: Sequence[Described]) -> pa.Table:
 
 
 def object_effects(run: Run, bootstrap: Bootstrap) -> Statistics:
-    """Keys: group (all, kind, named or category), objects, measure.
+    """Keys: group (all, kind, named, category or apart), objects, measure.
 
     A sample is an object with a sentence, summed over its words. The chance level is the control.
+    Repainting an object that lies on the target changes the target, so those stand apart.
     """
     saved, words = run.object_effects(), run.samples("decoder", run.methods[0])
     if saved.empty or not words:
         return {}
-    rows = saved[saved["area"] > 0].merge(words.rows[[*_WORD, "image_id"]], on=_WORD)
+    measured = saved[saved["effect"].notna()].merge(words.rows[[*_WORD, "image_id"]], on=_WORD)
+    rows = measured[~measured["on_target"]]
     commonest = commonest_first(rows.drop_duplicates(["referent", "object"])["category"])
     groups = {
         ("all", "all"): rows,
@@ -88,9 +91,11 @@ def object_effects(run: Run, bootstrap: Bootstrap) -> Statistics:
         ("named", "named, on its word alone"): rows[rows["names_it"]],
         ("named", "not named"): rows[~rows["is_named"]],
     } | {("category", name): rows[rows["category"] == name] for name in commonest[:CATEGORIES]}
+    groups["apart", "on the target"] = measured[measured["on_target"]]
     found: Statistics = {}
     for key, own in groups.items():
-        found |= under(key, _means(own, bootstrap))
+        if key[0] != "named" or has_roles(run.info):
+            found |= under(key, _means(own, bootstrap))
     return found
 
 

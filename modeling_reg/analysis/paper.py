@@ -65,7 +65,7 @@ def differences_from_paper(run: Run, split: str) -> list[str]:
         "another dataset's style": settings["style"] in set(BENCHMARKS) - {dataset},
         "images that the model was trained on": run.split(split).referents["in_training"].any(),
         "chosen layers only": run.layers is not None,
-        "no end token": not run.view.end_token,
+        "no end token": not run.counts_end,
     }
     return [reason for reason, applies in reasons.items() if applies]
 

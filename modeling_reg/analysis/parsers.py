@@ -21,11 +21,11 @@ _OFFICIAL_NAME = re.compile(r"[a-z]{2,3}_(core|dep|ent)_[a-z]+_(sm|md|lg|trf)")
 
 
 def load_parser(name: str = DEFAULT_MODEL) -> Parser:
-    """The spaCy model of that name or folder. One of spaCy's own is fetched if it is missing."""
+    """The spaCy model of that name or folder."""
     import spacy
 
-    if not _is_present(name):
-        _fetch(name)
+    if not fetched(name):
+        raise InputError(unavailable(name))
     try:
         pipeline = spacy.load(name, exclude=["ner", "lemmatizer"])
     except (OSError, ValueError, ImportError, AttributeError, TypeError) as error:
@@ -46,7 +46,10 @@ def _is_present(name: str) -> bool:
     return Path(name).is_dir() or bool(name.isidentifier() and importlib.util.find_spec(name))
 
 
-def _fetch(name: str) -> None:
+def fetched(name: str) -> bool:
+    """Whether the model is at hand. One of spaCy's own is fetched if it is missing."""
+    if _is_present(name):
+        return True
     if not _OFFICIAL_NAME.fullmatch(name):
         raise InputError(
             f"'{name}' is neither an installed spaCy model nor a folder. "
@@ -54,17 +57,22 @@ def _fetch(name: str) -> None:
         )
     from huggingface_hub import constants, is_offline_mode
 
-    if not is_offline_mode():
-        lock = Path(constants.HF_HOME) / "refexp-spacy.lock"  # a job's processes all get here
+    if is_offline_mode():
+        return False
+    lock = Path(constants.HF_HOME) / "refexp-spacy.lock"  # other jobs may get here too
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
         lock.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(lock), contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        with FileLock(lock):
             if not _is_present(name):
                 logger.info(f"Fetching spaCy's model {name}.")
                 command = [sys.executable, "-m", "spacy", "download", name]
                 subprocess.run(command, capture_output=True, timeout=FETCH_TIMEOUT, check=False)
-    if not _is_present(name):
-        raise InputError(
-            f"spaCy's model {name} is missing and could not be fetched. Install it with "
-            f"`python -m spacy download {name}` or `conda install -c conda-forge "
-            f"spacy-model-{name}`, or pass the folder of a copy as --spacy-model."
-        )
+    return _is_present(name)
+
+
+def unavailable(name: str) -> str:
+    return (
+        f"spaCy's model {name} is missing and could not be fetched. Install it with "
+        f"`python -m spacy download {name}` or `conda install -c conda-forge "
+        f"spacy-model-{name}`, or pass the folder of a copy as --spacy-model."
+    )

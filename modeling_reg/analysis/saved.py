@@ -12,8 +12,10 @@ from modeling_reg.analysis.divisions import Division, parts_by_value
 from modeling_reg.analysis.folder import (
     OBJECTS,
     REFERENTS,
+    WORDS,
     Run,
     intervention_folder,
+    leading_first,
     open_run,
     read_frame,
     read_summary,
@@ -54,7 +56,7 @@ class Analysis:
 
     @cached_property
     def words(self) -> pd.DataFrame:
-        return read_frame(self._run.folder / "words.parquet")
+        return read_frame(self._run.folder / WORDS)
 
     @cached_property
     def encoder(self) -> pd.DataFrame:
@@ -104,7 +106,9 @@ class Analysis:
         return f"load_analysis({str(self.folder)!r})"
 
     def _repr_html_(self) -> str:
-        found = self.tables[FINDINGS]
+        records = self.summary.get(FINDINGS, [])
+        methods = leading_first(record["method"] for record in records)
+        found = pd.DataFrame(sorted(records, key=lambda record: methods.index(record["method"])))
         shown = found.reindex(columns=_SHOWN).assign(
             verdict=found.get("statement", found.get("verdict"))
         )

@@ -12,7 +12,9 @@ from scipy.special import stdtrit
 
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
 from modeling_reg.analysis.folder import Samples
-from modeling_reg.attribution.measures import measures
+
+NOT_TESTABLE = "not testable"
+ONE_SIDED = "Without a visible target or context, Δ is ±1 by construction."
 
 
 @dataclass(frozen=True)
@@ -23,11 +25,13 @@ class Statistic:
     chance: np.ndarray | None
     samples: int
     images: int = 0  # that the samples are from, where that is known
+    untestable: str = ""  # why it cannot be measured; its draws are then NaN
 
     def __sub__(self, other: "Statistic") -> "Statistic":
         chance = None if self.chance is None or other.chance is None else self.chance - other.chance
         counts = min(self.samples, other.samples), min(self.images, other.images)
-        return Statistic(self.draws - other.draws, chance, *counts)
+        reason = self.untestable or other.untestable
+        return Statistic(self.draws - other.draws, chance, *counts, reason)
 
 
 Statistics = dict[tuple[Any, ...], Statistic]
@@ -64,12 +68,8 @@ def means(
 def mean_measures(
     bootstrap: Bootstrap, names: Sequence[str], samples: Samples
 ) -> dict[str, Statistic]:
-    return means(
-        bootstrap,
-        samples.rows["image_id"],
-        measures(samples.shares, names, samples.sizes),
-        measures(samples.chance, names, samples.sizes),
-    ) | plain_means(bootstrap, samples, "^outside$")
+    found = means(bootstrap, samples.rows["image_id"], *samples.measures(names))
+    return found | plain_means(bootstrap, samples, "^(outside|hardly_affected)$")
 
 
 def plain_means(bootstrap: Bootstrap, samples: Samples, pattern: str) -> dict[str, Statistic]:
@@ -104,6 +104,7 @@ def seed_mean(seeds: Sequence[Statistic], stream: int = 0) -> Statistic:
         np.mean(chances, axis=0) if chances else None,
         round(float(np.mean([seed.samples for seed in seeds]))),
         min(seed.images for seed in seeds),
+        max(seed.untestable for seed in seeds),
     )
 
 
@@ -117,6 +118,9 @@ def record(seeds: Sequence[Statistic]) -> dict[str, Any]:
     """The mean over seeds with its interval, their SD, and the excess over chance."""
     mean = seed_mean(seeds)
     result: dict[str, Any] = estimate(mean.draws)._asdict()
+    if mean.untestable:
+        about = {"verdict": NOT_TESTABLE, "reason": mean.untestable}
+        return result | about | {"samples": 0, "runs": len(seeds)}
     if mean.chance is not None:
         excess = estimate(mean.draws - mean.chance)
         result["chance"] = estimate(mean.chance[:1]).value

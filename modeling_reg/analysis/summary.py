@@ -7,10 +7,10 @@ from modeling_reg.analysis import allocation
 from modeling_reg.analysis.agreement import agreement
 from modeling_reg.analysis.bootstrap import RESAMPLES, Bootstrap
 from modeling_reg.analysis.cautions import cautions
-from modeling_reg.analysis.comparison import Measure, Pair, bootstrap_over, by_seed
+from modeling_reg.analysis.comparison import Measure, Pair, bootstrap_over, by_seed, with_common_ids
 from modeling_reg.analysis.context_objects import context_objects
 from modeling_reg.analysis.divisions import Division
-from modeling_reg.analysis.findings import Claim, Record, claims, judged, location_pairs
+from modeling_reg.analysis.findings import Claim, Record, claims, location_pairs
 from modeling_reg.analysis.firmness import across_methods, firmness, statement
 from modeling_reg.analysis.folder import FORMAT_VERSION, POOLED, Run, splits_of
 from modeling_reg.analysis.object_effects import object_effects
@@ -50,6 +50,7 @@ FINDINGS = "findings"
 
 def summarise(groups: Groups) -> dict[str, Any]:
     tables: dict[str, list[Record]] = {name: [] for name in (*TABLES, "paper")}
+    groups = {label: with_common_ids(runs) for label, runs in groups.items()}
     for label, runs in groups.items():
         for split in (POOLED, *splits_of(runs)):
             chosen = [run.split(split) for run in runs if split in (POOLED, *run.splits)]
@@ -117,7 +118,7 @@ def _within(claim: Claim, division: Division, part: str) -> Record | None:
     rest = claim.seeds(lambda run: lambda rows: ~division.test(run, part)(rows))
     gap = record([*map(Statistic.__sub__, inside, rest)]) if len(rest) == len(inside) else {}
     gaps = {"over_rest": gap.get("value")} | {f"over_rest_{e}": gap.get(e) for e in ("low", "high")}
-    return claim.names | judged(inside) | gaps
+    return claim.names | claim.judged(inside) | gaps
 
 
 def _records(table: str, runs: Sequence[Run], bootstrap: Bootstrap) -> list[Record]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from dataset_scripts.distractors import is_distractor
 from modeling_reg.analysis.layouts import layout_columns
 from modeling_reg.analysis.regions import context_regions
-from modeling_reg.attribution.measures import by_partition, measures
+from modeling_reg.attribution.measures import by_partition, hardly_affected, measures
 from modeling_reg.attribution.result import Description, Readout
 from modeling_reg.model.layout import PartitionLayout, normalise
 
@@ -20,7 +20,7 @@ SAMPLE_TABLES = ("words", "encoder", "layers", "heads")
 Columns = dict[str, Any]
 _OURS = re.compile(
     "referent|split|(ref|image|ann)_id|bbox|width|height|category|distractors|sentences|expression"
-    "|log_prob|flags|in_training|grids|regions|(visible|chance|size|positions|stat|listener|column)_.*"
+    "|image_digest|log_prob|flags|in_training|grids|regions|(visible|chance|size|positions|stat|listener|column)_.*"
 )
 _REGION = pa.struct(
     {"kind": pa.string(), "category": pa.string(), "position": pa.string(), "area": pa.float64()}
@@ -37,6 +37,8 @@ class Described:
     descriptions: Sequence[Description]
     tags: Sequence[Sequence[Any]]  # a WordTag for each word of each description
     in_training: bool = False
+    image_digest: str | None = None  # of its picture's pixels
+    knows_objects: bool = True  # the data lists pictures' other objects
 
 
 def tidy_tables(
@@ -75,10 +77,11 @@ def _referents(batch: Sequence[Described], names: Sequence[str], generated: bool
             "referent": pa.array([item.index for item in batch], pa.int32()),
             "split": [item.split for item in batch],
             **{name: column(name) for name in ("ref_id", "image_id", "ann_id")},
+            "image_digest": pa.array([item.image_digest for item in batch], pa.string()),
             "bbox": column("bbox", pa.list_(pa.float64())),
             **{name: column(name, pa.int32()) for name in ("width", "height")},
             "category": column("category", pa.string()),
-            "distractors": pa.array([_distractors(item.referent) for item in batch], pa.int32()),
+            "distractors": pa.array(list(map(_distractors, batch)), pa.int32()),
             "sentences": pa.array([item.referent.get("sentences") or [] for item in batch], texts),
             "expression": pa.array([d.expression if generated else None for d in first], "string"),
             "log_prob": [float(np.mean([d.log_prob for d in item.descriptions])) for item in batch],
@@ -93,9 +96,11 @@ def _referents(batch: Sequence[Described], names: Sequence[str], generated: bool
     )
 
 
-def _distractors(referent: Mapping[str, Any]) -> int:
-    others = referent.get("objects") or ()
-    return sum(is_distractor(other["category"], referent.get("category")) for other in others)
+def _distractors(item: Described) -> int | None:
+    if not item.knows_objects:
+        return None
+    others, category = item.referent.get("objects") or (), item.referent.get("category")
+    return sum(is_distractor(other["category"], category) for other in others)
 
 
 def saved_name(title: str) -> str:
@@ -141,6 +146,12 @@ def _add_samples(
     layout, words, result = description.layout, description.words, description.attributions[method]
     key = {"referent": item.index, "method": method}
     ids = {"split": item.split, "ref_id": item.referent["ref_id"]}
+    sizes = layout.sizes if result.signed is None else 1
+
+    def measured(readout: Readout) -> Columns:
+        columns = measures(readout.shares, layout.names, sizes)
+        return columns if description.has_delta else columns | {"delta": None}
+
     blocks["words"].append(
         {
             **key,
@@ -149,11 +160,14 @@ def _add_samples(
             "position": np.arange(len(words)),
             "word": [word.text for word in words],
             "is_end": [word.is_end for word in words],
+            "is_counted": [word.is_counted for word in words],
             "log_prob": [word.log_prob for word in words],
             "pos": [tag.pos for tag in item.tags[sentence]],
             "role": [tag.role for tag in item.tags[sentence]],
-            **measures(result.decoder.shares, layout.names, layout.sizes),
+            **measured(result.decoder),
             **by_partition("signed", layout.names, result.signed),
+            "baseline": result.baseline,
+            "hardly_affected": None if result.signed is None else hardly_affected(result.signed),
             **by_partition("hidden", layout.names, result.hidden_log_probs),
             "prefix": result.prefix,
             "from_baseline": result.from_baseline,
@@ -167,9 +181,7 @@ def _add_samples(
     decoder = key | {"side": "decoder", "sentence": sentence}
     _add_layers(blocks, decoder, layout, result.decoder, cover)
     if result.encoder is not None and sentence == 0:  # the encoder does not see the words
-        blocks["encoder"].append(
-            key | ids | measures(result.encoder.shares, layout.names, layout.sizes)
-        )
+        blocks["encoder"].append(key | ids | measured(result.encoder))
         _add_layers(blocks, key | {"side": "encoder"}, layout, result.encoder, None)
 
 
@@ -211,11 +223,13 @@ def _schemas(names: Sequence[str], id_type: pa.DataType, prompted: bool) -> dict
 
     named = {"referent": whole, "split": text, "ref_id": id_type, "method": text}
     place = {"sentence": whole, "position": whole}
-    word = {"word": text, "is_end": pa.bool_(), "log_prob": real, "pos": text, "role": text}
+    word = {"word": text, "is_end": pa.bool_(), "is_counted": pa.bool_()}
+    word |= {"log_prob": real, "pos": text, "role": text}
     measured = each("share", "norm") | {"delta": real}
     layer = {"referent": whole, "method": text, "side": text, **place, "layer": whole}
     regions = {"regions": pa.list_(real)}
     further = each("signed", "hidden") | {"prefix": real} | regions
+    further |= {"baseline": real, "hardly_affected": pa.bool_()}
     further |= {"from_baseline": real, "sums_up": pa.bool_(), "faithfulness": real}
     outside = {"outside": real} if prompted else {}
     further |= outside | each("sinks") if prompted else {}

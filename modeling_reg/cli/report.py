@@ -37,7 +37,7 @@ def command(
         bool | None,
         typer.Option(
             "--end-token/--no-end-token",
-            help="Count the end token as a word. Default: as analysed.",
+            help="Count the end token as a word, but for a prompted model's. Default: as analysed.",
             rich_help_panel=REPORT,
         ),
     ] = None,

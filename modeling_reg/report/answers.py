@@ -2,21 +2,30 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from dataset_scripts.records import counted
 from modeling_reg.analysis.comparison import shared_objects
 from modeling_reg.analysis.findings import TOO_FEW
-from modeling_reg.analysis.folder import POOLED, Run
+from modeling_reg.analysis.folder import POOLED, Run, leading, leading_first
 from modeling_reg.analysis.orders import DEPENDS, UNCHECKED
+from modeling_reg.analysis.statistic import NOT_TESTABLE
 from modeling_reg.analysis.summary import Groups
-from modeling_reg.report.finding_tables import FINDING_NAMES, difference_in_words, evidence
-from modeling_reg.report.pivot import Record, Source
-from modeling_reg.report.prose import listed
+from modeling_reg.attribution.methods import METHODS
+from modeling_reg.report.finding_tables import (
+    FINDING_NAMES,
+    difference_in_words,
+    evidence,
+    in_order,
+)
+from modeling_reg.report.pivot import DELTA, Record, Source
+from modeling_reg.report.prose import listed, percent
 
 _QUESTIONS = {
     "target_bias": "Does the target get more than the context?",
-    "head_nouns": "Does the noun that names the target draw on it more than other nouns do?",
+    "head_nouns": "Does the target get more for the noun that names it than for other nouns?",
     "location": "Does the location get more where “left” and “right” may be said?",
 }
 _NEEDS = {
@@ -33,44 +42,94 @@ _ANSWERS = {
     DEPENDS: "only in one order of the prompt's pictures",
     UNCHECKED: "unchecked in the other order of the prompt's pictures",
     TOO_FEW: "too few photographs to say",
+    NOT_TESTABLE: NOT_TESTABLE,
 }
 _SIDES = {"encoder": "before it speaks (the encoder)", "decoder": "while it speaks (the decoder)"}
 
 
-def share_answers(groups: Groups, source: Source) -> list[dict[str, Any]]:
-    """Each label's mean word, under its first method."""
-    found = []
-    for label, (run, *_) in groups.items():
-        method = run.methods[0]
-        records = source.records(
-            "shares", label=label, split=POOLED, method=method, group="decoder"
+class _Named(NamedTuple):
+    """What tells a finding's results apart."""
+
+    label: bool
+    side: bool
+    leading: list[str]  # the report's leading methods
+
+
+def measure_name(method: str) -> str:
+    """Only a signed method may be worded as a cause."""
+    return "what the words depended on" if METHODS[method].signed else "where the model looked"
+
+
+def share_answers(source: Source) -> list[dict[str, Any]]:
+    """Each label's mean word, under its leading methods."""
+    records: dict[str, dict[str, dict[str, Record]]] = {}
+    for record in source.records("shares", split=POOLED, group="decoder"):
+        by_method = records.setdefault(record["label"], {})
+        by_method.setdefault(record["method"], {})[record["measure"]] = record
+    answers = []
+    for label, by_method in records.items():
+        words = [_mean_word(method, by_method[method]) for method in leading(by_method)]
+        same = source.records("agreement", label=label, method="attention", measure="same_top")
+        disagreement = _disagreement(words, same[0]["value"]) if same else ""
+        answers.append({"label": label, "measures": words, "disagreement": disagreement})
+    return answers
+
+
+def _mean_word(method: str, records: Mapping[str, Record]) -> dict[str, Any]:
+    partitions = [key.removeprefix("share_") for key in records if key.startswith("share_")]
+    shares, chance = (
+        [records[f"share_{name}"][key] for name in partitions] for key in ("value", "chance")
+    )
+    parts = [f"{percent(s)} on the {name}" for s, name in zip(shares, partitions, strict=True)]
+    sentences = []
+    if partitions and METHODS[method].signed:
+        nats = (DELTA.value(records[f"signed_{name}"]) for name in partitions)
+        sentences.append(f"An average word depended {listed(parts)} ({listed(nats)} nats).")
+    elif partitions:
+        inside = 1 - records["outside"]["value"] if "outside" in records else None
+        of = "" if inside is None else f", of the {percent(inside)} that went to any partition"
+        sentences.append(f"For an average word, the weight lay {listed(parts)}{of}.")
+    if partitions:
+        sentences.append(f"Chance gives {listed(map(percent, chance))}.")
+    if rate := records.get("hardly_affected", {}).get("value"):
+        count = round(rate * (total := records["hardly_affected"]["samples"]))
+        sentences.append(
+            f"The picture hardly affects {count:,} of {counted(total, 'word')}, and those have no "
+            "shares."
         )
-        own = {record["measure"]: record for record in records}
-        shares = [own.get(f"share_{name}") for name in run.partitions]
-        if all(shares):
-            found.append(
-                {"label": label, "method": method, "partitions": run.partitions}
-                | {key: [record[key] for record in shares if record] for key in ("value", "chance")}
-                | {"outside": own.get("outside", {}).get("value")}
-            )
-    return found
+    heading = f"{measure_name(method).capitalize()} ({method})"
+    about = {"heading": heading, "text": " ".join(sentences)}
+    return about | {"partitions": partitions, "shares": shares, "chance": chance}
+
+
+def _disagreement(words: Sequence[Mapping[str, Any]], same_top: float) -> str:
+    cause, sight = (word["partitions"][np.argmax(word["shares"])] for word in words)
+    each = f"they put different partitions first for {percent(1 - same_top)} of the words"
+    if cause != sight:
+        return (
+            f"The two measures disagree: the words depended most on the {cause}, but the model "
+            f"looked most at the {sight}, and {each}."
+        )
+    return f"The two measures disagree in part: {each}." * (round(100 * same_top) < 100)
 
 
 def finding_answers(
     groups: Groups, source: Source, findings: Sequence[Record]
 ) -> list[dict[str, Any]]:
-    repeats = _repeated_encoders(groups)
+    repeats, findings = _repeated_encoders(groups), in_order(findings)
+    methods = leading_first(method for runs in groups.values() for method in runs[0].methods)
     answers = []
     for name, title in FINDING_NAMES.items():
         own = _distinct([found for found in findings if found["finding"] == name], repeats)
         results: dict[tuple[Any, ...], list[Record]] = {}
         for found in sorted(own, key=lambda found: found["side"] == "encoder"):
             results.setdefault((found["label"], found["against"], found["side"]), []).append(found)
-        sides = {side for *_, side in results}
+        named = _Named(len(groups) > 1, len({side for *_, side in results}) > 1, leading(methods))
         answers.append(
             {"key": name, "title": title, "question": _QUESTIONS[name], "needs": _NEEDS[name]}
             | {"verdict": _overall(results.values())}
-            | {"results": [_result(r, source, groups, sides) for r in results.values()]}
+            | {"results": [line for r in results.values() for line in _results(r, source, named)]}
+            | {"reasons": list(dict.fromkeys(f["reason"] for f in own if "reason" in f))}
             | evidence(own, source.tables["firmness"])
         )
     return answers
@@ -116,6 +175,7 @@ def _distinct(findings: Sequence[Record], repeats: Mapping[str, str]) -> list[Re
 
 def _overall(results: Iterable[Sequence[Record]]) -> str:
     each = [{found["verdict"] for found in methods} for methods in results]
+    each = [verdicts for verdicts in each if verdicts != {NOT_TESTABLE}] or each
     verdicts = set().union(*each)
     if len(verdicts) < 2:
         return next(iter(verdicts), "not tested")
@@ -126,31 +186,42 @@ def _overall(results: Iterable[Sequence[Record]]) -> str:
     return "holds in part"
 
 
-def _result(
-    methods: Sequence[Record], source: Source, groups: Groups, sides: set[str]
-) -> dict[str, str]:
-    """One run's side under its first method, and how the other methods differ."""
-    found, *others = methods
-    labels = listed([found["label"], *found["also"]]) + " (one encoder)" * bool(found["also"])
-    who = [
-        len(groups) > 1 and labels,
-        found["method"] != next(iter(groups.values()))[0].methods[0] and f"by {found['method']}",
-        found["against"] and f"against {found['against']}",
-        len(sides) > 1 and _SIDES[found["side"]],
-    ]
+def _results(records: Sequence[Record], source: Source, named: _Named) -> list[dict[str, str]]:
+    """One run's side under each leading method. The last line says how the others differ."""
+    count = len(leading(found["method"] for found in records))
+    shown, others = records[:count], records[count:]
+    lines = [_result(found, source, named) for found in shown]
     verdicts: dict[str, list[str]] = {}
     for other in others:
         verdicts.setdefault(other["verdict"], []).append(other["method"])
-    agreeing = verdicts.pop(found["verdict"], [])
-    notes = [f"But {'; '.join(found['caveats'])}."] * bool(found["caveats"])
-    notes += [f"Under {listed(own)}: {_ANSWERS[verdict]}." for verdict, own in verdicts.items()]
-    if agreeing and found["verdict"] != TOO_FEW:
+    verdict = shown[-1]["verdict"]
+    agreeing = verdicts.pop(verdict, [])
+    notes = [lines[-1]["notes"]]
+    if verdict != shown[0]["verdict"] and TOO_FEW not in (verdict, shown[0]["verdict"]):
+        notes.append("The two measures disagree.")
+    notes += [f"Under {listed(names)}: {_ANSWERS[other]}." for other, names in verdicts.items()]
+    if agreeing and verdict not in (TOO_FEW, NOT_TESTABLE):
         notes.append(f"The same under {listed(agreeing)}.")
+    lines[-1]["notes"] = " ".join(notes).strip()
+    return lines
+
+
+def _result(found: Record, source: Source, named: _Named) -> dict[str, str]:
+    labels = listed([found["label"], *found["also"]]) + " (one encoder)" * bool(found["also"])
+    method = found["method"]
+    who = [
+        named.label and labels,
+        found["against"] and f"against {found['against']}",
+        named.side and _SIDES[found["side"]],
+        [method] != named.leading
+        and f"by {measure_name(method) if method in named.leading else method}",
+    ]
+    is_empty = found["value"] is None and "reason" not in found
     return {
         "who": ", ".join(part for part in who if part),
-        "answer": "nothing to compare" if found["value"] is None else _ANSWERS[found["verdict"]],
+        "answer": "nothing to compare" if is_empty else _ANSWERS[found["verdict"]],
         "basis": _basis(found, source),
-        "notes": " ".join(notes),
+        "notes": f"But {'; '.join(found['caveats'])}." * bool(found["caveats"]),
     }
 
 
@@ -166,13 +237,16 @@ def _basis(found: Record, source: Source) -> str:
             for group, noun in (("head_nouns", "such noun"), ("subordinate_nouns", "other"))
         )
     if found["value"] is None:
-        return f"There are {rests_on}."
+        return "" if "reason" in found else f"There are {rests_on}."
+    share = "Its share" if METHODS[found["method"]].signed else "Allowing for its size, its share"
     what = {"target_bias": "Δ is", "head_nouns": "Δ differs by"}.get(
-        found["finding"], "Allowing for its size, its share differs by"
+        found["finding"], f"{share} differs by"
     )
     return f"{what} {difference_in_words(found)}, from {rests_on}."
 
 
 def _rests_on(record: Record, noun: str) -> str:
     count = counted(record.get("samples", 0), noun)
-    return f"{count} in {counted(record['images'], 'photograph')}" if record else count
+    return (
+        f"{count} in {counted(record['images'], 'photograph')}" if record.get("images") else count
+    )

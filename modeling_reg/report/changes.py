@@ -4,8 +4,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from dataset_scripts.records import counted
-from modeling_reg.analysis.folder import POOLED
+from modeling_reg.analysis.folder import leading
 from modeling_reg.decoding.settings import DECODINGS, tuning_options
+from modeling_reg.report.answers import measure_name
 from modeling_reg.report.cast import Member
 from modeling_reg.report.pivot import DELTA, Source
 from modeling_reg.report.prose import listed, percent
@@ -71,20 +72,18 @@ def _outcome(member: Member, number: int, pictured: Collection[int]) -> dict[str
 
 
 def _shift(member: Member, condition: str, source: Source) -> str:
-    """Of the label's mean Δ under its first method; empty where Δ is undefined."""
-    method = member.run.methods[0]
-    records = source.records(
-        "interventions",
-        label=member.label,
-        split=POOLED,
-        intervention=condition,
-        kind="change",
-        method=method,
-        group="decoder",
-        measure="delta",
-    )
-    numbers = (f"{DELTA.value(own)} {DELTA.interval(own)}".strip() for own in records)
-    return "".join(f"By {method}, the mean word's Δ moved by {own}." for own in numbers)
+    """Of the label's mean Δ under its leading methods; empty where Δ is undefined."""
+    wanted = {"intervention": condition, "kind": "change", "group": "decoder", "measure": "delta"}
+    sentences = []
+    for method in leading(member.run.methods):
+        for record in source.records("interventions", label=member.label, method=method, **wanted):
+            if "reason" in record:
+                return f"{record['reason']} Its shift is {record['verdict']}."
+            shift = f"{DELTA.value(record)} {DELTA.interval(record)}".strip()
+            sentences.append(
+                f"By {measure_name(method)} ({method}), the mean word's Δ moved by {shift}."
+            )
+    return " ".join(sentences)
 
 
 def _signed(value: float) -> str:

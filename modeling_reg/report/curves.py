@@ -93,6 +93,7 @@ def _curve(
     axes: Axes, records: list[Record], levels: Levels, wanted: Record, style: Record
 ) -> tuple[list[float], list[Record]]:
     own = [r for r in records if r["intervention"] in levels and wanted.items() <= r.items()]
+    own = [record for record in own if record["value"] is not None]
     own.sort(key=lambda record: levels[record["intervention"]])
     xs = [levels[record["intervention"]] for record in own]
     with_errors(axes, xs, own, linewidth=1, **style)

@@ -20,7 +20,7 @@ def brief(seeds: list[Run]) -> str:
         run.precision != "float32" and run.precision,
         settings.get("relative_maps") and "relative maps",
         run.layers and f"layers {'+'.join(map(str, run.layers))}",
-        not run.view.end_token and "without the end token",
+        not run.counts_end and f"without the {'closing' if run.prompt else 'end token'}",
         len(seeds) > 1 and f"mean ± SD of {len(seeds)} seeds",
     ]
     return ", ".join(part for part in parts if isinstance(part, str))
@@ -72,8 +72,10 @@ def facts_of(run: Run) -> dict[str, str]:
         "Protocol": settings["protocol"],
         "Partitions": ", ".join(f"{name} ({size})" for name, size in run.size_ranges().items()),
         "Layers": ", ".join(map(str, run.layers or ())) or "all",
-        "End token": "counted" if run.view.end_token else "left out",
-        "Parser": "{name} {version}".format(**info["parser"]),
+        "End token": "counted"
+        if run.counts_end
+        else "left out" + ", as is final punctuation" * bool(run.prompt),
+        "Parser": run.parser,
         "Signatures": " ".join(s["signature"] or "" for s in info["splits"].values()).strip()
         or "not scored",
     }

@@ -12,9 +12,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from modeling_reg.analysis.allocation import GROUPS, sample_groups
-from modeling_reg.analysis.folder import POOLED, Run, splits_of
+from modeling_reg.analysis.folder import POOLED, Run, leading_first, splits_of
 from modeling_reg.analysis.summary import Groups
-from modeling_reg.attribution.measures import delta
 from modeling_reg.report.maps import partition_colours
 from modeling_reg.report.pivot import GREY, GROUP_NAMES, Record, Source
 from modeling_reg.report.prose import percent
@@ -82,7 +81,7 @@ def _deltas(runs: list[Run], split: str, method: str) -> dict[str, tuple[np.ndar
     found: dict[str, list[np.ndarray]] = {}
     for run in runs:
         for name, samples in sample_groups(run.split(split), method).items():
-            both = delta(np.stack([samples.shares, samples.chance], axis=1), run.partitions)
+            both = np.stack([part["delta"] for part in samples.measures(run.partitions)], axis=1)
             found.setdefault(name, []).append(both[~np.isnan(both).any(1)])
     joined = {name: np.concatenate(parts) for name, parts in found.items()}
     return {name: (both[:, 0], both[:, 1].mean()) for name, both in joined.items() if len(both)}
@@ -182,7 +181,9 @@ def with_errors(axes: Axes, xs: Sequence[float], records: list[Record], **style:
 def method_figure(source: Source) -> Figure | None:
     """Δ of head and subordinate nouns under each method, where there are several."""
     records = source.records("shares", split=POOLED, group=GROUPS[2:], measure="delta")
-    labels, methods = (list(dict.fromkeys(r[key] for r in records)) for key in ("label", "method"))
+    records = [record for record in records if record["value"] is not None]
+    labels = list(dict.fromkeys(record["label"] for record in records))
+    methods = leading_first(record["method"] for record in records)
     if len(methods) < 2:
         return None
     figure = Figure(figsize=(WIDTH, 0.5 + 1.8 * len(labels)), layout="constrained")

@@ -1,10 +1,11 @@
 """The findings as tables: whole, in the parts that show how firm they are, and by `--by`."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from modeling_reg.analysis.findings import FEWEST_IMAGES, KEY
+from modeling_reg.analysis.folder import leading_first
 from modeling_reg.report.pivot import DELTA, Record
 from modeling_reg.report.table import Cell, Column, Row, Table
 
@@ -58,8 +59,14 @@ def _cells(found: Record) -> list[Cell]:
     return [_difference(found), _estimate(found, "excess"), verdict, {"value": found["images"]}]
 
 
-def in_order(findings: Iterable[Record]) -> list[Record]:
-    return sorted(findings, key=lambda found: list(FINDING_NAMES).index(found["finding"]))
+def in_order(findings: Sequence[Record]) -> list[Record]:
+    """By finding, then by run, with the leading methods first."""
+    orders = {
+        "finding": list(FINDING_NAMES),
+        "label": list(dict.fromkeys(found["label"] for found in findings)),
+        "method": leading_first(found["method"] for found in findings),
+    }
+    return sorted(findings, key=lambda f: [order.index(f[key]) for key, order in orders.items()])
 
 
 def findings_table(findings: list[Record]) -> Table:
@@ -68,16 +75,21 @@ def findings_table(findings: list[Record]) -> Table:
         "findings",
         "Findings",
         "The paper's findings, as differences that it found above zero: Δ; Δ of head nouns less "
-        "that of subordinate nouns; and location's α-norm on RefCOCO less that on RefCOCO+. One "
+        "that of subordinate nouns; and location's α-norm on RefCOCO less that on RefCOCO+, which "
+        "under shapley and gradient is its plain share. The paper measured attention. One "
         f"holds where its 95% intervals lie above zero and above chance, on {FEWEST_IMAGES} images "
         f"or more{', in both orders of the pictures' * has_orders}.",
         _HEADINGS,
         [*_COLUMNS, Column("caveats", "But")],
         [
-            Row(_names(found), [*_cells(found), {"value": "; ".join(found["caveats"])}])
+            Row(_names(found), [*_cells(found), {"value": _reservation(found)}])
             for found in in_order(findings)
         ],
     )
+
+
+def _reservation(found: Record) -> str:
+    return found.get("reason") or "; ".join(found["caveats"])
 
 
 def firmness_table(parts: list[Record]) -> Table:

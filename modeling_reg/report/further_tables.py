@@ -48,13 +48,15 @@ def method_tables(source: Source, method: str) -> dict[str, Table]:
 
     is_signed = METHODS[method].signed
     signed = unbarred(source.share_columns("signed", "Signed value (nats)"), signed=True, rate=None)
+    signed.append(Column("baseline", "Baseline (nats)", signed=True))
     tables["word_terms"] = pivot(
         table(
             "word_terms",
             "Signed values" if is_signed else "The text so far",
-            "How much each partition raises a word's log-probability."
+            "How much each partition raises a word's log-probability, and the baseline, which is "
+            "the rest of it. Words that the picture hardly affects count too."
             if is_signed
-            else "The share of a word that comes from the words before it, not from the input.",
+            else "The share of a word's weight that lies on the words before it, not on the input.",
             "Words",
             columns=[*signed, rate_column("prefix", "Share of the text so far", GREY)],
         ),
@@ -117,13 +119,14 @@ def method_tables(source: Source, method: str) -> dict[str, Table]:
         ("intervention_shifts", "change", "Shift of the shares", unbarred(shares, signed=True)),
     ):
         caption = f"{title}." if kind == "value" else "Shares under a condition less those without."
+        caption += " A hidden partition has no share, and Δ needs both target and context."
         tables[name] = pivot(
             table(name, title, caption, "Intervention", "Side", columns=columns),
             records("interventions", kind=kind),
             lambda r: (r["label"], r["intervention"], GROUP_NAMES[r["group"]]),
         )
 
-    norms = source.share_columns("norm", "α-norm")
+    norms = [] if is_signed else source.share_columns("norm", "α-norm")
     caption = "Differences between runs, paired on the objects that they share."
     columns = unbarred([*source.share_columns(), *norms, DELTA], signed=True)
     empty = table("differences", "Differences in shares", caption, "Samples", columns=columns)
@@ -148,7 +151,8 @@ def common_tables(source: Source) -> dict[str, Table]:
         "same partition first; and how often, and by how much, hiding the method's first partition "
         "lowers the word's log-probability more than hiding another (a guess: half the time, "
         "by nothing). "
-        "“Constant” is what the best single ranking for all words gets.",
+        "“Constant” is what the best single ranking for all words gets. Words that the picture "
+        "hardly affects are left out.",
         ("Run", "Method"),
         [
             Column("rank_correlation", "Rank correlation", signed=True, colour=GREY),
@@ -208,7 +212,9 @@ def _object_effects(source: Source) -> Table:
         "What the other objects do",
         "How far an expression's log-probability falls, in nats, when one of the picture's other "
         "objects is repainted. Its control is that shape repainted elsewhere, where it fits. An "
-        "object is named where a word for its category occurs, other than for the target.",
+        "object is named where a word for its category occurs, other than for the target. "
+        "Objects that lie mostly within the target's box are repainted there, and are in no row "
+        "but their own.",
         ("Run", "By", "Objects"),
         [
             Column("effect", "Effect", signed=True),

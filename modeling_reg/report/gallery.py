@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from modeling_reg.analysis.folder import Run
+from modeling_reg.analysis.folder import Run, leading
 from modeling_reg.analysis.word_classes import GENDERED_WORDS
+from modeling_reg.attribution.measures import NEGLIGIBLE
+from modeling_reg.attribution.methods import MEASURES, METHODS
 from modeling_reg.attribution.result import END_LABEL
 from modeling_reg.flags import flag_messages
 from modeling_reg.model.errors import InputError
@@ -46,6 +48,11 @@ class Account:
     sentences: dict[str, list[Sentence]]  # by method
 
     @property
+    def first_sentence(self) -> dict[str, Sentence]:
+        """Under each leading method."""
+        return {m: self.sentences[m][0] for m in leading(self.sentences) if self.sentences[m]}
+
+    @property
     def caveats(self) -> list[str]:
         text = self.referent["expression"] if self.member.run.is_generated else ""
         words = dict.fromkeys(text[start:end].lower() for start, end in word_spans(text))
@@ -62,16 +69,15 @@ class Gallery:
     is_chosen: bool
 
     @property
-    def example(self) -> tuple[int, Account, Sentence] | None:
+    def example(self) -> tuple[int, Account] | None:
         """The first of several words that has no caveat, if there is one."""
-        found = [
-            (number, account, sentence)
-            for number, (account, *_) in self.objects.items()
-            for sentence in account.sentences[account.member.run.methods[0]][:1]
-        ]
-        return min(
-            found, key=lambda own: (bool(own[1].caveats), " " not in own[2]["text"]), default=None
-        )
+
+        def drawbacks(example: tuple[int, Account]) -> tuple[bool, bool]:
+            sentence, *_ = example[1].first_sentence.values()
+            return bool(example[1].caveats), " " not in sentence["text"]
+
+        found = ((number, accounts[0]) for number, accounts in self.objects.items())
+        return min((pair for pair in found if pair[1].first_sentence), key=drawbacks, default=None)
 
     def photograph(self, number: int) -> str:
         return next(own.pictures[None] for own in self.objects[number] if own.pictures)
@@ -103,9 +109,22 @@ def read_gallery(cast: Sequence[Member], choice: Choice) -> Gallery:
                 for view, jpeg in pictures.get(referent, {}).items()
             }
             sentences = {method: found.get(referent, []) for method, found in said.items()}
+            _mark_disagreements(sentences, run.partitions)
             objects[number].append(Account(member, facts, own, sentences))
     urls = {name: data_url(jpeg, "jpeg") for jpeg, name in classes.items()}
     return Gallery(objects, urls, bool(choice.ref_ids))
+
+
+def _mark_disagreements(sentences: Mapping[str, list[Sentence]], names: Sequence[str]) -> None:
+    """Where the model looked most, for each word that depended most on another partition."""
+    words = (
+        [word for sentence in sentences.get(method, ()) for word in sentence["words"]]
+        for method in MEASURES
+    )
+    for word, attended in zip(*words, strict=False):
+        cause, shares = word["depended_on"], attended["shares"]
+        if cause and shares[names.index(cause)] < shares.max():
+            word["looked_at"] = names[shares.argmax()]
 
 
 def _objects_named(cast: Sequence[Member], ref_id: str) -> list[int]:
@@ -143,6 +162,7 @@ def _sentences(
         return {}
     words = words.where(words.rows["referent"].isin(referents))
     maps = saved_maps(run, method, list(layouts)) if layouts else {}
+    is_signed = bool(METHODS[method].signed)
     found: dict[int, dict[int, Sentence]] = {}
     for word, shares, chance in zip(
         words.rows.to_dict("records"), words.shares, words.chance, strict=True
@@ -151,13 +171,13 @@ def _sentences(
         if place not in found.setdefault(referent, {}):
             row = run.referents.loc[referent]
             text = row["expression"] if run.is_generated else row["sentences"][place]
-            found[referent][place] = {"text": text, "chance": chance, "largest": 1, "words": []}
+            about = {"text": text, "chance": chance, "has_maps": key in maps}
+            found[referent][place] = about | {"largest": 1, "words": []}
         sentence = found[referent][place]
         signed = np.array([word[f"signed_{name}"] for name in run.partitions], dtype=float)
-        is_signed = not np.isnan(signed).all()
         sentence["largest"] = np.nanmax([sentence["largest"], *np.abs(signed)])
-        heat = {}
-        if key in maps:
+        heat, is_negligible = {}, is_signed and word["hardly_affected"]
+        if key in maps and not is_negligible:
             heat = heat_layers(layouts[referent], maps[key][word["position"]], is_signed)
         sentence["words"].append(
             {
@@ -167,6 +187,12 @@ def _sentences(
                 "shares": shares,
                 "outside": None if np.isnan(outside := word.get("outside", np.nan)) else outside,
                 "signed": signed if is_signed else None,
+                "baseline": word["baseline"] if is_signed else None,
+                "hardly_affected": is_negligible,
+                "depended_on": run.partitions[signed.argmax()]
+                if signed.max() >= NEGLIGIBLE
+                else None,
+                "looked_at": None,
                 "heat": {view: data_url(encoded(h, "PNG"), "png") for view, h in heat.items()},
             }
         )

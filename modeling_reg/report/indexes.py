@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from modeling_reg.analysis.folder import Samples
-from modeling_reg.attribution.measures import by_partition, delta
+from modeling_reg.attribution.methods import METHODS
 from modeling_reg.attribution.result import END_LABEL
 from modeling_reg.report.cast import Member
-from modeling_reg.report.pivot import DELTA, rate_column
+from modeling_reg.report.pivot import DELTA, UNAFFECTED, rate_column
 from modeling_reg.report.table import Column
 
 _FACTS = {
@@ -65,7 +65,8 @@ class Index:
 
 
 def _share_column(key: str) -> Column:
-    return DELTA if key == DELTA.key else rate_column(key, key.removeprefix("share_"))
+    named = {column.key: column for column in (DELTA, UNAFFECTED)}
+    return named.get(key) or rate_column(key, key.removeprefix("share_"))
 
 
 def _packed(column: Column, values: pd.Series) -> dict[str, Any]:
@@ -146,7 +147,10 @@ def _index(
         names = member.run.partitions
         if method not in member.run.methods or not (words := member.run.samples("decoder", method)):
             return pd.DataFrame()
-        values = by_partition("share", names, words.shares) | {"delta": delta(words.shares, names)}
+        measured, _ = words.measures(names)
+        values = {key: column for key, column in measured.items() if not key.startswith("norm_")}
+        if METHODS[method].signed:
+            values[UNAFFECTED.key] = words.rows[UNAFFECTED.key].to_numpy(float)
         return pd.DataFrame(values).groupby(group(words).to_numpy()).mean()
 
     shares = {}

@@ -8,6 +8,7 @@ from typing import Any
 from dataset_scripts.store.outputs import output_folder, refuse_existing, refuse_inputs
 from modeling_reg.analysis.divisions import resolved
 from modeling_reg.analysis.folder import REFERENTS, SIDES, Run, open_run
+from modeling_reg.analysis.paths import way_from, with_short_names
 from modeling_reg.model.errors import InputError
 from modeling_reg.report.gallery import Choice
 from modeling_reg.report.labels import labelled_folders
@@ -48,12 +49,13 @@ def join_runs(
                 ),
             ),
         )
-        return replace(run, view=view)
+        return replace(run, info=with_short_names(run.info), view=view)
 
     groups = {label: [load(folder) for folder in own] for label, own in folders.items()}
     runs = [
-        {"label": label, "folder": str(run.folder), "layers": run.layers}
-        | {"end_token": run.view.end_token, "word_classes": run.view.word_classes, "run": run.info}
+        {"label": label, "folder": way_from(output, run.folder), "layers": run.layers}
+        | {"end_token": run.view.end_token, "word_classes": run.view.word_classes}
+        | {"run": {key: value for key, value in run.info.items() if key != "source"}}
         for label, seeds in groups.items()
         for run in seeds
     ]

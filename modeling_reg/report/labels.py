@@ -24,10 +24,18 @@ def labelled_folders(arguments: Sequence[str]) -> dict[str, list[Path]]:
     places = [folder.resolve() for _, folder in given]
     names = [label or folder.name for (label, _), folder in zip(given, places, strict=True)]
     labelled: dict[str, list[Path]] = {}
-    for (own, folder), name in zip(given, names, strict=True):
-        if places.count(folder.resolve()) > 1:
+    for (label, folder), place in zip(given, places, strict=True):
+        if places.count(place) > 1:
             raise InputError(f"{folder} is given twice. Give each run once.")
-        labelled.setdefault(own or (name if names.count(name) == 1 else str(folder)), []).append(
-            folder
-        )
+        labelled.setdefault(label or _label(place, places, names), []).append(folder)
     return labelled
+
+
+def _label(place: Path, places: Sequence[Path], names: Sequence[str]) -> str:
+    """The folder's name, with as many of the folders above it as tell it from the others."""
+    if names.count(place.name) == 1:
+        return place.name
+    depth = 2
+    while sum(other.parts[-depth:] == place.parts[-depth:] for other in places) > 1:
+        depth += 1
+    return str(Path(*place.parts[1:][-depth:]))

@@ -13,9 +13,11 @@ from PIL import Image
 from dataset_scripts.records import counted
 from modeling_reg import __version__
 from modeling_reg.analysis.findings import FEWEST_IMAGES
+from modeling_reg.analysis.folder import leading
 from modeling_reg.analysis.summary import Groups
+from modeling_reg.attribution.measures import NEGLIGIBLE
 from modeling_reg.attribution.methods import METHODS
-from modeling_reg.report.answers import finding_answers, share_answers
+from modeling_reg.report.answers import finding_answers, measure_name, share_answers
 from modeling_reg.report.cast import Member
 from modeling_reg.report.changes import condition_notes
 from modeling_reg.report.facts import brief, facts_of
@@ -23,8 +25,9 @@ from modeling_reg.report.gallery import Gallery
 from modeling_reg.report.indexes import Index
 from modeling_reg.report.maps import partition_colours
 from modeling_reg.report.pictures import data_url
-from modeling_reg.report.pivot import Source
+from modeling_reg.report.pivot import DELTA, Source
 from modeling_reg.report.prose import listed, percent
+from modeling_reg.report.remarks import HARDLY_AFFECTED
 from modeling_reg.report.table import Cell, Column, Table
 
 
@@ -75,6 +78,7 @@ def render_page(summary: Mapping[str, Any], contents: Contents) -> str:
     )
     environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
     environment.filters |= {"counted": counted, "listed": listed, "percent": percent}
+    environment.filters |= {"measure_name": measure_name, "nats": DELTA.format}
     environment.globals |= {
         "bar": _bar,
         "brief": brief,
@@ -83,13 +87,15 @@ def render_page(summary: Mapping[str, Any], contents: Contents) -> str:
         "embedded": _embedded,
         "known_methods": METHODS,
         "methods": contents.methods,
+        "leading": leading(contents.methods),
+        "hardly_affected": HARDLY_AFFECTED,
     }
     script = environment.get_template("report.js").render()
     groups, source, gallery = contents.groups, contents.source, contents.gallery
     return environment.get_template("report.html.jinja").render(
         vars(contents),
         summary=summary,
-        shares=share_answers(groups, source),
+        shares=share_answers(source),
         findings=finding_answers(groups, source, summary["findings"]),
         conditions=condition_notes(contents.cast, source, gallery.objects),
         object_count=max(member.objects.max() for member in contents.cast),
@@ -97,5 +103,6 @@ def render_page(summary: Mapping[str, Any], contents: Contents) -> str:
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         fewest_images=FEWEST_IMAGES,
+        negligible=NEGLIGIBLE,
         version=__version__,
     )

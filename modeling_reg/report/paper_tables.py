@@ -5,6 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from modeling_reg.analysis.folder import POOLED, SIDES
+from modeling_reg.attribution.measures import NEGLIGIBLE
+from modeling_reg.attribution.methods import METHODS
 from modeling_reg.report.pivot import (
     DELTA,
     GROUP_NAMES,
@@ -19,6 +21,10 @@ from modeling_reg.report.table import Table
 _SHARES = (
     "Share α of each partition, and α-norm, which allows for its size. The encoder gives a sample "
     "for each referent and the decoder one for each word."
+)
+_SIGNED_SHARES = (
+    "Each partition's share of the sizes of a word's signed values, where the paper has attention. "
+    f"A word whose values come to under {NEGLIGIBLE} nats is hardly affected, and has no shares."
 )
 _OUTSIDE = (
     " “Outside” is the part of a prompted model's weight that went to no partition: instructions, "
@@ -47,8 +53,10 @@ def paper_tables(source: Source, method: str) -> dict[str, Table]:
     paper = source.records("paper") if method == "attention" else []
     paper = [r for r in paper if r["group"] and (r["label"], r["split"]) in analysed]
 
-    shares = [*source.share_columns(), *source.share_columns("norm", "α-norm")]
-    about = _SHARES + _OUTSIDE * any(record["measure"] == "outside" for record in own)
+    shares, about = source.share_columns(), _SIGNED_SHARES
+    if not METHODS[method].signed:
+        shares += source.share_columns("norm", "α-norm")
+        about = _SHARES + _OUTSIDE * any(record["measure"] == "outside" for record in own)
     deltas = [replace(DELTA, key=key, heading=name) for key, name in GROUP_NAMES.items()]
     tables = {}
     for pooled, share_number, delta_number in ((True, 2, 3), (False, 5, 4)):

@@ -1,5 +1,6 @@
 """Photographs that an analysis did not save, from its data, for `refexp report --gallery`."""
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
@@ -12,29 +13,43 @@ from PIL import Image
 from dataset_scripts.lookup import Lookup
 from dataset_scripts.records import BENCHMARKS
 from dataset_scripts.spec import DataSpec
+from dataset_scripts.store.cache import digest
 from modeling_reg.analysis.folder import Run
+from modeling_reg.analysis.paths import short_name, way_from
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.files import as_stored
 from modeling_reg.model.images import open_image
 
+_PATHS = ("source", "images")
 _REMEDY = "Give the data that was analysed, with --data and its other options."
 
 
-def recorded_source(spec: DataSpec) -> dict[str, Any]:
-    """The data options as summary.json keeps them, to be read from any working folder."""
+def pixels_digest(image: Any) -> str:
+    """The same for every file that shows this picture, whatever its name, format or metadata."""
+    picture = open_image(image)
+    return digest(picture.size, picture.tobytes())
+
+
+def recorded_source(spec: DataSpec, folder: Path) -> dict[str, Any]:
+    """The data options as the summary in `folder` keeps them: files by the way from there."""
     record = asdict(spec)
-    for name in ("source", "images"):
+    for name in _PATHS:
         if record[name] is not None:
             path = as_stored(str(record[name]))
-            record[name] = str(path.absolute() if path.exists() else record[name])
+            record[name] = (
+                way_from(folder, path) if path.exists() else short_name(str(record[name]))
+            )
     return record
 
 
 def _spec(run: Run, given: Mapping[str, Any]) -> DataSpec:
     name = run.info["dataset"]
-    options = run.info.get("source") or {"name": name if name in BENCHMARKS else None}
-    options = options | dict(given) | {"splits": (*options.get("splits", run.splits),)}
-    if "source" not in options:
+    options = dict(run.info.get("source") or {"name": name if name in BENCHMARKS else None})
+    for key in _PATHS:
+        if (options.get(key) or "").startswith(".."):
+            options[key] = os.path.normpath(run.folder.resolve() / options[key])
+    options |= dict(given) | {"splits": (*options.get("splits", run.splits),)}
+    if not options.get("source"):
         raise InputError(f"--gallery: {run.folder} does not say where its data is. {_REMEDY}")
     return DataSpec(**options | {"images": options.get("images") and Path(options["images"])})
 
@@ -56,6 +71,8 @@ def read_photographs(
         with suppress(InputError):
             row = lookup[lookup.number_of(own["ref_id"], own["split"])]
         is_same = row and str(row["image_id"]) == str(own["image_id"])
+        if row and is_same and run.version >= 5:  # ids may be no more than row numbers
+            is_same = pixels_digest(row["image"]) == own["image_digest"]
         if not (row and is_same and np.allclose(row["bbox"], own["bbox"])):
             raise InputError(
                 f"--gallery: in {spec.source}, ref_id {own['ref_id']} of {own['split']} is not the "

@@ -20,6 +20,9 @@ GROUP_NAMES = {
 GREY = "#555555"
 DELTA = Column("delta", "Δ", signed=True, colour=GREY)
 OUTSIDE = Column("outside", "outside", "Of all weight", colour=GREY, rate="fraction")
+UNAFFECTED = Column(
+    "hardly_affected", "hardly affected", "Of all words", colour=GREY, rate="fraction"
+)
 SCORES = [Column(key, label, digits=1) for key, label in LABELS.items()]
 
 
@@ -41,7 +44,7 @@ class Source:
             Column(f"{prefix}_{name}", name, group, colour=colour, rate="fraction")
             for name, colour in colours.items()
         ]
-        return own + [OUTSIDE] * (prefix == "share")
+        return own + [OUTSIDE, UNAFFECTED] * (prefix == "share")
 
 
 def pivot(

@@ -30,6 +30,10 @@ _SETTINGS: Any = {
     "text.parse_math": False,  # a "$" in a user's word or label stays a "$"
     "text.usetex": False,
 }
+_OPTIONS: Any = {  # the comment tells `--detect` that the file is no photograph
+    ".pdf": {"metadata": {"CreationDate": None}},
+    **{suffix: {"pil_kwargs": {"comment": "Matplotlib"}} for suffix in (".jpg", ".jpeg")},
+}
 _LOCK = threading.RLock()  # matplotlib's settings are global, and the demo draws from threads
 
 
@@ -59,10 +63,10 @@ def check_figure_path(path: Path) -> None:
 def save_figure(figure: Figure, path: Path, dpi: int = 200) -> None:
     """The suffix chooses the format. A PDF holds no date, so redrawing gives the same bytes."""
     check_figure_path(path)
-    undated: Any = {"metadata": {"CreationDate": None}} if path.suffix.lower() == ".pdf" else {}
+    options = _OPTIONS.get(path.suffix.lower(), {})
     with figure_style(), warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", "Glyph")
-        figure.savefig(path, dpi=dpi, facecolor="white", **undated)
+        figure.savefig(path, dpi=dpi, facecolor="white", **options)
     if any(str(warning.message).startswith("Glyph") for warning in caught):
         logger.warning(
             "Warning: the figure's font lacks some characters, which are drawn as boxes. Name one "

@@ -8,7 +8,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 Cell = Mapping[str, Any]  # a record of summary.json; empty where there is no value
-_CSV_FIELDS = ("value", "low", "high", "sd", "chance", "excess", "excess_low", "excess_high")
+_CSV_FIELDS = (
+    *("value", "low", "high", "sd", "chance"),
+    *("excess", "excess_low", "excess_high", "verdict"),
+)
 _LATEX = str.maketrans(
     {sign: f"\\{sign}" for sign in "&%$#_{}"}
     | {sign: f"{{{sign}}}" for sign in "[]*"}  # after \\ these would be read as arguments
@@ -150,7 +153,7 @@ def to_latex(table: Table) -> str:
         if number and not row.from_paper:
             lines.append(r"\addlinespace[3pt]")
         cells = list(zip(table.columns, row.cells, strict=True))
-        values = [column.value(cell) for column, cell in cells]
+        values = [cell.get("verdict") or column.value(cell) for column, cell in cells]
         lines.append(line([*names, *values], r"\itshape" if row.from_paper else ""))
         for name, texts in (
             ("95% interval", [column.interval(cell) for column, cell in cells]),

@@ -13,10 +13,11 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from modeling_reg.analysis.folder import SUMMARY
+from modeling_reg.analysis.folder import SUMMARY, leading_first
 from modeling_reg.analysis.orders import with_twins
 from modeling_reg.analysis.summary import Groups, summarise
 from modeling_reg.report import curves, figures
+from modeling_reg.report.answers import share_answers
 from modeling_reg.report.cast import cast_of
 from modeling_reg.report.divided_tables import divided_tables
 from modeling_reg.report.facts import brief
@@ -57,7 +58,7 @@ def write_report(
         )
         methods = {
             method: _method_section(files, groups, source, method)
-            for method in dict.fromkeys(method for run in runs for method in run.methods)
+            for method in leading_first(method for run in runs for method in run.methods)
         }
     indexes = [referent_index(cast), word_index(cast)]
     for index, method in product(indexes, methods):
@@ -132,14 +133,20 @@ class _Files:
 
 
 def log_outcome(summary: Mapping[str, Any], folder: Path, said: tuple[str, ...] = ()) -> None:
-    """The findings, the warnings not yet `said`, and where the page is."""
+    """The mean shares, the findings, the warnings not yet `said`, and where the page is."""
+    answers = share_answers(Source(summary["tables"], ()))
+    for answer in answers:
+        lines = [f"{measure['heading']}: {measure['text']}" for measure in answer["measures"]]
+        for line in filter(None, [*lines, answer["disagreement"]]):
+            logger.info(f"{answer['label']}: " * (len(answers) > 1) + line)
     table = findings_table(summary["findings"])
     for row, finding in zip(table.rows, in_order(summary["findings"]), strict=True):
         column, cell = table.columns[0], row.cells[0]
         numbers = f"{column.value(cell)} {column.interval(cell)}".strip()
         chance = f", chance {column.chance(cell)}" if column.chance(cell) else ""
         verdict = finding["statement"]
-        logger.info(f"{row.names[0]} ({', '.join(row.names[1:])}): {verdict}; {numbers}{chance}")
+        measured = "" if finding["value"] is None else f"; {numbers}{chance}"
+        logger.info(f"{row.names[0]} ({', '.join(row.names[1:])}): {verdict}{measured}")
     for warning in summary["warnings"]:
         if warning not in said:
             logger.warning(f"Warning: {warning}")

@@ -15,8 +15,9 @@ from dataset_scripts.store.outputs import output_folder, refuse_existing, refuse
 from modeling_reg import __version__
 from modeling_reg.analysis.cautions import setting_cautions
 from modeling_reg.analysis.divisions import resolved
-from modeling_reg.analysis.folder import OTHER_ORDER, POOLED, Run, View
-from modeling_reg.analysis.parsers import DEFAULT_MODEL, load_parser
+from modeling_reg.analysis.folder import OTHER_ORDER, POOLED, Run, View, has_roles
+from modeling_reg.analysis.parsers import DEFAULT_MODEL, fetched, load_parser
+from modeling_reg.analysis.paths import with_short_names
 from modeling_reg.analysis.roles import ROLES_VERSION
 from modeling_reg.analysis.tidy import saved_name
 from modeling_reg.describer import Describer
@@ -89,7 +90,7 @@ def analyze(analysis: Analysis) -> dict[str, Any] | None:
         info["without_distractors"] = job.processes.from_main(
             lambda: sum(map(_without_distractors, selection.splits.values()))
         )
-    said = tuple(setting_cautions(info))
+    said = tuple(setting_cautions(with_short_names(info)))
     for caution in said:
         logger.warning(f"Warning: {caution}")
     scoring = None
@@ -118,8 +119,7 @@ def analyze(analysis: Analysis) -> dict[str, Any] | None:
         with output_folder(output, options.overwrite, analysis_files) as scratch:
             if work.generated and not analysis.language:  # the model's need not be the data's
                 info["language"] = spoken_language(chunks) or info["language"]
-            tagged = info["language"] in (None, work.parser.language)
-            count = len(analysis.interventions)
+            tagged, count = has_roles(info), len(analysis.interventions)
             info["splits"] = save_tables(chunks, scratch, Path(), count, scoring, tagged)
             if other := info["other_order"]:
                 scoring = scoring and replace(scoring, prompt=other["model"]["prompt_name"])
@@ -128,6 +128,7 @@ def analyze(analysis: Analysis) -> dict[str, Any] | None:
                 )
             info["layout"] = saved_common_layout(scratch, job.speaker.info.partitions)
             info["processes"] = job.processes.count
+            info = with_short_names(info)
             about = {"end_token": view.end_token, "word_classes": view.word_classes, "by": view.by}
             run = Run.of_tables(scratch, info, view)
             summary = write_report({selection.name: [run]}, scratch, {"run": info, **about})
@@ -142,9 +143,9 @@ def _without_distractors(rows: Dataset) -> int:
 
 
 def _work(analysis: Analysis, job: Job) -> BatchWork:
-    if job.processes.count > 1:  # so that only one of them fetches it
-        job.processes.from_main(lambda: load_parser(analysis.spacy_model).name)
-    parser, generated = load_parser(analysis.spacy_model), analysis.expressions == "generated"
+    has_parser = job.processes.from_main(lambda: fetched(analysis.spacy_model))
+    parser = load_parser(analysis.spacy_model) if has_parser else None
+    generated = analysis.expressions == "generated"
     if POOLED in job.selection.splits:
         raise InputError(f"The report calls all splits together '{POOLED}'. Rename that split.")
     if not generated:
@@ -157,9 +158,8 @@ def _work(analysis: Analysis, job: Job) -> BatchWork:
         logger.info(f"The other order is run too, as it moves shares: {twin.about()['prompt']!r}")
     elif analysis.reversed_prompt:
         raise InputError("--reversed-prompt is for vision-language models. Leave it out.")
-    if analysis.object_effects and not any(
-        any(r["objects"]) for r in job.selection.splits.values()
-    ):
+    knows_objects = any(any(rows["objects"]) for rows in job.selection.splits.values())
+    if analysis.object_effects and not knows_objects:
         raise InputError(
             "--object-effects needs the pictures' other objects, and the data lists none. Give "
             "COCO JSON, the official layout, YOLO, or a table with a column `objects`."
@@ -173,7 +173,9 @@ def _work(analysis: Analysis, job: Job) -> BatchWork:
         twins = {None: twin} | {prompt: s.reordered() or s for prompt, s in prompted.items()}
         other = {prompt: Describer(speaker, job.reranker) for prompt, speaker in twins.items()}
     asked = analysis.interventions, numbers, gallery
-    return BatchWork(job, parser, generated, *asked, own, other, analysis.object_effects)
+    return BatchWork(
+        job, parser, generated, *asked, own, other, analysis.object_effects, knows_objects
+    )
 
 
 def _prompted(speaker: Speaker, interventions: Sequence[Intervention]) -> dict[str, Speaker]:
@@ -251,7 +253,7 @@ def _info(analysis: Analysis, work: BatchWork) -> dict[str, Any]:
     return {
         "dataset": job.selection.name,
         "data": job.selection.fingerprint,
-        "source": recorded_source(job.options.data),
+        "source": recorded_source(job.options.data, analysis.output),
         "model": _model(speaker, job),
         "has_orders": bool(twin or speaker.reordered()),
         "other_order": twin and {"model": _model(twin.speaker, job)},
@@ -262,9 +264,9 @@ def _info(analysis: Analysis, work: BatchWork) -> dict[str, Any]:
         "object_effects": analysis.object_effects,
         "columns": {title: saved_name(title) for title in job.selection.columns},
         "parser": {
-            "name": work.parser.name,
-            "version": work.parser.version,
-            "language": work.parser.language,
+            "name": analysis.spacy_model,
+            "version": work.parser and work.parser.version,
+            "language": work.parser and work.parser.language,
             "roles": ROLES_VERSION,
         },
         "gallery": bool(work.gallery),

@@ -8,12 +8,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from dataset_scripts.records import Referent
+from dataset_scripts.records import Id, Referent
 from modeling_reg.analysis.folder import OBJECTS, OTHER_ORDER, intervention_folder
 from modeling_reg.analysis.object_effects import objects_as_regions, objects_table
-from modeling_reg.analysis.roles import Parser
+from modeling_reg.analysis.roles import Parser, WordTag
 from modeling_reg.analysis.tidy import Described, tidy_tables, users_columns
 from modeling_reg.describer import Describer
+from modeling_reg.report.photographs import pixels_digest
 from modeling_reg.report.pictures import gallery_tables
 from modeling_reg.runs.conditions import Intervention
 from modeling_reg.runs.job import Job
@@ -29,7 +30,7 @@ class BatchWork:
     """Gives tables under their paths within the analysis folder, less the suffix."""
 
     job: Job
-    parser: Parser
+    parser: Parser | None
     generated: bool
     interventions: Sequence[Intervention]
     numbers: Mapping[tuple[str, Any], int]  # each referent's row, by split and ref_id
@@ -37,23 +38,26 @@ class BatchWork:
     describers: Describers
     other_order: Describers | None = None
     object_effects: bool = False
+    knows_objects: bool = True  # the data lists pictures' other objects
 
     def __call__(self, split: str, referents: list[Referent]) -> dict[str, pa.Table]:
+        pictures = {referent["image_id"]: referent["image"] for referent in referents}
+        digests = {image_id: pixels_digest(image) for image_id, image in pictures.items()}
         is_repeated = self.interventions or self.object_effects
         with self.job.speaker.sharing() if is_repeated else nullcontext():
-            tables = self._in_order(split, referents, self.describers)
+            tables = self._in_order(split, referents, digests, self.describers)
         if self.other_order:
-            twins = self._in_order(split, referents, self.other_order)
+            twins = self._in_order(split, referents, digests, self.other_order)
             tables |= {f"{OTHER_ORDER}/{name}": table for name, table in twins.items()}
         return tables
 
     def _in_order(
-        self, split: str, referents: list[Referent], describers: Describers
+        self, split: str, referents: list[Referent], digests: dict[Id, str], describers: Describers
     ) -> dict[str, pa.Table]:
         asked: Any = [*map(objects_as_regions, referents)] if self.object_effects else referents
         batch = [
             replace(item, in_training=self.job.in_training(item.referent))
-            for item in self._describe(split, asked, self.job.settings, describers[None])
+            for item in self._describe(split, asked, digests, self.job.settings, describers[None])
         ]
         tables = self._tables(batch)
         if self.object_effects:
@@ -63,7 +67,7 @@ class BatchWork:
         for number, intervention in enumerate(self.interventions):
             settings = intervention.applied_to(self.job.settings)
             describer = describers[intervention.changes.get("prompt")]
-            batch = self._describe(split, referents, settings, describer)
+            batch = self._describe(split, referents, digests, settings, describer)
             for name, table in self._tables(batch, humans=False).items():
                 tables[(intervention_folder(Path(), number) / name).as_posix()] = table
         return tables
@@ -86,19 +90,32 @@ class BatchWork:
         return tables
 
     def _describe(
-        self, split: str, referents: list[Referent], settings: Settings, describer: Describer
+        self,
+        split: str,
+        referents: list[Referent],
+        digests: dict[Id, str],
+        settings: Settings,
+        describer: Describer,
     ) -> list[Described]:
         described = self.job.describe(referents, settings, self.generated, describer)
         flat = [description for own in described for description in own]
         spans = [[(word.start, word.end) for word in description.words] for description in flat]
         texts = [description.expression for description in flat]
-        if self.generated and self.is_prompted:
+        if self.parser is None:
+            tags = iter([[WordTag("X", "other")] * len(words) for words in spans])
+        elif self.generated and self.is_prompted:
             tags = iter(self.parser.tag_answers(texts, spans))
         else:
             tags = iter(self.parser.tag(texts, spans, settings.protocol))
         return [
             Described(
-                self.numbers[split, row["ref_id"]], split, row, own, [next(tags) for _ in own]
+                self.numbers[split, row["ref_id"]],
+                split,
+                row,
+                own,
+                [next(tags) for _ in own],
+                image_digest=digests[row["image_id"]],
+                knows_objects=self.knows_objects,
             )
             for row, own in zip(referents, described, strict=True)
         ]

@@ -9,7 +9,7 @@ from pydantic import SkipValidation
 
 from dataset_scripts.options import Option, check_options
 from dataset_scripts.store.outputs import refuse_existing
-from modeling_reg.attribution.methods import ALL, METHODS, method_named
+from modeling_reg.attribution.methods import ALL, BOTH, MEASURES, METHODS, method_named
 from modeling_reg.model.errors import InputError
 from modeling_reg.runs.conditions import parse_interventions
 from modeling_reg.runs.options import JobOptions, Language
@@ -31,7 +31,7 @@ By = Annotated[
         panel=REPORT,
     ),
 ]
-_METHODS = f"Repeatable: {', '.join(METHODS)} or {ALL}. Default: {Settings.methods[0]}. For a vision-language model, {ALL} leaves out the slow gradient."
+_METHODS = f"Repeatable: {', '.join(METHODS)} or {ALL}. Default: {BOTH}, which is {' beside '.join(MEASURES)}. For a vision-language model, {ALL} leaves out the slow gradient."
 
 
 # fmt: off
@@ -50,7 +50,7 @@ class AnalyzeOptions:
     one_order: Annotated[bool, Option("Skip the other order of the pictures.", panel=PANEL)] = False
 
     by: By = ()
-    end_token: Annotated[bool, Option("Count the end token as a word.", "--end-token/--no-end-token", REPORT)] = True
+    end_token: Annotated[bool, Option("Count the end token as a word. A prompted model's never counts.", "--end-token/--no-end-token", REPORT)] = True
     word_classes: WordClasses = None
     meteor: Annotated[bool, Option("METEOR needs Java.", "--meteor/--no-meteor", REPORT)] = True
     gallery: Annotated[Texts, Option("The ref_ids to show, e.g. 25,31. Default: twelve spread over the data.", panel=REPORT)] = ()
@@ -80,7 +80,7 @@ def run_analysis(
         raise InputError("--protocol original needs the whole split. Leave out --streaming.")
 
     for name in settings.methods:
-        if name != ALL:
+        if name not in (ALL, BOTH):
             method_named(name)
 
     from modeling_reg.analysis.folder import View

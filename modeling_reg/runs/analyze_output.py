@@ -85,7 +85,7 @@ def save_tables(
 ) -> dict[str, dict[str, Any]]:
     """Write one order's tables. Gives each split's size, and its scores' signature and notes.
 
-    Unless `tagged`, the parser was for another language, and what it said is dropped.
+    Unless `tagged`, there was no parser for the words' language, and their tags are blank.
     """
     for name in (PICTURES, MAPS, OBJECTS):
         _write(chunks.tables((order / name).as_posix()), folder / order / f"{name}.parquet")
