@@ -11,10 +11,11 @@ from tqdm import tqdm
 
 from dataset_scripts.images.check import judge_images
 from dataset_scripts.images.finder import IMAGE_SUFFIXES
-from dataset_scripts.records import Record, Source
+from dataset_scripts.records import Record, Source, counted
 from dataset_scripts.sources import Selection, read_source
 from dataset_scripts.spec import DataSpec
 from dataset_scripts.store.cache import digest
+from dataset_scripts.store.outputs import Written
 from modeling_reg.detection.detector import Detector
 from modeling_reg.detection.referents import detected_referents
 from modeling_reg.detection.remembering import detections_in
@@ -34,8 +35,10 @@ def is_photographs(source: str) -> bool:
 class Photographs:
     """Each is decoded here, so that a bad one is found before any model is loaded."""
 
-    def __init__(self, spec: DataSpec, ignored: Sequence[Path] = ()) -> None:
-        """`ignored` are the folders that the command writes."""
+    def __init__(self, spec: DataSpec, ignored: Sequence[Path], written: Written) -> None:
+        """`ignored` are the folders that the command writes, and `written` gives what earlier
+        commands left in a folder.
+        """
         spec = replace(spec, all_objects=False)  # detections are each other's objects anyway
         own = DataSpec(spec.source, spec.name, skip_bad=spec.skip_bad, limit=spec.limit)
         if unused := [name for name, value in vars(spec).items() if value != getattr(own, name)]:
@@ -43,7 +46,7 @@ class Photographs:
             raise InputError(f"--{flag} does not apply to a folder of photographs. Leave it out.")
         self.spec, self.place = spec, as_stored(spec.source).absolute()
         self.paths, self.content, faults = [], "", []
-        for verdict in judge_images(list(_listed(self.place, {p.resolve() for p in ignored}))):
+        for verdict in judge_images(_listed(self.place, {p.resolve() for p in ignored}, written)):
             if verdict.fault:
                 faults.append(verdict.fault)
             else:
@@ -101,18 +104,27 @@ class Photographs:
         return read_source(source, replace(self.spec, name=None), need_images=True, default="all")
 
 
-def _listed(place: Path, ignored: set[Path]) -> Iterator[str]:
+def _listed(place: Path, ignored: set[Path], written: Written) -> list[str]:
     """In the order of their names, without hidden files and the shadows that macOS leaves."""
     if not place.is_dir():
-        yield str(place)
-    for folder, within, names in os.walk(place, followlinks=True):
-        ignored.add(Path(folder).resolve())  # so that a link to it is no second visit
+        return [str(place)]
+    photographs, outputs, passed_over = [], set[Path](), []
+    for top, within, names in os.walk(place, followlinks=True):
+        folder = Path(top)
+        ignored.add(folder.resolve())  # so that a link to it is no second visit
+        outputs.update(written(folder))
         within[:] = sorted(
             name
             for name in within
-            if not name.startswith((".", "__MACOSX"))
-            and Path(folder, name).resolve() not in ignored
+            if not name.startswith((".", "__MACOSX")) and (folder / name).resolve() not in ignored
         )
-        for name in sorted(names):
-            if name.lower().endswith(IMAGE_SUFFIXES) and not name.startswith("."):
-                yield str(Path(folder, name))
+        for file in (folder / name for name in sorted(names)):
+            if file.name.lower().endswith(IMAGE_SUFFIXES) and not file.name.startswith("."):
+                is_output = not outputs.isdisjoint([file, *file.parents])
+                (passed_over if is_output else photographs).append(str(file))
+    if passed_over:
+        logger.info(
+            f"Passed over {counted(len(passed_over), 'picture')} that refexp itself wrote, such as "
+            f"{passed_over[0]}."
+        )
+    return photographs

@@ -1,20 +1,28 @@
 """A job's data under `--detect`: photographs get their boxes, and given boxes their neighbours."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+
+from PIL import Image
 
 from dataset_scripts.neighbours import overlap
 from dataset_scripts.records import Referent
 from dataset_scripts.sources import Selection, select
 from dataset_scripts.spec import DataSpec
+from dataset_scripts.store.cache import cache_folder
 from modeling_reg.detection.detector import Detector
 from modeling_reg.detection.options import DetectOptions
 from modeling_reg.detection.photographs import Photographs, is_photographs
 from modeling_reg.detection.referents import with_detected
 from modeling_reg.detection.remembering import detections_in
 from modeling_reg.model.errors import InputError
+from modeling_reg.report.ownership import report_files
+from modeling_reg.review.credit import has_credit
 from modeling_reg.runs.processes import join_processes
+
+FIGURE_DPI = 200  # of `describe --figure` and the demo's download
 
 
 class DetectedData:
@@ -35,7 +43,7 @@ class DetectedData:
         """`ignored` are the folders that the command writes."""
         if not self.finds_boxes:
             return select(self.spec)
-        photographs, own = Photographs(self.spec, ignored), self.processes
+        photographs, own = Photographs(self.spec, ignored, _earlier_outputs), self.processes
         photographs.detect(self.detector, slice(own.index, None, own.count))
         own.wait()
         return photographs.select(self.detector)
@@ -47,3 +55,28 @@ class DetectedData:
             return with_detected(referent, found)
         own = max(found, key=lambda one: overlap(one.bbox, referent["bbox"]))
         return {**referent, "detector_score": own.score}
+
+
+def _earlier_outputs(folder: Path) -> Iterator[Path]:
+    """The files and folders in it that hold our own copies of photographs, or our figures."""
+    yield from report_files(folder)
+    for entry in folder.iterdir():
+        if entry.is_dir():
+            export = entry.with_suffix("")  # OUTPUT, if this is OUTPUT.images
+            is_copies = entry.suffix == ".images" and (
+                export.suffix in (".json", ".jsonl") or export.is_file()
+            )
+            if is_copies or entry.suffix == ".unfinished" or entry == cache_folder(""):
+                yield entry
+            elif has_credit(entry / "README.md"):
+                yield entry / "images"
+        elif entry.suffix.lower() in (".png", ".jpg", ".jpeg") and _is_figure(entry):
+            yield entry
+
+
+def _is_figure(file: Path) -> bool:
+    """Matplotlib also saves people's own pictures, but at another resolution."""
+    with suppress(OSError, ValueError, Image.DecompressionBombError), Image.open(file) as image:
+        maker = f"{image.info.get('Software')} {image.info.get('comment')}"
+        return "Matplotlib" in maker and round(image.info.get("dpi", [0])[0]) == FIGURE_DPI
+    return False  # a damaged picture is reported when all are checked

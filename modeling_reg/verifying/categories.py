@@ -27,13 +27,13 @@ def name_of(category: str | None) -> str | None:
     return " ".join(word.lower() if word[1:] == word[1:].lower() else word for word in words)
 
 
-def _is_someone(name: str) -> bool:
+def is_someone(name: str) -> bool:
     last = name.lower().split()[-1]
     return is_person(last) or last in role_words() or last in _PEOPLE
 
 
 def _is_on_someone(name: str) -> bool:
-    return _is_someone(name) or name.lower() in worn_words()
+    return is_someone(name) or name.lower() in worn_words()
 
 
 def renamed(text: str, name: str) -> Phrase:
@@ -42,7 +42,7 @@ def renamed(text: str, name: str) -> Phrase:
         head = tuple(takewhile(lambda word: word not in LINKS, said.before))
         kept = [w for w in head if w in PLACE_OF] + [w for w in head if w in COLOURS][:1]
         said = Phrase(tuple(kept), name, said.before[len(head) :])
-    elif noun in worn_words() and _is_someone(name):  # "red shirt" is her who wears it
+    elif noun in worn_words() and is_someone(name):  # "red shirt" is her who wears it
         bare = said.without_places()
         worn = [word for word in bare.before if word not in ("the", "a", "an")]
         where = tuple(word for word in said.before if word in PLACE_OF)

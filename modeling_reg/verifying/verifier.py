@@ -14,6 +14,7 @@ from modeling_reg.listeners.embedding.listener import EmbeddingListener
 from modeling_reg.speakers.subjects import Subject
 from modeling_reg.training.nouns import PERSON, worn_words
 from modeling_reg.verifying.categories import name_of, renamed
+from modeling_reg.verifying.guesses import KIND_SLACK, RIVALS, belief_in, is_guessed
 from modeling_reg.verifying.options import REASONS, VerifyOptions
 from modeling_reg.verifying.phrases import COLOURS, Phrase, are_alike, is_noun, is_person
 from modeling_reg.verifying.places import Places
@@ -21,7 +22,6 @@ from modeling_reg.verifying.places import Places
 SAME_OBJECT = 0.9  # IoU from which two boxes of one category are one object, annotated twice
 TINY = 0.1  # of the target's area: people pass over another object that is smaller
 # The rest are differences of SigLIP's logits.
-KIND_SLACK = 3.0  # by which another kind that the speaker thought of may suit the crop better
 KIN_SLACK = 4.0  # an object without a category is of the target's kind unless it is so far behind
 CLAIM_SLACK = 0.5  # by which another colour or gender may suit the crop better
 FALSE_BY = 1.5  # a claim is false of another object if a different one suits it so much better
@@ -60,13 +60,15 @@ class Verifier:
         kind, belief = name, 1.0
         if name:
             phrases = [renamed(one.text, name) for one in ranked] + [Phrase((), name)]
+            if is_guessed(subject.referent):
+                belief = belief_in(name, subject, self.listener)
         else:
             phrases = [Phrase.of(one.text) for one in ranked]
             odds = [math.exp(one.log_prob - ranked[0].log_prob) for one in ranked]
             kind, belief = self._kind(subject, phrases, odds)
             phrases = _of_the_likelier_sex(phrases, odds)
-            if kind and (is_unsure or belief < self.options.threshold or not belief):
-                return Choice([], "unsure_of_kind")
+        if kind and ((is_unsure and not name) or belief < self.options.threshold or not belief):
+            return Choice([], "unsure_of_kind")
         others = _others(subject)
         kin = self._kin(subject, others, kind, bool(name)) if kind else []
         heard = [subject, *(kin if name else others)]
@@ -105,7 +107,7 @@ class Verifier:
         }
         kind = max(mass, key=lambda noun: (shares[noun], mass[noun]))
         belief = shares[kind] / sum(mass.values())
-        rivals = [noun for noun in mass if not are_alike(noun, kind)][:3]
+        rivals = [noun for noun in mass if not are_alike(noun, kind)][:RIVALS]
         if belief >= self.options.threshold and rivals and kind != PERSON:
             # On a person SigLIP prefers whatever they wear or hold, so it has no say there.
             own, *logits = self.listener.logits([subject], [kind, *rivals])[:, 0].tolist()

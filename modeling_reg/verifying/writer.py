@@ -1,6 +1,6 @@
 """What `refexp generate` says of each box: the speaker's words, renamed and checked as asked."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,12 +10,15 @@ from dataset_scripts.records import Referent
 from modeling_reg.attribution.result import Description
 from modeling_reg.decoding.search import in_parts
 from modeling_reg.describer import Describer
+from modeling_reg.listeners.embedding.listener import EmbeddingListener
 from modeling_reg.reading import conditions_of
 from modeling_reg.settings import Settings
 from modeling_reg.speakers.candidates import likelihoods
 from modeling_reg.speakers.seam import Seen, Speaker
 from modeling_reg.speakers.subjects import Subject, open_subjects
 from modeling_reg.verifying.categories import name_of, renamed
+from modeling_reg.verifying.guesses import belief_in, is_guessed
+from modeling_reg.verifying.options import VerifyOptions
 from modeling_reg.verifying.verifier import Candidate, Verifier
 
 
@@ -29,19 +32,24 @@ class Written(NamedTuple):
     said: list[Said]
     box_flags: list[str]  # for a box without expressions
     reason: str | None = None
+    is_doubted: bool = False  # a detector's class, so that the speaker's noun stayed
 
 
 def candidates_of(
     speaker: Speaker, seen: Sequence[Seen], settings: Settings
 ) -> Iterator[list[Candidate]]:
-    """The finished expressions of a beam search."""
+    """The finished expressions of a beam search. "Cup" and "Cup." are one."""
     count = settings.decoding.beams
     for part in in_parts([[one] for one in seen], count):
         targets, longest = [one for (one,) in part], settings.max_new_tokens
         lists = speaker.generate(targets, longest, num_beams=count, num_return_sequences=count)
         for own, table in zip(lists, likelihoods(speaker, part, lists), strict=True):
             pairs = zip(own, table[:, 0].tolist(), strict=True)
-            yield [Candidate(one.text, log_prob) for one, log_prob in pairs if one.has_end]
+            distinct: dict[tuple[int, ...], Candidate] = {}
+            for wording, log_prob in pairs:
+                if wording.has_end:
+                    distinct.setdefault((*wording.counted_ids,), Candidate(wording.text, log_prob))
+            yield [*distinct.values()]
 
 
 @dataclass(frozen=True)
@@ -50,6 +58,7 @@ class Writer:
     settings: Settings
     use_category: bool = False
     verifier: Verifier | None = None
+    listener: Callable[[], EmbeddingListener] | None = None  # opened for a detector's class alone
 
     @torch.no_grad()
     def write(self, referents: Sequence[Referent]) -> list[Written]:
@@ -61,12 +70,17 @@ class Writer:
     def _unverified(self, subjects: Sequence[Subject]) -> Iterator[Written]:
         seen, wordings = self.describer.speak(subjects, self.settings)
         texts = [wording.text for wording in wordings]
+        doubted = [False] * len(subjects)
         for index, subject in enumerate(subjects):
-            if name := self.use_category and name_of(subject.referent.get("category")):
+            name = name_of(subject.referent.get("category")) if self.use_category else None
+            if name and self.listener and is_guessed(subject.referent):
+                doubted[index] = belief_in(name, subject, self.listener()) < VerifyOptions.threshold
+            if name and not doubted[index]:
                 texts[index] = renamed(texts[index], name).text
                 wordings[index] = self.describer.speaker.wording(texts[index], shorten=True)
         read = self.describer.reader.read(subjects, seen, wordings, self.settings)
-        return (Written([Said(*pair)], []) for pair in zip(texts, read, strict=True))
+        for text, description, is_doubted in zip(texts, read, doubted, strict=True):
+            yield Written([Said(text, description)], [], is_doubted=is_doubted)
 
     def _verified(self, subjects: Sequence[Subject], verifier: Verifier) -> Iterator[Written]:
         speaker, settings = self.describer.speaker, self.settings

@@ -1,5 +1,6 @@
 """A listener that reads the colours of painted boxes, and a very small random detector."""
 
+import math
 from types import SimpleNamespace
 
 import torch
@@ -20,7 +21,9 @@ def painted(boxes, size=(200, 100)):
 
 
 class ColourListener:
-    """It takes every noun for true, and cannot tell boxes apart by place."""
+    """It takes every noun for true, and cannot tell boxes apart by place. Asked for the kind, it
+    sees a cat in white, a tiger or else a zebra in orange, a duck in yellow, and otherwise a dog.
+    """
 
     fingerprint = model_fingerprint = "colours"
     config = SimpleNamespace(fits_above=0)
@@ -38,6 +41,16 @@ class ColourListener:
             return 0.0 if not named else 5.0 if paint in named else -5.0
 
         return torch.tensor([[logit(one, thing) for one in group] for thing in things])
+
+    def kind_logits(self, subject, captions):
+        x, y, w, h = subject.box
+        paint = subject.picture.image.getpixel((x + w // 2, y + h // 2))
+        seen = {
+            ImageColor.getrgb("white"): {"cat": 20.0},
+            ImageColor.getrgb("orange"): {"tiger": 20 + math.log(3), "zebra": 20.0},
+            ImageColor.getrgb("yellow"): {"duck": 20.0},
+        }.get(paint, {"dog": 20.0})
+        return torch.tensor([seen.get(caption.split(maxsplit=4)[4], 0.0) for caption in captions])
 
     def weigh(self, group, texts):
         return Weighed([[9.0] + [0.0] * (len(group) - 1) for _ in texts], [])

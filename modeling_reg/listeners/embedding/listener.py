@@ -2,14 +2,17 @@
 
 import hashlib
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
 from cachetools import LRUCache
+from safetensors import safe_open
 from torch import Tensor
 
 from dataset_scripts.records import Referent
-from modeling_reg.checkpoints.backbones import describe_backbone, load_siglip
+from modeling_reg.checkpoints.backbones import SIGLIP, describe_backbone, load_siglip
+from modeling_reg.checkpoints.bundle import SHIPPED, TRAINED
 from modeling_reg.checkpoints.provenance import read_training_images, weights_digest
 from modeling_reg.checkpoints.siglip import TextTower
 from modeling_reg.listeners.embedding.files import load_head
@@ -106,6 +109,24 @@ class EmbeddingListener(Listener):
         said = torch.stack([vectors[caption] for caption in captions])
         cosines = said @ looks[:, : self.config.embedding_size].T
         return (self.tower.scale * cosines + self.tower.bias).cpu()
+
+    @torch.no_grad()
+    def kind_logits(self, subject: Subject, captions: Sequence[str]) -> Tensor:
+        """[kinds], for the crop being each kind of the list of nouns, which `captions` describe."""
+        if self.config.backbone == SIGLIP:
+            vectors = self._fitted_kinds
+        else:
+            found = self._vectors(captions)
+            vectors = self.tower.scale * torch.stack([found[caption] for caption in captions])
+        return (vectors @ self._looks([subject])[0, : self.config.embedding_size]).cpu()
+
+    @cached_property
+    def _fitted_kinds(self) -> Tensor:
+        """The bundled speaker's vectors of the captions. COCO's kinds were refitted to their boxes,
+        without which SigLIP takes a person for whatever they wear or hold.
+        """
+        with safe_open(SHIPPED / TRAINED, "pt") as file:
+            return file.get_tensor("head.kind_vectors").to(self.device, torch.float32)
 
     def _looks(self, group: Sequence[Subject]) -> Tensor:
         keys = [(one.picture.digest, one.box) for one in group]
