@@ -1,11 +1,10 @@
 """Selections to a folder of Parquet shards and a card, which `datasets` and the Hub read alone."""
 
-import io
 import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import datasets
 import pyarrow as pa
@@ -13,6 +12,7 @@ import pyarrow.parquet as pq
 import yaml
 from tqdm import tqdm
 
+from dataset_scripts.images.metadata import as_png, without_metadata
 from dataset_scripts.readers.cards import CARD, FORMAT_VERSION, MANIFEST, read_manifest
 from dataset_scripts.records import BENCHMARKS, UNSPLIT
 from dataset_scripts.sources import Selection
@@ -20,7 +20,6 @@ from dataset_scripts.store.cache import digest
 from dataset_scripts.store.features import FURTHER_COLUMNS
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.files import read_image_bytes
-from modeling_reg.model.images import open_image
 
 SHARD = re.compile(r"data/[^/]+/(\w+)-\d{5}-of-\d{5}\.parquet")  # within a prepared folder
 SHARD_BYTES = 400 << 20
@@ -121,13 +120,24 @@ def _split_label(split: str) -> str:
     return "train" if split.lower() == UNSPLIT else re.sub(r"\W", "_", split)
 
 
-def _embedded(path: str) -> dict[str, Any]:
-    data, name = read_image_bytes(path), Path(path.partition("::")[0]).name
-    if data[4:8] == b"ftyp":  # HEIC needs a plug-in that the folder's readers may lack
-        buffer = io.BytesIO()
-        open_image({"bytes": data, "path": path}).save(buffer, "PNG", compress_level=1)
-        data, name = buffer.getvalue(), f"{name}.png"
-    return {"bytes": data, "path": name}
+def image_cell(data: bytes, path: str) -> dict[str, Any]:
+    """What others may have of a picture: its pixels, and its name without its folder."""
+    # HEIC needs a plug-in that the folder's readers may lack.
+    shared = as_png(data) if data[4:8] == b"ftyp" else without_metadata(data)
+    name = Path(path.partition("::")[0]).name
+    return {"bytes": shared, "path": name if shared[:2] == data[:2] else f"{name}.png"}
+
+
+def shard_writer(file: BinaryIO, schema: pa.Schema) -> pq.ParquetWriter:
+    """With a dictionary this large, an image is stored once for all its referents."""
+    return pq.ParquetWriter(
+        file,
+        schema,
+        dictionary_pagesize_limit=2 * _GROUP_BYTES,
+        write_statistics=False,
+        write_page_index=True,
+        write_page_checksum=True,
+    )
 
 
 def _row_groups(dataset: datasets.Dataset, schema: pa.Schema) -> Iterator[pa.Table]:
@@ -138,7 +148,7 @@ def _row_groups(dataset: datasets.Dataset, schema: pa.Schema) -> Iterator[pa.Tab
             if row["image"] is not None:
                 if row["image"]["path"] != path:
                     path = row["image"]["path"]
-                    image = _embedded(path)
+                    image = image_cell(read_image_bytes(path), path)
                 row["image"] = image
                 size += len(image["bytes"])
             rows.append(row)
@@ -160,18 +170,7 @@ def _write_split(dataset: datasets.Dataset, start: Path, label: str) -> list[Pat
     with tqdm(total=len(dataset), desc=f"Writing {label}", delay=2, disable=None) as progress:
         while group is not None:
             parts.append(start.with_name(f"{start.name}-{len(parts)}.part"))
-            # With a dictionary this large, an image is stored once for all its referents.
-            with (
-                parts[-1].open("wb") as file,
-                pq.ParquetWriter(
-                    file,
-                    schema,
-                    dictionary_pagesize_limit=2 * _GROUP_BYTES,
-                    write_statistics=False,
-                    write_page_index=True,
-                    write_page_checksum=True,
-                ) as writer,
-            ):
+            with parts[-1].open("wb") as file, shard_writer(file, schema) as writer:
                 while group is not None:
                     writer.write_table(group)
                     progress.update(len(group))

@@ -2,13 +2,12 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import yaml
 
 from modeling_reg.checkpoints.adapters import Training
-from modeling_reg.checkpoints.card_data import History
+from modeling_reg.checkpoints.card_data import History, is_local_path, without_folders
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 
 USAGE = """\
@@ -32,7 +31,7 @@ expression may fit more than one object. Attention is not proof that an input wa
 
 
 def model_card(model: RegForConditionalGeneration, history: History) -> str:
-    config = model.config
+    config, backbone = model.config, without_folders(model.config.backbone)
     header = history.header(language="en", library_name="transformers")
     partitions = ", ".join(
         f"{part.name} ({len(part.positions)})" for part in config.layout.partitions
@@ -45,7 +44,7 @@ def model_card(model: RegForConditionalGeneration, history: History) -> str:
 # A referring expression generator
 
 Given an image and a box, it says which object that is. The design is that of Schüz & Zarrieß
-(2023), *Keeping an Eye on Context*. Input tokens: {partitions}. Backbone: `{config.backbone}`.
+(2023), *Keeping an Eye on Context*. Input tokens: {partitions}. Backbone: `{backbone}`.
 It has {model.num_parameters():,} parameters.
 
 ## Use
@@ -63,8 +62,9 @@ It has {model.num_parameters():,} parameters.
 
 
 def adapter_card(base: str, settings: Training, history: History) -> str:
-    own = None if Path(base).is_absolute() else base
-    header = history.header("lora", base_model=own, library_name="peft")
+    header = history.header(
+        "lora", base_model=None if is_local_path(base) else base, library_name="peft"
+    )
     asked = {"prompt": settings.prompt, "processor_options": settings.processor_options}
     return f"""\
 ---
@@ -73,7 +73,8 @@ def adapter_card(base: str, settings: Training, history: History) -> str:
 
 # An adapter for referring expressions
 
-A LoRA adapter for `{base}`. Given an image and a box, it says which object that is.
+A LoRA adapter for `{without_folders(base)}`. Given an image and a box, it says which object
+that is.
 
 ## Use
 
@@ -89,7 +90,7 @@ out, `{{marked}}` the picture with a red outline, and `{{location}}` the box's c
 as in `[0.17, 0.49, 0.78, 0.99]`.
 
 ```json
-{json.dumps(asked, indent=1, ensure_ascii=False)}
+{json.dumps(without_folders(asked), indent=1, ensure_ascii=False)}
 ```
 
 ## Training
@@ -130,5 +131,5 @@ Trained on {sources}. These are the weights of epoch {best_epoch}, the best on t
 {rows}
 
 ```yaml
-{yaml.safe_dump(dict(options), sort_keys=False, allow_unicode=True).strip()}
+{yaml.safe_dump(without_folders(dict(options)), sort_keys=False, allow_unicode=True).strip()}
 ```"""

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from modeling_reg.cli.checks import check_models
+from modeling_reg.model.errors import InputError
 from modeling_reg.speakers.options import PLUGIN
 
 
@@ -21,7 +22,12 @@ def command(
     repo: Annotated[
         str | None, typer.Option("--repo", metavar="USER/NAME", help="Where to publish.")
     ] = None,
-    private: Annotated[bool, typer.Option("--private", help="Create it as private.")] = False,
+    private: Annotated[
+        bool, typer.Option("--private", help="Create it as private, as a dataset is by default.")
+    ] = False,
+    public: Annotated[
+        bool, typer.Option("--public", help="Let anyone download it, photographs included.")
+    ] = False,
     licence: Annotated[
         str | None, typer.Option("--license", help="The card's licence, e.g. cc-by-4.0.")
     ] = None,
@@ -37,6 +43,8 @@ def command(
     ] = False,
 ) -> None:
     """Put a model, a prepared dataset or the demo on the Hugging Face Hub, with its card."""
+    if private and public:
+        raise InputError("Pass --private or --public, not both.")
     check_models(None if kind == "dataset" else source)
 
     from modeling_reg.publishing.publish import publish
@@ -45,7 +53,7 @@ def command(
         kind,
         source,
         repo,
-        private=private,
+        private=private if private or public else None,
         licence=licence,
         plugins=plugins,
         output=output,

@@ -38,7 +38,7 @@ class Repository:
     def __init__(self, name: str, kind: str) -> None:
         self.name, self.kind, self.api = name, kind, HfApi(token=access().token)
 
-    def check(self, private: bool, overwrite: bool, flag: str = "--repo") -> None:
+    def check(self, private: bool | None, overwrite: bool, flag: str = "--repo") -> None:
         """Refuse, before any work, what would expose or replace something unasked."""
         if not isinstance(access().token, str) and get_token() is None:
             raise InputError(f"Publishing {self.name} needs a Hugging Face account. {LOG_IN}")
@@ -47,11 +47,7 @@ class Repository:
                 info: Any = self.api.repo_info(self.name, repo_type=self.kind)
             except RepositoryNotFoundError:
                 return
-        if private and not info.private:
-            raise InputError(
-                f"{self.name} exists and is public, so it would not be private. "
-                f"Make it private in its settings, or choose another {flag}."
-            )
+        self._refuse_public(info, private, flag)
         # What the Hub puts into a new repository, such as one whose first upload broke off.
         initial = {ATTRIBUTES, "README.md"} if self.kind == "space" else {ATTRIBUTES}
         if not overwrite and {file.rfilename for file in info.siblings or ()} - initial:
@@ -60,24 +56,38 @@ class Repository:
                 "to replace those of the same names; its history keeps the old ones."
             )
 
-    def upload(self, files: Mapping[str, Path], private: bool, ours: re.Pattern[str] | None) -> str:
-        """Of the repository's other files, those that match `ours` are deleted."""
+    def _refuse_public(self, info: Any, private: bool | None, flag: str = "--repo") -> None:
+        if private and not info.private:
+            anyway = " If anyone may have the photographs, pass --public."
+            raise InputError(
+                f"{self.name} exists and is public, so it would not be private. Make it private "
+                f"in its settings, or choose another {flag}.{anyway * (self.kind == 'dataset')}"
+            )
+
+    def upload(
+        self, files: Mapping[str, Path], private: bool | None, ours: re.Pattern[str] | None
+    ) -> str:
+        """Gives the address, and who can see it. Of the repository's other files, those that match
+        `ours` are deleted.
+        """
         with self._explained():
             url = self.api.create_repo(
                 self.name,
                 repo_type=self.kind,
-                private=private or None,  # None respects an organisation's default
+                private=private,  # None respects an organisation's default
                 exist_ok=True,
                 space_sdk="gradio" if self.kind == "space" else None,
             )
             info: Any = self.api.repo_info(self.name, repo_type=self.kind)
+        self._refuse_public(info, private)  # it may have been made since `check`
+        with self._explained():
             others = {file.rfilename for file in info.siblings or ()} - set(files)
             stale = filter(ours.fullmatch, others) if ours else ()
             changes: list[Any] = [CommitOperationDelete(name) for name in sorted(stale)]
             changes += [CommitOperationAdd(name, file) for name, file in files.items()]
             message = "Publish with refexp-partitions"
             self.api.create_commit(self.name, changes, commit_message=message, repo_type=self.kind)
-        return str(url)
+        return f"{url} ({'private' if info.private else 'public'})"
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -13,10 +13,11 @@ from huggingface_hub import RepoCard
 from dataset_scripts.hub_access import on_hub
 from dataset_scripts.prepare.export import SHARD
 from dataset_scripts.readers.cards import CARD, MANIFEST, card_configs, card_header, read_manifest
-from dataset_scripts.store.outputs import output_folder
+from dataset_scripts.store.outputs import output_folder, refuse_existing
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.files import as_stored
 from modeling_reg.publishing.hub import Repository, check_repository_name
+from modeling_reg.publishing.private_details import clean_tables, remove_paths
 from modeling_reg.publishing.space import write_space
 
 logger = logging.getLogger(__name__)
@@ -37,14 +38,19 @@ def publish(
     source: str | None,
     repo: str | None,
     *,
-    private: bool = False,
+    private: bool | None = None,
     licence: str | None = None,
     plugins: Sequence[Path] = (),
     output: Path | None = None,
     dry_run: bool = False,
     overwrite: bool = False,
 ) -> dict[str, int]:
-    """The size of each file. `source` is a prepared folder, or a model: None is the bundled one."""
+    """The size of each file. `source` is a prepared folder, or a model: None is the bundled one.
+
+    Where `private` is None, a dataset is private, and the Hub decides for a model or a Space.
+    """
+    if private is None and kind == "dataset":
+        private = True
     _check(kind, repo, plugins, output, dry_run)
     repository = Repository(repo, kind) if repo and not dry_run else None
     if repository:
@@ -73,22 +79,25 @@ def _check(
         check_repository_name(repo, "--repo")
     if plugins and kind != "space":
         raise InputError(f"Only a Space runs plug-ins. Leave --plugin out for a {kind}.")
-    if output and output.exists() and (not output.is_dir() or any(output.iterdir())):
-        raise InputError(f"{output} already exists. Give a new folder as --output.")
+    if output:
+        refuse_existing(output, False, lambda _: ())
 
 
 def _gather(kind: Kind, source: str | None, plugins: Sequence[Path], folder: Path) -> Files:
-    """The card is always in `folder`. A dataset's tables, which are large, stay where they are."""
+    """The card is always in `folder`. Tables, which are large, are there only if they changed."""
     files = {}
     if kind == "dataset":
         files = _dataset_files(source)
         shutil.copyfile(files[CARD], folder / CARD)
+        clean_tables({n: file for n, file in files.items() if n not in (CARD, MANIFEST)}, folder)
     elif kind == "model":
         _write_model(source, folder, takes_adapter=True)
     else:
         write_space(folder, plugins)
         if source is not None:
             _write_model(source, folder / "model")
+            remove_paths(folder / "model")
+    remove_paths(folder)
     files |= {f.relative_to(folder).as_posix(): f for f in folder.rglob("*") if f.is_file()}
     return dict(sorted(files.items()))
 

@@ -9,6 +9,7 @@ from modeling_reg.checkpoints.adapters import ADAPTER_FILES, Adapter, adapter_co
 from modeling_reg.checkpoints.saving import checkpoint_files
 from modeling_reg.model.errors import InputError
 from modeling_reg.publishing.hub import Repository, check_repository_name
+from modeling_reg.publishing.private_details import CONFIG, remove_paths
 from modeling_reg.publishing.publish import CARD, complete_card
 from modeling_reg.training.folder import RunFolder
 from modeling_reg.training.options import TrainOptions
@@ -20,7 +21,7 @@ class Pusher:
     """Refuses at once what would fail, or replace something, hours later."""
 
     def __init__(self, options: TrainOptions) -> None:
-        self.name, self.private = str(options.hub_model_id), options.hub_private_repo
+        self.name, self.private = str(options.hub_model_id), options.hub_private_repo or None
         check_repository_name(self.name, "--hub-model-id")
         self.folder, self.repository = RunFolder(options.output), Repository(self.name, "model")
         self.mark = self.folder.work / "pushed"  # lets the same run go on there
@@ -48,6 +49,8 @@ class Pusher:
         files = {name: path / name for name in names if (path / name).is_file()}
         self.mark.write_text(self.name, encoding="utf-8")
         with TemporaryDirectory() as scratch:
-            files[CARD] = Path(shutil.copy(files[CARD], scratch))
+            for name in {CARD, CONFIG} & {*files}:
+                files[name] = Path(shutil.copy(files[name], scratch))
+            remove_paths(Path(scratch))
             complete_card(files[CARD], self.name, None)
             return self.repository.upload(files, self.private, None)

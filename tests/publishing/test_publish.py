@@ -49,20 +49,31 @@ def test_a_published_dataset_loads_with_plain_datasets(hub, prepared, tmp_path):
     publish("dataset", str(prepared), "ada/scenes", licence="cc0-1.0")
     repo = hub.repos["datasets/ada/scenes"]
     assert "notes.txt" not in repo["files"]
-    assert not repo["private"]
     assert b'load_dataset("ada/scenes"' in repo["files"]["README.md"]
     copy = downloaded(repo, tmp_path / "copy")
     rows = datasets.load_dataset(str(copy), "scenes", split="train", cache_dir=tmp_path / "cache")
     assert (len(rows), rows[0]["image"].width) == (12, rows[0]["width"])
 
 
+def test_photographs_are_public_only_when_asked(hub, prepared, refexp):
+    command = "publish", "dataset", prepared, "--overwrite", "--repo"
+    assert "ada/unsaid (private)" in refexp(*command, "ada/unsaid").said
+    refexp(*command, "ada/closed", "--private")
+    refexp(*command, "ada/open", "--public")
+    assert [repo["private"] for repo in hub.repos.values()] == [True, True, False]
+    files = hub.repos["datasets/ada/open"]["files"] = {}
+    for flags in ([], ["--private"], ["--private", "--public"]):
+        done = refexp(*command, "ada/open", *flags)
+        assert (done.status, "--public" in done.said, files) == (2, True, {})
+    assert refexp(*command, "ada/open", "--public").status == 0
+    assert "README.md" in files
+
+
 def test_an_existing_repository_changes_only_when_asked(hub, prepared):
     files = {".gitattributes": b"", "data/scenes/train-00007-of-00009.parquet": b"stale"}
-    hub.repos["datasets/ada/scenes"] = repo = {"private": False, "files": dict(files)}
+    hub.repos["datasets/ada/scenes"] = repo = {"private": True, "files": dict(files)}
     with pytest.raises(InputError, match="--overwrite"):
         publish("dataset", str(prepared), "ada/scenes")
-    with pytest.raises(InputError, match="is public"):
-        publish("dataset", str(prepared), "ada/scenes", private=True, overwrite=True)
     assert repo["files"] == files
     sent = publish("dataset", str(prepared), "ada/scenes", overwrite=True)
     assert set(repo["files"]) == {".gitattributes", *sent}
@@ -70,7 +81,7 @@ def test_an_existing_repository_changes_only_when_asked(hub, prepared):
 
 def test_overwriting_a_repository_leaves_its_owners_files(hub, prepared):
     files = {"LICENSE": b"mine", "data/notes.md": b"mine"}
-    hub.repos["datasets/ada/scenes"] = repo = {"private": False, "files": dict(files)}
+    hub.repos["datasets/ada/scenes"] = repo = {"private": True, "files": dict(files)}
     sent = publish("dataset", str(prepared), "ada/scenes", overwrite=True)
     assert set(repo["files"]) == {*files, *sent}
 
