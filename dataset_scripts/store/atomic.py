@@ -4,7 +4,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 
@@ -37,14 +37,18 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     scratch.mkdir()
     try:
         yield scratch
-        if path.exists():
-            path.rename(old)
-        try:
-            scratch.rename(path)
-        except OSError:
-            if old.exists():
-                old.rename(path)
-            raise
+        if path.exists() and path.samefile(os.curdir):
+            # A shell that stands in a folder would not see another that takes its name.
+            old.mkdir()
+            moves = [(entry, old / entry.name) for entry in path.iterdir()]
+            moves += [(entry, path / entry.name) for entry in scratch.iterdir()]
+        else:
+            moves = [(path, old)] * path.exists() + [(scratch, path)]
+        with ExitStack() as undoing:
+            for source, target in moves:
+                source.rename(target)
+                undoing.callback(target.rename, source)
+            undoing.pop_all()
         shutil.rmtree(old, ignore_errors=True)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

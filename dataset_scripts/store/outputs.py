@@ -16,14 +16,27 @@ Written = Callable[[Path], Iterable[Path]]
 _LITTER = (".DS_Store", "Thumbs.db", "desktop.ini", "__pycache__")
 
 
+def beside(output: Path, suffix: str) -> Path:
+    """OUTPUT.rows.jsonl and the like. `.` and `..` lend the name of the folder that they mean."""
+    named = output.resolve() if output.name in ("", "..") else output
+    if not named.name:
+        raise InputError(f"{output} is the top of a disk. Choose a file or folder within it.")
+    return named.with_name(named.name + suffix)
+
+
 def refuse_existing(path: Path, overwrite: bool, written: Written | None = None) -> None:
     """Call before the long work. `written` is for an output that is a folder."""
     real = path.resolve()  # missing/../photo.jpg does not exist until `missing` is made
     if not real.exists():
+        if file := next((parent for parent in real.parents if parent.is_file()), None):
+            raise InputError(f"{file} is a file, so {path} cannot be in it. Choose another output.")
         return
-    if real.is_dir() != bool(written):
-        kinds = "a file, but a folder" if written else "a folder, but a file"
-        raise InputError(f"{path} is {kinds} is written. Choose another output.")
+    if real.is_dir() and not written:
+        raise InputError(
+            f"{path} is a folder, but a file is written. Add the file's name: {path / 'NAME'}."
+        )
+    if written and not real.is_dir():
+        raise InputError(f"{path} is a file, but a folder is written. Choose another output.")
     if written:
         if all(entry.name in _LITTER for entry in real.iterdir()):
             return
@@ -32,8 +45,11 @@ def refuse_existing(path: Path, overwrite: bool, written: Written | None = None)
         if other := next(_others(real, own, above), None):
             raise InputError(
                 f"{path} holds other things, such as {other.relative_to(real)}, which this command "
-                "did not write and will not delete. Move those, or choose another output."
+                "did not write and will not delete. Move those, or choose another output, such as "
+                f"a new folder in it: {path / 'NAME'}."
             )
+        if real in Path.cwd().parents:
+            raise InputError(f"Replacing {path} would delete the working folder. Leave it first.")
     if not overwrite:
         raise InputError(f"{path} already exists. Choose another output, or pass --overwrite.")
 
