@@ -144,9 +144,11 @@ def log_outcome(summary: Mapping[str, Any], folder: Path, said: tuple[str, ...] 
         column, cell = table.columns[0], row.cells[0]
         numbers = f"{column.value(cell)} {column.interval(cell)}".strip()
         chance = f", chance {column.chance(cell)}" if column.chance(cell) else ""
-        verdict = finding["statement"]
+        verdict = finding["verdict" if "reason" in finding else "statement"]
         measured = "" if finding["value"] is None else f"; {numbers}{chance}"
         logger.info(f"{row.names[0]} ({', '.join(row.names[1:])}): {verdict}{measured}")
+    for reason in dict.fromkeys(f["reason"] for f in summary["findings"] if "reason" in f):
+        logger.info(f"Why a finding is not testable: {reason}")
     for warning in summary["warnings"]:
         if warning not in said:
             logger.warning(f"Warning: {warning}")

@@ -13,7 +13,7 @@ from modeling_reg.analysis.tidy import Described, tidy_tables
 from modeling_reg.attribution.result import Attribution, Description, Readout, Word
 from modeling_reg.metrics.scoring import score
 from modeling_reg.model.geometry import view_grids
-from modeling_reg.model.layout import PartitionLayout
+from modeling_reg.model.layout import PartitionLayout, normalise
 from modeling_reg.report.pictures import gallery_tables
 from modeling_reg.runs.analyze_output import saved_common_layout
 
@@ -28,11 +28,15 @@ def layout_of(box, sizes=SIZES):
 
 @dataclass
 class Said:
-    """A word. `shares` is [partitions], or [layers, heads, partitions]; no text is the end."""
+    """A word. `shares` is [partitions], or [layers, heads, partitions]; no text is the end.
+
+    With `signed` [partitions], in nats, it has Shapley values too.
+    """
 
     text: str
     shares: list
     role: str = "other"
+    signed: list | None = None
 
 
 PHRASE = (
@@ -77,6 +81,11 @@ def described(index, words=PHRASE, encoder=(0.5, 0.2, 0.3), sizes=SIZES, hidden=
     description = Description(
         tuple(referent["bbox"]), text, spans, layout, visible, {"attention": attribution}
     )
+    if words[0].signed is not None:
+        signed = np.array([word.signed for word in words], dtype=float)
+        shapley = Attribution(Readout(normalise(np.abs(signed))), None, signed)
+        shapley.hidden_log_probs, shapley.baseline = -signed, -1 - signed.sum(1)
+        description.attributions["shapley"] = shapley
     tags = [
         WordTag("NOUN" if w.role != "other" else "ADJ" if w.text else "END", w.role) for w in words
     ]

@@ -35,7 +35,7 @@ def test_both_formats_stand_side_by_side_and_say_the_same(refexp, frozen, monkey
     then, now, both = (
         json.loads(Path(f, "summary.json").read_bytes()) for f in ("analysis", "now", "both")
     )
-    assert (then["format_version"], now["format_version"]) == (1, 4)
+    assert (then["format_version"], now["format_version"]) == (1, 5)
     assert now["run"]["layout"] == then["run"]["layout"]
     assert now["run"]["model"]["fingerprint"] == then["run"]["model"]["fingerprint"]
     norms = [
@@ -43,7 +43,8 @@ def test_both_formats_stand_side_by_side_and_say_the_same(refexp, frozen, monkey
         for r in both["tables"]["differences"]
         if r["measure"] == "norm_location" and r["group"] == "decoder"
     ]
-    assert norms == pytest.approx([0], abs=1e-5)
+    assert norms == pytest.approx([0, 0], abs=1e-5)  # under either measure
+    assert {r["shared_objects"] for r in both["tables"]["differences"]} == {6}
     assert not any("partition sizes" in warning for warning in both["warnings"])
 
     pq.write_table(pq.read_table("analysis/referents.parquet"), "now/referents.parquet")

@@ -1,0 +1,65 @@
+"""No file of an analysis or a report says where anything lies on its author's machine."""
+
+import json
+import shutil
+
+import pandas as pd
+import pytest
+
+from tests.analysis.handmade import described, save_run
+
+
+def naming(folder, secret):
+    def content(path):
+        if path.suffix == ".parquet":
+            return pd.read_parquet(path).select_dtypes(exclude="number").to_csv().encode()
+        return path.read_bytes()
+
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    assert len(files) > 10
+    return [path.name for path in files if secret.encode() in content(path)]
+
+
+@pytest.mark.parametrize("is_at_home", [True, False])
+def test_an_analysis_names_no_folder_and_still_finds_its_data(
+    refexp, frozen, tmp_path, monkeypatch, is_at_home
+):
+    home = frozen.rename(tmp_path / "j.doe")
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("USERPROFILE", str(home))
+    output = (home if is_at_home else tmp_path) / "runs/mine"
+    models = ("--model", home / "checkpoint", "--listener", home / "checkpoint")
+    options = ("--data", home / "dataset", "--limit", 1, "--no-meteor", "--no-images")
+    assert refexp("analyze", *models, *options, "--output", output).status == 0
+    assert naming(output, "j.doe") == []
+
+    ref_id = pd.read_parquet(output / "referents.parquet")["ref_id"][0]
+    again = ("report", output, "--gallery", ref_id, "--output", tmp_path / "again")
+    if not is_at_home:
+        assert "with --data" in refexp(*again).said
+        again += ("--data", home / "dataset")
+    assert refexp(*again).status == 0
+    assert naming(tmp_path / "again", "j.doe") == []
+
+
+def test_redrawing_copies_no_path_of_an_earlier_release(refexp, tmp_path):
+    items, prompts = [described(0)], ("/home/j.doe/a/p.txt", r"C:\Users\j.doe\p.txt")
+    conditions = [({"name": f"prompt {p}", "changes": {"prompt": p}}, items) for p in prompts]
+    first = tmp_path / "j.doe/a/run"
+    save_run(first, items, model={"name": "/home/j.doe/model"}, interventions=conditions)
+    summary = json.loads((first / "summary.json").read_bytes())
+    run = summary["run"]
+    run["source"] = {"source": "/home/j.doe/boxes.csv", "images": "/home/j.doe/photos"}
+    run["parser"]["name"] = "~/j.doe/parser"
+    run["settings"]["decoding"]["rerank_listener"] = "../../j.doe/judge"
+    run["splits"]["val"]["notes"] = ["/home/j.doe/my jdk/java does not start (and/or is gone)"]
+    (first / "summary.json").write_text(json.dumps(summary), encoding="utf-8")
+    second, output = shutil.copytree(first, tmp_path / "j.doe/b/run"), tmp_path / "j.doe/out"
+
+    assert refexp("report", first, second, "--output", output).status == 0
+    assert naming(output, "j.doe") == []
+    joined = json.loads((output / "summary.json").read_bytes())
+    assert [own["folder"] for own in joined["runs"]] == ["../a/run", "../b/run"]
+    names = {record["intervention"] for record in joined["tables"]["interventions"]}
+    assert names == {"none", "prompt p.txt (1)", "prompt p.txt (2)"}
+    assert joined["warnings"][-1].endswith(": java does not start (and/or is gone)")
