@@ -1,7 +1,7 @@
 """The image files that an export names.
 
 Trainers open them with Pillow and no more. They would not turn a phone's photograph upright, and so
-learn its boxes in the wrong places.
+learn its boxes in the wrong places. A copy is made to be passed on, so it has no metadata.
 """
 
 import io
@@ -9,6 +9,7 @@ import os
 import re
 from pathlib import Path
 
+from dataset_scripts.images.metadata import without_metadata
 from dataset_scripts.store.atomic import atomic_file
 from dataset_scripts.store.cache import cache_folder, digest
 from modeling_reg.model.files import ZIP_PREFIX, read_image_bytes
@@ -34,8 +35,10 @@ class ImagePlaces:
             return self._named(Path(path).parent.resolve() / name)
         if not is_plain:
             image = open_image({"bytes": content, "path": path})
+            image.info = {}
             image.save(buffer := io.BytesIO(), "JPEG", quality=95, subsampling=0)
             content, name = buffer.getvalue(), f"{Path(name).stem}.jpg"
+        content = without_metadata(content)
         copy = self.copies / re.sub(r"[^\w.+ -]", "_", name)
         if copy.exists() and copy.read_bytes() != content:  # a namesake, which stays
             copy = copy.with_stem(f"{copy.stem}-{digest(content)}")

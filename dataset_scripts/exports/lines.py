@@ -1,6 +1,7 @@
 """The two forms of JSON Lines: ODVG for Grounding DINO, and chat for vision-language models."""
 
 import json
+import re
 from typing import Any, TextIO
 
 from dataset_scripts.exports.described import BoxText, Pictures
@@ -8,6 +9,8 @@ from dataset_scripts.exports.described import BoxText, Pictures
 REQUEST = "Give the bounding box of: {}"
 _BETWEEN = " . "  # Grounding DINO lets no word attend past a full stop
 CAPTION_CHARACTERS = 600  # well within its 256 tokens; a fuller picture takes several lines
+# As <image>, <|im_end|> and [INST] begin. No tokeniser takes them for its own with a space there.
+_TOKEN_START = re.compile(r"<(?=\S)|\[(?=/?[A-Za-z_])")
 
 
 def write_odvg(pictures: Pictures, file: TextIO) -> None:
@@ -31,7 +34,8 @@ def write_chat(pictures: Pictures, file: TextIO, box_text: BoxText) -> None:
     """`images` and `messages` are TRL's. The other keys say the same as plain columns."""
     for picture in pictures():
         for box, sentence in picture.sentences():
-            question = [{"type": "image"}, {"type": "text", "text": REQUEST.format(sentence)}]
+            request = REQUEST.format(_TOKEN_START.sub(r"\g<0> ", sentence))
+            question = [{"type": "image"}, {"type": "text", "text": request}]
             answer = [{"type": "text", "text": box_text(box.bbox, (picture.width, picture.height))}]
             line = {
                 "images": [picture.path],

@@ -14,6 +14,7 @@ from modeling_reg.review.formats import (
     Export,
     MovedImages,
     ReviewedOnly,
+    Splits,
 )
 from modeling_reg.runs.options import Overwrite
 
@@ -24,13 +25,16 @@ def command(
     output: Annotated[Path, typer.Option("--output", help="The file or folder to write.")],
     coordinates: Coordinates = None,
     reviewed_only: ReviewedOnly = False,
+    splits: Splits = None,
     images: MovedImages = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write generated expressions for a trainer, with the decisions of any review."""
     from modeling_reg.review.decisions import Decisions
     from modeling_reg.review.export import Exporter
+    from modeling_reg.review.pictures import PictureFinder
     from modeling_reg.review.rows import Rows
 
-    export, read = Export(form, output, coordinates, reviewed_only), Rows(rows, images)
-    logging.getLogger(__name__).info(Exporter(export, overwrite).write(read, Decisions(read.path)))
+    export, read = Export(form, output, coordinates, reviewed_only, splits or ()), Rows(rows)
+    decisions = Decisions(read, PictureFinder(read.path, images))
+    logging.getLogger(__name__).info(Exporter(export, overwrite).write(decisions))

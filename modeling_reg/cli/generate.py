@@ -26,7 +26,8 @@ def command(
     output_format: Annotated[
         str,
         Option(
-            f"jsonl (a row a line), refer (its prediction JSON), or for a trainer: {ABOUT}.",
+            f"jsonl (a row a line), refer (its prediction JSON), or for a trainer: {ABOUT}. "
+            "For a trainer, the default split is train.",
             "--format",
             choices=("jsonl", "refer", *FORMATS),
         ),
@@ -40,7 +41,7 @@ def command(
 
     from modeling_reg.runs.generate_output import Output
 
-    Output(output, output_format, coordinates, options.overwrite).check(options.inputs())
+    Output(output, output_format, coordinates, options).check(options.inputs())
 
     from modeling_reg.runs.generate import generate_file
 

@@ -6,7 +6,14 @@ from typing import Annotated, Literal
 import typer
 
 from modeling_reg.model.errors import InputError
-from modeling_reg.review.formats import ABOUT, Coordinates, Export, MovedImages, ReviewedOnly
+from modeling_reg.review.formats import (
+    ABOUT,
+    Coordinates,
+    Export,
+    MovedImages,
+    ReviewedOnly,
+    Splits,
+)
 from modeling_reg.runs.options import Overwrite
 
 
@@ -19,6 +26,7 @@ def command(
     output: Annotated[Path | None, typer.Option("--output", help="Where to export.")] = None,
     coordinates: Coordinates = None,
     reviewed_only: ReviewedOnly = False,
+    splits: Splits = None,
     images: MovedImages = None,
     overwrite: Overwrite = False,
     port: Annotated[
@@ -27,14 +35,17 @@ def command(
     browser: Annotated[bool, typer.Option("--open", help="Open the page in a browser.")] = False,
 ) -> None:
     """Go through generated expressions on their pictures, the least sure first."""
+    from modeling_reg.review.decisions import Decisions
     from modeling_reg.review.export import Exporter
+    from modeling_reg.review.pictures import PictureFinder
     from modeling_reg.review.rows import Rows
     from modeling_reg.review.server import serve
 
-    if (form or output or coordinates or reviewed_only) and not (form and output):
+    if (form or output or coordinates or reviewed_only or splits) and not (form and output):
         raise InputError("To export from the review, give both --format and --output.")
-    read, exporter = Rows(rows, images), None
+    read, exporter = Rows(rows), None
     if form and output:
-        exporter = Exporter(Export(form, output, coordinates, reviewed_only), overwrite)
+        export = Export(form, output, coordinates, reviewed_only, splits or ())
+        exporter = Exporter(export, overwrite)
         exporter.check()
-    serve(read, exporter, port, browser)
+    serve(Decisions(read, PictureFinder(read.path, images)), exporter, port, browser)

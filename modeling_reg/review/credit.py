@@ -1,9 +1,10 @@
 """Who wrote an export's expressions, as its card says."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from html import escape
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from modeling_reg import __version__
 from modeling_reg.review.decisions import Entry
@@ -17,12 +18,11 @@ class Credit:
     models: dict[tuple[str, str], None] = field(default_factory=dict)  # names and fingerprints
     verifiers: dict[str | None, None] = field(default_factory=dict)
     detectors: dict[str | None, None] = field(default_factory=dict)
-    splits: dict[str, None] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
 
     def add(self, row: Row, exported: list[Entry]) -> None:
         if exported:
-            self.models[row.model, row.model_fingerprint] = self.splits[row.split] = None
+            self.models[row.model, row.model_fingerprint] = None
             self.verifiers[row.verifier] = self.detectors[row.detector] = None
             self.counts.update(boxes=1, named="use_category" in row.flags)
         for entry in exported:
@@ -57,6 +57,9 @@ class Credit:
 
 
 def _code(name: str) -> str:
+    """A Hub id stays whole. Of a path only the end is shown: the rest is private."""
+    if not re.fullmatch(r"\w[\w.-]*/[\w.@-]+", name):
+        name = PureWindowsPath(name).name  # which takes either slash
     return f"`{escape(' '.join(name.replace('`', ' ').split()))}`"
 
 

@@ -10,15 +10,18 @@ from dataset_scripts.exports.described import Boxed, BoxText, Described, Picture
 from dataset_scripts.exports.images import ImagePlaces
 from dataset_scripts.limits import load_json
 from dataset_scripts.store.atomic import atomic_file
-from dataset_scripts.store.outputs import Written, output_folder, refuse_existing, refuse_inputs
-from modeling_reg.model.boxes import check_box
+from dataset_scripts.store.outputs import (
+    Written,
+    beside,
+    output_folder,
+    refuse_existing,
+    refuse_inputs,
+)
 from modeling_reg.model.errors import InputError
-from modeling_reg.model.files import read_image_bytes
-from modeling_reg.model.images import verified_size
 from modeling_reg.review.credit import Credit, has_credit
-from modeling_reg.review.decisions import Decisions, Entry
+from modeling_reg.review.decisions import Decisions
+from modeling_reg.review.exportable import Exportable
 from modeling_reg.review.formats import Export
-from modeling_reg.review.rows import Row, Rows
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +37,7 @@ class Exporter:
 
     def __init__(self, export: Export, overwrite: bool) -> None:
         self.export, self.output, self.overwrite = export, export.output, overwrite
-        self.copies = self.output.with_name(f"{self.output.name}.images")
+        self.copies = beside(self.output, ".images")
         self.box_text: BoxText | None = None
         if export.format == "chat":
             from modeling_reg.speakers.loading import box_writer
@@ -48,17 +51,23 @@ class Exporter:
     def _written(self) -> Written | None:
         return _own_files if self.export.is_folder else None
 
-    def write(self, rows: Rows, decisions: Decisions) -> str:
-        """Gives a line that says what was written."""
+    def write(self, decisions: Decisions, placing: Callable[[Path], None] = lambda _: None) -> str:
+        """Says what was written. `placing` gets the finished output before it has its name."""
         self.check()
-        credit = self._survey(rows, decisions)
-        pictures = partial(self._pictures, rows, decisions)
+        decisions.refresh()
+        exportable = Exportable(self.export, decisions)
+        credit = self._survey(exportable)
+        pictures = partial(_described, exportable)
         if self.export.is_folder:
             with output_folder(self.output, self.overwrite, _own_files) as folder:
                 self._write_folder(pictures, folder, credit.text())
+                placing(folder)
         else:
             places = ImagePlaces(self.output.parent, self.copies)
-            self._write_file(partial(pictures, places), credit)
+            with atomic_file(self.output) as scratch:
+                self._write_file(partial(pictures, places), scratch, credit.text())
+                self.check()  # something may have been put there meanwhile
+                placing(scratch)
             if places.copied:
                 logger.info(
                     f"Trainers would misread or not find {len(places.copied):,} of the images, so "
@@ -68,72 +77,36 @@ class Exporter:
         count, boxes = credit.counts["all"], credit.counts["boxes"]
         return (
             f"Exported {count:,} expression{'s' * (count != 1)} for {boxes:,} "
-            f"box{'es' * (boxes != 1)} to {self.output}."
+            f"box{'es' * (boxes != 1)} to {self.output}.{exportable.notes()}"
         )
 
-    def _exported(self, row: Row, decisions: Decisions) -> list[Entry]:
-        states = ("kept",) if self.export.reviewed_only else ("kept", "open")
-        return [one for one in decisions.entries(row) if one.text.strip() and one.state in states]
-
-    def _survey(self, rows: Rows, decisions: Decisions) -> Credit:
-        """Reads every row and picture once, before anything is written."""
-        credit, unused = Credit(), set(decisions.by_row)
-
-        def images() -> Iterator[str]:
-            for group in rows.by_picture():
-                before = credit.counts["all"]
-                for row in group:
-                    credit.add(row, self._exported(row, decisions))
-                    unused.discard(row.key)
-                if credit.counts["all"] > before:
-                    yield _checked_image(rows, group)
-
-        refuse_inputs(self.output, [rows.path, decisions.path])
-        for path in images():
-            if self.export.is_folder and Path(path).resolve().is_relative_to(self.output.resolve()):
-                refuse_inputs(self.output, [path])
-        if unused:
-            logger.warning(
-                f"Warning: {decisions.path} has decisions on {len(unused):,} boxes that "
-                f"{rows.path} lacks or words otherwise. They do not apply."
-            )
+    def _survey(self, exportable: Exportable) -> Credit:
+        """All that can be refused is refused before anything is written."""
+        credit, rows = Credit(), exportable.rows
+        decisions = exportable.decisions
+        refuse_inputs(self.output, [rows.path, decisions.path, decisions.pictures.images])
+        for picture, boxes in exportable.by_picture():
+            for row, entries in boxes:
+                credit.add(row, entries)
+            if Path(picture.path).resolve().is_relative_to(self.output.resolve()):
+                refuse_inputs(self.output, [picture.path])
         if not credit.counts["all"]:
             which = "was kept in a review" if self.export.reviewed_only else "is left"
+            stale = f" {self.output} is still the earlier export." * self.output.exists()
             raise NothingToExport(
-                f"No expression of {rows.path} {which}, so there is nothing to export. "
-                f"`refexp review {rows.path}` shows each box."
-            )
-        if len(credit.splits) > 1 and self.export.format in ("odvg", "chat", "mdetr"):
-            logger.warning(
-                f"Warning: {self.output} mixes the splits {', '.join(credit.splits)}, which a "
-                "trainer will not keep apart. Generate each with --split."
+                f"No expression of {rows.path} {which}, so there is nothing to export."
+                f"{exportable.notes()}{stale} `refexp review {rows.path}` shows each box."
             )
         return credit
 
-    def _pictures(
-        self, rows: Rows, decisions: Decisions, named: Callable[[str], str]
-    ) -> Iterator[Described]:
-        for group in rows.by_picture():
-            first, said = group[0], [self._exported(row, decisions) for row in group]
-            if any(said):
-                path = rows.image_of(first)
-                width, height = _stated_size(first) or verified_size(read_image_bytes(path), path)
-                boxes = [
-                    Boxed(row.ref_id, row.ann_id, row.bbox, row.category, [e.text for e in own])
-                    for row, own in zip(group, said, strict=True)
-                ]
-                yield Described(first.image_id, named(path), width, height, first.split, boxes)
-
-    def _write_file(self, pictures: Pictures, credit: Credit) -> None:
-        with atomic_file(self.output) as scratch:
-            with scratch.open("w", encoding="utf-8", newline="\n") as file:
-                if self.box_text:
-                    lines.write_chat(pictures, file, self.box_text)
-                elif self.export.format == "odvg":
-                    lines.write_odvg(pictures, file)
-                else:
-                    coco.write_mdetr(pictures, file, credit.text())
-            self.check()  # something may have been put there meanwhile
+    def _write_file(self, pictures: Pictures, path: Path, credit: str) -> None:
+        with path.open("w", encoding="utf-8", newline="\n") as file:
+            if self.box_text:
+                lines.write_chat(pictures, file, self.box_text)
+            elif self.export.format == "odvg":
+                lines.write_odvg(pictures, file)
+            else:
+                coco.write_mdetr(pictures, file, credit)
 
     def _write_folder(
         self, pictures: Callable[..., Iterator[Described]], folder: Path, credit: str
@@ -148,21 +121,14 @@ class Exporter:
             (folder / CARD).write_text(f"{credit}\n", encoding="utf-8")
 
 
-def _stated_size(row: Row) -> tuple[int, int] | None:
-    return (row.width, row.height) if row.width and row.height else None
-
-
-def _checked_image(rows: Rows, group: list[Row]) -> str:
-    path = rows.image_of(group[0])
-    size = verified_size(read_image_bytes(path), path)
-    for row in group:
-        if (stated := _stated_size(row) or size) != size:
-            raise InputError(
-                f"{path} is {size[0]}x{size[1]}, but was {stated[0]}x{stated[1]} when it was "
-                "described. Pass --images with the folder of those pictures."
-            )
-        check_box(row.bbox, *size)
-    return path
+def _described(exportable: Exportable, named: Callable[[str], str]) -> Iterator[Described]:
+    for picture, rows in exportable.by_picture():
+        boxes = [
+            Boxed(row.ref_id, row.ann_id, row.bbox, row.category, [entry.text for entry in entries])
+            for row, entries in rows
+        ]
+        first = rows[0][0]
+        yield Described(first.image_id, named(picture.path), *picture.size, first.split, boxes)
 
 
 def _own_files(folder: Path) -> Iterator[Path]:

@@ -1,5 +1,6 @@
 """The forms of export, and their options. Needs no `datasets`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -18,7 +19,14 @@ Coordinates = Annotated[
 ReviewedOnly = Annotated[
     bool, Option("Export only what was kept in the review.", "--reviewed-only")
 ]
-MovedImages = Annotated[Path | None, Option("Folder or zip of the images, if they have moved.")]
+MovedImages = Annotated[
+    str | None,
+    Option("Folder, zip or dataset that holds the images, if they have moved.", "--images --data"),
+]
+Splits = Annotated[
+    list[str] | None,
+    Option("Repeatable: the splits to export. Default: train, or all for a folder.", "--split"),
+]
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,7 @@ class Export:
     output: Path
     coordinates: str | None = None
     reviewed_only: bool = False
+    splits: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         suffix = self.output.suffix.lower()

@@ -1,21 +1,36 @@
-"""The rows that `refexp generate` wrote, read back picture by picture. Needs no torch."""
+"""The rows that `refexp generate` wrote, read back. Needs no torch."""
 
-from collections.abc import Iterator
-from itertools import groupby
-from pathlib import Path
+import unicodedata
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
-from dataset_scripts.images.finder import ImageFinder
 from dataset_scripts.readers.text import open_text
-from dataset_scripts.records import UNSPLIT, Source
+from dataset_scripts.records import UNSPLIT
 from dataset_scripts.store.cache import digest
+from dataset_scripts.store.outputs import beside
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.files import as_stored
 
 SUFFIX = ".rows.jsonl"  # of the rows that lie beside an export
 _Side = Annotated[int, Field(gt=0)]
+_SAME_BOX = 0.5  # pixels; a detector's last digits depend on the device
+
+
+def plain_words(text: str) -> str:
+    """Equal for expressions that differ only in case, punctuation and spaces."""
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    return "".join(sign for sign in folded if unicodedata.category(sign)[0] not in "PZC")
+
+
+def is_same_box(box: Sequence[float], other: Sequence[float]) -> bool:
+    return all(abs(a - b) < _SAME_BOX for a, b in zip(box, other, strict=True))
+
+
+def is_held_out(split: str) -> bool:
+    return split != UNSPLIT and not split.lower().startswith("train")
 
 
 class Row(BaseModel):
@@ -26,6 +41,7 @@ class Row(BaseModel):
     bbox: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
     expression: str | None
     model_fingerprint: str
+    dataset: str | None = None
     split: str = UNSPLIT
     confidence: FiniteFloat | None = None
     flags: list[str] = []
@@ -41,6 +57,25 @@ class Row(BaseModel):
     verifier: str | None = None
     detector: str | None = None
     detector_score: FiniteFloat | None = None
+    # Nor did release bac094a write these.
+    file_digest: str | None = None
+    pixel_digest: str | None = None
+    source: str | None = None
+    default_split: bool = False
+    also_in: list[str] = []
+
+    def model_post_init(self, _: Any) -> None:
+        if self.unpacked_image and not self.file_digest:  # the cache names its folder so
+            self.file_digest = PureWindowsPath(self.unpacked_image).parent.name
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        return (self.width, self.height) if self.width and self.height else None
+
+    @property
+    def picture_key(self) -> str:
+        """Equal for the rows that name one picture."""
+        return digest(self.image, self.image_id, self.file_digest)
 
     @property
     def said(self) -> list[tuple[str, float]]:
@@ -50,20 +85,18 @@ class Row(BaseModel):
         return list(zip(self.expressions, self.sureness, strict=True))
 
     @property
-    def key(self) -> str:
-        """Changes with the words, so that no decision passes to expressions that nobody saw."""
-        box, texts = [round(value, 3) for value in self.bbox], [text for text, _ in self.said]
-        return digest(Path(self.image).name, self.split, self.image_id, self.ref_id, box, texts)
+    def texts(self) -> Sequence[tuple[str, float | None]]:
+        """A box without an expression has an empty one, for a person to write."""
+        return self.said or [("", None)]
 
 
 class Rows:
-    def __init__(self, path: Path, images: Path | None = None, content: Path | None = None) -> None:
+    def __init__(self, path: Path, content: Path | None = None) -> None:
         """`content` holds the rows while `path` does not yet."""
         self.path = as_stored(path)
         self.content = content or self.path
         if not self.content.is_file():
             raise InputError(f"There is no file {path}. {self._remedy()}")
-        self._finder = ImageFinder(images, Source(self.path.name, [], lambda: iter(())))
 
     def __iter__(self) -> Iterator[Row]:
         with open_text(self.content) as lines:
@@ -89,19 +122,5 @@ class Rows:
         return row
 
     def _remedy(self) -> str:
-        beside = self.path.with_name(self.path.name + SUFFIX)
-        return (
-            f"Give {beside if beside.is_file() else 'the JSON Lines that refexp generate wrote'}."
-        )
-
-    def by_picture(self) -> Iterator[list[Row]]:
-        return (list(rows) for _, rows in groupby(self, lambda r: (r.split, r.image, r.image_id)))
-
-    def image_of(self, row: Row) -> str:
-        folder = str(self.path.absolute().parent)
-        names = filter(None, (row.unpacked_image, row.image))
-        if found := next(filter(None, (self._finder.find(folder, name) for name in names)), None):
-            return found
-        raise InputError(
-            f"The image {row.image} of {self.path} was not found. Pass --images with its folder."
-        )
+        rows = beside(self.path, SUFFIX)
+        return f"Give {rows if rows.is_file() else 'the JSON Lines that refexp generate wrote'}."

@@ -12,20 +12,21 @@ from typing import Any
 import uvicorn
 from fastapi import APIRouter, FastAPI, Request
 from fastapi.responses import FileResponse, JSONResponse, Response
-from filelock import FileLock, Timeout
 
-from dataset_scripts.store.cache import cache_folder, digest
 from modeling_reg.model.errors import InputError
-from modeling_reg.review.decisions import Decision
+from modeling_reg.review.decisions import Decision, Decisions
 from modeling_reg.review.export import Exporter
-from modeling_reg.review.rows import Rows
-from modeling_reg.review.session import Review
+from modeling_reg.review.session import Conflict, Review
 
 logger = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
 PAGE = Path(__file__).parent / "page"
 _FILES = {"": "review.html", "review.css": "review.css", "review.js": "review.js"}
+
+
+class _Request(Decision):
+    seen: Decision | None = None
 
 
 def build_app(review: Review, secret: str) -> FastAPI:
@@ -42,11 +43,11 @@ def build_app(review: Review, secret: str) -> FastAPI:
         return Response(review.jpeg(index), media_type="image/jpeg")
 
     @routes.post("/decisions/{index}/{box}/{place}")
-    def decide(index: int, box: int, place: int, decision: Decision) -> dict[str, Any]:
+    def decide(index: int, box: int, place: int, request: _Request) -> dict[str, Any]:
         if min(index, box, place) < 0:
             raise IndexError
         with turn:
-            return review.decide(index, box, place, decision)
+            return review.decide(index, box, place, request, request.seen)
 
     if review.exporter:
 
@@ -60,6 +61,8 @@ def build_app(review: Review, secret: str) -> FastAPI:
 
     def refusal(_: Request, error: Exception) -> JSONResponse:
         message = "There is no such box." if isinstance(error, IndexError) else str(error)
+        if isinstance(error, Conflict):
+            return JSONResponse({"error": message, "entry": error.entry._asdict()}, 409)
         return JSONResponse({"error": message}, 400)
 
     for kind in (InputError, OSError, IndexError):
@@ -72,19 +75,14 @@ def _sender(file: Path) -> Any:
     return lambda: FileResponse(file, headers={"Content-Security-Policy": "default-src 'self'"})
 
 
-def serve(rows: Rows, exporter: Exporter | None, port: int, browser: bool) -> None:
-    """Until Ctrl+C. What was decided since the last export is then exported."""
-    with contextlib.ExitStack() as held:
-        try:
-            lock = cache_folder("reviews") / f"{digest(str(rows.path.resolve()))}.lock"
-            held.enter_context(FileLock(lock, timeout=0))
-        except Timeout:
-            raise InputError(f"Another review of {rows.path} is open. Stop that one.") from None
-        review, secret = Review(rows, exporter), secrets.token_urlsafe(12)
-        try:
-            listening = held.enter_context(socket.create_server((LOOPBACK, port)))
-        except OSError:
-            raise InputError(f"Cannot listen on port {port}. Choose another --port.") from None
+def serve(decisions: Decisions, exporter: Exporter | None, port: int, browser: bool) -> None:
+    """Until Ctrl+C. The export is then brought up to date."""
+    review, secret = Review(decisions, exporter), secrets.token_urlsafe(12)
+    try:
+        listening = socket.create_server((LOOPBACK, port))
+    except OSError:
+        raise InputError(f"Cannot listen on port {port}. Choose another --port.") from None
+    with listening:
         url = f"http://{LOOPBACK}:{listening.getsockname()[1]}/{secret}/"
         logger.info(f"The review is at {url} (Ctrl+C stops it).")
         logger.info(f"Each decision is saved at once, in {review.decisions.path}.")
@@ -94,5 +92,5 @@ def serve(rows: Rows, exporter: Exporter | None, port: int, browser: bool) -> No
             uvicorn.Server(uvicorn.Config(build_app(review, secret), log_level="error")).run(
                 [listening]
             )
-        if review.changed and exporter:
-            logger.info(review.export())
+    if exporter and not review.is_exported:
+        logger.info(review.export())

@@ -27,6 +27,8 @@ from tqdm import tqdm
 from dataset_scripts.limits import load_json
 from dataset_scripts.records import Referent
 from dataset_scripts.store.atomic import atomic_file
+from dataset_scripts.store.cache import digest
+from dataset_scripts.store.outputs import beside
 from dataset_scripts.store.seals import is_whole_zip
 from modeling_reg.model.errors import InputError
 from modeling_reg.runs.processes import Processes, join_processes
@@ -36,10 +38,10 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
-MANIFEST, LOCK = "job.json", "job.lock"
+FORMAT_VERSION = 2
+MANIFEST, LOCK, PLACED = "job.json", "job.lock", "job.placed"
 _SAVED = "[0-9]" * 6 + "*.chunk"
-_OWN = re.compile(r"(\.[0-9a-f]{8}\.)?(\d{6,}\.chunk|job\.json)|job\.lock")
+_OWN = re.compile(r"(\.[0-9a-f]{8}\.)?(\d{6,}\.chunk|job\.json)|job\.(lock|placed)")
 MOST_ROWS = 256  # in a chunk, unless one batch has more: what is held in memory, and can be lost
 FEWEST_CHUNKS = 64  # where there are batches enough, so that small jobs are shared and resumed too
 FORESIGHT_AFTER = 30  # seconds
@@ -52,6 +54,33 @@ class _Chunk:
     split: str
     rows: range
     path: Path  # a zip of one Arrow stream for each table: its checksums show damage
+
+
+def unfinished_folder(output: Path) -> Path:
+    """A link to a file is replaced, while one to a folder is followed."""
+    return beside(output.resolve() if output.is_dir() else output, ".unfinished").resolve()
+
+
+class Placed:
+    """The outputs that an unfinished job has already put in place, and so may replace unasked."""
+
+    def __init__(self, output: Path) -> None:
+        self._file = unfinished_folder(output) / PLACED
+
+    def add(self, scratch: Path) -> None:
+        """Before it is renamed, so that no kill can come between."""
+        with self._file.open("a", encoding="ascii") as file:
+            file.write(f"{_stamp(scratch)}\n")
+
+    def has(self, path: Path) -> bool:
+        is_possible = path.exists() and self._file.is_file()
+        return is_possible and _stamp(path).encode() in self._file.read_bytes().split()
+
+
+def _stamp(path: Path) -> str:
+    """A renaming keeps it, and an edit does not."""
+    files = sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
+    return digest([(file.stat().st_size, file.stat().st_mtime_ns) for file in files])
 
 
 class Chunks:
@@ -91,6 +120,7 @@ class Chunks:
         self.close()
 
     def _clear(self) -> None:
+        (self.folder / PLACED).unlink(missing_ok=True)
         for path in list(self.folder.glob(_SAVED)):
             path.unlink(missing_ok=True)
 

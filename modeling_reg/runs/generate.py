@@ -2,16 +2,22 @@
 
 import logging
 from dataclasses import asdict, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import pyarrow as pa
 
 from dataset_scripts.records import Referent
+from dataset_scripts.sources import Selection, quietly, select
+from dataset_scripts.spec import DataSpec
 from modeling_reg.analysis.listening import JUDGES_ITSELF
+from modeling_reg.checkpoints.provenance import image_key
 from modeling_reg.detection.options import DetectOptions
 from modeling_reg.listeners.loading import open_embedding_listener
 from modeling_reg.model.errors import InputError
+from modeling_reg.model.files import as_stored
+from modeling_reg.review.pictures import digests_of
+from modeling_reg.review.rows import is_held_out
 from modeling_reg.runs.detected_data import DetectedData
 from modeling_reg.runs.generate_output import Output
 from modeling_reg.runs.generated_rows import (
@@ -55,7 +61,7 @@ def generate_file(
     """Write `output` whole, once every referent is described."""
     if options.listener is not None and output_format == "refer":
         raise InputError("--format refer has no place for what --listener adds. Leave one out.")
-    target = Output(output, output_format, coordinates, options.overwrite)
+    target = Output(output, output_format, coordinates, options)
     verifying = verifying or VerifyOptions()
     generation = _Generation(options, target, settings, verifying, detecting or DetectOptions())
     chunks = generation.job.run(generation.work, "Describing", generation.identity)
@@ -63,7 +69,7 @@ def generate_file(
         return
     tally = Tally()
     with chunks:
-        target.write(finished_rows(chunks, verifying.verify, tally))
+        target.write(finished_rows(chunks, verifying.verify, tally), generation.job.selection)
         chunks.discard()
     _report(tally, target.rows, verifying.verify)
     target.conclude()
@@ -82,11 +88,19 @@ class _Generation:
         settings = replace(settings, methods=(), decoding=verifying.decoding(settings.decoding))
         if verifying.verify:
             options = replace(options, data=replace(options.data, all_objects=True))
+        if output.exporter and not options.data.splits:
+            read = partial(_training_split, options.data)
         if detecting.detect:
             self.detected = DetectedData(options.data, detecting, options.speaker.device)
-            read = partial(self.detected.select, output.folders)
+            if self.detected.finds_boxes:
+                read = partial(self.detected.select, output.folders)
         job = self.job = Job(options, output.path, settings, output.check, read=read)
-        self._check_data(output)
+        self._check_categories()
+        output.take(job.selection)
+        job.processes.from_main(lambda: bool(output.keep_review(job.selection)))
+        self.held_out = _held_out_images(options.data, job.selection)
+        place = as_stored(options.data.source)
+        self.source = str(place.absolute()) if place.exists() else options.data.source
         verifier, chooser = None, job.reranker
         if verifying.verify:
             chooser = open_embedding_listener(verifying.listener, job.placed)
@@ -115,7 +129,7 @@ class _Generation:
         if self.judges_itself:
             logger.warning(f"Warning: {JUDGES_ITSELF}")
 
-    def _check_data(self, output: Output) -> None:
+    def _check_categories(self) -> None:
         selection, spec = self.job.selection, self.job.options.data
         names = (name for rows in selection.splits.values() for name in rows["category"])
         if self.verifying.use_category and not any(map(name_of, names)):
@@ -123,22 +137,21 @@ class _Generation:
                 f"--use-category needs the names of classes, and {spec.source} has none, or only "
                 "numbers. Give it a `category` column or a list of names, or leave the option out."
             )
-        others = [split for split in selection.available if split not in selection.splits]
-        if output.exporter and others and not spec.splits:
-            logger.warning(
-                f"Warning: this describes {', '.join(selection.splits)} and not "
-                f"{', '.join(others)}. Choose what to train on with --split."
-            )
 
     def work(self, split: str, referents: list[Referent]) -> dict[str, pa.Table]:
-        job, drafts = self.job, []
+        job, drafts, digests = self.job, [], cache(digests_of)
         if self.detected:
             referents = [*map(self.detected.completed, referents)]
         for referent, written in zip(referents, self.writer.write(referents), strict=True):
             job.check_finite(referent, [said.description for said in written.said])
             unsaid: Row = dict.fromkeys(("expression", "log_prob", "confidence"))
             unsaid |= {"flags": written.box_flags, "reason": written.reason}
-            box = {"dataset": job.selection.name, "split": split, **about_box(referent)}
+            box = {
+                "dataset": job.selection.name,
+                "split": split,
+                **about_box(referent, self.source),
+            }
+            box |= digests(referent["image"]["path"]) | self._about_split(split, referent)
             words = [*map(about_words, written.said)]
             drafts.append(Draft(box, words, unsaid, self.about, self._flags(referent)))
         if job.listener:
@@ -146,6 +159,14 @@ class _Generation:
             for draft, hearing in zip(drafts, job.listener.hear(referents, texts), strict=True):
                 add_hearing(draft.words, hearing)
         return {"rows": drafts_table(drafts)}
+
+    def _about_split(self, split: str, referent: Referent) -> Row:
+        """What an export must know to keep held-out referents from a trainer."""
+        if is_held_out(split):
+            return {} if self.job.options.data.splits else {"default_split": True}
+        key = image_key(referent, self.job.selection.from_coco) if self.held_out else None
+        splits = [name for name, images in self.held_out.items() if key in images]
+        return {"also_in": splits} if splits else {}
 
     def _flags(self, referent: Referent) -> list[str]:
         asked, has_name = self.verifying, name_of(referent["category"]) is not None
@@ -157,6 +178,40 @@ class _Generation:
             "no_objects_known": asked.verify and not (self.detected or referent["objects"]),
         }
         return [name for name, applies in flags.items() if applies]
+
+
+def _training_split(spec: DataSpec) -> Selection:
+    selection = select(spec, default="train")
+    splits = {name: rows for name, rows in selection.splits.items() if not is_held_out(name)}
+    if not splits:
+        raise InputError(
+            f"{selection.name} has no train split, and a trainer must not see held-out referents. "
+            f"Choose from {', '.join(selection.available)} with --split."
+        )
+    if others := [name for name in selection.available if name not in splits]:
+        logger.info(f"Describing train alone. --split chooses {', '.join(others)}.")
+    return replace(selection, splits=splits)
+
+
+def _held_out_images(spec: DataSpec, selection: Selection) -> dict[str, set[str]]:
+    """The keys of each held-out split's images, if a training split is described."""
+    names = tuple(filter(is_held_out, selection.available))
+    if not names or all(map(is_held_out, selection.splits)):
+        return {}
+    whole = replace(spec, splits=names, skip_bad=True, limit=spec.limit if spec.streaming else None)
+    try:
+        with quietly():
+            splits = select(whole, need_images=None).splits
+    except InputError as error:
+        logger.warning(f"Warning: {', '.join(names)} cannot be read. {error}")
+        return {}
+    paths = {
+        name: {image["path"] for image in rows["image"] if image} for name, rows in splits.items()
+    }
+    return {
+        name: {image_key({"image": path}, selection.from_coco) for path in paths[name]}
+        for name in splits
+    }
 
 
 def _short(name: str) -> str:

@@ -3,18 +3,26 @@
 import logging
 import shlex
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dataset_scripts.images.finder import IMAGE_SUFFIXES
 from dataset_scripts.store.atomic import atomic_file
-from dataset_scripts.store.outputs import refuse_existing, refuse_inputs
+from dataset_scripts.store.outputs import beside, refuse_existing, refuse_inputs
 from modeling_reg.model.errors import InputError
-from modeling_reg.review.decisions import Decisions
+from modeling_reg.review import decisions
+from modeling_reg.review.decisions import Decisions, is_format_1, review_files
 from modeling_reg.review.export import Exporter, NothingToExport
 from modeling_reg.review.formats import FORMATS, Export, check_coordinates
-from modeling_reg.review.rows import SUFFIX, Rows
+from modeling_reg.review.pictures import PictureFinder
+from modeling_reg.review.rows import SUFFIX, Rows, is_same_box
+from modeling_reg.runs.chunks import Placed
 from modeling_reg.runs.generated_rows import Row, write_lines, write_refer
-from modeling_reg.runs.options import Inputs
+from modeling_reg.runs.options import Inputs, JobOptions
+
+if TYPE_CHECKING:
+    from dataset_scripts.sources import Selection
 
 logger = logging.getLogger(__name__)
 
@@ -24,14 +32,15 @@ _OTHER_FORMATS = (".csv", ".tsv", ".parquet", ".xlsx", ".gz", ".zip", *IMAGE_SUF
 class Output:
     """An export has the rows beside it, since a review needs them."""
 
-    def __init__(self, path: Path, form: str, coordinates: str | None, overwrite: bool) -> None:
+    def __init__(self, path: Path, form: str, coordinates: str | None, options: JobOptions) -> None:
         check_coordinates(form, coordinates)
-        self.path, self.rows, self.form, self.overwrite = path, path, form, overwrite
+        self.path, self.rows, self.form, self.options = path, path, form, options
+        self.placed = Placed(path)
         self.exporter, self.exported = None, ""
         self.failure: NothingToExport | None = None
         if form in FORMATS:
-            self.exporter = Exporter(Export(form, path, coordinates), overwrite)
-            self.rows = path.with_name(path.name + SUFFIX)
+            self.exporter = Exporter(Export(form, path, coordinates), options.overwrite)
+            self.rows = beside(path, SUFFIX)
 
     @property
     def folders(self) -> list[Path]:
@@ -41,36 +50,75 @@ class Output:
     def check(self, inputs: Inputs = ()) -> None:
         if self.exporter:
             refuse_inputs(self.path, inputs)
+            self.exporter.overwrite = self._may_replace(self.path)
             self.exporter.check()
-            Decisions(self.rows)
         if not self.rows.is_dir():
             refuse_inputs(self.rows, inputs)
         if self.rows.suffix.lower() in _OTHER_FORMATS:
             raise InputError(
                 f"--output {self.rows}: the file holds JSON. End its name in .jsonl or .json."
             )
-        refuse_existing(self.rows, self.overwrite)
+        refuse_existing(self.rows, self._may_replace(self.rows))
+        for review in review_files(self.rows):
+            if is_format_1(review) and not self.rows.exists():
+                raise InputError(
+                    f"{review} can only be read with the rows that it reviews. Restore {self.rows} "
+                    "and pass --overwrite, or move the review away to start again."
+                )
 
-    def write(self, rows: Iterable[Row]) -> None:
+    def _may_replace(self, path: Path) -> bool:
+        return self.options.overwrite or self.placed.has(path)
+
+    def take(self, selection: "Selection") -> None:
+        """The splits that are described are those that are exported."""
+        if self.exporter and self.options.data.splits:
+            self.exporter.export = replace(self.exporter.export, splits=list(selection.splits))
+
+    def keep_review(self, selection: "Selection") -> Decisions | None:
+        """Save the review of the rows that will be replaced, in a form that does not need them."""
+        if not (self.rows.exists() and any(map(Path.exists, review_files(self.rows)))):
+            return None
+        pictures = PictureFinder(self.rows, source=self.options.data.source)
+        review = Decisions(Rows(self.rows), pictures)
+        review.save()
+        for row in review.unplaced_rows:
+            boxes = (box for rows in selection.splits.values() for box in rows["bbox"])
+            if any(is_same_box(box, row.bbox) for box in boxes):
+                raise InputError(
+                    f"{review.path} has decisions on {row.image}, which is no longer there, and "
+                    "the new data has such a box. If the pictures have moved, first run "
+                    f"`refexp review {self.rows} --images FOLDER` once. If these are other "
+                    "pictures, choose another --output."
+                )
+        return review
+
+    def write(self, rows: Iterable[Row], selection: "Selection") -> None:
         """The rows are kept even where there is nothing to export: they say why."""
         self.check()  # something may have been put there meanwhile
+        review = self.keep_review(selection)
         with atomic_file(self.rows) as scratch:
             with scratch.open("w", encoding="utf-8", newline="\n") as file:
                 (write_refer if self.form == "refer" else write_lines)(rows, file)
             if self.exporter:
                 try:
-                    written = Rows(self.rows, content=scratch)
-                    self.exported = self.exporter.write(written, Decisions(self.rows))
+                    decided = Decisions(Rows(self.rows, content=scratch))
+                    self.exported = self.exporter.write(decided, self.placed.add)
                 except NothingToExport as error:
                     self.failure = error
+            new_place = beside(self.rows, decisions.SUFFIX)
+            if review and review.path != new_place.resolve():  # a link is replaced, not its target
+                review.refresh()
+                review.copy_to(new_place)
+            self.placed.add(scratch)
 
     def conclude(self) -> None:
         if self.failure:
-            stale = f" {self.path} is still the earlier one." * self.path.exists()
-            raise InputError(f"{self.failure}{stale}")
+            raise self.failure
         if self.exporter:
             words = ["refexp", "review", self.rows, "--format", self.form, "--output", self.path]
             if coordinates := self.exporter.export.coordinates:
                 words += ["--coordinates", coordinates]
+            for split in self.exporter.export.splits:
+                words += ["--split", split]
             command = shlex.join([*map(str, words), "--overwrite"])
             logger.info(f"{self.exported} To check them by eye:\n  {command}")

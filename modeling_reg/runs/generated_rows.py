@@ -16,7 +16,7 @@ import pyarrow as pa
 from dataset_scripts.records import Referent
 from dataset_scripts.store.cache import cache_folder
 from modeling_reg.listeners.hearing import Hearing
-from modeling_reg.metrics.tokenizer import tokenize
+from modeling_reg.review.rows import plain_words
 from modeling_reg.runs.chunks import Chunks
 
 if TYPE_CHECKING:  # an output is checked without torch
@@ -25,14 +25,14 @@ if TYPE_CHECKING:  # an output is checked without torch
 Row = dict[str, Any]
 
 
-def about_box(referent: Referent) -> Row:
+def about_box(referent: Referent, source: str) -> Row:
     """An image that a dataset embeds is unpacked into the cache, and that place is not its name."""
     path = referent["image"]["path"]
     is_unpacked = Path(path).is_relative_to(cache_folder("sources"))
     return {
         **{column: referent[column] for column in ("ref_id", "image_id", "ann_id")},
         "image": Path(path).name if is_unpacked else path,
-        **({"unpacked_image": path} if is_unpacked else {}),
+        **({"unpacked_image": path, "source": source} if is_unpacked else {}),
         **{column: referent[column] for column in ("width", "height", "bbox", "category")},
         **({"detector_score": referent["detector_score"]} if "detector_score" in referent else {}),
     }
@@ -40,10 +40,11 @@ def about_box(referent: Referent) -> Row:
 
 def about_words(said: "Said") -> Row:
     log_prob = said.description.log_prob
+    counted = sum(word.is_counted for word in said.description.words)
     return {
         "expression": said.text,
         "log_prob": log_prob,
-        "confidence": math.exp(log_prob / max(1, len(said.description.words))),
+        "confidence": math.exp(log_prob / max(1, counted)),
         "flags": list(said.description.flags),
     } | ({} if said.sureness is None else {"sureness": said.sureness})
 
@@ -74,7 +75,7 @@ def drafts_table(drafts: Sequence[Draft]) -> pa.Table:
 
 def _wording_key(box: Row, expression: str) -> int:
     """Equal for two referents of one image that are called the same."""
-    text = json.dumps([box["image_id"], tokenize(expression)])
+    text = json.dumps([box["image_id"], plain_words(expression)])
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
 
 

@@ -21,7 +21,7 @@ from modeling_reg.listeners.loading import open_listener
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.files import as_stored
 from modeling_reg.precision.speed import advice
-from modeling_reg.runs.chunks import Chunks, Work, run_chunks
+from modeling_reg.runs.chunks import Chunks, Work, run_chunks, unfinished_folder
 from modeling_reg.runs.options import Inputs, JobOptions, check_reranking
 from modeling_reg.runs.processes import join_processes
 from modeling_reg.settings import Settings
@@ -124,7 +124,7 @@ class Job:
 
         `identity` is whatever shapes the results besides the job. Only the main process gets them.
         """
-        plugins, output = self.options.speaker.plugins, self.output.resolve()
+        plugins = self.options.speaker.plugins
         shared = {
             "dataset": self.selection.name,
             "data": self.selection.fingerprint,
@@ -139,7 +139,7 @@ class Job:
         return run_chunks(
             self.selection.splits,
             work,
-            folder=output.with_name(f"{output.name}.unfinished"),
+            folder=unfinished_folder(self.output),
             identity=shared | dict(identity or {}),
             batch_size=min(self.options.batch_size, self.speaker.info.boxes_at_once or sys.maxsize),
             label=label,

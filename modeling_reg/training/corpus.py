@@ -99,7 +99,7 @@ def read_corpus(
 
     `any_coco` takes every name like COCO's for one, and so holds out what release f35214b did.
     """
-    corpus = Corpus([], [], {}, [])
+    corpus, held_out, sources = Corpus([], [], {}, []), set[str](), []
     for spec in data_specs(options):
         selection = select(spec, default="train")
         style, splits = selection.name, dict(selection.splits)
@@ -114,18 +114,24 @@ def read_corpus(
         if not train:
             raise InputError(f"{style} has no training referent with a sentence. Add sentences.")
         val = read(val_split) if val_split is not None else []
-        if not val:
-            train, val = _hold_out(train, style)
+        unseen = [example for example in val if example.image not in inherited]
+        if seen := len({example.image for example in val} & inherited):
+            logger.info(
+                f"Not validating on {seen:,} images of {style} that the starting checkpoint was "
+                "trained on."
+            )
+        if not unseen:
+            train, unseen = _hold_out(train, style, inherited)
         corpus.sources[style] = spec.source
+        corpus.val += unseen[: options.val_limit]
+        held_out.update(key for e in (*val, *unseen) for key in (e.image, e.digest))
+        sources.append((style, train))
+    for style, examples in sources:
+        train = _without(held_out, examples, style)
+        if len(train) < len(examples):  # a run that began with them cannot be continued
+            corpus.fingerprints.append(f"without {len(examples) - len(train)} of {style}")
         corpus.train += train
-        corpus.val += val[: options.val_limit]
         corpus.counts[style] = corpus.counts.get(style, 0) + len(train)
-    trained = {item.image for item in corpus.train}.union(inherited)
-    if both := trained & {item.image for item in corpus.val}:
-        logger.warning(
-            f"Warning: {len(both):,} validation images are also trained on, so validation scores "
-            "will be too high."
-        )
     corpus.train, corpus.val = _merged(corpus.train), _merged(corpus.val)
     if options.other_objects:
         _add_other_objects(corpus)
@@ -150,7 +156,22 @@ def _examples(dataset: Any, style: str, from_coco: bool) -> list[Example]:
     return examples
 
 
-def _hold_out(examples: list[Example], style: str) -> tuple[list[Example], list[Example]]:
+def _without(held_out: Set[str], examples: list[Example], style: str) -> list[Example]:
+    """One source's validation images can be in another's training split, or in its own."""
+    kept = [example for example in examples if held_out.isdisjoint((example.image, example.digest))]
+    if not kept:
+        raise InputError(
+            f"Every training image of {style} is also a validation image. Give each split images "
+            "of its own."
+        )
+    if leaked := len(examples) - len(kept):
+        logger.info(f"Not training on {leaked:,} referents of {style} in validation images.")
+    return kept
+
+
+def _hold_out(
+    examples: list[Example], style: str, inherited: Set[str]
+) -> tuple[list[Example], list[Example]]:
     """By image, and the same images whatever the seed, so that runs can be compared."""
     images = sorted({item.image for item in examples}, key=lambda key: zlib.crc32(key.encode()))
     if len(images) < 2:
@@ -158,7 +179,13 @@ def _hold_out(examples: list[Example], style: str) -> tuple[list[Example], list[
             f"{style} has one image with sentences and no val split, so none can be held out for "
             "validation. Add images."
         )
-    held = set(images[: max(1, round(HELD_OUT_SHARE * len(images)))])
+    unseen = [image for image in images if image not in inherited]
+    if not unseen:
+        raise InputError(
+            f"The checkpoint of --from was trained on every image of {style}, so none can be held "
+            "out for validation. Add images that it has not seen."
+        )
+    held = set(unseen[: max(1, round(HELD_OUT_SHARE * len(images)))])
     logger.info(f"Holding out {len(held):,} of {len(images):,} images of {style} for validation.")
     return [e for e in examples if e.image not in held], [e for e in examples if e.image in held]
 

@@ -16,7 +16,7 @@ from dataset_scripts import load_referents
 from modeling_reg.review.decisions import Decisions
 from modeling_reg.review.export import Exporter
 from modeling_reg.review.formats import SUFFIXES, Export
-from modeling_reg.review.rows import Rows
+from modeling_reg.review.rows import Rows, plain_words
 
 PICTURES = {
     "a.jpg": (400, 300),
@@ -32,11 +32,18 @@ typed = st.text(st.sampled_from("ab é犬,.;\"'\\\n{["), min_size=1, max_size=12
 boxes = st.tuples(
     st.sampled_from(list(PICTURES)),
     st.tuples(hundredths, hundredths, sides, sides),
-    st.lists(st.sampled_from(AWKWARD) | typed.filter(bool), max_size=3),
+    st.lists(st.sampled_from(AWKWARD) | typed.filter(plain_words), max_size=3),
     st.sampled_from([None, "dog", "teddy bear"]),
 )
+
+
+def is_exported_whole(found):
+    said = [(name, plain_words(text)) for name, _, texts, _ in found for text in texts]
+    return said and len(set(said)) == len(said)
+
+
 described = st.lists(boxes, min_size=1, max_size=6, unique_by=lambda box: box[:2]).filter(
-    lambda found: any(box[2] for box in found)
+    is_exported_whole
 )
 ID_FORMS = [int, lambda number: str(2**70 + number), "id-{}".format]
 ids = st.sampled_from(ID_FORMS)
@@ -76,14 +83,21 @@ def referents(rows):
 @settings(max_examples=8, suppress_health_check=list(HealthCheck))
 @given(found=described, as_id=ids)
 @example([("a.jpg", (1, 2, 30, 40), ['["dog"]'], None)], int)
-@example([("a.jpg", (n, 60.1, 20, 20), ["no percentages"], None) for n in (1, 70)], int)
-@example([(name, (0, 0, 9, n + 9), AWKWARD * 9, "dog") for name in PICTURES for n in (0, 1)], str)
+@example([("a.jpg", (n, 60.1, 20, 20), [f"no {n}%"], None) for n in (1, 70)], int)
+@example(
+    [
+        (name, (0, 0, 9, n + 9), [AWKWARD * 9, ["it"]][n], "dog")
+        for name in PICTURES
+        for n in (0, 1)
+    ],
+    str,
+)
 def test_an_export_reads_back(pictures, tmp_path, form, found, as_id):
     folder = Path(tempfile.mkdtemp(dir=tmp_path))
     rows = write_rows(output := folder / "rows.jsonl", pictures, found, as_id)
     if form != "rows":
         source, output = output, folder / f"out{SUFFIXES[form]}"
-        Exporter(Export(form, output), False).write(Rows(source), Decisions(source))
+        Exporter(Export(form, output), False).write(Decisions(Rows(source)))
         found = [box for box in found if box[2]]
     back = load_referents(output)
     assert referents(back) == Counter((PICTURES[name], *box, *said) for name, box, said, _ in found)

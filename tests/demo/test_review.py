@@ -3,6 +3,7 @@
 import json
 import socket
 import threading
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import uvicorn
 from playwright.sync_api import expect
 
 from dataset_scripts import load_referents
+from modeling_reg.review.decisions import Decisions
 from modeling_reg.review.export import Exporter
 from modeling_reg.review.formats import Export
 from modeling_reg.review.rows import Rows
@@ -27,29 +29,35 @@ SAID = [
 
 
 @pytest.fixture
-def address(tmp_path, monkeypatch):
+def start(tmp_path, monkeypatch):
+    """Starts a server of the same rows, and gives its address."""
     monkeypatch.chdir(tmp_path)
     with Path("rows.jsonl").open("w", encoding="utf-8") as file:
         for number, (name, x, said) in enumerate(SAID):
-            painted([]).save(name)
+            painted([((0, 0, ord(name[0]), 9), "red")]).save(name)
             row = {"ref_id": number, "ann_id": number, "image_id": ord(name[0]), "image": name}
             row |= {"bbox": [x, 30, 40, 40], "model": "mine", "model_fingerprint": "f00"}
             row |= {"expression": next(iter(said), None), "reason": None if said else "ambiguous"}
             print(
                 json.dumps(row | {"expressions": [*said], "sureness": [*said.values()]}), file=file
             )
-    review = Review(Rows(Path("rows.jsonl")), Exporter(Export("odvg", Path("t.jsonl")), False))
-    server = uvicorn.Server(uvicorn.Config(build_app(review, "secret"), log_level="error"))
-    with socket.create_server(("127.0.0.1", 0)) as listening:
-        thread = threading.Thread(target=server.run, args=([listening],))
-        thread.start()
-        yield f"http://127.0.0.1:{listening.getsockname()[1]}/secret/"
-        server.should_exit = server.force_exit = True
-        thread.join()
+
+    def start():
+        exporter = Exporter(Export("odvg", Path("t.jsonl")), False)
+        app = build_app(Review(Decisions(Rows(Path("rows.jsonl"))), exporter), "secret")
+        server = uvicorn.Server(uvicorn.Config(app, log_level="error"))
+        listening = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        (thread := threading.Thread(target=server.run, args=([listening],))).start()
+        stack.callback(thread.join)
+        stack.callback(vars(server).update, should_exit=True, force_exit=True)
+        return f"http://127.0.0.1:{listening.getsockname()[1]}/secret/"
+
+    with ExitStack() as stack:
+        yield start
 
 
-def test_keep_edit_drop_and_write(visit, address, refexp):
-    page = visit(address)
+def test_keep_edit_drop_and_write(visit, start, refexp):
+    page = visit(address := start())
     fields = page.locator("input")
     expect(fields).to_have_count(5)
     shown = [one.input_value() for one in fields.all()]
@@ -88,3 +96,35 @@ def test_keep_edit_drop_and_write(visit, address, refexp):
     assert "A model wrote these referring expressions: `mine`" in card
     assert "2 were edited or written" in card
     assert page.request.get(address.replace("secret", "guess") + "page").status == 404
+
+
+@pytest.mark.parametrize("servers", [1, 2])
+def test_a_second_tab_overwrites_nothing_that_it_has_not_shown(visit, start, servers):
+    addresses = [start() for _ in range(servers)]
+    first, second = visit(addresses[0]), visit(addresses[-1])
+    expect(second.locator("input")).to_have_count(5)
+    first.locator("input").first.fill("right dog")
+    first.locator("input").first.press("Enter")
+    expect(first.locator("#counts")).to_contain_text("1 kept")
+    second.locator("input").nth(1).press("Shift+Enter")
+    expect(second.locator("#counts")).to_have_text("1 kept, 1 dropped, 2 not yet reviewed")
+    second.locator("input").first.press("Enter")
+    expect(second.locator("form .error").first).to_contain_text("has kept this as “right dog”")
+    expect(second.locator("input").first).to_have_value("right dog")
+    second.locator("input").first.press("Shift+Enter")
+    expect(second.locator("#counts")).to_have_text("0 kept, 2 dropped, 2 not yet reviewed")
+
+
+def test_undo_keeps_typed_words_and_enter_passes_over_a_dropped_field(visit, start):
+    page = visit(start())
+    fields, forms = page.locator("input"), page.locator("form")
+    fields.first.fill("right dog")
+    for state in ("kept", "open"):
+        forms.first.get_by_role("button", name="Keep").click()
+        expect(forms.first).to_have_attribute("data-state", state)
+    for key in ("Shift+Enter", "Enter"):
+        fields.nth(1).press(key)
+        expect(fields.nth(2)).to_be_focused()
+    page.reload()
+    expect(fields.first).to_have_value("right dog")
+    expect(forms.nth(1)).to_have_attribute("data-state", "dropped")

@@ -138,7 +138,7 @@ def test_pictures_that_share_a_coco_like_name_stay_apart(tmp_path):
         for name in ("000000000001.jpg", "000000000002.jpg"):
             file = tmp_path / f"clip{index}" / name
             file.parent.mkdir(exist_ok=True)
-            file.write_bytes(row["image"]["bytes"])
+            file.write_bytes(row["image"]["bytes"] + name.encode())
             split = "train" if "1" in name else "val"
             line = {"image": str(file), "bbox": [5, 5, 20, 20], "sentence": "a", "split": split}
             lines.append(json.dumps(line))
@@ -147,10 +147,35 @@ def test_pictures_that_share_a_coco_like_name_stay_apart(tmp_path):
     assert [len(example.sentences["clips"]) for example in corpus.train] == [1, 1, 1]
 
 
-def test_validating_on_the_starting_checkpoints_images_draws_a_warning(tmp_path, caplog):
-    inherited = {image_key(next(scene_referents("val", 4)))}
-    read_corpus(TrainOptions(data="scenes:4", output=tmp_path), inherited)
-    assert "1 validation images are also trained on" in caplog.text
+def test_the_starting_checkpoints_images_are_not_validated_on(table, tmp_path):
+    for data in ("scenes:40", table(pictures=10)):  # with a val split, and without
+        options = TrainOptions(data=data, output=tmp_path)
+        inherited = {read_corpus(options).val[0].image}
+        validated = {example.image for example in read_corpus(options, inherited).val}
+        assert validated
+        assert validated.isdisjoint(inherited)
+
+
+def test_validation_images_are_not_trained_on(tmp_path):
+    def corpus(**sources):
+        for name, splits in sources.items():
+            rows = (
+                {"image": f"{number}.png", "x": 5, "y": 5, "w": 20, "h": 20}
+                | {"sentence": f"{name} {number}", "split": split}
+                for split, numbers in splits.items()
+                for number in numbers
+            )
+            (tmp_path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        data = [str(tmp_path / f"{name}.jsonl") for name in sources]
+        return read_corpus(TrainOptions(data=data, output=tmp_path))
+
+    for number, row in enumerate(list(scene_referents("train", 4))[::4]):
+        (tmp_path / f"{number}.png").write_bytes(row["image"]["bytes"])
+    both = corpus(a={"train": [0, 1, 2], "val": [2]}, b={"train": [2, 3], "val": [1]})
+    assert (list(both.sentences()), both.counts) == (["a 0", "b 3"], {"a": 1, "b": 1})
+    assert len(both.val) == 2
+    with pytest.raises(InputError, match="Every training image of a is also a validation image"):
+        corpus(a={"train": [0], "val": [0]})
 
 
 def test_each_source_gets_its_own_style(run, table):

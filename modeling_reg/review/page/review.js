@@ -2,6 +2,7 @@
 const COLOURS = ["#ffd60a", "#4cc9f0", "#ff7eb6", "#80ed99", "#ffa552", "#c8b6ff", "#ffffff"];
 const find = (selector) => document.querySelector(selector);
 let shown = null;
+let savedNotice = "";
 let queue = Promise.resolve(); // so that decisions arrive in the order in which they were made
 
 function make(tag, properties = {}, ...children) {
@@ -10,18 +11,21 @@ function make(tag, properties = {}, ...children) {
   return element;
 }
 
-async function send(route, body) {
+async function send(route, makeBody) {
+  const body = makeBody?.();
   const post = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
   const response = await fetch(route, body && post).catch(() => null);
   if (!response) throw new Error("Not saved: refexp review does not answer. Is it still running?");
   const answer = await response.json().catch(() => ({}));
-  if (!response.ok) throw new Error(answer.error ?? "Not saved. Open the address that refexp review printed.");
+  const fault = answer.error ?? "Not saved. Open the address that refexp review printed.";
+  if (!response.ok) throw Object.assign(new Error(fault), { entry: answer.entry });
   showStatus(answer.status);
   return answer;
 }
 
-function ask(route, body) {
-  const answer = queue.then(() => send(route, body));
+// The body is made, and the answer taken, in turn with those of the other requests.
+function ask(route, makeBody, take = (answer) => answer) {
+  const answer = queue.then(() => send(route, makeBody)).then(take);
   queue = answer.catch(() => {});
   return answer;
 }
@@ -30,12 +34,12 @@ function notify(text, isError = false) {
   Object.assign(find("#notice"), { textContent: text, className: isError ? "error" : "quiet" });
 }
 
-function showStatus({ name, output, changed, counts }) {
+function showStatus({ name, output, counts }) {
   find("#name").textContent = document.title = `Review of ${name}`;
   find("#counts").textContent = `${counts.kept} kept, ${counts.dropped} dropped, ${counts.open} not yet reviewed`;
   Object.assign(find("#export"), { hidden: !output, title: output ?? "" });
-  const later = output ? "The export does not have this yet." : "refexp export applies it.";
-  notify(changed ? `Saved. ${later}` : "");
+  savedNotice = `Saved. ${output ? "The export does not have this yet." : "refexp export applies it."}`;
+  notify("");
 }
 
 function entryForm(route, entry, label) {
@@ -61,10 +65,13 @@ function entryForm(route, entry, label) {
   async function decide(state) {
     const text = input.value;
     try {
-      ({ entry } = await ask(route, { state, text }));
+      await ask(route, () => ({ state, text, seen: entry }), (answer) => ({ entry } = answer));
       if (input.value === text) input.value = entry.text;
       fault.textContent = "";
+      notify(savedNotice);
     } catch (error) {
+      if (error.entry && !isEdited()) input.value = error.entry.text;
+      entry = error.entry ?? entry; // another tab's decision, which this one has now seen
       fault.textContent = error.message;
     }
     draw();
@@ -77,8 +84,8 @@ function entryForm(route, entry, label) {
   input.onkeydown = async (event) => {
     if (event.key !== "Enter" || event.isComposing) return;
     event.preventDefault();
-    const isBlank = !input.value && !entry.text;
-    if (!isBlank && !(await decide(event.shiftKey ? "dropped" : "kept"))) return;
+    const isSettled = (!input.value && !entry.text) || form.dataset.state === "dropped";
+    if (!isSettled && !(await decide(event.shiftKey ? "dropped" : "kept"))) return;
     const inputs = [...document.querySelectorAll("input")];
     (inputs[inputs.indexOf(input) + 1] ?? find("#next")).focus();
   };
@@ -136,7 +143,7 @@ find("#next").onclick = () => show(shown.page + 1);
 find("#export").onclick = () => {
   if (hasUnsaved()) return notify("Keep or drop your edits first.", true);
   notify("Exporting…");
-  ask("export", {}).then(({ said }) => notify(said), (error) => notify(error.message, true));
+  ask("export", () => ({})).then(({ said }) => notify(said), (error) => notify(error.message, true));
 };
 window.onbeforeunload = (event) => (hasUnsaved() ? event.preventDefault() : undefined);
 show(Math.max(parseInt(location.hash.slice(1)) || 0, 0));

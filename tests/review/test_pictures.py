@@ -1,0 +1,63 @@
+"""Rows are exported and reviewed with the pictures that were described, and no others."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from dataset_scripts import load_referents
+from tests.review.conftest import PLACES
+
+ALL = [*PLACES.values()]
+
+
+@pytest.fixture
+def rows(table, generate):
+    generate(*table({"photos/a.png": "red", "photos/b.png": "blue"}), "--output", "rows.jsonl")
+    return "rows.jsonl"
+
+
+def test_a_picture_is_known_by_its_content(rows, export, review):
+    Path("photos").rename("moved")
+    Path("moved/a.png").rename("moved/c.png")
+    Path("photos").mkdir()
+    shutil.copy("moved/b.png", "photos/a.png")
+    done = export(rows)
+    assert (done.status, "a.png is not the picture that was described" in done.said) == (2, True)
+    assert "is not the picture" in review(rows).said
+    assert export(rows, "--images", "moved").phrases == {"c.png": ALL, "b.png": ALL}
+
+
+def test_a_deleted_photograph_costs_only_its_own_rows(rows, export, review):
+    Path("photos/a.png").unlink()
+    done = export(rows)
+    assert done.phrases == {"b.png": ALL}
+    assert "3 expressions whose picture is missing" in done.said
+    assert "a.png was not found" in done.said
+    assert [bool(picture["fault"]) for picture in review(rows).pictures] == [True, False]
+
+
+def test_a_datasets_pictures_are_found_without_the_cache(table, refexp, generate, export, review):
+    Path("work").mkdir()
+    refexp("prepare", table({"photos/a.png": "red"})[1], "--output", "work/set")
+    generate("--data", "work/set", "--output", "work/rows.jsonl")
+    Path("work").rename("moved")
+    for folder in ("cache", "photos"):
+        shutil.rmtree(folder)
+    assert export("moved/rows.jsonl").phrases == {"a.png": ALL}
+    assert Image.open("out.jsonl.images/a.png").getpixel((0, 0)) == (255, 0, 0)
+    shutil.rmtree("cache")
+    assert review("moved/rows.jsonl").pictures[0]["size"] == [200, 100]
+
+
+@pytest.mark.parametrize("release", ["f35214b", "bac094a"])
+def test_the_dataset_of_earlier_rows_can_be_named(thaw, release, export):
+    rows, dataset = (folder := thaw(release)) / "generated.jsonl", folder / "dataset"
+    assert "--images with the folder, zip or dataset" in export(rows).said
+    assert export(rows, "--images", dataset).status == 0
+
+    def boxes(*source):
+        return {(row["image"].tobytes(), *row["bbox"]) for row in load_referents(*source)}
+
+    assert boxes("out.jsonl") == boxes(dataset, None, "test")
