@@ -11,6 +11,7 @@ SHAPES = ("xywh", "xyxy", "cxcywh", "yxyx")
 SCALES = {"norm": 1, "percent": 100, "1000": 1000}  # the number for an image's whole side
 FORMATS = (*SHAPES, *(f"{shape}-{unit}" for unit in SCALES for shape in SHAPES))
 EITHER = " or "  # between the formats of a source that leaves a choice
+QWEN = f"xyxy{EITHER}xyxy-1000"  # Qwen2.5-VL's pixels of a resized picture, or Qwen3-VL's
 _OTHER_NAMES = {
     "coco": "xywh", "voc": "xyxy", "corners": "xyxy", "x1y1x2y2": "xyxy", "centre": "cxcywh",
     "center": "cxcywh", "yolo": "cxcywh-norm", "xyxy_abs": "xyxy", "xywh_abs": "xywh",

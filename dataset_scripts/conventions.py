@@ -1,5 +1,6 @@
 """Choosing a source's box format, and noticing that it is the wrong one."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 from dataset_scripts.boxes import (
     EITHER,
     FORMATS,
+    QWEN,
     SizedBox,
     agrees,
     fits,
@@ -14,6 +16,7 @@ from dataset_scripts.boxes import (
     scale_of,
     shape_of,
 )
+from dataset_scripts.neighbours import SAME_OBJECT, overlap
 from dataset_scripts.store.staging import Facts
 from modeling_reg.model.errors import InputError
 
@@ -21,6 +24,9 @@ ASSUMED, ASKED = "assumed; --box-format changes it", "from --box-format"
 # Nearly any pixel box fits from 0 to 1000 too, so the other formats need more to speak for them.
 _USUAL = [name for name in FORMATS if shape_of(name) != "yxyx" and scale_of(name) in (None, 1)]
 _RESIZING = 32  # pixels that a model's picture may be larger by, to make whole patches
+_FEWEST_PIXELS = 256 * 28 * 28  # to which Qwen2.5-VL's recipes enlarge a small picture
+_SLIVER = 20  # times as long as it is thick
+_SAME_BOX = 0.9  # the `overlap` from which two readings hardly differ
 _LOOK = "`refexp preview` draws the boxes either way."
 
 
@@ -36,6 +42,7 @@ class Evidence(NamedTuple):
     name: str  # of the source
     facts: Facts
     boxes: Callable[[], Iterable[SizedBox]]  # those that are read
+    sample: Callable[[], Sequence[Sequence[float]]]  # distinct ones, whatever --split and --limit
 
 
 class FormatError(InputError):
@@ -75,48 +82,69 @@ def settled(evidence: Evidence, convention: Convention) -> Convention:
     first, second = formats = convention.box_format.split(EITHER)
     total = against_first = clearly_against_first = against_second = 0
     for box in evidence.boxes():
-        values, width, height = box
         as_first, as_second = fits(box, first), fits(box, second)
         if as_first or as_second:
-            larger = values, width and width + _RESIZING, height and height + _RESIZING
+            larger = _at_most_resized(box) if convention.box_format == QWEN else box
             total += 1
             against_first += not as_first
             clearly_against_first += not as_first and not fits(larger, first)
             against_second += not as_second
-    if against_first * 5 < against_second or not total:
-        return Convention(first, f"the boxes do not fit as {second}")
-    if not against_second and clearly_against_first * 3 >= total:
+    if not against_second and total and clearly_against_first * 3 >= total:
         return Convention(second, f"the boxes do not fit as {first}")
-    raise FormatError(
-        f"{evidence.name}: the boxes may be {first} or {second}, and neither the file nor the "
-        f"images tell which. Pass {_options(formats)}. {_LOOK}",
-        formats,
-    )
+    is_first = against_first * 5 < against_second
+    if convention.box_format == QWEN and total:
+        raise FormatError(
+            f"{evidence.name}: the boxes {'are' if is_first else 'may be'} pixels, which "
+            "Qwen2.5-VL counts in its resized copy of a picture, of a size that the file does not "
+            "tell. Scale them to the original, and pass --box-format xyxy"
+            + ("." if is_first else f" or --box-format {second} if they run from 0 to 1000.")
+            + f" {_LOOK}",
+            formats[:1] if is_first else formats,
+        )
+    if is_first or not total:
+        return Convention(first, f"the boxes do not fit as {second}")
+    doubt = f"the boxes may be {first} or {second}, and neither the file nor the images tell which"
+    raise _undecided(evidence, doubt, formats)
+
+
+def _at_most_resized(box: SizedBox) -> SizedBox:
+    """In the largest copy of its picture that a model is likely to have seen."""
+    values, width, height = box
+    if not (width and height):
+        return box
+    factor = max(1, math.sqrt(_FEWEST_PIXELS / (width * height)))
+    return values, round(width * factor) + _RESIZING, round(height * factor) + _RESIZING
 
 
 def question(evidence: Evidence, used: Convention, bad: int, example: str) -> Iterator[str]:
-    """Refuse a format that the boxes speak against, and yield lesser doubts.
+    """Refuse a format that the boxes speak against. A doubt of one that was asked for is yielded.
 
     `bad` counts the boxes that do not fit, and `example` says what is wrong with one.
     """
-    if evidence.facts.fixed_format:
-        return
-    if bad:
+    if bad and not evidence.facts.fixed_format:
         yield from _contradiction(evidence, used, bad, example)
-    if evidence.facts.unit_unsaid and used.reason != ASKED and not scale_of(used.box_format):
-        yield from _huddle(evidence, used)
-    is_bare = evidence.facts.unit_unsaid and evidence.facts.box_format == "xywh"
-    in_fractions = is_bare and used.reason != ASKED and used.box_format == "xywh-norm"
-    if in_fractions and all(fits(box, "cxcywh-norm") for box in evidence.boxes()):
-        yield (
-            f"x and y of {evidence.name} could also be centres, as YOLO's are. They were read "
-            f"as corners; pass {_options(['cxcywh-norm', 'xywh-norm'])} to say which they are."
-        )
-    if used.reason == ASSUMED and _could_be_corners(evidence.boxes()):
-        yield (
-            f"every box of {evidence.name} could also be two corners. They were read as xywh; "
-            "pass --box-format xyxy or --box-format xywh to say which they are."
-        )
+
+
+def refuse_ambiguity(evidence: Evidence, used: Convention) -> None:
+    """Refuse boxes that fit as they were read, but are as likely to be in another format."""
+    facts = evidence.facts
+    if facts.fixed_format or used.reason == ASKED:
+        return
+    if facts.format_doubt:
+        raise FormatError(f"{evidence.name}: {facts.format_doubt}", [used.box_format])
+    if facts.unit_unsaid and not scale_of(used.box_format):
+        _refuse_huddle(evidence, used)
+    is_bare = facts.unit_unsaid and facts.box_format == "xywh" and used.box_format == "xywh-norm"
+    if is_bare and all(fits(box, "cxcywh-norm") for box in evidence.boxes()):
+        doubt = "x and y may be the centre, as YOLO's are, or the top-left corner"
+        raise _undecided(evidence, doubt, ["cxcywh-norm", "xywh-norm"])
+    if used.reason == ASSUMED and _could_be_corners(evidence.sample()):
+        doubt = "the last two numbers of its boxes may be width and height, or a second corner"
+        raise _undecided(evidence, doubt, ["xywh", "xyxy"])
+
+
+def _undecided(evidence: Evidence, doubt: str, formats: Sequence[str]) -> FormatError:
+    return FormatError(f"{evidence.name}: {doubt}. Pass {_options(formats)}. {_LOOK}", formats)
 
 
 class _Misfits:
@@ -171,8 +199,10 @@ def _contradiction(evidence: Evidence, used: Convention, bad: int, example: str)
     wrong = failures[own]
     rare = [name for name in rare if failures[name] * 5 < wrong]
     as_models_write = "xyxy-1000" in rare and wrong >= max(2, total / 10)
-    if not (is_wrong or as_models_write or (rare and _are_many(wrong, total))):
-        if rare and wrong * 10 >= total:
+    is_doubted = bool(rare) and wrong * 10 >= total
+    is_wrong |= as_models_write or (is_doubted and used.reason != ASKED)
+    if not (is_wrong or (rare and _are_many(wrong, total))):
+        if is_doubted:
             yield f"the boxes of {evidence.name} would all fit with {_options(rare)}. {_LOOK}"
         return
     fewest = min(failures[name] for name in (*usual, *rare))
@@ -185,11 +215,11 @@ def _contradiction(evidence: Evidence, used: Convention, bad: int, example: str)
     )
     if used.reason == ASSUMED:
         message += f"Pass {_options(named)}."
-        if not _are_many(wrong, total):
-            message += f" If they are {own} after all, say so with that option."
     else:
         remedy = f"Convert them to {facts.kind}'s." if facts.kind else "Correct the column names."
         message += f"Pass {_options(allowed)}." if allowed else remedy
+    if used.reason != ASKED and not _are_many(wrong, total) and (rare or used.reason == ASSUMED):
+        message += f" If they are {own} after all, say so with {_options([own])}."
     if others := [name for name in best if name not in named]:
         message += f" They would also fit as {' or '.join(others)}."
     for name in usual:
@@ -200,7 +230,7 @@ def _contradiction(evidence: Evidence, used: Convention, bad: int, example: str)
     raise FormatError(f"{message}{look}\n  {example.removesuffix(' Mend or remove it.')}", offered)
 
 
-def _huddle(evidence: Evidence, used: Convention) -> Iterator[str]:
+def _refuse_huddle(evidence: Evidence, used: Convention) -> None:
     """Percentages and thousandths that are taken for pixels crowd into one corner of the image."""
     shape = shape_of(used.box_format)
     shapes = [shape, "xyxy"] if used.reason == ASSUMED else [shape]
@@ -208,7 +238,7 @@ def _huddle(evidence: Evidence, used: Convention) -> Iterator[str]:
         if not scale / 2 < evidence.facts.highest <= scale * 1.01:
             continue
         formats = [f"{name}-{unit}" for name in shapes]
-        count, right, bottom, is_round = 0, 0.0, 0.0, True
+        right = bottom = 0.0
         for box in evidence.boxes():
             values, width, height = box
             formats = [name for name in formats if fits(box, name)]
@@ -216,25 +246,24 @@ def _huddle(evidence: Evidence, used: Convention) -> Iterator[str]:
                 return
             x, y, w, h = pixel_box(values, formats[0], width, height)
             right, bottom = max(right, (x + w) / width), max(bottom, (y + h) / height)
-            count, is_round = count + 1, is_round and not any(value % 0.25 for value in values)
         if max(right, bottom) < 0.75:
             return
         doubt = (
-            f"as pixels, all boxes of {evidence.name} lie in the top-left corner of their images; "
-            f"as {' or '.join(formats)} they spread over them. Pass "
-            f"{_options([*formats, used.box_format])} to say which they are. {_LOOK}"
+            "as pixels, all boxes lie in the top-left corner of their images; as "
+            f"{' or '.join(formats)} they spread over them"
         )
-        has_decimals = count > 1 and unit == "percent" and not is_round
-        if has_decimals or (count >= 10 and min(right, bottom) >= 0.9):
-            raise FormatError(doubt.replace("as", "As", 1), [*formats, used.box_format])
-        yield doubt
+        raise _undecided(evidence, doubt, [*formats, used.box_format])
 
 
-def _could_be_corners(boxes: Iterable[SizedBox]) -> bool:
-    """Among twenty true xywh boxes, some are narrower than their distance from the left or top."""
-    count = 0
-    for (x, y, w, h), _, _ in boxes:
-        if w <= x or h <= y:
-            return False
-        count += 1
-    return count >= 20
+def _could_be_corners(boxes: Sequence[Sequence[float]]) -> bool:
+    """Of true xywh boxes, most would be inverted or slivers as corners.
+
+    Where both readings select much the same region, there is nothing to ask.
+    """
+    overlaps = []
+    for x, y, w, h in boxes:
+        short, long = sorted((w - x, h - y))
+        if short > 0 and (long < _SLIVER * short or max(w, h) >= _SLIVER * min(w, h)):
+            overlaps.append(overlap((x, y, w, h), (x, y, w - x, h - y)))
+    differ = min(overlaps, default=1) < (_SAME_BOX if len(boxes) > 1 else SAME_OBJECT)
+    return differ and len(overlaps) > 0.9 * len(boxes)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 MOST_OBJECTS = 128  # no image of COCO has as many
+SAME_OBJECT = 0.5  # the `overlap` from which two boxes count as one object's, as in detection
 
 Object = dict[str, Any]
 

@@ -82,6 +82,7 @@ class Source:
     lists_all_objects: bool = False  # an image's other records are a record's `objects`
     warnings: list[str] = field(default_factory=list)
     kind: str = ""  # for people: "Label Studio"
+    format_doubt: str = ""  # why its boxes are read only under --box-format
     unit_unsaid: bool = False  # its numbers are taken for pixels, but nothing says that they are
 
     def all_splits(self, read: Sequence[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -19,7 +20,7 @@ from dataset_scripts.images.finder import ImageFinder
 from dataset_scripts.readers.arrow import as_folder
 from dataset_scripts.readers.locate import locate
 from dataset_scripts.readers.text import text_encoding
-from dataset_scripts.records import UNSPLIT, Id, Source
+from dataset_scripts.records import UNSPLIT, Id, Source, counted
 from dataset_scripts.spec import DataSpec
 from dataset_scripts.splits import Default, choose_splits
 from dataset_scripts.store.builder import Notes, ReferentBuilder, checked_rows, sized_box
@@ -29,6 +30,8 @@ from dataset_scripts.summary import left_out, refuse_bad_rows, summary
 from modeling_reg.model.errors import InputError
 
 logger = logging.getLogger(__name__)
+
+_SAMPLED_BOXES = 1000
 
 
 @dataclass
@@ -70,7 +73,12 @@ def select(
     with text_encoding(spec.encoding):
         source = locate(os.fspath(spec.source), spec.name, spec.split_by, spec.wanted(default))
         return read_source(
-            source, spec, need_images=need_images, default=default, outlines=outlines
+            source,
+            spec,
+            need_images=need_images,
+            default=default,
+            outlines=outlines,
+            need_boxes=need_images is not False,
         )
 
 
@@ -97,8 +105,12 @@ def read_source(
     default: Default,
     outlines: bool = False,
     image_ids: Collection[Id] | None = None,
+    need_boxes: bool = True,
 ) -> Selection:
-    """`select`, for a source that has been located. `image_ids` keeps those images alone."""
+    """`select`, for a source that has been located. `image_ids` keeps those images alone.
+
+    Without `need_boxes` nothing depends on their format, so a doubt of it is no reason to stop.
+    """
     if spec.limit is not None and spec.limit < 1:
         raise InputError(f"--limit {spec.limit}: give 1 or more.")
     asked_format = parse_format(spec.box_format) if spec.box_format else None
@@ -123,10 +135,14 @@ def read_source(
             for split, key in image_keys.items()
         }
         notes = {split: builder.build() for split, builder in builders.items()}
-        overview, warnings = _report(stage, notes, evidence, convention, spec.skip_bad)
+        overview, warnings = _report(stage, notes, evidence, convention, spec.skip_bad, need_boxes)
         kept = [split for split in chosen if notes[split].referents]
         if not kept:
             rest = f" Left out: {left_out(stage)}." if facts.left_out else ""
+            bad = [
+                line for split in chosen for line in stage.problems(split) + notes[split].problems
+            ]
+            rest += f" The first bad row is {bad[0]}" if bad else ""
             raise InputError(f"{spec.source} has no usable referent in {', '.join(chosen)}.{rest}")
         splits = {split: builders[split].dataset() for split in kept}
         further = [(split, notes[split].further) for split in kept if notes[split].further]
@@ -217,11 +233,12 @@ def _check_images(
         return dict.fromkeys(splits)
     finder = ImageFinder(spec.images, stage.source)
     checked = {split: check_images(stage, split, spec.limit, finder) for split in splits}
-    if example := next(iter(finder.guessed.items()), None):
-        logger.warning(
-            f"Warning: {len(finder.guessed):,} image path(s) do not exist as written, so files of "
-            f"the same name were taken, such as {example[0]} for one in {example[1]}."
-        )
+    if finder.moved:
+        everything = "SELECT DISTINCT folder, image FROM main.referents WHERE image IS NOT NULL"
+        finder.refuse_namesakes(stage.database.execute(everything))
+        path, written = next(iter(finder.moved.items()))
+        count = counted(len(finder.moved), "image")
+        logger.info(f"{count} found in another folder than written, such as {path} for {written}.")
     has_rows = any(stage.database.execute(first_rows(1), (split,)).fetchone() for split in splits)
     if has_rows and not any(result.found for result in checked.values()):
         first = stage.database.execute("SELECT image FROM verdicts").fetchone()
@@ -241,8 +258,12 @@ def _evidence(stage: Stage, splits: list[str], limit: int | None) -> conventions
             rows = checked_rows(stage, split, limit)
             yield from (sized_box(row) for row in rows if not row["is_derived"])
 
+    def sample() -> list[sqlite3.Row]:
+        query = f"SELECT DISTINCT a, b, c, d FROM main.referents LIMIT {_SAMPLED_BOXES}"
+        return stage.database.execute(query).fetchall()
+
     name = stage.source.files[0].name if len(stage.source.files) == 1 else stage.source.name
-    return conventions.Evidence(name, stage.facts, sized_boxes)
+    return conventions.Evidence(name, stage.facts, sized_boxes, sample)
 
 
 def _report(
@@ -251,12 +272,15 @@ def _report(
     evidence: conventions.Evidence,
     convention: conventions.Convention,
     skip_bad: bool,
+    need_boxes: bool,
 ) -> tuple[str, list[str]]:
     """Refuse what was read, or else log and return its overview and its warnings."""
     bad = sum(part.bad_boxes for part in notes.values())
     example = next((part.bad_box for part in notes.values() if part.bad_box), "")
     warnings = list(conventions.question(evidence, convention, bad, example))
     warnings += refuse_bad_rows(stage, notes, skip_bad)
+    if need_boxes:
+        conventions.refuse_ambiguity(evidence, convention)
     overview, noted = summary(stage, notes, convention)
     warnings += [*noted, *_doubts(stage.source, notes).values()]
     logger.info(overview)

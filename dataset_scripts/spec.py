@@ -20,7 +20,7 @@ BoxFormat = Annotated[
 SkipBad = Annotated[bool, Option("List bad rows and leave them out.", panel=DATA)]
 Limit = Annotated[int | None, Option("Only the first N of each split.", panel=DATA, low=1)]
 Encoding = Annotated[
-    str | None, Option("Of the text files, e.g. cp1252. Default: detected.", panel=DATA)
+    str | None, Option("Of the text files, e.g. cp1252. Default: UTF-8.", panel=DATA)
 ]
 AllObjects = Annotated[
     bool,

@@ -85,6 +85,14 @@ def summary(stage: Stage, notes: dict[str, Notes], convention: Convention) -> tu
             f"{MOST_OBJECTS} others. Their `objects`, and so their distractors, are the nearest "
             f"{MOST_OBJECTS}, those of their own category first."
         )
+    rotated = list(dict.fromkeys(path for part in notes.values() for path in part.rotated))
+    if rotated and (facts.kind or not facts.fixed_format):  # else this package wrote the boxes
+        warnings.append(
+            f"{counted(len(rotated), 'picture')} of {name} {'have' if rotated[1:] else 'has'} an "
+            f"EXIF rotation, such as {rotated[0]}, and the annotations do not tell whether their "
+            "tool applied it. The boxes are read on the upright picture; `refexp preview` shows "
+            "whether they lie right."
+        )
     return "\n".join(lines), [*warnings, *_outline_warnings(name, notes.values()), *facts.warnings]
 
 

@@ -19,7 +19,7 @@ from dataset_scripts.store.staging import EMBEDDED, Stage, first_rows
 from modeling_reg.model import images
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.files import ZIP_PREFIX, read_image_bytes
-from modeling_reg.model.images import verified_size
+from modeling_reg.model.images import verified_header
 
 SETTLED_NS = 2 * 10**9  # a younger file could change again within one tick of its clock
 
@@ -28,6 +28,7 @@ class Verdict(NamedTuple):
     path: str | None
     real_width: int | None = None
     real_height: int | None = None
+    orientation: int | None = None  # EXIF's
     content: str | None = None
     fault: str | None = None
 
@@ -62,7 +63,7 @@ def check_images(stage: Stage, split: str, limit: int | None, finder: ImageFinde
             known = _verdicts({path for path in paths if path}, pool)
             verdicts = [known[path] if path else Verdict(None) for path in paths]
             stage.database.executemany(
-                "INSERT OR REPLACE INTO verdicts VALUES (?, ?, ?, ?, ?, ?, ?)",
+                "INSERT OR REPLACE INTO verdicts VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
                 [(*row, *verdict) for row, verdict in zip(rows, verdicts, strict=True)],
             )
             key, found = digest(key, verdicts), found + len(known)
@@ -81,7 +82,7 @@ def judge_images(paths: Sequence[str]) -> Iterator[Verdict]:
 def _judge(path: str) -> Verdict:
     try:
         data = read_image_bytes(path)
-        return Verdict(path, *verified_size(data, path), digest(data))
+        return Verdict(path, *verified_header(data, path), digest(data))
     except InputError as error:
         return Verdict(path, fault=str(error))
 
@@ -99,23 +100,24 @@ def _verdicts(paths: set[str], pool: ThreadPoolExecutor) -> dict[str, Verdict]:
     if not paths:
         return {}
     keys = {path: _status_key(path) for path in paths}
-    version = digest(Path(images.__file__).read_bytes(), PIL.__version__)
+    version = digest(Path(images.__file__).read_bytes(), PIL.__version__, Verdict._fields)
     file = cache_folder("sound-images") / f"{version}.sqlite"
     file.parent.mkdir(parents=True, exist_ok=True)
     verdicts = {}
     with _memory(file) as memory:
-        memory.execute("CREATE TABLE IF NOT EXISTS sound (key PRIMARY KEY, w, h, content, seal)")
+        columns = "key PRIMARY KEY, w, h, orientation, content, seal"
+        memory.execute(f"CREATE TABLE IF NOT EXISTS sound ({columns})")
         for path, key in keys.items():
-            query = "SELECT w, h, content, seal FROM sound WHERE key = ?"
+            query = "SELECT w, h, orientation, content, seal FROM sound WHERE key = ?"
             row = memory.execute(query, (key,)).fetchone()
-            if row and row[3] == digest(key, *row[:3]):
-                verdicts[path] = Verdict(path, *row[:3])
+            if row and row[-1] == digest(key, *row[:-1]):
+                verdicts[path] = Verdict(path, *row[:-1])
     unknown = sorted(paths - verdicts.keys())
     verdicts.update(zip(unknown, pool.map(_judge, unknown), strict=True))
-    sound = [(keys[p], *verdicts[p][1:4]) for p in unknown if keys[p] and not verdicts[p].fault]
+    sound = [(keys[p], *verdicts[p][1:-1]) for p in unknown if keys[p] and not verdicts[p].fault]
     with _memory(file) as memory:
         sealed = [(*row, digest(*row)) for row in sound]
-        memory.executemany("INSERT OR REPLACE INTO sound VALUES (?, ?, ?, ?, ?)", sealed)
+        memory.executemany("INSERT OR REPLACE INTO sound VALUES (?, ?, ?, ?, ?, ?)", sealed)
     return verdicts
 
 

@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,6 +16,20 @@ from modeling_reg.model.files import ZIP_PREFIX, as_stored, open_archive
 
 _PARENTS = ("", "images", "coco", "coco/images", "images/mscoco/images", "VG_100K", "VG_100K_2")
 _UPLOAD = re.compile(r"[0-9a-f]{8}(?:-|__)(?=.)")  # what Label Studio puts before a file's name
+_UPLOADS = re.compile(r"(?:\w+://[^/]+)?/data/upload/")
+_ABSOLUTE = re.compile(r"[/~]|\w+:")
+_PLAIN_FOLDERS = (
+    "",
+    "..",
+    "data",
+    "images",
+    "image",
+    "imgs",
+    "img",
+    "jpegimages",
+    "photos",
+    "pictures",
+)
 _COCO_PARTS = ("", "train2014", "train2017", "val2014", "val2017")
 
 
@@ -113,14 +127,15 @@ def check_images_place(images: Path | None) -> Path | None:
 
 
 class ImageFinder:
-    """Tries a path as written, then its shorter endings and COCO's other names for the file."""
+    """Tries a path as written, then COCO's other names for it, and its endings within --images."""
 
     def __init__(self, images: Path | None, source: Source) -> None:
         images = check_images_place(images)
         self._images = images and images.resolve()
         self._source = source
         self._places: dict[str, list[_Folder | _Archive]] = {}
-        self.guessed: dict[str, str] = {}  # a file -> the missing folder that it stands in for
+        self._parents: dict[str, str] = {}  # a file -> the folder that the source gives it
+        self.moved: dict[str, str] = {}  # a file -> the missing path that it stands in for
 
     def _places_for(self, folder: str) -> list[_Folder | _Archive]:
         if folder not in self._places:
@@ -137,7 +152,7 @@ class ImageFinder:
         return self._places[folder]
 
     def _candidates(self, folder: str, name: str) -> Iterator[tuple[str | None, bool]]:
-        """Each with whether folders of the name were dropped to find it."""
+        """Each with whether a part of the name was dropped to find it."""
         places = self._places_for(folder)
         if not places and os.path.isabs(name):  # noqa: PTH117
             yield _existing(name), False
@@ -145,29 +160,55 @@ class ImageFinder:
             yield place.find(name, exactly=True), False
         *folders, base = [part for part in name.split("/") if part not in ("", ".")] or [""]
         is_frame = coco_id(name) is None and coco_id(base) is not None
+        # COCO's names and those of uploads say all. Others leave their folders only for --images.
+        is_whole = coco_id(name) is not None or _UPLOADS.match(name)
+        given = [p for p in places if self._images and Path(p.root).is_relative_to(self._images)]
         for start in range(len(folders) + 1):
             for spelling in _spellings(base, is_frame):
                 ending = "/".join([*folders[start:], spelling])
                 for exactly in (True, False) if folders or spelling != name else (False,):
-                    for place in places:
-                        yield place.find(ending, exactly), start > 0
+                    for place in places if is_whole or not start else given:
+                        path = place.find(ending, exactly)
+                        if path and (is_whole or not start or _may_have_moved(name, path)):
+                            yield path, start > 0
         if mark := _UPLOAD.match(base):
             yield from ((path, True) for path, _ in self._candidates(folder, base[mark.end() :]))
 
     def find(self, folder: str, name: str) -> str | None:
         if name.startswith(ZIP_PREFIX) and self._images is None:
             return name
-        for path, shortened in self._candidates(folder, name.partition("::")[0]):
-            if path and shortened and coco_id(name) is None:
-                # a/1.jpg and b/1.jpg cannot both be the one 1.jpg that is at hand.
-                parent, _, base = name.rpartition("/")
-                if (mark := _UPLOAD.match(base)) and not _folded(path).endswith(_folded(base)):
-                    parent += f"/{mark[0]}…"
-                if self.guessed.setdefault(path, parent) != parent:
-                    raise InputError(
-                        f"{name} was not found, and {path} could be it or the file of that name "
-                        f"in {self.guessed[path]}. Pass --images with the folder above those."
-                    )
-            if path:
-                return path
-        return None
+        found = (pair for pair in self._candidates(folder, name.partition("::")[0]) if pair[0])
+        path, shortened = next(found, (None, False))
+        if path and coco_id(name) is None:
+            # a/1.jpg and b/1.jpg cannot both be the one 1.jpg that is at hand.
+            parent, _, base = name.rpartition("/")
+            if (mark := _UPLOAD.match(base)) and not _folded(path).endswith(_folded(base)):
+                parent += f"/{mark[0]}…"
+            if shortened:
+                self.moved.setdefault(path, name)
+            first = self._parents.setdefault(path, parent)
+            if first != parent and path in self.moved:
+                raise InputError(
+                    f"{self.moved[path]} was not found, and {path} could be the file of that name "
+                    f"in {first or '.'} or in {parent or '.'}. Pass --images with the folder above "
+                    "those."
+                )
+        return path
+
+    def refuse_namesakes(self, images: Iterable[tuple[str, str]]) -> None:
+        """An image that --split or --limit leaves out may have as good a claim to a moved file."""
+
+        def file_name(name: str) -> str:
+            return _UPLOAD.sub("", _folded(name.rpartition("/")[2]))
+
+        taken = set(map(file_name, self.moved.values()))
+        for folder, name in images:
+            if file_name(name) in taken:
+                self.find(folder, name)
+
+
+def _may_have_moved(name: str, path: str) -> bool:
+    """An absolute path may be another machine's, but day1/a.jpg is not day2/a.jpg."""
+    member, _, archive = path.removeprefix(ZIP_PREFIX).partition("::")
+    written, held = _folded(Path(name).parent.name), Path(member).parent.name or Path(archive).stem
+    return bool(_ABSOLUTE.match(name)) or written in (_folded(held), *_PLAIN_FOLDERS)

@@ -123,12 +123,18 @@ def image_side(value: Any) -> int | None:
     return side or None
 
 
+def has_open_bracket(text: str) -> bool:
+    return sum(map(text.count, "[({")) > sum(map(text.count, "])}"))
+
+
 def four_numbers(value: Any, mark: str | None = None) -> list[float]:
     """A box in one cell: a list, two points, or either of those as text."""
     if type(value) is list and len(value) == 4 and set(map(type, value)) == {float}:
         return value
     parts = value
     if isinstance(value, str):
+        if has_open_bracket(value):
+            raise InputError(f"The box {value!r:.80} is cut off. Mend it, or remove the row.")
         text = re.sub(r"^\s*(?:array|tensor)|np\.\w+|[\[\](){}\"']", " ", value).strip()
         for separator in (r"\s*[;|]\s*", r"\s*,\s+|\s+,\s*|\s+", r"[\s,]+"):
             parts = re.split(separator, text)

@@ -5,14 +5,16 @@ import functools
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from dataset_scripts.limits import card_header
 from dataset_scripts.readers.column_names import ROLES
-from dataset_scripts.readers.tables import column_key, table_kind
+from dataset_scripts.readers.tables import by_key, column_key, table_kind
 from dataset_scripts.readers.text import errors_named, open_text
+from modeling_reg.model.errors import InputError
 
 _LISTS = ("*class-descriptions*.csv", "../*class-descriptions*.csv", "../metadata/classes.csv")
+_CLASS_LISTS = ("categories", "classes", "classnames", "labels", "labelnames", "names", "id2label")
 
 
 def class_lists(table: Path) -> list[Path]:
@@ -22,12 +24,36 @@ def class_lists(table: Path) -> list[Path]:
     return [file for pattern in _LISTS for file in sorted(table.parent.glob(pattern))]
 
 
-def class_namer(table: Path, warn: Callable[[str], None]) -> Callable[[str], str]:
+def listed_classes(content: dict[str, Any]) -> dict[str, str]:
+    """By number, from the top of a JSON file whose rows lie under another key."""
+    for key, listed in by_key(content).items():
+        if key in _CLASS_LISTS and isinstance(listed, list | dict):
+            names = {}
+            for number, entry in enumerate(listed) if isinstance(listed, list) else listed.items():
+                if isinstance(entry, dict):
+                    names[str(entry.get("id", number))] = entry.get("name")
+                else:
+                    names[str(number)] = entry
+            if names and all(n.isdecimal() and isinstance(v, str) for n, v in names.items()):
+                return cast(dict[str, str], names)
+    return {}
+
+
+def class_namer(
+    table: Path, listed: dict[str, str], warn: Callable[[str], None]
+) -> Callable[[str], str]:
     """No file is opened until a category needs it."""
     numbered = functools.cache(lambda: _hub_labels(table))
     coded = functools.cache(lambda: dict(_descriptions(table)))
 
     def name(category: str) -> str:
+        if category.isdecimal() and listed:
+            if category not in listed:
+                raise InputError(
+                    f"Its class {category} is not among the file's {len(listed)}, whose list "
+                    "counts from 0. Give each box the name of its class."
+                )
+            return listed[category]
         if category.isdecimal():
             return numbered().get(category, category)
         if category.startswith(("/m/", "/g/")):

@@ -1,6 +1,7 @@
 """COCO's detection JSON, and MDETR's use of it for referring expressions."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
@@ -11,13 +12,17 @@ from dataset_scripts import shapes
 from dataset_scripts.categories import COCO_CATEGORIES
 from dataset_scripts.coco_names import coco_id
 from dataset_scripts.readers import cells
-from dataset_scripts.readers.column_names import columns_of
+from dataset_scripts.readers.column_names import TEXT, columns_of
+from dataset_scripts.readers.columns import attributes_of, refuse_linked_sentences
 from dataset_scripts.readers.outlines import outline_text
 from dataset_scripts.readers.tables import by_key, json_items
+from dataset_scripts.readers.text import BLOCK, errors_named, open_text
 from dataset_scripts.records import NO_TARGET, SEVERAL_TARGETS, Record, split_name
 from modeling_reg.model.errors import InputError
 
 _IMAGE_FIELDS = ("file_name", "coco_url", "width", "height", "original_id", "caption", "split")
+_LIST_OF_OBJECTS = re.compile(rf'"({"|".join(TEXT)}|referring_expressions)"\s*:\s*\[\s*\{{')
+_OF_A_CAPTION = frozenset(("id", "imageid", "caption"))  # of a whole picture, as COCO's are
 
 
 def coco_kind(path: Path) -> str | None:
@@ -27,6 +32,23 @@ def coco_kind(path: Path) -> str | None:
     if not isinstance(first, dict) or "id" not in first:
         return None
     return "mdetr" if "caption" in first else "coco"
+
+
+def refuse_linked_lists(path: Path) -> None:
+    """A list of sentences beside `annotations`, as OmniLabel's, would be passed over."""
+    keys, tail = set(), ""
+    with errors_named(path), open_text(path) as text:
+        while block := text.read(BLOCK):
+            keys.update(_LIST_OF_OBJECTS.findall(tail + block))
+            tail = block[-200:]
+    for key in sorted(keys):
+        with closing(json_items(path, key)) as entries:
+            first = next(entries, None)
+        if isinstance(first, dict) and by_key(first).keys() - _OF_A_CAPTION:
+            raise InputError(
+                f"{path} keeps descriptions under `{key}` and links them by id, which is not read. "
+                f"Give each annotation its `sentences` as text, and remove `{key}`."
+            )
 
 
 def read_instances(path: Path) -> Iterator[Record]:
@@ -90,13 +112,13 @@ def _is_stand_in(annotation: dict[str, Any]) -> bool:
 
 def _attributes(annotation: dict[str, Any]) -> dict[str, Any]:
     """CVAT's addition."""
-    return by_key(own) if isinstance(own := annotation.get("attributes"), dict) else {}
+    return by_key(attributes_of(annotation["attributes"])) if "attributes" in annotation else {}
 
 
 def _own_sentences(annotation: dict[str, Any]) -> Any:
     own = [annotation[key] for key in ("sentences", "caption", "expression") if key in annotation]
-    if attributes := _attributes(annotation):
-        own += [attributes[key] for key in columns_of(tuple(attributes)).text]
+    for values in (_attributes(annotation), by_key(annotation)):
+        own += [values[key] for key in columns_of(tuple(values)).text if values[key]]
     return own[0] if own else None
 
 
@@ -125,6 +147,8 @@ def _fill(
         record.box, record.is_derived = [a, b, c - a, d - b], True
     record.segmentation = None if record.crowd else outline_text(annotation.get("segmentation"))
     own = _own_sentences(annotation)
+    if own is None and not has_caption:
+        refuse_linked_sentences(by_key(annotation))
     record.sentences = cells.sentences(cells.literal(image.get("caption")) if own is None else own)
     category = annotation.get("category_id")
     record.category = categories.get(_key(category))

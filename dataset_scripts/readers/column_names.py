@@ -6,8 +6,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import chain
 
-from dataset_scripts.boxes import EITHER
+from dataset_scripts.boxes import EITHER, QWEN
 
+NUMBERED_CATEGORY = ("categoryid", "classid", "labelid")
 ROLES = {
     "image": "image imagepath imgpath imagefile imgfile imagefilename filepath filename imagename "
     "imgname img file path photo picture imageurl cocourl url sourceref",
@@ -17,7 +18,8 @@ ROLES = {
     "ann_id": "annid annotationid objectid regionid detectionid",
     "split": "split splitname subset set partition",
     "category": "category categoryname classname class labelname label objectclass objectname "
-    "displayname tagname rectanglelabels categories labels classes categoryid classid",
+    "displayname tagname rectanglelabels categories labels bboxeslabels classes "
+    + " ".join(NUMBERED_CATEGORY),
     "width": "imagewidth imgwidth imagew imgw width originalwidth",
     "height": "imageheight imgheight imageh imgh height originalheight",
     "objects": "objects",
@@ -29,6 +31,10 @@ TEXT = (  # noqa: SIM905
     "referringexpression refexps refexp captions caption phrases phrase descriptions description "
     "references reference refs answers answer texts text query utterance raw"
 ).split()
+TEXT_IDS = frozenset(name + ending for name in TEXT for ending in ("id", "ids")) - {
+    *ROLES["ref_id"].split(),
+    *("queryid", "answerid"),  # these usually number the rows
+}
 SCORES = frozenset(("score", "scores", "confidence", "conf", "probability"))
 
 _PARTS = {
@@ -70,7 +76,7 @@ _BOX_NAMES = {  # column -> format, or "" where it names no shape
 } | {
     "detectionboxes": "yxyx",  # TensorFlow's
     "box2d": "yxyx-1000",  # Gemini's
-    "bbox2d": f"xyxy{EITHER}xyxy-1000",  # Qwen2.5-VL's and Qwen3-VL's
+    "bbox2d": QWEN,
 }
 KNOWN_COLUMNS = frozenset(
     chain(

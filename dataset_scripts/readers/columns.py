@@ -1,7 +1,7 @@
 """A row with one box, to a record."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +9,29 @@ from dataset_scripts.boxes import SHAPES
 from dataset_scripts.categories import COCO_CATEGORIES
 from dataset_scripts.coco_names import coco_file_name, coco_id
 from dataset_scripts.readers import cells
-from dataset_scripts.readers.column_names import Columns, columns_of
+from dataset_scripts.readers.column_names import TEXT_IDS, Columns, columns_of
 from dataset_scripts.readers.further import further_cells
 from dataset_scripts.readers.outlines import fill_outlines, outline_text
 from dataset_scripts.readers.row_boxes import named_format, row_box
-from dataset_scripts.readers.tables import Row
+from dataset_scripts.readers.tables import Row, by_key, column_key
 from dataset_scripts.records import Record, split_name
 from modeling_reg.model.errors import InputError
 
+_OUR_COLUMNS = frozenset(("refid", "annid", "bbox", "sentences", "objects", "width", "height"))
 
-def fill_record(record: Record, row: Row, mark: str | None, warn: Callable[[str], None]) -> None:
+
+def fill_record(
+    record: Record,
+    row: Row,
+    mark: str | None,
+    class_name: Callable[[str], str],
+    warn: Callable[[str], None],
+) -> None:
+    row = with_attributes(row)
     values = row.cells
     columns = columns_of(tuple(values))
+    if not columns.text:
+        refuse_linked_sentences(values)
     given = {
         role: value
         for role, key in columns.roles.items()
@@ -33,11 +44,19 @@ def fill_record(record: Record, row: Row, mark: str | None, warn: Callable[[str]
     if "box_format" in given:
         named = named_format(given["box_format"], columns.roles["box_format"])
         if not named:
-            warn(f"The column of box formats is not used. Name one such as {', '.join(SHAPES)}.")
+            raise InputError(
+                f"Its box format {cells.text(given['box_format'])!r:.40} is unknown. Name one such "
+                f"as {', '.join(SHAPES)}, or remove the column and pass --box-format."
+            )
     record.box, record.box_format, record.is_derived, size = row_box(values, columns, mark, named)
     record.sentences = [line for key in columns.text for line in cells.sentences(values[key])]
     has_bar = len(record.sentences) == 1 and "|" in record.sentences[0]
-    if has_bar and not any(isinstance(values[key], list) for key in columns.text):
+    if has_bar and not any(isinstance(cells.nested(values[key]), list) for key in columns.text):
+        if columns.text[0].endswith("s"):
+            raise InputError(
+                f'Its {columns.text[0]} hold "|", which may part them or belong to one. Write a '
+                'row for each, or a list such as ["red couch", "left couch"].'
+            )
         warn('A cell that holds "|" was read as one sentence. For several, write a row for each.')
     for role in ("ref_id", "ann_id", "row_id"):
         if role in given:
@@ -46,9 +65,12 @@ def fill_record(record: Record, row: Row, mark: str | None, warn: Callable[[str]
     record.width = cells.image_side(given.get("width")) or size[0]
     record.height = cells.image_side(given.get("height")) or size[1]
     record.category = cells.category(given.get("category"))
+    record.category = record.category and class_name(record.category)
     _fill_image(record, given, columns)
     if "objects" in given:
         record.objects = _objects(given["objects"])
+    if values.keys() >= _OUR_COLUMNS:  # the rows of `load_referents`
+        record.box_format = record.box_format or "xywh"
     if "rawimageinfo" in values or "questionid" in values:
         _fill_from_hub_copy(record, values)
     if "expression" in values:
@@ -64,6 +86,46 @@ def fill_record(record: Record, row: Row, mark: str | None, warn: Callable[[str]
     if "segmentation" in values or "segmentations" in values or "rawanns" in values:
         fill_outlines(record, values)
     record.columns = further_cells(row, used, warn)
+
+
+def with_attributes(row: Row) -> Row:
+    """Tools keep a box's sentence and rotation under `attributes`. Its own cells come first."""
+    attributes = attributes_of(cells.nested(row.cells.get("attributes")))
+    if not attributes:
+        return row
+    added = {
+        title: value for title, value in attributes.items() if column_key(title) not in row.cells
+    }
+    return Row(
+        row.where,
+        row.cells | by_key(added),
+        titles=(*row.titles, *added),
+        values=(*row.values, *added.values()),
+    )
+
+
+def attributes_of(given: Any) -> dict[str, Any]:
+    """By title, from an object or from a list of names and values. Only those of the box count."""
+    if isinstance(given, list):
+        given = {
+            pair["name"]: pair["value"]
+            for pair in given
+            if isinstance(pair, dict) and pair.keys() >= {"name", "value"}
+            if isinstance(pair["name"], str)
+        }
+    titles = {column_key(str(title)): title for title in given} if isinstance(given, dict) else {}
+    columns = columns_of(tuple(titles))
+    keys = (*columns.text, *(columns.angle or ())[:1], columns.roles.get("crowd"))
+    return {str(titles[key]): given[titles[key]] for key in keys if key}
+
+
+def refuse_linked_sentences(values: Mapping[str, Any]) -> None:
+    """For a box without sentences of its own, by key."""
+    if keys := TEXT_IDS.intersection(values):
+        raise InputError(
+            f"It links descriptions by {min(keys)}, which is not read. Give each box its "
+            "`sentences` as text, or remove that column."
+        )
 
 
 def _fill_image(record: Record, given: dict[str, Any], columns: Columns) -> None:

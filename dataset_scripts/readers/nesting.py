@@ -1,5 +1,6 @@
 """A row that holds several boxes, to a row for each: the Hub's layout, ODVG and their like."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, KeysView
 from dataclasses import dataclass, field
@@ -8,7 +9,14 @@ from typing import Any
 from dataset_scripts.boxes import EITHER
 from dataset_scripts.limits import MAX_DEPTH, too_deep
 from dataset_scripts.readers import cells
-from dataset_scripts.readers.column_names import ROLES, SCORES, TEXT, Columns, columns_of
+from dataset_scripts.readers.column_names import (
+    NUMBERED_CATEGORY,
+    ROLES,
+    SCORES,
+    TEXT,
+    Columns,
+    columns_of,
+)
 from dataset_scripts.readers.model_text import written_boxes
 from dataset_scripts.readers.outlines import OUTLINE_COLUMNS
 from dataset_scripts.readers.tables import by_key, column_key
@@ -25,6 +33,7 @@ _OF_ONE_BOX = ("category", "ann_id", "ref_id", "crowd")
 _OF_A_PICTURE = ("caption", "captions", "description", "descriptions")
 _NOT_INHERITED = frozenset((*TEXT, *OUTLINE_COLUMNS, "objects"))
 _ODVG = ("grounding", "detection")
+_FLORENCE_TASK = re.compile(r"<[A-Z_]+>")  # the key of a parsed answer, whose boxes are corners
 
 
 @dataclass
@@ -130,6 +139,8 @@ def nest_of(row: Item) -> Nest | None:
         for region in nest.items:
             if isinstance(region, dict) and "phrase" in region:
                 region["phrase"] = cells.literal(region["phrase"])
+    elif _FLORENCE_TASK.fullmatch(str(titles[holder])):
+        outer["box_format"] = "xyxy"
     elif holder == "predictions" and {"x", "width", "confidence"} <= (keys := _first_keys(nest)):
         outer["box_format"] = "cxcywh" if "class" in keys else f"xywh{EITHER}cxcywh"  # Roboflow
     elif holder == "annotations" and {"coordinates", "label"} <= _first_keys(nest):
@@ -232,7 +243,7 @@ def _inherit(nest: Nest, outer: Item) -> None:
     names = {"id": "ann_id" if len(set(ids)) == len(ids) else "id within its picture"}
     if "ann_id" in inner.roles:
         del names["id"]
-    if inner.roles.get("category") in (None, "categoryid", "classid"):
+    if inner.roles.get("category") in (None, *NUMBERED_CATEGORY):
         names |= {"name": "category", "names": "category"}
     nest.items = [
         shared | {names.get(title, title): value for title, value in item.items()}

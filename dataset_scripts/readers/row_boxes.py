@@ -40,6 +40,8 @@ def row_box(
         given: Any = [values[key] for key in columns.box]
     else:
         given = values[columns.box[0]] if columns.box else None
+        if isinstance(given, InputError):  # from `written_boxes`
+            raise given
         if isinstance(given, str) and (":" in given or given.count("[") > 3):
             given = cells.nested(given)
         if isinstance(given, dict) and (inner := columns_of(tuple(by_key(given)))).box:

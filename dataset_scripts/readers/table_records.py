@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from dataset_scripts.readers import cells, nesting
-from dataset_scripts.readers.class_names import class_namer
+from dataset_scripts.readers.class_names import class_namer, listed_classes
 from dataset_scripts.readers.column_names import KNOWN_COLUMNS, ROLES, SCORES, TEXT, columns_of
-from dataset_scripts.readers.columns import fill_record
+from dataset_scripts.readers.columns import fill_record, with_attributes
 from dataset_scripts.readers.outlines import OUTLINE_COLUMNS
 from dataset_scripts.readers.sidecars import picture_of
 from dataset_scripts.readers.tables import Row, by_key, object_row, read_rows
@@ -25,7 +25,15 @@ _KNOWN = KNOWN_COLUMNS | via.COLUMNS
 
 def table_records(path: Path, source: Source) -> Generator[Record, None, None]:
     """Also tells `source` what the rows show of it."""
-    rows = read_rows(path, _KNOWN, "image,x,y,w,h,sentence", _entries)
+    classes: dict[str, str] = {}
+
+    def entries(content: dict[str, Any]) -> Iterable[Any] | None:
+        _refuse_datumaro(path, content)
+        if (found := _entries(content)) is None:
+            classes.update(listed_classes(content))
+        return found
+
+    rows = read_rows(path, _KNOWN, "image,x,y,w,h,sentence", entries)
     # Embedded photographs are large, and Parquet's numbers need no decimal mark.
     head = list(islice(rows, 1))
     if head and not isinstance(head[0].cells.get("image"), dict | bytes):
@@ -45,11 +53,22 @@ def table_records(path: Path, source: Source) -> Generator[Record, None, None]:
             except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
                 yield Record(row.where, problem=cells.misshapen(tool.NAME, error))
     else:
-        yield from _Table(path, source, sound).records(chain(head, rows))
+        yield from _Table(path, source, sound, classes).records(chain(head, rows))
 
 
 class NoBoxes(InputError):
     """The file has no row at all, as that of a picture in which nothing was found."""
+
+
+def _refuse_datumaro(path: Path, content: dict[str, Any]) -> None:
+    """Its boxes look like a table's, but its polygons, groups and pictures are its own."""
+    categories = content.get("categories")
+    has_labels = isinstance(categories, dict) and "label" in categories
+    if "items" in content and ("dm_format_version" in content or has_labels):
+        raise InputError(
+            f"{path} is in the format datumaro, which is not read. Export the boxes as COCO JSON "
+            "or as CVAT's XML."
+        )
 
 
 def _entries(content: dict[str, Any]) -> Iterable[Any] | None:
@@ -67,10 +86,12 @@ def _entries(content: dict[str, Any]) -> Iterable[Any] | None:
 
 
 class _Table:
-    def __init__(self, path: Path, source: Source, head: list[Row]) -> None:
+    def __init__(
+        self, path: Path, source: Source, head: list[Row], classes: dict[str, str]
+    ) -> None:
         self._path, self._source, self._folder = path, source, str(path.parent)
-        self._class_name = class_namer(path, source.warn)
-        layouts = [(row, columns_of(tuple(row.cells))) for row in head]
+        self._class_name = class_namer(path, classes, source.warn)
+        layouts = [(row, columns_of(tuple(with_attributes(row).cells))) for row in head]
         flat = [(row, own) for row, own in layouts if nesting.is_flat(row.cells, own)]
         self._holders = {_holder(row) for row, own in layouts if not own.box} - {None}
         if layouts and not (self._holders or any(own.box for _, own in layouts)):
@@ -132,8 +153,7 @@ class _Table:
         record = Record(row.where, problem=row.problem, folder=self._folder)
         if not row.problem:
             try:
-                fill_record(record, row, self._mark, self._source.warn)
-                record.category = record.category and self._class_name(record.category)
+                fill_record(record, row, self._mark, self._class_name, self._source.warn)
                 self._source.unit_unsaid = _SAY_THE_UNIT.isdisjoint(row.cells)
             except InputError as error:
                 record.problem = str(error)

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from dataset_scripts.readers.class_names import class_lists
-from dataset_scripts.readers.coco import coco_kind, read_instances
+from dataset_scripts.readers.coco import coco_kind, read_instances, refuse_linked_lists
 from dataset_scripts.readers.sidecars import SplitFiles, picture_of, starts_with
 from dataset_scripts.readers.table_records import NoBoxes, table_records
 from dataset_scripts.readers.tables import column_key, table_kind
+from dataset_scripts.readers.text import EncodingError
 from dataset_scripts.readers.tools.xml_files import xml_records
 from dataset_scripts.records import BENCHMARKS, Record, Source, dataset_name, file_stem, usual_split
 from dataset_scripts.store.cache import digest, files_digest
@@ -60,8 +61,8 @@ def holds_boxes(path: Path) -> bool:
         with closing(_file_records(path, source)) as records:
             first = next(records, None)
         return first is not None and not (source.kind in _COCO.values() and first.problem)
-    except InputError:
-        return False
+    except InputError as error:
+        return isinstance(error, EncodingError)  # it may, and reading it will name the remedy
 
 
 def _file_records(path: Path, source: Source) -> Generator[Record, None, None]:
@@ -70,6 +71,7 @@ def _file_records(path: Path, source: Source) -> Generator[Record, None, None]:
         yield from xml_records(path, source)
     elif kind == "object" and (form := coco_kind(path)):
         source.kind, source.lists_all_objects = _COCO[form], form == "coco"
+        refuse_linked_lists(path)
         yield from read_instances(path)
     else:
         yield from table_records(path, source)
@@ -84,6 +86,8 @@ def sidecar_source(name: str, files: SplitFiles, root: Path) -> Source:
                 records = list(_file_records(file, source))
             except NoBoxes:
                 continue
+            except EncodingError:
+                raise
             except InputError as error:
                 records = [Record(file.name, problem=str(error).replace(str(file), "It"))]
             for record in records:

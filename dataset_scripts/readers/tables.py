@@ -1,6 +1,5 @@
 """Files to rows, for CSV, TSV, JSON, JSON Lines and Parquet, told apart by their content."""
 
-import codecs
 import csv
 import functools
 import json
@@ -16,7 +15,14 @@ import ijson
 
 from dataset_scripts.limits import MAX_DEPTH, check_depth
 from dataset_scripts.readers.cells import is_picture_name
-from dataset_scripts.readers.text import BLOCK, encoding_of, errors_named, open_bytes, open_text
+from dataset_scripts.readers.text import (
+    BLOCK,
+    EncodingError,
+    Utf8Stream,
+    errors_named,
+    open_bytes,
+    open_text,
+)
 from dataset_scripts.store.cache import file_status
 from modeling_reg.model.errors import InputError
 
@@ -102,6 +108,11 @@ def table_kind(path: Path) -> str:
             first, second = next(filled, ""), next(filled, "")
     if not first:
         raise InputError(f"{path} is empty. Check that it was saved or downloaded in full.")
+    if "\0" in first[:4]:
+        raise EncodingError(
+            f"{path} is damaged, or not text in the encoding that it was read in. Save it as "
+            "UTF-8, or name its encoding, as in --encoding utf-16-le."
+        )
     if re.match(r"\[\s*([{\[\]\"]|$)", first):
         return "array"
     if re.match(r"<(\?xml|!|annotations?\b)", first, re.I) or path.suffix.lower() == ".xml":
@@ -118,17 +129,14 @@ def json_items(path: Path, key: str | None = None) -> Generator[Any, None, None]
     done = 0
     with errors_named(path):
         _check_depth(path, file_status(path))
-        if encoding_of(path).startswith("utf-8"):
-            try:
-                with open_bytes(path) as file:
-                    if file.read(3) != codecs.BOM_UTF8:
-                        file.seek(0)
-                    for item in ijson.items(file, f"{key}.item" if key else "item", use_float=True):
-                        yield item
-                        done += 1
-                return
-            except ijson.JSONError:
-                pass  # Python's parser takes the NaN that Python writes, and names a line
+        try:
+            with Utf8Stream(path) as file:
+                for item in ijson.items(file, f"{key}.item" if key else "item", use_float=True):
+                    yield item
+                    done += 1
+            return
+        except ijson.JSONError:
+            pass  # Python's parser takes the NaN that Python writes, and names a line
         content = _load_json(path)
         items = content.get(key) if key and isinstance(content, dict) else content
         yield from items[done:] if isinstance(items, list) else ()

@@ -4,68 +4,40 @@ import codecs
 import functools
 import gzip
 import io
-import logging
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import islice
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 
-import chardet
+import webencodings
 
 from dataset_scripts.limits import check_expansion, too_deep
 from dataset_scripts.store.cache import file_status
 from modeling_reg.model.errors import InputError
 
-logger = logging.getLogger(__name__)
-
 BLOCK = 1 << 18
-# What spreadsheets write. With rarer ones to choose from, short tables are guessed worse.
-_CANDIDATES = (
-    "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32",
-    "cp874", "cp932", "cp949", "big5", "gb18030", *(f"cp125{last}" for last in range(7)),
-)  # fmt: skip
-_SAMPLE_LINES, _SAMPLE_LINE_BYTES = 200, 4096
-_given: ContextVar[str | None] = ContextVar("encoding", default=None)
+# None for a file that --encoding does not apply to, such as a prompt.
+_encoding: ContextVar[str | None] = ContextVar("encoding", default=None)
+
+
+class EncodingError(InputError):
+    """The file may be sound, but is not in the encoding that it was read in."""
 
 
 @contextmanager
 def text_encoding(name: str | None) -> Iterator[None]:
-    """Within the block every text file is read in this encoding. None leaves it to the detector."""
+    """Within the block, a file without a byte order mark is read in this encoding, or as UTF-8."""
     try:
         "".encode(name or "utf-8")
     except (LookupError, ValueError):
         raise InputError(f"Unknown --encoding '{name}'. Give one such as cp1252.") from None
-    token = _given.set(name)
+    token = _encoding.set(name or "utf-8")
     try:
         yield
     finally:
-        _given.reset(token)
-
-
-def encoding_of(path: Path) -> str:
-    return _encoding(path, file_status(path), _given.get())
-
-
-@functools.lru_cache(maxsize=8)  # a file is opened several times, but warned of once
-def _encoding(path: Path, status: tuple[int, ...], given: str | None) -> str:
-    with open_bytes(path) as file:
-        lines = iter(lambda: file.readline(_SAMPLE_LINE_BYTES), b"")
-        telling = (line for n, line in enumerate(lines) if not n or not line.isascii())
-        sample = b"".join(islice(telling, _SAMPLE_LINES))
-    found = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_CANDIDATES)
-    guess = codecs.lookup(found["encoding"] or "ascii").name
-    name = codecs.lookup(given).name if given else guess.replace("ascii", "utf-8")
-    if not name.startswith("utf") and not given:
-        logger.warning(
-            f"Warning: {path.name} is not UTF-8, and was read as {name}. "
-            "If letters look wrong, name its encoding with --encoding."
-        )
-    elif not name.startswith("utf") and guess.startswith("utf"):
-        logger.warning(f"Warning: {path.name} looks like {guess}, but --encoding says {given}.")
-    return "utf-8-sig" if name == "utf-8" else name
+        _encoding.reset(token)
 
 
 @contextmanager
@@ -78,11 +50,6 @@ def errors_named(path: Path) -> Iterator[None]:
         raise InputError(f"{path} is a folder. Give a file.") from None
     except RecursionError:
         raise too_deep(path) from None
-    except UnicodeError as error:
-        raise InputError(
-            f"{path} is damaged, or not text in a known encoding ({error}). Name its encoding with "
-            "--encoding, or save it as UTF-8."
-        ) from None
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise InputError(f"{path} is truncated or damaged ({error}). Get it again.") from None
 
@@ -103,11 +70,51 @@ def _check_expansion(path: Path, status: tuple[int, ...]) -> None:
             check_expansion(path, packed.tell(), unpacked.tell())
 
 
-def read_text(path: Path, most: int) -> str:
+class Utf8Stream(io.RawIOBase):
+    """A text file's content as UTF-8 without a byte order mark, whatever it was saved in."""
+
+    def __init__(self, path: Path) -> None:
+        self._pieces, self._rest = _decoded(path, _encoding.get()), b""
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._rest = self._rest or next(self._pieces, "").encode()
+        size = min(len(buffer), len(self._rest))
+        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
+        return size
+
+    def close(self) -> None:
+        self._pieces.close()
+        super().close()
+
+
+def _decoded(path: Path, given: str | None) -> Generator[str, None, None]:
+    name, line = given or "utf-8", 1
+    # Python knows more code pages than the web does.
+    encoding = webencodings.Encoding(name, codecs.lookup(name))
+    with open_bytes(path) as file:
+        blocks = iter(lambda: file.read(io.DEFAULT_BUFFER_SIZE), b"")
+        try:
+            for piece in webencodings.iter_decode(blocks, encoding, errors="strict")[0]:
+                line += piece.count("\n")
+                yield piece
+        except UnicodeError as error:
+            if isinstance(error, UnicodeDecodeError):
+                line += error.object.count(b"\n", 0, error.start)
+            option = ", or name its encoding, as in --encoding cp1252" if given else ""
+            raise EncodingError(
+                f"{path}, line {line} is not text in the encoding {name}. "
+                f"Save the file as UTF-8{option}."
+            ) from None
+
+
+def read_text(path: Path, most: int = -1) -> str:
     """The first `most` characters."""
     with errors_named(path), open_text(path) as text:
         return text.read(most)
 
 
 def open_text(path: Path) -> IO[str]:
-    return io.TextIOWrapper(open_bytes(path), encoding=encoding_of(path), newline="")
+    return io.TextIOWrapper(io.BufferedReader(Utf8Stream(path)), encoding="utf-8", newline="")

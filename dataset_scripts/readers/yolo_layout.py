@@ -142,10 +142,8 @@ def named_layout(file: Path) -> Layout:
     followed = list(zip(settings.splits, entries, strict=True))
     labels = list(dict.fromkeys((split, f) for (split, _), entry in followed for f in entry.labels))
     stated = settings.content.get("path")
-    if not labels and (root == file.parent or not settings.splits):
+    if not settings.splits:
         labels = _by_folder(root, label_files(root))
-        if labels and settings.splits:
-            logger.warning(f"Warning: the splits of {file.name} lead nowhere, so {root} was read.")
     if not labels:
         raise InputError(
             f"{file} leads to no label files from {root}. Correct its `path`, `train` and `val`, "

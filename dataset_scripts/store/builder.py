@@ -44,6 +44,8 @@ class Notes:
     further: str = ""  # a hash of their `columns` and `segmentations`, if they have any
     outline_faults: dict[str, int] = field(default_factory=dict)
     outline_example: str = ""
+    # Pictures with an EXIF rotation, where no stated size shows that the boxes follow it.
+    rotated: list[str] = field(default_factory=list)
 
 
 def checked_rows(stage: Stage, split: str, limit: int | None) -> sqlite3.Cursor:
@@ -179,6 +181,8 @@ class ReferentBuilder(datasets.ArrowBasedBuilder):
             notes.bad_box = notes.bad_box or f"{row['place']}: {error}"
             raise
         sentences = json.loads(f"[{row['sentences'][:-1]}]")
+        if self.with_images and _may_ignore_rotation(row) and notes.rotated[-1:] != [row["path"]]:
+            notes.rotated.append(row["path"])
         notes.referents += 1
         notes.sentences += len(sentences)
         notes.without_sentences += not sentences
@@ -241,12 +245,19 @@ def _usable(
     return kept
 
 
+def _may_ignore_rotation(row: sqlite3.Row) -> bool:
+    """A quarter turn swaps the sides, so `_check_image` finds a tool that did not apply it."""
+    is_shown = row["orientation"] > 4 and row["real_width"] != row["real_height"]
+    return bool(row["orientation"] > 1 and not (is_shown and (row["width"] or row["height"])))
+
+
 def _check_image(row: sqlite3.Row) -> None:
     if row["image"] is None:
         raise InputError("It names no image. Add a column `image` with the file's path.")
     if row["path"] is None:
         raise InputError(
-            f"The image {row['image']} was not found. Pass --images with its folder or zip."
+            f"The image {row['image']} was not found. Pass --images with the folder or zip that "
+            "holds this path, or correct the path."
         )
     if row["fault"]:
         raise InputError(row["fault"])

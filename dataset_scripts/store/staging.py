@@ -66,6 +66,7 @@ class Facts:
     kind: str = ""
     fixed_format: bool = False
     unit_unsaid: bool = False
+    format_doubt: str = ""
     lists_all_objects: bool = False
     crowds: int = 0
     left_out: dict[str, int] = field(default_factory=dict)  # by `Record.left_out`
@@ -159,6 +160,7 @@ def _write(source: Source, folder: Path) -> None:
             facts.warnings += further.warnings()
             facts.lists_all_objects, facts.kind = source.lists_all_objects, source.kind
             facts.fixed_format, facts.unit_unsaid = source.fixed_format, source.unit_unsaid
+            facts.format_doubt = source.format_doubt
             _settle_splits(database, facts)
             _assign_ids(database, facts)
             if len(facts.splits) > 1:

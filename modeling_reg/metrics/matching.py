@@ -46,7 +46,10 @@ def referent_rows(selection: Selection) -> dict[str, list[Referent]]:
 
 
 def match(
-    predictions: Predictions, selection: Selection, all_splits: Callable[[], Splits]
+    predictions: Predictions,
+    selection: Selection,
+    all_splits: Callable[[], Splits],
+    is_split_named: bool = False,
 ) -> dict[str, dict[int, str]]:
     """For each split of the selection, the expression of each row that has one.
 
@@ -88,14 +91,10 @@ def match(
     if not has_evidence:
         if key == "ref_id" and not any(row.dataset for _, row in pairs):
             _check_bare_ids(predictions, name, splits, all_splits)
-        if not _benchmark(name) and not any(row.split for _, row in pairs):
-            _warn_of_shared_ids(predictions, name, found, all_splits())
+        if not (_benchmark(name) or is_split_named or any(row.split for _, row in pairs)):
+            _refuse_shared_ids(predictions, name, found, all_splits())
         if key in assigned:
-            logger.warning(
-                f"Warning: {name} has no {key} of its own, so its referents were numbered in "
-                f"reading. The scores are right only if {predictions.path.name} uses those "
-                "numbers; with a `bbox` in each row that is checked."
-            )
+            _refuse_foreign_numbers(predictions, name, splits, all_splits)
     if (unused := len(predictions.rows) - len(pairs)) > 0:
         logger.info(
             f"{predictions.path.name}: {unused:,} of {len(predictions.rows):,} predictions are for "
@@ -172,7 +171,7 @@ def _find(
     return row if is_vouched or is_renamed else None
 
 
-def _warn_of_shared_ids(
+def _refuse_shared_ids(
     predictions: Predictions, name: str, found: Mapping[str, list[Any]], splits: Splits
 ) -> None:
     key = predictions.key
@@ -180,11 +179,27 @@ def _warn_of_shared_ids(
         used = {referent[key] for referent, _ in pairs}
         others = [s for s, rows in splits.items() if s != split and used & {r[key] for r in rows}]
         if others:
-            logger.warning(
-                f"Warning: {name} uses the same {key}s in {split} and in {' and '.join(others)}, "
-                f"and {predictions.path.name} does not say which it means. It is scored against "
-                f"{split}; give each row a `split`, or check --split."
+            raise InputError(
+                f"{name} uses the same {key}s in {split} and in {' and '.join(others)}, and "
+                f"{predictions.path.name} does not say which it means. Name it with --split, or "
+                "give each row a `split`."
             )
+
+
+def _refuse_foreign_numbers(
+    predictions: Predictions, name: str, splits: Splits, all_splits: Callable[[], Splits]
+) -> None:
+    """Where the ids were counted out, one that no referent has shows another way of counting."""
+    key, strays = predictions.key, list(predictions.by_id)
+    for referents in (lambda: splits, all_splits):
+        known = {referent[key] for part in referents().values() for referent in part}
+        if not (strays := [number for number in strays if number not in known]):
+            return
+    raise InputError(
+        f"{name} has no {key} of its own, so its referents are numbered from 0 as they are read. "
+        f"{predictions.path.name} counts otherwise, since it has the {key} {strays[0]}. Give the "
+        f"data a column `{key}`, or each prediction its `ann_id` or `bbox`."
+    )
 
 
 def _has_distinct_ann_ids(splits: Splits) -> bool:
@@ -293,10 +308,7 @@ def _check_bare_ids(
 
     suggested = _benchmark(predictions.path.name)
     if ours and suggested not in (None, ours):
-        logger.warning(
-            f"Warning: {predictions.path.name} is scored against {name}, though its name says "
-            f"{suggested}. It has ids alone, so check that this is what you mean."
-        )
+        _refuse(predictions, name, f"its name says {suggested}, and it has ids alone", otherwise)
 
 
 def _places(predictions: Predictions, splits: Splits) -> Counter[str | None]:

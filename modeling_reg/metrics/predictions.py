@@ -1,6 +1,7 @@
 """Reading anyone's predictions: ids, expressions, and whatever else names each object."""
 
 import contextlib
+import json
 import logging
 import re
 from collections import Counter
@@ -9,9 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dataset_scripts.limits import MAX_SENTENCE_CHARACTERS, load_json
+from dataset_scripts.limits import MAX_SENTENCE_CHARACTERS
 from dataset_scripts.readers import cells
 from dataset_scripts.readers.tables import Row, read_rows
+from dataset_scripts.readers.text import read_text
 from dataset_scripts.records import UNSPLIT, Id, split_name
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.files import as_stored
@@ -145,7 +147,7 @@ def _refuse_repeated_keys(path: Path) -> None:
     """A JSON parser keeps the last of them without a word."""
     pairs = []
     with contextlib.suppress(ValueError):
-        pairs = load_json(path, object_pairs_hook=tuple)
+        pairs = json.loads(read_text(path), object_pairs_hook=tuple)
     if isinstance(pairs, tuple):
         for key, count in Counter(key for key, _ in pairs).items():
             if count > 1:
@@ -168,12 +170,17 @@ def _choose_columns(path: Path, rows: list[Row]) -> dict[str, str]:
             f"{path} has no column of predictions (columns: {listed}). Name it `expression`."
         )
     chosen, *others = found["expression"]
-    if chosen not in _SURELY_PREDICTED:
+    if chosen in _SURELY_PREDICTED:
+        others = [key for key in others if key in _SURELY_PREDICTED and chosen != "prediction"]
+    elif "modelfingerprint" in present:  # the rows of `refexp generate`
+        others = []
+    else:
         others += [key for key in present if key not in _KNOWN and _ALSO_SAID.search(key)]
-    if others:
-        logger.warning(
-            f"Warning: {path.name} has several columns of text. `{chosen}` is scored, not "
-            f"`{'` or `'.join(others)}`; to score another, name it `prediction`."
+    has_text = {key for row in rows for key in others if isinstance(row.cells.get(key), str | list)}
+    if others := [key for key in others if key in has_text]:
+        raise InputError(
+            f"{path} has several columns of text: `{'`, `'.join([chosen, *others])}`. Name the one "
+            "to score `prediction`."
         )
     return {role: names[0] for role, names in found.items() if names}
 

@@ -64,6 +64,11 @@ def is_same_image(source: Any, other: Any) -> bool:
 
 def verified_size(data: bytes, name: str) -> tuple[int, int]:
     """Upright width and height of a file that decodes to its end. Quicker than `open_image`."""
+    return verified_header(data, name)[:2]
+
+
+def verified_header(data: bytes, name: str) -> tuple[int, int, int]:
+    """`verified_size`, and the EXIF orientation: 1 where the pixels are stored upright."""
     with _decoding(name):
         image = _header(data, name)
         large = image.width * image.height > _LARGE_PIXELS
@@ -74,7 +79,8 @@ def verified_size(data: bytes, name: str) -> tuple[int, int]:
             if image.format in ("JPEG", "MPO"):
                 image.draft(None, (1, 1))  # still reads every coefficient
                 image.load()
-            return (height, width) if _orientation(image) in (5, 6, 7, 8) else (width, height)
+            orientation = _orientation(image) if _orientation(image) in _TO_UPRIGHT else 1
+            return (height, width, orientation) if orientation > 4 else (width, height, orientation)
 
 
 def opens_plainly(data: bytes, name: str) -> bool:

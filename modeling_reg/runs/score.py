@@ -1,7 +1,8 @@
 """Scores of a predictions file: per split and pooled, with intervals, and beside a baseline."""
 
+import codecs
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -72,8 +73,13 @@ def score_file(
             return splits
         return referent_rows(select_quietly(replace(whole, splits=()), "all"))
 
-    ours = match(predictions, selection, all_splits)
-    theirs = match(other, selection, all_splits) if other else None
+    ours = match(predictions, selection, all_splits, bool(spec.splits))
+    theirs = match(other, selection, all_splits, bool(spec.splits)) if other else None
+    if spec.encoding:
+        sentences = (s for part in splits.values() for r in part for s in r["sentences"])
+        _refuse_garbled(spec.source, sentences, spec.encoding)
+        for file in filter(None, (predictions, other)):
+            _refuse_garbled(file.path, (row.expression for row in file.rows), spec.encoding)
     notes: list[str] = []
     chosen = {}
     for split, referents in splits.items():
@@ -164,6 +170,24 @@ def score_file(
     for note in notes:
         logger.warning(f"Warning: {note}")
     return {**pooled, "notes": notes, "splits": by_split, "format_version": FORMAT_VERSION}
+
+
+def _refuse_garbled(name: str | Path, texts: Iterable[str], encoding: str) -> None:
+    """--encoding holds for all files, though often only one of them is in a legacy code page."""
+
+    def was_utf8(text: str) -> bool:
+        try:
+            return text.encode(encoding).decode("utf-8") != text
+        except UnicodeError:
+            return False
+
+    accented = [text for text in texts if not text.isascii()]
+    garbled = list(filter(was_utf8, accented))
+    if len(garbled) * 2 > len(accented) and not codecs.lookup(encoding).name.startswith("utf"):
+        raise InputError(
+            f"--encoding {encoding} garbles {name}, as in {garbled[0]!r:.60}. Save every file as "
+            "UTF-8, and leave the option out."
+        )
 
 
 def _notes(

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dataset_scripts import load_referents
 from dataset_scripts.boxes import pixel_box
 from modeling_reg.model.errors import InputError
 
@@ -59,12 +60,38 @@ def test_boxes_that_contradict_their_column_names_or_the_option_are_refused(tabl
         read(table(unnamed(*GOOD)), box_format="ltrb2")
 
 
-def test_many_boxes_that_could_all_be_corners_draw_a_warning(table, read, caplog):
-    corners = [[x, 10, x + 30, 40] for x in range(25)]
-    read(table(unnamed(*corners, GOOD[1])))
-    assert "could also be two corners" not in caplog.text
-    read(table(unnamed(*corners)))
-    assert "could also be two corners" in caplog.text
+@pytest.mark.parametrize(
+    "corners",
+    [
+        [[40, 20, 90, 50]],
+        [[5, 5, 60, 60], [10, 5, 100, 70]],
+        [*([x, 10, x + 30, 40] for x in range(25)), [30, 10, 20, 40]],
+    ],
+    ids=["one", "two", "many, one of them inverted"],
+)
+def test_boxes_that_could_as_well_be_corners_are_refused_until_told(table, read, corners):
+    path, (x, y, third, fourth) = table(unnamed(*corners)), corners[0]
+    with pytest.raises(InputError, match="--box-format xywh or --box-format xyxy"):
+        read(path, skip_bad=True, limit=1)
+    assert read(path, box_format="xyxy", limit=1)[0]["bbox"] == [x, y, third - x, fourth - y]
+    assert read(path, box_format="xywh")[0]["bbox"] == corners[0]
+    assert len(read(path, need_images=False)) == len(corners)  # scores do not depend on it
+
+
+@pytest.mark.parametrize(
+    "boxes",
+    [GOOD, [[10, 40, 150, 42], [40, 20, 90, 50]], [[2, 4, 100, 80]]],
+    ids=["one would be inverted", "one would be a sliver", "the same region either way"],
+)
+def test_a_plain_bbox_is_xywh_where_corners_are_no_real_choice(table, read, boxes):
+    path = table(unnamed(*boxes))
+    assert [row["bbox"] for row in read(path)] == boxes
+    assert read(path, limit=1)[0]["bbox"] == boxes[0]
+
+
+def test_referents_that_were_loaded_load_again_without_a_format(table):
+    referents = load_referents(table(unnamed([40, 20, 90, 50])), box_format="xywh")
+    assert load_referents(referents)[0]["bbox"] == [40, 20, 90, 50]
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,7 @@ def test_a_stream_is_read_only_as_far_as_the_limit():
     def endless():
         for number in count():
             assert number < 20
-            yield ROWS[3 * (number % 2)] | {"bbox": [number, 5, 30, 30]}
+            yield ROWS[3 * (number % 2)] | {"bbox": [number, 50, 30, 30]}
 
     assert len(load_referents(datasets.IterableDataset.from_generator(endless), limit=5)) == 5
 

@@ -107,3 +107,38 @@ def test_yolo_confidences_and_outlines(table, read):
     table(LABELS + "1 0.5 0.5\n", "a.txt")
     with pytest.raises(InputError, match=r"a\.txt, line 3: It has 3 values"):
         read(path.parent)
+
+
+BOX, OUTLINE = "0 0.175 0.4 0.25 0.4", "0 0.05 0.2 0.3 0.2 0.3 0.5 0.2 0.6 0.05 0.6"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"{BOX} 0.91 1",
+        f"{BOX} 0.91 17",
+        f"{BOX} 17",
+        f"{OUTLINE} 0.91",
+        f"{OUTLINE} 0.91 17",
+        f"{OUTLINE} 17",
+    ],
+)
+def test_a_yolo_confidence_and_track_id_are_no_point(table, read, line):
+    assert [row["bbox"] for row in read(table(line, "a.txt").parent)] == [LEFT]
+
+
+def test_a_yolo_line_that_can_be_read_in_two_ways_is_refused(table, read):
+    with pytest.raises(InputError, match="track id or a coordinate"):
+        read(table(f"{OUTLINE} 0.91 1", "a.txt").parent)
+    for keypoints in ("0.1 0.3 0.2 0.5 0.25 0.55", "0.1 0.3 2 0.2 0.5 2"):
+        with pytest.raises(InputError, match="kpt_shape"):
+            read(table(f"{BOX} {keypoints}", "a.txt").parent)
+    assert read(table("kpt_shape: [2, 3]", "data.yaml"))[0]["bbox"] == LEFT
+    table(f"{BOX} 0.1 0.3 0.2 0.5 0.25 0.55", "a.txt")
+    assert read(table("task: segment", "data.yaml"))[0]["bbox"] == [20, 30, 30, 25]
+
+
+def test_a_coco_annotation_s_sentence_may_have_any_of_a_table_s_names(table, read):
+    content = coco()
+    content["annotations"][0]["phrase"] = "left cat"
+    assert read(table(json.dumps(content), "boxes.json"))[0]["sentences"] == ["left cat"]

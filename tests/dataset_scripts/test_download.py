@@ -108,7 +108,7 @@ def test_the_command_takes_mirrors_from_options_and_the_environment(run, server,
 
 
 def test_a_table_of_one_s_own_can_have_its_coco_images_fetched(run, server, table):
-    path = table([{"image": "000000000002.jpg", "bbox": [10, 20, 50, 40]}])
+    path = table([{"image": "000000000002.jpg", "bbox": [10, 20, 50, 40], "box_format": "xywh"}])
     prepare(
         DataSpec(str(path)), Path("out"), download_images=True, mirrors=Mirrors((), (server.url,))
     )

@@ -7,7 +7,7 @@ from dataset_scripts.readers.cards import MANIFEST, card_header
 from dataset_scripts.sources import select
 from dataset_scripts.spec import DataSpec
 
-ROW = {"image": "a.jpg", "bbox": [10, 20, 50, 40], "sentence": "dog"}
+ROW = {"image": "a.jpg", "bbox": [10, 20, 50, 40], "box_format": "xywh", "sentence": "dog"}
 CSV = """,Unnamed: 0,Größe (cm),image,x,y,w,h,sentence,category,Label,never,columns,%,occlusion
 0,0,,a.jpg,1,2,30,40,dog,dog,pet,,2,007,none
 1,1,"1,5",b.jpg,1,2,30,40,cat,cat,N/A,,,,

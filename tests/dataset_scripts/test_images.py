@@ -1,7 +1,9 @@
 """Finding and checking a dataset's images."""
 
+import re
 import shutil
 import zipfile
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -11,7 +13,7 @@ from dataset_scripts.images import check as image_check
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.images import open_image
 
-BOX = {"bbox": [10, 20, 50, 40]}
+BOX = {"bbox": [10, 20, 50, 40], "box_format": "xywh"}
 
 
 @pytest.mark.parametrize("held", ["train2014/COCO_train2014_{:012d}.jpg", "train2017/{:012d}.jpg"])
@@ -35,12 +37,54 @@ def test_coco_images_are_found_under_either_name(table, tmp_path, photo, held, z
     assert (row["image_id"], row["width"], row["image"].size) == (72, 210, (210, 110))
 
 
-def test_falling_back_on_the_file_name_is_said_and_never_ambiguous(table, read, tmp_path, caplog):
-    read(table([{"image": "D:/monday/a.jpg"} | BOX]))
-    assert "a.jpg for one in D:/monday" in caplog.text
-    path = table([{"image": f"D:/{day}/a.jpg"} | BOX for day in ("monday", "tuesday")])
-    with pytest.raises(InputError, match="could be it or the file of that name in D:/monday"):
-        read(path, images=tmp_path)
+@pytest.mark.parametrize("name", ["D:\\monday\\a.jpg", "/old/monday/a.jpg", "photos/a.jpg"])
+def test_the_end_of_a_path_counts_only_within_images(table, read, tmp_path, photo, name):
+    path = table([{"image": name} | BOX])  # beside another a.jpg
+    with pytest.raises(InputError, match="Pass --images"):
+        read(path)
+    (tmp_path / "moved").mkdir()
+    with pytest.raises(InputError, match="No image"):
+        read(path, images=tmp_path / "moved")
+    photo(tmp_path / "moved/a.jpg")
+    assert read(path, images=tmp_path / "moved")[0]["image"]["path"] == f"{tmp_path}/moved/a.jpg"
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_a_namesake_in_another_folder_is_not_the_picture(table, read, tmp_path, photo, zipped):
+    photo(tmp_path / "days/tuesday/cam.jpg")
+    images = tmp_path / "days/tuesday"
+    images = Path(shutil.make_archive(images, "zip", images)) if zipped else images
+    assert len(read(table([{"image": "old/tuesday/cam.jpg"} | BOX]), images=images)) == 1
+    with pytest.raises(InputError, match=r"monday/cam\.jpg\. Pass --images"):
+        read(table([{"image": "old/monday/cam.jpg"} | BOX]), images=images)
+
+
+def test_two_paths_never_share_a_file_even_if_one_is_not_read(table, read, tmp_path):
+    path = table(
+        [{"image": f"D:/{split}/a.jpg", "split": split} | BOX for split in ("train", "val")]
+    )
+    with pytest.raises(InputError, match="in D:/val or in D:/train"):
+        read(path, images=tmp_path, splits=("val",))
+
+
+@pytest.mark.parametrize(
+    ("size", "count"), [({}, "2 pictures"), ({"width": 200, "height": 100}, "1 picture")]
+)
+def test_pictures_whose_rotation_the_tool_may_have_ignored_are_counted(
+    table, read, photo, tmp_path, caplog, size, count
+):
+    for orientation, stored in ((3, (200, 100)), (6, (100, 200))):
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        photo(tmp_path / f"{orientation}.jpg", size=stored, exif=exif.tobytes())
+    names = ("3.jpg", "3.jpg", "6.jpg", "a.jpg")
+    path = table([{"image": name, "ref_id": n} | BOX | size for n, name in enumerate(names)])
+    for _ in range(2):  # also from the cache
+        caplog.clear()
+        read(path)
+        assert re.search(
+            f"{count} of boxes ha(s|ve) an EXIF rotation, such as .*3.jpg", caplog.text
+        )
 
 
 def test_a_rotated_photograph_has_its_upright_size(table, read, photo, tmp_path):
@@ -90,9 +134,9 @@ def test_an_image_is_decoded_once_until_it_changes(
         with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
             archive.writestr("a.jpg", data)
 
-    decoded, decode = [], image_check.verified_size
+    decoded, decode = [], image_check.verified_header
     monkeypatch.setattr(image_check, "SETTLED_NS", -(10**9))
-    monkeypatch.setattr(image_check, "verified_size", lambda *a: decoded.append(1) or decode(*a))
+    monkeypatch.setattr(image_check, "verified_header", lambda *a: decoded.append(1) or decode(*a))
     path, images = table([{"image": "a.jpg"} | BOX]), tmp_path / "all.zip" if zipped else None
     store(photo())
     read(path, need_images=False)

@@ -19,7 +19,7 @@ from modeling_reg.cli.app import build_app
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.images import open_image
 
-ROW = {"image": "a.jpg", "bbox": [10, 20, 50, 40], "sentences": ["dog"]}
+ROW = {"image": "a.jpg", "bbox": [10, 20, 50, 40], "box_format": "xywh", "sentences": ["dog"]}
 PLAIN_READER = """
 import json, sys
 sys.modules.update(modeling_reg=None, dataset_scripts=None, pillow_heif=None, torch=None)

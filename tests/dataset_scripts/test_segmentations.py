@@ -14,7 +14,7 @@ from dataset_scripts.store import builder
 POLYGON = [[10, 20, 60.5, 20, 60, 60]]
 RUNS = {"size": [100, 200], "counts": [150, 10, 19840]}
 PACKED = {"size": [100, 200], "counts": "f4:P\\c0"}
-ROW = {"image": "a.jpg", "bbox": [10, 20, 50, 40], "ann_id": 7}
+ROW = {"image": "a.jpg", "bbox": [10, 20, 50, 40], "box_format": "xywh", "ann_id": 7}
 OTHER = {"ann_id": 8, "bbox": [100, 20, 50, 40]}
 
 

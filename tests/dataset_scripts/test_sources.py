@@ -10,15 +10,17 @@ import pytest
 
 from dataset_scripts import load_referents
 from dataset_scripts.builtin.scenes import scene_referents
-from dataset_scripts.readers import table_sets
+from dataset_scripts.readers import cells, table_sets
 from dataset_scripts.sources import select
 from dataset_scripts.spec import DataSpec
+from dataset_scripts.store import staging
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.files import read_image_bytes
 
 
 def row(x=10, image="a.jpg", **others):
-    return {"image": image, "bbox": [x, 20, 5, 40], "sentences": ["dog"]} | others
+    box = {"bbox": [x, 20, 5, 40], "box_format": "xywh"}
+    return {"image": image, **box, "sentences": ["dog"]} | others
 
 
 @pytest.mark.parametrize(
@@ -115,6 +117,15 @@ def test_an_unchanged_source_is_not_read_again(table, read, monkeypatch):
     first = read(path)
     monkeypatch.setattr(table_sets, "table_records", None)
     assert read(path) == first
+
+
+def test_what_another_release_read_is_read_again(table, read, monkeypatch):
+    path = table([row()])
+    with monkeypatch.context() as earlier:
+        earlier.setattr(staging, "code_digest", lambda: "another release")
+        earlier.setattr(cells, "sentences", lambda value: ["misread"])
+        assert read(path)[0]["sentences"] == ["misread"]
+    assert read(path)[0]["sentences"] == ["dog"]
 
 
 def test_a_change_that_keeps_size_and_time_is_seen(table, read):

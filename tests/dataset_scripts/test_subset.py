@@ -60,7 +60,7 @@ def test_a_subset_has_the_rows_and_ids_of_the_whole(official, table, read, tmp_p
 
 
 def test_bad_rows_count_only_within_the_subset(table, tmp_path):
-    row = {"image": "a.jpg", "image_id": 1, "bbox": [10, 20, 50, 40]}
+    row = {"image": "a.jpg", "image_id": 1, "bbox": [10, 20, 50, 40], "box_format": "xywh"}
     spec = DataSpec(str(table([row, row | {"image": "b.jpg", "image_id": 2, "width": "wide"}])))
     prepare(spec, tmp_path / "one", image_ids=str(table("1", "ids.txt")))
     with pytest.raises(InputError, match="1 bad row"):

@@ -44,12 +44,12 @@ SAME = {
     "row of totals": CLEAN + "Total,151.5,65,220,210.75,\n",
     "two files joined": CLEAN.replace("15\n", "15\n\ufeffimage,x,y,w,h,sentence\n"),
     "spaces": CLEAN.replace(",", " , ").replace("é s", "é\xa0s"),
-    "windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "windows": CLEAN.replace("\n", "\r\n"),
     "old mac": CLEAN.replace("\n", "\r"),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
     "gzip": gzip.compress(CLEAN.encode()),
-    "windows path": CLEAN.replace("a.jpg", r"C:\Users\me\Pictures\A.JPG"),
+    "windows path": CLEAN.replace("a.jpg", r".\A.JPG"),
     "corners": with_rows(
         "File Name,xmin,ymin,xmax,ymax,Expression",
         r".\a.jpg,10.5,20,60.5,60.25",
@@ -132,9 +132,12 @@ REFUSED = {
     "not valid JSON.*line 11": json.dumps(ROWS, indent=1)[:75],
     "truncated or damaged": gzip.compress(CLEAN.encode())[:-12],
     "boxes.csv is truncated": FRAME.to_parquet()[:-40],
+    "line 2: The box .* is cut off": 'image,bbox\na.jpg,"[60, 20, 50, 4"',
+    "line 2: Its box format 'ltrb' is unknown": "image,bbox,box_format\na.jpg,60 2 90 40,ltrb",
+    "line 2: Its sentences hold .* a list": "image,x,y,w,h,sentences\na.jpg,1,2,30,40,dog|pet",
     "is a web page": "<!DOCTYPE html><title>404</title>",
     "git lfs pull": "version https://git-lfs.github.com/spec/v1\n",
-    "not text in a known encoding": bytes(range(1, 256)) + bytes(300),
+    "not text in the encoding": bytes(range(1, 256)) + bytes(300),
 }
 
 
@@ -144,15 +147,8 @@ def test_a_broken_table_is_refused_with_its_cause(table, read, message):
         read(table(REFUSED[message]))
 
 
-def test_a_legacy_encoding_is_read_and_named(table, read, caplog):
-    sentence = "красный диван слева, рядом с большим окном и зелёным растением"
-    path = table(f"image;x;y;w;h;sentence\na.jpg;1;2;30;40;{sentence}".encode("cp1251"))
-    assert read(path)[0]["sentences"] == [sentence]
-    assert "read as cp1251" in caplog.text
-
-
 def test_commas_between_a_box_s_numbers_are_no_decimal_marks(table, read):
-    assert read(table('image,bbox\na.jpg,"10.125,20,50,40"'))[0]["bbox"] == [10.125, 20, 50, 40]
+    assert read(table('image,bbox\na.jpg,"60.125,20,50,40"'))[0]["bbox"] == [60.125, 20, 50, 40]
 
 
 def test_an_image_id_with_leading_zeros_finds_its_file(table, read, photo, tmp_path):

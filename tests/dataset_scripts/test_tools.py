@@ -132,7 +132,7 @@ WITH_SENTENCES = {
             "d": {"vid": "1", "xy": [4, 155, 50, 35, 45], "av": {"1": "1", "2": "tall dog"}},
         },
     },
-    "labelme.json": LABELME,
+    "labelme.json": LABELME | {"imagePath": "a.jpg"},
     "cvat.xml": CVAT,
     "cvat's coco.json": {
         "images": [{"id": 1, "file_name": "a.jpg"}],
@@ -142,6 +142,15 @@ WITH_SENTENCES = {
             | {"attributes": {"rotation": 90, "text": "left cat"}},
             {"id": 2, "image_id": 1, "category_id": 2, "bbox": DOG}
             | {"attributes": {"rotation": 0, "text": "tall dog"}},
+        ],
+    },
+    "attributes and listed classes.json": {
+        "classes": ["dog", "cat"],
+        "rows": [
+            {"image": "a.jpg", "cx": 35, "cy": 40, "w": 40, "h": 50, "label_id": 1}
+            | {"attributes": {"rotation": 90, "expression": "left cat"}},
+            {"image": "a.jpg", "cx": 155, "cy": 50, "w": 70, "h": 90, "label_id": 0}
+            | {"attributes": [{"name": "expression", "value": "tall dog"}]},
         ],
     },
     "lists side by side.jsonl": lines(
@@ -212,6 +221,7 @@ WITHOUT_SENTENCES = {
     "paligemma.jsonl": answer(
         "<loc0205><loc0051><loc0614><loc0307> cat ; <loc0051><loc0614><loc0973><loc0973> dog<eos>"
     ),
+    "florence, parsed.jsonl": answer({"<OD>": {"bboxes": [CAT_XYXY, DOG_XYXY], "labels": NAMES}}),
     "florence.jsonl": answer(
         "<s>cat<loc_50><loc_200><loc_300><loc_600>dog<loc_600><loc_50><loc_950><loc_950></s>"
     ),
@@ -279,7 +289,11 @@ def test_each_tool_s_file_gives_the_same_referents(table, read, name):
     assert [row["sentences"] for row in rows] == said
     if name not in PHRASES_ALONE:
         assert [row["category"] for row in rows] == NAMES
-    if name not in (*PHRASES_ALONE, "lists side by side.jsonl"):
+    if name not in (
+        *PHRASES_ALONE,
+        "lists side by side.jsonl",
+        "attributes and listed classes.json",
+    ):
         assert [[one["category"] for one in row["objects"]] for row in rows] == [["dog"], ["cat"]]
 
 
@@ -296,11 +310,38 @@ def test_a_turned_box_is_cut_at_the_border(table, read):
     assert row["bbox"] == pytest.approx([0, 0, 40 * math.sqrt(0.75), 20 + 20 * math.sqrt(0.75)])
 
 
+@pytest.mark.parametrize(
+    ("data", "first", "second"),
+    [
+        ({"one": "a.jpg", "two": "b.jpg"}, {"to_name": "one"}, {"to_name": "two"}),
+        ({"pages": ["a.jpg", "b.jpg"]}, {"item_index": 0}, {"item_index": 1}),
+    ],
+)
+def test_a_region_lies_on_the_picture_that_it_names(table, read, data, first, second):
+    regions = result("c", "box", CAT_PERCENT) | first, result("d", "box", DOG_PERCENT) | second
+    rows = read(table(json.dumps([task(*regions, data=data)]), "tasks.json"))
+    assert_boxes(rows)
+    assert [(row["image"]["path"][-5:], row["objects"]) for row in rows] == [
+        ("a.jpg", []),
+        ("b.jpg", []),
+    ]
+
+
+def test_an_object_that_two_annotations_have_is_not_its_own_distractor(table, read):
+    first = [result("c", "text", CAT_PERCENT | {"text": ["left cat"]})]
+    second = [result("e", "text", CAT_PERCENT | {"x": 6, "text": ["a cat"]})]
+    second.append(result("d", "box", DOG_PERCENT))
+    annotations = [{"result": first}, {"result": second}]
+    rows = read(table(json.dumps([task(annotations=annotations)]), "tasks.json"))
+    assert_boxes(rows)
+    assert [row["sentences"] for row in rows] == [["left cat", "a cat"], []]
+
+
 def test_a_task_s_sentence_goes_to_a_lone_box_only(table, read):
     boxes = [result("c", "box", CAT_PERCENT), result("d", "box", DOG_PERCENT)]
     tasks = [
         task(*boxes[:count], data={"image": name, "text": "the cat"})
-        for count, name in ((1, "a.jpg"), (2, "/data/local-files/?d=my%20photos/b.jpg"))
+        for count, name in ((1, "a.jpg"), (2, "/data/local-files/?d=%62.jpg"))
     ]
     rows = read(table(json.dumps(tasks), "tasks.json"))
     assert [(row["ann_id"], row["sentences"]) for row in rows] == [
@@ -389,9 +430,9 @@ def test_yolo_s_confidence_may_come_first(table, read, caplog):
     path = table("0 0.5 0.175 0.4 0.25 0.4\n1 0.95 0.775 0.5 0.35 0.9\n", "a.txt")
     assert_boxes(read(path.parent))
     assert "confidence before them" in caplog.text
-    assert "would also fit" not in caplog.text
-    read(table("0 0.5 0.5 0.3 0.3 0.4\n", "a.txt").parent)
-    assert "would also fit with it in front" in caplog.text
+    with pytest.raises(InputError, match="--box-format cxcywh-norm if it follows"):
+        read(table("0 0.5 0.5 0.3 0.3 0.4\n", "a.txt").parent)
+    assert read(path.parent, box_format="cxcywh-norm")[0]["bbox"] == [70, 35, 60, 30]
 
 
 def test_sentences_of_place_are_no_header(table, read):
@@ -402,6 +443,10 @@ def test_sentences_of_place_are_no_header(table, read):
 
 
 BOMB = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(9))
+ONE_BOX = {
+    "images": [{"id": 1, "file_name": "a.jpg"}],
+    "annotations": [{"id": 1, "image_id": 1, "bbox": DOG}],
+}
 REFUSED = {
     "XML entities": f'<!DOCTYPE annotation [<!ENTITY e0 "a">{BOMB}]><annotation>&e9;</annotation>',
     "declares XML": '<!DOCTYPE a [<!ENTITY e SYSTEM "a.jpg">]><annotations>&e;</annotations>',
@@ -414,6 +459,23 @@ REFUSED = {
     "a.jpg,35,40,50,40,cat,0.9",
     "--box-format xyxy or --box-format xyxy-1000": lines({"image": "a.jpg", "bbox_2d": CAT_XYXY}),
     "Pass --box-format xyxy-1000": "image,bbox\na.jpg,50 200 300 600\na.jpg,600 50 950 950",
+    "format datumaro": json.dumps(
+        {"dm_format_version": "1.0", "items": [{"id": "a", "annotations": [{"bbox": DOG}]}]}
+    ),
+    "under `descriptions` and links them": json.dumps(
+        ONE_BOX | {"descriptions": [{"id": 1, "text": "dog", "annotation_ids": [1]}]}
+    ),
+    "links descriptions by phraseids": json.dumps(
+        ONE_BOX | {"annotations": [{"image_id": 1, "bbox": DOG, "phrase_ids": [4]}]}
+    ),
+    "links descriptions by captionid": lines({"image": "a.jpg", "bbox": DOG, "caption_id": 4}),
+    "class 2 is not among the file's 2": json.dumps(
+        {"classes": NAMES, "rows": [{"image": "a.jpg", "bbox": DOG, "label": 2}]}
+    ),
+    "several pictures .left, right.": json.dumps(
+        [task(result("c", "box", CAT_PERCENT), data={"left": "a.jpg", "right": "b.jpg"})]
+    ),
+    "several pictures .image, other.": json.dumps([SHORT | {"other": "b.jpg"}]),
     "degrees or radians": "image,cx,cy,w,h,angle\na.jpg,35,40,50,40,1.2",
     "about different points": "image,x,y,w,h,rotation\na.jpg,35,40,50,40,30",
     "2 boxes, but 1 labels": lines({"image": "a.jpg", "boxes": [CAT, DOG], "labels": ["cat"]}),
@@ -436,6 +498,8 @@ def test_percentages_that_would_pass_for_pixels_are_refused(table, read, photo, 
         read(path)
     assert read(path, box_format="xywh-percent")[0]["bbox"][2] == pytest.approx(392.96)
     assert read(path, box_format="xywh")[0]["bbox"][2] == 61.4
+    with pytest.raises(InputError, match="--box-format xywh-percent or --box-format xywh"):
+        read(table("image,x,y,w,h\nlarge.jpg,16,48,61,50"))
 
 
 def test_skip_bad_refuses_where_most_rows_fail_alike(table, read):
@@ -445,16 +509,18 @@ def test_skip_bad_refuses_where_most_rows_fail_alike(table, read):
 
 
 def test_a_table_s_other_rows_are_objects_when_the_user_says_so(table, read, official):
-    path = table("image,bbox,split\na.jpg,1 2 30 40,val\na.jpg,5 6 7 8,test\nb.jpg,1 2 3 4,val")
+    path = table("image,bbox,split\na.jpg,1 2 30 40,val\na.jpg,5 6 7 8,test\nb.jpg,9 2 3 4,val")
     assert [row["objects"] for row in read(path)] == [[], [], []]
     rows = read(path, all_objects=True, splits=("val",), limit=1)
     assert [[one["bbox"] for one in row["objects"]] for row in rows] == [[[5, 6, 7, 8]]]
     assert read(official / "refcoco", all_objects=True) == read(official / "refcoco")
 
 
-def test_fractions_that_could_be_centres_draw_a_warning(table, read, caplog):
-    read(table("image,x,y,w,h\na.jpg,0.175,0.4,0.25,0.4"))
-    assert "--box-format cxcywh-norm or --box-format xywh-norm" in caplog.text
+def test_fractions_that_could_be_centres_are_refused_until_told(table, read):
+    path = table("image,x,y,w,h\na.jpg,0.175,0.4,0.25,0.4")
+    with pytest.raises(InputError, match="--box-format cxcywh-norm or --box-format xywh-norm"):
+        read(path)
+    assert read(path, box_format="cxcywh-norm")[0]["bbox"] == CAT
 
 
 def test_a_table_comes_before_files_beside_the_pictures(table, read, tmp_path):
@@ -463,5 +529,5 @@ def test_a_table_comes_before_files_beside_the_pictures(table, read, tmp_path):
         read(tmp_path)
     table(VOC, "a.xml")
     assert_boxes(read(tmp_path))
-    table(lines({"imagePath": "a.jpg", "bbox": CAT}), "val.json")
+    table(lines({"imagePath": "a.jpg", "bbox_xywh": CAT}), "val.json")
     assert [(row["split"], row["bbox"]) for row in read(tmp_path)] == [("val", CAT)]

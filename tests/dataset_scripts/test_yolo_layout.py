@@ -71,6 +71,11 @@ def test_a_yaml_that_leads_nowhere_is_refused(pets, read):
         read(pets({"cfg/birds.yaml": f"path: birds\n{SPLITS}names: [bird]"}))
 
 
+def test_the_splits_of_a_yaml_are_not_replaced_by_those_of_the_folders(pets, read):
+    with pytest.raises(InputError, match="leads to no label files"):
+        read(pets({"datasets/dogs/d.yaml": "val: held_out\nnames: [dog]"}))
+
+
 def test_the_reference_cases(shared, read):
     cases = map(json.loads, (shared / "inputs/boxes/expected.jsonl").read_bytes().splitlines())
     cases = [case for case in cases if case["data"].endswith(".yaml")]

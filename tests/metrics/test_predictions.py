@@ -99,6 +99,7 @@ def test_refers_padding_of_the_last_batch_counts_once(read, caplog):
         read(json.dumps({"predictions": [*rows, rows[0], {**rows[1], "sent": "other"}]}))
 
 
-def test_a_prediction_beside_the_truth_is_the_one_scored(read, caplog):
+def test_a_prediction_beside_the_truth_is_the_one_scored(read):
     assert read("ref_id,expression,prediction\n1,truth,guess\n") == {1: "guess"}
-    assert "`prediction` is scored, not `expression`" in caplog.text
+    with pytest.raises(InputError, match=r"`expression`, `output`\. Name the one to score"):
+        read("ref_id,expression,output\n1,truth,guess\n")

@@ -70,10 +70,11 @@ def test_a_row_of_another_split_does_not_fill_a_gap(refexp):
     assert (scores["referents"], scores["cider"]) == (2, pytest.approx(1000))
 
 
-def test_rows_without_a_split_draw_a_warning_where_ids_repeat(refexp):
+def test_rows_without_a_split_need_the_option_where_ids_repeat(refexp):
     data = ("--data", write("data.jsonl", boxed("val", "test")), "--no-meteor")
     done = refexp("score", write("said.jsonl", numbered("val", split=None)), *data)
-    assert "the same ref_ids in test and in val" in done.said
+    assert done.status == 2 and "the same ref_ids in test and in val" in done.said
+    assert "1000.0" in refexp("score", "said.jsonl", *data, "--split", "val").out
 
 
 def test_a_split_that_another_copy_calls_test_is_still_scored(refexp):
@@ -83,10 +84,10 @@ def test_a_split_that_another_copy_calls_test_is_still_scored(refexp):
 
 
 @pytest.mark.parametrize("column", ["response", "model_output", "generated_expression"])
-def test_references_beside_an_unknown_column_of_predictions_draw_a_warning(refexp, column):
+def test_references_beside_an_unknown_column_of_predictions_are_not_scored(refexp, column):
     data = ("--data", write("data.jsonl", boxed("test")), "--no-meteor")
     done = refexp("score", write("said.jsonl", numbered("test", **{column: "foo"})), *data)
-    assert f"`sent` is scored, not `{column.replace('_', '')}`" in done.said
+    assert done.status == 2 and f"`sent`, `{column.replace('_', '')}`" in done.said
 
 
 def test_a_tables_own_box_format_is_honoured():

@@ -177,9 +177,11 @@ def test_the_dataset_column_is_heeded(run, name, columns, accepted):
             run(rows)
 
 
-def test_a_file_name_that_says_otherwise_gets_a_warning(run, caplog):
-    run(guesses(REFCOCO), file="mine_refcoco+.jsonl")
-    assert "though its name says refcoco+" in caplog.text
+def test_a_file_name_that_says_otherwise_is_refused_unless_the_rows_vouch(run):
+    with pytest.raises(InputError, match=r"its name says refcoco\+"):
+        run(guesses(REFCOCO), file="mine_refcoco+.jsonl")
+    vouched = run(guesses(REFCOCO, "ref_id", "ann_id"), file="mine_refcoco+.jsonl")
+    assert vouched["cider"] == run(guesses(REFCOCO))["cider"]
 
 
 @pytest.mark.parametrize(
@@ -199,14 +201,15 @@ def test_ann_id_alone_finds_the_referents(run):
     assert run(guesses(REFCOCO, "ann_id"))["cider"] == run(guesses(REFCOCO))["cider"]
 
 
-def test_data_without_ref_ids_is_matched_by_ann_id_or_with_a_warning(run, caplog):
+def test_data_without_ref_ids_is_matched_by_ann_id_or_by_its_own_numbers(run):
     full = of(REFCOCO, "testA")
     data = [{key: value for key, value in row.items() if key != "ref_id"} for row in full]
     result = run(guesses(full, "ref_id", "ann_id"), data=data)
     assert result["cider"] == pytest.approx(cider_of(full))
-    assert "numbered in reading" not in caplog.text
-    run([{"ref_id": number, "expression": "dog"} for number in range(len(full))], data=data)
-    assert "numbered in reading" in caplog.text
+    counted = [row | {"ref_id": number} for number, row in enumerate(guesses(full))]
+    assert run(counted, data=data)["cider"] == result["cider"]
+    with pytest.raises(InputError, match="counts otherwise"):
+        run([row | {"ref_id": row["ref_id"] + 1} for row in counted], data=data)
 
 
 def test_splits_that_are_numbered_apart_need_the_split_in_each_row(run):

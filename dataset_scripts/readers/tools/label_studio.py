@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dataset_scripts import shapes
+from dataset_scripts.neighbours import SAME_OBJECT, overlap
 from dataset_scripts.readers import cells
 from dataset_scripts.readers.column_names import ROLES, TEXT
 from dataset_scripts.readers.tables import Row, by_key, column_key
@@ -18,6 +19,7 @@ from modeling_reg.model.errors import InputError
 
 NAME = "Label Studio"
 _PLACE = ("x", "y", "width", "height", "radiusX", "radiusY", "rotation", "points", "rle")
+_OF_THE_PICTURE = ("original_width", "original_height", "to_name", "item_index")
 _ANNOTATIONS = ("annotations", "completions")
 _TEXT = (*TEXT, "transcription")
 _MOST_PERCENT = 150  # a box may reach past the border, but not so far
@@ -60,17 +62,44 @@ def records(row: Row, file: Path, source: Source) -> Iterator[Record]:
         found = [_of_results(one["result"], said) for one in _annotations(values, source)]
     else:
         data, found = values, [_of_cells(values, source)]
+    objects: list[Record] = []
     for regions, sentences in found:
         if len(regions) == 1 and sentences:
             regions[0]["attributes"].setdefault("sentences", sentences)
         elif sentences:
             what = SEVERAL_TARGETS if regions else NO_TARGET
             yield Record(row.where, sentences=sentences, left_out=what)
-        if regions:
-            size = (regions[0].get(f"original_{side}") for side in ("width", "height"))
-            picture = blank(row.where, file, _image(data), *size)
+        by_picture = defaultdict(list)
+        for region in regions:
+            by_picture[_image(data, region)].append(region)
+        drawn: list[Record] = []
+        for image, shown in by_picture.items():
+            size = (shown[0].get(f"original_{side}") for side in ("width", "height"))
+            picture = blank(row.where, file, image, *size)
             picture.box_format = "xyxy-percent"
-            yield from shape_records(picture, map(_shape, regions), source)
+            drawn += shape_records(picture, map(_shape, shown), source)
+        objects += _new_objects(drawn, objects)
+    yield from objects
+
+
+def _new_objects(drawn: list[Record], earlier: list[Record]) -> list[Record]:
+    """An object that an earlier annotation of the task has only gains the sentences."""
+
+    def shared_area(record: Record, other: Record) -> float:
+        is_alike = (record.image, record.category) == (other.image, other.category)
+        if not (is_alike and record.box and other.box):
+            return 0
+        return overlap(*((a, b, c - a, d - b) for a, b, c, d in (record.box, other.box)))
+
+    new, free = [], list(earlier)
+    for record in drawn:
+        same = max(free, key=partial(shared_area, record), default=None)
+        if same and not record.problem and shared_area(record, same) >= SAME_OBJECT:
+            same.sentences = [*same.sentences, *record.sentences]
+            free.remove(same)
+        else:
+            new.append(record)
+    return new
 
 
 def _annotations(task: dict[str, Any], source: Source) -> list[Any]:
@@ -79,12 +108,7 @@ def _annotations(task: dict[str, Any], source: Source) -> list[Any]:
         source.warn("Tasks that nobody has annotated were read from their last prediction.")
         return made[-1:]
     kept = [one for one in given if not (one.get("was_cancelled") or one.get("skipped"))]
-    kept = [one for one in kept if one.get("ground_truth")] or kept
-    if len(kept) > 1:
-        source.warn(
-            "Some tasks have several annotations. All were read, so an object may come twice."
-        )
-    return kept
+    return [one for one in kept if one.get("ground_truth")] or kept
 
 
 def _of_results(results: list[Any], said: list[str]) -> tuple[list[Region], list[str]]:
@@ -96,7 +120,7 @@ def _of_results(results: list[Any], said: list[str]) -> tuple[list[Region], list
         key = result.get("id", number)
         if _is_region(value):
             region = regions.setdefault(key, {"attributes": {"ann_id": result.get("id")}})
-            region |= {k: v for k, v in result.items() if k.startswith("original_")} | value
+            region |= {k: v for k, v in result.items() if k in _OF_THE_PICTURE} | value
             if note := (result.get("meta") or {}).get("text"):
                 region["attributes"]["meta"] = " ".join(cells.sentences(note))
         if "text" in value:
@@ -142,13 +166,34 @@ def _of_cells(values: dict[str, Any], source: Source) -> tuple[list[Region], lis
     return listed, []
 
 
-def _image(data: dict[str, Any]) -> Any:
-    """A task's keys are the project's own choice."""
-    named = [data[key] for key in ROLES["image"].split() if isinstance(data.get(key), str)]
-    pictures = [value for value in (*named, *data.values()) if cells.is_picture_name(value)]
-    if not any(found := [*pictures, *named]):
+def _image(data: dict[str, Any], region: Region) -> Any:
+    """A task's keys are the project's own choice. Of several pictures, a region names its own."""
+    pictures = {
+        key: names
+        for key, value in data.items()
+        if (names := _picture_names(value, key in ROLES["image"].split()))
+    }
+    if not pictures:
         raise InputError("It names no image. Export a project whose tasks are pictures.")
-    return found[0]
+    tag = column_key(str(region.get("to_name", "")))
+    files = {key: names for key, names in pictures.items() if cells.is_picture_name(names[0])}
+    names, *others = [pictures[tag]] if tag in pictures else (files or pictures).values()
+    # A further key may only repeat the file's name, without its folder.
+    is_alone = all(names[0].endswith(other[0]) or other[0].endswith(names[0]) for other in others)
+    if not is_alone or (len(names) > 1 and "item_index" not in region):
+        raise InputError(
+            f"Its task has several pictures ({', '.join(pictures)[:200]}), and a region does not "
+            "say on which it lies. Export the full JSON, with each picture under the name of its "
+            "<Image> tag (`to_name`), or remove the pictures that were not drawn on."
+        )
+    return names[region.get("item_index") or 0]
+
+
+def _picture_names(value: Any, is_named_so: bool) -> list[str]:
+    listed = cells.nested(value)
+    names = listed if isinstance(listed, list) else [value]
+    is_text = all(isinstance(name, str) and name for name in names)
+    return names if is_text and (is_named_so or all(map(cells.is_picture_name, names))) else []
 
 
 def _labels(region: Region, plain: bool = True) -> list[Any]:

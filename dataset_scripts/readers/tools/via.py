@@ -38,6 +38,11 @@ def _of_version_3(project: dict[str, Any]) -> Iterator[Any]:
         for item in project["metadata"].values():
             if item.get("xy"):  # else it is of the whole picture
                 view = project.get("view", {}).get(str(item["vid"]), {"fid_list": [item["vid"]]})
+                if len(view["fid_list"]) > 1:
+                    raise InputError(
+                        "A view of the VIA project has several pictures, and its regions do not "
+                        "say on which they lie. Give each picture a view of its own."
+                    )
                 name = project["file"][str(view["fid_list"][0])]["fname"]
                 regions[name].append(_region_of_3(item, project.get("attribute", {})))
     except (AttributeError, IndexError, KeyError, TypeError) as error:

@@ -18,6 +18,11 @@ NAME, ROOT = "Pascal VOC", "annotation"
 
 
 def records(children: Iterable[Element], file: Path, source: Source) -> Iterator[Record]:
+    if (file.parent.parent / "Sentences" / f"{file.stem}.txt").is_file():
+        raise InputError(
+            f"{file} is of flickr30k Entities, whose phrases in Sentences/ are not read. Give a "
+            "table with each phrase beside its box."
+        )
     root = Element(ROOT)
     root.extend(list(children))
     size = texts(root.find("size"))
