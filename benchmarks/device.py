@@ -43,7 +43,11 @@ from tests.speakers.vlm import tiny
 
 WORDS = [*WORD_SOURCES, "next to a"]
 TEXT = "left red circle"
-EXACT, ROUNDED = 2e-3, 0.1  # of a share, a log-probability or a loss; in a lower precision
+EXACT, ROUNDED = (
+    2e-3,
+    0.1,
+)  # of a share, a log-probability or a loss; the last two in a lower precision
+ROUNDED_SHARES = 0.03
 ROUNDED_VLM = 0.3  # on a CPU too, rounding moves that random model's log-probabilities by 0.1
 NO_DROPOUT = dict.fromkeys(DROPOUTS, 0.0)  # devices draw other random numbers
 SMALL = {"backbone": "timm/resnet10t", "image_size": 64, "grid_size": 4, "hidden_size": 64}
@@ -68,15 +72,16 @@ def save_models(folder: Path, small: bool) -> dict[str, Path]:
     return {name: folder / name for name in models} | {"vision-language": tiny.folder("smolvlm")}
 
 
-def shares(pipe, rows, method: str) -> np.ndarray:
+def readout(pipe, rows, method: str, keys=("shares", "log_prob")) -> np.ndarray:
     results = pipe([row | {"expression": TEXT} for row in rows], method=method)
-    words = [word for result in results for word in result["words"]]
-    return np.array([[*word["shares"].values(), word["log_prob"]] for word in words], dtype=float)
+    values = [word[key] for result in results for word in result["words"] for key in keys]
+    return np.hstack([[*v.values()] if isinstance(v, dict) else v for v in values]).astype(float)
 
 
 def log_probs(pipe, rows, decoding: str) -> np.ndarray:
     """Of what it says. Other words that are as likely are a tie, and no fault."""
-    return np.array([one["log_prob"] for one in pipe(rows, decoding=decoding, max_new_tokens=4)])
+    results = pipe(rows, method="attention", decoding=decoding, max_new_tokens=4)
+    return np.array([result["log_prob"] for result in results])
 
 
 def losses(model: Path, device: str, mixed: str) -> np.ndarray:
@@ -96,15 +101,17 @@ def checks(model: Path, device: str, count: int) -> Iterator[tuple[str, float, W
         row["distractors"] = [one["bbox"] for one in row["objects"][:2]]
     cpu, other = (load_pipeline(model, place) for place in ("cpu", device))
     for pipe in (cpu, other):
-        pipe(rows, max_new_tokens=2)  # kernels are chosen on first use
+        pipe(rows, method="attention", max_new_tokens=2)  # kernels are chosen on first use
     for name in methods_of(cpu.describer.speaker.info):
-        yield f"method {name}", EXACT, *(partial(shares, p, rows, name) for p in (cpu, other))
+        yield f"method {name}", EXACT, *(partial(readout, p, rows, name) for p in (cpu, other))
     for name in DECODINGS:
         yield f"decoding {name}", EXACT, *(partial(log_probs, p, rows, name) for p in (cpu, other))
     limit = ROUNDED_VLM if cpu.describer.speaker.info.prompt else ROUNDED
     for name in ("bfloat16", "int8"):
         lower = load_pipeline(model, device, precision=name)
-        yield name, limit, *(partial(shares, p, rows, "attention") for p in (cpu, lower))
+        for key, most in (("shares", ROUNDED_SHARES), ("log_prob", limit)):
+            sides = (partial(readout, p, rows, "attention", [key]) for p in (cpu, lower))
+            yield f"{name}, {key}", most, *sides
     exact = partial(losses, model, "cpu", "no")
     yield "training", EXACT, exact, partial(losses, model, device, "no")
     if not device.startswith("cpu"):

@@ -30,8 +30,10 @@ from modeling_reg.model.images import open_image
 
 TOKENS = 20
 STOCK = "Stock `generate`"
+ATTENTION, BOTH = "Ours, `attention`", "Ours, both measures"
 # Of time, memory and tiles seen.
-LIMITS = {"Ours, `attention`": (1.15, 1.2, 1), "Ours, `shapley`": (2, float("inf"), 1)}
+LIMITS = {ATTENTION: (1.15, 1.2, 1), BOTH: (2, float("inf"), 1)}
+MOST_FOR_BOTH = 1.7  # times the time of attention alone
 Describe = Callable[[Image.Image, Any], str]
 
 
@@ -104,8 +106,8 @@ def ablate(model: Any, processor: Any, inputs: Any, ids: torch.Tensor) -> None:
 
 WAYS: dict[str, tuple[Any, ...]] = {
     STOCK: (stock, ""),
-    "Ours, `attention`": (ours, "attention"),
-    "Ours, `shapley`": (ours, "shapley"),
+    ATTENTION: (ours, "attention"),
+    BOTH: (ours, "both"),
     "Stock, `output_attentions=True`": (stock, "attentions"),
     "Stock, then Captum's `FeatureAblation`": (stock, "captum"),
 }
@@ -138,7 +140,7 @@ def main(
 ) -> None:
     print("| Tiles | Way | Seconds a box | Ratio | Peak GB | Ratio | Times through the tower |")
     print("|---" * 7 + "|")
-    faults = []
+    faults, notes = [], []
     for tiles, count in (("off", turns), ("on", tiled_turns)):
         costs: dict[str, list[Cost]] = {way: [] for way in WAYS if count}
         with ExitStack() as stack:
@@ -158,6 +160,14 @@ def main(
             if any(a > b for a, b in zip(ratios, LIMITS.get(way, ratios), strict=True)):
                 faults.append(f"{way} misses a limit, with tiles {tiles}.")
             faults += [f"{way}: {a.words}, not {b.words}" for a, b in pairs if a.words != b.words]
+        if costs:
+            sides = zip(costs[BOTH], costs[ATTENTION], strict=True)
+            ratio = statistics.median(both.seconds / alone.seconds for both, alone in sides)
+            notes.append(
+                f"With tiles {tiles}, both measures take {ratio:.2f} times attention's time."
+            )
+            faults += notes[-1:] * (ratio > MOST_FOR_BOTH)
+    print("", *notes, sep="\n")
     if faults:
         raise SystemExit("\n".join(faults))
 

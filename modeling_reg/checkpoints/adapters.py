@@ -18,9 +18,10 @@ from modeling_reg.checkpoints.names import ADAPTER_CONFIG
 from modeling_reg.checkpoints.provenance import TRAINING_IMAGES, read_training_images
 from modeling_reg.model.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 has no `base_digests` and no `saved_with`
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 TRAINING = "refexp_adapter.json"
+PROMPTING = "refexp_prompting"  # a `Prompting` in the config.json of a whole model
 ADAPTER_FILES = (ADAPTER_CONFIG, ADAPTER_WEIGHTS, TRAINING, TRAINING_IMAGES, "README.md")
 _RESTORE = "Restore the files that were saved together."
 
@@ -42,6 +43,10 @@ def is_adapter(config: Any) -> bool:
     return isinstance(config, Mapping) and "peft_type" in config
 
 
+def has_training(name: str) -> bool:
+    return _file(name, TRAINING) is not None
+
+
 def adapter_config(name: str) -> dict[str, Any] | None:
     """None for a whole model."""
     if (file := _file(name, ADAPTER_CONFIG)) is None:
@@ -53,6 +58,14 @@ def adapter_config(name: str) -> dict[str, Any] | None:
 
 
 @dataclass(frozen=True)
+class Prompting:
+    """How a saved pipeline is prompted, unless it is told otherwise."""
+
+    prompt: str | None = None
+    processor_options: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Training:
     """Of an adapter that was trained elsewhere, nothing is known."""
 
@@ -61,6 +74,12 @@ class Training:
     processor_options: dict[str, Any] = field(default_factory=dict)
     partition_dropout: float = 0.0
     smallest_box_share: float = 0.0
+    base_digests: dict[str, str] = field(default_factory=dict)  # of each part of its base model
+    saved_with: Prompting | None = None  # by a pipeline that was prompted otherwise
+
+    @property
+    def prompting(self) -> Prompting:
+        return Prompting(self.prompt, self.processor_options)
 
     @classmethod
     def read(cls, file: Path) -> "Training":

@@ -57,6 +57,7 @@ class DistractorProcessor(ABC):
         result = scores.unflatten(0, (self.count, -1)).clone()  # [referents, beams, words]
         sizes, beams = [len(group) for group in self.groups.values()], result.shape[1]
         self._advance(ids.unflatten(0, (self.count, beams)))
+        self.speaker.finite(self.steps.log_probs, allow_barred=True)
         log_probs = self.steps.log_probs.unflatten(0, (-1, beams)).split(sizes)
         prefix_log_probs = self.prefix_log_probs.unflatten(0, (-1, beams)).split(sizes)
         for number, *own in zip(self.groups, log_probs, prefix_log_probs, strict=True):

@@ -83,6 +83,34 @@ def precision_of(model: Any, asked: str) -> tuple[str, Arithmetic]:
     return held, Arithmetic()
 
 
+def quantization_of(model: Any) -> str | None:
+    """Such as "bitsandbytes-4bit". A quantised model's `dtype` is that of its other weights."""
+    settings = getattr(model.config, "quantization_config", None)
+    if not settings:  # it may have been quantised after it was loaded
+        return None if all(map(_is_plain, model.parameters())) else "quantised"
+    settings = settings if isinstance(settings, dict) else settings.to_dict()
+    method = settings.get("quant_method") or "quantised"
+    bits = next((n for n in (4, 8) if settings.get(f"load_in_{n}bit")), settings.get("bits"))
+    return getattr(method, "value", method) + (f"-{bits}bit" if bits else "")
+
+
+def reported_precision(model: Any, precision: str) -> str:
+    quantization = quantization_of(model)
+    return f"{quantization}-{precision}".removesuffix("-float32") if quantization else precision
+
+
+def cast_weights(model: nn.Module, dtype: torch.dtype) -> None:
+    """Unlike `to`, this leaves quantised layers alone, and buffers such as rotary frequencies."""
+    for module in model.modules():
+        if all(map(_is_plain, weights := list(module.parameters(recurse=False)))):
+            for weight in weights:
+                weight.data = weight.data.to(dtype)
+
+
+def _is_plain(weight: Tensor) -> bool:
+    return type(weight) is nn.Parameter and weight.is_floating_point() and weight.itemsize > 1
+
+
 def _is_wide(weight: Tensor, least: int) -> bool:
     return isinstance(weight, nn.Parameter) and weight.ndim > 1 and min(weight.shape[:2]) >= least
 

@@ -13,6 +13,7 @@ from modeling_reg.model.errors import InputError
 
 PANEL = "Vision-language models"
 PRECISIONS = ("float32", "bfloat16", "int8", "float16")
+_DTYPES = {"float": "float32", "half": "float16"}  # torch's other names
 _DEVICE_MAPS = ("auto", "balanced", "sequential", "cpu", "cuda", "mps")
 
 
@@ -27,6 +28,23 @@ def parse_processor_options(texts: Iterable[str]) -> dict[str, Any]:
         if not (equals and value.strip()):
             raise InputError(f"--processor-option {text}: write it as in do_image_splitting=false.")
     return found
+
+
+def asked_precision(
+    precision: Any = None, dtype: Any = None, torch_dtype: Any = None
+) -> str | None:
+    """From our keyword and transformers' two, as names or torch's types. "auto" asks for none."""
+    given = {"precision": precision, "dtype": dtype, "torch_dtype": torch_dtype}
+    names = {key: str(value).removeprefix("torch.") for key, value in given.items()}
+    asked = {
+        key: _DTYPES.get(name, name) for key, name in names.items() if name not in ("None", "auto")
+    }
+    if asked.get("precision") == "int8":  # whose weights are held in float32
+        asked = {key: name for key, name in asked.items() if name != "float32"}
+    if len(set(asked.values())) > 1:
+        both = " and ".join(f"{key}={name}" for key, name in asked.items())
+        raise InputError(f"{both} contradict each other. Give one of them.")
+    return next(iter(asked.values()), None)
 
 
 def processor_option(description: str, flag: str) -> Option:

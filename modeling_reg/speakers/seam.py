@@ -1,5 +1,6 @@
 """All that the rest of the package knows of a model. tests/speakers holds every family to it."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -11,6 +12,7 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
+from modeling_reg.model.errors import InputError
 from modeling_reg.model.layout import PartitionLayout
 from modeling_reg.model.packing import Packing
 from modeling_reg.speakers.info import SpeakerInfo
@@ -76,7 +78,8 @@ class Speaker(ABC):
     name: str
     model: Any = None  # with `processor`, transformers' own objects, which the pipeline shows
     processor: Any = None
-    precision = "float32"
+    precision = "float32"  # as outputs name it, with any quantisation of the weights
+    compute_precision = "float32"  # the value of `--precision` that it runs under
 
     @property
     @abstractmethod
@@ -118,6 +121,26 @@ class Speaker(ABC):
         observer: Observer | None = None,
     ) -> Tensor:
         """Teacher forcing: each token's log-probability [rows, tokens], and 0 past a row's end."""
+
+    def finite(self, scores: Tensor, allow_barred: bool = False) -> Tensor:
+        """Gives `scores` back, or refuses. A token that may not be said has a score of −∞."""
+        if ((scores if allow_barred else scores.abs()) < math.inf).all():
+            return scores
+        cause = "Its weights are damaged or its training diverged. Choose another model."
+        if self.compute_precision == "float16":
+            cause = "It overflows float16. Use --precision bfloat16 or float32."
+        elif self.compute_precision != "float32":
+            cause = f"Try --precision float32. If that fails too, {cause[0].lower()}{cause[1:]}"
+        raise InputError(f"{self.name} gives log-probabilities that are not finite. {cause}")
+
+    def checking(self, steer: Steer | None) -> Steer:
+        """`steer`, behind a check of each step: from NaN, a search would pick the first token."""
+
+        def checked(ids: Tensor, scores: Tensor) -> Tensor:
+            self.finite(scores, allow_barred=True)
+            return scores if steer is None else steer(ids, scores)
+
+        return checked
 
     def listen(self, seen: Sequence[Any], wordings: Sequence[Wording]) -> Tensor | None:
         """Scores [wordings, boxes] from a listener that was trained with it, if it has one."""

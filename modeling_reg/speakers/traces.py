@@ -34,7 +34,7 @@ class BlockTrace(Trace):
     projection: Tensor  # [width, heads * head width]
     outputs: Tensor  # [rows, queries, width]
     feed_forward: Callable[[Tensor], Tensor]  # from `outputs` to the layer's
-    gain: Tensor | None = None  # [width]: of an RMS norm on the way from projection to residual
+    gain: Tensor | None = None  # [width]: of a norm or a factor between projection and residual
 
 
 Observer = Callable[[Trace], None]

@@ -1,21 +1,24 @@
 """What the seam promises, and what is built on it, for every family. Add a new one to SPEAKERS."""
 
+import importlib
 import math
-from itertools import combinations
+import pkgutil
+from itertools import combinations, product
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
+from modeling_reg import speakers
 from modeling_reg.attribution.methods import METHODS, methods_of
 from modeling_reg.decoding.settings import DECODINGS, Decoding
 from modeling_reg.describer import Describer
 from modeling_reg.listeners.speaker import SpeakerListener
 from modeling_reg.model.errors import InputError
 from modeling_reg.settings import Settings
-from modeling_reg.speakers.loading import FAMILIES, load_speaker
-from modeling_reg.speakers.seam import Conditions
+from modeling_reg.speakers.loading import load_speaker
+from modeling_reg.speakers.seam import Conditions, Speaker
 from modeling_reg.speakers.subjects import open_subjects
 from tests.speakers import toy  # noqa: F401 (it registers itself)
 from tests.speakers.vlm import tiny
@@ -70,8 +73,17 @@ def read(speaker, seen, **options):
     return speaker.read(seen, [speaker.wording(text) for text in TEXTS[: len(seen)]], **options)
 
 
-def test_every_family_is_held_to_the_contract():
-    assert set(FAMILIES) <= set(SPEAKERS)
+def test_every_family_is_held_to_the_contract(untrained_folder):
+    for module in pkgutil.walk_packages(speakers.__path__, f"{speakers.__name__}."):
+        importlib.import_module(module.name)
+    shipped = {
+        kind for kind in Speaker.__subclasses__() if kind.__module__.startswith("modeling_reg")
+    }
+    names = (
+        tiny.folder(n) if key == "vlm" else n or untrained_folder for key, n in SPEAKERS.items()
+    )
+    assert shipped
+    assert shipped <= {type(load_speaker(name, "cpu")) for name in names}
 
 
 def test_the_same_model_has_the_same_fingerprints(name, speaker):
@@ -271,10 +283,27 @@ def test_the_way_from_the_baseline_starts_blind_and_ends_at_the_input(speaker):
     assert not torch.allclose(ends[0][1], ends[1][1], atol=1e-4)
 
 
-@pytest.mark.parametrize("method", ["shapley", "gradient"])
+@REAL
+@pytest.mark.parametrize("beams", [1, 2])
+def test_scores_that_are_not_finite_are_refused_in_generating_and_reading(name, beams):
+    damaged = load_speaker(name, "cpu")
+    for weight in damaged.model.get_decoder().layers[-1].parameters():
+        weight.data.fill_(math.nan)
+    seen = see(damaged, REFERENTS[:1])
+    for call in (
+        lambda: damaged.generate(seen, 2, num_beams=beams),
+        lambda: read(damaged, seen, observer=[].append if beams == 1 else None),
+    ):
+        with pytest.raises(InputError, match=r"not finite\. Its weights are damaged"):
+            call()
+
+
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [*product(SPEAKERS, ["shapley"]), *product(["reg", "reg, open", "vlm"], ["gradient"])],
+    indirect=["name"],
+)
 def test_a_foils_values_are_the_difference_of_the_two_expressions_own(speaker, method):
-    if method not in methods_of(speaker.info):
-        method = "shapley"
     explain, settings, referent = Describer(speaker).explain, Settings((method,)), REFERENTS[0]
     (own,) = explain([referent], [["left red ring", "left top"]], settings)
     ((foiled,),) = explain([referent | {"foil": "left top"}], [["left red ring"]], settings)
@@ -297,7 +326,9 @@ def test_a_regions_effect_is_what_a_repainted_picture_loses(speaker):
     plain.paste("yellow", (10, 20, 60, 50))  # the target
     (marked := plain.copy()).paste("red", (45, 40, 120, 75))
     marked.paste("yellow", (10, 20, 60, 50))
-    regions = {"mark": [45, 40, 75, 35], "within": [15, 25, 20, 20], "wall": [130, 5, 10, 10]}
+    for image in (plain, marked):
+        image.paste("blue", (24, 29, 40, 41))
+    regions = {"mark": [45, 40, 75, 35], "within": [24, 29, 16, 12], "wall": [130, 5, 10, 10]}
     asked = [referent | {"image": marked, "regions": regions}, referent | {"image": plain}]
     (found,), (bare,) = explain(asked, [TEXTS[:1]] * 2, Settings((), region_controls=1))
     loss = [a.log_prob - b.log_prob for a, b in zip(found.words, bare.words, strict=True)]
@@ -305,5 +336,4 @@ def test_a_regions_effect_is_what_a_repainted_picture_loses(speaker):
     np.testing.assert_allclose(found.regions["mark"].effect, loss, atol=2e-5)
     np.testing.assert_allclose(found.regions["wall"].effect, 0, atol=2e-5)
     assert found.regions["wall"].control is not None
-    assert not found.regions["within"].effect.any()
-    assert found.regions["within"].control is None
+    assert np.abs(found.regions["within"].effect).max() > 1e-4

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 import torch
+import transformers
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForImageTextToText
@@ -26,11 +27,13 @@ BOXES = {"left red ring": (10, 20, 50, 30), "green": (90, 5, 25, 70), "top ring"
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    """The same three boxes to train and to validate on."""
+    """The same three boxes to train and to validate on, in pictures that differ by a pixel."""
     folder = tmp_path_factory.mktemp("boxes")
-    plain.photograph(160, 80).save(folder / "photo.png")
+    (image := plain.photograph(160, 80)).save(folder / "train.png")
+    image.putpixel((159, 79), 0)
+    image.save(folder / "val.png")
     rows = [
-        {"image": "photo.png", "bbox": box, "sentences": [text] * count, "split": split}
+        {"image": f"{split}.png", "bbox": box, "sentences": [text] * count, "split": split}
         for split in ("train", "val")
         for count, (text, box) in enumerate(BOXES.items(), 1)
     ]
@@ -83,16 +86,14 @@ def test_the_loss_is_that_of_each_sentence_read_alone(tune, data, tmp_path, fami
     """In the first step the adapter is still zero."""
     options = {"batch_size": 6, "epochs": 1, "partition_dropout": 0}
     folder, (epoch,) = tune(tmp_path / "run", family, **options)
-    rows = [
-        row | {"expression": t}
-        for row in load_referents(data, split="val")
-        for t in row["sentences"]
-    ]
-    for model, loss in ((tiny.folder(family), "train_loss"), (folder, "val_loss")):
+    for model, split in ((tiny.folder(family), "train"), (folder, "val")):
+        referents = load_referents(data, split=split)
+        rows = [row | {"expression": text} for row in referents for text in row["sentences"]]
         pipe = load_pipeline(model)
         tokens = sum(len(pipe.describer.speaker.wording(row["expression"]).ids) for row in rows)
-        total = sum(one["log_prob"] for one in pipe(rows, method="shapley"))
-        assert epoch[loss] == pytest.approx(-total / tokens, abs=1e-3)
+        results = pipe(rows, method="shapley")
+        total = sum(word["log_prob"] for result in results for word in result["words"])
+        assert epoch[f"{split}_loss"] == pytest.approx(-total / tokens, abs=1e-3)
     assert epoch["val_loss"] < epoch["train_loss"]
 
 
@@ -119,7 +120,7 @@ def test_an_interrupted_run_ends_with_the_same_weights(tune, tmp_path, monkeypat
 def test_the_tower_sees_a_box_once(tune, tmp_path, monkeypatch):
     compute, calls = Tower._compute, []
     monkeypatch.setattr(Tower, "_compute", lambda *given: calls.append(1) or compute(*given))
-    for name, count in (("first", 3), ("second", 0)):
+    for name, count in (("first", 6), ("second", 0)):
         calls.clear()
         tune(tmp_path / name, cache_dir=tmp_path / "features")
         assert len(calls) == 2 * (1 + count)  # two pictures each, and a box to learn the shapes
@@ -162,7 +163,7 @@ def test_it_keeps_its_prompt_and_options_also_when_trained_further(tune, tmp_pat
 
 
 def test_it_works_in_every_command(refexp, adapter, data, tmp_path):
-    source, model = ("--data", data, "--split", "val"), ("--model", adapter)
+    source, model = ("--data", data, "--split", "train"), ("--model", adapter)
     assert (
         refexp(
             "generate", *source, *model, "--listener", adapter, "--output", tmp_path / "a.jsonl"
@@ -206,6 +207,59 @@ def test_an_adapter_from_elsewhere_gets_the_default_prompt(tmp_path):
     assert theirs.model_fingerprint != untuned.model_fingerprint
 
 
+def test_a_saved_adapter_keeps_the_prompt_that_it_was_run_with(adapter, tmp_path):
+    ours = load_pipeline(adapter, prompt="marked", processor_options={"do_normalize": False})
+    ours.save_pretrained(tmp_path / "saved")
+    item = {"image": plain.photograph(160, 80), "box": BOXES["green"], "expression": "red"}
+    assert load_pipeline(tmp_path / "saved")(item) == ours(item)
+    with pytest.raises(InputError, match=r"without its prompt.* Use modeling_reg\.load_pipeline"):
+        transformers.pipeline("referring-expression-generation", str(tmp_path / "saved"))
+
+
+def on_a_copy_of_its_base(adapter, tmp_path):
+    base = shutil.copytree(tiny.folder("qwen2_vl"), tmp_path / "base")
+    config = shutil.copytree(adapter, tmp_path / "adapter") / "adapter_config.json"
+    moved = json.loads(config.read_text()) | {"base_model_name_or_path": str(base)}
+    config.write_text(json.dumps(moved))
+    return config.parent, base
+
+
+def tune_a_little(file):
+    tensors = load_file(file)
+    tensors["lm_head.weight"] = tensors["lm_head.weight"] + 1e-4
+    save_file(tensors, file, {"format": "pt"})
+
+
+def replacing(old, new):
+    return lambda file: file.write_text(file.read_text().replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "part"),
+    [
+        ("model.safetensors", tune_a_little, "weights"),
+        ("config.json", replacing("100.0", "200.0"), "configuration"),
+        ("chat_template.jinja", replacing("assistant", "model"), "chat template"),
+    ],
+)
+def test_a_base_may_move_but_not_change(adapter, tmp_path, file, change, part):
+    moved, base = on_a_copy_of_its_base(adapter, tmp_path)
+    assert load_pipeline(moved, precision="bfloat16").describer.speaker.adapter
+    change(base / file)
+    with pytest.raises(InputError, match=f"was trained on: it has changed in its {part}\\."):
+        load_pipeline(moved)
+
+
+def test_an_adapter_of_format_1_knows_its_base_from_the_record_of_its_run(adapter, tmp_path):
+    moved, base = on_a_copy_of_its_base(adapter, tmp_path)
+    (moved / "refexp_adapter.json").write_text('{"format_version": 1}')
+    ours, theirs = (load_pipeline(name).describer.speaker for name in (moved, adapter))
+    assert ours.model_fingerprint == theirs.model_fingerprint
+    tune_a_little(base / "model.safetensors")
+    with pytest.raises(InputError, match=r"is not the model that .* was trained on"):
+        load_pipeline(moved)
+
+
 def rename(file):
     save_file({n.replace("layers", "blocks"): w for n, w in load_file(file).items()}, file)
 
@@ -217,7 +271,7 @@ def rename(file):
         (WEIGHTS, lambda file: file.write_bytes(file.read_bytes()[:-9]), "Could not load"),
         (WEIGHTS, lambda file: file.rename(file.with_suffix(".bin")), "as safetensors"),
         ("refexp_adapter.json", lambda file: file.unlink(), "has lost"),
-        ("refexp_adapter.json", lambda file: file.write_text('{"format_version": 2}'), "Upgrade"),
+        ("refexp_adapter.json", lambda file: file.write_text('{"format_version": 3}'), "Upgrade"),
         ("adapter_config.json", lambda file: file.write_text("[]"), "damaged"),
     ],
 )

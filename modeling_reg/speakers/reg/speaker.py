@@ -23,7 +23,7 @@ from modeling_reg.model.matching import LISTENER_MARGIN, pooled_partitions
 from modeling_reg.model.modeling_reg import IGNORED, RegForConditionalGeneration
 from modeling_reg.model.packing import Packing
 from modeling_reg.model.processing_reg import RegProcessor
-from modeling_reg.precision.arithmetic import precision_of
+from modeling_reg.precision.arithmetic import precision_of, reported_precision
 from modeling_reg.speakers.info import Ability, SpeakerInfo
 from modeling_reg.speakers.kept_views import KeptViews
 from modeling_reg.speakers.reg import seeing
@@ -58,7 +58,8 @@ class RegSpeaker(Speaker):
         self.model, self.processor, self.name = model.eval(), processor, name or model.name_or_path
         self._blank: Blank | None = None
         self._shared: KeptViews | None = None
-        self.precision, self.arithmetic = precision_of(model, precision)
+        self.compute_precision, self.arithmetic = precision_of(model, precision)
+        self.precision = reported_precision(model, self.compute_precision)
         if model.device.type == "cuda":  # else convolutions keep only ten bits of each number
             torch.backends.cudnn.allow_tf32 = False
 
@@ -157,7 +158,8 @@ class RegSpeaker(Speaker):
 
     def from_baseline(self, seen: RegSeen, wording: Wording) -> Blend:
         self._blank = self._blank or blank_input(self.model)
-        return blend(self.model, self._blank, seen, wording.ids)
+        log_probs = blend(self.model, self._blank, seen, wording.ids)
+        return lambda amounts: self.finite(log_probs(amounts))
 
     def generate(
         self,
@@ -166,10 +168,8 @@ class RegSpeaker(Speaker):
         steer: Steer | None = None,
         **options: Any,
     ) -> list[list[Wording]]:
-        if steer is not None:
-            options["logits_processor"] = LogitsProcessorList(
-                [lambda ids, own: steer(ids[:, 1:], own)]
-            )
+        step = self.checking(steer)
+        options["logits_processor"] = LogitsProcessorList([lambda ids, own: step(ids[:, 1:], own)])
         encoded, styles = seeing.encoded(self.model, seen), seeing.style_ids(seen)
         options = {"num_beams": 1, "do_sample": False} | options
         flat = run_generate(self.model, encoded, max_new_tokens, styles, **options)
@@ -209,7 +209,7 @@ class RegSpeaker(Speaker):
                 read = encoded.select(rows[[line[0] for line in lines]])
                 states = decode(model, read, labels[own], line_of, styles[own])
                 log_probs[own] = model.token_log_probs(states, labels[own])
-            return log_probs
+            return self.finite(log_probs)
         states = model.decoder(
             model.prepare_decoder_input_ids_from_labels(labels),
             encoded,
@@ -220,7 +220,7 @@ class RegSpeaker(Speaker):
         if seen[0].original:
             for layer, weights in enumerate(mean_over_slots(model, encoded, labels, rows, styles)):
                 observer(Trace("slots", layer, weights))
-        return model.token_log_probs(states, labels)
+        return self.finite(model.token_log_probs(states, labels))
 
     @torch.no_grad()
     def listen(self, seen: Sequence[RegSeen], wordings: Sequence[Wording]) -> Tensor | None:
@@ -229,7 +229,7 @@ class RegSpeaker(Speaker):
             return None
         said = model.listener.sentences(pad_sequence(ids, True, IGNORED).to(model.device))
         shown = model.listener.objects(pooled_partitions(model.config, seeing.encoded(model, seen)))
-        return (said @ shown.T / LISTENER_MARGIN).cpu().double()
+        return self.finite(said @ shown.T / LISTENER_MARGIN).cpu().double()
 
     def steps(self, seen: Sequence[RegSeen]) -> RegSteps:
         return RegSteps(self.model, seen)

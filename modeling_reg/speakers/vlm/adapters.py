@@ -3,7 +3,6 @@
 import logging
 import warnings
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,40 +11,76 @@ from peft import PeftModel, get_peft_model_state_dict
 from safetensors import safe_open
 
 from dataset_scripts.hub_access import at_revision, split_revision
-from modeling_reg.checkpoints.adapters import ADAPTER_WEIGHTS, Adapter
+from dataset_scripts.limits import load_json
+from modeling_reg.checkpoints.adapters import ADAPTER_WEIGHTS, Adapter, Prompting
 from modeling_reg.checkpoints.finding import locate
 from modeling_reg.checkpoints.hub import fetching
 from modeling_reg.checkpoints.loading import saved_config
+from modeling_reg.checkpoints.names import ADAPTER_CONFIG
 from modeling_reg.model.errors import InputError
+from modeling_reg.precision.arithmetic import quantization_of
+from modeling_reg.speakers.info import Ability
 from modeling_reg.speakers.options import SpeakerOptions
-from modeling_reg.speakers.vlm.loading import load_vlm
+from modeling_reg.speakers.vlm.fingerprint import stored_digests
+from modeling_reg.speakers.vlm.loading import load_vlm, weights_dtype, with_defaults
 from modeling_reg.speakers.vlm.speaker import VlmSpeaker
 
 logger = logging.getLogger(__name__)
+
+RUN_RECORD = "training.json"
 
 
 def load_base(adapter: Adapter, device: torch.device, options: SpeakerOptions) -> VlmSpeaker:
     """With the adapter's prompt and processor options, where `options` give no others."""
     trained = adapter.training
-    given = {**trained.processor_options, **(options.processor_options or {})}
-    prompt = trained.prompt if options.prompt is None else options.prompt
-    own = replace(options, prompt=prompt, processor_options=given)
+    options = with_defaults(options, trained.saved_with or trained.prompting)
     try:
         source = locate(adapter.base)
         source = source if Path(source).is_dir() else at_revision(source, adapter.base_revision)
         saved = saved_config(source)
     except InputError as error:
         raise InputError(f"'{adapter.name}' is an adapter for {adapter.base}. {error}") from error
-    speaker = load_vlm(source, saved, device, own)
-    if trained.prompt and (speaker.prompt.template, given) != (
-        trained.prompt,
-        trained.processor_options,
-    ):
+    speaker = load_vlm(source, saved, device, options)
+    _check_base(adapter, speaker)
+    used = Prompting(speaker.prompt.template, speaker.processor_options)
+    if trained.prompt and used != trained.prompting:
         logger.warning(
             f"Warning: {adapter.name} was trained with another prompt or other processor options: "
             f"{trained.prompt} {trained.processor_options or ''}"
         )
     return speaker
+
+
+def base_digests(base: VlmSpeaker) -> dict[str, str]:
+    """Of the very files that it was loaded from."""
+    commit = None if Path(base.name).is_dir() else base.commit
+    return stored_digests(at_revision(base.name, commit), base.processor)
+
+
+def _check_base(adapter: Adapter, base: VlmSpeaker) -> None:
+    """An adapter fits any weights of the right shapes, and on others it says nonsense."""
+    found = f"{adapter.base} is not the model that '{adapter.name}' was trained on"
+    remedy = f"Put that model's folder or Hub id in the adapter's {ADAPTER_CONFIG}."
+    if recorded := adapter.training.base_digests:
+        digests = base_digests(base)
+        if changed := [part for part in digests if recorded.get(part) != digests[part]]:
+            raise InputError(f"{found}: it has changed in its {' and '.join(changed)}. {remedy}")
+    elif not base.commit and (run := _run_identity(adapter.folder / RUN_RECORD)):
+        # Format 1 records no digests, but its run has the fingerprint of the base as it was loaded.
+        is_comparable = base.model.dtype == weights_dtype(run.get("precision", "float32"))
+        if is_comparable and run["starting checkpoint"][0] != base.model_fingerprint:
+            raise InputError(
+                f"{found}. {remedy} If only transformers has been upgraded since, move "
+                f"{RUN_RECORD} out of the adapter's folder."
+            )
+
+
+def _run_identity(file: Path) -> dict[str, Any] | None:
+    """None unless the file is the record of an adapter's run."""
+    match load_json(file) if file.is_file() else None:
+        case {"identity": {"starting checkpoint": [str(), _]} as identity}:
+            return identity
+    return None
 
 
 def with_adapter(model: Any, adapter: Adapter, trainable: bool = False) -> PeftModel:
@@ -76,7 +111,12 @@ def load_adapted(
         raise InputError(f"'{name}' is a {saved['peft_type']} adapter. Give a LoRA adapter.")
     adapter = Adapter.read(name, saved)
     speaker = load_base(adapter, device, options)
-    with fetching(name):
-        with_adapter(speaker.model, adapter).merge_and_unload(safe_merge=True)  # in place
+    adapted = with_adapter(speaker.model, adapter)  # in place
+    if quantization_of(speaker.model):  # merging would round most of the adapter away
+        speaker.has -= {Ability.VALUES, Ability.SUMS}
+    else:
+        with fetching(name):
+            adapted.merge_and_unload(safe_merge=True)
+    vars(speaker).pop("model_fingerprint", None)  # which was the base's
     speaker.name, speaker.adapter = split_revision(name)[0], adapter
     return speaker

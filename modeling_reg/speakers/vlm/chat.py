@@ -2,22 +2,28 @@
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
+from operator import eq
 from typing import Any
 
 from modeling_reg.model.errors import InputError
+from modeling_reg.speakers.vlm.families import Family
 from modeling_reg.speakers.vlm.prompts import PICTURES, Prompt
 from modeling_reg.speakers.vlm.tokens import Tokens
 
 _MARK = "\ue123"  # of private use, so in no template
+_WORD = "red"  # stands for any answer's first
 _OPEN = tuple("\"“'‘([*`")  # no space follows these
 
 
 class Chat:
     def __init__(
-        self, processor: Any, tokens: Tokens, prompt: Prompt, fallback: str | None, eos: list[int]
+        self, processor: Any, tokens: Tokens, prompt: Prompt, family: Family, eos: list[int]
     ) -> None:
         self.processor, self.prompt = processor, prompt
-        self.template = processor.chat_template or fallback or processor.tokenizer.chat_template
+        self.template = (
+            processor.chat_template or family.chat_template or processor.tokenizer.chat_template
+        )
         if not self.template:
             raise InputError(
                 "This model has no chat template. Choose its instruction-tuned version, or give "
@@ -28,12 +34,12 @@ class Chat:
         before, _, after = self.render(self.marks, answer=_MARK).rpartition(_MARK)
         lead = before.removeprefix(asked) if before.startswith(asked) else ""
 
-        # The prompt takes in all that precedes the first word, but for that word's own space.
-        opening = (lead + prompt.beginning).rstrip(" ")
-        self.opening = tokens.encode(opening, controls=True)[0] if opening else []
-        self.lead = lead[len(opening) :]
         if prompt.beginning:
-            self.lead = "" if prompt.beginning.endswith(_OPEN) else " "
+            lead += prompt.beginning + ("" if prompt.beginning.endswith(_OPEN) else " ")
+        # PaliGemma's processor ends the prompt with a line break, and tokenises it by itself.
+        self.dropped, self.opening, self.lead = _join(
+            tokens, "\n" if family.reads_both_ways else asked, lead
+        )
         added = processor.tokenizer.added_tokens_decoder
         closing = [n for n in tokens.encode(after, True)[0] if n in added and added[n].special]
         self.ends = list(dict.fromkeys([*closing[:1], *eos]))
@@ -86,3 +92,25 @@ class Chat:
             [{"role": "user", "content": probe}], chat_template=self.template
         )
         return self.processor.image_token in rendered.partition(_MARK)[0]
+
+
+def _join(tokens: Tokens, asked: str, lead: str) -> tuple[int, list[int], str]:
+    """How the tokens of a prompt change when `lead` and an answer follow it in one text.
+
+    Gives the number of its last tokens that fall away, those that take their place up to the
+    answer's first word, and the space that is that word's own.
+    """
+
+    def encode(text: str) -> list[int]:
+        return tokens.whole.encode(text, add_special_tokens=False).ids
+
+    alone, whole = encode(asked), encode(asked + lead + _WORD)
+    for space in (" ", ""):
+        word = tokens.encode(space + _WORD)[0]
+        if whole[-len(word) :] == word:
+            joined = whole[: -len(word)]
+            break
+    else:  # one token holds the prompt's last sign and the word, and each must keep its own
+        joined = encode(asked + lead)
+    shared = len(list(takewhile(bool, map(eq, alone, joined))))
+    return len(alone) - shared, joined[shared:], space

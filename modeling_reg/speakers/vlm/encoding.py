@@ -26,10 +26,12 @@ from modeling_reg.speakers.vlm.tokens import Tokens
 
 logger = logging.getLogger(__name__)
 
+_BY_TOKEN = ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids")
+
 
 @dataclass(frozen=True)
 class Encoded:
-    inputs: dict[str, Any]  # as the processor gave them
+    inputs: dict[str, Any]  # as the processor gave them, less any tokens that the opening replaces
     ids: Tensor  # [positions]: with the answer's opening
     pictures: list[Image.Image]
     placed: list[Placed]
@@ -45,7 +47,7 @@ class Encoder:
         self.family, self.tokens = KNOWN.get(self.kind, Family()), Tokens(processor.tokenizer)
         eos = np.ravel(model.generation_config.eos_token_id).tolist()
         ends = [token for token in (processor.tokenizer.eos_token_id, *eos) if token is not None]
-        self.chat = Chat(processor, self.tokens, prompt, self.family.chat_template, ends)
+        self.chat = Chat(processor, self.tokens, prompt, self.family, ends)
         self.settings = processor.image_processor.to_dict() | self.image_options
         self.said_misfit = False
         if prompt.shows_whole and not self.family.grid:
@@ -70,6 +72,9 @@ class Encoder:
         written = [self._location(s, box, image.size) for s in self.prompt.slots if s in LOCATIONS]
         inputs = self._process(self.chat.render(written), pictures)
         texts = [own["replacement"] for own in inputs.pop("text_replacement_offsets", [[]])[0]]
+        if dropped := self.chat.dropped:
+            by_token = [name for name in inputs if name in _BY_TOKEN]
+            inputs |= {name: inputs[name][:, :-dropped] for name in by_token}
         ids = torch.cat([inputs["input_ids"][0], torch.tensor(self.chat.opening).long()])
         is_image = (ids == self.config.image_token_id).numpy()
 

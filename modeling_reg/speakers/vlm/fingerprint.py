@@ -2,31 +2,74 @@
 
 import hashlib
 import json
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from accelerate.utils import align_module_device
 from PIL import Image
+from torch import Tensor, nn
+from transformers.modeling_utils import load_state_dict
+from transformers.utils import CONFIG_NAME, cached_file
 
+from dataset_scripts.hub_access import on_hub
+from dataset_scripts.limits import load_json
+from modeling_reg.checkpoints.adapters import PROMPTING
 from modeling_reg.checkpoints.provenance import weights_digest
+from modeling_reg.precision.arithmetic import quantization_of
 from modeling_reg.speakers.vlm.encoding import Encoder
 
-_OF_THE_FILE = ("_name_or_path", "transformers_version", "dtype", "chat_template")
+_OF_THE_FILE = ("_name_or_path", "transformers_version", "dtype", "chat_template", PROMPTING)
 
 
 def model_fingerprint(model: Any) -> str:
     """Of the configuration and the weights, in the precision that they were loaded in."""
-    digests = []
+    digests, is_quantised = [], quantization_of(model)
     for module in model.modules():
-        if next(module.parameters(recurse=False), None) is not None:
+        if _weights(module, is_quantised):
             with align_module_device(module):  # a device map may have put them on disk
-                digests.append(weights_digest(dict(module.named_parameters(recurse=False))))
+                digests.append(weights_digest(_weights(module, is_quantised)))
     return _digest([model.config.to_dict(), digests])
+
+
+def _weights(module: nn.Module, is_quantised: object) -> dict[str, Tensor]:
+    """A module's own. Quantised ones may be buffers, or wrap several plain tensors."""
+    weights: dict[str, Tensor] = dict(module.named_parameters(recurse=False))
+    if not is_quantised:
+        return weights
+    weights |= module.named_buffers(recurse=False)
+    return {
+        name: weight.dequantize() if hasattr(weight, "__tensor_flatten__") else weight
+        for name, weight in weights.items()
+    }
+
+
+def stored_digests(name: str, processor: Any) -> dict[str, str]:
+    """Of each part of a model that has been fetched. They hold in any precision and any folder."""
+    repository, how = on_hub(name)
+    config = Path(str(cached_file(repository, CONFIG_NAME, **how)))
+    files = [*config.parent.glob("model*.safetensors")] or config.parent.glob("pytorch_model*.bin")
+    weights = {
+        weights_digest({"": tensor.float()})
+        for file in files
+        for tensor in load_state_dict(str(file)).values()
+    }
+    return {
+        "weights": _digest(sorted(weights)),
+        "configuration": _digest(load_json(config)),
+        "vocabulary": _digest(sorted(processor.tokenizer.get_vocab().items())),
+        "chat template": _digest([processor.chat_template, processor.tokenizer.chat_template]),
+    }
 
 
 def setup_fingerprint(of_model: str, encoder: Encoder) -> str:
     tokenizer = json.loads(encoder.tokens.whole.to_str())
     family, chat = encoder.family, encoder.chat
-    probe = encoder(Image.new("RGB", (96, 64)), (8, 8, 32, 48))  # a grid is known by what it gives
+    # A grid and a resizer are known by what they give. Which resizer runs depends on what is
+    # installed, so the picture is noise, of a size that every processor changes.
+    noise = np.frombuffer(hashlib.shake_128().digest(67 * 97 * 3), np.uint8).reshape(67, 97, 3)
+    probe = encoder(Image.fromarray(noise), (8, 8, 33, 47))
+    pixels = probe.inputs["pixel_values"].float().round(decimals=3) + 0  # which makes -0 zero
     return _digest(
         [
             of_model,
@@ -34,6 +77,7 @@ def setup_fingerprint(of_model: str, encoder: Encoder) -> str:
             [encoder.processor.to_dict(), encoder.options],
             [tokenizer[name] for name in ("normalizer", "pre_tokenizer", "model", "added_tokens")],
             [repr(probe.layout), family.box, family.scale],
+            [probe.ids.tolist(), weights_digest({"pixels": pixels})],
         ]
     )
 

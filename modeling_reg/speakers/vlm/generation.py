@@ -10,7 +10,7 @@ from modeling_reg.speakers.vlm.passes import Context, Stack
 
 
 def run_generate(
-    model: Any, contexts: Sequence[Context], ends: list[int], steer: Steer | None, **options: Any
+    model: Any, contexts: Sequence[Context], ends: list[int], steer: Steer, **options: Any
 ) -> list[list[int]]:
     """The answers' tokens, a row's best first. Contexts without keys come one at a time."""
     if contexts[0].keys is None:
@@ -22,8 +22,7 @@ def run_generate(
         inputs = {name: own[..., beams, :] for name, own in stack.inputs().items()}
         inputs["cache"] = stack.cache
     start = inputs["input_ids"].shape[1]
-    if steer is not None:
-        inputs["logits_processor"] = LogitsProcessorList([lambda i, own: steer(i[:, start:], own)])
+    inputs["logits_processor"] = LogitsProcessorList([lambda i, own: steer(i[:, start:], own)])
     # A checkpoint's own defaults may sample or penalise repetition, and greedy must mean greedy.
     saved = model.generation_config
     model.generation_config = GenerationConfig(eos_token_id=ends, pad_token_id=ends[0])

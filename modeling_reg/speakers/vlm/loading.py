@@ -5,18 +5,22 @@ are fetched.
 import difflib
 import inspect
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
 from accelerate.utils import get_max_memory
+from pydantic import TypeAdapter, ValidationError
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
 from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 from transformers.utils import CONFIG_NAME, cached_file, extract_commit_hash
 
 from dataset_scripts.hub_access import on_hub
+from modeling_reg.checkpoints.adapters import PROMPTING, Prompting, has_training
 from modeling_reg.checkpoints.hub import fetching
 from modeling_reg.model.errors import InputError
+from modeling_reg.precision.arithmetic import cast_weights
 from modeling_reg.speakers.options import SpeakerOptions
 from modeling_reg.speakers.vlm.prompts import read_prompt
 from modeling_reg.speakers.vlm.speaker import VlmSpeaker
@@ -29,8 +33,8 @@ def load_vlm(
     name: str, saved: Mapping[str, Any], device: torch.device, options: SpeakerOptions
 ) -> VlmSpeaker:
     """`saved` is its config.json."""
-    prompt = read_prompt(options.prompt)
-    dtype = torch.float32 if options.precision == "int8" else getattr(torch, options.precision)
+    options = with_defaults(options, _saved_prompting(name, saved))
+    prompt, dtype = read_prompt(options.prompt), weights_dtype(options.precision)
     _check_kind(name, saved, options.trust_remote_code)
     trust = {"trust_remote_code": options.trust_remote_code}
     repository, how = on_hub(name)
@@ -57,14 +61,46 @@ def load_vlm(
             f"The weights of '{name}' lack {missing[0]}, which would be random: choose a whole "
             "checkpoint in transformers' own format."
         )
-    return VlmSpeaker(model, processor, prompt, for_calls, repository, commit, options.precision)
+    if "quantization_config" in saved:  # transformers leaves some weights as they were stored
+        cast_weights(model, dtype)
+    return VlmSpeaker(model, processor, prompt, for_calls, options, repository, commit)
 
 
-def vlm_of(model: Any, processor: Any, options: SpeakerOptions) -> VlmSpeaker:
-    _check_parts(model.name_or_path, model, processor)
-    for_calls = apply_options(model.name_or_path, processor, options.processor_options or {})
-    prompt = read_prompt(options.prompt)
-    return VlmSpeaker(model, processor, prompt, for_calls, precision=options.precision)
+def vlm_of(model: Any, processor: Any, options: SpeakerOptions, source: str | None) -> VlmSpeaker:
+    """`source` is what `transformers.pipeline` loaded, or None if the model is the user's own."""
+    name = model.name_or_path
+    _check_parts(name, model, processor)
+    if source and hasattr(model, "peft_config") and has_training(source):
+        raise InputError(
+            f"transformers.pipeline would run the adapter '{source}' without its prompt, on a base "
+            "model that is not checked. Use modeling_reg.load_pipeline."
+        )
+    if source and model.dtype == torch.float32:
+        cast_weights(model, weights_dtype(options.precision))
+    options = with_defaults(options, _saved_prompting(name, model.config.to_dict()))
+    for_calls = apply_options(name, processor, options.processor_options or {})
+    return VlmSpeaker(model, processor, read_prompt(options.prompt), for_calls, options)
+
+
+def weights_dtype(precision: str) -> torch.dtype:
+    return torch.float32 if precision == "int8" else getattr(torch, precision)
+
+
+def with_defaults(options: SpeakerOptions, saved: Prompting) -> SpeakerOptions:
+    return replace(
+        options,
+        prompt=saved.prompt if options.prompt is None else options.prompt,
+        processor_options={**saved.processor_options, **(options.processor_options or {})},
+    )
+
+
+def _saved_prompting(name: str, config: Mapping[str, Any]) -> Prompting:
+    try:
+        return TypeAdapter(Prompting).validate_python(config.get(PROMPTING, {}))
+    except ValidationError:
+        raise InputError(
+            f"The entry {PROMPTING} in the {CONFIG_NAME} of '{name}' is damaged. Restore it."
+        ) from None
 
 
 def _check_kind(name: str, saved: Mapping[str, Any], trusted: bool) -> None:

@@ -94,10 +94,26 @@ def without_hidden(model: Any, context: Context) -> Tensor:
     return context.visible | counted
 
 
+def unchanged_keys(model: Any, context: Context, visible: Tensor) -> Keys | None:
+    """Those that `with_keys` can go on from when only `visible` is shown of a prompt that has run.
+
+    In a causal model, hiding a token changes none before it. A picture is never cut, since some
+    models let its tokens attend to each other both ways.
+    """
+    if context.keys is None:
+        return None
+    is_same = (context.visible == visible)[: context.keys[0][0].shape[2]]
+    cut = int(is_same.cumprod(0).sum())
+    while cut and context.is_image[cut] and context.is_image[cut - 1]:
+        cut -= 1
+    kept = without_hidden(model, context)[:cut].nonzero()[:, 0]
+    return [(k[:, :, kept], v[:, :, kept]) for k, v in context.keys] if len(kept) else None
+
+
 def with_keys(model: Any, context: Context, opening: Keys | None = None) -> Context:
     """The last token is run too, since in some models the earlier ones attend to it.
 
-    `opening` are the keys of some first tokens, all visible, which need not be run again.
+    `opening` are the keys of the first tokens that would be run, which then need not be.
     """
     kept, cache = without_hidden(model, context), DynamicCache()
     shown = context.only(kept)

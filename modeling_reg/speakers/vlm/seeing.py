@@ -17,7 +17,7 @@ from modeling_reg.speakers.subjects import Subject
 from modeling_reg.speakers.vlm.encoding import Encoded, Encoder
 from modeling_reg.speakers.vlm.families import TESTED
 from modeling_reg.speakers.vlm.openings import Openings
-from modeling_reg.speakers.vlm.passes import Context, Stack, forward, with_keys
+from modeling_reg.speakers.vlm.passes import Context, Stack, forward, unchanged_keys, with_keys
 from modeling_reg.speakers.vlm.pictures import with_noise
 from modeling_reg.speakers.vlm.progress import progress
 from modeling_reg.speakers.vlm.prompts import Prompt
@@ -99,12 +99,20 @@ class Eyes:
     def showing(self, seen: VlmSeen, visible: np.ndarray) -> VlmSeen:
         context = replace(seen.context, visible=torch.from_numpy(visible))
         if self.cached:
-            context = with_keys(self.model, context, self.openings.keys(context, seen.opening))
+            known = (
+                unchanged_keys(self.model, seen.context, context.visible) if self._resumes else None
+            )
+            known = known or self.openings.keys(context, seen.opening)
+            context = with_keys(self.model, context, known)
         return replace(seen, visible=visible, context=context)
 
-    def _opening(self, encoded: Encoded, own: dict[str, list[int]]) -> int:
+    @property
+    def _resumes(self) -> bool:
         """Only families that the tests cover are trusted to go on from a prompt's beginning."""
-        if self.encoder.family.reads_both_ways or self.encoder.kind not in TESTED:
+        return self.encoder.kind in TESTED and not self.encoder.family.reads_both_ways
+
+    def _opening(self, encoded: Encoded, own: dict[str, list[int]]) -> int:
+        if not self._resumes:
             return 0
         of_the_box = [*own.get("location", ())]
         for picture in encoded.placed:

@@ -1,9 +1,11 @@
 """A prompted vision-language model behind the seam."""
 
+import json
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,11 +18,18 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache
 
 from dataset_scripts.store.outputs import output_folder
-from modeling_reg.checkpoints.adapters import Adapter, Training
+from modeling_reg.checkpoints.adapters import (
+    FORMAT_VERSION,
+    PROMPTING,
+    Adapter,
+    Prompting,
+    Training,
+)
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.geometry import pixel_corners
-from modeling_reg.precision.arithmetic import Arithmetic, precision_of
+from modeling_reg.precision.arithmetic import Arithmetic, precision_of, reported_precision
 from modeling_reg.speakers.info import Ability, SpeakerInfo
+from modeling_reg.speakers.options import SpeakerOptions
 from modeling_reg.speakers.seam import Blend, Conditions, Speaker, Steer
 from modeling_reg.speakers.subjects import Subject
 from modeling_reg.speakers.traces import Observer, Trace
@@ -49,22 +58,23 @@ class VlmSpeaker(Speaker):
         model: Any,
         processor: Any,
         prompt: Prompt,
-        options: Mapping[str, Any],
+        for_calls: Mapping[str, Any],
+        options: SpeakerOptions,
         name: str | None = None,
         commit: str | None = None,
-        precision: str = "float32",
     ) -> None:
-        """`options` go to each call of the processor."""
+        """`for_calls` are those processor options that go to each call of the processor."""
         self.model, self.processor, self.name = model.eval(), processor, name or model.name_or_path
         if model.device.type == "cuda":  # else convolutions keep only ten bits of each number
             torch.backends.cudnn.allow_tf32 = False
-        self.commit = commit
+        self.commit, self.processor_options = commit, dict(options.processor_options or {})
         self.adapter: Adapter | None = None  # whose weights have been merged into the model
         self.has = abilities(model) | {Ability.HIDING, Ability.BEAMS}
         self.has |= {Ability.MASKING, Ability.GRADIENTS}
-        encoder = Encoder(model, processor, prompt, options)
-        self.precision = precision_of(model, precision)[0]
-        arithmetic = Arithmetic(self.precision)  # also of half weights, which it lays out once
+        encoder = Encoder(model, processor, prompt, for_calls)
+        self.compute_precision = precision_of(model, options.precision)[0]
+        self.precision = reported_precision(model, self.compute_precision)
+        arithmetic = Arithmetic(self.compute_precision)  # also of half weights: it lays them out
         self.eyes = Eyes(model, encoder, arithmetic, cached=Ability.STEPS in self.has)
         if not prompt.shows_the_box:
             logger.warning(
@@ -125,7 +135,7 @@ class VlmSpeaker(Speaker):
             "family": self.model.config.model_type,
             "revision": self.commit,
             "precision": self.precision,
-            "processor_options": self.eyes.encoder.options,
+            "processor_options": self.processor_options,
         }
 
     def reordered(self, prompt: str | None = None) -> "VlmSpeaker | None":
@@ -171,7 +181,8 @@ class VlmSpeaker(Speaker):
 
     def from_baseline(self, seen: VlmSeen, wording: Wording) -> Blend:
         with running():
-            return running(learning=True)(blend(self.eyes, seen, wording.ids))
+            log_probs = running(learning=True)(blend(self.eyes, seen, wording.ids))
+        return lambda amounts: self.finite(log_probs(amounts))
 
     def generate(
         self,
@@ -183,7 +194,9 @@ class VlmSpeaker(Speaker):
         encoder, contexts = self.eyes.encoder, [one.context for one in seen]
         options["max_new_tokens"] = max_new_tokens
         with running():
-            rows = run_generate(self.model, contexts, encoder.chat.ends, steer, **options)
+            rows = run_generate(
+                self.model, contexts, encoder.chat.ends, self.checking(steer), **options
+            )
         said, each = (
             [encoder.tokens.generated(r, encoder.chat.ends) for r in rows],
             len(rows) // len(seen),
@@ -218,7 +231,7 @@ class VlmSpeaker(Speaker):
                     found.update(zip(part, self.log_probs(own, answers, watch), strict=True))
         for layer in zip(*traces, strict=True) if observer else ():
             observer(joined(layer))  # type: ignore[misc]
-        return pad_sequence([found[row] for row in range(len(seen))], batch_first=True)
+        return self.finite(pad_sequence([found[row] for row in range(len(seen))], batch_first=True))
 
     def log_probs(
         self, seen: VlmSeen, answers: list[list[int]], observer: Observer | None = None
@@ -267,12 +280,25 @@ class VlmSpeaker(Speaker):
     def save(self, folder: Path) -> None:
         if folder.is_dir() and any(folder.iterdir()):
             raise InputError(f"{folder} is not empty. Save the model in a new folder.")
+        prompting = Prompting(self.prompt.template, self.processor_options)
+        try:
+            entry = json.loads(json.dumps(asdict(prompting)))
+        except TypeError as error:
+            raise InputError(
+                f"A processor option cannot be saved: {error}. Give plain values."
+            ) from error
         with output_folder(folder, False, lambda _: ()) as scratch:
             if self.adapter:
                 self.adapter.copy_to(scratch)
+                other = None if prompting == self._training.prompting else prompting
+                replace(self._training, format_version=FORMAT_VERSION, saved_with=other).write(
+                    scratch
+                )
             else:
                 self.model.save_pretrained(scratch)
                 self.processor.save_pretrained(scratch)
+                (config := copy(self.model.config)).update({PROMPTING: entry})
+                config.save_pretrained(scratch)
 
 
 @contextmanager

@@ -7,8 +7,10 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.func import functional_call
+from torch.utils._pytree import tree_map_only
 from transformers import DynamicCache
 
 from modeling_reg.speakers.info import Ability
@@ -37,7 +39,7 @@ def traced(
         parts: dict[str, Any] = {
             "projection": projections[0],
             "feed_forward": rest,
-            "gain": _gain(layer, output[0]),
+            "gain": gains[index],
         }
         return observer(BlockTrace(kind, index, **own, **parts))
 
@@ -46,6 +48,8 @@ def traced(
 
     inputs: list[Tensor] = []
     projections: list[Tensor] = []
+    ones = torch.ones(decoder.config.hidden_size, device=decoder.device)
+    gains = [_gain(layer, ones) for layer in decoder.layers] if values else []
     with ExitStack() as stack:
         stack.callback(decoder.set_attn_implementation, decoder.config._attn_implementation)
         decoder.set_attn_implementation("eager")
@@ -57,11 +61,26 @@ def traced(
         yield
 
 
-def _gain(layer: Any, added: Tensor) -> Tensor | None:
-    """Gemma 2 and 3 pass what attention adds through an RMS norm. This is that norm's weight."""
-    if not hasattr(layer, "pre_feedforward_layernorm"):
-        return None
-    return layer.post_attention_layernorm(added.new_ones(added.shape[-1]).float())
+def _gain(layer: Any, ones: Tensor) -> Tensor | None:
+    """What each of attention's outputs is multiplied by on its way to the residual stream, as by
+    the RMS norm of Gemma 3 and GLM-4V. None where they arrive as they are.
+    """
+    added = torch.stack([ones, 2 * ones])[None]  # a norm whose weight is 1 would pass the first
+    arrived = _residual(layer, torch.zeros_like(added), added)
+    return None if torch.allclose(arrived, added) else arrived[0, 0]
+
+
+def _residual(layer: Any, inputs: Tensor, outputs: Tensor) -> Tensor:
+    """The residual stream after attention: the layer's result with its feed-forward silenced."""
+
+    def silence(_: Any, __: Any, output: Any) -> Any:
+        return tree_map_only(Tensor, torch.zeros_like, output)
+
+    with ExitStack() as stack:
+        for part in layer.children():
+            if part is not layer.self_attn and any(w.ndim > 1 for w in part.parameters()):
+                stack.enter_context(part.register_forward_hook(silence))
+        return _Rest(layer, inputs)(outputs)
 
 
 class _Given(nn.Module):
@@ -159,11 +178,16 @@ def _holds(check: Callable[[], bool]) -> bool:
 
 
 def _adds_up(trace: BlockTrace, result: Tensor, layer: Any) -> bool:
-    """The trace gives back the block's output, and the layer's."""
+    """The trace gives back the block's output, what of it joins the residual, and the layer's."""
     mixed = (trace.weights @ trace.values).transpose(1, 2).flatten(2)
     added, bias = mixed @ trace.projection.float().T, layer.self_attn.o_proj.bias
+    added = added if bias is None else added + bias.to(added)
+    expected, arrived = added, _residual(layer, trace.inputs, trace.outputs) - trace.inputs
+    if trace.gain is not None:  # a norm also has a factor for each query, which moves no share
+        expected, arrived = (F.normalize(own, dim=-1) for own in (added * trace.gain, arrived))
     pairs = (
-        (added if bias is None else added + bias.to(added), trace.outputs - trace.inputs),
+        (added, trace.outputs - trace.inputs),
+        (expected, arrived),
         (trace.feed_forward(trace.outputs), result.to(added)),
     )
     tolerance = 1e-2 if result.dtype == torch.float32 else 0.1

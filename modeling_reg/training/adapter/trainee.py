@@ -11,7 +11,13 @@ from accelerate import Accelerator
 from peft import LoraConfig, get_peft_model
 from torch import nn
 
-from modeling_reg.checkpoints.adapters import ADAPTER_WEIGHTS, Adapter, Training, is_adapter
+from modeling_reg.checkpoints.adapters import (
+    ADAPTER_WEIGHTS,
+    FORMAT_VERSION,
+    Adapter,
+    Training,
+    is_adapter,
+)
 from modeling_reg.checkpoints.assembly import MAX_NEW_TOKENS
 from modeling_reg.checkpoints.card_data import History
 from modeling_reg.checkpoints.cards import adapter_card
@@ -21,7 +27,7 @@ from modeling_reg.checkpoints.provenance import weights_digest, write_training_i
 from modeling_reg.model.errors import InputError
 from modeling_reg.speakers.options import SpeakerOptions
 from modeling_reg.speakers.subjects import open_subjects
-from modeling_reg.speakers.vlm.adapters import load_base, with_adapter
+from modeling_reg.speakers.vlm.adapters import base_digests, load_base, with_adapter
 from modeling_reg.speakers.vlm.loading import load_vlm
 from modeling_reg.speakers.vlm.speaker import running
 from modeling_reg.training.adapter.loss import AdapterBatch, AdapterBatcher, AdapterLoss, read_batch
@@ -78,9 +84,12 @@ class AdapterTrainee(Trainee):
         earlier = self.before.training if self.before else Training()
         self.training = replace(
             earlier,
+            format_version=FORMAT_VERSION,
             prompt=self.speaker.prompt.template,
-            processor_options=earlier.processor_options | (options.processor_options or {}),
+            processor_options=self.speaker.processor_options,
             partition_dropout=options.partition_dropout,
+            base_digests=earlier.base_digests or base_digests(self.speaker),
+            saved_with=None,
         )
         self.inherited_images = self.before.training_images() if self.before else set()
         trained = {name: own for name, own in self.lora.named_parameters() if own.requires_grad}

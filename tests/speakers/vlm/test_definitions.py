@@ -1,5 +1,6 @@
 """Each method, and a whole picture's shares, against a slow version on the stock model."""
 
+import copy
 from contextlib import ExitStack
 from itertools import combinations, permutations
 
@@ -8,11 +9,16 @@ import pytest
 import torch
 from PIL import Image
 
+from modeling_reg.attribution.methods import methods_of
 from modeling_reg.attribution.result import Readout
 from modeling_reg.attribution.sinks import account_for_sinks
 from modeling_reg.describer import Describer
 from modeling_reg.model.layout import PartitionLayout
 from modeling_reg.settings import Settings
+from modeling_reg.speakers.info import Ability
+from modeling_reg.speakers.seam import Conditions
+from modeling_reg.speakers.subjects import open_subjects
+from modeling_reg.speakers.vlm.tracing import abilities
 from tests.speakers.vlm import plain, tiny
 
 IMAGE, BOX, ANSWER = plain.photograph(60, 40), [10, 12, 20, 18], "left ring"
@@ -60,7 +66,7 @@ def terms(layer, weights, values):
     return mixed.reshape(*mixed.shape[:2], -1) @ layer.self_attn.o_proj.weight.detach().numpy().T
 
 
-@pytest.mark.parametrize("family", ["qwen3_vl", "gemma3"])
+@pytest.mark.parametrize("family", ["qwen3_vl", "gemma3", "glm4v"])
 def test_norm_is_the_length_of_what_a_key_adds(load, family):
     layers, whole = watched_pass(family)
     lengths = []
@@ -68,8 +74,29 @@ def test_norm_is_the_length_of_what_a_key_adds(load, family):
         added = terms(layer, weights[:, whole.queries], values)
         if family == "gemma3":
             added *= 1 + layer.post_attention_layernorm.weight.detach().numpy()
+        if family == "glm4v":
+            added *= layer.post_self_attn_layernorm.weight.detach().numpy()
         lengths.append(np.linalg.norm(added, axis=-1))
     assert_readout(load(family), "norm", *plain.shares_of(np.stack(lengths), whole.groups))
+
+
+@pytest.mark.parametrize(
+    ("family", "has_alti"),
+    [("glm4v", False), ("vipllava, scaled", False), ("vipllava, parallel", True)],
+)
+def test_alti_is_offered_only_where_attention_joins_the_residual_unchanged(load, family, has_alti):
+    methods = methods_of(load(family).info)
+    assert ("norm" in methods, "alti" in methods) == (True, has_alti)
+
+
+def test_a_norm_after_attention_is_found_at_a_weight_of_one_and_another_step_is_refused():
+    model = copy.deepcopy(plain.stock(tiny.folder("glm4v"))[0])
+    layers = model.get_decoder().layers
+    for layer in layers:
+        torch.nn.init.ones_(layer.post_self_attn_layernorm.weight)
+    assert abilities(model) & {Ability.VALUES, Ability.SUMS} == {Ability.VALUES}
+    layers[1].post_self_attn_layernorm = torch.nn.Tanh()
+    assert abilities(model) & {Ability.VALUES, Ability.WEIGHTS} == {Ability.WEIGHTS}
 
 
 @pytest.mark.parametrize("family", ["qwen3_vl", "gemma3"])
@@ -183,12 +210,25 @@ def test_hiding_within_a_whole_picture_repaints_it(load):
         assert hidden.log_prob == pytest.approx(expected.log_prob, abs=1e-4)
         assert hidden.log_prob != pytest.approx(whole.log_prob, abs=1e-3)
         assert "no_partition_dropout" in hidden.flags
-        without = whole.attributions["shapley"].hidden_log_probs[:, column].sum()
+        without = whole.attributions["shapley"].hidden_log_probs[:-1, column].sum()
         assert without == pytest.approx(hidden.log_prob, abs=1e-4)
     nothing = explained(speaker, hide=plain.PARTITIONS).log_prob
-    assert whole.attributions["shapley"].signed.sum() == pytest.approx(
+    assert whole.attributions["shapley"].signed[:-1].sum() == pytest.approx(
         whole.log_prob - nothing, abs=1e-4
     )
+
+
+@pytest.mark.parametrize("prompt", ["marked", "{image}At {location}?", "{image}{location}{target}"])
+def test_every_coalition_of_a_whole_picture_is_read_as_if_it_were_seen_so(load, prompt):
+    speaker, subjects = load("qwen2_vl", prompt), open_subjects([{"image": IMAGE, "bbox": BOX}])
+    seen, wordings, worths = speaker.see(subjects, Conditions()), [speaker.wording(ANSWER)], set()
+    for hide in (names for size in range(4) for names in combinations(plain.PARTITIONS, size)):
+        found = speaker.read(seen, wordings, hide)
+        speaker.forget()
+        expected = speaker.read(speaker.see(subjects, Conditions(hide=hide)), wordings)
+        torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+        worths.add(round(float(found.sum()), 3))
+    assert len(worths) == 8
 
 
 def test_only_marked_has_a_red_outline(load):

@@ -49,6 +49,19 @@ def test_shares_equal_those_of_a_plain_whole_pass(load, family, hide):
     )
 
 
+def test_hiding_while_reading_runs_only_what_follows_and_equals_a_whole_pass(load, family):
+    speaker, referent, lengths = load(family), REFERENTS[0], []
+    seen, wording = speaker.see(open_subjects([referent]), Conditions()), speaker.wording(ANSWER)
+    first_layer = speaker.model.get_decoder().layers[0]
+    for name in ("location", "target"):
+        with first_layer.register_forward_hook(lambda *io: lengths.append(io[2].shape[1])):
+            (ours,) = speaker.read(seen, [wording], [name])
+        theirs = plain.whole_pass(tiny.folder(family), *referent.values(), ANSWER, [name])
+        np.testing.assert_allclose(ours, theirs.log_probs, atol=1e-4)
+        if not family.startswith("paligemma"):  # whose prompt reads both ways
+            assert lengths[-2] <= seen[0].layout.length - min(theirs.groups[name])
+
+
 def test_sinks_are_found_under_the_neutral_request(load, family):
     speaker, referent = load(family), REFERENTS[0]
     settings = Settings(relative_maps=True)

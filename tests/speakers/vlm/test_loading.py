@@ -1,3 +1,4 @@
+import copy
 import json
 import os
 import shutil
@@ -43,7 +44,7 @@ def test_every_entry_has_a_small_model():
 
 def test_another_family_gets_all_that_needs_no_grid():
     folder = tiny.folder("vipllava")
-    (result,) = load_pipeline(folder)([ITEM])
+    (result,) = load_pipeline(folder)([ITEM], method="attention")
     theirs = plain.whole_pass(folder, IMAGE, BOX, "left ring")
     shares, _ = plain.shares_of(theirs.weights.mean(1)[:, theirs.queries], theirs.groups)
     assert [*result["words"][-1]["shares"].values()] == pytest.approx(shares[-1], abs=1e-5)
@@ -56,10 +57,10 @@ def test_a_user_can_give_a_family_its_grid_and_a_wrong_one_is_not_used():
     folder, square = tiny.folder("vipllava"), ITEM | {"image": plain.photograph(40, 40)}
     register_family("vipllava", grid=lambda picture: [Tile(8, 8)], box="{x1}/{y2}")
     (result,) = load_pipeline(folder, prompt="{marked}At {location:model}")([square])
-    assert result["flags"] == []
+    assert "no_grid" not in result["flags"]
     assert result["visible"]["target"] == pytest.approx(64 * 20 * 18 / 40**2)
     register_family("vipllava", grid=lambda picture: [Tile(7, 8)])
-    assert load_pipeline(folder)([square])[0]["flags"] == ["no_grid"]
+    assert "no_grid" in load_pipeline(folder)([square])[0]["flags"]
     with pytest.raises(InputError, match="need the place of each image token"):
         load_pipeline(folder, prompt="marked")([square])
 
@@ -85,7 +86,7 @@ def test_a_crop_that_a_grid_does_not_know_leaves_no_grid_and_another_size_is_ref
     larger = {"size": {"height": 64, "width": 64}}
     cropped = larger | {"do_center_crop": True, "crop_size": tiny.SQUARE}
     (result,) = load_pipeline(tiny.folder("paligemma"), processor_options=cropped)([ITEM])
-    assert result["flags"] == ["no_grid"]
+    assert "no_grid" in result["flags"]
     with pytest.raises(InputError, match="many towers have one size"):
         load_pipeline(tiny.folder("paligemma"), processor_options=larger)([ITEM])
 
@@ -126,14 +127,15 @@ def test_a_model_with_recurrent_layers_has_shapley_and_refuses_the_rest_by_name(
     folder = tiny.folder("qwen3_5")
     pipe, (model, _) = load_pipeline(folder), plain.stock(folder)
     with pytest.raises(InputError, match=r"attention needs attention .* has: shapley, gradient\."):
-        pipe([ITEM])
+        pipe([ITEM], method="attention")
     given, said = pipe([ITEM, ITEM | {"expression": None}], method="shapley", max_new_tokens=3)
     inputs, start, _ = plain.views_inputs(folder, IMAGE, BOX, "left ring")
     labels = inputs["input_ids"].masked_fill(
         torch.arange(inputs["input_ids"].shape[1]) < start, -100
     )
     loss = model(**inputs, labels=labels).loss.item()
-    assert given["log_prob"] == pytest.approx(-loss * (labels >= 0).sum().item(), abs=1e-3)
+    total = sum(word["log_prob"] for word in given["words"])
+    assert total == pytest.approx(-loss * (labels >= 0).sum().item(), abs=1e-3)
     with torch.no_grad():
         whole = {**plain.views_inputs(folder, IMAGE, BOX)[0], "output_logits": True}
         steps = model.generate(**whole, max_new_tokens=3, return_dict_in_generate=True).logits
@@ -198,29 +200,78 @@ def test_a_device_map_that_offloads_a_layer_changes_nothing():
         assert pipe.describer.speaker.fingerprint == whole.describer.speaker.fingerprint
 
 
-def test_transformers_own_pipeline_and_a_saved_one_give_the_same(tmp_path):
-    ours = load_pipeline(tiny.folder("idefics3"), prompt="marked")
-    ours.save_pretrained(tmp_path / "saved")
-    theirs = transformers.pipeline(
-        "referring-expression-generation", tmp_path / "saved", prompt="marked"
-    )
-    assert theirs([ITEM]) == ours([ITEM])
+TASK = "referring-expression-generation"
+
+
+def test_a_saved_pipeline_keeps_its_prompt_and_processor_options(tmp_path):
+    untiled, saved = {"do_image_splitting": False}, tmp_path / "saved"
+    ours = load_pipeline(tiny.folder("idefics3"), prompt="marked", processor_options=untiled)
+    ours.save_pretrained(saved)
+    for again in (load_pipeline(saved), transformers.pipeline(TASK, saved)):
+        assert again([ITEM]) == ours([ITEM])
+        assert again.describer.speaker.fingerprint == ours.describer.speaker.fingerprint
+    about = transformers.pipeline(TASK, saved, prompt="views").describer.speaker.about()
+    assert (about["prompt_name"], about["processor_options"]) == ("views", untiled)
     with pytest.raises(InputError, match="prompt is fixed when the model loads"):
         ours([ITEM], prompt="views")
 
 
-def test_half_weights_in_transformers_own_pipeline_do_not_pass_for_float32(tmp_path, caplog):
-    load_pipeline(tiny.folder("idefics3"), precision="bfloat16").save_pretrained(tmp_path / "half")
-    own = "referring-expression-generation", tmp_path / "half"
-    with pytest.raises(InputError, match='For float32, give dtype="float32"'):
-        transformers.pipeline(*own, precision="float32")
-    assert transformers.pipeline(*own, dtype="float32")([ITEM]) == load_pipeline(own[1])([ITEM])
-    transformers.pipeline(*own, precision="bfloat16")
-    assert "loaded in bfloat16" not in caplog.text
-    transformers.pipeline(*own)
-    assert "loaded in bfloat16" in caplog.text
-    load_pipeline(own[1], dtype="bfloat16")
-    assert "ignores dtype" in caplog.text
+def test_transformers_own_pipeline_runs_half_weights_in_the_precision_of_ours(tmp_path):
+    half = tmp_path / "half"
+    load_pipeline(tiny.folder("gemma3"), precision="bfloat16").save_pretrained(half)
+    for options in ({}, {"precision": "bfloat16"}, {"dtype": "bfloat16"}):
+        ours, theirs = load_pipeline(half, **options), transformers.pipeline(TASK, half, **options)
+        assert ours.model.dtype == (torch.bfloat16 if options else torch.float32)
+        assert theirs([ITEM], method="attention") == ours([ITEM], method="attention")
+    loaded = {"model": ours.model, "processor": ours.processor}
+    assert transformers.pipeline(TASK, **loaded).describer.speaker.precision == "bfloat16"
+    with pytest.raises(InputError, match="loaded in bfloat16"):
+        transformers.pipeline(TASK, **loaded, precision="float32")
+
+
+@pytest.mark.parametrize(
+    ("options", "precision"),
+    [
+        ({"torch_dtype": torch.float16}, "float16"),
+        ({"dtype": torch.bfloat16, "precision": "bfloat16"}, "bfloat16"),
+        ({"dtype": "float32", "precision": "int8"}, "int8"),
+        ({"dtype": "auto"}, "float32"),
+    ],
+)
+def test_dtype_is_another_name_for_the_precision(options, precision):
+    assert load_pipeline(tiny.folder("llava"), **options).describer.speaker.precision == precision
+
+
+def test_a_quantised_model_says_so_and_is_known_by_its_packed_weights():
+    model, processor = copy.deepcopy(plain.stock(tiny.folder("llava")))
+    model.config.quantization_config = {"quant_method": "gptq", "bits": 4}
+    fingerprints = set()
+    for packed in (1, 2):
+        model.lm_head.register_buffer("qweight", torch.tensor([packed]))
+        speaker = transformers.pipeline(TASK, model, processor=processor).describer.speaker
+        assert speaker.about()["precision"] == "gptq-4bit"
+        fingerprints.add(speaker.model_fingerprint)
+    assert len(fingerprints) == 2
+
+
+def test_another_resizer_has_another_fingerprint(monkeypatch):
+    ours, other = (load_speaker(tiny.folder("idefics3"), "cpu") for _ in range(2))
+    pictures = other.processor.image_processor
+    resize = type(pictures).resize
+    before = ours.fingerprint
+    monkeypatch.setattr(
+        type(pictures), "resize", lambda *given, **how: resize(*given, **how).roll(1, -1)
+    )
+    assert other.fingerprint != before
+    assert other.model_fingerprint == ours.model_fingerprint
+
+
+@pytest.mark.parametrize("item", [ITEM, ITEM | {"expression": None}], ids=["read", "generated"])
+def test_a_model_that_overflows_float16_is_refused_with_the_remedy(item):
+    pipe = load_pipeline(tiny.folder("gemma3"), precision="float16")
+    pipe.model.get_decoder().layers[0].mlp.down_proj.weight.data.fill_(6e4)
+    with pytest.raises(InputError, match=r"overflows float16\. Use --precision bfloat16"):
+        pipe([item], max_new_tokens=2)
 
 
 def test_processor_options_change_the_tokens_and_the_fingerprint(load):
@@ -240,6 +291,8 @@ def test_processor_options_change_the_tokens_and_the_fingerprint(load):
             r"tokens, and the model holds 2,048",
         ),
         ({"precision": "int4"}, "Choose from: float32, bfloat16, int8, float16"),
+        ({"dtype": "int4"}, "Choose from: float32"),
+        ({"dtype": "bfloat16", "precision": "float32"}, "contradict each other"),
         ({"device_map": "everywhere"}, "Use auto"),
         ({"revision": "main"}, "is for a model on the Hub"),
         ({"device": "cpu", "device_map": "auto"}, "Give one of them"),

@@ -20,11 +20,11 @@ def test_a_prompts_beginning_runs_once_and_gives_what_the_whole_does(family, mon
     monkeypatch.setattr(openings, "SHORTEST", 2)
     pipe = load_pipeline(tiny.folder(family), prompt="{image}Name what is at {location}.")
     shared = pipe.describer.speaker.eyes.openings
-    found = numbers(pipe(ITEMS))
+    found = numbers(pipe(ITEMS, method="attention"))
     assert len(shared.kept) == (family != "paligemma")  # whose prompt reads both ways
     hidden = numbers(pipe(ITEMS, method="shapley"))
     shared.is_used = False
-    np.testing.assert_allclose(found, numbers(pipe(ITEMS)), atol=1e-4)
+    np.testing.assert_allclose(found, numbers(pipe(ITEMS, method="attention")), atol=1e-4)
     np.testing.assert_allclose(hidden, numbers(pipe(ITEMS, method="shapley")), atol=1e-3)
 
 

@@ -1,12 +1,25 @@
+import json
+import shutil
+
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoProcessor
 
 from modeling_reg import InputError
+from modeling_reg.decoding.consensus import consensus
+from modeling_reg.decoding.rerank import rerank
 from modeling_reg.describer import Describer
+from modeling_reg.listeners.speaker import SpeakerListener
 from modeling_reg.settings import Settings
+from modeling_reg.speakers.candidates import likelihoods
+from modeling_reg.speakers.loading import load_speaker
+from modeling_reg.speakers.seam import Conditions
+from modeling_reg.speakers.subjects import open_subjects
 from modeling_reg.speakers.vlm.prompts import TEMPLATES, Prompt, read_prompt
-from tests.speakers.vlm import plain
+from tests.speakers.vlm import plain, tiny
 
 IMAGE, BOX = plain.photograph(200, 100), (20, 50, 100, 25)
 
@@ -139,6 +152,89 @@ def test_a_beginning_is_read_as_the_answers_first_words(load, family):
         assert ours["shares"] == pytest.approx(theirs["shares"], abs=1e-5)
     assert begun.speaker.fingerprint != load(family).fingerprint
     assert begun.speaker.model_fingerprint == load(family).model_fingerprint
+
+
+@pytest.mark.parametrize(
+    ("asked", "answered"),
+    [("<think>\n", "<think>\n\n</think>\n\n"), ("", "\n"), ("Answer: ", "Answer: ")],
+    ids=["thinking", "line break", "space"],
+)
+def test_prompt_and_answer_have_the_tokens_of_the_whole_text(tmp_path, asked, answered):
+    folder = shutil.copytree(tiny.folder("qwen2_vl"), tmp_path / "model")
+    processor = AutoProcessor.from_pretrained(folder)
+    saved = json.loads((folder / "tokenizer.json").read_bytes())
+    vocabulary = saved["model"]["vocab"]
+    vocabulary["ĊĊ"] = vocabulary.pop(max(vocabulary, key=vocabulary.get))  # two line breaks
+    saved["model"]["merges"][-1] = ["Ċ", "Ċ"]
+    saved["pre_tokenizer"]["use_regex"] = False
+    split = {"type": "Split", "pattern": {"Regex": r" ?\w+|\n+| ?\S"}, "behavior": "Isolated"}
+    steps = [split | {"invert": False}, saved["pre_tokenizer"]]
+    saved["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": steps}
+    (folder / "tokenizer.json").write_text(json.dumps(saved))
+    template = processor.chat_template.replace(
+        "{% for part", f"{{{{ {answered!r} if turn.role == 'assistant' }}}}{{% for part"
+    )
+    (folder / "chat_template.jinja").write_text(
+        template + f"{{{{ {asked!r} if add_generation_prompt }}}}"
+    )
+
+    speaker = load_speaker(folder, "cpu")
+    (seen,) = speaker.see(open_subjects([{"image": IMAGE, "bbox": BOX}]), Conditions())
+    wording, whole = speaker.wording("red ring"), plain.whole_pass(folder, IMAGE, BOX, "red ring")
+    (ids,) = plain.views_inputs(folder, IMAGE, BOX, "red ring")[0]["input_ids"].tolist()
+    assert seen.context.ids.tolist() + wording.ids == ids
+    count = len(wording.ids)
+    expected = whole.output.logits[0, -count - 1 : -1].log_softmax(-1)[range(count), wording.ids]
+    torch.testing.assert_close(speaker.read([seen], [wording])[0], expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("text", "counted"),
+    [
+        ("Yes", "Yes"),
+        ("Yes.", "Yes"),
+        ('a "ring"?!', 'a "ring'),
+        ("No. A ring…", "No. A ring"),
+        ("猫。", "猫"),
+        ("?", "?"),
+        ("", ""),
+    ],
+)
+def test_an_answers_closing_does_not_count(load, text, counted):
+    wording = load("idefics3").wording(text)
+    assert text[: wording.spans[wording.counted - 1][1]] == counted
+    assert (wording.counted_ids == wording.ids) == (not any(map(str.isalpha, text)))
+
+
+def test_a_full_stop_changes_neither_a_likelihood_nor_a_listeners_verdict(load):
+    speaker, texts = load("idefics3"), ["red ring", "red ring."]
+    referent = {"image": IMAGE, "bbox": BOX, "distractors": [(130, 5, 40, 60)]}
+    seen, wordings = (
+        speaker.see(open_subjects([referent]), Conditions()),
+        map(speaker.wording, texts),
+    )
+    (table,) = likelihoods(speaker, [seen], [list(wordings)])
+    words = plain.whole_pass(tiny.folder("idefics3"), IMAGE, BOX, texts[0]).log_probs[:-1].sum()
+    assert table[:, 0].tolist() == pytest.approx([words] * 2, abs=1e-4)
+    bare, closed = SpeakerListener(speaker).hear([referent], [texts])[0].verdicts
+    assert bare.probability == pytest.approx(closed.probability, abs=1e-5)
+
+
+def test_answers_that_differ_in_their_closing_are_one_to_consensus_and_reranking(load, monkeypatch):
+    speaker = load("idefics3")
+    wordings = [
+        speaker.wording(text) for text in ("red ring", "top ring.", "top ring!", "top ring")
+    ]
+    worth = {"red": -1.0, "top": -1.1}
+
+    def read(seen, said):
+        rows = [torch.full([len(w.ids)], worth[w.text[:3]] / len(w.counted_ids)) for w in said]
+        return pad_sequence(rows, batch_first=True)
+
+    monkeypatch.setattr(speaker, "read", read)
+    assert consensus(speaker, [[None]], [wordings]) == wordings[:1]
+    pair = [speaker.wording(text) for text in ("top ring", "top ring!!!")]
+    assert rerank(speaker, [[None, None]], [pair], lam=0.5) == pair[:1]
 
 
 @pytest.mark.parametrize("family", ["idefics3", "qwen2_vl", "paligemma"])

@@ -183,6 +183,28 @@ def paligemma(kind, **text):
     return processor, hf.PaliGemmaConfig, parts | {"projection_dim": 32, "hidden_size": 32}
 
 
+def glm():
+    """A norm follows its attention, under another name than Gemma's."""
+    names = ("begin_of_image", "end_of_image", "begin_of_video", "end_of_video", "user")
+    own = tokenizer([f"<|{n}|>" for n in names], image_token="<|image|>", video_token="<|video|>")
+    processor = hf.Glm4vProcessor(
+        hf.Glm4vImageProcessor(patch_size=4, size={"shortest_edge": 16**2, "longest_edge": 56**2}),
+        own,
+        hf.Glm4vVideoProcessor(),
+        chat_template=chat("{role}\n", "<|begin_of_image|><|image|><|end_of_image|>", "<|user|>"),
+    )
+    rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 1, 1]}
+    parts = {"text_config": TEXT | {"rope_parameters": rope | {"partial_rotary_factor": 1.0}}}
+    parts["vision_config"] = QWEN2 | {"depth": 1, "num_heads": 2, "patch_size": 4, "image_size": 32}
+    return processor, hf.Glm4vConfig, parts | {"video_token_id": own.video_token_id}
+
+
+def vipllava(**text):
+    parts = {"text_config": TEXT | {"model_type": "llama"} | text, "vision_feature_layers": [-1]}
+    parts["vision_config"] = TOWER | {"model_type": "clip_vision_model"}
+    return llava("Llava", hf.CLIPImageProcessor(**CROP))[0], hf.VipLlavaConfig, parts
+
+
 CROP = {"size": {"shortest_edge": 32}, "crop_size": SQUARE}
 QWEN2 = {"hidden_size": 16, "intermediate_size": 16, "out_hidden_size": 32}
 QWEN3 = QWEN2 | {"num_position_embeddings": 16, "deepstack_visual_indexes": [0]}
@@ -214,15 +236,10 @@ MAKERS = {
 }
 # These have no entry.
 OTHERS = {
-    "vipllava": lambda: (
-        llava("Llava", hf.CLIPImageProcessor(**CROP))[0],
-        hf.VipLlavaConfig,
-        {
-            "text_config": TEXT | {"model_type": "llama"},
-            "vision_config": TOWER | {"model_type": "clip_vision_model"},
-            "vision_feature_layers": [-1],
-        },
-    ),
+    "vipllava": vipllava,
+    "vipllava, scaled": lambda: vipllava(model_type="granite", residual_multiplier=0.25),
+    "vipllava, parallel": lambda: vipllava(model_type="cohere"),
+    "glm4v": glm,
     "qwen3_5": lambda: qwen("Qwen3_5", QWEN2 | {"num_position_embeddings": 16}, **RECURRENT),
 }
 _SAVED = tempfile.TemporaryDirectory(prefix="tiny-vlm-")
