@@ -1,12 +1,12 @@
 """Who wrote an export's expressions, as its card says."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass, field
 from html import escape
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 from modeling_reg import __version__
+from modeling_reg.checkpoints.card_data import without_folders
 from modeling_reg.review.decisions import Entry
 from modeling_reg.review.rows import Row
 
@@ -38,7 +38,8 @@ class Credit:
         if detectors := " and ".join(map(_code, filter(None, self.detectors))):
             parts.append(f"The detector {detectors} found the boxes and their categories.")
         if counts["named"]:
-            parts.append("The nouns are the boxes' categories, not the model's choice.")
+            which = "The" if counts["named"] == counts["boxes"] else "Some"
+            parts.append(f"{which} nouns are the boxes' categories, not the model's choice.")
         if verifiers := " and ".join(map(_code, filter(None, self.verifiers))):
             which = "some of them" if None in self.verifiers else "them"
             parts.append(f"Another model, {verifiers}, checked {which} against the pictures.")
@@ -57,9 +58,7 @@ class Credit:
 
 
 def _code(name: str) -> str:
-    """A Hub id stays whole. Of a path only the end is shown: the rest is private."""
-    if not re.fullmatch(r"\w[\w.-]*/[\w.@-]+", name):
-        name = PureWindowsPath(name).name  # which takes either slash
+    name = without_folders(name)
     return f"`{escape(' '.join(name.replace('`', ' ').split()))}`"
 
 

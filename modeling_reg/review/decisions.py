@@ -4,6 +4,7 @@ A decision belongs to a picture's pixels, a box and the model's words. So it out
 and folders, and never passes to another picture.
 """
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,7 +14,7 @@ from filelock import FileLock
 from pydantic import BaseModel, Field, ValidationError
 
 from dataset_scripts.store.atomic import atomic_file
-from dataset_scripts.store.cache import digest
+from dataset_scripts.store.cache import cache_folder, digest
 from dataset_scripts.store.outputs import beside
 from modeling_reg.model.boxes import Box
 from modeling_reg.model.errors import InputError
@@ -44,7 +45,7 @@ class _File(BaseModel):
     pictures: dict[str, list[_Saved]] = {}  # by `pixel_digest`
     pixel_digests: dict[str, str] = {}  # by `picture_key`, for rows that record none
     # Format 1's, by `_format_1_key` and a place among the row's texts, until `_merge` places them.
-    unplaced: dict[str, dict[int, Decision]] = Field({}, alias="decisions")
+    unplaced: dict[str, dict[int, Decision]] = Field(default={}, alias="decisions")
 
     def put(self, picture: str, saved: _Saved) -> None:
         about = saved.bbox, saved.written
@@ -74,10 +75,18 @@ def review_files(rows: Path) -> list[Path]:
     if real.is_file() and real.stat().st_nlink > 1:
         reviews = sorted(real.parent.glob(f"*{SUFFIX}"))
         reviewed = (file.with_name(file.name.removesuffix(SUFFIX)) for file in reviews)
-        names = [file for file in reviewed if file.is_file() and file.samefile(real)]
+        note = _hard_link_note(real)
+        noted = [Path(os.fsdecode(note.read_bytes()))] if note.is_file() else []
+        names = [file for file in (*noted, *reviewed) if file.is_file() and file.samefile(real)]
         real, links = next(iter(names), real), names + links
     files = (beside(file, SUFFIX).resolve() for file in (real, *links))
     return list(dict.fromkeys(files))
+
+
+def _hard_link_note(rows: Path) -> Path:
+    """Holds the name under which they were reviewed, since a hard link does not lead there."""
+    status = rows.stat()
+    return cache_folder("reviews") / f"{status.st_dev}-{status.st_ino}"
 
 
 class Decisions:
@@ -152,6 +161,8 @@ class Decisions:
                 self.version = digest(self.copy_to(self.path))
                 for file in self._beside_links:
                     file.unlink(missing_ok=True)
+                with suppress(OSError), atomic_file(_hard_link_note(self.rows.path)) as scratch:
+                    scratch.write_bytes(os.fsencode(str(self.path).removesuffix(SUFFIX)))
             finally:
                 if not self.version:
                     with suppress(InputError, OSError):

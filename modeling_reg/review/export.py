@@ -124,7 +124,9 @@ class Exporter:
 def _described(exportable: Exportable, named: Callable[[str], str]) -> Iterator[Described]:
     for picture, rows in exportable.by_picture():
         boxes = [
-            Boxed(row.ref_id, row.ann_id, row.bbox, row.category, [entry.text for entry in entries])
+            Boxed(
+                row.ref_id, row.ann_id, row.bbox, row.believed_category, [e.text for e in entries]
+            )
             for row, entries in rows
         ]
         first = rows[0][0]

@@ -13,6 +13,7 @@ from modeling_reg.review.formats import Export
 from modeling_reg.review.pictures import Picture
 from modeling_reg.review.rows import Row, is_held_out, is_same_box, plain_words
 
+_LISTED = 10
 _SEVERAL = None  # in place of the one box that has some words
 
 
@@ -24,7 +25,7 @@ class Exportable:
         self.splits = self._chosen_splits()
         self._held_out: set[str] = set()  # pictures
         self._boxes: dict[str, tuple[float, ...] | None] = {}  # by `_wording`
-        self.faults: dict[str, str] = {}  # by `picture_key`
+        self.faults: dict[str, str] = {}  # by the image's name
         self.left_out: Counter[str] = Counter()  # expressions, by the reason
         self.decided = 0
         for row in map(decisions.pinned, self.rows):
@@ -85,7 +86,7 @@ class Exportable:
             try:
                 picture = self.decisions.pictures.find(first)
             except InputError as error:
-                self.faults[first.picture_key] = str(error)
+                self.faults[first.image] = str(error)
                 self.left_out["whose picture is missing or has changed"] += count
                 continue
             is_leak = picture.pixel_digest in self._held_out or any(
@@ -121,12 +122,10 @@ class Exportable:
         """What a whole pass of `by_picture` left out, as sentences that each follow a space."""
         reasons = [f"{counted(count, 'expression')} {why}" for why, count in self.left_out.items()]
         notes = [f"Left out: {'; '.join(reasons)}."] * bool(reasons)
-        if self.faults:
-            first = next(iter(self.faults.values()))
-            others = len(self.faults) - 1
-            notes.append(
-                first + f" So it is with {counted(others, 'other picture')}." * bool(others)
-            )
+        notes += [*self.faults.values()][:1]
+        if others := [*self.faults][1:]:
+            more = f" and {len(others) - _LISTED:,} more" * (len(others) > _LISTED)
+            notes.append(f"The others are {', '.join(others[:_LISTED])}{more}.")
         if (unused := self.decisions.count() - self.decided) > 0:
             notes.append(
                 f"The review also keeps {counted(unused, 'decision')} on other pictures, boxes or "

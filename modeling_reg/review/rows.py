@@ -73,6 +73,12 @@ class Row(BaseModel):
         return (self.width, self.height) if self.width and self.height else None
 
     @property
+    def believed_category(self) -> str | None:
+        """None for a detector's class that the listener doubts."""
+        is_unsure = self.detector is not None and self.reason == "unsure_of_kind"
+        return None if is_unsure or "doubted_category" in self.flags else self.category
+
+    @property
     def picture_key(self) -> str:
         """Equal for the rows that name one picture."""
         return digest(self.image, self.image_id, self.file_digest)

@@ -13,6 +13,7 @@ from dataset_scripts.spec import DataSpec
 from modeling_reg.analysis.listening import JUDGES_ITSELF
 from modeling_reg.checkpoints.provenance import image_key
 from modeling_reg.detection.options import DetectOptions
+from modeling_reg.listeners.embedding.listener import EmbeddingListener
 from modeling_reg.listeners.loading import open_embedding_listener
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.files import as_stored
@@ -44,6 +45,8 @@ _WARNINGS = {
     "listener_unknown_words": "{:,} expressions hold words unknown to the listener.",
     "in_training": "the model was trained on the images of {:,} of these rows.",
     "no_category": "{:,} boxes have no category in words, so the model chose their nouns.",
+    "doubted_category": "the listener doubts the detector's class of {:,} boxes, so the model "
+    "chose their nouns.",
     "no_objects_known": "for {:,} boxes the data lists no other object, so each counted as alone "
     "in its picture. With --detect, the listener also knows of objects without a box.",
 }
@@ -101,12 +104,19 @@ class _Generation:
         self.held_out = _held_out_images(options.data, job.selection)
         place = as_stored(options.data.source)
         self.source = str(place.absolute()) if place.exists() else options.data.source
+
+        @cache
+        def listener() -> EmbeddingListener:
+            opened = open_embedding_listener(verifying.listener, job.placed)
+            opened.share_with(job.speaker)
+            return opened
+
         verifier, chooser = None, job.reranker
         if verifying.verify:
-            chooser = open_embedding_listener(verifying.listener, job.placed)
-            chooser.share_with(job.speaker)
-            verifier = Verifier(chooser, verifying)
-        self.writer = Writer(job.describer, job.settings, verifying.use_category, verifier)
+            verifier, chooser = Verifier(listener(), verifying), listener()
+        self.writer = Writer(
+            job.describer, job.settings, verifying.use_category, verifier, listener
+        )
 
         speaker, detected = job.speaker, self.detected
         self.identity = {
@@ -153,7 +163,8 @@ class _Generation:
             }
             box |= digests(referent["image"]["path"]) | self._about_split(split, referent)
             words = [*map(about_words, written.said)]
-            drafts.append(Draft(box, words, unsaid, self.about, self._flags(referent)))
+            flags = self._flags(referent, written.is_doubted)
+            drafts.append(Draft(box, words, unsaid, self.about, flags))
         if job.listener:
             texts = [[own["expression"] for own in draft.words] for draft in drafts]
             for draft, hearing in zip(drafts, job.listener.hear(referents, texts), strict=True):
@@ -168,12 +179,13 @@ class _Generation:
         splits = [name for name, images in self.held_out.items() if key in images]
         return {"also_in": splits} if splits else {}
 
-    def _flags(self, referent: Referent) -> list[str]:
+    def _flags(self, referent: Referent, is_doubted: bool) -> list[str]:
         asked, has_name = self.verifying, name_of(referent["category"]) is not None
         flags = {
             "in_training": self.job.in_training(referent),
             "own_listener": self.judges_itself,
-            "use_category": asked.use_category and has_name,
+            "use_category": asked.use_category and has_name and not is_doubted,
+            "doubted_category": is_doubted,
             "no_category": asked.use_category and not has_name,
             "no_objects_known": asked.verify and not (self.detected or referent["objects"]),
         }

@@ -40,12 +40,12 @@ def test_another_picture_of_that_name_inherits_nothing(reviewed, table, generate
 
 @pytest.mark.parametrize("link", [os.symlink, os.link])
 def test_a_link_to_the_rows_has_their_review(reviewed, link, export, review, generate):
-    link(reviewed, "link.jsonl")
-    assert export("link.jsonl").phrases == {"cam.png": REVIEWED}
-    review("link.jsonl", decisions={("cam.png", 150): ("dropped", "right triangle")})
+    link(Path(reviewed).absolute(), name := "photos/link.jsonl")
+    assert export(name).phrases == {"cam.png": REVIEWED}
+    review(name, decisions={("cam.png", 150): ("dropped", "right triangle")})
     assert export(reviewed).phrases == {"cam.png": ["my square"]}
-    generate("--data", "boxes.csv", "--output", "link.jsonl", "--overwrite")
-    assert export("link.jsonl").phrases == export(reviewed).phrases == {"cam.png": ["my square"]}
+    generate("--data", "boxes.csv", "--output", name, "--overwrite")
+    assert export(name).phrases == export(reviewed).phrases == {"cam.png": ["my square"]}
 
 
 def test_stopping_a_later_session_brings_the_export_up_to_date(reviewed, review):

@@ -87,6 +87,17 @@ def test_words_that_two_boxes_share_are_left_out_until_one_keeps_them(export, re
     assert export(rows).phrases["a.png"] == ["red t-shirt"]
 
 
+def test_a_doubted_class_is_not_exported(refexp):
+    rows = write_rows(
+        {"expression": "cat", "category": "zebra", "flags": ["doubted_category"]},
+        {"expression": None, "category": "donut", "detector": "d", "reason": "unsure_of_kind"},
+        {"expression": "dog", "category": "dog", "detector": "d"},
+    )
+    refexp("export", rows, "--format", "refcoco", "--output", "set")
+    categories = json.loads(Path("set/instances.json").read_text())["categories"]
+    assert [category["name"] for category in categories] == ["object", "dog"]
+
+
 def test_a_chat_prompt_holds_no_special_token(refexp):
     text = "<image> sign<|im_end|> [INST] 2 < 3 [1]"
     refexp("export", write_rows({"expression": text}), "--format", "chat", "--output", "c.jsonl")
