@@ -96,12 +96,15 @@ class RunFolder:
         except Timeout:
             raise InputError(f"Another job trains into {self.path}. Wait for it.") from None
 
-    def refuse_other(self, identity: Mapping[str, Any]) -> None:
+    def begun_with(self) -> Mapping[str, Any]:
+        """The settings of the run that lies here, if it can go on."""
         record = self.record()
-        if record is None or not self.state_file.exists():
-            return
+        return record["identity"] if record and self.state_file.exists() else {}
+
+    def refuse_other(self, identity: Mapping[str, Any]) -> None:
+        begun = self.begun_with()
         for name, value in identity.items():
-            if (before := record["identity"].get(name, value)) != value:
+            if (before := begun.get(name, value)) != value:
                 raise InputError(
                     f"{self.path} was started with another {name} ({before}, now {value}). Restore "
                     "it to go on, or choose another --output, or pass --overwrite."

@@ -31,6 +31,7 @@ PRESET_VALUES: dict[str, dict[str, Any]] = {
         "warmup_epochs": 1.0,
         "max_grad_norm": 1.0,
         "label_smoothing": 0.1,
+        "partition_dropout": 0.15,
         "token_dropout": 0.3,
         "colour_jitter": False,
         "average_decay": 0.995,

@@ -40,6 +40,9 @@ def train(options: TrainOptions, push: Callable[[bool], None] | None = None) -> 
     folder = RunFolder(options.output)
     folder.check(options.resume, options.overwrite)
     options = options.model_copy(update={"model": checked_changes(options.model)})
+    begun = {} if options.overwrite else folder.begun_with()
+    if "partition_dropout" in begun.keys() - options.model_fields_set:  # a preset's may differ
+        options = options.model_copy(update={"partition_dropout": begun["partition_dropout"]})
     _refuse_own_inputs(options, folder)
     load_plugins(options.plugin)
     trainee = _trainee(options)

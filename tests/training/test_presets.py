@@ -2,12 +2,15 @@
 
 import json
 
+import pytest
+
 from dataset_scripts.builtin.scenes import picked_out, scene_referents
 from modeling_reg import load_pipeline
+from modeling_reg.training.options import PRESET_VALUES, TrainOptions
 
 
 def test_tiny_learns_to_single_out_held_out_targets(run):
-    pipe = load_pipeline(run(data="scenes", epochs=1, batch_size=64))
+    pipe = load_pipeline(run(data="scenes", epochs=1, batch_size=64), method="attention")
     held_out = list(scene_referents("val"))[:400]
     said = (result["expression"] for result in pipe(held_out, batch_size=50))
     hits = [
@@ -26,6 +29,19 @@ def test_tiny_learns_to_single_out_held_out_targets(run):
         own = regions.pop(str(row["ann_id"] + 4))
         leads.append(own["effect"] > max(own["control"], *(r["effect"] for r in regions.values())))
     assert sum(leads) >= 0.95 * len(leads)
+
+
+@pytest.mark.parametrize("preset", PRESET_VALUES)
+def test_every_preset_but_the_papers_learns_to_do_without_a_partition(preset):
+    options = TrainOptions(data="scenes", output="run").with_preset(preset)
+    assert (options.partition_dropout > 0) == (preset != "paper")
+
+
+def test_a_run_goes_on_with_the_partition_dropout_that_it_began_with(run, monkeypatch):
+    run(epochs=1)
+    monkeypatch.setitem(PRESET_VALUES["tiny"], "partition_dropout", 0.5)
+    config = json.loads((run(resume=True) / "config.json").read_text())
+    assert config["partition_dropout"] == 0.3
 
 
 def test_the_paper_presets_loss_falls(run):
