@@ -1,12 +1,11 @@
 """The transformers pipeline: image and box in, expression and readouts out."""
 
-import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoModelForImageTextToText, Pipeline
+from transformers import Pipeline
 from transformers.pipelines import PIPELINE_REGISTRY
 
 from dataset_scripts.hub_access import HubAccess
@@ -20,18 +19,18 @@ from modeling_reg.listeners.loading import named_listener
 from modeling_reg.model.errors import InputError
 from modeling_reg.report.results import Result, Results
 from modeling_reg.settings import Settings, refuse_unknown
-from modeling_reg.speakers.loading import load_speaker, speaker_of
+from modeling_reg.speakers.loading import DTYPE_KEYWORDS, PipelineModel, load_speaker, speaker_of
 from modeling_reg.speakers.options import SpeakerOptions
 from modeling_reg.speakers.seam import Speaker
-
-logger = logging.getLogger(__name__)
 
 TASK = "referring-expression-generation"
 BATCH_SIZE = 8
 RERANKER = "rerank_listener"
-OF_ANY_MODEL = ("prompt", "processor_options", "precision")  # also of one that is loaded already
+# These also hold for a model that is loaded already.
+OF_ANY_MODEL = ("prompt", "processor_options", "precision", *DTYPE_KEYWORDS)
 LOADING = [
-    name for name in options_of(SpeakerOptions) if name not in ("model", "device", "plugins")
+    *(name for name in options_of(SpeakerOptions) if name not in ("model", "device", "plugins")),
+    *DTYPE_KEYWORDS,
 ]
 
 
@@ -48,8 +47,7 @@ class RegPipeline(Pipeline):
         super().__init__(*args, **kwargs)
         if speaker is None:
             speaker = speaker_of(self.model, self.processor, **own)
-            _check_loaded(speaker.precision, own.get("precision"), kwargs.get("dtype"))
-        beside = SpeakerOptions(device=self.device, precision=speaker.precision)
+        beside = SpeakerOptions(device=self.device, precision=speaker.compute_precision)
         self.describer = Describer(speaker, named_listener(reranker, beside), portraits=True)
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], ...]:
@@ -117,23 +115,12 @@ class RegPipeline(Pipeline):
         self.describer.speaker.save(Path(save_directory))
 
 
-def _check_loaded(precision: str, asked: Any, dtype: Any) -> None:
-    """Unlike `load_pipeline`, transformers keeps the type that the weights were saved in."""
-    found = f"The model's weights were loaded in {precision}"
-    if asked and SpeakerOptions(precision=asked).precision != precision:
-        raise InputError(f'{found}. For float32, give dtype="float32" too, or use load_pipeline.')
-    if not asked and dtype == "auto" and precision != "float32":
-        logger.warning(f'Warning: {found}. Give dtype="float32" for the figures of load_pipeline.')
-
-
 def load_pipeline(
     model: str | Path | None = None, device: Any = None, **options: Any
 ) -> RegPipeline:
     """The bundled model, or a folder or Hub id. `options` say how a vision-language model is
     loaded and prompted, or else become the defaults of every call.
     """
-    if options.keys() & {"dtype", "torch_dtype"}:
-        logger.warning("Warning: load_pipeline ignores dtype. Give precision instead.")
     loading = {name: options.pop(name) for name in LOADING if name in options}
     with HubAccess.taken_from(options).applied():
         return _pipeline_of(load_speaker(model, device, **loading), options)
@@ -156,5 +143,5 @@ class _DefaultModel:
 
 
 PIPELINE_REGISTRY.register_pipeline(
-    TASK, RegPipeline, AutoModelForImageTextToText, {"model": _DefaultModel()}, "multimodal"
+    TASK, RegPipeline, PipelineModel, {"model": _DefaultModel()}, "multimodal"
 )
