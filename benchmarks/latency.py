@@ -3,7 +3,8 @@
     python benchmarks/latency.py [--model DIR]
 
 Each box of the example photographs is described on its own, from the file's bytes to the JSON.
-Exits with status 1 if the slowest box takes a second or more with the default method.
+Exits with status 1 if the slowest box takes a second or more with no method named, or if that
+takes over 1.3 times as long as attention alone.
 """
 
 import statistics
@@ -22,7 +23,7 @@ from modeling_reg.demo.photographs import Photographs
 from modeling_reg.demo.service import Service
 from modeling_reg.settings import Settings
 
-LIMIT = 1.0  # seconds
+LIMIT, MOST = 1.0, 1.3  # seconds, and times attention alone
 
 
 def seconds(work: Callable[[], Any]) -> float:
@@ -41,8 +42,9 @@ def main(model: str | None = None, threads: int = 2, repeats: int = 3) -> None:
             request = {"key": PREFIX + name, "box": row["bbox"], "distractors": []}
             works = {
                 "The words alone": partial(pipe.describer.describe, [row], Settings(())),
+                "Both measures": partial(pipe, row),
                 **{f"`{method}`": partial(pipe, row, method=method) for method in METHODS},
-                "`attention`, with `consensus` decoding": partial(pipe, row, decoding="consensus"),
+                "Both, with `consensus` decoding": partial(pipe, row, decoding="consensus"),
                 "The demo's answer, with every head's maps": partial(
                     service.readout, request | {"expression": "", "options": {}}
                 ),
@@ -55,7 +57,10 @@ def main(model: str | None = None, threads: int = 2, repeats: int = 3) -> None:
     for label, values in times.items():
         median = statistics.median(values)
         print(f"| {label} | {median:.2f} | {max(values):.2f} | {median / bare:.2f} |")
-    raise typer.Exit(int(max(times["`attention`"]) >= LIMIT))
+    both = times["Both measures"]
+    ratio = statistics.median(a / b for a, b in zip(both, times["`attention`"], strict=True))
+    print(f"\nBoth measures take {ratio:.2f} times as long as attention alone.")
+    raise typer.Exit(int(max(both) >= LIMIT or ratio > MOST))
 
 
 if __name__ == "__main__":

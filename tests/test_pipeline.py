@@ -64,7 +64,7 @@ def test_beam_readouts_belong_to_the_returned_words(pipe):
 def test_a_given_expression_is_read_out_as_typed(pipe):
     typed, generated = pipe([ITEMS[0] | {"expression": "Red  zebra"}, ITEMS[1]])
     assert [word["word"] for word in typed["words"]] == ["Red", "zebra", ""]
-    assert typed["flags"] == ["unknown_words"]
+    assert typed["flags"] == ["no_partition_dropout", "unknown_words"]
     assert generated == pipe(ITEMS[1])[0]
 
 
@@ -100,7 +100,7 @@ def test_generate_takes_max_new_tokens_without_a_warning(pipe, monkeypatch, recw
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"method": "lime"}, "Choose from: attention"),
+        ({"method": "lime"}, "Choose from: both, attention"),
         ({"style": "poetry"}, "Choose from: scenes"),
         ({"layers": [2]}, "0 to 1"),
         ({"hide": "sky"}, "no partition 'sky'"),

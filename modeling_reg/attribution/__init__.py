@@ -1,1 +1,1 @@
-"""How much of each word came from each partition: one file per method."""
+"""What each word depended on, and where the model looked: one file per method."""

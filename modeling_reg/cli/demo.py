@@ -41,7 +41,7 @@ def command(
     ] = None,
     browser: Annotated[bool, typer.Option("--open", help="Open the page in a browser.")] = False,
 ) -> None:
-    """Drag a box on a photograph, and see where each word of its expression came from.
+    """Drag a box on a photograph, and see what each word of its expression depended on.
 
     With --data, step through a dataset's referents. With --detect, a button finds objects.
     """

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from pycocotools import mask as coco
 
-from modeling_reg import InputError
+from modeling_reg import InputError, load_pipeline
 from modeling_reg.attribution.region_masks import region_mask
 from modeling_reg.attribution.repainting import elsewhere, repainted
 
@@ -86,15 +86,15 @@ def scenes(draw):
     mask[y1:y2, x1:x2] = random.random((y2 - y1, x2 - x1)) < 0.7
     inside = np.zeros_like(mask)
     inside[target[1] : target[3], target[0] : target[2]] = True
-    return mask & ~inside, target, inside
+    return mask & ~inside, inside
 
 
 @given(scenes())
 def test_controls_are_shifted_copies_clear_of_region_and_target(scene):
-    mask, target, inside = scene
+    mask, inside = scene
     if not mask.any():
         return
-    found = list(elsewhere(mask, target, 200 if mask.size < 200 else 3, np.random.default_rng(0)))
+    found = list(elsewhere(mask, inside, 200 if mask.size < 200 else 3, np.random.default_rng(0)))
     points = np.argwhere(mask) - np.argwhere(mask).min(0)
     for moved in found:
         np.testing.assert_array_equal(np.argwhere(moved) - np.argwhere(moved).min(0), points)
@@ -106,12 +106,64 @@ def test_controls_are_shifted_copies_clear_of_region_and_target(scene):
 
 @given(scenes())
 def test_repainting_takes_the_surroundings_colour_and_changes_nothing_else(scene):
-    mask, target, inside = scene
+    mask, inside = scene
     if not mask.any():
         return
     plain = np.where(inside[..., None], [250, 0, 0], [20, 120, 90]).astype(np.uint8)
     marked = Image.fromarray(np.where(mask[..., None], np.uint8(255), plain))
-    np.testing.assert_array_equal(repainted(marked, mask, target), plain)
+    np.testing.assert_array_equal(repainted(marked, mask, inside), plain)
+
+
+def on_green(*squares):
+    picture = Image.new("RGB", (96, 96), "green")
+    for x, y, w, h in squares:
+        picture.paste("red", (x, y, x + w, y + h))
+    return picture
+
+
+@pytest.mark.parametrize(
+    ("region", "left"),
+    [
+        ([16, 16, 20, 20], []),
+        ([2, 16, 24, 20], []),  # three quarters within the target's box
+        ([50, 16, 24, 20], [[50, 16, 6, 20]]),  # one quarter, which stays
+    ],
+)
+def test_a_regions_effect_is_what_a_picture_without_it_gives(frozen, region, left):
+    pipe = load_pipeline(frozen / "checkpoint", method="attention")
+    item = {"box": [8, 8, 48, 48], "expression": "left red square"}
+    marked = item | {"image": on_green(region), "regions": {"it": region}}
+    whole, without = pipe([marked, item | {"image": on_green(*left)}])
+    falls = [
+        a["log_prob"] - b["log_prob"]
+        for a, b in zip(*(r["words"] for r in (whole, without)), strict=True)
+    ]
+    assert max(map(abs, falls)) > 0.01
+    effects = [word["regions"]["it"]["effect"] for word in whole["words"]]
+    assert effects == pytest.approx(falls, abs=1e-4)
+
+
+def test_a_region_that_is_the_whole_target_has_an_effect_and_no_control(frozen):
+    box = [8, 8, 30, 30]
+    item = {"image": on_green(box), "box": box, "expression": "left red square"}
+    (result,) = load_pipeline(frozen / "checkpoint")(item | {"regions": {"it": box}})
+    assert result["words"][1]["regions"]["it"]["effect"] > 1
+    assert result["words"][1]["regions"]["it"]["control"] is None
+
+
+def test_a_regions_effect_follows_a_foil(frozen):
+    pipe, region = load_pipeline(frozen / "checkpoint"), [12, 12, 14, 14]
+    item = {"image": on_green(region), "box": [8, 8, 48, 48], "regions": {"it": region}}
+    texts = {"expression": "left red square", "foil": "left green square"}
+    said, foil, both = (
+        [word["regions"]["it"] for word in result["words"]]
+        for result in pipe(
+            [*(item | {"expression": text} for text in texts.values()), item | texts]
+        )
+    )
+    assert abs(foil[1]["effect"]) > 0.01
+    said[1] = {key: value - foil[1][key] for key, value in said[1].items()}
+    assert both == [pytest.approx(word, abs=1e-4) for word in said]
 
 
 def test_describe_takes_a_foil_and_each_kind_of_region(refexp, untrained_folder, tmp_path):

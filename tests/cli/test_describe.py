@@ -53,6 +53,7 @@ def describe(untrained_folder, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("arguments", "options"),
     [
+        ([], {}),
         *((["--method", method], {"method": method}) for method in METHODS),
         (["--layers", "1"], {"layers": [1]}),
         (["--hide", "location,context"], {"hide": ["location", "context"]}),
@@ -148,14 +149,15 @@ def drawn(encoding, **console_options):
     result = Attribution(Readout(np.array([[0.6, 0.3, 0.1], [0.0, 1.0, 0.0]])))
     description = Description((1, 2, 3, 4), "left", words, layout, np.ones(10), {"norm": result})
     file = io.TextIOWrapper(io.BytesIO(), encoding)  # raises on what it cannot encode
-    print_description(Console(file=file, width=20, **console_options), description, "norm")
+    print_description(Console(file=file, width=20, **console_options), description)
     file.seek(0)
     return file.read()
 
 
 def test_bars_are_readable_in_ascii_without_colour():
-    assert [line.split() for line in drawn("ascii").splitlines()[1:]] == [
-        ["norm", "#", "target", ".", "location", "=", "context", "delta", "log", "p"],
+    assert drawn("ascii").splitlines()[1] == "Where the model looked (norm)"
+    assert [line.split() for line in drawn("ascii").splitlines()[2:]] == [
+        ["#", "target", ".", "location", "=", "context", "delta", "log", "p"],
         ["left", "######...=", "60%", "30%", "10%", "+0.71", "-0.50"],
         ["[end]", "..........", "0%", "100%", "0%", "-0.25"],
         ["(chance)", "####..====", "40%", "20%", "40%", "+0.00"],

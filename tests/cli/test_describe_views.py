@@ -34,7 +34,7 @@ def test_a_layers_view_is_that_layer_alone(describe):
     (viewed,) = json.loads(describe(*asked, "--json").out)
     for ours, theirs in zip(viewed["view"]["words"], alone["words"], strict=True):
         assert ours["shares"] == pytest.approx(theirs["shares"], abs=1e-6)
-    first = describe(*asked).out.splitlines()[2]
+    first = describe(*asked).out.partition("Where the model looked")[2].splitlines()[2]
     assert all(f"{share:.0%}" in first for share in alone["words"][0]["shares_norm"].values())
 
 

@@ -28,6 +28,7 @@ from tests.demo.visiting import (
     drag,
     enter,
     expect_shares,
+    expect_values,
     upload,
 )
 
@@ -216,9 +217,9 @@ def test_a_foil_and_a_region_are_traced(visit, url, describer):
         "regions": {"r": [200, 50, 150, 120]},
     }
     ((own,),) = describer.explain([row], [["red ring"]], Settings(("shapley",)))
-    expect(page.locator(".heading")).to_have_text("Where “ring, not square” came from")
-    expect(page.locator(".contrast")).to_contain_text("log p(ring) − log p(square)")
-    expect_shares(page, own.attributions["shapley"].decoder.shares[1])
+    expect(page.locator(".cause")).to_have_text("What “ring, not square” depended on")
+    expect(page.locator(".remark")).to_contain_text("log p(ring) - log p(square)")
+    expect_values(page, own.attributions["shapley"], 1)
     effect = f"{own.regions['r'].effect[1]:+z.2f}".replace("-", "−")
     expect(page.locator(".facts")).to_contain_text(f"the region adds {effect}")
 

@@ -28,6 +28,7 @@ from tests.demo.visiting import (
     described_box,
     drag,
     expect_shares,
+    expect_values,
     heat,
     upload,
 )
@@ -58,7 +59,7 @@ def test_dragging_a_box_gives_its_expression_and_a_word_its_maps(visit, url, des
     page.evaluate("scrollTo(0, 0)")
     if touch:
         page.locator("#controls").evaluate("own => own.scrollIntoView()")
-    for part in ("#controls", ".used", ".sentences", ".shares", *["#stage", ".maps"] * (not touch)):
+    for part in ("#controls", ".used", ".sentences", ".values", *["#stage", ".maps"] * (not touch)):
         expect(page.locator(part)).to_be_in_viewport(ratio=0.99)
 
 
@@ -72,6 +73,12 @@ def test_every_control_changes_the_readout_as_the_library_says(visit, url, descr
     assert box == [100, 63, 332, 449]
     description, result = answer(describer, image, box)
 
+    shapley = answer(describer, image, box, "shapley")[1]
+    expect_values(page, shapley, 0)
+    expect_shares(page, result.decoder.shares[0])
+    expect(page.locator(".measures h2")).to_have_text(
+        [re.compile("depended on"), re.compile("looked")]
+    )
     before = heat(page)
     page.locator("[name=cell-1-2]").click()
     expect_shares(page, result.decoder.head_shares[0, 1, 2])
@@ -83,12 +90,10 @@ def test_every_control_changes_the_readout_as_the_library_says(visit, url, descr
     page.locator(".norm").uncheck()
 
     choose(page, "Method", "shapley")
-    shapley = answer(describer, image, box, "shapley")[1]
-    expect_shares(page, shapley.decoder.shares[0])
-    against = shapley.signed.round(2) < 0
-    assert against.any()
-    expect(page.locator(".stack .against")).to_have_count(int(against.sum()))
-    expect(page.locator(".shares .against")).to_have_count(int(against[0].sum()))
+    expect(page.locator(".looked")).to_be_hidden()
+    expect_values(page, shapley, 0)
+    against = shapley.signed[0].round(2) < 0
+    expect(page.locator(".values .against")).to_have_count(int(against.sum()))
     expect(page.locator(".heat")).to_have_count(0)
     expect(page.locator(".encoder")).to_be_hidden()
     expect(page.locator(".depth")).to_be_hidden()
@@ -105,6 +110,16 @@ def test_every_control_changes_the_readout_as_the_library_says(visit, url, descr
     typed = page.locator(".sentence").nth(1).locator(".word")
     expect(typed).to_have_text(["red", "<", "b", ">", "ring", "[end]"])
     expect(page.locator(".warnings")).to_contain_text("does not know")
+
+
+def test_a_word_that_the_picture_hardly_affects_is_shown_as_that(visit, url, describer):
+    page = visit(url, **DESKTOP)
+    description, result = answer(describer, EXAMPLES["coffee"].path, described_box(page), "shapley")
+    word = np.abs(result.signed).sum(1).argmin()
+    page.locator(".word").nth(int(word)).click()
+    expect(page.locator(".cause")).to_contain_text(description.words[word].label)
+    expect(page.locator(".remark")).to_have_text("The picture hardly affects it.")
+    expect(page.locator(".depended")).not_to_contain_text(re.compile("%|against"))
 
 
 def test_a_phone_photograph_is_upright_and_bad_input_is_explained(visit, url, describer):
@@ -144,7 +159,9 @@ def test_another_family_is_shown_with_its_own_grids_and_methods(visit, serve):
     (description,) = Describer(speaker).describe([row], Settings())
     expect_shares(page, description.attributions["attention"].decoder.shares[0])
     expect(page.locator(".maps .heat")).to_have_count(2)
-    expect(page.get_by_label("Method").locator("option")).to_have_text(methods_of(speaker.info))
+    expect(page.get_by_label("Method").locator("option")).to_have_text(
+        ["both", *methods_of(speaker.info)]
+    )
 
 
 def test_a_vision_language_model_is_shown_with_its_outside_and_relative_maps(visit, serve):

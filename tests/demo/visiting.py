@@ -43,6 +43,12 @@ def expect_shares(page, shares):
     expect(page.locator(".shares b")).to_have_text([f"{share:.0%}" for share in shares])
 
 
+def expect_values(page, result, word):
+    values = (*result.signed[word], result.baseline[word])
+    texts = [f"{value:+z.2f}".replace("-", "−") for value in values]
+    expect(page.locator(".values b")).to_have_text(texts)
+
+
 def answer(describer, image, box, method="attention", **settings):
     row = {"image": image, "bbox": box}
     description = describer.describe([row], Settings((method,), **settings))[0]

@@ -166,7 +166,7 @@ function buildPanel(download) {
     own("remark").textContent = sample.dependence?.remark ?? "";
     own("facts").textContent = facts(sample, cell);
     own("note").textContent =
-      `${data.note} ${cell.maps ? `${data.has_shares ? "Brighter" : "Stronger"} cells weigh more.` : sample.all.maps ? "Single heads have no heat maps." : "This method has no heat maps."}`;
+      `${data.note} ${cell.maps ? (data.has_shares ? "In the maps, the model looked more at brighter cells." : "Stronger cells weigh more.") : sample.all.maps ? "Single heads have no heat maps." : "This method has no heat maps."}`;
     own("depth").hidden = !sample.layers.length;
     if (sample.layers.length) own("grid").replaceChildren(grid(sample));
   }
