@@ -1,5 +1,6 @@
 """A job's data under `--detect`: photographs get their boxes, and given boxes their neighbours."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -60,6 +61,8 @@ class DetectedData:
 def _earlier_outputs(folder: Path) -> Iterator[Path]:
     """The files and folders in it that hold our own copies of photographs, or our figures."""
     yield from report_files(folder)
+    if has_credit(folder / "README.md"):
+        yield folder / "images"
     for entry in folder.iterdir():
         if entry.is_dir():
             export = entry.with_suffix("")  # OUTPUT, if this is OUTPUT.images
@@ -68,15 +71,17 @@ def _earlier_outputs(folder: Path) -> Iterator[Path]:
             )
             if is_copies or entry.suffix == ".unfinished" or entry == cache_folder(""):
                 yield entry
-            elif has_credit(entry / "README.md"):
-                yield entry / "images"
         elif entry.suffix.lower() in (".png", ".jpg", ".jpeg") and _is_figure(entry):
             yield entry
 
 
 def _is_figure(file: Path) -> bool:
     """Matplotlib also saves people's own pictures, but at another resolution."""
-    with suppress(OSError, ValueError, Image.DecompressionBombError), Image.open(file) as image:
+    with (
+        suppress(OSError, ValueError, Image.DecompressionBombError),
+        warnings.catch_warnings(action="ignore"),
+        Image.open(file) as image,
+    ):
         maker = f"{image.info.get('Software')} {image.info.get('comment')}"
         return "Matplotlib" in maker and round(image.info.get("dpi", [0])[0]) == FIGURE_DPI
     return False  # a damaged picture is reported when all are checked
