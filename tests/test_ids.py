@@ -58,6 +58,6 @@ def test_ids_pass_through_every_command(refexp, untrained_folder, data, tmp_path
 
 
 def test_ids_that_fit_stay_numbers(tmp_path):
-    (tmp_path / "a.csv").write_text(f"image,bbox,ref_id,ann_id\na.jpg,1 2 3 4,{2**63 - 1},a")
+    (tmp_path / "a.csv").write_text(f"image,bbox,ref_id,ann_id\na.jpg,5 2 3 4,{2**63 - 1},a")
     (row,) = load_referents(tmp_path / "a.csv")
     assert (row["ref_id"], row["image_id"], row["ann_id"]) == (2**63 - 1, 0, "a")

@@ -12,7 +12,7 @@ from dataset_scripts import shapes
 from dataset_scripts.categories import COCO_CATEGORIES
 from dataset_scripts.coco_names import coco_id
 from dataset_scripts.readers import cells
-from dataset_scripts.readers.column_names import TEXT, columns_of
+from dataset_scripts.readers.column_names import SCORES, TEXT, columns_of
 from dataset_scripts.readers.columns import attributes_of, refuse_linked_sentences
 from dataset_scripts.readers.outlines import outline_text
 from dataset_scripts.readers.tables import by_key, json_items
@@ -150,6 +150,8 @@ def _fill(
     if own is None and not has_caption:
         refuse_linked_sentences(by_key(annotation))
     record.sentences = cells.sentences(cells.literal(image.get("caption")) if own is None else own)
+    scores = SCORES.intersection(annotation)  # a detector's
+    record.columns = {key: cells.text(annotation[key]) or None for key in sorted(scores)}
     category = annotation.get("category_id")
     record.category = categories.get(_key(category))
     if record.category is None and coco_id(name) is not None:

@@ -157,6 +157,9 @@ def _file_records(
                     "the id, or write the coordinate as 1.0."
                 )
             record.box = _box(numbers, form)
+            if len(numbers) % 2 and not form.has_keypoints:
+                place = 1 if form.start and len(numbers) == 5 else len(numbers)
+                record.columns = {"confidence": values[place]}
             is_near = all(-_OUTSIDE <= value <= 1 + _OUTSIDE for value in numbers)
             record.is_derived = len(numbers) in (8, 9) and is_near and not form.has_keypoints
         except InputError as error:

@@ -124,7 +124,16 @@ BOX, OUTLINE = "0 0.175 0.4 0.25 0.4", "0 0.05 0.2 0.3 0.2 0.3 0.5 0.2 0.6 0.05 
     ],
 )
 def test_a_yolo_confidence_and_track_id_are_no_point(table, read, line):
-    assert [row["bbox"] for row in read(table(line, "a.txt").parent)] == [LEFT]
+    (row,) = read(table(line, "a.txt").parent)
+    assert row["bbox"] == LEFT
+    assert row.get("columns") == ('{"confidence": "0.91"}' if "0.91" in line else None)
+
+
+def test_a_detector_s_score_in_coco_json_is_kept(table, read):
+    content = coco()
+    content["annotations"][0]["score"] = 0.5
+    rows = read(table(json.dumps(content), "boxes.json"))
+    assert [json.loads(row["columns"]) for row in rows] == [{"score": "0.5"}, {}]
 
 
 def test_a_yolo_line_that_can_be_read_in_two_ways_is_refused(table, read):
