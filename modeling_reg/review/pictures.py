@@ -84,11 +84,13 @@ class PictureFinder:
 
     def _candidates(self, row: Row) -> Iterator[str]:
         is_known = bool(row.pixel_digest or row.file_digest)
+        if self._by_name:
+            # Under another root, or the finder would prefer whatever lies in the old place by now.
+            name = f"/moved{row.image}" if row.image.startswith("/") else row.image
+            with suppress(*[InputError] * is_known):  # namesakes are told apart by content, below
+                yield from filter(None, [self._by_name.find("", name)])
         for name in filter(None, (row.unpacked_image, row.image)):
             yield from self._as_written(name, is_known)
-        if self._by_name:
-            with suppress(*[InputError] * is_known):  # namesakes are told apart by content, below
-                yield from filter(None, [self._by_name.find("", row.image)])
         sources = [self.images]
         if row.source:
             sources += [*self._as_written(row.source, is_known), row.source]

@@ -215,8 +215,11 @@ def _held_out_images(spec: DataSpec, selection: Selection) -> dict[str, set[str]
         with quietly():
             splits = select(whole, need_images=None).splits
     except InputError as error:
-        logger.warning(f"Warning: {', '.join(names)} cannot be read. {error}")
-        return {}
+        if "no usable referent" in str(error):  # so nothing is held out
+            return {}
+        raise InputError(
+            f"{', '.join(names)} must be read too, to keep its pictures from a trainer. {error}"
+        ) from None
     paths = {
         name: {image["path"] for image in rows["image"] if image} for name, rows in splits.items()
     }

@@ -88,9 +88,11 @@ def test_a_trained_model_says_and_scores_what_it_was_taught(refexp, tmp_path, mo
     monkeypatch.chdir(tmp_path)
     taught = {"red": "Man's T-shirt - rock 'n' roll (3.5)", "blue": "左边的狗，红色"}
     for colour in taught:
-        Image.new("RGB", (32, 32), colour).save(f"{colour}.png")
+        (image := Image.new("RGB", (32, 32), colour)).save(f"{colour}-train.png")
+        image.putpixel((31, 31), (0, 0, 0))
+        image.save(f"{colour}-val.png")
     rows = [
-        {"image": f"{colour}.png", "bbox": [2, 2, 20, 20], "sentence": text, "split": split}
+        {"image": f"{colour}-{split}.png", "bbox": [2, 2, 20, 20], "sentence": text, "split": split}
         for colour, text in taught.items()
         for split in ("train",) * 8 + ("val",)
     ]
@@ -98,7 +100,8 @@ def test_a_trained_model_says_and_scores_what_it_was_taught(refexp, tmp_path, mo
     quick = ("--epochs", 4, "--batch-size", 1, "--protocol", "original", "--lr", 5e-3)
     shape = ("--set", "max_position_embeddings=24", "--partition-dropout", 0, "--lr-drop-epoch", 9)
     refexp("train", "--data", "own.jsonl", "--preset", "tiny", *quick, *shape, "--output", "run")
-    results = load_pipeline("run")([{"image": f"{c}.png", "box": [2, 2, 20, 20]} for c in taught])
+    items = [{"image": f"{colour}-val.png", "box": [2, 2, 20, 20]} for colour in taught]
+    results = load_pipeline("run")(items)
     assert [result["expression"] for result in results] == [t.lower() for t in taught.values()]
     assert json.loads(Path("run/training.json").read_bytes())["best"]["val_cider"] == pytest.approx(
         1000

@@ -1,5 +1,6 @@
 """Rows are exported and reviewed with the pictures that were described, and no others."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -27,6 +28,15 @@ def test_a_picture_is_known_by_its_content(rows, export, review):
     assert (done.status, "a.png is not the picture that was described" in done.said) == (2, True)
     assert "is not the picture" in review(rows).said
     assert export(rows, "--images", "moved").phrases == {"c.png": ALL, "b.png": ALL}
+
+
+def test_images_goes_before_the_old_place_of_rows_without_a_digest(rows, export):
+    lines = [json.loads(line) for line in Path(rows).read_text().splitlines()]
+    lines = [{key: line[key] for key in line if "digest" not in key} for line in lines]
+    Path(rows).write_text("\n".join(map(json.dumps, lines)))
+    shutil.copytree("photos", "backup")
+    assert export(rows, "--images", "backup").status == 0
+    assert '"backup/a.png"' in Path("out.jsonl").read_text()
 
 
 def test_a_deleted_photograph_costs_only_its_own_rows(rows, export, review):

@@ -44,6 +44,12 @@ def test_a_trainers_file_is_of_the_training_split_without_held_out_pictures(tabl
     assert list(phrases("t.jsonl")) == ["test.png"]
 
 
+def test_a_held_out_split_without_boxes_stops_nothing(table, generate):
+    data = table({"p/train.png": "red"}, ["train"])
+    Path(data[1]).write_text(Path(data[1]).read_text() + "\np/unlabelled.png,,,,,test")
+    assert generate(*data, *ODVG).status == 0
+
+
 def test_held_out_rows_are_exported_only_when_asked_for(table, generate, export):
     data = *table(COLOURS, SPLITS), "--output", "rows.jsonl", "--overwrite"
     generate(*data)

@@ -2,6 +2,7 @@ import json
 import math
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -191,9 +192,11 @@ def test_each_source_gets_its_own_style(run, table):
 
 def test_fine_tuning_learns_new_words_and_remembers_its_images(run, table, scenes_folder):
     source = table("kinder", 10, lambda sentences: ["lovely blob"])
-    tuned = load_speaker(
-        run(data=source, start_from=str(scenes_folder), preset=None, epochs=8, learning_rate=0.01)
-    )
+    options = {"data": source, "start_from": str(scenes_folder), "preset": None}
+    with pytest.raises(InputError, match="trained on every image of kinder"):
+        run(**options)
+    Path(source).with_name("0.png").write_bytes(next(scene_referents("test", 1))["image"]["bytes"])
+    tuned = load_speaker(run(**options, epochs=8, learning_rate=0.01))
     assert tuned.info.styles == ("kinder", "scenes")
     (said,) = Describer(tuned).describe([next(scene_referents("val", 1))], Settings())
     assert said.expression == "lovely blob"
