@@ -48,24 +48,16 @@ def best_constant(shapley: np.ndarray, hidden_log_probs: np.ndarray) -> dict[str
 
 
 def agreement(run: Run, bootstrap: Bootstrap) -> Statistics:
-    """Keys: method, measure. `chance` is what the best constant ranking gets.
-
-    A word that the picture hardly affects ranks nothing, and is left out.
-    """
+    """Keys: method, measure. `chance` is what the best constant ranking gets."""
     reference = run.samples("decoder", "shapley")
-    if not reference or np.isnan(reference.shares).all() or len(run.partitions) < 2:
+    if not reference or reference.rows.empty or len(run.partitions) < 2:
         return {}
-    is_affected = ~np.isnan(reference.shares).any(1)
-    reference = reference.where(is_affected)
     hidden = reference.rows[[f"hidden_{name}" for name in run.partitions]].to_numpy(float)
     baseline = best_constant(reference.shares, hidden)
     found: Statistics = {}
     for method in run.methods:
         if words := run.samples("decoder", method):
-            words = words.where(is_affected)
             values = agreement_measures(words.shares, reference.shares, hidden)
-            for column in values.values():
-                column[np.isnan(words.shares).any(1)] = np.nan
             if method == "shapley":  # it agrees with itself
                 del values["rank_correlation"], values["same_top"]
             found |= under((method,), means(bootstrap, words.rows["image_id"], values, baseline))

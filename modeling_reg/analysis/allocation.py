@@ -3,18 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from modeling_reg.analysis.bootstrap import Bootstrap
 from modeling_reg.analysis.folder import SIDES, Run, Samples, has_roles
-from modeling_reg.analysis.statistic import (
-    ONE_SIDED,
-    Statistic,
-    Statistics,
-    mean_measures,
-    plain_means,
-    under,
-)
+from modeling_reg.analysis.statistic import Statistics, mean_measures, plain_means, under
 from modeling_reg.analysis.word_classes import built_in_classes
 
 GROUPS = ("encoder", "decoder", "head_nouns", "subordinate_nouns")
@@ -30,12 +21,6 @@ def sample_groups(run: Run, method: str) -> dict[str, Samples]:
     return groups
 
 
-def lacks_delta(run: Run, samples: Samples) -> bool:
-    """The model has a target and a context, and none of these samples saw both."""
-    is_defined = {"target", "context"} <= set(run.partitions) and not samples.rows.empty
-    return is_defined and not samples.has_delta(run.partitions).any()
-
-
 def shares(run: Run, bootstrap: Bootstrap) -> Statistics:
     """Keys: method, group, measure."""
     found: Statistics = {}
@@ -43,11 +28,7 @@ def shares(run: Run, bootstrap: Bootstrap) -> Statistics:
         groups = {}
         for name, samples in sample_groups(run, method).items():
             groups[name] = mean_measures(bootstrap, run.partitions, samples)
-            groups[name] |= plain_means(bootstrap, samples, "^(signed_|sinks_|prefix$|baseline$)")
-            if lacks_delta(run, samples):
-                nothing = np.full(len(samples.rows), np.nan)
-                draws = bootstrap.means(samples.rows["image_id"], nothing)
-                groups[name]["delta"] = Statistic(draws, None, 0, untestable=ONE_SIDED)
+            groups[name] |= plain_means(bootstrap, samples, "^(signed_|sinks_|prefix$)")
         head, other = groups.get("head_nouns", {}), groups.get("subordinate_nouns", {})
         groups[NOUN_CONTRAST] = {name: head[name] - other[name] for name in head if name in other}
         for name, statistics in groups.items():

@@ -45,7 +45,6 @@ def context_objects(run: Run, bootstrap: Bootstrap) -> Statistics:
             shape = (len(rows), len(names))
             parts = _parts(shares, sample, label, shape)
             areas = _parts(regions["area"].to_numpy()[region], sample, label, shape)
-            parts[np.isnan(groups["decoder"].shares).any(1)] = np.nan
             if by == "category":
                 parts[~(areas > 0)] = np.nan
             for group, samples in groups.items():

@@ -6,11 +6,11 @@ from itertools import product
 from typing import Any
 
 from dataset_scripts.records import BENCHMARKS
-from modeling_reg.analysis.allocation import lacks_delta
 from modeling_reg.analysis.bootstrap import Bootstrap
 from modeling_reg.analysis.comparison import Pair, bootstrap_over
 from modeling_reg.analysis.folder import SIDES, Run, Samples, Test, has_roles
 from modeling_reg.analysis.statistic import NOT_TESTABLE, ONE_SIDED, Statistic, means, record
+from modeling_reg.attribution.methods import METHODS
 
 Record = dict[str, Any]
 Keep = Callable[[Run], Test]
@@ -73,7 +73,9 @@ class Claim:
         if self.finding == "head_nouns" and not any(has_roles(run.info) for run in self.runs):
             return NO_ROLES
         sampled = ((run, run.samples(self.side, self.method)) for run in self.runs)
-        return ONE_SIDED * any(samples and lacks_delta(run, samples) for run, samples in sampled)
+        return ONE_SIDED * any(
+            samples and samples.is_one_sided(run.partitions) for run, samples in sampled
+        )
 
     def judged(self, seeds: Sequence[Statistic]) -> Record:
         found = judged(seeds)
@@ -102,7 +104,9 @@ class Claim:
         return [own for own in found if own]
 
     def _mean(self, run: Run, samples: Samples) -> Statistic | None:
-        name = "norm_location" if self.pair else "delta"
+        # A partition's signed value does not grow with its number of tokens, as attention does.
+        location = "share_location" if METHODS[self.method].signed else "norm_location"
+        name = location if self.pair else "delta"
         values, chance = ({name: columns[name]} for columns in samples.measures(run.partitions))
         return means(self.bootstrap, samples.rows["image_id"], values, chance).get(name)
 
@@ -120,7 +124,7 @@ def claims(groups: Mapping[str, list[Run]]) -> Iterator[Claim]:
     for labels in location_pairs(groups):
         pair = Pair.of(groups[labels[0]], groups[labels[1]])
         runs, (ours, theirs) = [*pair.first, *pair.second], map(set, pair.models())
-        # The paper's claim is about α-norm. One model has one encoder, whichever style it writes.
+        # One model has one encoder, whichever style it writes.
         sides = ("decoder",) if ours == theirs else SIDES
         if all("location" in run.partitions for run in runs):
             for method, side in product(runs[0].methods, sides):

@@ -8,17 +8,32 @@ import pandas as pd
 from modeling_reg.analysis.findings import KEY, TOO_FEW, Claim, Record, direction
 from modeling_reg.analysis.folder import Test, splits_of
 from modeling_reg.analysis.statistic import Statistic, record
+from modeling_reg.attribution.methods import METHODS
 
 OPPOSITE = {"holds": "reversed", "reversed": "holds"}
 
 
 class Part(NamedTuple):
-    by: str  # position, split, or which commonest word
+    by: str  # position, split, effect, or which commonest word
     name: str
     where: str  # after "it reverses"
     keep: Test
     source: str  # after "most of it comes from"
     rest: Test  # the samples that are not from that source
+
+
+def _is_affected(rows: pd.DataFrame) -> pd.Series:
+    return ~rows["hardly_affected"].astype(bool)
+
+
+_AFFECTED = Part(
+    "effect",
+    "words that the picture affects",
+    "for the words that the picture affects",
+    _is_affected,
+    "words that the picture hardly affects",
+    _is_affected,
+)
 
 
 def firmness(claim: Claim) -> tuple[Record, list[Record]]:
@@ -27,6 +42,7 @@ def firmness(claim: Claim) -> tuple[Record, list[Record]]:
     finding, caveats, records = claim.judged(whole), [], []
     for part in () if claim.untestable else _parts(claim):
         if not (seeds := claim.seeds(lambda _, own=part: own.keep)):  # type: ignore[misc]
+            caveats += [f"all of it comes from {part.source}"] * (part is _AFFECTED and bool(whole))
             continue
         own = claim.judged(seeds)
         records.append(claim.names | {"by": part.by, "part": part.name} | own)
@@ -90,6 +106,8 @@ def _parts(claim: Claim) -> Iterator[Part]:
         words = [own.rows for run in claim.runs if (own := run.samples("decoder", claim.method))]
         for role in ("head", "subordinate") if claim.finding == "head_nouns" else (None,):
             yield from _commonest(pd.concat(words), role) if words else ()
+        if METHODS[claim.method].signed and any(rows["hardly_affected"].any() for rows in words):
+            yield _AFFECTED
 
 
 def _positions(of_nouns: bool) -> Iterator[Part]:

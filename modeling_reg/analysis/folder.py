@@ -58,9 +58,9 @@ class Samples:
     """One method's samples of one side: a row for each word, or for each referent's encoding."""
 
     rows: pd.DataFrame  # indexed by place among the method's saved rows
-    shares: np.ndarray  # [samples, partitions]; NaN for a word that the picture hardly affects
+    shares: np.ndarray  # [samples, partitions]
     chance: np.ndarray  # [samples, partitions]; zero for a partition that is not visible
-    sizes: np.ndarray  # [samples, partitions], by which α-norm divides
+    sizes: np.ndarray  # [samples, partitions], of each one's referent
 
     def where(self, mask: Any) -> "Samples":
         mask = np.asarray(mask, dtype=bool)
@@ -76,6 +76,11 @@ class Samples:
     def has_delta(self, names: Sequence[str]) -> np.ndarray:
         """[samples]. Unless target and context are both visible, Δ is ±1 by construction."""
         return (self.chance[:, np.isin(names, ("target", "context"))] > 0).sum(1) == 2
+
+    def is_one_sided(self, names: Sequence[str]) -> bool:
+        """The model has a target and a context, and none of these samples saw both."""
+        is_defined = {"target", "context"} <= set(names) and not self.rows.empty
+        return is_defined and not self.has_delta(names).any()
 
 
 @dataclass(frozen=True)
@@ -271,13 +276,13 @@ class Run:
             keep = keep & np.asarray(self.only_words(rows))
         rows = rows[keep].drop(columns=[*self._columns("share"), *self._columns("norm"), "delta"])
         owners = self.referents.loc[rows["referent"]]
-        rows, shares = rows.assign(image_id=owners["image_id"].to_numpy()), shares[keep]
         chance = owners[self._columns("chance")].to_numpy(float)
-        if not METHODS[method].signed:
-            return Samples(rows, shares, chance, owners[self._columns("size")].to_numpy())
-        # The proportions of negligible values are noise, and token counts have no part in any.
-        shares[rows["hardly_affected"].to_numpy(bool)] = np.nan
-        return Samples(rows, shares, equal_shares(chance), np.ones_like(chance))
+        return Samples(
+            rows.assign(image_id=owners["image_id"].to_numpy()),
+            shares[keep],
+            equal_shares(chance) if METHODS[method].signed else chance,
+            owners[self._columns("size")].to_numpy(),
+        )
 
 
 def _before_closing(words: pd.DataFrame) -> pd.Series:

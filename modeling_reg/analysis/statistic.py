@@ -69,7 +69,10 @@ def mean_measures(
     bootstrap: Bootstrap, names: Sequence[str], samples: Samples
 ) -> dict[str, Statistic]:
     found = means(bootstrap, samples.rows["image_id"], *samples.measures(names))
-    return found | plain_means(bootstrap, samples, "^(outside|hardly_affected)$")
+    if samples.is_one_sided(names):
+        draws = bootstrap.means(samples.rows["image_id"], np.full(len(samples.rows), np.nan))
+        found["delta"] = Statistic(draws, None, 0, untestable=ONE_SIDED)
+    return found | plain_means(bootstrap, samples, "^outside$")
 
 
 def plain_means(bootstrap: Bootstrap, samples: Samples, pattern: str) -> dict[str, Statistic]:

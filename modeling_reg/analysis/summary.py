@@ -9,6 +9,7 @@ from modeling_reg.analysis.bootstrap import RESAMPLES, Bootstrap
 from modeling_reg.analysis.cautions import cautions
 from modeling_reg.analysis.comparison import Measure, Pair, bootstrap_over, by_seed, with_common_ids
 from modeling_reg.analysis.context_objects import context_objects
+from modeling_reg.analysis.dependence import dependence
 from modeling_reg.analysis.divisions import Division
 from modeling_reg.analysis.findings import Claim, Record, claims, location_pairs
 from modeling_reg.analysis.firmness import across_methods, firmness, statement
@@ -33,6 +34,7 @@ TABLES: dict[str, tuple[Measure, tuple[str, ...]]] = {
     "listener": (listener, ("measure",)),
     "variety": (variety, ("measure",)),
     "shares": (allocation.shares, ("method", "group", "measure")),
+    "dependence": (dependence, ("method", "group", "measure")),
     "word_classes": (allocation.word_classes, ("method", "group", "measure")),
     "parts_of_speech": (allocation.parts_of_speech, ("method", "group", "measure")),
     "layers": (allocation.layers, ("method", "side", "layer", "measure")),
@@ -46,6 +48,7 @@ TABLES: dict[str, tuple[Measure, tuple[str, ...]]] = {
 OF_EXPRESSIONS = ("quality", "listener", "variety")
 ALSO_BY_SPLIT = (*OF_EXPRESSIONS, "shares")
 FINDINGS = "findings"
+_UNDIVIDED = ("heads", "dependence")  # by --by
 
 
 def summarise(groups: Groups) -> dict[str, Any]:
@@ -72,7 +75,9 @@ def summarise(groups: Groups) -> dict[str, Any]:
     for name in dict.fromkeys(name for runs in groups.values() for name in runs[0].view.by):
         asked = {label: runs for label, runs in groups.items() if name in runs[0].view.by}
         division = Division.named(name, [run for runs in asked.values() for run in runs])
-        tables["by"] += divided(asked, division, [FINDINGS, *(t for t in TABLES if t != "heads")])
+        tables["by"] += divided(
+            asked, division, [FINDINGS, *(t for t in TABLES if t not in _UNDIVIDED)]
+        )
     return {
         "format_version": FORMAT_VERSION,
         "resamples": RESAMPLES,

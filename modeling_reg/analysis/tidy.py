@@ -146,10 +146,9 @@ def _add_samples(
     layout, words, result = description.layout, description.words, description.attributions[method]
     key = {"referent": item.index, "method": method}
     ids = {"split": item.split, "ref_id": item.referent["ref_id"]}
-    sizes = layout.sizes if result.signed is None else 1
 
     def measured(readout: Readout) -> Columns:
-        columns = measures(readout.shares, layout.names, sizes)
+        columns = measures(readout.shares, layout.names, layout.sizes)
         return columns if description.has_delta else columns | {"delta": None}
 
     blocks["words"].append(

@@ -62,55 +62,59 @@ def measure_name(method: str) -> str:
 
 def share_answers(source: Source) -> list[dict[str, Any]]:
     """Each label's mean word, under its leading methods."""
-    records: dict[str, dict[str, dict[str, Record]]] = {}
+    methods: dict[str, list[str]] = {}
     for record in source.records("shares", split=POOLED, group="decoder"):
-        by_method = records.setdefault(record["label"], {})
-        by_method.setdefault(record["method"], {})[record["measure"]] = record
+        methods.setdefault(record["label"], []).append(record["method"])
     answers = []
-    for label, by_method in records.items():
-        words = [_mean_word(method, by_method[method]) for method in leading(by_method)]
-        same = source.records("agreement", label=label, method="attention", measure="same_top")
-        disagreement = _disagreement(words, same[0]["value"]) if same else ""
-        answers.append({"label": label, "measures": words, "disagreement": disagreement})
+    for label, names in methods.items():
+        words = [_mean_word(source, label, method) for method in leading(names)]
+        answers.append({"label": label, "measures": words, "disagreement": _disagreement(words)})
     return answers
 
 
-def _mean_word(method: str, records: Mapping[str, Record]) -> dict[str, Any]:
+def _mean_word(source: Source, label: str, method: str) -> dict[str, Any]:
+    table = "dependence" if METHODS[method].signed else "shares"
+    found = source.records(table, label=label, split=POOLED, method=method, group="decoder")
+    records = {record["measure"]: record for record in found}
     partitions = [key.removeprefix("share_") for key in records if key.startswith("share_")]
     shares, chance = (
         [records[f"share_{name}"][key] for name in partitions] for key in ("value", "chance")
     )
     parts = [f"{percent(s)} on the {name}" for s, name in zip(shares, partitions, strict=True)]
-    sentences = []
+    sentences, subject = [], "An average word"
+    if rate := records.get("hardly_affected", {}).get("value"):
+        total, subject = records["hardly_affected"]["samples"], "The others"
+        count = f"{round(rate * total):,} of {counted(total, 'word')}"
+        sentences.append(f"The picture hardly affects {count}.")
     if partitions and METHODS[method].signed:
         nats = (DELTA.value(records[f"signed_{name}"]) for name in partitions)
-        sentences.append(f"An average word depended {listed(parts)} ({listed(nats)} nats).")
+        sentences.append(f"{subject} depended {listed(parts)} ({listed(nats)} nats).")
     elif partitions:
         inside = 1 - records["outside"]["value"] if "outside" in records else None
         of = "" if inside is None else f", of the {percent(inside)} that went to any partition"
         sentences.append(f"For an average word, the weight lay {listed(parts)}{of}.")
     if partitions:
         sentences.append(f"Chance gives {listed(map(percent, chance))}.")
-    if rate := records.get("hardly_affected", {}).get("value"):
-        count = round(rate * (total := records["hardly_affected"]["samples"]))
-        sentences.append(
-            f"The picture hardly affects {count:,} of {counted(total, 'word')}, and those have no "
-            "shares."
-        )
     heading = f"{measure_name(method).capitalize()} ({method})"
-    about = {"heading": heading, "text": " ".join(sentences)}
+    about = {"heading": heading, "text": " ".join(sentences), "disagree": records.get("disagree")}
     return about | {"partitions": partitions, "shares": shares, "chance": chance}
 
 
-def _disagreement(words: Sequence[Mapping[str, Any]], same_top: float) -> str:
+def _disagreement(words: Sequence[Mapping[str, Any]]) -> str:
+    if len(words) < 2 or not words[0]["disagree"]:
+        return ""
     cause, sight = (word["partitions"][np.argmax(word["shares"])] for word in words)
-    each = f"they put different partitions first for {percent(1 - same_top)} of the words"
     if cause != sight:
         return (
             f"The two measures disagree: the words depended most on the {cause}, but the model "
-            f"looked most at the {sight}, and {each}."
+            f"looked most at the {sight}."
         )
-    return f"The two measures disagree in part: {each}." * (round(100 * same_top) < 100)
+    rate, total = words[0]["disagree"]["value"], words[0]["disagree"]["samples"]
+    return bool(rate) * (
+        f"The two measures disagree on {round(rate * total):,} of the {counted(total, 'word')} "
+        "that the picture affects: the model looked most at another partition than the one that "
+        "spoke most for the word."
+    )
 
 
 def finding_answers(

@@ -4,6 +4,7 @@ import re
 
 from modeling_reg.analysis.allocation import GROUPS
 from modeling_reg.analysis.summary import FINDINGS
+from modeling_reg.attribution.methods import METHODS
 from modeling_reg.report.finding_tables import divided_findings
 from modeling_reg.report.listener_tables import ACCURACY
 from modeling_reg.report.pivot import DELTA, GROUP_NAMES, SCORES, Source, count_column, pivot
@@ -37,6 +38,7 @@ def _tables(source: Source, by: str, stem: str) -> list[Table]:
         ],
     )
     records = [record for record in own.tables.get("shares", []) if record["group"] in GROUPS]
+    records = [r for r in records if not (METHODS[r["method"]].signed and "norm_" in r["measure"])]
     labels = list(dict.fromkeys(record["label"] for record in records))
     records.sort(key=lambda r: (labels.index(r["label"]), r["method"], GROUPS.index(r["group"])))
     scores = Table(

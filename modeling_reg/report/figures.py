@@ -108,7 +108,8 @@ def layer_figure(source: Source, method: str) -> Figure | None:
     """Heat maps of each share and Δ: a row a layer, and a column for each head and their mean."""
     blocks: dict[tuple[str, str], list[Record]] = {}
     for record in source.records("layers", method=method) + source.records("heads", method=method):
-        blocks.setdefault((record["label"], record["side"]), []).append(record)
+        if record["value"] is not None:
+            blocks.setdefault((record["label"], record["side"]), []).append(record)
     if not blocks:
         return None
     colours = partition_colours(source.partitions)

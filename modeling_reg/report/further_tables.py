@@ -5,6 +5,7 @@ from dataclasses import replace
 from modeling_reg.analysis.allocation import GROUPS, NOUN_CONTRAST
 from modeling_reg.analysis.folder import POOLED, SIDES
 from modeling_reg.analysis.regions import KINDS, POSITIONS
+from modeling_reg.attribution.measures import NEGLIGIBLE
 from modeling_reg.attribution.methods import METHODS
 from modeling_reg.attribution.sinks import SINK
 from modeling_reg.report.listener_tables import ACCURACY, listener_tables
@@ -14,6 +15,7 @@ from modeling_reg.report.pivot import (
     GREY,
     GROUP_NAMES,
     SCORES,
+    UNAFFECTED,
     Record,
     Source,
     count_column,
@@ -48,13 +50,26 @@ def method_tables(source: Source, method: str) -> dict[str, Table]:
 
     is_signed = METHODS[method].signed
     signed = unbarred(source.share_columns("signed", "Signed value (nats)"), signed=True, rate=None)
-    signed.append(Column("baseline", "Baseline (nats)", signed=True))
+    caption = (
+        f"A word whose signed values come to under {NEGLIGIBLE} nats is hardly affected, and their "
+        "proportions are noise. The other columns are of the remaining words. The baseline is the "
+        "rest of the log-probability. The measures disagree where a word depended most on one "
+        "partition, and the model looked most at another."
+    )
+    baseline = Column("baseline", "Baseline (nats)", signed=True)
+    columns = [UNAFFECTED, *shares, *signed, baseline, rate_column("disagree", "Disagree", GREY)]
+    tables["dependence"] = pivot(
+        table(
+            "dependence", "The words that the picture affects", caption, "Words", columns=columns
+        ),
+        records("dependence"),
+        lambda r: (r["label"], _WORDS[r["group"]]),
+    )
     tables["word_terms"] = pivot(
         table(
             "word_terms",
             "Signed values" if is_signed else "The text so far",
-            "How much each partition raises a word's log-probability, and the baseline, which is "
-            "the rest of it. Words that the picture hardly affects count too."
+            "How much each partition raises a word's log-probability."
             if is_signed
             else "The share of a word's weight that lies on the words before it, not on the input.",
             "Words",
@@ -151,8 +166,7 @@ def common_tables(source: Source) -> dict[str, Table]:
         "same partition first; and how often, and by how much, hiding the method's first partition "
         "lowers the word's log-probability more than hiding another (a guess: half the time, "
         "by nothing). "
-        "“Constant” is what the best single ranking for all words gets. Words that the picture "
-        "hardly affects are left out.",
+        "“Constant” is what the best single ranking for all words gets.",
         ("Run", "Method"),
         [
             Column("rank_correlation", "Rank correlation", signed=True, colour=GREY),

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from modeling_reg.analysis.dependence import depended_on, looked_elsewhere
 from modeling_reg.analysis.folder import Run, leading
 from modeling_reg.analysis.word_classes import GENDERED_WORDS
-from modeling_reg.attribution.measures import NEGLIGIBLE
 from modeling_reg.attribution.methods import MEASURES, METHODS
 from modeling_reg.attribution.result import END_LABEL
 from modeling_reg.flags import flag_messages
@@ -117,14 +117,11 @@ def read_gallery(cast: Sequence[Member], choice: Choice) -> Gallery:
 
 def _mark_disagreements(sentences: Mapping[str, list[Sentence]], names: Sequence[str]) -> None:
     """Where the model looked most, for each word that depended most on another partition."""
-    words = (
-        [word for sentence in sentences.get(method, ()) for word in sentence["words"]]
-        for method in MEASURES
-    )
-    for word, attended in zip(*words, strict=False):
-        cause, shares = word["depended_on"], attended["shares"]
-        if cause and shares[names.index(cause)] < shares.max():
-            word["looked_at"] = names[shares.argmax()]
+    for explained, attended in zip(*(sentences.get(m, ()) for m in MEASURES), strict=False):
+        signed = np.array([word["signed"] for word in explained["words"]])
+        sights = looked_elsewhere(signed, np.array([word["shares"] for word in attended["words"]]))
+        for word, sight in zip(explained["words"], sights, strict=True):
+            word["looked_at"] = names[sight] if sight >= 0 else None
 
 
 def _objects_named(cast: Sequence[Member], ref_id: str) -> list[int]:
@@ -176,6 +173,7 @@ def _sentences(
         sentence = found[referent][place]
         signed = np.array([word[f"signed_{name}"] for name in run.partitions], dtype=float)
         sentence["largest"] = np.nanmax([sentence["largest"], *np.abs(signed)])
+        (cause,) = depended_on(signed[None])
         heat, is_negligible = {}, is_signed and word["hardly_affected"]
         if key in maps and not is_negligible:
             heat = heat_layers(layouts[referent], maps[key][word["position"]], is_signed)
@@ -189,9 +187,7 @@ def _sentences(
                 "signed": signed if is_signed else None,
                 "baseline": word["baseline"] if is_signed else None,
                 "hardly_affected": is_negligible,
-                "depended_on": run.partitions[signed.argmax()]
-                if signed.max() >= NEGLIGIBLE
-                else None,
+                "depended_on": run.partitions[cause] if cause >= 0 else None,
                 "looked_at": None,
                 "heat": {view: data_url(encoded(h, "PNG"), "png") for view, h in heat.items()},
             }

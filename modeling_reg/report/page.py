@@ -15,7 +15,6 @@ from modeling_reg import __version__
 from modeling_reg.analysis.findings import FEWEST_IMAGES
 from modeling_reg.analysis.folder import leading
 from modeling_reg.analysis.summary import Groups
-from modeling_reg.attribution.measures import NEGLIGIBLE
 from modeling_reg.attribution.methods import METHODS
 from modeling_reg.report.answers import finding_answers, measure_name, share_answers
 from modeling_reg.report.cast import Member
@@ -103,6 +102,5 @@ def render_page(summary: Mapping[str, Any], contents: Contents) -> str:
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         fewest_images=FEWEST_IMAGES,
-        negligible=NEGLIGIBLE,
         version=__version__,
     )

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from modeling_reg.analysis.folder import POOLED, SIDES
-from modeling_reg.attribution.measures import NEGLIGIBLE
 from modeling_reg.attribution.methods import METHODS
 from modeling_reg.report.pivot import (
     DELTA,
@@ -24,7 +23,7 @@ _SHARES = (
 )
 _SIGNED_SHARES = (
     "Each partition's share of the sizes of a word's signed values, where the paper has attention. "
-    f"A word whose values come to under {NEGLIGIBLE} nats is hardly affected, and has no shares."
+    "Every word counts alike, however little the picture affects it."
 )
 _OUTSIDE = (
     " “Outside” is the part of a prompted model's weight that went to no partition: instructions, "

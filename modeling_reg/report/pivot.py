@@ -44,7 +44,7 @@ class Source:
             Column(f"{prefix}_{name}", name, group, colour=colour, rate="fraction")
             for name, colour in colours.items()
         ]
-        return own + [OUTSIDE, UNAFFECTED] * (prefix == "share")
+        return own + [OUTSIDE] * (prefix == "share")
 
 
 def pivot(

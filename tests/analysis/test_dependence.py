@@ -1,4 +1,4 @@
-"""Shapley values in an analysis: they lead, have a null of their own, and noise decides nothing."""
+"""Shapley values in an analysis: they lead, have a null of their own, and noise is called so."""
 
 import html
 import json
@@ -25,7 +25,8 @@ def test_chance_is_an_equal_share_whatever_the_token_counts(tmp_path):
     items = [described(i, [DOG], hidden=[7, 8, 9]) for i in range(20)]
     summary = summarise({"run": [save_run(tmp_path, items)]})
     for table in ("shares", "word_classes", "parts_of_speech"):
-        records = [r for r in matching(summary["tables"][table], method="shapley") if "chance" in r]
+        records = matching(summary["tables"][table], method="shapley")
+        records = [r for r in records if r["measure"].startswith(("share_", "delta"))]
         assert {round(record["chance"], 3) for record in records} == {0.333, 0}
     (bias,) = matching(summary["findings"], finding="target_bias", method="shapley")
     assert (bias["value"], bias["chance"], bias["verdict"]) == (approx(0.2), 0, "holds")
@@ -42,15 +43,21 @@ def test_the_location_finding_does_not_divide_shapley_values_by_token_counts(tmp
     assert (found["value"], found["chance"]) == approx((0.5 - 0.2, 0))
 
 
-def test_words_that_the_picture_hardly_affects_decide_no_share_and_no_verdict(tmp_path):
-    items = [described(i, [THE, THE, THE, DOG]) for i in range(20)]
-    summary = summarise({"run": [save_run(tmp_path, items)]})
-    (bias,) = matching(summary["findings"], finding="target_bias", method="shapley")
-    assert (bias["value"], bias["samples"], bias["verdict"]) == (approx(0.2), 20, "holds")
-    for measure, expected in (("hardly_affected", 0.75), ("signed_target", 3.003 / 4)):
-        found = one(summary, "shares", method="shapley", group="decoder", measure=measure)
-        assert found["value"] == approx(expected)
-    assert one(summary, "agreement", method="attention", measure="same_top")["value"] == 0
+def test_a_verdict_that_rests_on_hardly_affected_words_says_so(tmp_path):
+    def summary_of(words):
+        run = save_run(tmp_path / str(len(words)), [described(i, words) for i in range(20)])
+        summary = summarise({"run": [run]})
+        return summary, matching(summary["findings"], finding="target_bias", method="shapley")[0]
+
+    summary, bias = summary_of([THE, THE, THE, DOG])
+    assert bias["verdict"] == "reversed"
+    assert "it goes the other way for the words that the picture affects" in bias["caveats"]
+    records = matching(summary["tables"]["dependence"], group="decoder")
+    found = {record["measure"]: record["value"] for record in records}
+    expected = {"hardly_affected": 0.75, "delta": 0.2, "baseline": -6, "disagree": 1}
+    assert {name: found[name] for name in expected} == approx(expected)
+    _, bias = summary_of([THE])
+    assert bias["caveats"] == ["all of it comes from words that the picture hardly affects"]
 
 
 @pytest.mark.parametrize("words", [[THE, DOG], [THE]])
@@ -67,10 +74,15 @@ def test_page_and_terminal_lead_with_what_the_words_depended_on(refexp, tmp_path
     assert "the hardly affected" in opening
     assert "the picture hardly affects it baseline −0.97" in whole
     assert ("context +2.00 baseline −6.00 The measures disagree" in whole) == (DOG in words)
-    assert ("no, the opposite" in opening) and ("two measures disagree." in opening) == (
-        DOG in words
-    )
-    assert "93%" not in whole
+    gallery = text_of(page.partition('id="gallery"')[2].partition("</section>")[0])
+    assert "93%" not in opening + gallery
+
+
+def test_verdicts_of_the_two_measures_stand_together_and_are_said_to_differ(refexp, tmp_path):
+    save_run(tmp_path / "run", [described(i, [DOG]) for i in range(20)])
+    refexp("report", tmp_path / "run", "--output", tmp_path / "out")
+    text = text_of((tmp_path / "out/report.html").read_text(encoding="utf-8"))
+    assert re.search("depended on: yes .* looked: no, the opposite .* measures disagree\\.", text)
 
 
 def test_attention_alone_is_never_worded_as_a_cause(refexp, tmp_path):
@@ -92,7 +104,7 @@ def test_an_earlier_releases_folder_is_redrawn_with_that_null(refexp, thaw, tmp_
     signed = words.filter(like="signed_")
     wanted = {"method": "shapley", "group": "decoder"}
     share = one(summary, "shares", measure="share_location", **wanted)
-    expected = words.loc[signed.abs().sum(axis=1) >= 0.1, "share_location"].mean()
-    assert (share["value"], share["chance"]) == approx((expected, 1 / 3))
-    rest = (words["log_prob"] - signed.sum(axis=1)).mean()
-    assert one(summary, "shares", measure="baseline", **wanted)["value"] == approx(rest, abs=1e-5)
+    assert (share["value"], share["chance"]) == approx((words["share_location"].mean(), 1 / 3))
+    rest = (words["log_prob"] - signed.sum(axis=1))[signed.abs().sum(axis=1) >= 0.1].mean()
+    baseline = one(summary, "dependence", measure="baseline", **wanted)
+    assert baseline["value"] == approx(rest, abs=1e-5)

@@ -84,6 +84,21 @@ def test_the_first_screen_of_a_small_run_has_the_answer_and_the_caution(visit, t
     )
 
 
+def test_attention_stands_beside_shapley_values_without_a_switch(visit, tmp_path):
+    words = [Said("dog", [0.1, 0.1, 0.8], "head", [3, 0, 1])]
+    save_run(tmp_path / "run", [described(0, words)])
+    join_runs([str(tmp_path / "run")], tmp_path / "out")
+    page = visit((tmp_path / "out/report.html").as_uri(), **DESK)
+    headings = page.locator("#mean-shares h2")
+    expect(headings).to_have_text([re.compile("depended on"), re.compile("looked")])
+    expect(headings.last).to_be_in_viewport(ratio=1)
+    expect(page.locator("#gallery .word:visible").first).to_contain_text("baseline−5.00")
+    expect(page.locator("#gallery .maps img").first).to_be_visible()
+    table_2 = page.locator("#shares td[data-label='Share α: target'] b:visible")
+    expect(table_2).to_have_text(["75%", "75%", "50%", "10%", "75%"])  # Table 2 is the last three
+    expect(page.get_by_text("does not give this").locator("visible=true")).to_have_count(0)
+
+
 def test_one_encoder_is_one_result_and_methods_that_differ_are_named(page):
     results = page.locator("#verdicts ul").first.locator("li")
     expect(results).to_have_count(3)

@@ -13,7 +13,7 @@ from pytest import approx
 from dataset_scripts.builtin.scenes import WORD_SOURCES
 from dataset_scripts.sources import select
 from dataset_scripts.spec import DataSpec
-from modeling_reg.attribution.methods import METHODS
+from modeling_reg.attribution.methods import MEASURES, METHODS
 from modeling_reg.checkpoints.provenance import image_key, write_training_images
 from modeling_reg.checkpoints.saving import save_checkpoint
 from modeling_reg.cli.app import build_app
@@ -68,10 +68,18 @@ def test_every_method_has_the_means_of_the_describers_readouts(full, untrained_f
     assert saved["expression"].tolist() == [d.expression for d in descriptions]
     for method in METHODS:
         words = [word for d in descriptions for word in d.to_dict(method)["words"]]
+        saved = pd.read_parquet(folder / "words.parquet").query("method == @method")
+        for column in ("baseline", "delta", "hardly_affected"):
+            expected = np.array([word[column] for word in words], dtype=float)
+            assert saved[column].to_numpy(float) == approx(expected, abs=2e-2, nan_ok=True)
         delta = one(summary, "shares", method=method, group="decoder", measure="delta")
         assert delta["value"] == approx(np.mean([word["delta"] for word in words]), abs=1e-3)
         assert delta["samples"] == len(words)
         assert (folder / "tables" / f"table2_shares_{method}.tex").exists()
+    both = [replace(d, attributions={m: d.attributions[m] for m in MEASURES}) for d in descriptions]
+    words = [word for d in both for word in d.to_dict()["words"] if not word["hardly_affected"]]
+    rate = one(summary, "dependence", method="shapley", group="decoder", measure="disagree")
+    assert rate["value"] == approx(np.mean([word["disagree"] for word in words]))
     assert {record["method"] for record in summary["tables"]["agreement"]} == set(METHODS)
     assert [path.name for path in folder.parent.iterdir()] == [folder.name]
 
@@ -141,7 +149,9 @@ def test_human_expressions_are_parsed_and_not_scored(untrained_folder, own_table
     output = tmp_path / "out"
     options = ("--expressions", "references", "--no-images")
     summary = analyze(untrained_folder, output, *options, data=own_table)
-    words = pd.read_parquet(output / "words.parquet")
+    assert summary["run"]["settings"]["methods"] == ["shapley", "attention"]
+    assert pd.read_parquet(output / "referents.parquet")["distractors"].isna().all()  # unlisted
+    words = pd.read_parquet(output / "words.parquet").query("method == 'attention'")
     assert words["word"].tolist() == ["red", "circle", "next", "to", "a", "cross", ""]
     nouns = words[words["role"] != "other"]
     assert nouns[["word", "role"]].to_numpy().tolist() == [
@@ -209,7 +219,8 @@ def test_overlap_protocol_and_chosen_gallery(untrained_folder, referents, tmp_pa
     words = [
         d.to_dict("attention")["words"] for d in describer.describe(referents["val"], original)
     ]
-    deltas = pd.read_parquet(tmp_path / "out" / "words.parquet")["delta"].tolist()
+    saved = pd.read_parquet(tmp_path / "out" / "words.parquet").query("method == 'attention'")
+    deltas = saved["delta"].tolist()
     assert deltas == approx([word["delta"] for own in words for word in own], abs=1e-5)
     assert Image.open(tmp_path / "out" / "figures" / "layers_attention.png").width > 1000
 

@@ -57,20 +57,21 @@ def divided(table, untrained_folder):
 
 
 def test_a_part_has_the_mean_of_its_own_words(divided):
-    words = divided.words.merge(divided.referents, on="referent", suffixes=("", "_"))
+    words = divided.words.query("method == 'attention'")
+    words = words.merge(divided.referents, on="referent", suffixes=("", "_"))
     masks = {
         ("Kind of thing", "=two"): words["Kind of thing"] == "=two",
         ("Kind of thing", "(none)"): words["Kind of thing"].isna(),
         ("size_target", "0 to 5"): words["referent"] < 6,
         ("category", "circle"): words["category"] == "circle",
         ("box-size", "under 5%"): words["bbox"].str[2] ** 2 < 0.05 * 96**2,
-        ("distractors", "0"): words["referent"] >= 0,
+        ("distractors", "(none)"): words["referent"] >= 0,
         ("word-position", "4 or later"): (words["position"] > 2) & ~words["is_end"],
         ("word-class", "location"): words["position"] == 0,
     }
     saved = (
         divided.tables["by"]
-        .query("group == 'decoder'")
+        .query("group == 'decoder' and method == 'attention'")
         .set_index(["table", "measure", "by", "part"])
     )
     for key, mask in masks.items():
@@ -85,13 +86,14 @@ def test_a_part_has_the_mean_of_its_own_words(divided):
 
 def test_conditions_are_split_by_words_too(divided):
     rows = divided.by("word-position", "interventions")
+    assert "log_prob" not in set(rows["measure"])
+    rows = rows.query("method == 'attention'")
     (found,) = rows.query("part == '1' and kind == 'change' and measure == 'share_target'")["value"]
     with_, without = (
-        own.query("position == 0")["share_target"].mean()
+        own.query("position == 0 and method == 'attention'")["share_target"].mean()
         for own in (divided.under("hide context", "words"), divided.words)
     )
     assert found == approx(with_ - without, abs=1e-6)
-    assert "log_prob" not in set(rows["measure"])
 
 
 def test_python_splits_by_any_values_and_sets_a_part_against_the_rest(divided):
