@@ -108,7 +108,7 @@ def _listed(place: Path, ignored: set[Path], written: Written) -> list[str]:
     """In the order of their names, without hidden files and the shadows that macOS leaves."""
     if not place.is_dir():
         return [str(place)]
-    photographs, outputs, passed_over = [], set[Path](), []
+    photographs, passed_over, outputs = list[str](), list[str](), set[Path]()
     for top, within, names in os.walk(place, followlinks=True):
         folder = Path(top)
         ignored.add(folder.resolve())  # so that a link to it is no second visit
