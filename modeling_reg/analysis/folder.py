@@ -1,6 +1,6 @@
 """Reading an analysis folder: its samples, under a choice of referents, layers and words."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -93,6 +93,7 @@ class Run:
     referents: pd.DataFrame  # those in use, indexed by the other tables' `referent`
     version: int = FORMAT_VERSION
     only_words: Test | None = None  # the encoder, which sees no words, then has no samples
+    hidden: Sequence[str] = ()  # by its intervention
     _samples: dict[tuple[str, str], Samples | None] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -154,7 +155,8 @@ class Run:
         )
         referents = run.referents.loc[self.referents.index]
         referents = referents.assign(image_id=self.referents["image_id"])
-        return replace(run, referents=referents, only_words=self.only_words)
+        hidden = self.info["interventions"][number]["hide"]
+        return replace(run, referents=referents, only_words=self.only_words, hidden=hidden)
 
     def twin(self) -> "Run":
         """The same referents with the prompt's pictures in the other order."""
@@ -277,10 +279,12 @@ class Run:
         rows = rows[keep].drop(columns=[*self._columns("share"), *self._columns("norm"), "delta"])
         owners = self.referents.loc[rows["referent"]]
         chance = owners[self._columns("chance")].to_numpy(float)
+        if METHODS[method].signed:  # a partition that was hidden by repainting keeps its tokens
+            chance = equal_shares(chance * ~np.isin(self.partitions, self.hidden))
         return Samples(
             rows.assign(image_id=owners["image_id"].to_numpy()),
             shares[keep],
-            equal_shares(chance) if METHODS[method].signed else chance,
+            chance,
             owners[self._columns("size")].to_numpy(),
         )
 
@@ -291,7 +295,7 @@ def _before_closing(words: pd.DataFrame) -> pd.Series:
     return answers.cumcount(ascending=False) >= closing[answers.ngroup()]
 
 
-def has_roles(info: dict[str, Any]) -> bool:
+def has_roles(info: Mapping[str, Any]) -> bool:
     """Whether a parser for their language tagged the run's words."""
     parser = info["parser"]
     is_parsed = info.get("language") in (None, parser.get("language", ENGLISH))

@@ -37,6 +37,7 @@ class Described:
     descriptions: Sequence[Description]
     tags: Sequence[Sequence[Any]]  # a WordTag for each word of each description
     in_training: bool = False
+    hidden: Sequence[str] = ()  # by an intervention
     image_digest: str | None = None  # of its picture's pixels
     knows_objects: bool = True  # the data lists pictures' other objects
 
@@ -147,9 +148,12 @@ def _add_samples(
     key = {"referent": item.index, "method": method}
     ids = {"split": item.split, "ref_id": item.referent["ref_id"]}
 
+    is_repainted = result.signed is not None and {"target", "context"} & set(item.hidden)
+    has_delta = description.has_delta and not is_repainted
+
     def measured(readout: Readout) -> Columns:
         columns = measures(readout.shares, layout.names, layout.sizes)
-        return columns if description.has_delta else columns | {"delta": None}
+        return columns if has_delta else columns | {"delta": None}
 
     blocks["words"].append(
         {

@@ -24,10 +24,10 @@ def labelled_folders(arguments: Sequence[str]) -> dict[str, list[Path]]:
     places = [folder.resolve() for _, folder in given]
     names = [label or folder.name for (label, _), folder in zip(given, places, strict=True)]
     labelled: dict[str, list[Path]] = {}
-    for (label, folder), place in zip(given, places, strict=True):
-        if places.count(place) > 1:
+    for (given_label, folder), resolved in zip(given, places, strict=True):
+        if places.count(resolved) > 1:
             raise InputError(f"{folder} is given twice. Give each run once.")
-        labelled.setdefault(label or _label(place, places, names), []).append(folder)
+        labelled.setdefault(given_label or _label(resolved, places, names), []).append(folder)
     return labelled
 
 

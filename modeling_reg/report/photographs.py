@@ -44,7 +44,9 @@ def recorded_source(spec: DataSpec, folder: Path) -> dict[str, Any]:
 
 def _spec(run: Run, given: Mapping[str, Any]) -> DataSpec:
     name = run.info["dataset"]
-    options = dict(run.info.get("source") or {"name": name if name in BENCHMARKS else None})
+    options: dict[str, Any] = dict(
+        run.info.get("source") or {"name": name if name in BENCHMARKS else None}
+    )
     for key in _PATHS:
         if (options.get(key) or "").startswith(".."):
             options[key] = os.path.normpath(run.folder.resolve() / options[key])

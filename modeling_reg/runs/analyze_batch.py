@@ -114,6 +114,7 @@ class BatchWork:
                 row,
                 own,
                 [next(tags) for _ in own],
+                hidden=settings.hide,
                 image_digest=digests[row["image_id"]],
                 knows_objects=self.knows_objects,
             )

@@ -64,6 +64,19 @@ def test_a_delta_under_a_hidden_context_is_no_result(tmp_path):
     assert pd.read_csv(shifts.with_suffix(".csv"))["delta"].isna().all()
 
 
+def test_a_context_hidden_by_repainting_leaves_attention_a_delta_and_shapley_none(tmp_path):
+    repainted = [described(0, [replace(WORDS[0], signed=[3, 1, 1e-7])])]
+    conditions = [({"name": "hide context", "hide": ["context"]}, repainted)]
+    summary = summarise(
+        {"run": [save_run(tmp_path, [described(0, WORDS)], "mine", None, conditions)]}
+    )
+    wanted = {"intervention": "hide context", "kind": "value", "group": "decoder"}
+    records = matching(summary["tables"]["interventions"], measure="delta", **wanted)
+    assert {r["method"]: r["value"] for r in records} == {"attention": approx(0.8), "shapley": None}
+    share = one(summary, "interventions", method="shapley", measure="share_target", **wanted)
+    assert share["chance"] == 0.5
+
+
 def test_a_box_that_leaves_no_context_adds_no_delta(tmp_path):
     whole = [described(i, ALONE, [0.9, 0.1, 0], hidden=CONTEXT) for i in range(20)]
     summary = summarise({"run": [save_run(tmp_path / "whole", whole)]})

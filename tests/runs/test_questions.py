@@ -221,6 +221,7 @@ def test_a_prompted_model_takes_prompts_as_conditions_in_both_orders(tmp_path, m
         SCENES | {"limit": 2, "expressions": "references"},
     )
     asked |= {"noise": "target=0.5,1", "condition": {"prompt": prompt}, "by": "word-position"}
+    asked |= {"method": "attention"}  # Shapley values repaint a whole picture, and look again
     found = analyze("scenes:200", output=tmp_path / "a", **model, **asked)
     assert 2 * 2 < len(views) <= 2 * (2 + 2) + 1  # and one photograph, which both boxes are in
     row = load_referents("scenes:200", split="val", limit=1)[0]
