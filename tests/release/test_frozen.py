@@ -1,8 +1,9 @@
-"""What release f35214b wrote still opens, and a program written against it gets the same values."""
+"""What each release wrote still opens, and a program written against it gets the same values,
+apart from the corrections that CHANGELOG.md lists.
+"""
 
 import json
 import runpy
-import shutil
 from pathlib import Path
 
 import datasets
@@ -12,9 +13,14 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 PROGRAM = runpy.run_path(str(Path(__file__).with_name("program.py")))
 
 
-@pytest.fixture(autouse=True)
-def within_a_copy(frozen, monkeypatch):
-    monkeypatch.chdir(frozen)
+SIGNED = ("shapley", "gradient")
+since_bac094a = pytest.mark.parametrize("release", ["bac094a"], indirect=True)
+
+
+@pytest.fixture(autouse=True, params=["f35214b", "bac094a"])
+def release(request, thaw, monkeypatch):
+    monkeypatch.chdir(thaw(request.param))
+    return request.param
 
 
 def load(name):
@@ -38,14 +44,63 @@ def assert_agrees(now, then, where="", tolerance=1e-4):
         assert now == then, where
 
 
+def corrected(results, named=True):
+    """The pipeline's. With no method named, words have gained their Shapley values."""
+    for result in results:
+        if result["method"] in SIGNED:
+            result["chance"] = {"shares": dict.fromkeys(result["visible"], 1 / 3), "delta": 0}
+        for word in () if named else result["words"]:
+            assert word.pop("signed") is None
+    return results
+
+
+def corrected_tables(tables):
+    """A signed method's chance counted tokens, and Δ without the context was given as 1."""
+    for name, records in tables.items():
+        for record in records:
+            if record.get("method") in SIGNED and name != "agreement":
+                for key in [key for key in record if key.startswith(("chance", "excess"))]:
+                    del record[key]
+            if record.get("measure") == "delta" and "context" in record.get("intervention", ""):
+                for key in record.keys() - {"label", "method", "group", "measure", "intervention"}:
+                    del record[key]
+                record["value"] = None
+    return tables
+
+
+def released_tables(folder):
+    """Less the part of `firmness` that no release had."""
+    tables = load(f"{folder}/summary.json")["tables"]
+    tables["firmness"] = [record for record in tables["firmness"] if record["by"] != "effect"]
+    return tables
+
+
 def test_the_program_gets_the_same_values():
-    assert_agrees(PROGRAM["values"](), load("values.json"), tolerance=1e-3)
+    then = load("values.json")
+    for name, results in then["pipeline"].items():
+        corrected(results, named="method" in PROGRAM["CALLS"][name])
+    corrected(then["given"], named=False)
+    assert_agrees(PROGRAM["values"](), then, tolerance=1e-3)
+
+
+@since_bac094a
+def test_adapters_foils_regions_and_conditions_give_the_same_values():
+    then = load("later_values.json")
+    for method in SIGNED:
+        corrected(then[f"foil, {method}"])
+    for method in ("attention", "shapley"):
+        corrected(then["listening"][method])
+        for result in corrected(then["adapter"][method]):  # a prompted model's end does not count
+            result["log_prob"] -= result["words"][-1]["log_prob"]
+    assert_agrees(PROGRAM["later_values"](), then, tolerance=1e-3)
 
 
 def test_every_flag_is_still_there_and_means_the_same():
     now = PROGRAM["flags"]()
     for command, flags in load("flags.json").items():
         for flag, then in flags.items():
+            if (command, flag) == ("describe", "--method"):
+                then["default"] = "both"
             choices = set(then.pop("choices")) - {"str"}  # which is from "<class 'str'>"
             assert choices <= set(now[command][flag]["choices"])
             assert now[command][flag]["required"] <= then.pop("required")  # it may become optional
@@ -77,24 +132,36 @@ def test_generate_and_score_give_the_same(refexp):
         [json.loads(line) for line in Path(name).read_bytes().splitlines()]
         for name in ("now.jsonl", "generated.jsonl")
     )
+    for row in then:
+        row.pop("unpacked_image", None)  # a place in the cache
     assert_agrees(now, then)
     scored = refexp("score", "generated.jsonl", "--data", "dataset", "--no-meteor", "--json")
     assert_agrees(json.loads(scored.out), load("scores.json"))
 
 
-def test_the_analysis_is_redrawn_whole(refexp):
-    assert refexp("report", "scenes=analysis", "--output", "redrawn").status == 0
-    assert_agrees(load("redrawn/summary.json")["tables"], load("analysis/summary.json")["tables"])
+def assert_redrawn_whole(refexp, label, folder):
+    assert refexp("report", f"{label}={folder}", "--output", "redrawn").status == 0
+    then = corrected_tables(load(f"{folder}/summary.json")["tables"])
+    assert_agrees(released_tables("redrawn"), then)
     for kind in ("tables", "figures"):
-        now, then = ({f.name for f in Path(p, kind).iterdir()} for p in ("redrawn", "analysis"))
+        now, then = ({f.name for f in Path(p, kind).iterdir()} for p in ("redrawn", folder))
         assert now >= then
 
 
-def test_analysing_again_replaces_it_with_the_same_figures(refexp):
-    shutil.copy("analysis/summary.json", "then.json")
+def test_the_analysis_is_redrawn_whole(refexp):
+    assert_redrawn_whole(refexp, "scenes", "analysis")
+
+
+@since_bac094a
+def test_an_analysis_with_conditions_is_redrawn_whole(refexp):
+    assert_redrawn_whole(refexp, "boxes", "conditions")
+
+
+def test_analysing_again_replaces_it_with_the_same_figures(refexp, release):
+    then = corrected_tables(load("analysis/summary.json")["tables"])
     assert refexp(*PROGRAM["ANALYZE"], "--output", "analysis", "--overwrite").status == 0
-    now, then = load("analysis/summary.json")["tables"], load("then.json")["tables"]
-    for tables in (now, then):  # which words count as nouns has been corrected since
+    now = released_tables("analysis")
+    for tables in (now, then) if release == "f35214b" else ():  # its nouns have been corrected
         for name, records in tables.items():
             tables[name] = [r for r in records if "noun" not in str(r.get("group"))]
         tables["shares"] = [r for r in tables["shares"] if "subordinate" not in r["group"]]
