@@ -1,6 +1,7 @@
 """report.html: one file, which asks for nothing from outside and runs no script but its own."""
 
 import base64
+import functools
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -67,7 +68,8 @@ def _bar(column: Column, cell: Cell) -> dict[str, float] | None:
     return {"left": start, "width": round(end - start, 1), **chance}
 
 
-def render_page(summary: Mapping[str, Any], contents: Contents) -> str:
+@functools.cache  # it keeps the compiled templates
+def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("modeling_reg.report", "templates"),
         autoescape=True,
@@ -85,15 +87,19 @@ def render_page(summary: Mapping[str, Any], contents: Contents) -> str:
         "facts_of": facts_of,
         "embedded": _embedded,
         "known_methods": METHODS,
-        "methods": contents.methods,
-        "leading": leading(contents.methods),
         "hardly_affected": HARDLY_AFFECTED,
     }
+    return environment
+
+
+def render_page(summary: Mapping[str, Any], contents: Contents) -> str:
+    environment = _environment()
     script = environment.get_template("report.js").render()
     groups, source, gallery = contents.groups, contents.source, contents.gallery
     return environment.get_template("report.html.jinja").render(
         vars(contents),
         summary=summary,
+        leading=leading(contents.methods),
         shares=share_answers(source),
         findings=finding_answers(groups, source, summary["findings"]),
         conditions=condition_notes(contents.cast, source, gallery.objects),
