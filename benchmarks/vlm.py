@@ -32,7 +32,7 @@ TOKENS = 20
 STOCK = "Stock `generate`"
 ATTENTION, BOTH = "Ours, `attention`", "Ours, both measures"
 # Of time, memory and tiles seen.
-LIMITS = {ATTENTION: (1.15, 1.2, 1), BOTH: (2, float("inf"), 1)}
+LIMITS = {ATTENTION: (1.15, 1.2, 1), "Ours, `shapley`": (2, float("inf"), 1)}
 MOST_FOR_BOTH = 1.7  # times the time of attention alone
 Describe = Callable[[Image.Image, Any], str]
 
@@ -107,6 +107,7 @@ def ablate(model: Any, processor: Any, inputs: Any, ids: torch.Tensor) -> None:
 WAYS: dict[str, tuple[Any, ...]] = {
     STOCK: (stock, ""),
     ATTENTION: (ours, "attention"),
+    "Ours, `shapley`": (ours, "shapley"),
     BOTH: (ours, "both"),
     "Stock, `output_attentions=True`": (stock, "attentions"),
     "Stock, then Captum's `FeatureAblation`": (stock, "captum"),

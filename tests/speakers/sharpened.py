@@ -62,4 +62,4 @@ def next_word():
 
 def candidates(describer, referents, settings):
     groups = [subject.with_distractors() for subject in open_subjects(referents)]
-    return describer.memory.see(groups, conditions_of(settings))
+    return describer.memory.see(groups, conditions_of(settings.fitted(describer.speaker.info)))

@@ -70,7 +70,8 @@ def test_a_remembered_box_is_not_used_under_other_conditions(build, referents, c
 def test_distractors_are_hidden_and_noised_as_targets_are(describer, referents):
     settings = replace(STEERED, hide=("location",), noise=(("context", 0.5),))
     (group,) = candidates(describer, referents[:1], settings)
-    targets = describer.speaker.see(open_subjects(referents[:4]), conditions_of(settings))
+    conditions = conditions_of(settings.fitted(describer.speaker.info))
+    targets = describer.speaker.see(open_subjects(referents[:4]), conditions)
     wordings = [describer.speaker.wording("left ring")] * 4
     assert all(np.array_equal(a.visible, b.visible) for a, b in zip(group, targets, strict=True))
     torch.testing.assert_close(

@@ -95,7 +95,7 @@ def without_hidden(model: Any, context: Context) -> Tensor:
 
 
 def unchanged_keys(model: Any, context: Context, visible: Tensor) -> Keys | None:
-    """Those that `with_keys` can go on from when only `visible` is shown of a prompt that has run.
+    """Those that a pass can go on from when only `visible` is shown of a prompt that has run.
 
     In a causal model, hiding a token changes none before it. A picture is never cut, since some
     models let its tokens attend to each other both ways.
@@ -110,21 +110,25 @@ def unchanged_keys(model: Any, context: Context, visible: Tensor) -> Keys | None
     return [(k[:, :, kept], v[:, :, kept]) for k, v in context.keys] if len(kept) else None
 
 
-def with_keys(model: Any, context: Context, opening: Keys | None = None) -> Context:
-    """The last token is run too, since in some models the earlier ones attend to it.
-
-    `opening` are the keys of the first tokens that would be run, which then need not be.
-    """
-    kept, cache = without_hidden(model, context), DynamicCache()
-    shown = context.only(kept)
+def run_visible(
+    model: Any, context: Context, known: Keys | None, cache: DynamicCache, last: int
+) -> Tensor:
+    """The `last` logits. `known` are the keys of the first tokens, which then need not be run."""
+    shown = context.only(without_hidden(model, context))
     inputs = shown.inputs(model.device)
-    if opening:
-        for layer, pair in enumerate(opening):
+    if known:
+        for layer, pair in enumerate(known):
             cache.update(*pair, layer)
         rest = shown.only(torch.arange(len(shown.ids)) >= cache.get_seq_length())
         inputs.pop("mm_encoder_outputs", None)
         inputs = rest.inputs(model.device) | inputs | {"next_sequence_length": len(rest.ids)}
-    forward(model, inputs, cache, 1)
+    return forward(model, inputs, cache, last)
+
+
+def with_keys(model: Any, context: Context, known: Keys | None = None) -> Context:
+    """The last token is run too, since in some models the earlier ones attend to it."""
+    kept, cache = without_hidden(model, context), DynamicCache()
+    run_visible(model, context, known, cache, 1)
 
     def spread(states: Tensor) -> Tensor:
         if kept.all():

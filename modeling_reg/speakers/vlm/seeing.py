@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
+from transformers import DynamicCache
 
 from modeling_reg.model.boxes import Box
 from modeling_reg.model.errors import InputError
@@ -17,7 +19,14 @@ from modeling_reg.speakers.subjects import Subject
 from modeling_reg.speakers.vlm.encoding import Encoded, Encoder
 from modeling_reg.speakers.vlm.families import TESTED
 from modeling_reg.speakers.vlm.openings import Openings
-from modeling_reg.speakers.vlm.passes import Context, Stack, forward, unchanged_keys, with_keys
+from modeling_reg.speakers.vlm.passes import (
+    Context,
+    Stack,
+    forward,
+    run_visible,
+    unchanged_keys,
+    with_keys,
+)
 from modeling_reg.speakers.vlm.pictures import with_noise
 from modeling_reg.speakers.vlm.progress import progress
 from modeling_reg.speakers.vlm.prompts import Prompt
@@ -91,6 +100,22 @@ class Eyes:
             return self.see(seen.subject, conditions)
         return self._masked(replace(seen, conditions=conditions))
 
+    def logits_hiding(
+        self, seen: VlmSeen, names: Collection[str], answer: list[int]
+    ) -> Tensor | None:
+        """Of one answer, in one pass with the prompt's rest: a short pass takes nearly as long as
+        the weights take to read. None where the prompt must be seen again by itself.
+        """
+        if not (names and self.cached and self._resumes) or (
+            seen.subject and {*names} != {"location"}
+        ):
+            return None
+        whole = seen.context.extended(answer[:-1])
+        visible = whole.visible.clone()
+        visible[[position for name in names for position in seen.own[name]]] = False
+        known, shown = unchanged_keys(self.model, whole, visible), replace(whole, visible=visible)
+        return run_visible(self.model, shown, known, DynamicCache(), len(answer))
+
     def _masked(self, seen: VlmSeen) -> VlmSeen:
         visible = np.ones(seen.layout.length, dtype=bool)
         visible[[position for name in seen.conditions.hide for position in seen.own[name]]] = False
@@ -99,11 +124,10 @@ class Eyes:
     def showing(self, seen: VlmSeen, visible: np.ndarray) -> VlmSeen:
         context = replace(seen.context, visible=torch.from_numpy(visible))
         if self.cached:
-            known = (
-                unchanged_keys(self.model, seen.context, context.visible) if self._resumes else None
+            known = self._resumes and unchanged_keys(self.model, seen.context, context.visible)
+            context = with_keys(
+                self.model, context, known or self.openings.keys(context, seen.opening)
             )
-            known = known or self.openings.keys(context, seen.opening)
-            context = with_keys(self.model, context, known)
         return replace(seen, visible=visible, context=context)
 
     @property

@@ -222,8 +222,13 @@ class VlmSpeaker(Speaker):
         step = ROWS_PER_PASS if self.eyes.cached and not observer else 1
         with running():
             for one in dict.fromkeys(seen):
-                own = self.eyes.hiding(one, hide)
                 rows = [row for row, other in enumerate(seen) if other is one]
+                if len(rows) == 1 and not observer:
+                    answer = wordings[rows[0]].ids
+                    if (logits := self.eyes.logits_hiding(one, hide, answer)) is not None:
+                        found[rows[0]] = _chosen(logits, torch.tensor([answer]))[0]
+                        continue
+                own = self.eyes.hiding(one, hide)
                 rows.sort(key=lambda row: len(wordings[row].ids))  # so that passes pad little
                 for part in (rows[start : start + step] for start in range(0, len(rows), step)):
                     answers = [wordings[row].ids for row in part]
@@ -252,8 +257,7 @@ class VlmSpeaker(Speaker):
             stack = Stack(model, [context])
             with traced(model.get_decoder(), stack.cache, observer, "cross", longest, seen.values):
                 logits = stack.feed(ids[:, :-1])
-        log_probs = logits.float().log_softmax(-1).gather(-1, ids[..., None])[..., 0]
-        return [row[: len(own)] for row, own in zip(log_probs, answers, strict=True)]
+        return [row[: len(own)] for row, own in zip(_chosen(logits, ids), answers, strict=True)]
 
     def read_whole(self, seen: VlmSeen, wording: Wording, observer: Observer) -> None:
         whole, cache = seen.context.extended(wording.ids[:-1]), DynamicCache()
@@ -291,14 +295,17 @@ class VlmSpeaker(Speaker):
             if self.adapter:
                 self.adapter.copy_to(scratch)
                 other = None if prompting == self._training.prompting else prompting
-                replace(self._training, format_version=FORMAT_VERSION, saved_with=other).write(
-                    scratch
-                )
+                training = replace(self._training, format_version=FORMAT_VERSION, saved_with=other)
+                training.write(scratch)
             else:
                 self.model.save_pretrained(scratch)
                 self.processor.save_pretrained(scratch)
                 (config := copy(self.model.config)).update({PROMPTING: entry})
                 config.save_pretrained(scratch)
+
+
+def _chosen(logits: Tensor, ids: Tensor) -> Tensor:  # -> [rows, tokens] of log-probabilities
+    return logits.float().log_softmax(-1).gather(-1, ids.to(logits.device)[..., None])[..., 0]
 
 
 @contextmanager

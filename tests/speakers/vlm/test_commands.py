@@ -53,7 +53,8 @@ def test_describe_shows_outside_and_draws(refexp, prompt):
     shown = refexp(*command, "--figure", "out.svg", "--noise", "target=0.5", "--relative-maps")
     assert "On sinks" in shown.out
     assert "outside" in Path("out.svg").read_text(encoding="utf-8")
-    red = next(line for line in refexp(*command).out.splitlines() if line.startswith("red"))
+    lines = refexp(*command, "--method", "attention").out.splitlines()
+    red = next(line for line in lines if line.startswith("red"))
     assert red.split()[-2] == f"{result['words'][0]['outside']:.0%}"
 
 
@@ -155,6 +156,7 @@ def test_analyze_runs_both_orders_and_report_sets_them_beside_the_papers(
 
 def test_peoples_sentences_are_read_out_over_a_whole_picture(refexp, model):
     options = ("--prompt", "marked", "--expressions", "references", "--no-meteor")
+    options += ("--method", "attention")
     assert refexp("analyze", *DATA, *model, *options, "--output", "out").status == 0
     assert not Path("out/other-order").exists()
     referents, words = (pd.read_parquet(f"out/{name}.parquet") for name in ("referents", "words"))

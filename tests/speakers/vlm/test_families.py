@@ -53,13 +53,16 @@ def test_hiding_while_reading_runs_only_what_follows_and_equals_a_whole_pass(loa
     speaker, referent, lengths = load(family), REFERENTS[0], []
     seen, wording = speaker.see(open_subjects([referent]), Conditions()), speaker.wording(ANSWER)
     first_layer = speaker.model.get_decoder().layers[0]
-    for name in ("location", "target"):
+    for name, rows in (("location", 1), ("target", 1), ("location", 2)):
+        lengths.clear()
         with first_layer.register_forward_hook(lambda *io: lengths.append(io[2].shape[1])):
-            (ours,) = speaker.read(seen, [wording], [name])
+            ours = speaker.read(seen * rows, [wording] * rows, [name])
         theirs = plain.whole_pass(tiny.folder(family), *referent.values(), ANSWER, [name])
-        np.testing.assert_allclose(ours, theirs.log_probs, atol=1e-4)
+        np.testing.assert_allclose(ours[-1], theirs.log_probs, atol=1e-4)
         if not family.startswith("paligemma"):  # whose prompt reads both ways
-            assert lengths[-2] <= seen[0].layout.length - min(theirs.groups[name])
+            following = seen[0].layout.length - min(theirs.groups[name])
+            assert len(lengths) == rows
+            assert sum(lengths) <= following + len(wording.ids)
 
 
 def test_sinks_are_found_under_the_neutral_request(load, family):

@@ -21,7 +21,8 @@ def test_smolvlm_gives_the_golden_records(shared):
             first.model, processor=first.processor, prompt=record["prompt"], **options
         )
         item = {"image": shared / record["image"], "box": record["box"]}
-        (result,) = pipe([item | {"expression": record["expression"]}], hide=record["hide"])
+        item["expression"] = record["expression"]
+        (result,) = pipe([item], method="attention", hide=record["hide"])
         assert result["visible"] == record["visible"] | dict.fromkeys(record["hide"], 0)
         assert result["encoder"] is None
         for word, token in zip(result["words"], record["tokens"], strict=True):
