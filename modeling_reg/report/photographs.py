@@ -53,7 +53,8 @@ def _spec(run: Run, given: Mapping[str, Any]) -> DataSpec:
     options |= dict(given) | {"splits": (*options.get("splits", run.splits),)}
     if not options.get("source"):
         raise InputError(f"--gallery: {run.folder} does not say where its data is. {_REMEDY}")
-    return DataSpec(**options | {"images": options.get("images") and Path(options["images"])})
+    options["images"] = options.get("images") and Path(options["images"])
+    return DataSpec(**options)
 
 
 def read_photographs(
