@@ -41,7 +41,9 @@ for limit in map(int, sys.argv[2:]):
 
 def cost(arguments: list[str]) -> dict[str, float]:
     start = time.perf_counter()
-    child = subprocess.Popen([sys.executable, "-m", "modeling_reg", "analyze", *arguments])
+    child = subprocess.Popen(
+        [sys.executable, "-m", "modeling_reg", "analyze", "--method", "attention", *arguments]
+    )
     _, status, usage = os.wait4(child.pid, 0)
     if status:
         sys.exit("analyze failed.")

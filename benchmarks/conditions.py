@@ -21,6 +21,7 @@ LEVELS = ("0.2", "0.4", "0.6", "0.8", "1")
 def seconds(data: Path, model: str, limit: int, levels: str, output: Path) -> float:
     """Of the processor, so that other work on the machine counts for little."""
     command = [sys.executable, "-m", "modeling_reg", "analyze", "--data", data, "--name", "refcoco"]
+    command += ["--method", "attention"]
     command += ["--split", "val", "--limit", limit, "--model", model, "--no-meteor"]
     command += ["--noise", f"target={levels}", "--output", output]
     before = sum(os.times()[2:4])

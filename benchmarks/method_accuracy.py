@@ -48,7 +48,7 @@ def described(describer: Describer, references: bool) -> Iterator[tuple[dict, De
 
 def verdicts(referent: dict, description: Description) -> Iterator[dict]:
     """A row for each content word and method: whether each rule names the word's source."""
-    chance = description.chance
+    chance = description.chance_of(method)
     for index, word in enumerate(description.words):
         if word.text not in scenes.WORD_SOURCES:
             continue

@@ -276,7 +276,7 @@ def compare(data, runs, decodings, splits):
     systems |= {label(decoding): ("ce", decoding) for decoding in (*defaults, *decodings)} | OTHERS
     quality, allocation, variety = {}, {}, {}
     for title, (name, decoding) in systems.items():
-        settings, describer = Settings(decoding=decoding), study.describer(name)
+        settings, describer = Settings(("attention",), decoding=decoding), study.describer(name)
         descriptions = [
             description
             for part in study.parts

@@ -35,6 +35,7 @@ from modeling_reg.training.options import TrainOptions
 from modeling_reg.training.presets import new_model
 
 TOKENS, SLOTS = 4, 128
+ASKED = {"method": "attention", "max_new_tokens": TOKENS}  # as the authors read it out
 
 
 def timed(action):
@@ -98,11 +99,11 @@ def describe(arguments):
     split = select(DataSpec(arguments.data, arguments.name, ("val",), limit=8)).splits["val"]
     rows = list(split)
     sides = {"baseline": lambda: [describe_as_the_authors(plain, processor, row) for row in rows]}
-    sides |= {p: partial(pipe, rows, max_new_tokens=TOKENS) for p, pipe in pipes.items()}
+    sides |= {p: partial(pipe, rows, **ASKED) for p, pipe in pipes.items()}
 
     describe_as_the_authors(plain, processor, rows[0])
     for pipe in pipes.values():
-        pipe(rows[:2], max_new_tokens=TOKENS)
+        pipe(rows[:2], **ASKED)
     with FlopCounterMode(display=False) as counter:
         sides["float32"]()
     times, results, peaks = {name: [] for name in sides}, {}, dict.fromkeys(precisions, 0)

@@ -5,9 +5,13 @@ import hashlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import dataset_scripts
 from modeling_reg import model
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 _HASHED_WHOLE = 64 << 20  # bytes; a larger file is known by its ends and its status
 
@@ -24,6 +28,11 @@ def digest(*parts: object) -> str:
     for part in parts:
         content.update(part if isinstance(part, bytes) else ascii(part).encode())
     return content.hexdigest()[:20]
+
+
+def pixel_digest(image: "Image") -> str:
+    """The same for every file that shows this picture, whatever its name, format or metadata."""
+    return digest(image.size, image.tobytes())
 
 
 def file_status(path: str | Path) -> tuple[int, int, int, int]:

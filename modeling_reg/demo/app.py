@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import gradio as gr
 
+from modeling_reg.analysis.paths import short_name
 from modeling_reg.attribution.methods import BOTH
 from modeling_reg.demo.controls import abilities, controls
 from modeling_reg.demo.photographs import (
@@ -16,7 +17,7 @@ from modeling_reg.demo.photographs import (
     Photographs,
     example_thumbnails,
 )
-from modeling_reg.demo.record import Launch, short_name
+from modeling_reg.demo.record import Launch
 from modeling_reg.demo.service import MAX_BOXES, MAX_CHARACTERS, Request, Service
 from modeling_reg.describer import Describer
 from modeling_reg.listeners.hearing import Listener

@@ -4,7 +4,6 @@ import json
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from dataset_scripts.distractors import distractors_of
@@ -12,16 +11,13 @@ from dataset_scripts.options import options_of
 from dataset_scripts.records import Referent, counted
 from dataset_scripts.spec import DataSpec
 from modeling_reg import __version__
+from modeling_reg.analysis.paths import short_name
 from modeling_reg.attribution.focus import Focus
 from modeling_reg.decoding.settings import DECODINGS, tuning_options
 from modeling_reg.report.prose import listed, percent
 from modeling_reg.settings import Settings
 from modeling_reg.speakers.options import SpeakerOptions
 from modeling_reg.speakers.seam import Speaker
-
-
-def short_name(model: str) -> str:
-    return Path(model).name if Path(model).is_absolute() else model
 
 
 def used(speaker: Speaker, referent: Referent, settings: Settings) -> list[dict[str, Any]]:

@@ -13,7 +13,7 @@ from PIL import Image
 from dataset_scripts.lookup import Lookup
 from dataset_scripts.records import BENCHMARKS
 from dataset_scripts.spec import DataSpec
-from dataset_scripts.store.cache import digest
+from dataset_scripts.store.cache import pixel_digest
 from modeling_reg.analysis.folder import Run
 from modeling_reg.analysis.paths import short_name, way_from
 from modeling_reg.model.errors import InputError
@@ -22,12 +22,6 @@ from modeling_reg.model.images import open_image
 
 _PATHS = ("source", "images")
 _REMEDY = "Give the data that was analysed, with --data and its other options."
-
-
-def pixels_digest(image: Any) -> str:
-    """The same for every file that shows this picture, whatever its name, format or metadata."""
-    picture = open_image(image)
-    return digest(picture.size, picture.tobytes())
 
 
 def recorded_source(spec: DataSpec, folder: Path) -> dict[str, Any]:
@@ -75,7 +69,7 @@ def read_photographs(
             row = lookup[lookup.number_of(own["ref_id"], own["split"])]
         is_same = row and str(row["image_id"]) == str(own["image_id"])
         if row and is_same and run.version >= 5:  # ids may be no more than row numbers
-            is_same = pixels_digest(row["image"]) == own["image_digest"]
+            is_same = pixel_digest(open_image(row["image"])) == own["image_digest"]
         if not (row and is_same and np.allclose(row["bbox"], own["bbox"])):
             raise InputError(
                 f"--gallery: in {spec.source}, ref_id {own['ref_id']} of {own['split']} is not the "

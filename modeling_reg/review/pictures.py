@@ -7,13 +7,11 @@ from functools import cache
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
-from PIL import Image
-
 from dataset_scripts.images.finder import IMAGE_SUFFIXES, ImageFinder
 from dataset_scripts.places import check_source
 from dataset_scripts.records import UNSPLIT, Source, plain_id
 from dataset_scripts.splits import Wanted
-from dataset_scripts.store.cache import digest
+from dataset_scripts.store.cache import digest, pixel_digest
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.files import ZIP_PREFIX, as_stored, read_image_bytes
 from modeling_reg.model.images import open_image
@@ -30,11 +28,7 @@ def digests_of(path: str) -> dict[str, str]:
     """What a row records. The pixels outlast a change of metadata, the file one of decoders."""
     content = read_image_bytes(path)
     image = open_image({"bytes": content, "path": path})
-    return {"file_digest": digest(content), "pixel_digest": _pixel_digest(image)}
-
-
-def _pixel_digest(image: Image.Image) -> str:
-    return digest(image.size, image.tobytes())
+    return {"file_digest": digest(content), "pixel_digest": pixel_digest(image)}
 
 
 class PictureFinder:
@@ -126,7 +120,7 @@ def _checked(path: str, row: Row) -> Picture:
             f"{path} is {image.width}x{image.height}, but was {stated[0]}x{stated[1]} when it was "
             "described."
         )
-    pixels = _pixel_digest(image)
+    pixels = pixel_digest(image)
     has_content = row.file_digest == digest(content) or row.pixel_digest == pixels
     if (row.file_digest or row.pixel_digest) and not has_content:
         raise InputError(f"{path} is not the picture that was described.")

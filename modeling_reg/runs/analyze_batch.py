@@ -9,12 +9,13 @@ from typing import Any
 import pyarrow as pa
 
 from dataset_scripts.records import Id, Referent
+from dataset_scripts.store.cache import pixel_digest
 from modeling_reg.analysis.folder import OBJECTS, OTHER_ORDER, intervention_folder
 from modeling_reg.analysis.object_effects import objects_as_regions, objects_table
 from modeling_reg.analysis.roles import Parser, WordTag
 from modeling_reg.analysis.tidy import Described, tidy_tables, users_columns
 from modeling_reg.describer import Describer
-from modeling_reg.report.photographs import pixels_digest
+from modeling_reg.model.images import open_image
 from modeling_reg.report.pictures import gallery_tables
 from modeling_reg.runs.conditions import Intervention
 from modeling_reg.runs.job import Job
@@ -42,7 +43,9 @@ class BatchWork:
 
     def __call__(self, split: str, referents: list[Referent]) -> dict[str, pa.Table]:
         pictures = {referent["image_id"]: referent["image"] for referent in referents}
-        digests = {image_id: pixels_digest(image) for image_id, image in pictures.items()}
+        digests = {
+            image_id: pixel_digest(open_image(image)) for image_id, image in pictures.items()
+        }
         is_repeated = self.interventions or self.object_effects
         with self.job.speaker.sharing() if is_repeated else nullcontext():
             tables = self._in_order(split, referents, digests, self.describers)
