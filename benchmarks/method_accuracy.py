@@ -48,12 +48,12 @@ def described(describer: Describer, references: bool) -> Iterator[tuple[dict, De
 
 def verdicts(referent: dict, description: Description) -> Iterator[dict]:
     """A row for each content word and method: whether each rule names the word's source."""
-    chance = description.chance_of(method)
     for index, word in enumerate(description.words):
         if word.text not in scenes.WORD_SOURCES:
             continue
         source = description.layout.names.index(scenes.WORD_SOURCES[word.text])
         for method, result in description.attributions.items():
+            chance = description.chance_of(method)
             shares = result.decoder.shares[index]
             relative = np.divide(shares, chance, out=np.zeros_like(shares), where=chance > 0)
             yield {
