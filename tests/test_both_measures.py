@@ -9,6 +9,7 @@ from pytest import approx
 from rich.console import Console
 
 from modeling_reg import load_pipeline
+from modeling_reg.attribution.measures import depended_on
 from modeling_reg.attribution.result import Attribution, Description, Readout, Word
 from modeling_reg.cli.bars import print_description
 from modeling_reg.model.layout import PartitionLayout
@@ -111,6 +112,10 @@ def test_disagreement_and_slight_words_are_told():
     assert rows["left"][1:] == ["+0.50", "+2.00", "+0.30", "-3.30", "-0.50"]
     assert rows["of"][:2] == ["(hardly", "affected)"]
     assert '"left" depended most on the location, but the model looked most at the target' in looked
+
+
+def test_a_little_support_is_no_cause_where_the_picture_speaks_against_the_word():
+    assert depended_on(np.array([[-4.8, 0.15, -3.6], [-5, 0, 3]])).tolist() == [-1, 2]
 
 
 def test_a_delta_that_hiding_decides_is_not_shown():

@@ -1,27 +1,11 @@
 """The signed methods' figures, apart from the words that the picture hardly affects."""
 
-import numpy as np
-
 from modeling_reg.analysis.allocation import sample_groups
 from modeling_reg.analysis.bootstrap import Bootstrap
 from modeling_reg.analysis.folder import Run
 from modeling_reg.analysis.statistic import Statistics, mean_measures, means, plain_means, under
-from modeling_reg.attribution.measures import NEGLIGIBLE
+from modeling_reg.attribution.measures import looked_elsewhere
 from modeling_reg.attribution.methods import METHODS
-
-
-def depended_on(signed: np.ndarray) -> np.ndarray:
-    """[words, partitions] -> [words]: the one that speaks most for each, or −1 if none does so
-    noticeably.
-    """
-    return np.where(signed.max(1) >= NEGLIGIBLE, signed.argmax(1), -1)
-
-
-def looked_elsewhere(signed: np.ndarray, attention: np.ndarray) -> np.ndarray:
-    """[words]: the one with the most attention, if another speaks noticeably more; else −1."""
-    first = attention.argmax(1)
-    is_behind = signed.max(1) - signed[np.arange(len(first)), first] >= NEGLIGIBLE
-    return np.where((depended_on(signed) >= 0) & is_behind, first, -1)
 
 
 def dependence(run: Run, bootstrap: Bootstrap) -> Statistics:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from modeling_reg.model.layout import normalise
 
 NEGLIGIBLE = 0.1  # nats: a tenth of the word's probability
+LEAST_SUPPORT = 0.2  # of the values' sizes together
 
 
 def shares_norm(shares: np.ndarray, sizes: ArrayLike) -> np.ndarray:
@@ -36,6 +37,21 @@ def equal_shares(visible: ArrayLike) -> np.ndarray:
 def hardly_affected(signed: ArrayLike) -> np.ndarray:
     """[..., partitions] -> [...]: the values are too small for their proportions to say much."""
     return np.abs(signed).sum(-1) < NEGLIGIBLE
+
+
+def depended_on(signed: np.ndarray) -> np.ndarray:
+    """[..., partitions] -> [...]: the one that speaks most for the word. It is −1 where that is
+    negligible, in itself or beside what speaks against the word.
+    """
+    least = np.maximum(NEGLIGIBLE, LEAST_SUPPORT * np.abs(signed).sum(-1))
+    return np.where(signed.max(-1) >= least, signed.argmax(-1), -1)
+
+
+def looked_elsewhere(signed: np.ndarray, attention: np.ndarray) -> np.ndarray:
+    """[...]: the partition with the most attention, if another speaks noticeably more; else −1."""
+    first = attention.argmax(-1)
+    lead = signed.max(-1) - np.take_along_axis(signed, first[..., None], -1)[..., 0]
+    return np.where((depended_on(signed) >= 0) & (lead >= NEGLIGIBLE), first, -1)
 
 
 def by_partition(

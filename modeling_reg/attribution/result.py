@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from modeling_reg.attribution.measures import (
-    NEGLIGIBLE,
     delta,
+    depended_on,
     equal_shares,
     hardly_affected,
+    looked_elsewhere,
     shares_norm,
 )
 from modeling_reg.model.boxes import Box
@@ -166,21 +167,18 @@ class Description:
 
     def depended_on(self, position: int) -> str | None:
         """The partition that speaks most for a word, if any does so noticeably."""
-        signed = self.attributions[self.signed_method].signed if self.signed_method else None
-        if signed is None or signed[position].max() < NEGLIGIBLE:
-            return None
-        return self.layout.names[signed[position].argmax()]
+        signed = self.attributions[self.signed_method or self.shares_method].signed
+        index = -1 if signed is None else int(depended_on(signed[position]))
+        return None if index < 0 else self.layout.names[index]
 
     def looked_elsewhere(self, position: int) -> str | None:
-        """The partition with the largest share, where the word depended noticeably more on
-        another.
-        """
-        signed = self.attributions[self.signed_method].signed if self.signed_method else None
-        if signed is None or not self.depended_on(position):
+        """The partition with the most attention, where the word depended on another."""
+        signed = self.attributions[self.signed_method or self.shares_method].signed
+        if signed is None or self.signed_method == self.shares_method:
             return None
-        first = self.attributions[self.shares_method].decoder.shares[position].argmax()
-        is_behind = signed[position].max() - signed[position, first] >= NEGLIGIBLE
-        return self.layout.names[first] if is_behind and len(self.attributions) > 1 else None
+        attention = self.attributions[self.shares_method].decoder.shares
+        index = int(looked_elsewhere(signed[position], attention[position]))
+        return None if index < 0 else self.layout.names[index]
 
     @property
     def chance(self) -> np.ndarray:

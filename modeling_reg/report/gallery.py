@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from modeling_reg.analysis.dependence import depended_on, looked_elsewhere
 from modeling_reg.analysis.folder import Run, leading
 from modeling_reg.analysis.word_classes import GENDERED_WORDS
+from modeling_reg.attribution.measures import depended_on, looked_elsewhere
 from modeling_reg.attribution.methods import MEASURES, METHODS
 from modeling_reg.attribution.result import END_LABEL
 from modeling_reg.flags import flag_messages
@@ -173,7 +173,7 @@ def _sentences(
         sentence = found[referent][place]
         signed = np.array([word[f"signed_{name}"] for name in run.partitions], dtype=float)
         sentence["largest"] = np.nanmax([sentence["largest"], *np.abs(signed)])
-        (cause,) = depended_on(signed[None])
+        cause = int(depended_on(signed))
         heat, is_negligible = {}, is_signed and word["hardly_affected"]
         if key in maps and not is_negligible:
             heat = heat_layers(layouts[referent], maps[key][word["position"]], is_signed)
