@@ -4,7 +4,8 @@ import os
 import re
 import unicodedata
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +19,7 @@ _PARENTS = ("", "images", "coco", "coco/images", "images/mscoco/images", "VG_100
 _UPLOAD = re.compile(r"[0-9a-f]{8}(?:-|__)(?=.)")  # what Label Studio puts before a file's name
 _UPLOADS = re.compile(r"(?:\w+://[^/]+)?/data/upload/")
 _ABSOLUTE = re.compile(r"[/~]|\w+:")
+_ON_DISK = re.compile(r"/|~/|[A-Za-z]:/|file:")  # no address: downloads often share one folder
 _PLAIN_FOLDERS = (
     "",
     "..",
@@ -196,19 +198,62 @@ class ImageFinder:
         return path
 
     def refuse_namesakes(self, images: Iterable[tuple[str, str]]) -> None:
-        """An image that --split or --limit leaves out may have as good a claim to a moved file."""
+        """An image that --split or --limit leaves out may have as good a claim to a moved file,
+        and so may its folder to the one that was given.
+        """
 
         def file_name(name: str) -> str:
             return _UPLOAD.sub("", _folded(name.rpartition("/")[2]))
 
         taken = set(map(file_name, self.moved.values()))
+        folders = set()
         for folder, name in images:
             if file_name(name) in taken:
                 self.find(folder, name)
+            if _names_a_folder(name):
+                folders.add(name.rpartition("/")[0])
+        by_ending = defaultdict(list)
+        for folder in sorted(folders):
+            names = _folded(folder).split("/")
+            for start in range(len(names) + 1):
+                by_ending[tuple(names[start:])].append(folder)
+        for path, name in self.moved.items():
+            if _names_a_folder(name) and (doubt := _doubt(name, path, by_ending)):
+                raise InputError(
+                    f"{name} was not found, and {path} may be another picture of that name, since "
+                    f"{doubt}. Pass --images with the folder above the source's folders, or "
+                    "correct its paths."
+                )
+
+
+def _names_a_folder(name: str) -> bool:
+    """An absolute path whose last name does not say all, as COCO's and an upload's do."""
+    return bool(_ON_DISK.match(name)) and coco_id(name) is None and not _UPLOADS.match(name)
+
+
+def _held_in(path: str) -> list[str]:
+    """The folders of a file that was found, from the top. A zip counts as one."""
+    member, _, archive = path.removeprefix(ZIP_PREFIX).partition("::")
+    above = Path(archive).with_suffix("") if archive else Path()
+    return [*map(_folded, (above / member).parent.parts)]
+
+
+def _doubt(name: str, path: str, by_ending: Mapping[tuple[str, ...], list[str]]) -> str | None:
+    """What speaks against a folder's having been moved or renamed, from `name` to `path`."""
+    folder, held = name.rpartition("/")[0], _held_in(path)
+    above, agreed = _folded(folder).split("/"), []
+    while above and held and above[-1] == held.pop():
+        agreed.insert(0, above.pop())
+    for other in by_ending.get(tuple(agreed), ()):
+        if _folded(other).split("/")[: len(above)] != above:
+            return f"the source also has pictures in {other}"
+    # Every machine has folders such as /tmp and /data.
+    if set(agreed) <= set(_PLAIN_FOLDERS) and folder.count("/") > 1 and os.path.isdir(folder):  # noqa: PTH112
+        return f"{folder} is here and lacks it"
+    return None
 
 
 def _may_have_moved(name: str, path: str) -> bool:
     """An absolute path may be another machine's, but day1/a.jpg is not day2/a.jpg."""
-    member, _, archive = path.removeprefix(ZIP_PREFIX).partition("::")
-    written, held = _folded(Path(name).parent.name), Path(member).parent.name or Path(archive).stem
-    return bool(_ABSOLUTE.match(name)) or written in (_folded(held), *_PLAIN_FOLDERS)
+    written = _folded(Path(name).parent.name)
+    return bool(_ABSOLUTE.match(name)) or written in (_held_in(path)[-1], *_PLAIN_FOLDERS)

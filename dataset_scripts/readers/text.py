@@ -4,6 +4,7 @@ import codecs
 import functools
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
@@ -18,7 +19,9 @@ from dataset_scripts.store.cache import file_status
 from modeling_reg.model.errors import InputError
 
 BLOCK = 1 << 18
-# None for a file that --encoding does not apply to, such as a prompt.
+# One that says UTF-16 and can be read as ASCII is wrong, as .NET's often are.
+_XML_DECLARATION = re.compile(rb"""\s*<\?xml[^>]*\sencoding\s*=\s*["'](?!utf)([\w.:-]+)""", re.I)
+# None for a file that --encoding does not apply to, such as a prompt, and "" if it was not given.
 _encoding: ContextVar[str | None] = ContextVar("encoding", default=None)
 
 
@@ -33,7 +36,7 @@ def text_encoding(name: str | None) -> Iterator[None]:
         "".encode(name or "utf-8")
     except (LookupError, ValueError):
         raise InputError(f"Unknown --encoding '{name}'. Give one such as cp1252.") from None
-    token = _encoding.set(name or "utf-8")
+    token = _encoding.set(name or "")
     try:
         yield
     finally:
@@ -95,6 +98,9 @@ def _decoded(path: Path, given: str | None) -> Generator[str, None, None]:
     # Python knows more code pages than the web does.
     encoding = webencodings.Encoding(name, codecs.lookup(name))
     with open_bytes(path) as file:
+        if given == "" and (declared := _XML_DECLARATION.match(file.read(256))):
+            encoding = webencodings.lookup(declared[1].decode()) or encoding
+        file.seek(0)
         blocks = iter(lambda: file.read(io.DEFAULT_BUFFER_SIZE), b"")
         try:
             for piece in webencodings.iter_decode(blocks, encoding, errors="strict")[0]:
@@ -103,9 +109,9 @@ def _decoded(path: Path, given: str | None) -> Generator[str, None, None]:
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):
                 line += error.object.count(b"\n", 0, error.start)
-            option = ", or name its encoding, as in --encoding cp1252" if given else ""
+            option = ", or name its encoding, as in --encoding cp1252" * (given is not None)
             raise EncodingError(
-                f"{path}, line {line} is not text in the encoding {name}. "
+                f"{path}, line {line} is not text in the encoding {encoding.name}. "
                 f"Save the file as UTF-8{option}."
             ) from None
 

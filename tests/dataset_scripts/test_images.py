@@ -59,6 +59,28 @@ def test_a_namesake_in_another_folder_is_not_the_picture(table, read, tmp_path, 
         read(table([{"image": "old/monday/cam.jpg"} | BOX]), images=images)
 
 
+@pytest.mark.parametrize("inner", ["", "/images"])
+def test_one_folder_does_not_stand_in_for_several(table, read, tmp_path, photo, inner):
+    days = {"monday": "c.jpg", "tuesday": "d.jpg"}
+    path = table([{"image": f"/old/{d}{inner}/{n}", "split": d} | BOX for d, n in days.items()])
+    for name in ("monday/c.jpg", "tuesday/c.jpg", "tuesday/d.jpg"):
+        photo(tmp_path / "new" / name.replace("/", f"{inner}/"))
+    with pytest.raises(InputError, match="also has pictures in /old/tuesday"):
+        read(path, images=tmp_path / f"new/tuesday{inner}", splits=("monday",))
+    assert len(read(path, images=tmp_path / f"new/tuesday{inner}", splits=("tuesday",))) == 1
+    found = [row["image"]["path"] for row in read(path, images=tmp_path / "new")]
+    assert found == [f"{tmp_path}/new/{day}{inner}/{name}" for day, name in days.items()]
+
+
+def test_a_folder_that_is_here_was_not_renamed(table, read, tmp_path, photo):
+    photo(tmp_path / "tuesday/c.jpg")
+    path = table([{"image": f"{tmp_path}/monday/c.jpg"} | BOX])
+    assert len(read(path, images=tmp_path / "tuesday")) == 1
+    (tmp_path / "monday").mkdir()
+    with pytest.raises(InputError, match="monday is here and lacks it"):
+        read(path, images=tmp_path / "tuesday")
+
+
 def test_two_paths_never_share_a_file_even_if_one_is_not_read(table, read, tmp_path):
     path = table(
         [{"image": f"D:/{split}/a.jpg", "split": split} | BOX for split in ("train", "val")]

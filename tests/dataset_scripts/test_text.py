@@ -93,3 +93,18 @@ def test_the_commands_take_it_for_data_and_predictions(refexp, table, tmp_path):
         "score", said, "--data", tmp_path / "out", "--encoding", "cp852", "--no-meteor", "--json"
     )
     assert json.loads(scored.out)["bleu1"] == pytest.approx(100)
+
+
+@pytest.mark.parametrize(
+    ("declared", "saved", "name"),
+    [("ISO-8859-1", "latin-1", "Tür"), ("GB2312", "gb2312", "猫"), ("utf-16", "utf-8", "Tür")],
+)
+def test_xml_is_read_in_the_encoding_that_it_declares(table, read, declared, saved, name):
+    """猫 in GB2312 is also è in UTF-8."""
+    box = "<bndbox><xmin>10</xmin><ymin>20</ymin><xmax>60</xmax><ymax>60</ymax></bndbox>"
+    text = f"<annotation><filename>a.jpg</filename><object><name>{name}</name>{box}</object>"
+    text = f"<?xml version='1.0' encoding='{declared}'?>{text}</annotation>"
+    assert read(table(text.encode(saved), "a.xml"))[0]["category"] == name
+    assert read(table(text.encode(), "a.xml"), encoding="utf-8")[0]["category"] == name
+    with pytest.raises(InputError, match="--encoding"):
+        read(table(text.partition("?>")[2].replace(name, "Tür").encode("latin-1"), "a.xml"))
