@@ -1,10 +1,7 @@
 """A Hugging Face dataset: a prepared folder whose card says who wrote the sentences."""
 
-import io
 from collections.abc import Iterator
 from pathlib import Path
-
-from PIL import Image
 
 from dataset_scripts.exports.described import Pictures
 from dataset_scripts.neighbours import Neighbours
@@ -13,20 +10,8 @@ from dataset_scripts.records import UNSPLIT, Record, Source
 from dataset_scripts.sources import quietly, read_source
 from dataset_scripts.spec import DataSpec
 from dataset_scripts.store.cache import digest
-from modeling_reg.model.files import read_image_bytes
-from modeling_reg.model.images import open_image
 
 NAME = "expressions"  # never the source's, which might pass for RefCOCO itself
-
-
-def _in_eight_bits(path: str) -> bytes | None:
-    """For a picture that a trainer's `convert("RGB")` would get wrong: 16 bits come out white."""
-    content = read_image_bytes(path)
-    with Image.open(io.BytesIO(content)) as image:
-        if not (image.mode.startswith(("I", "F")) or image.has_transparency_data):
-            return None
-    open_image(content).save(buffer := io.BytesIO(), "PNG", compress_level=1)
-    return buffer.getvalue()
 
 
 def write_dataset(pictures: Pictures, folder: Path, credit: str) -> None:
@@ -38,13 +23,12 @@ def write_dataset(pictures: Pictures, folder: Path, credit: str) -> None:
                 {"ann_id": box.ann_id, "bbox": box.bbox, "category": box.category}
                 for box in picture.boxes
             ]
-            neighbours, eight_bits = Neighbours(objects), _in_eight_bits(picture.path)
+            neighbours = Neighbours(objects)
             for box, own in zip(picture.boxes, objects, strict=True):
                 if box.sentences:
                     yield Record(
                         f"ref_id {box.ref_id}", None if picture.split == UNSPLIT else picture.split,
-                        box=box.bbox, box_format="xywh", image_bytes=eight_bits,
-                        image=f"{picture.path}.png" if eight_bits else picture.path,
+                        box=box.bbox, box_format="xywh", image=picture.path,
                         width=picture.width, height=picture.height,
                         sentences=box.sentences, category=box.category,
                         ref_id=box.ref_id, image_id=picture.image_id, ann_id=box.ann_id,

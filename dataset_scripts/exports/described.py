@@ -1,15 +1,16 @@
-"""What every export is written from."""
+"""What every export is written from. An export is passed on, so its ids name no folder."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from dataset_scripts.private_paths import anonymous
 from modeling_reg.model.boxes import Box
 
 NO_CATEGORY = "object"  # for a format that needs one
 
 
-@dataclass(frozen=True)
+@dataclass
 class Boxed:
     ref_id: Any
     ann_id: Any
@@ -17,13 +18,18 @@ class Boxed:
     category: str | None
     sentences: Sequence[str]  # a box without any is only one of the picture's objects
 
+    def __post_init__(self) -> None:
+        self.ref_id, self.ann_id, self.category = anonymous(
+            [self.ref_id, self.ann_id, self.category]
+        )
+
     @property
     def corners(self) -> list[float]:
         x, y, w, h = self.bbox
         return [x, y, round(x + w, 6), round(y + h, 6)]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Described:
     """A picture of which at least one box has a sentence."""
 
@@ -33,6 +39,9 @@ class Described:
     height: int
     split: str
     boxes: Sequence[Boxed]
+
+    def __post_init__(self) -> None:
+        self.image_id = anonymous(self.image_id)
 
     def sentences(self) -> Iterator[tuple[Boxed, str]]:
         return ((box, sentence) for box in self.boxes for sentence in box.sentences)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from PIL import ExifTags, Image
 
-from modeling_reg.model.images import open_image, verified_size
+from modeling_reg.model.images import open_image, opens_plainly, verified_size
 
 _ORIGINAL = b"refexp-original:"  # and a hash, by which a model still knows its training images
 _MARK = re.compile(_ORIGINAL + rb"([0-9a-f]{16})")
@@ -30,7 +30,7 @@ _WEBP_HAS_EXIF, _WEBP_HAS_XMP = 0x08, 0x04
 # The layout of the pixels, their resolution and orientation, and the colour profile.
 _TIFF_DRAWING = {*range(254, 267), 273, 274, *range(277, 285), 296, 317, 320, *range(322, 326),
                  338, 339, 347, *range(529, 533), 34675}  # fmt: skip
-_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B")
+_PNG_MODES = ("1", "L", "P", "RGB")
 
 
 class _Segment(NamedTuple):
@@ -64,7 +64,7 @@ def without_metadata(data: bytes) -> bytes:
     elif data.startswith(b"RIFF") and data[8:12] == b"WEBP":
         container = _WEBP
     else:
-        return as_png(data) if _may_have_metadata(data) else data
+        return _as_png(data) if _may_have_metadata(data) else data
     segments = list(container.split(data))
     others = [part.content for part in segments if not container.draws(part)]
     others = [content for content in others if not _MARK.fullmatch(content)]
@@ -76,14 +76,25 @@ def without_metadata(data: bytes) -> bytes:
     return container.join([*filter(container.draws, segments)], exif, _mark(data))
 
 
-def as_png(data: bytes) -> bytes:
-    """As `without_metadata`, but always in a format that every reader has."""
+def for_any_reader(data: bytes, name: str) -> bytes:
+    """As `without_metadata`, and such that Pillow's `convert("RGB")` gives what our models see."""
+    is_heic = data[4:8] == b"ftyp"  # which needs a plug-in
+    is_misread = not opens_plainly(data, name) and _converts_wrongly(_opened(data))
+    return _as_png(data) if is_heic or is_misread else without_metadata(data)
+
+
+def _converts_wrongly(image: Image.Image) -> bool:
+    """16 bits come out white, and transparent parts in whatever colour they hide."""
+    return image.mode.startswith(("I", "F")) or image.has_transparency_data
+
+
+def _as_png(data: bytes) -> bytes:
     image = _opened(data)
     image.load()  # TIFF and HEIC turn themselves upright here
     exif = _orientation_alone(image)
-    if image.mode not in _PNG_MODES:  # such as CMYK, whose profile would not suit the result
+    if image.mode not in _PNG_MODES or _converts_wrongly(image):
         image, exif = open_image(data), b""
-        image.info = {}
+        image.info = {}  # a profile, such as CMYK's, need not suit the result
     image.save(buffer := io.BytesIO(), "PNG", compress_level=1)
     return _join_png([*filter(_PNG.draws, _split_png(buffer.getvalue()))], exif, _mark(data))
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import yaml
 from tqdm import tqdm
 
-from dataset_scripts.images.metadata import as_png, without_metadata
+from dataset_scripts.images.metadata import for_any_reader
 from dataset_scripts.readers.cards import CARD, FORMAT_VERSION, MANIFEST, read_manifest
 from dataset_scripts.records import BENCHMARKS, UNSPLIT
 from dataset_scripts.sources import Selection
@@ -122,8 +122,7 @@ def _split_label(split: str) -> str:
 
 def image_cell(data: bytes, path: str) -> dict[str, Any]:
     """What others may have of a picture: its pixels, and its name without its folder."""
-    # HEIC needs a plug-in that the folder's readers may lack.
-    shared = as_png(data) if data[4:8] == b"ftyp" else without_metadata(data)
+    shared = for_any_reader(data, path)
     name = Path(path.partition("::")[0]).name
     return {"bytes": shared, "path": name if shared[:2] == data[:2] else f"{name}.png"}
 

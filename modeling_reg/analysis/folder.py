@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dataset_scripts.limits import load_json
+from dataset_scripts.private_paths import anonymous
 from modeling_reg.analysis.layouts import GRIDS, from_format_1, saved_layout
 from modeling_reg.attribution.measures import equal_shares, hardly_affected, measures
 from modeling_reg.attribution.methods import MEASURES, METHODS
@@ -101,6 +102,7 @@ class Run:
         cls, folder: Path, info: dict[str, Any], view: View, version: int = FORMAT_VERSION
     ) -> "Run":
         referents = _referents(folder, info, version).drop_columns(GRIDS).to_pandas()
+        referents = _without_paths(referents, info.get("columns", {}).values())
         run = cls(folder, info, view, referents.set_index("referent"), version)
         if version < 5 and run.prompt:  # its log-probabilities include each answer's closing
             words = run.saved_words(run.methods[0]).query("is_counted")
@@ -232,7 +234,7 @@ class Run:
         owners = saved["referent"].take(pc.list_parent_indices(saved["regions"]))
         flat = pa.table({"": pc.list_flatten(saved["regions"])}).flatten()
         flat = flat.rename_columns([name.lstrip(".") for name in flat.column_names])
-        return flat.append_column("referent", owners).to_pandas()
+        return _without_paths(flat.append_column("referent", owners).to_pandas())
 
     def region_shares(self, method: str) -> tuple[np.ndarray, np.ndarray]:
         """Every saved word's share on each of its regions, end to end, and the word of each."""
@@ -248,7 +250,7 @@ class Run:
         """Empty unless the run measured them."""
         if not self.info.get("object_effects"):
             return pd.DataFrame()
-        rows = read_frame(self.folder / f"{OBJECTS}.parquet")
+        rows = _without_paths(read_frame(self.folder / f"{OBJECTS}.parquet"))
         if self.version < 5:  # nothing was repainted within the target's box
             rows["on_target"] = rows["area"] == 0
             rows["effect"] = rows["effect"].mask(rows["on_target"])
@@ -287,6 +289,14 @@ class Run:
             chance,
             owners[self._columns("size")].to_numpy(),
         )
+
+
+def _without_paths(rows: pd.DataFrame, further: Iterable[str] = ()) -> pd.DataFrame:
+    """Formats before 5 hold the data's cells as they were written."""
+    for name in rows.columns.intersection(["ref_id", "image_id", "ann_id", "category", *further]):
+        if (cells := rows[name].dropna().unique().tolist()) != (cleaned := anonymous(cells)):
+            rows[name] = rows[name].map(dict(zip(cells, cleaned, strict=True)))
+    return rows
 
 
 def _before_closing(words: pd.DataFrame) -> pd.Series:

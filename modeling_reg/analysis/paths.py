@@ -2,18 +2,11 @@
 
 import copy
 import os
-import re
 from collections.abc import Mapping
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
-_FOLDERS = re.compile(r"(?<![^\s(\"'=])(?:/|[A-Za-z]:\\)(?:[^/\\\n\"'()]+[/\\])+")
-
-
-def short_name(name: str) -> str:
-    """The last part of a path that leaves the working folder. Any other name stays."""
-    path = PureWindowsPath(name)  # which knows both separators
-    return path.name if path.anchor or name.startswith("~") or ".." in path.parts else name
+from dataset_scripts.private_paths import short_name, text_without_folders
 
 
 def way_from(folder: Path, path: Path) -> str | None:
@@ -33,7 +26,7 @@ def with_short_names(info: Mapping[str, Any]) -> dict[str, Any]:
     for order in filter(None, (short, short.get("other_order"))):
         order["model"]["name"] = short_name(order["model"]["name"])
         for split in order.get("splits", {}).values():
-            split["notes"] = [_FOLDERS.sub("", note) for note in split["notes"]]
+            split["notes"] = [*map(text_without_folders, split["notes"])]
     named = (short["parser"], "name"), (short.get("listener") or {}, "name")
     for record, key in (*named, (short["settings"]["decoding"], "rerank_listener")):
         if record.get(key):

@@ -1,10 +1,8 @@
 """The header of a model's card, by which the Hub links and ranks it, and the names in a card."""
 
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import PureWindowsPath
 from typing import Any
 
 from huggingface_hub import EvalResult, ModelCardData
@@ -20,27 +18,6 @@ _COPIES = {
     "refcoco+": "jxu124/refcocoplus",
     "refcocog": "jxu124/refcocog",
 }
-# A slash alone makes no path: /m/01g317 is a class of Open Images, and /animal/dog may be a label.
-_LOCAL_PATH = re.compile(
-    r"(?:file://|zip://|~[\\/]|[A-Za-z]:[\\/]|\\\\\w"
-    r"|/(?:home|Users|Volumes|root|mnt|media|data|scratch|work|content|tmp|var|srv|opt)/).*"
-    r"|/[^/\s].*/.*\.[A-Za-z]\w{1,10}"
-)
-
-
-def is_local_path(text: str) -> bool:
-    """Whether it is an absolute path of this machine, or looks like one of another."""
-    top = re.match(r"/[^/]{2,}(?=/.)", text)
-    return bool(_LOCAL_PATH.fullmatch(text) or (top and os.path.isdir(top[0])))  # noqa: PTH112
-
-
-def without_folders(value: Any) -> Any:
-    """Of each path in plain values, the last name alone: the rest says who and where one is."""
-    if isinstance(value, Mapping):
-        return {key: without_folders(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [*map(without_folders, value)]
-    return PureWindowsPath(value).name if isinstance(value, str) and is_local_path(value) else value
 
 
 def hub_id(name: str | None) -> str | None:

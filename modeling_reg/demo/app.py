@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import gradio as gr
 
-from modeling_reg.analysis.paths import short_name
+from dataset_scripts.private_paths import short_name
 from modeling_reg.attribution.methods import BOTH
 from modeling_reg.demo.controls import abilities, controls
 from modeling_reg.demo.photographs import (

@@ -8,10 +8,10 @@ from typing import Any
 
 from dataset_scripts.distractors import distractors_of
 from dataset_scripts.options import options_of
+from dataset_scripts.private_paths import short_name
 from dataset_scripts.records import Referent, counted
 from dataset_scripts.spec import DataSpec
 from modeling_reg import __version__
-from modeling_reg.analysis.paths import short_name
 from modeling_reg.attribution.focus import Focus
 from modeling_reg.decoding.settings import DECODINGS, tuning_options
 from modeling_reg.report.prose import listed, percent

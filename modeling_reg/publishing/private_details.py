@@ -5,39 +5,28 @@ They are removed from the copies that are published, whichever release wrote the
 
 import json
 import logging
-import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from pathlib import Path, PureWindowsPath
-from typing import Any
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dataset_scripts.limits import load_json
 from dataset_scripts.prepare.export import image_cell, shard_writer
+from dataset_scripts.private_paths import anonymous_referent, text_without_folders, without_folders
 from dataset_scripts.readers.cards import CARD
-from dataset_scripts.store.cache import digest
-from modeling_reg.checkpoints.card_data import is_local_path, without_folders
 from modeling_reg.model.errors import InputError
 
 logger = logging.getLogger(__name__)
 
 CONFIG = "config.json"
 
-_START = r"(?:file://|~?/|[A-Za-z]:[\\/]|\\\\)"
-# A path runs to the end of its quotes or of its YAML value, and elsewhere to the next space.
-_IN_TEXT = re.compile(
-    rf"""(?<=[`"']){_START}[^`"'\n]+(?=[`"'])|(?:(?<=\w: )|(?<=- )){_START}[^`"'\n]+$"""
-    rf"""|(?<![\w/:.<~\\-]){_START}[^\s`"')>,]+""",
-    re.MULTILINE,
-)
-
 
 def remove_paths(folder: Path) -> None:
     """From a card, and from a configuration, which names a backbone that lay in a folder."""
     card, config = folder / CARD, folder / CONFIG
-    text = _IN_TEXT.sub(lambda path: without_folders(path[0]), card.read_text(encoding="utf-8-sig"))
+    text = text_without_folders(card.read_text(encoding="utf-8-sig"))
     card.write_text(text, encoding="utf-8", newline="\n")
     if config.exists() and (cleaned := without_folders(saved := load_json(config))) != saved:
         config.write_text(json.dumps(cleaned, indent=2) + "\n", encoding="utf-8")
@@ -64,24 +53,8 @@ def _row_groups(table: Path) -> Iterator[tuple[pa.Table, pa.Table]]:
     picture = lru_cache(1)(image_cell)  # a picture's referents follow each other
     with pq.ParquetFile(table) as file:
         for group in map(file.read_row_group, range(file.num_row_groups)):
-            rows = group.to_pylist()
+            rows = [*map(anonymous_referent, group.to_pylist())]
             for row in rows:
                 if (image := row.get("image")) and image["bytes"]:
                     row["image"] = picture(image["bytes"], image["path"] or "")
-                if row.get("columns"):
-                    cells = json.loads(row["columns"])
-                    if (cleaned := _anonymous(cells)) != cells:
-                        row["columns"] = json.dumps(cleaned, ensure_ascii=False)
-            yield group, pa.Table.from_pylist(_anonymous(rows), group.schema)
-
-
-def _anonymous(cell: Any) -> Any:
-    """A path's folder becomes a hash, so that ids and groups that differed still do."""
-    if isinstance(cell, dict):
-        return {name: _anonymous(value) for name, value in cell.items()}
-    if isinstance(cell, list):
-        return [*map(_anonymous, cell)]
-    if isinstance(cell, str) and is_local_path(cell):
-        path = PureWindowsPath(cell)  # which takes either slash
-        return f"{digest(str(path.parent))[:8]}/{path.name}"
-    return cell
+            yield group, pa.Table.from_pylist(rows, group.schema)

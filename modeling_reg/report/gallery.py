@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dataset_scripts.private_paths import anonymous
 from modeling_reg.analysis.folder import Run, leading
 from modeling_reg.analysis.word_classes import GENDERED_WORDS
 from modeling_reg.attribution.measures import depended_on, looked_elsewhere
@@ -126,7 +127,8 @@ def _mark_disagreements(sentences: Mapping[str, list[Sentence]], names: Sequence
 
 def _objects_named(cast: Sequence[Member], ref_id: str) -> list[int]:
     for member in cast:
-        if found := member.objects[member.run.referents["ref_id"].astype(str) == ref_id].tolist():
+        is_named = member.run.referents["ref_id"].astype(str) == anonymous(ref_id)
+        if found := member.objects[is_named].tolist():
             return found
     some = ", ".join(map(str, cast[0].run.referents["ref_id"][:5]))
     raise InputError(f"--gallery: no run has the ref_id {ref_id}. Some that one has: {some}.")

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,11 +10,12 @@ import numpy as np
 from PIL import Image
 
 from dataset_scripts.lookup import Lookup
+from dataset_scripts.private_paths import anonymous, short_name
 from dataset_scripts.records import BENCHMARKS
 from dataset_scripts.spec import DataSpec
 from dataset_scripts.store.cache import pixel_digest
 from modeling_reg.analysis.folder import Run
-from modeling_reg.analysis.paths import short_name, way_from
+from modeling_reg.analysis.paths import way_from
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.files import as_stored
 from modeling_reg.model.images import open_image
@@ -63,11 +63,12 @@ def read_photographs(
             lookup = Lookup(select(spec).splits)
     except InputError as error:
         raise InputError(f"--gallery needs the photographs. {error} {_REMEDY}") from None
+    numbers = {(at.split, anonymous(str(at.ref_id))): n for n, at in enumerate(lookup.places)}
     for referent in referents:
-        own, row = run.referents.loc[referent], None
-        with suppress(InputError):
-            row = lookup[lookup.number_of(own["ref_id"], own["split"])]
-        is_same = row and str(row["image_id"]) == str(own["image_id"])
+        own = run.referents.loc[referent]
+        number = numbers.get((own["split"], str(own["ref_id"])))
+        row = None if number is None else lookup[number]
+        is_same = row and anonymous(str(row["image_id"])) == str(own["image_id"])
         if row and is_same and run.version >= 5:  # ids may be no more than row numbers
             is_same = pixel_digest(open_image(row["image"])) == own["image_digest"]
         if not (row and is_same and np.allclose(row["bbox"], own["bbox"])):

@@ -12,6 +12,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dataset_scripts.conventions import FormatError
+from dataset_scripts.private_paths import anonymous_referent, short_name, text_without_folders
 from dataset_scripts.sources import Selection, quietly, select
 from dataset_scripts.spec import DataSpec
 from dataset_scripts.store.atomic import atomic_file
@@ -39,8 +40,9 @@ def write_preview(spec: DataSpec, output: Path, overwrite: bool = False) -> None
         autoescape=True,
         undefined=StrictUndefined,
     )
+    environment.filters["without_folders"] = text_without_folders
     page = environment.get_template("preview.html.jinja").render(
-        source=spec.source,
+        source=short_name(spec.source),
         limit=spec.limit,
         doubt=doubt,
         readings=[(name, own, _pictures(own)) for name, own in readings.items()],
@@ -71,7 +73,7 @@ def _pictures(selection: Selection) -> list[dict[str, Any]]:
     pictures = []
     for split, rows in selection.splits.items():
         for path, group in groupby(rows, lambda row: row["image"]["path"]):
-            referents, image = list(group), open_image(path)
+            referents, image = [*map(anonymous_referent, group)], open_image(path)
             image.thumbnail((_SIDE, _SIDE))
             image.save(buffer := io.BytesIO(), "JPEG", quality=80)
             drawn = {tuple(row["bbox"]) for row in referents}

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
 
+from dataset_scripts.private_paths import without_folders
 from modeling_reg import __version__
-from modeling_reg.checkpoints.card_data import without_folders
 from modeling_reg.review.decisions import Entry
 from modeling_reg.review.rows import Row
 

@@ -11,6 +11,7 @@ import numpy as np
 from datasets import Dataset
 
 from dataset_scripts.distractors import distractors_of
+from dataset_scripts.private_paths import anonymous
 from dataset_scripts.store.outputs import output_folder, refuse_existing, refuse_inputs
 from modeling_reg import __version__
 from modeling_reg.analysis.cautions import setting_cautions
@@ -218,12 +219,13 @@ def _with_sentences(splits: Mapping[str, Dataset]) -> dict[str, Dataset]:
 def _gallery(asked: tuple[str, ...] | None, ref_ids: list[str]) -> set[int]:
     if asked is None:
         return set(np.linspace(0, len(ref_ids) - 1, GALLERY_SIZE).round().astype(int).tolist())
-    if missing := sorted(set(asked) - set(ref_ids)):
+    wanted, ref_ids = set(map(anonymous, asked)), anonymous(ref_ids)  # as a report shows them
+    if missing := [ref_id for ref_id in asked if anonymous(ref_id) not in ref_ids]:
         raise InputError(
             f"--gallery: no referent that is analysed has the ref_id {missing[0]}. "
             f"Some that do: {', '.join(ref_ids[:5])}."
         )
-    return {number for number, ref_id in enumerate(ref_ids) if ref_id in asked}
+    return {number for number, ref_id in enumerate(ref_ids) if ref_id in wanted}
 
 
 def _model(speaker: Speaker, job: Job) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from dataset_scripts.private_paths import anonymous_referent
 from dataset_scripts.records import Id, Referent
 from dataset_scripts.store.cache import pixel_digest
 from modeling_reg.analysis.folder import OBJECTS, OTHER_ORDER, intervention_folder
@@ -114,7 +115,7 @@ class BatchWork:
             Described(
                 self.numbers[split, row["ref_id"]],
                 split,
-                row,
+                anonymous_referent(row),
                 own,
                 [next(tags) for _ in own],
                 hidden=settings.hide,

@@ -4,7 +4,9 @@ import json
 import shutil
 
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 from tests.analysis.handmade import described, save_run
 
@@ -63,3 +65,39 @@ def test_redrawing_copies_no_path_of_an_earlier_release(refexp, tmp_path):
     names = {record["intervention"] for record in joined["tables"]["interventions"]}
     assert names == {"none", "prompt p.txt (1)", "prompt p.txt (2)"}
     assert joined["warnings"][-1].endswith(": java does not start (and/or is gone)")
+
+
+def test_paths_in_a_tables_cells_lose_their_folders_and_still_find_referents(
+    refexp, frozen, tmp_path
+):
+    Image.new("RGB", (96, 96), "teal").save(tmp_path / "a.png")
+    rows = [
+        {
+            "image": "a.png",
+            "bbox_xyxy": [5, 7, 30 + day, 30],
+            "note": f"see /home/j.doe/{day}/x.txt",
+        }
+        | {"image_id": "/home/j.doe/a.png", "ref_id": f"/home/j.doe/{day}/box"}
+        for day in (1, 2)
+    ]
+    (tmp_path / "boxes.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    run, again = tmp_path / "run", tmp_path / "again"
+    options = "--data", tmp_path / "boxes.jsonl", "--by", "note", "--gallery", rows[0]["ref_id"]
+    done = refexp("analyze", "--model", frozen / "checkpoint", *options, "--output", run)
+    assert done.status == 0, done.said
+    assert naming(run, "j.doe") == []
+
+    saved = pd.read_parquet(run / "referents.parquet")
+    table = pq.read_table(run / "referents.parquet")  # as an earlier release wrote it
+    for name in ("ref_id", "image_id", "note"):
+        cells = [[row[name] for row in rows]]
+        table = table.set_column(table.column_names.index(name), name, cells)
+    pq.write_table(table, run / "referents.parquet")
+    chosen = f"{saved['ref_id'][0]},{rows[1]['ref_id']}"
+    done = refexp("report", run, "--gallery", chosen, "--output", again)
+    assert done.status == 0, done.said
+    assert naming(again, "j.doe") == []
+    parts = {
+        row["part"] for row in json.loads((again / "summary.json").read_bytes())["tables"]["by"]
+    }
+    assert parts == set(saved["note"]) and len(parts) == 2

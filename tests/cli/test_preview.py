@@ -54,3 +54,18 @@ def test_photographs_without_boxes_are_sent_to_the_detector(refexp, boxes, tmp_p
     done = refexp("preview", "--data", tmp_path, "--output", tmp_path / "p.html")
     assert done.status == 2
     assert "refexp generate --detect" in done.said
+
+
+@pytest.mark.parametrize("box", [{"bbox_xyxy": [10, 20, 60, 60]}, {"bbox": [10, 20, 60, 60]}])
+def test_the_page_names_no_folder(refexp, boxes, tmp_path, box):
+    exif = Image.Exif()
+    exif[0x0112] = 3
+    Image.new("RGB", (200, 100)).save(tmp_path / "turned.jpg", exif=exif)
+    rows = [{"image": str(tmp_path / name)} | box for name in ("turned.jpg", "a.jpg", "gone.jpg")]
+    data = boxes(*(row | {"ref_id": row["image"]} for row in rows))
+    assert (
+        refexp("preview", "--data", data, "--skip-bad", "--output", tmp_path / "p.html").status == 0
+    )
+    page = (tmp_path / "p.html").read_text(encoding="utf-8")
+    assert "<title>Preview of boxes.jsonl<" in page and "such as turned.jpg" in page
+    assert tmp_path.name not in page

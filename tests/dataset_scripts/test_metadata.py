@@ -8,6 +8,7 @@ import pytest
 from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 
 from dataset_scripts.images.metadata import original_digest, without_metadata
+from dataset_scripts.prepare.export import image_cell
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.images import open_image
 
@@ -85,6 +86,19 @@ def test_a_file_with_nothing_to_remove_stays_as_it_is(file_format):
     exif[ExifTags.Base.Orientation] = 6
     for data in (saved(file_format), saved(file_format, exif=exif, icc_profile=PROFILE)):
         assert without_metadata(data) == data
+
+
+@pytest.mark.parametrize(
+    ("file_format", "mode", "colour", "grey"),
+    [("PNG", "I;16", 128 * 257, 128), ("TIFF", "F", 0.2, 51), ("PNG", "RGBA", 0, 255)],
+)
+def test_a_datasets_picture_is_to_pillow_what_it_is_to_our_models(file_format, mode, colour, grey):
+    data = saved(file_format, Image.new(mode, (4, 3), colour))
+    cell = image_cell(data, "a")
+    plain = Image.open(io.BytesIO(cell["bytes"])).convert("RGB")
+    assert plain.tobytes() == open_image(data).tobytes() == bytes([grey]) * 36
+    assert original_digest(cell["bytes"]) == original_digest(data)  # as `in_training` compares
+    assert image_cell(*cell.values()) == cell
 
 
 def test_a_damaged_file_is_refused():

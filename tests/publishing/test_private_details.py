@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -27,7 +28,8 @@ def prepared(refexp, tmp_path):
     exif[ExifTags.IFD.GPSInfo] = {1: "N", 2: (52.0, 1.0, 48.0)}
     Image.linear_gradient("L").resize((60, 40)).save(tmp_path / "home.jpg", exif=exif)
     rows = [
-        {"image": "home.jpg", "x": 1, "y": y, "w": 9, "h": 9, "sentence": "it", "mid": "/m/01g317"}
+        {"image": "home.jpg", "x": 1, "y": y, "w": 9, "h": 9, "mid": "/m/01g317"}
+        | {"sentence": "the sign /home/ada/x", "note": "see /home/ada/x.txt too"}
         | {"ref_id": f"/home/ada/{y}/a", "negative": f"C:\\Users\\ada\\{y}\\home.dng"}
         for y in (1, 20)
     ]
@@ -66,9 +68,11 @@ def test_paths_in_a_table_lose_their_folders_and_stay_distinct(prepared, tmp_pat
     publish("dataset", str(prepared), None, output=tmp_path / "copy", dry_run=True)
     table = pq.read_table(next((tmp_path / "copy").rglob("*.parquet")))
     ids, cells = table["ref_id"].to_pylist(), [*map(json.loads, table["columns"].to_pylist())]
-    assert [name[8:] for name in {*ids}] == ["/a"] * 2
-    assert [name[8:] for name in {row["negative"] for row in cells}] == ["/home.dng"] * 2
+    assert [name[12:] for name in {*ids}] == ["/a"] * 2
+    assert [name[12:] for name in {row["negative"] for row in cells}] == ["/home.dng"] * 2
     assert [row["mid"] for row in cells] == ["/m/01g317"] * 2
+    assert re.fullmatch(r"see [0-9a-f]{12}/x\.txt too", cells[0]["note"])
+    assert table["sentences"].to_pylist() == [["the sign /home/ada/x"]] * 2
 
 
 def test_a_model_on_a_local_backbone_is_shared_without_its_path(

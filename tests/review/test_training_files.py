@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 import zipfile
 from pathlib import Path
@@ -42,6 +43,14 @@ def test_a_trainers_file_is_of_the_training_split_without_held_out_pictures(tabl
     assert "--split test --overwrite" in said
     assert "--split" in generate(*table({"p/val.png": "blue"}, ["val"]), *ODVG).said
     assert list(phrases("t.jsonl")) == ["test.png"]
+
+
+def test_a_held_out_picture_is_known_by_its_pixels(table, generate):
+    data = table(
+        {"p/train.png": "red", "p/copy.png": "blue", "p/val.bmp": "blue"}, SPLITS[::3] + ("val",)
+    )
+    generate(*data, *ODVG)
+    assert list(phrases("t.jsonl")) == ["train.png"]
 
 
 def test_a_held_out_split_without_boxes_stops_nothing(table, generate):
@@ -141,6 +150,21 @@ def test_copies_have_eight_bits_and_no_metadata(refexp, output):
         image = Image.open(io.BytesIO(content))
         assert image.convert("RGB").getpixel((0, 0)) == (128, 128, 128)
         assert (b"secret" in content, dict(image.getexif())) == (False, {})
+
+
+@pytest.mark.parametrize("output", ["mdetr.json", "refcoco", "dataset"])
+def test_ids_name_no_folder_and_still_differ(refexp, output):
+    ids = ("ref_id", "image_id", "ann_id")
+    rows = [{"image": f"{n}.png"} | dict.fromkeys(ids, f"/home/ann/{n}/x") for n in "ab"]
+    done = refexp("export", write_rows(*rows), "--format", Path(output).stem, "--output", output)
+    assert done.status == 0, done.said
+    if output == "dataset":
+        written = str(load_referents(output).select_columns(ids).to_dict())
+    else:
+        files = [Path(output)] if Path(output).is_file() else Path(output).glob("*.*")
+        written = str([file.read_bytes() for file in files])
+    assert "/ann/" not in written
+    assert len(set(re.findall("[0-9a-f]{12}/x", written))) == 2
 
 
 def test_cards_name_no_folder(refexp):
