@@ -3,7 +3,7 @@
 import logging
 import os
 import sqlite3
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -25,6 +25,7 @@ from dataset_scripts.spec import DataSpec
 from dataset_scripts.splits import Default, choose_splits
 from dataset_scripts.store.builder import Notes, ReferentBuilder, checked_rows, sized_box
 from dataset_scripts.store.cache import digest
+from dataset_scripts.store.reviews import refuse_reviewed
 from dataset_scripts.store.staging import Stage, first_rows, staged
 from dataset_scripts.summary import left_out, refuse_bad_rows, summary
 from modeling_reg.model.errors import InputError
@@ -63,12 +64,14 @@ def select(
     need_images: bool | None = True,
     default: Default = "test",
     outlines: bool = False,
+    need_sentences: bool = True,
 ) -> Selection:
     """Read the splits that `spec` names, or else those that `default` stands for.
 
     With `need_images` every image is found and decoded first. Without, none is opened unless the
     boxes are fractions of an unstated size. None is True, unless no image at all is at hand.
     With `outlines` the referents have `segmentations`, if the source has any.
+    With `need_sentences` the rows of `refexp generate` are refused once a review has changed them.
     """
     with text_encoding(spec.encoding):
         source = locate(os.fspath(spec.source), spec.name, spec.split_by, spec.wanted(default))
@@ -79,6 +82,7 @@ def select(
             default=default,
             outlines=outlines,
             need_boxes=need_images is not False,
+            need_sentences=need_sentences,
         )
 
 
@@ -86,6 +90,27 @@ def select_quietly(spec: DataSpec, default: Default = "test") -> Selection:
     """Annotations that are only looked up, so that their summary and bad rows would mislead."""
     with quietly():
         return select(replace(spec, skip_bad=True), need_images=False, default=default)
+
+
+def pictures_of(
+    spec: DataSpec, is_wanted: Callable[[str], bool]
+) -> Iterator[tuple[str, str, tuple[int, int]]]:
+    """The split, path and size of each sound picture in the wanted splits, whatever its boxes.
+
+    No more is fetched than for training on `spec`, and a doubtful split is passed over.
+    """
+    whole = replace(spec, limit=spec.limit if spec.streaming else None)
+    query = (
+        "SELECT DISTINCT split, path, real_width, real_height FROM referents "
+        "JOIN verdicts USING (folder, image) WHERE real_width"
+    )
+    with text_encoding(spec.encoding), quietly():
+        source = locate(os.fspath(spec.source), spec.name, spec.split_by, spec.wanted("train"))
+        with staged(source, spec.encoding) as stage:
+            splits = [s for s in stage.facts.splits if is_wanted(s) and s not in source.doubtful]
+            _check_images(stage, splits, whole, None)
+            found = stage.database.execute(query).fetchall()
+    return ((split, path, (w, h)) for split, path, w, h in found if split in splits)
 
 
 @contextmanager
@@ -106,6 +131,7 @@ def read_source(
     outlines: bool = False,
     image_ids: Collection[Id] | None = None,
     need_boxes: bool = True,
+    need_sentences: bool = True,
 ) -> Selection:
     """`select`, for a source that has been located. `image_ids` keeps those images alone.
 
@@ -116,6 +142,8 @@ def read_source(
     asked_format = parse_format(spec.box_format) if spec.box_format else None
     with staged(source, spec.encoding, image_ids) as stage:
         facts = stage.facts
+        for file in source.files if need_sentences and "model_fingerprint" in facts.columns else ():
+            refuse_reviewed(file)
         if asked_format and facts.fixed_format:
             logger.warning(
                 f"Warning: {source.name} has a fixed box format; --box-format is ignored."

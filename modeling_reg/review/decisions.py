@@ -4,7 +4,6 @@ A decision belongs to a picture's pixels, a box and the model's words. So it out
 and folders, and never passes to another picture.
 """
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,15 +13,14 @@ from filelock import FileLock
 from pydantic import BaseModel, Field, ValidationError
 
 from dataset_scripts.store.atomic import atomic_file
-from dataset_scripts.store.cache import cache_folder, digest
-from dataset_scripts.store.outputs import beside
+from dataset_scripts.store.cache import digest
+from dataset_scripts.store.reviews import note_review, review_files
 from modeling_reg.model.boxes import Box
 from modeling_reg.model.errors import InputError
 from modeling_reg.review.pictures import PictureFinder
 from modeling_reg.review.rows import Row, Rows, is_same_box, plain_words
 
 FORMAT_VERSION = 2
-SUFFIX = ".review.json"
 
 State = Literal["open", "kept", "dropped"]
 
@@ -68,27 +66,6 @@ class Entry(NamedTuple):
         return self.state == "open" and self.text == self.written
 
 
-def review_files(rows: Path) -> list[Path]:
-    """The first is the review, beside the real file. Any others lie beside links to that."""
-    real = rows.resolve()
-    links = [rows.absolute().parent.resolve() / rows.name]
-    if real.is_file() and real.stat().st_nlink > 1:
-        reviews = sorted(real.parent.glob(f"*{SUFFIX}"))
-        reviewed = (file.with_name(file.name.removesuffix(SUFFIX)) for file in reviews)
-        note = _hard_link_note(real)
-        noted = [Path(os.fsdecode(note.read_bytes()))] if note.is_file() else []
-        names = [file for file in (*noted, *reviewed) if file.is_file() and file.samefile(real)]
-        real, links = next(iter(names), real), names + links
-    files = (beside(file, SUFFIX).resolve() for file in (real, *links))
-    return list(dict.fromkeys(files))
-
-
-def _hard_link_note(rows: Path) -> Path:
-    """Holds the name under which they were reviewed, since a hard link does not lead there."""
-    status = rows.stat()
-    return cache_folder("reviews") / f"{status.st_dev}-{status.st_ino}"
-
-
 class Decisions:
     """Several processes may hold one review, since each reads it again before it writes."""
 
@@ -96,6 +73,8 @@ class Decisions:
         self.rows, self.pictures, self.version = rows, pictures or PictureFinder(rows.path), ""
         self.unplaced_rows: list[Row] = []  # those with decisions whose picture was not found
         self.path, *self._beside_links = review_files(rows.path)
+        if self.path.exists():
+            note_review(rows.content, self.path)
         self.refresh()
 
     def refresh(self) -> None:
@@ -158,11 +137,11 @@ class Decisions:
             self.version = ""  # after a failure, all is read again
             try:
                 yield
+                if not self.path.exists():
+                    note_review(self.rows.content, self.path)
                 self.version = digest(self.copy_to(self.path))
                 for file in self._beside_links:
                     file.unlink(missing_ok=True)
-                with suppress(OSError), atomic_file(_hard_link_note(self.rows.path)) as scratch:
-                    scratch.write_bytes(os.fsencode(str(self.path).removesuffix(SUFFIX)))
             finally:
                 if not self.version:
                     with suppress(InputError, OSError):

@@ -14,8 +14,8 @@ from dataset_scripts.splits import Wanted
 from dataset_scripts.store.cache import digest, pixel_digest
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.files import ZIP_PREFIX, as_stored, read_image_bytes
-from modeling_reg.model.images import open_image
-from modeling_reg.review.rows import Row
+from modeling_reg.model.images import open_image, verified_size
+from modeling_reg.review.rows import Row, Rows
 
 
 class Picture(NamedTuple):
@@ -47,6 +47,7 @@ class PictureFinder:
         is_place = place and (place.is_dir() or place.suffix.lower() == ".zip")
         self._by_name = is_place and ImageFinder(place, Source(rows.name, [], lambda: iter(())))
         self._files, self._embedded = cache(_files_by_digest), cache(_embedded_pictures)
+        self._rows, self._retagged = rows, cache(self._files_by_pixels)
         self._found: dict[tuple[str, str | None], Picture | str] = {}
 
     def find(self, row: Row) -> Picture:
@@ -96,6 +97,20 @@ class PictureFinder:
             yield from filter(None, map(embedded.get, keys))
         if self._by_name and self.images and row.file_digest:
             yield from filter(None, [self._files(self.images).get(row.file_digest)])
+            if row.pixel_digest:
+                yield from filter(None, [self._retagged(self.images).get(row.pixel_digest)])
+
+    def _files_by_pixels(self, folder: str) -> dict[str, str]:
+        """Decodes only the files that no row knows, and that have the size of a missing picture."""
+        unknown, rows = dict(self._files(folder)), Rows(self._rows)
+        sizes = {row.file_digest or "": row.size for row in rows}
+        missing = {size for known, size in sizes.items() if not unknown.pop(known, None)}
+        found = {}
+        for path in unknown.values():
+            with suppress(InputError):
+                if verified_size(read_image_bytes(path), path) in missing:
+                    found[pixel_digest(open_image(path))] = path
+        return found
 
     def _as_written(self, name: str, is_known: bool) -> Iterator[str]:
         """Then as if its folder had moved with the rows. A bare name is too weak a clue."""

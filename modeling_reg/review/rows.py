@@ -11,10 +11,10 @@ from dataset_scripts.readers.text import open_text
 from dataset_scripts.records import UNSPLIT
 from dataset_scripts.store.cache import digest
 from dataset_scripts.store.outputs import beside
+from dataset_scripts.store.reviews import ROWS
 from modeling_reg.model.errors import InputError
 from modeling_reg.model.files import as_stored
 
-SUFFIX = ".rows.jsonl"  # of the rows that lie beside an export
 _Side = Annotated[int, Field(gt=0)]
 _SAME_BOX = 0.5  # pixels; a detector's last digits depend on the device
 
@@ -128,5 +128,5 @@ class Rows:
         return row
 
     def _remedy(self) -> str:
-        rows = beside(self.path, SUFFIX)
+        rows = beside(self.path, ROWS)
         return f"Give {rows if rows.is_file() else 'the JSON Lines that refexp generate wrote'}."

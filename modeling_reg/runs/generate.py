@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from dataset_scripts.images.leaks import Picture, leaks
 from dataset_scripts.records import Referent
-from dataset_scripts.sources import Selection, quietly, select
+from dataset_scripts.sources import Selection, pictures_of, select
 from dataset_scripts.spec import DataSpec
 from modeling_reg.analysis.listening import JUDGES_ITSELF
 from modeling_reg.checkpoints.provenance import image_key
@@ -87,10 +88,11 @@ class _Generation:
         verifying: VerifyOptions,
         detecting: DetectOptions,
     ) -> None:
-        self.verifying, self.detected, read = verifying, None, None
+        self.verifying, self.detected = verifying, None
         settings = replace(settings, methods=(), decoding=verifying.decoding(settings.decoding))
         if verifying.verify:
             options = replace(options, data=replace(options.data, all_objects=True))
+        read = partial(select, options.data, need_sentences=False)
         if output.exporter and not options.data.splits:
             read = partial(_training_split, options.data)
         if detecting.detect:
@@ -101,7 +103,7 @@ class _Generation:
         self._check_categories()
         output.take(job.selection)
         job.processes.from_main(lambda: bool(output.keep_review(job.selection)))
-        self.held_out = _held_out_images(options.data, job.selection)
+        self.also_in = _leaks(options.data, job.selection)
         place = as_stored(options.data.source)
         self.source = str(place.absolute()) if place.exists() else options.data.source
 
@@ -175,8 +177,7 @@ class _Generation:
         """What an export must know to keep held-out referents from a trainer."""
         if is_held_out(split):
             return {} if self.job.options.data.splits else {"default_split": True}
-        key = image_key(referent, self.job.selection.from_coco) if self.held_out else None
-        splits = [name for name, images in self.held_out.items() if key in images]
+        splits = self.also_in.get(referent["image"]["path"])
         return {"also_in": splits} if splits else {}
 
     def _flags(self, referent: Referent, is_doubted: bool) -> list[str]:
@@ -193,7 +194,7 @@ class _Generation:
 
 
 def _training_split(spec: DataSpec) -> Selection:
-    selection = select(spec, default="train")
+    selection = select(spec, default="train", need_sentences=False)
     splits = {name: rows for name, rows in selection.splits.items() if not is_held_out(name)}
     if not splits:
         raise InputError(
@@ -205,28 +206,27 @@ def _training_split(spec: DataSpec) -> Selection:
     return replace(selection, splits=splits)
 
 
-def _held_out_images(spec: DataSpec, selection: Selection) -> dict[str, set[str]]:
-    """The keys of each held-out split's images, if a training split is described."""
+def _leaks(spec: DataSpec, selection: Selection) -> dict[str, list[str]]:
+    """By the path of a training picture that is described, the held-out splits that have it too."""
     names = tuple(filter(is_held_out, selection.available))
-    if not names or all(map(is_held_out, selection.splits)):
+    described = [
+        ("", row["image"]["path"], (row["width"], row["height"]))
+        for split, rows in selection.splits.items()
+        if names and not is_held_out(split)
+        for row in rows.select_columns(["image", "width", "height"])
+    ]
+    if not described:
         return {}
-    whole = replace(spec, splits=names, skip_bad=True, limit=spec.limit if spec.streaming else None)
     try:
-        with quietly():
-            splits = select(whole, need_images=None).splits
+        held_out = pictures_of(replace(spec, splits=names), is_held_out)
     except InputError as error:
-        if "no usable referent" in str(error):  # so nothing is held out
-            return {}
         raise InputError(
             f"{', '.join(names)} must be read too, to keep its pictures from a trainer. {error}"
         ) from None
-    paths = {
-        name: {image["path"] for image in rows["image"] if image} for name, rows in splits.items()
-    }
-    return {
-        name: {image_key({"image": path}, selection.from_coco) for path in paths[name]}
-        for name in splits
-    }
+    return leaks(
+        Picture(path, size, image_key({"image": path}, selection.from_coco), split)
+        for split, path, size in dict.fromkeys((*described, *held_out))
+    )
 
 
 def _short(name: str) -> str:

@@ -3,6 +3,7 @@
 import logging
 import shlex
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,13 +11,13 @@ from typing import TYPE_CHECKING
 from dataset_scripts.images.finder import IMAGE_SUFFIXES
 from dataset_scripts.store.atomic import atomic_file
 from dataset_scripts.store.outputs import beside, refuse_existing, refuse_inputs
+from dataset_scripts.store.reviews import REVIEW, ROWS, note_review, review_files, rows_of
 from modeling_reg.model.errors import InputError
-from modeling_reg.review import decisions
-from modeling_reg.review.decisions import Decisions, is_format_1, review_files
+from modeling_reg.review.decisions import Decisions, is_format_1
 from modeling_reg.review.export import Exporter, NothingToExport
 from modeling_reg.review.formats import FORMATS, Export, check_coordinates
 from modeling_reg.review.pictures import PictureFinder
-from modeling_reg.review.rows import SUFFIX, Rows, is_same_box
+from modeling_reg.review.rows import Rows, is_same_box
 from modeling_reg.runs.chunks import Placed
 from modeling_reg.runs.generated_rows import Row, write_lines, write_refer
 from modeling_reg.runs.options import Inputs, JobOptions
@@ -40,7 +41,7 @@ class Output:
         self.failure: NothingToExport | None = None
         if form in FORMATS:
             self.exporter = Exporter(Export(form, path, coordinates), options.overwrite)
-            self.rows = beside(path, SUFFIX)
+            self.rows = beside(path, ROWS)
 
     @property
     def folders(self) -> list[Path]:
@@ -60,11 +61,21 @@ class Output:
             )
         refuse_existing(self.rows, self._may_replace(self.rows))
         for review in review_files(self.rows):
-            if is_format_1(review) and not self.rows.exists():
+            if is_format_1(review) and not (rows_of(review).exists() and self._earlier_rows()):
                 raise InputError(
-                    f"{review} can only be read with the rows that it reviews. Restore {self.rows} "
-                    "and pass --overwrite, or move the review away to start again."
+                    f"{review} can only be read with the rows that it reviews. Restore "
+                    f"{rows_of(review).name} and pass --overwrite, "
+                    "or move the review away to start again."
                 )
+
+    def _earlier_rows(self) -> list[Rows]:
+        """Those of this output, under any --format."""
+        found = []
+        for path in (self.path, beside(self.path, ROWS)):
+            with suppress(InputError):  # there is none, or it is an export
+                next(iter(rows := Rows(path)), None)
+                found.append(rows)
+        return found
 
     def _may_replace(self, path: Path) -> bool:
         return self.options.overwrite or self.placed.has(path)
@@ -76,20 +87,22 @@ class Output:
 
     def keep_review(self, selection: "Selection") -> Decisions | None:
         """Save the review of the rows that will be replaced, in a form that does not need them."""
-        if not (self.rows.exists() and any(map(Path.exists, review_files(self.rows)))):
-            return None
-        pictures = PictureFinder(self.rows, source=self.options.data.source)
-        review = Decisions(Rows(self.rows), pictures)
-        review.save()
-        for row in review.unplaced_rows:
-            boxes = (box for rows in selection.splits.values() for box in rows["bbox"])
-            if any(is_same_box(box, row.bbox) for box in boxes):
-                raise InputError(
-                    f"{review.path} has decisions on {row.image}, which is no longer there, and "
-                    "the new data has such a box. If the pictures have moved, first run "
-                    f"`refexp review {self.rows} --images FOLDER` once. If these are other "
-                    "pictures, choose another --output."
-                )
+        review = None
+        for earlier in self._earlier_rows():
+            if not any(map(Path.exists, review_files(earlier.path))):
+                continue
+            pictures = PictureFinder(earlier.path, source=self.options.data.source)
+            review = Decisions(earlier, pictures)
+            review.save()
+            for row in review.unplaced_rows:
+                boxes = (box for rows in selection.splits.values() for box in rows["bbox"])
+                if any(is_same_box(box, row.bbox) for box in boxes):
+                    raise InputError(
+                        f"{review.path} has decisions on {row.image}, which is no longer there, "
+                        "and the new data has such a box. If the pictures have moved, first run "
+                        f"`refexp review {earlier.path} --images FOLDER` once. If these are other "
+                        "pictures, choose another --output."
+                    )
         return review
 
     def write(self, rows: Iterable[Row], selection: "Selection") -> None:
@@ -99,17 +112,20 @@ class Output:
         with atomic_file(self.rows) as scratch:
             with scratch.open("w", encoding="utf-8", newline="\n") as file:
                 (write_refer if self.form == "refer" else write_lines)(rows, file)
+            new_place = beside(self.rows, REVIEW).resolve()
+            if review and review.path != new_place:  # a link is replaced, not its target
+                review.refresh()
+                review.copy_to(new_place)
+            note_review(scratch, new_place)
             if self.exporter:
                 try:
                     decided = Decisions(Rows(self.rows, content=scratch))
                     self.exported = self.exporter.write(decided, self.placed.add)
                 except NothingToExport as error:
                     self.failure = error
-            new_place = beside(self.rows, decisions.SUFFIX)
-            if review and review.path != new_place.resolve():  # a link is replaced, not its target
-                review.refresh()
-                review.copy_to(new_place)
             self.placed.add(scratch)
+        if review and self.form != "refer":  # leaves none under the other form's name
+            Decisions(Rows(self.rows)).save()
 
     def conclude(self) -> None:
         if self.failure:

@@ -9,7 +9,8 @@ from functools import partial
 from typing import Any
 
 from dataset_scripts.distractors import is_distractor
-from dataset_scripts.sources import select
+from dataset_scripts.images.leaks import Picture, leaks
+from dataset_scripts.sources import pictures_of, select
 from dataset_scripts.spec import DataSpec
 from modeling_reg.checkpoints.provenance import image_digest, image_key
 from modeling_reg.model.boxes import Box
@@ -100,16 +101,18 @@ def read_corpus(
     `any_coco` takes every name like COCO's for one, and so holds out what release f35214b did.
     """
     corpus, held_out, sources = Corpus([], [], {}, []), set[str](), []
+    pictures, unseen_pictures = dict[str, Picture](), list[Picture]()  # the first by `digest`
     for spec in data_specs(options):
         selection = select(spec, default="train")
         style, splits = selection.name, dict(selection.splits)
-        if held := [split for split in splits if split.lower().startswith("test")]:
+        if held := [split for split in splits if _is_test(split)]:
             raise InputError(f"{held[0]} is a test split, which is not trained on. Change --split.")
         corpus.fingerprints.append(selection.fingerprint)
         val_split = None if spec.splits else splits.pop("val", None)
         if spec.splits and "val" in selection.available and "val" not in splits:
             val_split = select(replace(spec, splits=("val",))).splits["val"]
-        read = partial(_examples, style=style, from_coco=selection.from_coco or any_coco)
+        from_coco = selection.from_coco or any_coco
+        read = partial(_examples, style=style, from_coco=from_coco, pictures=pictures)
         train = [example for part in splits.values() for example in read(part)]
         if not train:
             raise InputError(f"{style} has no training referent with a sentence. Add sentences.")
@@ -125,7 +128,12 @@ def read_corpus(
         corpus.sources[style] = spec.source
         corpus.val += unseen[: options.val_limit]
         held_out.update(key for e in (*val, *unseen) for key in (e.image, e.digest))
+        unseen_pictures += (pictures[e.digest]._replace(held_out_in="val") for e in (*val, *unseen))
+        if any(map(_is_test, selection.available)):
+            unseen_pictures += _test_pictures(spec, selection.from_coco)
         sources.append((style, train))
+    leaked = leaks([*(pictures[e.digest] for _, part in sources for e in part), *unseen_pictures])
+    held_out.update(digest for digest, picture in pictures.items() if picture.path in leaked)
     for style, examples in sources:
         train = _without(held_out, examples, style)
         if len(train) < len(examples):  # a run that began with them cannot be continued
@@ -139,7 +147,27 @@ def read_corpus(
     return corpus
 
 
-def _examples(dataset: Any, style: str, from_coco: bool) -> list[Example]:
+def _is_test(split: str) -> bool:
+    return split.lower().startswith("test")
+
+
+def _test_pictures(spec: DataSpec, from_coco: bool) -> list[Picture]:
+    """Those that are at hand, since training needs none of them."""
+    try:
+        found = pictures_of(spec, _is_test)
+    except InputError as error:
+        logger.info(f"The test pictures of {spec.source} are not at hand. {error}")
+        return []
+    return [
+        Picture(path, size, image_key({"image": path}, from_coco), split)
+        for split, path, size in found
+    ]
+
+
+def _examples(
+    dataset: Any, style: str, from_coco: bool, pictures: dict[str, Picture]
+) -> list[Example]:
+    """Adds to `pictures`."""
     examples, before, names = [], None, ("", "")
     columns = ["image", "bbox", "width", "height", "category", "sentences"]
     for index, row in enumerate(dataset.select_columns(columns)):
@@ -147,6 +175,7 @@ def _examples(dataset: Any, style: str, from_coco: bool) -> list[Example]:
             continue
         if row["image"] != before:
             before, names = row["image"], (image_key(row, from_coco), image_digest(row["image"]))
+            pictures[names[1]] = Picture(before["path"], (row["width"], row["height"]), names[0])
         box = tuple(row["bbox"])
         share = box[2] * box[3] / (row["width"] * row["height"])
         sentences = {style: list(row["sentences"])}
@@ -157,15 +186,15 @@ def _examples(dataset: Any, style: str, from_coco: bool) -> list[Example]:
 
 
 def _without(held_out: Set[str], examples: list[Example], style: str) -> list[Example]:
-    """One source's validation images can be in another's training split, or in its own."""
+    """One source's validation and test images can be in another's training split, or in its own."""
     kept = [example for example in examples if held_out.isdisjoint((example.image, example.digest))]
     if not kept:
         raise InputError(
-            f"Every training image of {style} is also a validation image. Give each split images "
-            "of its own."
+            f"Every training image of {style} is also a validation image or a test image. Give "
+            "each split images of its own."
         )
     if leaked := len(examples) - len(kept):
-        logger.info(f"Not training on {leaked:,} referents of {style} in validation images.")
+        logger.info(f"Not training on {leaked:,} referents of {style} in held-out images.")
     return kept
 
 

@@ -2,14 +2,15 @@
 
 import re
 from dataclasses import replace
-from itertools import takewhile
 
 from modeling_reg.training.nouns import role_words, worn_words
 from modeling_reg.verifying.phrases import (
     AGES,
     COLOURS,
     LINKS,
+    ORDINALS,
     PLACE_OF,
+    TIES,
     Phrase,
     is_noun,
     is_person,
@@ -36,12 +37,29 @@ def _is_on_someone(name: str) -> bool:
     return is_someone(name) or name.lower() in worn_words()
 
 
+def _head(words: tuple[str, ...]) -> tuple[str, ...]:
+    """What precedes the first link or relation, such as "on", "next to" or "left of"."""
+    for place, word in enumerate(words):
+        is_side = word in PLACE_OF and words[place + 1 : place + 2] == ("of",)
+        if is_side or word in TIES or word in LINKS - {"and"}:
+            return words[:place]
+    return words
+
+
+def _names_another(said: Phrase) -> bool:
+    """As in "blue gizmo near dog", where the object's own noun is not known for one."""
+    head = _head(said.before)
+    is_tied = said.before[len(head) :][:1] not in ((), ("of",))  # unlike "half of sandwich"
+    return is_tied and not {*head} <= {*PLACE_OF, *ORDINALS, *COLOURS, "the", "far", "very"}
+
+
 def renamed(text: str, name: str) -> Phrase:
     said = Phrase.of(text, name)
-    if (noun := said.noun) is None:  # "red thing on left": of its head, only what is surely no noun
-        head = tuple(takewhile(lambda word: word not in LINKS, said.before))
-        kept = [w for w in head if w in PLACE_OF] + [w for w in head if w in COLOURS][:1]
-        said = Phrase(tuple(kept), name, said.before[len(head) :])
+    if (noun := said.noun) is None or _names_another(said):
+        head = _head(said.before)  # of "red thing on left", only what is surely no noun is kept
+        kept = [w for w in head if w in PLACE_OF or w in ORDINALS]
+        kept += [w for w in head if w in COLOURS][:1]
+        said = Phrase(tuple(kept), name, tuple(said.text.split()[len(head) :]))
     elif noun in worn_words() and is_someone(name):  # "red shirt" is her who wears it
         bare = said.without_places()
         worn = [word for word in bare.before if word not in ("the", "a", "an")]

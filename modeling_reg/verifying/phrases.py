@@ -26,35 +26,11 @@ LINKS = frozenset(
     ["on", "in", "at", "to", "of", "from", "with", "wearing", "that", "which", "who", "is", "and"]
 )
 # These tie the object to another, or count others, which neither a crop nor a box can confirm.
-_RELATIONS = frozenset(
-    [
-        "next",
-        "near",
-        "behind",
-        "beside",
-        "between",
-        "above",
-        "below",
-        "under",
-        "over",
-        "by",
-        "against",
-        "touching",
-        "than",
-        "not",
-        "first",
-        "second",
-        "third",
-        "fourth",
-        "fifth",
-        "last",
-        "1st",
-        "2nd",
-        "3rd",
-        "4th",
-        "other",
-    ]
-)
+TIES = frozenset(["next", "near", "behind", "beside", "between", "above", "below", "under", "over",
+                  "by", "against", "touching", "than", "not"])  # fmt: skip
+ORDINALS = frozenset(["first", "second", "third", "fourth", "fifth", "last", "1st", "2nd", "3rd",
+                      "4th", "other"])  # fmt: skip
+_RELATIONS = TIES | ORDINALS
 _STRESS = "far|very|most|side|edge"
 _PLACE = rf"(?:(?:{_STRESS}) )*(?:{'|'.join(PLACE_OF)}) (?:(?:{_STRESS}|hand) )*"
 _WHERE = re.compile(

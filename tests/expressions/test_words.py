@@ -45,6 +45,11 @@ def test_what_neither_a_crop_nor_a_box_can_confirm(text):
         ("little boy in middle", "person", "person in middle"),
         ("red light", "red light", "red light"),
         ("black thing on top", "USB cable", "black USB cable on top"),
+        ("left blue triangle next to a bar", "ring", "left blue ring next to a bar"),
+        ("blue triangle left of a dog", "ring", "blue ring left of a dog"),
+        ("blue triangle near the dog", "ring", "blue ring near the dog"),
+        ("second triangle from left", "ring", "second ring from left"),
+        ("second from left bottle", "flask", "second from left flask"),
         ("", "Straßenbahn", "straßenbahn"),
     ],
 )

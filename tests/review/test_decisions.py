@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from PIL import Image, PngImagePlugin
 
+from dataset_scripts import load_referents
 from tests.review.conftest import PLACES, phrases
 
 ALL, REVIEWED = [*PLACES.values()], ["my square", "right triangle"]
@@ -48,6 +49,51 @@ def test_a_link_to_the_rows_has_their_review(reviewed, link, export, review, gen
     assert export(name).phrases == export(reviewed).phrases == {"cam.png": ["my square"]}
 
 
+def test_a_review_follows_its_output_through_changes_of_format(reviewed, generate, review, export):
+    generate("--data", "boxes.csv", "--output", "t.jsonl", "--overwrite")
+    assert export("t.jsonl").phrases == export(reviewed).phrases == {"cam.png": REVIEWED}
+    review("t.jsonl", decisions={("cam.png", 80): ("open", "a square")})
+    Path(reviewed).unlink()
+    generate("--data", "boxes.csv", *ODVG)
+    assert phrases("t.jsonl") == {"cam.png": ALL[1:]}
+    assert [*map(str, Path().glob("*.review.json"))] == [f"{reviewed}.review.json"]
+
+
+@pytest.mark.parametrize("part", [os.rename, shutil.copy, os.link])
+def test_rows_that_have_left_their_review_stop_the_export(reviewed, part, generate, export):
+    part(reviewed, name := "photos/rows.jsonl")
+    generate("--data", "boxes.csv", *ODVG)
+    assert f"were reviewed in {Path.cwd() / reviewed}.review.json" in export(name).said
+    Path(f"{name}.review.json").write_text("{}")
+    assert export(name).phrases == {"cam.png": ALL}
+    shutil.copy(f"{reviewed}.review.json", f"{name}.review.json")
+    assert export(name).phrases == {"cam.png": REVIEWED}
+
+
+def test_a_new_hard_link_to_new_rows_has_their_review(reviewed, table, generate, export):
+    generate(*table({"photos/cam.png": "red", "photos/a.png": "blue"}), *ODVG)
+    os.link(reviewed, "photos/link.jsonl")
+    assert export("photos/link.jsonl").phrases == {"cam.png": REVIEWED, "a.png": ALL}
+
+
+def test_the_same_rows_of_another_job_are_not_reviewed(reviewed, generate, export):
+    generate("--data", "boxes.csv", "--output", name := "other/rows.jsonl")
+    assert Path(name).read_bytes() == Path(reviewed).read_bytes()
+    assert export(name).phrases == {"cam.png": ALL}
+
+
+def test_reviewed_rows_give_their_boxes_but_not_their_sentences(table, generate, review, refexp):
+    generate(*table({"photos/cam.png": "red"}), "--output", "rows.jsonl")
+    assert len(load_referents("rows.jsonl")) == 3  # which is cached from here on
+    review("rows.jsonl", decisions=DECISIONS)
+    Path("link.jsonl").symlink_to("rows.jsonl")
+    for name in ("rows.jsonl", "link.jsonl"):
+        assert f"{name} --format dataset" in refexp("prepare", name, "--output", "set").said
+    refexp("export", "rows.jsonl", "--format", "dataset", "--output", "set")
+    assert list(load_referents("set")["sentences"]) == [[text] for text in REVIEWED]
+    assert generate("--data", "rows.jsonl", "--output", "again.jsonl").status == 0
+
+
 def test_stopping_a_later_session_brings_the_export_up_to_date(reviewed, review):
     assert phrases("t.jsonl") == {"cam.png": ALL}
     review(reviewed, *ODVG)
@@ -63,15 +109,13 @@ def released(thaw, monkeypatch):
     return "generate", "--data", "boxes.jsonl", "--model", "checkpoint", "--split", "train"
 
 
-@pytest.mark.parametrize("is_exported", [False, True])
-def test_a_review_of_format_1_outlasts_its_rows(released, refexp, export, is_exported):
-    rows, output = "rows.jsonl", ("--output", "rows.jsonl", "--overwrite")
-    assert export(rows).phrases == phrases("exported.jsonl")
-    if is_exported:
-        rows, output = "t.jsonl.rows.jsonl", ODVG
-        for suffix in ("", ".review.json"):
-            Path(f"rows.jsonl{suffix}").rename(rows + suffix)
-    assert refexp(*released, *output).status == 0
+@pytest.mark.parametrize("before", ["t.jsonl", "t.jsonl.rows.jsonl"])
+@pytest.mark.parametrize("rows", ["t.jsonl", "t.jsonl.rows.jsonl"])
+def test_a_review_of_format_1_outlasts_its_rows(released, refexp, export, before, rows):
+    for suffix in ("", ".review.json"):
+        Path(f"rows.jsonl{suffix}").rename(before + suffix)
+    assert export(before).phrases == phrases("exported.jsonl")
+    assert refexp(*released, *(ODVG[2:] if rows == "t.jsonl" else ODVG)).status == 0
     assert export(rows).phrases == phrases("exported.jsonl")
     assert json.loads(Path(f"{rows}.review.json").read_text())["format_version"] == 2
 

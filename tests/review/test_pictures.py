@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from dataset_scripts import load_referents
 from tests.review.conftest import PLACES
@@ -27,6 +27,14 @@ def test_a_picture_is_known_by_its_content(rows, export, review):
     done = export(rows)
     assert (done.status, "a.png is not the picture that was described" in done.said) == (2, True)
     assert "is not the picture" in review(rows).said
+    assert export(rows, "--images", "moved").phrases == {"c.png": ALL, "b.png": ALL}
+
+
+def test_a_picture_is_found_under_another_name_with_other_metadata(rows, export):
+    Path("photos").rename("moved")
+    (note := PngImagePlugin.PngInfo()).add_text("Rating", "5")
+    Image.open("moved/a.png").save("moved/c.png", pnginfo=note)
+    Path("moved/a.png").write_text("damaged")
     assert export(rows, "--images", "moved").phrases == {"c.png": ALL, "b.png": ALL}
 
 

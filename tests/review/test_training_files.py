@@ -46,10 +46,8 @@ def test_a_trainers_file_is_of_the_training_split_without_held_out_pictures(tabl
 
 
 def test_a_held_out_picture_is_known_by_its_pixels(table, generate):
-    data = table(
-        {"p/train.png": "red", "p/copy.png": "blue", "p/val.bmp": "blue"}, SPLITS[::3] + ("val",)
-    )
-    generate(*data, *ODVG)
+    colours = {"p/train.png": "red", "p/copy.png": "blue", "p/val.bmp": "blue"}
+    generate(*table(colours, ["train", "train", "val"]), *ODVG)
     assert list(phrases("t.jsonl")) == ["train.png"]
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -135,12 +136,11 @@ def test_test_splits_are_never_trained_on(run, split):
 
 def test_pictures_that_share_a_coco_like_name_stay_apart(tmp_path):
     lines = []
-    for index, row in enumerate(list(scene_referents("train", 3))[::4]):
-        for name in ("000000000001.jpg", "000000000002.jpg"):
+    for index in range(3):
+        for split, name in (("train", "000000000001.jpg"), ("val", "000000000002.jpg")):
             file = tmp_path / f"clip{index}" / name
             file.parent.mkdir(exist_ok=True)
-            file.write_bytes(row["image"]["bytes"] + name.encode())
-            split = "train" if "1" in name else "val"
+            Image.new("RGB", (40, 40), (40 * len(lines), 0, 0)).save(file)
             line = {"image": str(file), "bbox": [5, 5, 20, 20], "sentence": "a", "split": split}
             lines.append(json.dumps(line))
     (tmp_path / "clips.jsonl").write_text("\n".join(lines))
@@ -177,6 +177,30 @@ def test_validation_images_are_not_trained_on(tmp_path):
     assert len(both.val) == 2
     with pytest.raises(InputError, match="Every training image of a is also a validation image"):
         corpus(a={"train": [0], "val": [0]})
+
+
+def test_held_out_pictures_are_known_by_their_pixels(tmp_path):
+    def corpus(**splits):
+        rows = (
+            {"image": name, "x": 5, "y": 5, "w": 20, "h": 20, "sentence": name, "split": split}
+            for split, names in splits.items()
+            for name in names.split()
+        )
+        (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        return read_corpus(TrainOptions(data=str(tmp_path / "a.jsonl"), output=tmp_path))
+
+    for number, name in enumerate("abcd"):
+        Image.new("RGB", (40, 40), (60 * number, 0, 0)).save(tmp_path / f"{name}.jpg")
+    Image.new("RGB", (40, 40), "black").save(tmp_path / "tagged.jpg", comment="other metadata")
+    Image.open(tmp_path / "b.jpg").save(tmp_path / "b.png")
+    train = "a.jpg b.jpg c.jpg"
+    assert [*corpus(train=train, val="tagged.jpg").sentences()] == ["b.jpg", "c.jpg"]
+    assert [*corpus(train=train, val="d.jpg", testA="b.png", testB="c.jpg").sentences()] == [
+        "a.jpg"
+    ]
+    clean = corpus(train=train, val="d.jpg")
+    for absent in ("gone.jpg", "elsewhere/a.jpg"):
+        assert corpus(train=train, val="d.jpg", test=absent).fingerprints == clean.fingerprints
 
 
 def test_each_source_gets_its_own_style(run, table):
