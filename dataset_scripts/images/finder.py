@@ -241,7 +241,8 @@ def _held_in(path: str) -> list[str]:
 def _doubt(name: str, path: str, by_ending: Mapping[tuple[str, ...], list[str]]) -> str | None:
     """What speaks against a folder's having been moved or renamed, from `name` to `path`."""
     folder, held = name.rpartition("/")[0], _held_in(path)
-    above, agreed = _folded(folder).split("/"), []
+    above = _folded(folder).split("/")
+    agreed: list[str] = []  # the last folders, which both paths have
     while above and held and above[-1] == held.pop():
         agreed.insert(0, above.pop())
     for other in by_ending.get(tuple(agreed), ()):
