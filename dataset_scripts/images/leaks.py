@@ -35,7 +35,7 @@ def leaks(pictures: Iterable[Picture]) -> dict[str, list[str]]:
         rough = _digests(_rough_digest, of_a_size)
         for alike in _on_both_sides(of_a_size, rough) if all(rough) else [of_a_size]:
             groups += _on_both_sides(alike, _digests(_exact_digest, alike))
-    found = defaultdict(set)
+    found = defaultdict[str, set[str]](set)
     for group in groups:
         splits = {picture.held_out_in for picture in group} - {""}
         for picture in group:

@@ -29,8 +29,10 @@ def review_files(rows: Path) -> list[Path]:
         linked = (file for file in near if file.exists() and rows_of(file).exists())
         files = [file.resolve() for file in linked if rows_of(file).samefile(real)] + files
     files = _in_both_forms(files)
-    is_stray = files[0] not in noted and not any(map(Path.exists, files))
-    if is_stray and (lost := next(filter(_has_decisions, _in_both_forms(noted)), None)):
+    if files[0] in noted or any(map(Path.exists, files)):
+        return files
+    elsewhere = (file for file in _in_both_forms(noted) if not _has_other_pictures(real, file))
+    if lost := next(filter(_has_decisions, elsewhere), None):
         raise InputError(
             f"{rows} has no review beside it, but the same rows were reviewed in {lost}. Copy that "
             f"to {files[0]}. To go without its decisions, write {{}} into that new file instead."
@@ -65,6 +67,14 @@ def _in_both_forms(reviews: list[Path]) -> list[Path]:
     outputs = (str(rows_of(review)).removesuffix(ROWS) for review in reviews)
     others = (Path(output + form + REVIEW) for output in outputs for form in ("", ROWS))
     return list(dict.fromkeys((*reviews, *(file.resolve() for file in others))))
+
+
+def _has_other_pictures(rows: Path, review: Path) -> bool:
+    """Relative names make the same bytes other rows, in a folder that has pictures of its own."""
+    with suppress(OSError, ValueError, KeyError, TypeError), rows.open("rb") as lines:
+        image = json.loads(lines.readline())["image"]
+        return (rows.parent / image).resolve(strict=True) != (review.parent / image).resolve()
+    return False
 
 
 def _has_decisions(review: Path) -> bool:
