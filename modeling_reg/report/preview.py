@@ -55,13 +55,15 @@ def write_preview(spec: DataSpec, output: Path, overwrite: bool = False) -> None
 
 def _readings(spec: DataSpec) -> tuple[dict[str, Selection], str]:
     try:
-        return {"": select(spec, default="all")}, ""
+        return {"": select(spec, default="all", need_sentences=False)}, ""
     except FormatError as error:
         readings = {}
         for name in error.formats:
             with quietly(), suppress(InputError):
                 readings[name] = select(
-                    replace(spec, box_format=name, skip_bad=True), default="all"
+                    replace(spec, box_format=name, skip_bad=True),
+                    default="all",
+                    need_sentences=False,
                 )
         if not readings:
             raise
