@@ -60,7 +60,7 @@ def read_photographs(
     spec, found = _spec(run, given), {}
     try:
         with quietly():
-            lookup = Lookup(select(spec).splits)
+            lookup = Lookup(select(spec, need_sentences=False).splits)
     except InputError as error:
         raise InputError(f"--gallery needs the photographs. {error} {_REMEDY}") from None
     numbers = {(at.split, anonymous(str(at.ref_id))): n for n, at in enumerate(lookup.places)}
