@@ -16,7 +16,7 @@ from dataset_scripts.boxes import (
     scale_of,
     shape_of,
 )
-from dataset_scripts.neighbours import SAME_OBJECT, overlap
+from dataset_scripts.neighbours import overlap
 from dataset_scripts.store.staging import Facts
 from modeling_reg.model.errors import InputError
 
@@ -43,6 +43,7 @@ class Evidence(NamedTuple):
     facts: Facts
     boxes: Callable[[], Iterable[SizedBox]]  # those that are read
     sample: Callable[[], Sequence[Sequence[float]]]  # distinct ones, whatever --split and --limit
+    from_python: bool  # a `Dataset`, and no file
 
 
 class FormatError(InputError):
@@ -138,7 +139,9 @@ def refuse_ambiguity(evidence: Evidence, used: Convention) -> None:
     if is_bare and all(fits(box, "cxcywh-norm") for box in evidence.boxes()):
         doubt = "x and y may be the centre, as YOLO's are, or the top-left corner"
         raise _undecided(evidence, doubt, ["cxcywh-norm", "xywh-norm"])
-    if used.reason == ASSUMED and _could_be_corners(evidence.sample()):
+    boxes = evidence.sample() if used.reason == ASSUMED else ()
+    is_item = evidence.from_python and len(boxes) == 1  # which the pipeline takes as xywh too
+    if not is_item and _could_be_corners(boxes):
         doubt = "the last two numbers of its boxes may be width and height, or a second corner"
         raise _undecided(evidence, doubt, ["xywh", "xyxy"])
 
@@ -265,5 +268,5 @@ def _could_be_corners(boxes: Sequence[Sequence[float]]) -> bool:
         short, long = sorted((w - x, h - y))
         if short > 0 and (long < _SLIVER * short or max(w, h) >= _SLIVER * min(w, h)):
             overlaps.append(overlap((x, y, w, h), (x, y, w - x, h - y)))
-    differ = min(overlaps, default=1) < (_SAME_BOX if len(boxes) > 1 else SAME_OBJECT)
+    differ = min(overlaps, default=1) < _SAME_BOX
     return differ and len(overlaps) > 0.9 * len(boxes)

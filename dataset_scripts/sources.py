@@ -17,7 +17,7 @@ from dataset_scripts.coco_names import coco_id, is_named_coco
 from dataset_scripts.hub_access import HubAccess, at_revision
 from dataset_scripts.images.check import check_images, create_verdict_table
 from dataset_scripts.images.finder import ImageFinder
-from dataset_scripts.readers.arrow import as_folder
+from dataset_scripts.readers.arrow import as_folder, is_from_python
 from dataset_scripts.readers.locate import locate
 from dataset_scripts.readers.text import text_encoding
 from dataset_scripts.records import UNSPLIT, Id, Source, counted
@@ -291,7 +291,8 @@ def _evidence(stage: Stage, splits: list[str], limit: int | None) -> conventions
         return stage.database.execute(query).fetchall()
 
     name = stage.source.files[0].name if len(stage.source.files) == 1 else stage.source.name
-    return conventions.Evidence(name, stage.facts, sized_boxes, sample)
+    from_python = any(map(is_from_python, stage.source.files[:1]))
+    return conventions.Evidence(name, stage.facts, sized_boxes, sample, from_python)
 
 
 def _report(

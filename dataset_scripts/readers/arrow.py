@@ -82,6 +82,11 @@ def as_folder(given: Any, splits: Iterable[str] = (), limit: int | None = None) 
         return _kept(Path(written), root, name)
 
 
+def is_from_python(file: Path) -> bool:
+    """Whether `as_folder` wrote it."""
+    return file.resolve().is_relative_to(cache_folder("tables").resolve())
+
+
 def _own_split(dataset: Any, asked: str) -> str | None:
     """What `load_dataset` called it, if that is what was asked for."""
     return asked if dataset.split and split_name(str(dataset.split)) == asked else None

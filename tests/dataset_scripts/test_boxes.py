@@ -1,8 +1,10 @@
 import math
 
 import pytest
+from datasets import Dataset
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from dataset_scripts import load_referents
 from dataset_scripts.boxes import pixel_box
@@ -64,10 +66,11 @@ def test_boxes_that_contradict_their_column_names_or_the_option_are_refused(tabl
     "corners",
     [
         [[40, 20, 90, 50]],
+        [[10, 10, 100, 70]],
         [[5, 5, 60, 60], [10, 5, 100, 70]],
         [*([x, 10, x + 30, 40] for x in range(25)), [30, 10, 20, 40]],
     ],
-    ids=["one", "two", "many, one of them inverted"],
+    ids=["one", "one near the origin", "two", "many, one of them inverted"],
 )
 def test_boxes_that_could_as_well_be_corners_are_refused_until_told(table, read, corners):
     path, (x, y, third, fourth) = table(unnamed(*corners)), corners[0]
@@ -80,13 +83,18 @@ def test_boxes_that_could_as_well_be_corners_are_refused_until_told(table, read,
 
 @pytest.mark.parametrize(
     "boxes",
-    [GOOD, [[10, 40, 150, 42], [40, 20, 90, 50]], [[2, 4, 100, 80]]],
+    [GOOD, [[10, 40, 150, 42], [40, 20, 90, 50]], [[2, 2, 100, 80]]],
     ids=["one would be inverted", "one would be a sliver", "the same region either way"],
 )
 def test_a_plain_bbox_is_xywh_where_corners_are_no_real_choice(table, read, boxes):
     path = table(unnamed(*boxes))
     assert [row["bbox"] for row in read(path)] == boxes
     assert read(path, limit=1)[0]["bbox"] == boxes[0]
+
+
+def test_a_single_box_from_python_is_xywh_as_in_the_pipeline():
+    rows = Dataset.from_list([{"image": Image.new("RGB", (640, 480)), "bbox": [12, 40, 200, 150]}])
+    assert load_referents(rows)[0]["bbox"] == [12, 40, 200, 150]
 
 
 def test_referents_that_were_loaded_load_again_without_a_format(table):
