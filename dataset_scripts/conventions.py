@@ -27,6 +27,7 @@ _RESIZING = 32  # pixels that a model's picture may be larger by, to make whole 
 _FEWEST_PIXELS = 256 * 28 * 28  # to which Qwen2.5-VL's recipes enlarge a small picture
 _SLIVER = 20  # times as long as it is thick
 _SAME_BOX = 0.9  # the `overlap` from which two readings hardly differ
+_SAME_EDGE = 2  # pixels, by which they differ at most for a box at the origin
 _LOOK = "`refexp preview` draws the boxes either way."
 
 
@@ -267,6 +268,7 @@ def _could_be_corners(boxes: Sequence[Sequence[float]]) -> bool:
     for x, y, w, h in boxes:
         short, long = sorted((w - x, h - y))
         if short > 0 and (long < _SLIVER * short or max(w, h) >= _SLIVER * min(w, h)):
-            overlaps.append(overlap((x, y, w, h), (x, y, w - x, h - y)))
+            is_at_origin = max(x, y) <= _SAME_EDGE < min(w, h)
+            overlaps.append(1 if is_at_origin else overlap((x, y, w, h), (x, y, w - x, h - y)))
     differ = min(overlaps, default=1) < _SAME_BOX
     return differ and len(overlaps) > 0.9 * len(boxes)
