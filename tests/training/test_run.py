@@ -141,7 +141,12 @@ def test_pictures_that_share_a_coco_like_name_stay_apart(tmp_path):
             file = tmp_path / f"clip{index}" / name
             file.parent.mkdir(exist_ok=True)
             Image.new("RGB", (40, 40), (40 * len(lines), 0, 0)).save(file)
-            line = {"image": str(file), "bbox": [5, 25, 20, 20], "sentence": "a", "split": split}
+            line = {
+                "image": str(file),
+                "bbox_xywh": [5, 5, 20, 20],
+                "sentence": "a",
+                "split": split,
+            }
             lines.append(json.dumps(line))
     (tmp_path / "clips.jsonl").write_text("\n".join(lines))
     corpus = read_corpus(TrainOptions(data=str(tmp_path / "clips.jsonl"), output=tmp_path))
