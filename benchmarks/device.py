@@ -27,11 +27,12 @@ from modeling_reg import load_pipeline
 from modeling_reg.attribution.methods import methods_of
 from modeling_reg.checkpoints.assembly import assemble
 from modeling_reg.checkpoints.backbones import describe_backbone
-from modeling_reg.checkpoints.devices import pick_device
 from modeling_reg.checkpoints.saving import save_checkpoint
+from modeling_reg.core.devices import pick_device
 from modeling_reg.decoding.settings import DECODINGS
 from modeling_reg.model.configuration_reg import RegConfig
-from modeling_reg.precision import arithmetic
+from modeling_reg.speakers.abilities import Prompted
+from modeling_reg.speakers.precision import arithmetic
 from modeling_reg.training.options import DROPOUTS, TrainOptions
 from modeling_reg.training.presets import new_model
 from modeling_reg.training.run import train
@@ -102,11 +103,11 @@ def checks(model: Path, device: str, count: int) -> Iterator[tuple[str, float, W
     cpu, other = (load_pipeline(model, place) for place in ("cpu", device))
     for pipe in (cpu, other):
         pipe(rows, method="attention", max_new_tokens=2)  # kernels are chosen on first use
-    for name in methods_of(cpu.describer.speaker.info):
+    for name in methods_of(cpu.describer.speaker):
         yield f"method {name}", EXACT, *(partial(readout, p, rows, name) for p in (cpu, other))
     for name in DECODINGS:
         yield f"decoding {name}", EXACT, *(partial(log_probs, p, rows, name) for p in (cpu, other))
-    limit = ROUNDED_VLM if cpu.describer.speaker.info.prompt else ROUNDED
+    limit = ROUNDED_VLM if cpu.describer.speaker.supports(Prompted) else ROUNDED
     for name in ("bfloat16", "int8"):
         lower = load_pipeline(model, device, precision=name)
         for key, most in (("shares", ROUNDED_SHARES), ("log_prob", limit)):

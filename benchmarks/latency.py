@@ -21,7 +21,7 @@ from modeling_reg import load_pipeline
 from modeling_reg.attribution.methods import METHODS
 from modeling_reg.demo.photographs import Photographs
 from modeling_reg.demo.service import Service
-from modeling_reg.settings import Settings
+from modeling_reg.inference.settings import Settings
 
 LIMIT, MOST = 1.0, 1.3  # seconds, and times attention alone
 

@@ -18,10 +18,9 @@ from naming import read_other_kinds
 from dataset_scripts import load_referents
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
 from modeling_reg.analysis.listening import MEASURES, accuracies, listener_columns
-from modeling_reg.listeners.boxes import BoxListener
-from modeling_reg.listeners.loading import open_listener
+from modeling_reg.listeners.loading import BoxListener, open_listener
 from modeling_reg.speakers.options import SpeakerOptions
-from modeling_reg.speakers.subjects import open_subjects
+from modeling_reg.speakers.stimuli import open_stimuli
 
 DATASETS = ("refcoco", "refcoco+")
 
@@ -38,7 +37,7 @@ def people(listener, data):
         fits = [
             own
             for row in rows
-            for (own,) in listener.weigh(open_subjects([row]), row["sentences"]).fits
+            for (own,) in listener.score_boxes(open_stimuli([row]), row["sentences"]).fits
         ]
         if None not in fits:
             print(name, f"Sentences that fit their own box {100 * np.mean(fits):.0f}")

@@ -19,8 +19,8 @@ from dataset_scripts.builtin import scenes
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
 from modeling_reg.attribution.methods import METHODS
 from modeling_reg.attribution.result import Description
-from modeling_reg.describer import Describer
-from modeling_reg.settings import Settings
+from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.settings import Settings
 from modeling_reg.speakers.loading import load_speaker
 
 BATCH_SIZE = 32

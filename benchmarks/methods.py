@@ -18,8 +18,8 @@ import typer
 from PIL import Image
 
 from modeling_reg.attribution.methods import METHODS
-from modeling_reg.describer import Describer
-from modeling_reg.settings import Settings
+from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.settings import Settings
 from modeling_reg.speakers.reg.speaker import RegSpeaker
 from modeling_reg.training.presets import new_model
 

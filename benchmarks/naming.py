@@ -20,9 +20,9 @@ from dataset_scripts.sources import select
 from dataset_scripts.spec import DataSpec
 from modeling_reg import load_pipeline
 from modeling_reg.decoding.settings import Decoding
-from modeling_reg.describer import Describer
-from modeling_reg.settings import Settings
-from modeling_reg.training.nouns import words_for
+from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.settings import Settings
+from modeling_reg.text.nouns import words_for
 from modeling_reg.training.other_objects import made_up, row_of
 
 RARE = 10  # a category with fewer training referents

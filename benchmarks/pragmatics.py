@@ -24,24 +24,24 @@ from cached_speaker import CachedSpeaker
 from dataset_scripts.distractors import distractors_of
 from dataset_scripts.sources import select
 from dataset_scripts.spec import DataSpec
-from dataset_scripts.store.atomic import atomic_file
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
 from modeling_reg.analysis.listening import MEASURES, accuracies, listener_columns
 from modeling_reg.attribution.measures import delta
 from modeling_reg.checkpoints.names import BUNDLED_LISTENER
+from modeling_reg.core.images import open_image
+from modeling_reg.core.outputs import atomic_file
 from modeling_reg.decoding.rerank import rerank
 from modeling_reg.decoding.search import search
 from modeling_reg.decoding.settings import Decoding
-from modeling_reg.describer import Describer
+from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.settings import Settings
 from modeling_reg.listeners.loading import open_listener
 from modeling_reg.metrics.diversity import diversity
 from modeling_reg.metrics.scoring import aggregate, score
-from modeling_reg.model.images import open_image
-from modeling_reg.settings import Settings
-from modeling_reg.speakers.candidates import Memory
+from modeling_reg.speakers.base import EncodingOptions
+from modeling_reg.speakers.candidates import EncodingCache
 from modeling_reg.speakers.options import SpeakerOptions
-from modeling_reg.speakers.seam import Conditions
-from modeling_reg.speakers.subjects import open_subjects
+from modeling_reg.speakers.stimuli import open_stimuli
 
 DATASETS = ("refcoco", "refcoco+")
 RECIPES = Path(__file__).parents[1] / "recipes"
@@ -129,7 +129,7 @@ class Study:
     def describer(self, name):
         if name not in self.describers:
             describer = self.describers[name] = Describer(self._load(name))
-            describer.memory = Memory(describer.speaker, MEMORY_BYTES)
+            describer.cache = EncodingCache(describer.speaker, MEMORY_BYTES)
         return self.describers[name]
 
     def hear(self, texts, spoken=True):
@@ -173,18 +173,18 @@ class Study:
         speaker, beams, longest = describer.speaker, decoding.beams, Settings.max_new_tokens
         for part in self.parts:
             for batch in part.batches:
-                subjects = open_subjects(batch)
-                rivals = [subject.with_distractors() for subject in subjects]
-                groups = describer.memory.see(rivals, Conditions(part.dataset))
+                stimuli = open_stimuli(batch)
+                rivals = [stimulus.with_distractors() for stimulus in stimuli]
+                groups = describer.cache.encode(rivals, EncodingOptions(part.dataset))
                 if decoding.name == "rerank":  # every λ chooses from the same lists
                     if (key := (len(texts), beams)) not in self.lists:
                         options = {"num_beams": beams, "num_return_sequences": beams}
-                        self.lists[key] = speaker.generate(
+                        self.lists[key] = speaker.beam_search(
                             [g[0] for g in groups], longest, **options
                         )
                     found = rerank(speaker, groups, self.lists[key], decoding.lam)
                 else:
-                    found = search(speaker, subjects, groups, decoding, longest)
+                    found = search(speaker, stimuli, groups, decoding, longest)
                 texts += [wording.text for wording in found]
         return texts
 
@@ -286,7 +286,7 @@ def compare(data, runs, decodings, splits):
         texts = [description.expression for description in descriptions]
         quality[title], allocation[title] = study.measure(texts), shares(study, descriptions)
         variety[title] = diversity(texts, study.images)
-        describer.memory.kept.clear()
+        describer.cache.kept.clear()
 
     base = quality["Cross-entropy"]
     humans = study.hear((r["sentences"] for p in study.parts for r in p.referents), spoken=False)

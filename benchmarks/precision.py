@@ -27,10 +27,10 @@ from modeling_reg import analyze, load_analysis, load_pipeline
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
 from modeling_reg.analysis.findings import KEY
 from modeling_reg.checkpoints.names import BUNDLED, BUNDLED_LISTENER
+from modeling_reg.jobs.score import score_file
 from modeling_reg.listeners.loading import open_listener
-from modeling_reg.precision.speed import SLOWER, gain
-from modeling_reg.runs.score import score_file
 from modeling_reg.speakers.options import SpeakerOptions
+from modeling_reg.speakers.precision.speed import SLOWER, gain
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 MODELS, LOWER, FULL = [BUNDLED, BUNDLED_LISTENER, SMOLVLM], ["bfloat16", "int8"], "float32"

@@ -22,12 +22,12 @@ from dataset_scripts import load_referents
 from dataset_scripts.builtin import scenes as synthetic
 from dataset_scripts.distractors import is_distractor
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
-from modeling_reg.attribution.effects import Effects, Fill
-from modeling_reg.attribution.repainting import repainted
-from modeling_reg.model.geometry import pixel_corners
+from modeling_reg.attribution.effects import Effects, Fill, repainted
+from modeling_reg.core.boxes import pixel_corners
+from modeling_reg.speakers.abilities import caching_views
+from modeling_reg.speakers.base import EncodingOptions, Speaker
 from modeling_reg.speakers.loading import load_speaker
-from modeling_reg.speakers.seam import Conditions, Speaker
-from modeling_reg.speakers.subjects import open_subjects
+from modeling_reg.speakers.stimuli import open_stimuli
 
 FLOOR = 0.95
 app = typer.Typer()
@@ -46,12 +46,16 @@ FILLS: dict[str, Fill] = {
 
 
 @torch.no_grad()
-def effects(speaker: Speaker, row: dict, text: str, style: str | None, controls: int) -> Iterator:
-    (subject,), conditions, wording = open_subjects([row]), Conditions(style), speaker.wording(text)
-    with speaker.sharing():
-        (seen,) = speaker.see([subject], conditions)
+def effects(
+    speaker: Speaker, row: dict, regions: dict, style: str | None, controls: int
+) -> Iterator:
+    (stimulus,), options = open_stimuli([row]), EncodingOptions(style)
+    sentences = [speaker.tokenize(row["sentences"][0])]
+    with caching_views(speaker):
+        (encoding,) = speaker.encode([stimulus], options)
         for name, fill in FILLS.items():
-            yield name, Effects(speaker, conditions, controls, fill).of(subject, seen, [wording])[0]
+            measure = Effects(speaker, options, controls, fill)
+            yield name, measure.of(stimulus, encoding, sentences, regions)[0]
 
 
 def print_table(records: list[dict], digits: int) -> pd.DataFrame:
@@ -71,8 +75,8 @@ def scenes(model: Path, limit: int = 200) -> None:
     """The last word of a true sentence names the target's neighbour, one of seven objects."""
     speaker, records = load_speaker(model), []
     for row in islice(synthetic.scene_referents("val"), limit):
-        row["regions"] = {other["ann_id"]: other for other in row["objects"]}
-        for name, found in effects(speaker, row, row["sentences"][0], None, 3):
+        regions = {other["ann_id"]: other for other in row["objects"]}
+        for name, found in effects(speaker, row, regions, None, 3):
             own = found.pop(str(row["ann_id"] + len(synthetic.PLACES)))
             rivals = [own.control[-2], *(other.effect[-2] for other in found.values())]
             leads = 100 * (own.effect[-2] > max(rivals))
@@ -107,8 +111,8 @@ def photographs(data: Path, model: str = "bundled-small", limit: int = 80) -> No
         if not (rivals and (square := background(row, random))):
             continue
         largest = max(rivals, key=lambda other: other["bbox"][2] * other["bbox"][3])
-        row["regions"] = {"Background": square, "The largest distractor": largest}
-        for name, found in effects(speaker, row, row["sentences"][0], "refcoco", 0):
+        regions = {"Background": square, "The largest distractor": largest}
+        for name, found in effects(speaker, row, regions, "refcoco", 0):
             sizes = {region: np.abs(own.effect).sum() for region, own in found.items()}
             records.append({"image_id": row["image_id"], "fill": name} | sizes)
         if len(records) == limit * len(FILLS):

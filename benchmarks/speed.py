@@ -25,7 +25,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from dataset_scripts.sources import select
 from dataset_scripts.spec import DataSpec
 from modeling_reg.pipeline import RegPipeline
-from modeling_reg.precision.int8 import Int8Linear, round_tokens
+from modeling_reg.speakers.precision.int8 import Int8Linear, round_tokens
 from modeling_reg.training.batching import Batcher
 from modeling_reg.training.corpus import read_corpus
 from modeling_reg.training.hardware import start_accelerator

@@ -15,7 +15,7 @@ import typer
 from naming import read_other_kinds
 
 from modeling_reg import load_pipeline
-from modeling_reg.settings import Settings
+from modeling_reg.inference.settings import Settings
 
 FLOOR = 0.9
 

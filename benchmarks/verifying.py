@@ -16,19 +16,19 @@ import typer
 from naming import holds, read_split
 
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
-from modeling_reg.describer import Describer
+from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.readouts import encoding_options
+from modeling_reg.inference.settings import Settings
+from modeling_reg.labelling.verify.options import VerifyOptions
+from modeling_reg.labelling.verify.phrases import Phrase
+from modeling_reg.labelling.verify.verifier import Verifier
+from modeling_reg.labelling.verify.writer import candidates_of
 from modeling_reg.listeners.loading import open_embedding_listener, open_listener
 from modeling_reg.metrics.scoring import aggregate, score
-from modeling_reg.reading import conditions_of
-from modeling_reg.settings import Settings
 from modeling_reg.speakers.loading import load_speaker
 from modeling_reg.speakers.options import SpeakerOptions
-from modeling_reg.speakers.subjects import open_subjects
-from modeling_reg.training.nouns import words_for
-from modeling_reg.verifying.options import VerifyOptions
-from modeling_reg.verifying.phrases import Phrase
-from modeling_reg.verifying.verifier import Verifier
-from modeling_reg.verifying.writer import candidates_of
+from modeling_reg.speakers.stimuli import open_stimuli
+from modeling_reg.text.nouns import words_for
 
 DEFAULT = VerifyOptions(verify=True)
 BLIND = "`--verify`, with no category known"
@@ -53,16 +53,16 @@ def speak(rows):
         load_speaker(None),
         open_embedding_listener(DEFAULT.listener, SpeakerOptions()),
     )
-    greedy = Settings(()).fitted(speaker.info)
+    greedy = Settings(()).fitted(speaker)
     beams = replace(greedy, decoding=DEFAULT.decoding(greedy.decoding))
     said = {"Greedy, unverified": [], **{way: [] for way in WAYS}}
     for row in rows:
-        (subject,) = open_subjects([row])
-        said["Greedy, unverified"].append(Describer(speaker).speak([subject], greedy)[1][0].text)
-        (seen,) = speaker.see([subject], conditions_of(beams))
+        (stimulus,) = open_stimuli([row])
+        said["Greedy, unverified"].append(Describer(speaker).speak([stimulus], greedy)[1][0].text)
+        (seen,) = speaker.encode([stimulus], encoding_options(beams))
         (candidates,) = candidates_of(speaker, [seen], beams)
         for way, options in WAYS.items():
-            own = replace(subject, referent=without_categories(row)) if way == BLIND else subject
+            own = replace(stimulus, referent=without_categories(row)) if way == BLIND else stimulus
             kept, _ = Verifier(listener, options).choose(own, candidates, seen.unsure_of_kind)
             said[way].append(kept[0][0] if kept else "")
     pairs = zip(said["Greedy, unverified"], said["`--verify`"], strict=True)

@@ -25,8 +25,8 @@ import typer
 from PIL import Image
 
 from dataset_scripts.builtin.examples import referents_in
-from modeling_reg.model.geometry import location_values, pixel_corners
-from modeling_reg.model.images import open_image
+from modeling_reg.core.boxes import location_values, pixel_corners
+from modeling_reg.core.images import open_image
 
 TOKENS = 20
 STOCK = "Stock `generate`"

@@ -4,8 +4,8 @@ import math
 import re
 from collections.abc import Sequence
 
-from modeling_reg.model.boxes import Box, check_box
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.boxes import Box, check_box
+from modeling_reg.core.errors import InputError
 
 SHAPES = ("xywh", "xyxy", "cxcywh", "yxyx")
 SCALES = {"norm": 1, "percent": 100, "1000": 1000}  # the number for an image's whole side

@@ -16,9 +16,9 @@ from dataset_scripts.boxes import (
     scale_of,
     shape_of,
 )
-from dataset_scripts.neighbours import overlap
 from dataset_scripts.store.staging import Facts
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.boxes import overlap
+from modeling_reg.core.errors import InputError
 
 ASSUMED, ASKED = "assumed; --box-format changes it", "from --box-format"
 # Nearly any pixel box fits from 0 to 1000 too, so the other formats need more to speak for them.

@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from dataset_scripts.records import Referent
-from modeling_reg.model.boxes import Box, box_numbers, check_box, clipped_box
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.boxes import Box, box_numbers, check_box, clipped_box
+from modeling_reg.core.errors import InputError
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ def is_distractor(category: str | None, of_target: str | None) -> bool:
     return (category or None) == (of_target or None)
 
 
-def distractors_of(referent: Referent, width: float, height: float) -> list[dict[str, Any]]:
+def distractors_of(referent: Referent, width: float, height: float) -> list[Referent]:
     """The boxes under `distractors`, else the `objects` of its category, each as a referent.
 
     They are clipped to the image. One that is empty, or repeats another box, is left out.
@@ -37,21 +37,23 @@ def distractors_of(referent: Referent, width: float, height: float) -> list[dict
         known = {_numbers(other["bbox"]): other for other in objects}
         rivals = [known.get(_numbers(box), {"bbox": box}) for box in _listed(given)]
 
-    seen, found = {_rounded(check_box(referent["bbox"], width, height))}, []
+    known_boxes = {_rounded(check_box(referent["bbox"], width, height))}
+    found: list[Referent] = []
     target = {name: referent.get(name) for name in _OBJECT}
     for rival in rivals:
         box = clipped_box(_numbers(rival["bbox"]), width, height)
         if box is None:
             logger.warning(
-                f"Warning: the distractor {list(_numbers(rival['bbox']))} covers no part of the "
+                f"the distractor {list(_numbers(rival['bbox']))} covers no part of the "
                 f"{width}x{height} image, and is left out."
             )
-        elif _rounded(box) not in seen:
-            seen.add(_rounded(box))
+        elif _rounded(box) not in known_boxes:
+            known_boxes.add(_rounded(box))
             # An extra partition may read `objects`, so they are those around the distractor.
             around = [target if other is rival else other for other in objects]
-            own = {"ref_id": None, "ann_id": None, "sentences": [], **rival}
-            found.append({**referent, **own, "bbox": box, "objects": around, "distractors": None})
+            changes = {"ref_id": None, "ann_id": None, "sentences": [], **rival}
+            changes |= {"bbox": box, "objects": around, "distractors": None}
+            found.append(cast(Referent, {**referent, **changes}))
     if given is not None:  # and a comparison reads these
         boxes = [referent["bbox"], *(rival["bbox"] for rival in found)]
         for index, rival in enumerate(found, 1):

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from modeling_reg.model.errors import InputError
+from dataset_scripts.records import Referent
+from modeling_reg.core.errors import InputError
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -35,7 +36,7 @@ class Lookup:
             for row, ids in enumerate(zip(rows["ref_id"][:], rows["image_id"][:], strict=True))
         ]
 
-    def __getitem__(self, number: int) -> dict[str, Any]:
+    def __getitem__(self, number: int) -> Referent:
         place = self.places[number]
         return self.splits[place.split][place.row] | {"split": place.split}
 

@@ -8,8 +8,8 @@ import numpy as np
 from pycocotools import mask as coco
 
 from dataset_scripts.segmentations import parsed, polygons_of, runs_of
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.images import MAX_PIXELS
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.images import MAX_PIXELS
 
 
 def mask_of(

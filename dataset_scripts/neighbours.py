@@ -15,15 +15,6 @@ def _centre(box: Sequence[float]) -> tuple[float, float]:
     return box[0] + box[2] / 2, box[1] + box[3] / 2
 
 
-def overlap(box: Sequence[float], other: Sequence[float]) -> float:
-    """Intersection over union, of two xywh boxes."""
-    across, down = (
-        max(0, min(box[n] + box[n + 2], other[n] + other[n + 2]) - max(box[n], other[n]))
-        for n in (0, 1)
-    )
-    return across * down / (box[2] * box[3] + other[2] * other[3] - across * down)
-
-
 class Neighbours:
     """The objects of one image."""
 

@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from dataset_scripts.builtin.source import is_built_in
-from dataset_scripts.hub_access import split_revision
 from dataset_scripts.records import BENCHMARKS, dataset_name
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.files import as_stored
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.files import as_stored
+from modeling_reg.core.hub import split_revision
 
 
 def is_hub_id(text: str) -> bool:

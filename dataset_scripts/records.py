@@ -6,13 +6,42 @@ import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-Referent = Mapping[str, Any]
-"""A row of `load_referents`, or as much of one as is known: at least `image` and `bbox`."""
+from typing import Any, Required, TypedDict
 
 Id = int | str
 """A whole number that fits int64, or else the text that was written."""
+
+
+class SceneObject(TypedDict):
+    """An annotated or detected object of a referent's picture."""
+
+    ann_id: Id | None
+    bbox: Sequence[float]
+    category: str | None
+
+
+class Referent(TypedDict, total=False):
+    """What the data says of one box: a row of `load_referents`, or as much of one as is known.
+
+    What a user asks about it, such as a foil, belongs to an `inference.requests.Request`.
+    """
+
+    image: Required[Any]  # whatever `open_image` takes
+    bbox: Required[Sequence[float]]  # pixel xywh
+    ref_id: Id | None
+    image_id: Id
+    ann_id: Id | None
+    split: str
+    width: int
+    height: int
+    sentences: Sequence[str]
+    category: str | None
+    objects: Sequence[SceneObject]  # the picture's others
+    distractors: Sequence[Sequence[float]] | None  # boxes. Default: the objects of its category
+    columns: str | None  # the source's further cells, as JSON
+    segmentations: Sequence[Mapping[str, Any]]  # by `ann_id`, for it and its objects
+    detector_score: float  # where box and category are a detector's
+
 
 ID_COLUMNS = ("ref_id", "image_id", "ann_id")
 UNSPLIT = "all"  # the one split of a table that names none

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.images import MAX_SIDE
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.images import MAX_SIDE
 
 MOST_POLYGONS = 1_000  # joining them takes quadratic time
 LONGEST_OUTLINE = 2_000_000  # pixels; drawing takes 80 bytes for each

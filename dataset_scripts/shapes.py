@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from modeling_reg.model.boxes import Corners
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.boxes import Corners
+from modeling_reg.core.errors import InputError
 
 
 def around_points(xs: Sequence[float], ys: Sequence[float]) -> Corners:

@@ -14,7 +14,6 @@ import datasets
 from dataset_scripts import conventions
 from dataset_scripts.boxes import SizedBox, parse_format
 from dataset_scripts.coco_names import coco_id, is_named_coco
-from dataset_scripts.hub_access import HubAccess, at_revision
 from dataset_scripts.images.check import check_images, create_verdict_table
 from dataset_scripts.images.finder import ImageFinder
 from dataset_scripts.readers.arrow import as_folder, is_from_python
@@ -24,11 +23,12 @@ from dataset_scripts.records import UNSPLIT, Id, Source, counted
 from dataset_scripts.spec import DataSpec
 from dataset_scripts.splits import Default, choose_splits
 from dataset_scripts.store.builder import Notes, ReferentBuilder, checked_rows, sized_box
-from dataset_scripts.store.cache import digest
 from dataset_scripts.store.reviews import refuse_reviewed
 from dataset_scripts.store.staging import Stage, first_rows, staged
 from dataset_scripts.summary import left_out, refuse_bad_rows, summary
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.cache import digest
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.hub import HubAccess, at_revision
 
 logger = logging.getLogger(__name__)
 
@@ -145,9 +145,7 @@ def read_source(
         for file in source.files if need_sentences and "model_fingerprint" in facts.columns else ():
             refuse_reviewed(file)
         if asked_format and facts.fixed_format:
-            logger.warning(
-                f"Warning: {source.name} has a fixed box format; --box-format is ignored."
-            )
+            logger.warning(f"{source.name} has a fixed box format; --box-format is ignored.")
             asked_format = None
         chosen = choose_splits(source, facts.splits, spec.splits, default)
         evidence = _evidence(stage, chosen, spec.limit)
@@ -275,7 +273,7 @@ def _check_images(
         lack += f"; one is {first[0]}." if first else ", since it names none."
         if need_images:
             raise InputError(f"{lack} Pass --images with the folder or zip that holds them.")
-        logger.warning(f"Warning: {lack} Only the annotations are read.")
+        logger.warning(f"{lack} Only the annotations are read.")
         return dict.fromkeys(splits)
     return {split: result.key for split, result in checked.items()}
 
@@ -314,5 +312,5 @@ def _report(
     warnings += [*noted, *_doubts(stage.source, notes).values()]
     logger.info(overview)
     for warning in warnings:
-        logger.warning(f"Warning: {warning}")
+        logger.warning(warning)
     return overview, warnings

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from dataset_scripts.options import Option
 from dataset_scripts.splits import Default, Wanted
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.options import Option
 
 DATA = "Data"
 SOURCES = "A folder, table, zip, Hub id (also as id@revision) or 'scenes'."
@@ -19,7 +19,7 @@ BoxFormat = Annotated[
 ]
 SkipBad = Annotated[bool, Option("List bad rows and leave them out.", panel=DATA)]
 Limit = Annotated[int | None, Option("Only the first N of each split.", panel=DATA, low=1)]
-Encoding = Annotated[
+TextEncoding = Annotated[
     str | None, Option("Of the text files, e.g. cp1252. Default: UTF-8.", panel=DATA)
 ]
 AllObjects = Annotated[
@@ -42,7 +42,7 @@ class DataSpec:
     box_format: BoxFormat = None
     skip_bad: SkipBad = False
     limit: Limit = None
-    encoding: Encoding = None
+    encoding: TextEncoding = None
     all_objects: AllObjects = False
     streaming: Annotated[
         bool, Option("With --limit: fetch only those rows of a dataset on the Hub.", panel=DATA)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dataset_scripts.records import UNSPLIT, Source, split_name, usual_split
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 logger = logging.getLogger(__name__)
 

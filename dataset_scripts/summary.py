@@ -8,9 +8,9 @@ from dataset_scripts.conventions import Convention
 from dataset_scripts.neighbours import MOST_OBJECTS
 from dataset_scripts.records import counted
 from dataset_scripts.store.builder import Notes
-from dataset_scripts.store.cache import digest
 from dataset_scripts.store.staging import Stage
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.cache import digest
+from modeling_reg.core.errors import InputError
 
 _LISTED = 10  # bad rows that are named on the console
 # What differs between two messages of one cause: values, numbers and the names of files.

@@ -6,15 +6,15 @@ from typing import Any
 __version__ = "0.3.0"
 
 _PUBLIC = {
-    "InputError": "model.errors",
+    "InputError": "core.errors",
     "RegCollator": "training.collator",
     "RegConfig": "model.configuration_reg",
     "RegForConditionalGeneration": "model.modeling_reg",
     "RegProcessor": "model.processing_reg",
     "Tile": "speakers.vlm.grids",
-    "analyze": "runs.keywords",
+    "analyze": "jobs.keywords",
     "load_analysis": "analysis.saved",
-    "load_listener": "listeners.boxes",
+    "load_listener": "listeners.loading",
     "load_pipeline": "pipeline",
     "register_family": "speakers.vlm.families",
     "register_partition": "model.extra_partitions",

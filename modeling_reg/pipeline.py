@@ -5,23 +5,24 @@ from collections.abc import Iterable, Iterator, Mapping, Sized
 from pathlib import Path
 from typing import Any
 
-from transformers import Pipeline
+import torch
+from transformers import Pipeline, PreTrainedConfig, PreTrainedModel
 from transformers.pipelines import PIPELINE_REGISTRY
 
-from dataset_scripts.hub_access import HubAccess
-from dataset_scripts.options import options_of
-from dataset_scripts.records import Referent
 from modeling_reg.attribution.result import Description
 from modeling_reg.checkpoints.finding import locate
-from modeling_reg.describer import Describer
-from modeling_reg.items import KeyCheck, batches, referents_of
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.hub import HubAccess
+from modeling_reg.core.options import options_of
+from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.requests import KeyCheck, Request, batches, split_by_box
+from modeling_reg.inference.settings import Settings, refuse_unknown
 from modeling_reg.listeners.loading import named_listener
-from modeling_reg.model.errors import InputError
 from modeling_reg.report.results import Result, Results
-from modeling_reg.settings import Settings, refuse_unknown
+from modeling_reg.speakers.abilities import Pretrained
+from modeling_reg.speakers.base import Speaker
 from modeling_reg.speakers.loading import DTYPE_KEYWORDS, PipelineModel, load_speaker, speaker_of
 from modeling_reg.speakers.options import SpeakerOptions
-from modeling_reg.speakers.seam import Speaker
 
 TASK = "referring-expression-generation"
 BATCH_SIZE = 8
@@ -42,13 +43,14 @@ class RegPipeline(Pipeline):
     _load_feature_extractor = _load_tokenizer = False
 
     def __init__(self, *args: Any, speaker: Speaker | None = None, **kwargs: Any) -> None:
-        own = {name: kwargs.pop(name) for name in OF_ANY_MODEL if name in kwargs}
+        loading = {name: kwargs.pop(name) for name in OF_ANY_MODEL if name in kwargs}
         reranker = kwargs.pop(RERANKER, None)
         super().__init__(*args, **kwargs)
         if speaker is None:
-            speaker = speaker_of(self.model, self.processor, **own)
-        beside = SpeakerOptions(device=self.device, precision=speaker.compute_precision)
-        self.describer = Describer(speaker, named_listener(reranker, beside), portraits=True)
+            speaker = speaker_of(self.model, self.processor, **loading)
+        precision = speaker.compute_precision if isinstance(speaker, Pretrained) else "float32"
+        beside = SpeakerOptions(device=self.device, precision=precision)
+        self.describer = Describer(speaker, named_listener(reranker, beside), thumbnails=True)
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], ...]:
         if fixed := [name for name in options if name in (*LOADING, RERANKER)]:
@@ -70,17 +72,17 @@ class RegPipeline(Pipeline):
         is_many = isinstance(inputs, Iterable | Sized)  # torch's datasets have only a length
         items: Any = inputs if is_many else [inputs]
         items = [inputs] if isinstance(inputs, Mapping) else items
-        check = KeyCheck(
-            self._in_force(options, size), self.describer.speaker.info.extra_partitions
-        )
-        referents = (check(referent) for item in items for referent in referents_of(item))
-        self.describer.memory.kept.clear()  # the model may have been trained or moved meanwhile
-        self.describer.speaker.forget()
+        speaker = self.describer.speaker
+        check = KeyCheck(self._in_force(options, size), speaker.info.extra_partitions)
+        requests = (Request.of_item(check(box)) for item in items for box in split_by_box(item))
+        self.describer.cache.kept.clear()  # the model may have been trained or moved meanwhile
+        if isinstance(speaker, Pretrained):
+            speaker.clear_caches()
         shown = {"conditions": Settings.from_options(options).caption()}
         was_training, results = self.model.training, Results()
         self.model.eval()
         try:
-            for batch in batches(referents, size):
+            for batch in batches(requests, size):
                 results += self.run_single(batch, {}, options, shown)
         finally:
             self.model.train(was_training)
@@ -88,31 +90,31 @@ class RegPipeline(Pipeline):
 
     def _in_force(self, options: dict[str, Any], size: int) -> dict[str, Any]:
         """Every option with its value in this call, the defaults included."""
-        values = Settings.from_options(options).fitted(self.describer.speaker.info).to_options()
+        values = Settings.from_options(options).fitted(self.describer.speaker).to_options()
         given = {name: value for name, value in options.items() if value is not None}
         return values | given | {"batch_size": size}
 
-    def preprocess(self, referents: list[Referent]) -> list[Referent]:
-        return referents
+    def preprocess(self, requests: list[Request]) -> list[Request]:
+        return requests
 
-    def forward(self, referents: list[Referent], **options: Any) -> list[Description]:
+    def forward(self, requests: list[Request], **options: Any) -> list[Description]:
         """The stock one searches each item for tensors, and so n boxes n times over."""
         with self.device_placement(), self.get_inference_context()():
-            return self._forward(referents, **options)
+            return self._forward(requests, **options)
 
-    def _forward(self, referents: list[Referent], **options: Any) -> list[Description]:
-        """An item with an `expression` has that text read out, and nothing generated."""
-        given = [None if (text := row.get("expression")) is None else [text] for row in referents]
-        return [
-            only for (only,) in self.describer.run(referents, given, Settings.from_options(options))
-        ]
+    def _forward(self, requests: list[Request], **options: Any) -> list[Description]:
+        return [only for (only,) in self.describer.run(requests, Settings.from_options(options))]
 
     def postprocess(self, descriptions: list[Description], conditions: str = "") -> list[Result]:
         return [Result.of(item, conditions) for item in descriptions]
 
     def save_pretrained(self, save_directory: str | os.PathLike[str]) -> None:
         """A whole checkpoint; the stock method would leave the processor out."""
-        self.describer.speaker.save(Path(save_directory))
+        if not isinstance(speaker := self.describer.speaker, Pretrained):
+            raise InputError(
+                f"{speaker.name} is no model of transformers. Save it with its own code."
+            )
+        speaker.save(Path(save_directory))
 
 
 def load_pipeline(
@@ -126,9 +128,17 @@ def load_pipeline(
         return _pipeline_of(load_speaker(model, device, **loading), options)
 
 
+class _NoModel(PreTrainedModel):
+    """`Pipeline` must hold a model of transformers, which a speaker need not be."""
+
+    def __init__(self) -> None:
+        super().__init__(PreTrainedConfig())
+        self.anchor = torch.nn.Parameter(torch.empty(0))  # which gives it a device and a dtype
+
+
 def _pipeline_of(speaker: Speaker, options: dict[str, Any]) -> RegPipeline:
-    if speaker.model is None:
-        raise InputError(f"{speaker.name} is no model of transformers, which a pipeline needs.")
+    if not isinstance(speaker, Pretrained):
+        return RegPipeline(_NoModel(), speaker=speaker, task=TASK, device="cpu", **options)
     parts = {"processor": speaker.processor, "task": TASK, "device": speaker.model.device}
     if getattr(speaker.model, "hf_device_map", None):
         del parts["device"]

@@ -4,7 +4,7 @@ import logging
 import sys
 from pathlib import Path
 
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 from modeling_reg.training.listener import train_listener
 from modeling_reg.training.options import read_options
 

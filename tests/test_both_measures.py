@@ -12,7 +12,7 @@ from modeling_reg import load_pipeline
 from modeling_reg.attribution.measures import depended_on
 from modeling_reg.attribution.result import Attribution, Description, Readout, Word
 from modeling_reg.cli.bars import print_description
-from modeling_reg.model.layout import PartitionLayout
+from modeling_reg.core.layout import PartitionLayout
 from tests.speakers.vlm import tiny
 
 PARTITIONS = ["target", "location", "context"]

@@ -9,7 +9,7 @@ import pytest
 from dataset_scripts import load_referents
 from dataset_scripts.images import check as image_check
 from modeling_reg import load_pipeline
-from modeling_reg.runs import generate_output
+from modeling_reg.jobs import generate_output
 
 
 def flip(file):

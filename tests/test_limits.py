@@ -22,7 +22,7 @@ import json, resource, sys
 from pathlib import Path
 from dataset_scripts import load_referents
 from modeling_reg.analysis.word_classes import read_word_classes as classes
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 from modeling_reg.metrics.predictions import read_predictions as predictions
 from modeling_reg.training.options import read_options
 
@@ -101,7 +101,7 @@ json_values = st.recursive(
 
 @given(json_values, st.integers(1, 7), st.sampled_from([0, 1]))
 def test_depth_is_counted_across_blocks_and_not_within_strings(value, block, excess):
-    from dataset_scripts.limits import MAX_DEPTH, check_depth
+    from modeling_reg.core.limits import MAX_DEPTH, check_depth
 
     def depth(value):
         inner = value.values() if isinstance(value, dict) else value

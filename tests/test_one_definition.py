@@ -82,9 +82,9 @@ def test_a_new_decoding_option_is_added_in_one_file(in_a_copy, tmp_path, frozen)
 
 
 def test_a_mended_reader_in_any_folder_is_not_answered_from_the_cache(in_a_copy, tmp_path):
-    program = "from dataset_scripts.store.cache import code_digest; print(code_digest())"
+    program = "from modeling_reg.core.cache import code_digest; print(code_digest())"
     keys = [in_a_copy(program), in_a_copy(program)]
-    for name in ("dataset_scripts/readers/coco.py", "modeling_reg/model/boxes.py"):
+    for name in ("dataset_scripts/readers/coco.py", "modeling_reg/core/boxes.py"):
         with (tmp_path / name).open("a", encoding="utf-8") as file:
             file.write("# mended\n")
         keys.append(in_a_copy(program))

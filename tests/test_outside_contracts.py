@@ -18,10 +18,10 @@ from transformers.dynamic_module_utils import get_imports
 
 from modeling_reg import InputError
 from modeling_reg.checkpoints import bundle
-from modeling_reg.checkpoints.devices import pick_device
 from modeling_reg.checkpoints.loading import load_checkpoint
-from modeling_reg.model.images import open_image
-from modeling_reg.runs.processes import join_processes
+from modeling_reg.core.devices import pick_device
+from modeling_reg.core.images import open_image
+from modeling_reg.jobs.processes import join_processes
 from modeling_reg.speakers.reg.speaker import RegSpeaker
 from modeling_reg.training.hardware import start_accelerator
 from modeling_reg.training.options import TrainOptions

@@ -9,7 +9,7 @@ from dataset_scripts.builtin.scenes import scene_referents
 from modeling_reg import InputError, load_pipeline
 from modeling_reg.checkpoints.assembly import bert_tokenizer
 from modeling_reg.pipeline import RegPipeline
-from modeling_reg.speakers.reg.wording import generated_wording, given_wording
+from modeling_reg.speakers.reg.decoding import tokenized_from_ids, tokenized_from_text
 from modeling_reg.training.presets import new_model
 
 ITEMS = [{"image": row["image"], "box": row["bbox"]} for row in scene_referents("val", 1)][:5]
@@ -133,9 +133,9 @@ def test_options_may_be_numpys_and_a_seed_negative(pipe):
 def test_sub_word_tokens_form_one_word():
     _, processor = new_model("tiny")
     processor.tokenizer = bert_tokenizer()
-    given = given_wording("left giraffe", processor)
+    given = tokenized_from_text("left giraffe", processor)
     assert given.tokens == [slice(0, 1), slice(1, 4), slice(4, 5)]
-    assert generated_wording(given.ids, processor.tokenizer) == given
+    assert tokenized_from_ids(given.ids, processor.tokenizer) == given
 
 
 def test_a_model_left_in_training_mode_is_described_without_dropout():

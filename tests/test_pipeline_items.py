@@ -9,8 +9,8 @@ from modeling_reg import InputError, load_pipeline, register_partition
 from modeling_reg.checkpoints.saving import save_checkpoint
 from modeling_reg.decoding.sampling import sampler
 from modeling_reg.model import extra_partitions
-from modeling_reg.speakers.info import SpeakerInfo
-from modeling_reg.speakers.subjects import open_subjects
+from modeling_reg.speakers.base import SpeakerInfo
+from modeling_reg.speakers.stimuli import open_stimuli
 from modeling_reg.training.presets import new_model
 
 ROWS = list(scene_referents("train", 3))
@@ -74,8 +74,8 @@ def test_a_sample_depends_on_its_referent_and_the_seed_alone(pipe):
 def test_samples_follow_the_models_probabilities(temperature):
     chances, count = np.array([0.6, 0.3, 0.1, 0]), 4000
     image = np.zeros((count + 1, 2), np.uint8)
-    subjects = open_subjects([{"image": image, "bbox": [0, y, 2, 1]} for y in range(count)])
-    steps = sampler(subjects, 0, SpeakerInfo((), {}, 1, temperature=temperature))
+    stimuli = open_stimuli([{"image": image, "bbox": [0, y, 2, 1]} for y in range(count)])
+    steps = sampler(stimuli, 0, SpeakerInfo((), {}, 1, temperature=temperature))
     drawn = steps(None, torch.tensor(chances).float().log().expand(count, -1)).argmax(1)
     expected = chances ** (1 / temperature)
     assert np.bincount(drawn, minlength=4) / count == pytest.approx(
@@ -84,10 +84,10 @@ def test_samples_follow_the_models_probabilities(temperature):
 
 
 def test_each_of_a_shelfs_boxes_has_the_nearest_as_distractors():
-    from modeling_reg.items import referents_of
+    from modeling_reg.inference.requests import split_by_box
 
     boxes = [(10.0 * n, 0.0, 5.0, 5.0) for n in range(300)]
-    rows = list(referents_of({"image": "shelf.jpg", "boxes": boxes}))
+    rows = list(split_by_box({"image": "shelf.jpg", "boxes": boxes}))
     assert rows[0]["distractors"] == boxes[1:129]
     assert rows[150]["distractors"] == boxes[86:150] + boxes[151:215]
 

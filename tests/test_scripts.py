@@ -14,7 +14,7 @@ import pytest
 from benchmarks import device
 from modeling_reg.attribution.methods import METHODS
 from modeling_reg.decoding.settings import DECODINGS
-from modeling_reg.speakers.info import SpeakerInfo
+from modeling_reg.speakers.abilities import Prompted
 from scripts import install_torch
 
 
@@ -85,10 +85,11 @@ def test_the_device_check_holds_rounded_shares_closer_than_log_probabilities(mon
         share = 0.6 if precision else 0.5
         words = [{"shares": {"target": share, "context": 1 - share}, "log_prob": -1.0}]
         pipe = partial(lambda *_, **__: [{"words": words}])
-        pipe.describer = SimpleNamespace(speaker=SimpleNamespace(info=info))
+        pipe.describer = SimpleNamespace(
+            speaker=SimpleNamespace(supports=lambda ability: ability is Prompted)
+        )
         return pipe
 
-    info = SpeakerInfo(("target", "context"), {"decoder": 1}, 8, prompt="views")
     monkeypatch.setattr(device, "load_pipeline", loaded)
     rows = [row for row in device.checks(Path(), "cpu", 1) if row[0].startswith("bfloat16")]
     assert [device.compared(*sides)[0] for _, *sides in rows] == [False, True]

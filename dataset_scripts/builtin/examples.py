@@ -11,8 +11,8 @@ from typing import Any
 
 from PIL import Image
 
-from modeling_reg.model.boxes import Box
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.boxes import Box
+from modeling_reg.core.errors import InputError
 
 PREFIX = "examples:"
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dataset_scripts.records import Record, Source
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 _COPIED = ("ref_id", "image_id", "ann_id", "width", "height", "sentences", "category", "objects")
 

@@ -85,7 +85,7 @@ def _keeps_ids(pictures: Pictures) -> bool:
 
 def write_official(pictures: Pictures, folder: Path, credit: str) -> None:
     if not (keeps_ids := _keeps_ids(pictures)):
-        logger.warning("Warning: ids repeat, which this layout forbids, so it has new ones.")
+        logger.warning("ids repeat, which this layout forbids, so it has new ones.")
     images: dict[str, dict[str, Any]] = {}
     annotations: dict[Any, dict[str, Any]] = {}
     categories, refs, sent_ids = _Categories(), [], count()

@@ -9,7 +9,7 @@ from dataset_scripts.prepare.export import write_prepared
 from dataset_scripts.records import UNSPLIT, Record, Source
 from dataset_scripts.sources import quietly, read_source
 from dataset_scripts.spec import DataSpec
-from dataset_scripts.store.cache import digest
+from modeling_reg.core.cache import digest
 
 NAME = "expressions"  # never the source's, which might pass for RefCOCO itself
 

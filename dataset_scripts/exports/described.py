@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dataset_scripts.private_paths import anonymous
-from modeling_reg.model.boxes import Box
+from modeling_reg.core.boxes import Box
+from modeling_reg.core.private_paths import anonymous
 
 NO_CATEGORY = "object"  # for a format that needs one
 

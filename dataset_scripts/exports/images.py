@@ -10,10 +10,10 @@ import re
 from pathlib import Path
 
 from dataset_scripts.images.metadata import without_metadata
-from dataset_scripts.store.atomic import atomic_file
-from dataset_scripts.store.cache import cache_folder, digest
-from modeling_reg.model.files import ZIP_PREFIX, read_image_bytes
-from modeling_reg.model.images import open_image, opens_plainly
+from modeling_reg.core.cache import cache_folder, digest
+from modeling_reg.core.files import ZIP_PREFIX, read_image_bytes
+from modeling_reg.core.images import open_image, opens_plainly
+from modeling_reg.core.outputs import atomic_file
 
 
 class ImagePlaces:

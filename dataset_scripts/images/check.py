@@ -14,12 +14,12 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from dataset_scripts.images.finder import ImageFinder
-from dataset_scripts.store.cache import cache_folder, digest, file_status
 from dataset_scripts.store.staging import EMBEDDED, Stage, first_rows
-from modeling_reg.model import images
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.files import ZIP_PREFIX, read_image_bytes
-from modeling_reg.model.images import verified_header
+from modeling_reg.core import images
+from modeling_reg.core.cache import cache_folder, digest, file_status
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.files import ZIP_PREFIX, read_image_bytes
+from modeling_reg.core.images import verified_header
 
 SETTLED_NS = 2 * 10**9  # a younger file could change again within one tick of its clock
 

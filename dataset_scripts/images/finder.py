@@ -12,8 +12,8 @@ from pathlib import Path
 from dataset_scripts.coco_names import coco_file_name, coco_id
 from dataset_scripts.readers.cells import IMAGE_SUFFIXES
 from dataset_scripts.records import Source
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.files import ZIP_PREFIX, as_stored, open_archive
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.files import ZIP_PREFIX, as_stored, open_archive
 
 _PARENTS = ("", "images", "coco", "coco/images", "images/mscoco/images", "VG_100K", "VG_100K_2")
 _UPLOAD = re.compile(r"[0-9a-f]{8}(?:-|__)(?=.)")  # what Label Studio puts before a file's name

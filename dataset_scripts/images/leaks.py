@@ -10,9 +10,9 @@ from typing import NamedTuple
 from PIL import Image
 from tqdm import tqdm
 
-from dataset_scripts.store.cache import pixel_digest
-from modeling_reg.model.files import read_image_bytes
-from modeling_reg.model.images import open_image
+from modeling_reg.core.cache import pixel_digest
+from modeling_reg.core.files import read_image_bytes
+from modeling_reg.core.images import open_image
 
 
 class Picture(NamedTuple):

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from PIL import ExifTags, Image
 
-from modeling_reg.model.images import open_image, opens_plainly, verified_size
+from modeling_reg.core.images import open_image, opens_plainly, verified_size
 
 _ORIGINAL = b"refexp-original:"  # and a hash, by which a model still knows its training images
 _MARK = re.compile(_ORIGINAL + rb"([0-9a-f]{16})")

@@ -15,10 +15,10 @@ from tqdm import tqdm
 
 from dataset_scripts.coco_names import coco_file_name
 from dataset_scripts.readers.official import zipped_datasets
-from dataset_scripts.store.cache import cache_folder, digest
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.files import MAX_IMAGE_BYTES
-from modeling_reg.model.images import verified_size
+from modeling_reg.core.cache import cache_folder, digest
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.files import MAX_IMAGE_BYTES
+from modeling_reg.core.images import verified_size
 
 logger = logging.getLogger(__name__)
 

@@ -16,10 +16,10 @@ from dataset_scripts.images.metadata import for_any_reader
 from dataset_scripts.readers.cards import CARD, FORMAT_VERSION, MANIFEST, read_manifest
 from dataset_scripts.records import BENCHMARKS, UNSPLIT
 from dataset_scripts.sources import Selection
-from dataset_scripts.store.cache import digest
 from dataset_scripts.store.features import FURTHER_COLUMNS
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.files import read_image_bytes
+from modeling_reg.core.cache import digest
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.files import read_image_bytes
 
 SHARD = re.compile(r"data/[^/]+/(\w+)-\d{5}-of-\d{5}\.parquet")  # within a prepared folder
 SHARD_BYTES = 400 << 20

@@ -16,10 +16,10 @@ from dataset_scripts.records import BENCHMARKS, Id, Source, dataset_name
 from dataset_scripts.sources import Selection, read_source
 from dataset_scripts.spec import DataSpec
 from dataset_scripts.splits import choose_splits
-from dataset_scripts.store.outputs import output_folder, refuse_inputs
 from dataset_scripts.store.staging import EMBEDDED, first_rows, staged
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.files import as_stored
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.files import as_stored
+from modeling_reg.core.outputs import output_folder, refuse_inputs
 
 logger = logging.getLogger(__name__)
 
@@ -123,7 +123,7 @@ def _read(
             raise InputError(
                 f"The boxes of {source.name} cannot be checked without images. {remedy}"
             )
-        logger.warning(f"Warning: {source.name} is prepared without its images. {remedy}")
+        logger.warning(f"{source.name} is prepared without its images. {remedy}")
     return selection
 
 

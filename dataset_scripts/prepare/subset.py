@@ -8,8 +8,8 @@ from pathlib import Path
 from dataset_scripts.readers.image_ids import read_image_ids
 from dataset_scripts.records import BENCHMARKS, Id, plain_id
 from dataset_scripts.store.staging import Stage
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.files import as_stored
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.files import as_stored
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ class Subset:
         if text != MINI:
             return cls(text, read_image_ids(as_stored(text)))
         if Path(text).is_file():
-            logger.warning(f"Warning: {text} is built in. For the file here, write ./{text}.")
+            logger.warning(f"{text} is built in. For the file here, write ./{text}.")
         return cls(text)
 
     def ids(self, name: str) -> frozenset[Id]:
@@ -56,11 +56,11 @@ class Subset:
             )
         if "image_id" in stage.facts.assigned_ids:
             logger.warning(
-                f"Warning: {name} lacks image ids of its own, so {self.text} was compared with "
+                f"{name} lacks image ids of its own, so {self.text} was compared with "
                 "those that were counted out. Add a column `image_id` to be sure."
             )
         if lacking and self.listed is not None:
             logger.warning(
-                f"Warning: {name} lacks {len(lacking):,} of the {len(ids):,} image ids of "
+                f"{name} lacks {len(lacking):,} of the {len(ids):,} image ids of "
                 f"{self.text}, such as {min(lacking, key=lambda own: (len(str(own)), str(own)))}."
             )

@@ -19,10 +19,9 @@ from dataset_scripts.readers.cards import CARD
 from dataset_scripts.readers.column_names import ROLES, columns_of
 from dataset_scripts.readers.tables import by_key, column_key
 from dataset_scripts.records import split_name
-from dataset_scripts.store.atomic import atomic_folder
-from dataset_scripts.store.cache import cache_folder, digest
-from dataset_scripts.store.seals import is_intact, seal
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.cache import cache_folder, digest, is_intact, seal
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.outputs import atomic_folder
 
 ROWS_AT_ONCE = 32  # they may hold photographs
 DATASETS = (datasets.Dataset, datasets.IterableDataset)

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from dataset_scripts.limits import card_header, load_json
 from dataset_scripts.readers.table_sets import (
     TABLE_NAME,
     doubtful_splits,
@@ -13,7 +12,8 @@ from dataset_scripts.readers.table_sets import (
     table_source,
 )
 from dataset_scripts.records import BENCHMARKS, Record, Source, split_name
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.limits import card_header, load_json
 
 CARD = "README.md"
 MANIFEST = "refexp_dataset.json"  # marks a prepared folder, and holds what a card cannot

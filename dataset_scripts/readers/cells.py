@@ -12,9 +12,9 @@ from urllib.parse import unquote
 from uuid import UUID
 
 from dataset_scripts.coco_names import coco_id, without_count
-from dataset_scripts.limits import MAX_SENTENCE_CHARACTERS
 from dataset_scripts.records import Id
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.limits import MAX_SENTENCE_CHARACTERS
 
 IMAGE_SUFFIXES = (
     ".jpg", ".jpeg", ".png", ".webp", ".heic", ".heif", ".avif", ".bmp", ".tif", ".tiff", ".gif",

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, cast
 
-from dataset_scripts.limits import card_header
 from dataset_scripts.readers.column_names import ROLES
 from dataset_scripts.readers.tables import by_key, column_key, table_kind
 from dataset_scripts.readers.text import errors_named, open_text
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.limits import card_header
 
 _LISTS = ("*class-descriptions*.csv", "../*class-descriptions*.csv", "../metadata/classes.csv")
 _CLASS_LISTS = ("categories", "classes", "classnames", "labels", "labelnames", "names", "id2label")

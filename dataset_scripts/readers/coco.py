@@ -18,7 +18,7 @@ from dataset_scripts.readers.outlines import outline_text
 from dataset_scripts.readers.tables import by_key, json_items
 from dataset_scripts.readers.text import BLOCK, errors_named, open_text
 from dataset_scripts.records import NO_TARGET, SEVERAL_TARGETS, Record, split_name
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 _IMAGE_FIELDS = ("file_name", "coco_url", "width", "height", "original_id", "caption", "split")
 _LIST_OF_OBJECTS = re.compile(rf'"({"|".join(TEXT)}|referring_expressions)"\s*:\s*\[\s*\{{')

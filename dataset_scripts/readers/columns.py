@@ -15,7 +15,7 @@ from dataset_scripts.readers.outlines import fill_outlines, outline_text
 from dataset_scripts.readers.row_boxes import named_format, row_box
 from dataset_scripts.readers.tables import Row, by_key, column_key
 from dataset_scripts.records import Record, split_name
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 _OUR_COLUMNS = frozenset(("refid", "annid", "bbox", "sentences", "objects", "width", "height"))
 

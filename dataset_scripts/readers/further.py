@@ -11,7 +11,7 @@ from uuid import UUID
 from dataset_scripts.readers import cells
 from dataset_scripts.readers.outlines import OUTLINE_COLUMNS
 from dataset_scripts.readers.tables import Row, column_key
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 _SCALARS = (str, Number, datetime.date, datetime.time, datetime.timedelta, UUID)
 # What pandas, R, Spark and spreadsheets call a column that has no name or counts the rows.

@@ -9,15 +9,14 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from dataset_scripts.hub_access import access, on_hub
 from dataset_scripts.readers import cards
 from dataset_scripts.readers.table_sets import name_and_split
 from dataset_scripts.records import Source
 from dataset_scripts.splits import Wanted
-from dataset_scripts.store.atomic import atomic_folder
-from dataset_scripts.store.cache import cache_folder, digest
-from dataset_scripts.store.seals import is_intact, seal
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.cache import cache_folder, digest, is_intact, seal
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.hub import access, on_hub
+from modeling_reg.core.outputs import atomic_folder
 
 logger = logging.getLogger(__name__)
 
@@ -56,7 +55,7 @@ class HubDataset:
         try:
             paths = [*map(PurePosixPath, self.files)]
         except InputError:  # `fetch` has answered from the cache
-            logger.warning(f"Warning: the Hub does not answer, so {self.name} may lack splits.")
+            logger.warning(f"the Hub does not answer, so {self.name} may lack splits.")
             paths = [PurePosixPath(p.relative_to(self.folder)) for p in self.folder.rglob("*.*")]
         found: cards.Patterns = []
         for path in sorted(p for p in paths if p.name[0] != "." and p.suffix != ".md"):

@@ -10,7 +10,7 @@ from dataset_scripts.readers import cells
 from dataset_scripts.readers.tables import MAX_LINE_CHARACTERS, column_key, table_kind
 from dataset_scripts.readers.text import read_text
 from dataset_scripts.records import Id
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 _HEADINGS = (  # noqa: SIM905
     "imageid imageids imgid imgids cocoid filename filenames image images imagepath id ids"

@@ -21,8 +21,8 @@ from dataset_scripts.readers.table_sets import (
 )
 from dataset_scripts.records import BENCHMARKS, Source, dataset_name, file_stem
 from dataset_scripts.splits import Wanted
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.files import as_stored
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.files import as_stored
 
 logger = logging.getLogger(__name__)
 
@@ -44,14 +44,14 @@ def locate(text: str, name: str | None, split_by: str | None, wanted: Wanted = _
         raise InputError(f"--streaming is for a dataset on the Hub, unlike {text}. Leave it out.")
     if is_built_in(text):
         if Path(text).exists():
-            logger.warning(f"Warning: {text} is built in. For the one here, write ./{text}.")
+            logger.warning(f"{text} is built in. For the one here, write ./{text}.")
         source = built_in_source(text)
     else:
         offers = _offers(text, split_by, wanted)
         own, label = _choose(offers, name, text)
         source = offers[own].open(label)
     if split_by and not source.split_by:
-        logger.warning(f"Warning: {text} is not in the official layout; --split-by is ignored.")
+        logger.warning(f"{text} is not in the official layout; --split-by is ignored.")
     return source
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from dataset_scripts.readers import cells
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 Found = dict[str, Any]  # by title, with one box or a list of them
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dataset_scripts.boxes import EITHER
-from dataset_scripts.limits import MAX_DEPTH, too_deep
 from dataset_scripts.readers import cells
 from dataset_scripts.readers.column_names import (
     NUMBERED_CATEGORY,
@@ -21,7 +20,8 @@ from dataset_scripts.readers.model_text import written_boxes
 from dataset_scripts.readers.outlines import OUTLINE_COLUMNS
 from dataset_scripts.readers.tables import by_key, column_key
 from dataset_scripts.records import NO_TARGET, SEVERAL_TARGETS, usual_split
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.limits import MAX_DEPTH, too_deep
 
 Item = dict[str, Any]  # by title
 

@@ -10,7 +10,7 @@ from dataset_scripts.boxes import EITHER, SHAPES, agrees, parse_format, scale_of
 from dataset_scripts.readers import cells
 from dataset_scripts.readers.column_names import Columns, columns_of
 from dataset_scripts.readers.tables import by_key
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 _DETECTRON_MODES = {"0": "xyxy", "1": "xywh"}
 

@@ -14,7 +14,7 @@ from dataset_scripts.readers.sidecars import picture_of
 from dataset_scripts.readers.tables import Row, by_key, object_row, read_rows
 from dataset_scripts.readers.tools import label_studio, labelme, via
 from dataset_scripts.records import NO_TARGET, Record, Source
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 _TOOLS = (label_studio, labelme, via)
 _HEAD = 500  # rows by which a file is judged

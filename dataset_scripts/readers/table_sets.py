@@ -15,8 +15,8 @@ from dataset_scripts.readers.tables import column_key, table_kind
 from dataset_scripts.readers.text import EncodingError
 from dataset_scripts.readers.tools.xml_files import xml_records
 from dataset_scripts.records import BENCHMARKS, Record, Source, dataset_name, file_stem, usual_split
-from dataset_scripts.store.cache import digest, files_digest
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.cache import digest, files_digest
+from modeling_reg.core.errors import InputError
 
 TABLE_NAME = re.compile(r"[^.~].*\.(csv|tsv|json|jsonl|ndjson|parquet)(\.gz)?", re.I)
 

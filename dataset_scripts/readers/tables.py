@@ -13,7 +13,6 @@ from typing import IO, Any, NamedTuple, cast
 
 import ijson
 
-from dataset_scripts.limits import MAX_DEPTH, check_depth
 from dataset_scripts.readers.cells import is_picture_name
 from dataset_scripts.readers.text import (
     BLOCK,
@@ -23,8 +22,9 @@ from dataset_scripts.readers.text import (
     open_bytes,
     open_text,
 )
-from dataset_scripts.store.cache import file_status
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.cache import file_status
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.limits import MAX_DEPTH, check_depth
 
 MAX_LINE_CHARACTERS = 16 << 20
 _PARQUET_BYTES = 16 << 20  # read at a time, or one row

@@ -14,9 +14,9 @@ from typing import IO, Any, cast
 
 import webencodings
 
-from dataset_scripts.limits import check_expansion, too_deep
-from dataset_scripts.store.cache import file_status
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.cache import file_status
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.limits import check_expansion, too_deep
 
 BLOCK = 1 << 18
 # One that says UTF-16 and can be read as ASCII is wrong, as .NET's often are.

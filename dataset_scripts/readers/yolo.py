@@ -13,7 +13,7 @@ from dataset_scripts.readers import cells
 from dataset_scripts.readers.text import errors_named, open_text
 from dataset_scripts.readers.yolo_layout import Layout
 from dataset_scripts.records import Record, Source
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 _FORMAT = "cxcywh-norm"
 _TRACK_ID = re.compile(r"[1-9]\d*")

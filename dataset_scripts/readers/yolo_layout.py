@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from dataset_scripts.limits import MAX_YAML_CHARACTERS, load_yaml
 from dataset_scripts.readers import cells
 from dataset_scripts.readers.text import errors_named, open_text, read_text
 from dataset_scripts.records import usual_split
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.files import as_stored
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.files import as_stored
+from modeling_reg.core.limits import MAX_YAML_CHARACTERS, load_yaml
 
 logger = logging.getLogger(__name__)
 
@@ -150,15 +150,15 @@ def named_layout(file: Path) -> Layout:
             "or give the folder of the labels as --data."
         )
     if stated and root not in _stated_roots(file, str(stated)):
-        logger.warning(f"Warning: {file.name} has the path {stated}, so {root} was read instead.")
+        logger.warning(f"{file.name} has the path {stated}, so {root} was read instead.")
     read: list[Path | None] = [file]
     for (split, name), entry in followed:
         read.append(entry.image_list)
         if not entry.labels:
-            logger.warning(f"Warning: {file.name} names {name} for {split}, which has no labels.")
+            logger.warning(f"{file.name} names {name} for {split}, which has no labels.")
         elif entry.lost:
             logger.warning(
-                f"Warning: {len(entry.lost):,} lines of {name} lead to no image and were left out, "
+                f"{len(entry.lost):,} lines of {name} lead to no image and were left out, "
                 f"such as {entry.lost[0]}."
             )
     if not settings.classes:

@@ -15,14 +15,13 @@ from datasets.builder import Key
 
 from dataset_scripts.boxes import SizedBox, pixel_box
 from dataset_scripts.neighbours import MOST_OBJECTS, Neighbours, Object
-from dataset_scripts.store.cache import digest
 from dataset_scripts.store.features import further_features, referent_features, with_text_ids
 from dataset_scripts.store.further import columns_text
 from dataset_scripts.store.outlines import Outlines, has_sound_outline
-from dataset_scripts.store.seals import is_intact, seal
 from dataset_scripts.store.staging import Stage, first_rows
-from modeling_reg.model.boxes import Box
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.boxes import Box
+from modeling_reg.core.cache import digest, is_intact, seal
+from modeling_reg.core.errors import InputError
 
 _NOTES = "notes.json"
 _FURTHER_BYTES = 16 << 20  # written at a time, or one row

@@ -8,7 +8,7 @@ from typing import Any
 
 from dataset_scripts.segmentations import checked_text
 from dataset_scripts.store.staging import OUTLINES_AT_HAND, Stage
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 
 def has_sound_outline(stage: Stage) -> bool:

@@ -1,4 +1,4 @@
-"""Where the review of `refexp generate`'s rows lies. `modeling_reg.review` reads and writes it.
+"""Where the review of `refexp generate`'s rows lies. `labelling/review` reads and writes it.
 
 A hard link, a copy or a new name does not lead to it. So the cache notes, by the rows' content,
 the review's place for each file that was generated or reviewed.
@@ -10,9 +10,9 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from dataset_scripts.store.cache import cache_folder
-from dataset_scripts.store.outputs import beside
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.cache import cache_folder
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.outputs import beside
 
 REVIEW = ".review.json"
 ROWS = ".rows.jsonl"  # of the rows that lie beside an export

@@ -19,11 +19,10 @@ from tqdm import tqdm
 
 from dataset_scripts.coco_names import coco_id
 from dataset_scripts.records import ID_COLUMNS, UNSPLIT, USUAL_ORDER, Id, Record, Source, plain_id
-from dataset_scripts.store.atomic import atomic_folder
-from dataset_scripts.store.cache import cache_folder, code_digest, digest, files_digest
 from dataset_scripts.store.further import FurtherColumns
-from dataset_scripts.store.seals import is_intact, seal
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.cache import cache_folder, code_digest, digest, files_digest, is_intact, seal
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.outputs import atomic_folder
 
 EMBEDDED = "<embedded>"  # the folder of images that came inside their table
 OUTLINES_AT_HAND = 256  # more than a referent has, so that those of one image share theirs

@@ -11,9 +11,9 @@ from modeling_reg.analysis.folder import SIDES, Run, has_roles
 from modeling_reg.analysis.listening import JUDGES_ITSELF, listener_cautions
 from modeling_reg.analysis.parsers import unavailable
 from modeling_reg.analysis.roles import ROLES_VERSION
-from modeling_reg.flags import FLAGS
-from modeling_reg.metrics.language import ENGLISH
-from modeling_reg.model.spelling import word_spans
+from modeling_reg.inference.flags import FLAGS
+from modeling_reg.text.language import ENGLISH
+from modeling_reg.text.spelling import word_spans
 
 _ALIKE: dict[str, Callable[[Run], Any]] = {
     "protocol": lambda run: run.info["settings"]["protocol"],

@@ -12,7 +12,7 @@ import pandas as pd
 from modeling_reg.analysis.allocation import classes_of
 from modeling_reg.analysis.folder import Run, Test
 from modeling_reg.analysis.statistic import commonest_first
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 MOST_PARTS = 20  # rarer values make one part together
 MOST_NUMBERS = 10  # a column of more different numbers is cut at its quartiles

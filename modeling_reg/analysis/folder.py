@@ -12,15 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from dataset_scripts.limits import load_json
-from dataset_scripts.private_paths import anonymous
 from modeling_reg.analysis.layouts import GRIDS, from_format_1, saved_layout
 from modeling_reg.attribution.measures import equal_shares, hardly_affected, measures
 from modeling_reg.attribution.methods import MEASURES, METHODS
-from modeling_reg.metrics.language import ENGLISH
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.layout import PartitionLayout, normalise
-from modeling_reg.speakers.wording import closing_length
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.layout import PartitionLayout, normalise
+from modeling_reg.core.limits import load_json
+from modeling_reg.core.private_paths import anonymous
+from modeling_reg.text.language import ENGLISH
+from modeling_reg.text.tokenized import closing_length
 
 FORMAT_VERSION = 5
 SUMMARY = "summary.json"

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from modeling_reg.attribution.measures import by_partition
-from modeling_reg.model.layout import Grid, PartitionLayout
+from modeling_reg.core.layout import Grid, PartitionLayout
 
 GRIDS = "grids"
 _CORNERS = dict.fromkeys(("extent", "window", "hole"), pa.list_(pa.float64()))

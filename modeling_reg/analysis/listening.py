@@ -7,7 +7,7 @@ import pandas as pd
 
 from modeling_reg.analysis.bootstrap import Bootstrap
 from modeling_reg.analysis.statistic import Statistic, means
-from modeling_reg.listeners.hearing import Hearing
+from modeling_reg.listeners.base import ListenerResult
 
 PREFIX = "listener_"
 MEASURES = {
@@ -26,7 +26,9 @@ JUDGES_ITSELF = (
 )
 
 
-def listener_columns(hearings: Sequence[Hearing], spoken: bool = True) -> dict[str, np.ndarray]:
+def listener_columns(
+    hearings: Sequence[ListenerResult], spoken: bool = True
+) -> dict[str, np.ndarray]:
     """A hearing's verdicts are on the system's expression, if `spoken`, and then the human ones.
 
     Values run from 0 to 1, and are NaN for a referent without distractors.

@@ -1,6 +1,6 @@
 """What each of a picture's other objects does for the expression, beside its control."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -25,10 +25,6 @@ _SCHEMA = pa.schema(
     | dict.fromkeys(("is_distractor", "is_named", "names_it", "outlined", "on_target"), pa.bool_())
     | dict.fromkeys(("area", "effect", "control"), pa.float32())
 )
-
-
-def objects_as_regions(referent: Mapping[str, Any]) -> dict[str, Any]:
-    return {**referent, "regions": dict(enumerate(referent["objects"]))}
 
 
 def naming_words(

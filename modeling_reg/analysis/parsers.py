@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from modeling_reg.analysis.roles import Parser
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from dataset_scripts.private_paths import short_name, text_without_folders
+from modeling_reg.core.private_paths import short_name, text_without_folders
 
 
 def way_from(folder: Path, path: Path) -> str | None:

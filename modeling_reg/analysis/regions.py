@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from dataset_scripts.distractors import is_distractor
-from modeling_reg.model.boxes import Box
-from modeling_reg.model.geometry import pixel_corners
-from modeling_reg.model.layout import Grid, normalise
+from modeling_reg.core.boxes import Box, pixel_corners
+from modeling_reg.core.layout import Grid, normalise
 
 KINDS = ("distractor", "other", "background")
 POSITIONS = ("left", "right", "above", "below", "overlapping")

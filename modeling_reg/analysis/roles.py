@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from dataset_scripts.categories import COCO_CATEGORIES
 from modeling_reg.analysis.phrases import EMPTY_NOUNS, referring_phrase
 from modeling_reg.analysis.word_classes import COLOUR_WORDS, LOCATION_WORDS
-from modeling_reg.metrics.language import ENGLISH
+from modeling_reg.text.language import ENGLISH
 
 if TYPE_CHECKING:
     from spacy.language import Language

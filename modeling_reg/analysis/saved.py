@@ -22,8 +22,8 @@ from modeling_reg.analysis.folder import (
 )
 from modeling_reg.analysis.orders import with_twins
 from modeling_reg.analysis.summary import FINDINGS, TABLES, divided
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.files import as_stored
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.files import as_stored
 
 _SHOWN = ["finding", "label", "method", "side", "value", "low", "high", "chance", "images"]
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from dataset_scripts.distractors import is_distractor
+from dataset_scripts.records import Referent
 from modeling_reg.analysis.layouts import layout_columns
 from modeling_reg.analysis.regions import context_regions
 from modeling_reg.attribution.measures import by_partition, hardly_affected, measures
 from modeling_reg.attribution.result import Description, Readout
-from modeling_reg.model.layout import PartitionLayout, normalise
+from modeling_reg.core.layout import PartitionLayout, normalise
 
 SAMPLE_TABLES = ("words", "encoder", "layers", "heads")
 Columns = dict[str, Any]
@@ -33,7 +34,7 @@ class Described:
 
     index: int  # its row in referents.parquet
     split: str
-    referent: Mapping[str, Any]
+    referent: Referent
     descriptions: Sequence[Description]
     tags: Sequence[Sequence[Any]]  # a WordTag for each word of each description
     in_training: bool = False

@@ -4,9 +4,9 @@ import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
-from dataset_scripts.limits import load_json, load_yaml
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.files import as_stored
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.files import as_stored
+from modeling_reg.core.limits import load_json, load_yaml
 
 _LOCATION = """left right top bottom middle center centre front back upper lower leftmost rightmost
 topmost bottommost far farthest furthest near nearest closest closer corner side edge foreground

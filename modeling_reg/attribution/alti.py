@@ -6,11 +6,10 @@ import torch
 from torch import Tensor
 
 from modeling_reg.attribution.batch import Batch
-from modeling_reg.attribution.chain import chained
-from modeling_reg.attribution.mixing import Mixing
+from modeling_reg.attribution.mixing import Mixing, chained
+from modeling_reg.attribution.norm import projected_values, weights_by_key
 from modeling_reg.attribution.result import Attribution
-from modeling_reg.attribution.values import projected_values, weights_by_key
-from modeling_reg.model.layout import normalise
+from modeling_reg.core.layout import normalise
 from modeling_reg.speakers.traces import BlockTrace, pieces
 
 
@@ -38,7 +37,7 @@ def attribute(batch: Batch) -> list[Attribution]:
 
 def _without_encoder(batch: Batch) -> list[Attribution]:
     source = chained(batch, contributions)[:, :, -1]
-    triples = zip(batch.word_readouts(source), batch.by_word(source), batch.seen, strict=True)
+    triples = zip(batch.word_readouts(source), batch.by_word(source), batch.encodings, strict=True)
     return [
         Attribution(readout, prefix=words[:, one.layout.length :].sum(1))
         for readout, words, one in triples

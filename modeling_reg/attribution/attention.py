@@ -16,7 +16,9 @@ def attribute(batch: Batch) -> list[Attribution]:
     _add_heads(batch, sides[0], batch.by_word(batch.within(weights)))
     for readout, outside in zip(sides[0], batch.outside(weights), strict=True):
         readout.head_outside = outside
-    if received := [one.received.movedim(-1, 0) for one in batch.seen if one.received is not None]:
+    if received := [
+        one.received.movedim(-1, 0) for one in batch.encodings if one.received is not None
+    ]:
         weights = pad_sequence(received, batch_first=True).movedim(1, -1)
         sides.append(batch.readouts(batch.by_sentence(batch.within(weights.mean(-2)))))
         _add_heads(batch, sides[1], batch.by_sentence(batch.within(weights)))
@@ -24,7 +26,7 @@ def attribute(batch: Batch) -> list[Attribution]:
 
 
 def _add_heads(batch: Batch, readouts: list[Readout], heads: list[np.ndarray]) -> None:
-    for readout, one, padded in zip(readouts, batch.seen, heads, strict=True):
+    for readout, one, padded in zip(readouts, batch.encodings, heads, strict=True):
         maps = padded[..., : one.layout.length]
         readout.head_shares = one.layout.shares(maps)
         readout.head_maps = maps if batch.head_maps else None

@@ -1,9 +1,9 @@
-"""What every method starts from: a speaker, what it saw, and the expressions to account for."""
+"""What every method starts from: a speaker, its encodings, and the expressions to account for."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -12,35 +12,48 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from modeling_reg.attribution.result import Readout
-from modeling_reg.model.layout import normalise
-from modeling_reg.speakers.info import Ability
-from modeling_reg.speakers.seam import EncoderReader, Seen, Speaker
-from modeling_reg.speakers.traces import Kind, Trace
-from modeling_reg.speakers.wording import Wording
+from modeling_reg.core.layout import normalise
+from modeling_reg.speakers.abilities import (
+    AttentionValues,
+    AttentionWeights,
+    EncoderTraces,
+    OriginalProtocol,
+)
+from modeling_reg.speakers.base import Encoding, Speaker
+from modeling_reg.speakers.traces import EncoderReader, Kind, Trace
+from modeling_reg.text.tokenized import TokenizedText
 
 
 @dataclass
 class Batch:
-    """A *sentence* is a wording with what was seen for it. Several may share a *referent*."""
+    """Sentences, each with its encoding. Those that share an encoding are of one *referent*."""
 
     speaker: Speaker
-    seen: Sequence[Seen]  # per sentence
-    wordings: Sequence[Wording]
-    traced: bool = True  # a method will ask for `traces`
+    encodings: Sequence[Encoding]  # per sentence
+    sentences: Sequence[TokenizedText]
+    weights: bool = False  # a method will ask for `traces`
+    values: bool = False  # and for their values
     layers: tuple[int, ...] | None = None
     original: bool = False  # the protocol
     head_maps: bool = False
 
     def __post_init__(self) -> None:
-        places = {one: place for place, one in enumerate(dict.fromkeys(self.seen))}
-        self.referents, self.owners = list(places), [places[one] for one in self.seen]
-        self.has_encoder = Ability.ENCODER in self.speaker.info.has
+        places = {one: place for place, one in enumerate(dict.fromkeys(self.encodings))}
+        self.referents, self.owners = list(places), [places[one] for one in self.encodings]
+        self.has_encoder = self.speaker.supports(EncoderTraces)
         self._traces: list[Trace] = []
-        observer = self._traces.append if self.traced else None
-        self.log_probs = self.speaker.read(self.seen, self.wordings, observer=observer)
+        rows, observer = (self.encodings, self.sentences), self._traces.append
+        if self.values:
+            self.log_probs = cast(AttentionValues, self.speaker).trace_values(*rows, observer)
+        elif self.weights:
+            self.log_probs = cast(AttentionWeights, self.speaker).trace_weights(*rows, observer)
+        else:
+            self.log_probs = self.speaker.log_probs(*rows)
+        if self.original:
+            cast(OriginalProtocol, self.speaker).trace_slots(*rows, observer)
 
     def traces(self, kind: Kind) -> list[Any]:
-        """One for each layer. They are `BlockTrace`s if the method needs `VALUES`."""
+        """One for each layer. They are `BlockTrace`s if the method needs `AttentionValues`."""
         return [trace for trace in self._traces if trace.kind == kind]
 
     @cached_property
@@ -89,15 +102,15 @@ class Batch:
 
     def encoder_layers(self, reader: EncoderReader) -> Tensor:
         """[sentences, layers, ...], from what `reader` makes of a layer: [referents, ...]."""
-        parts = self.speaker.read_encoder(self.referents, reader)
+        parts = cast(EncoderTraces, self.speaker).trace_encoder(self.referents, reader)
         return torch.cat([torch.stack(layers, dim=1) for _, layers in parts])[self.owners]
 
     def by_word(self, values: Tensor, add: bool = False) -> list[np.ndarray]:
         """[sentences, tokens, ...] -> per sentence [words, ...]: its tokens' mean, or their sum."""
         reduce = np.sum if add else np.mean
         return [
-            np.stack([reduce(tokens[word], axis=0) for word in wording.tokens])
-            for tokens, wording in zip(_to_numpy(values), self.wordings, strict=True)
+            np.stack([reduce(tokens[word], axis=0) for word in sentence.tokens])
+            for tokens, sentence in zip(_to_numpy(values), self.sentences, strict=True)
         ]
 
     def by_sentence(self, values: Tensor) -> list[np.ndarray]:
@@ -111,7 +124,7 @@ class Batch:
     def readouts(self, maps: Iterable[np.ndarray]) -> list[Readout]:
         """From each sentence's normalised maps: [samples, keys], or [samples, layers, keys]."""
         found = []
-        for one, padded in zip(self.seen, maps, strict=True):
+        for one, padded in zip(self.encodings, maps, strict=True):
             layout, own = one.layout, padded[..., : one.layout.length]
             if own.ndim == 2:
                 found.append(Readout(layout.shares(own), own))

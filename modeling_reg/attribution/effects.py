@@ -1,67 +1,134 @@
 """What a region of the picture does for each word, beside regions of its shape elsewhere."""
 
+import math
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from modeling_reg.attribution.region_masks import region_mask, regions_of
-from modeling_reg.attribution.repainting import elsewhere, repainted
+from modeling_reg.attribution.region_masks import region_mask
 from modeling_reg.attribution.result import Effect
-from modeling_reg.model.geometry import pixel_corners
-from modeling_reg.speakers.seam import Conditions, Seen, Speaker
-from modeling_reg.speakers.subjects import Picture, Subject
-from modeling_reg.speakers.wording import Wording
+from modeling_reg.core.boxes import pixel_corners
+from modeling_reg.speakers.base import Encoding, EncodingOptions, Speaker
+from modeling_reg.speakers.stimuli import Picture, Stimulus
+from modeling_reg.text.tokenized import TokenizedText
+
+SEARCH_SIDE = 256  # room is looked for among this many places along the longer side
 
 Fill = Callable[[Image.Image, np.ndarray, np.ndarray], Image.Image]
+
+
+def repainted(image: Image.Image, mask: np.ndarray, spared: np.ndarray) -> Image.Image:
+    """The mask's pixels, filled smoothly from those around them. The `spared` lend no colour."""
+    (rows, columns), known = _bounds(mask), ~(mask | spared)
+    reach = max(rows.stop - rows.start, columns.stop - columns.start) // 2 + 2
+    near = tuple(slice(max(own.start - reach, 0), own.stop + reach) for own in (rows, columns))
+    pixels = np.array(image)
+    filled = _spread(pixels[near].astype(np.float32), known[near].astype(np.float32))
+    pixels[near][mask[near]] = filled[mask[near]].round()
+    return Image.fromarray(pixels)
+
+
+def _spread(colours: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Push and pull (Gortler et al. 1996): what is unknown comes from a copy of half the size."""
+    from scipy import ndimage
+
+    (height, width), known = weights.shape, weights[..., None]
+    if weights.all() or not weights.any():
+        return np.where(known, colours, 128)
+
+    def halved(values: np.ndarray) -> np.ndarray:
+        even = np.pad(values, [(0, height % 2), (0, width % 2), (0, 0)])
+        return even[::2, ::2] + even[1::2, ::2] + even[::2, 1::2] + even[1::2, 1::2]
+
+    counts = halved(known)
+    coarse = _spread(halved(colours * known) / counts.clip(1), counts[..., 0].clip(0, 1))
+    fine = ndimage.uniform_filter(coarse.repeat(2, 0).repeat(2, 1), (3, 3, 1), mode="nearest")
+    return np.where(known, colours, fine[:height, :width])
+
+
+def elsewhere(
+    mask: np.ndarray, barred: np.ndarray, count: int, random: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """Up to `count` shifted copies within the picture, which touch neither of the masks."""
+    from scipy import signal  # slow to import, and every describer loads this file
+
+    shape, taken = mask[_bounds(mask)], mask | barred
+    step = math.ceil(max(mask.shape) / SEARCH_SIDE)
+    overlaps = signal.correlate(_blocks(taken, step), _blocks(shape, step), "valid", "fft")
+    places = np.argwhere(overlaps < 0.5) * step
+    places = places[(places + shape.shape <= mask.shape).all(1)]
+    for top, left in random.permutation(places)[:count]:
+        moved = np.zeros_like(mask)
+        moved[top : top + shape.shape[0], left : left + shape.shape[1]] = shape
+        yield moved
+
+
+def _bounds(mask: np.ndarray) -> tuple[slice, slice]:
+    rows, columns = (np.flatnonzero(mask.any(axis)) for axis in (1, 0))
+    return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
+
+
+def _blocks(mask: np.ndarray, step: int) -> np.ndarray:
+    """1 for each block of step × step pixels that holds any of the mask."""
+    for axis in (0, 1):
+        mask = np.logical_or.reduceat(mask, range(0, mask.shape[axis], step), axis)
+    return mask.astype(float)
 
 
 @dataclass(frozen=True)
 class Effects:
     speaker: Speaker
-    conditions: Conditions
+    options: EncodingOptions
     controls: int
     fill: Fill = repainted
 
     def of(
-        self, subject: Subject, seen: Seen, wordings: Sequence[Wording]
+        self,
+        stimulus: Stimulus,
+        encoding: Encoding,
+        sentences: Sequence[TokenizedText],
+        regions: Mapping[Any, Any],
     ) -> list[dict[str, Effect]]:
-        """For each sentence of one box, the effect of each of its `regions`.
+        """For each sentence of one box, the effect of each region.
 
         A region beside the target leaves the target's box alone, and so do its controls. One that
         lies mostly within that box is repainted whole, and its controls lie within the box too.
         """
-        size = subject.picture.size
-        x1, y1, x2, y2 = pixel_corners(subject.box, *size)
+        size = stimulus.picture.size
+        x1, y1, x2, y2 = pixel_corners(stimulus.box, *size)
         target = np.zeros(size[::-1], dtype=bool)
         target[y1:y2, x1:x2] = True
-        whole = self._words(seen, wordings)
-        ends = np.cumsum([len(wording.tokens) for wording in wordings])[:-1]
+        whole = self._words(encoding, sentences)
+        ends = np.cumsum([len(sentence.tokens) for sentence in sentences])[:-1]
 
         def fall(mask: np.ndarray, spared: np.ndarray) -> np.ndarray:
-            picture = Picture(self.fill(subject.picture.image, mask, spared), {})
-            (changed,) = self.speaker.see([replace(subject, picture=picture)], self.conditions)
-            return whole - self._words(changed, wordings)
+            picture = Picture(self.fill(stimulus.picture.image, mask, spared), {})
+            (changed,) = self.speaker.encode([replace(stimulus, picture=picture)], self.options)
+            return whole - self._words(changed, sentences)
 
-        found: list[dict[str, Effect]] = [{} for _ in wordings]
-        for name, region in (regions_of(subject.referent) or {}).items():
-            mask = region_mask(name, region, subject.referent, size)
+        found: list[dict[str, Effect]] = [{} for _ in sentences]
+        for name, region in regions.items():
+            mask = region_mask(name, region, stimulus.referent, size)
             on_target = bool(target[mask].mean() > 0.5)
             spared = np.zeros_like(target) if on_target else target
             mask = mask & ~spared
-            key = zlib.crc32(f"{self.conditions.seed}".encode() + np.packbits(mask).tobytes())
+            key = zlib.crc32(f"{self.options.seed}".encode() + np.packbits(mask).tobytes())
             barred = ~target if on_target else target
             others = elsewhere(mask, barred, self.controls, np.random.default_rng(key))
             effect, falls = fall(mask, spared), [fall(other, spared) for other in others]
-            controls = np.split(np.mean(falls, 0), ends) if falls else [None] * len(wordings)
+            controls = np.split(np.mean(falls, 0), ends) if falls else [None] * len(sentences)
             for own, effects, control in zip(found, np.split(effect, ends), controls, strict=True):
                 own[str(name)] = Effect(effects, control, float(mask.mean()), on_target)
         return found
 
-    def _words(self, seen: Seen, wordings: Sequence[Wording]) -> np.ndarray:
+    def _words(self, encoding: Encoding, sentences: Sequence[TokenizedText]) -> np.ndarray:
         """The log-probabilities of all sentences' words, end to end."""
-        tokens = self.speaker.read([seen] * len(wordings), wordings).cpu().double().numpy()
-        pairs = zip(tokens, wordings, strict=True)
-        return np.array([row[word].sum() for row, wording in pairs for word in wording.tokens])
+        tokens = (
+            self.speaker.log_probs([encoding] * len(sentences), sentences).cpu().double().numpy()
+        )
+        pairs = zip(tokens, sentences, strict=True)
+        return np.array([row[word].sum() for row, sentence in pairs for word in sentence.tokens])

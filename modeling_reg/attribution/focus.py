@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from modeling_reg.attribution.result import Attribution, Description, Readout, Word
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 _PART = re.compile(r"(encoder|per-token)|(layer|head)=([0-9]{1,4})")
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from modeling_reg.attribution.methods import METHODS
 from modeling_reg.attribution.result import Attribution, Effect
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.layout import normalise
-from modeling_reg.speakers.wording import Wording
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.layout import normalise
+from modeling_reg.text.tokenized import TokenizedText
 
 
 def check_methods(methods: Sequence[str]) -> None:
@@ -22,12 +22,12 @@ def check_methods(methods: Sequence[str]) -> None:
         )
 
 
-def parting(said: Wording, foil: Wording) -> int | None:
+def parting(said: TokenizedText, foil: TokenizedText) -> int | None:
     """The first word in which they differ. None if there is none, or the model cannot see it."""
 
-    def words(wording: Wording) -> list[tuple[str, list[int]]]:
-        pairs = zip(wording.spans, wording.tokens, strict=True)
-        return [(wording.text[slice(*span)].lower(), wording.ids[own]) for span, own in pairs]
+    def words(sentence: TokenizedText) -> list[tuple[str, list[int]]]:
+        pairs = zip(sentence.spans, sentence.tokens, strict=True)
+        return [(sentence.text[slice(*span)].lower(), sentence.ids[own]) for span, own in pairs]
 
     for position, (ours, theirs) in enumerate(zip(words(said), words(foil), strict=False)):
         if ours != theirs:

@@ -6,14 +6,16 @@ So the error of each stretch is known, and those with the largest are halved unt
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import cast
 
 import numpy as np
 import torch
 
 from modeling_reg.attribution.batch import Batch
 from modeling_reg.attribution.result import ROUNDING, Attribution
-from modeling_reg.speakers.seam import Seen, Speaker
-from modeling_reg.speakers.wording import Wording
+from modeling_reg.speakers.abilities import InputGradients
+from modeling_reg.speakers.base import Encoding, Speaker
+from modeling_reg.text.tokenized import TokenizedText
 
 FIRST_STRETCHES, MOST_STRETCHES = 4, 32  # each costs two passes
 AIM = 0.02  # of a word's rise, for the stretches' errors together
@@ -21,20 +23,17 @@ POINTS_PER_PASS = 16
 
 
 def attribute(batch: Batch) -> list[Attribution]:
-    pairs = zip(batch.seen, batch.wordings, strict=True)
-    return [_integrated(_Path(batch.speaker, seen, wording)) for seen, wording in pairs]
+    pairs = zip(batch.encodings, batch.sentences, strict=True)
+    return [_integrated(_Path(batch.speaker, encoding, sentence)) for encoding, sentence in pairs]
 
 
 class _Path:
     """At points from 0 to 1: the words' log-probabilities, and their slopes for each position."""
 
-    def __init__(self, speaker: Speaker, seen: Seen, wording: Wording) -> None:
-        self.blend, self.seen, self.words = (
-            speaker.from_baseline(seen, wording),
-            seen,
-            wording.tokens,
-        )
-        self.step = speaker.info.boxes_at_once or POINTS_PER_PASS
+    def __init__(self, speaker: Speaker, encoding: Encoding, sentence: TokenizedText) -> None:
+        self.blend = cast(InputGradients, speaker).from_baseline(encoding, sentence)
+        self.encoding, self.words = encoding, sentence.tokens
+        self.step = speaker.info.max_batch_size or POINTS_PER_PASS
         self.heights: dict[float, np.ndarray] = {}  # [words]
         self.slopes: dict[float, np.ndarray] = {}  # [words, positions]
 
@@ -43,7 +42,9 @@ class _Path:
     def visit(self, points: Sequence[float]) -> None:
         new = [point for point in points if point not in self.heights]
         for own in (new[start : start + self.step] for start in range(0, len(new), self.step)):
-            amounts = torch.tensor(own)[:, None].repeat(1, self.seen.layout.length).requires_grad_()
+            amounts = (
+                torch.tensor(own)[:, None].repeat(1, self.encoding.layout.length).requires_grad_()
+            )
             tokens = self.blend(amounts)
             heights = torch.stack([tokens[:, word].sum(1) for word in self.words], dim=1)
             slopes = [torch.autograd.grad(h, amounts, retain_graph=True)[0] for h in heights.sum(0)]
@@ -73,4 +74,4 @@ def _integrated(path: _Path) -> Attribution:
         worst = loads[:, short].max(1)
         chosen = [index for index in np.argsort(-worst)[:room] if worst[index] >= worst.max() / 4]
         edges = sorted([*edges, *(middles[index] for index in chosen)])
-    return Attribution.of_signed_maps(path.seen.layout, values.sum(0), path.rise(0, 1))
+    return Attribution.of_signed_maps(path.encoding.layout, values.sum(0), path.rise(0, 1))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from modeling_reg.model.layout import normalise
+from modeling_reg.core.layout import normalise
 
 NEGLIGIBLE = 0.1  # nats: a tenth of the word's probability
 LEAST_SUPPORT = 0.2  # of the values' sizes together

@@ -7,8 +7,15 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from modeling_reg.attribution.result import Attribution
-from modeling_reg.model.errors import InputError
-from modeling_reg.speakers.info import Ability, SpeakerInfo
+from modeling_reg.core.errors import InputError
+from modeling_reg.speakers.abilities import (
+    AdditiveBlocks,
+    AttentionValues,
+    AttentionWeights,
+    InputGradients,
+    InputTraces,
+)
+from modeling_reg.speakers.base import Ability, Speaker
 
 ALL, BOTH = "all", "both"
 MEASURES = ("shapley", "attention")  # what a word depended on, and where the model looked
@@ -20,39 +27,40 @@ class Method(NamedTuple):
     note: str  # in the report
     signed: str = ""  # what its values are called, if they divide a log-probability
     has_maps: bool = True
+    hides: bool = False  # it runs the model with partitions hidden
 
 
 METHODS = {
     "attention": Method(
-        (Ability.WEIGHTS,),
+        (AttentionWeights,),
         "Attention shows where the model looked, which need not be what the word depended on.",
         "Attention weights show where the model looked, which need not be what a word depended "
         "on. Earlier layers have also mixed the states.",
     ),
     "norm": Method(
-        (Ability.VALUES,),
+        (AttentionValues,),
         "Attention weighted by the length of what each position passes on.",
         "The length of each position's weighted value. Like attention, it stops at mixed states.",
     ),
     "rollout": Method(
-        (Ability.WEIGHTS, Ability.CHAIN),
+        (AttentionWeights, InputTraces),
         "Attention followed back through the layers to the input.",
         "Attention multiplied through the layers, back to the input.",
     ),
     "alti": Method(
-        (Ability.VALUES, Ability.CHAIN, Ability.SUMS),
+        (AttentionValues, InputTraces, AdditiveBlocks),
         "Each position's contribution, followed back through all layers to the input.",
         "Each position's contribution to the blocks' outputs, followed back to the input.",
     ),
     "value-zeroing": Method(
-        (Ability.VALUES,),
+        (AttentionValues,),
         "How much a layer's output changes when a partition's values are zeroed.",
         "How far a layer's output moves when a partition's values are zeroed. It stops at "
         "mixed states.",
         has_maps=False,
     ),
     "shapley": Method(
-        (Ability.HIDING,),
+        (),
         "A Shapley value is what a partition adds to the word's log-probability: a negative one "
         "speaks against the word. The baseline is what is left with nothing visible.",
         "How much each partition changes a word's log-probability, over every way of hiding "
@@ -60,9 +68,10 @@ METHODS = {
         "against it: read them beside the signed values. Chance is an equal share for each.",
         "Shapley values",
         has_maps=False,
+        hides=True,
     ),
     "gradient": Method(
-        (Ability.GRADIENTS,),
+        (InputGradients,),
         "A value is what a partition adds to the word's log-probability, against the baseline of a "
         "grey picture and no location. Red cells speak for the word, and blue ones against.",
         "Integrated gradients: what each input token adds to a word's log-probability, against a "
@@ -87,8 +96,8 @@ def spelled_out(name: str) -> tuple[str, ...]:
     return MEASURES if name == BOTH else (name,)
 
 
-def methods_of(info: SpeakerInfo) -> list[str]:
-    return [name for name, method in METHODS.items() if not info.lacks(method.needs)]
+def methods_of(speaker: Speaker) -> list[str]:
+    return [name for name, method in METHODS.items() if all(map(speaker.supports, method.needs))]
 
 
 def attribute(name: str, batch: Any) -> list[Attribution]:

@@ -5,9 +5,8 @@ from torch import Tensor
 
 from modeling_reg.attribution.batch import Batch, mean_over_queries
 from modeling_reg.attribution.result import Attribution
-from modeling_reg.attribution.values import projected_values, weights_by_key
-from modeling_reg.model.layout import normalise
-from modeling_reg.model.packing import Packing
+from modeling_reg.core.layout import normalise
+from modeling_reg.core.packing import Packing
 from modeling_reg.speakers.traces import BlockTrace, pieces
 
 
@@ -36,3 +35,17 @@ def lengths(trace: BlockTrace) -> Tensor:
         values, weights = projected_values(trace, rows), weights_by_key(trace, rows)
         squares.append((weights @ (values @ values.mT)).mul_(weights).sum(-1))
     return torch.cat(squares).clamp_(min=0).sqrt_().mT
+
+
+def projected_values(trace: BlockTrace, rows: slice) -> Tensor:
+    """Each head's value through its part of the output projection: [rows, keys, heads, width]."""
+    projection = trace.projection.float()
+    if trace.gain is not None:  # the norm's other factor is the same for all of a query's keys
+        projection = projection * trace.gain.to(projection)[:, None]
+    projection = projection.unflatten(1, (trace.values.shape[1], -1))
+    return torch.einsum("bhkd,whd->bkhw", trace.values[rows].float(), projection)
+
+
+def weights_by_key(trace: BlockTrace, rows: slice) -> Tensor:
+    """[rows, keys, queries, heads]: times `projected_values`, what each key adds to each query."""
+    return trace.weights[rows].float().permute(0, 3, 2, 1).contiguous()

@@ -10,20 +10,14 @@ import numpy as np
 from PIL import Image
 
 from dataset_scripts.records import Referent
-from modeling_reg.model.boxes import check_box
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.files import read_image_bytes
-from modeling_reg.model.geometry import pixel_corners
-from modeling_reg.model.images import open_image
+from modeling_reg.core.boxes import check_box, pixel_corners
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.files import read_image_bytes
+from modeling_reg.core.images import open_image
 
-_FORMS = "a box [x, y, width, height], a mask of the picture's size, or one of its objects' ann_id"
-
-
-def regions_of(referent: Referent) -> Mapping[Any, Any] | None:
-    regions = referent.get("regions")
-    if not isinstance(regions, Mapping | None):
-        raise InputError(f'Give `regions` as {{"the dog": region}}, where a region is {_FORMS}.')
-    return regions
+REGION_FORMS = (
+    "a box [x, y, width, height], a mask of the picture's size, or one of its objects' ann_id"
+)
 
 
 def region_mask(name: str, region: Any, referent: Referent, size: tuple[int, int]) -> np.ndarray:
@@ -63,7 +57,7 @@ def _mask(region: Any, referent: Referent, width: int, height: int) -> np.ndarra
         return _two_valued(_pixels(region), width, height)
     values = region.detach().cpu().numpy() if hasattr(region, "detach") else region
     if not isinstance(values, list | tuple | np.ndarray) or np.size(values[:1]) == 0:
-        raise InputError(f"{region!r:.60} is no region. Give {_FORMS}.")
+        raise InputError(f"{region!r:.60} is no region. Give {REGION_FORMS}.")
     if np.ndim(values[0]) == 0:
         x1, y1, x2, y2 = pixel_corners(check_box(list(values), width, height), width, height)
         mask = np.zeros((height, width), dtype=bool)
@@ -77,7 +71,7 @@ def _mask(region: Any, referent: Referent, width: int, height: int) -> np.ndarra
 
 def _by_id(referent: Referent) -> dict[int | str, Mapping[str, Any]]:
     objects = [*(referent.get("objects") or ()), referent]
-    return {own["ann_id"]: own for own in objects if own.get("ann_id") is not None}
+    return {ann_id: item for item in objects if (ann_id := item.get("ann_id")) is not None}
 
 
 def _object(ann_id: int, referent: Referent) -> Mapping[str, Any]:
@@ -110,11 +104,11 @@ def _two_valued(values: Any, width: int, height: int) -> np.ndarray:
     try:
         mask = np.asarray(values, dtype=float).squeeze()
     except (TypeError, ValueError):
-        raise InputError(f"Its mask is not a table of numbers. Give {_FORMS}.") from None
+        raise InputError(f"Its mask is not a table of numbers. Give {REGION_FORMS}.") from None
     if mask.shape != np.empty((height, width), bool).squeeze().shape:
         raise InputError(
             f"Its mask has the shape {mask.shape}, but the picture has {height} rows of {width}. "
-            f"Give {_FORMS}."
+            f"Give {REGION_FORMS}."
         )
     if len(marks := np.unique(mask[mask != 0])) > 1 or not (marks > 0).all():
         raise InputError("Its mask has several values besides 0. Choose, as in mask > 0.5.")

@@ -1,7 +1,7 @@
 """The one result type of every attribution method. Plain NumPy: reading it needs no torch."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,9 @@ from modeling_reg.attribution.measures import (
     looked_elsewhere,
     shares_norm,
 )
-from modeling_reg.model.boxes import Box
-from modeling_reg.model.layout import PartitionLayout, normalise
-from modeling_reg.speakers.portraits import PackedPortrait
+from modeling_reg.core.boxes import Box
+from modeling_reg.core.layout import PartitionLayout, normalise
+from modeling_reg.core.thumbnails import PackedThumbnails
 
 END_LABEL = "[end]"
 TOLERANCE = 0.05  # by which integrated gradients may miss their sum
@@ -136,7 +136,7 @@ class Description:
     flags: list[str] = field(default_factory=list)
     foil: Foil | None = None
     regions: dict[str, Effect] | None = None
-    portrait: PackedPortrait | None = None
+    thumbnails: PackedThumbnails | None = None
 
     def labels(self, method: str) -> list[str]:
         """Of its words, where they are shown. Only a signed method explains one against a foil."""
@@ -165,15 +165,20 @@ class Description:
         """Of a signed method beside attention, the shares are attention's."""
         return [*self.attributions][-1]
 
+    @property
+    def leading(self) -> Attribution:
+        """The signed method's account if there is one, else that of the shares."""
+        return self.attributions[self.signed_method or self.shares_method]
+
     def depended_on(self, position: int) -> str | None:
         """The partition that speaks most for a word, if any does so noticeably."""
-        signed = self.attributions[self.signed_method or self.shares_method].signed
+        signed = self.leading.signed
         index = -1 if signed is None else int(depended_on(signed[position]))
         return None if index < 0 else self.layout.names[index]
 
     def looked_elsewhere(self, position: int) -> str | None:
         """The partition with the most attention, where the word depended on another."""
-        signed = self.attributions[self.signed_method or self.shares_method].signed
+        signed = self.leading.signed
         if signed is None or self.signed_method == self.shares_method:
             return None
         attention = self.attributions[self.shares_method].decoder.shares
@@ -199,10 +204,8 @@ class Description:
         """Without the target or the context, Δ is ±1 whatever the model does."""
         return {"target", "context"} <= set(self.layout.names) - set(self.hidden)
 
-    def to_dict(self, only: str | None = None) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
         """The JSON form that the pipeline and `refexp describe --json` give."""
-        if only:
-            return replace(self, attributions={only: self.attributions[only]}).to_dict()
         method = self.shares_method
         result = self.attributions[method]
         decoder = result.decoder
@@ -235,7 +238,7 @@ class Description:
         }
 
     def _dependence(self, i: int) -> dict[str, Any]:
-        result = self.attributions[self.signed_method or self.shares_method]
+        result = self.leading
         if result.signed is None or result.baseline is None:
             return dict.fromkeys(
                 ("signed", "baseline", "hardly_affected", "depended_on", "disagree")

@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 
 from modeling_reg.attribution.batch import Batch
-from modeling_reg.attribution.chain import chained
-from modeling_reg.attribution.mixing import Mixing
+from modeling_reg.attribution.mixing import Mixing, chained
 from modeling_reg.attribution.result import Attribution
 from modeling_reg.speakers.traces import Trace
 

@@ -9,13 +9,13 @@ import numpy as np
 
 from modeling_reg.attribution.batch import Batch
 from modeling_reg.attribution.result import Attribution, Readout
-from modeling_reg.model.layout import normalise
+from modeling_reg.core.layout import normalise
 
 
 def attribute(batch: Batch) -> list[Attribution]:
     bits = 1 << np.arange(len(batch.speaker.info.partitions))
     everyone = int(bits.sum())
-    present = np.stack([one.layout.sums(one.visible) > 0 for one in batch.seen])
+    present = np.stack([one.layout.sums(one.visible) > 0 for one in batch.encodings])
     # A partition with no visible token changes nothing. Coalitions that differ only in it share
     # one run, which saves time and makes its value exactly zero.
     runs = [
@@ -56,5 +56,7 @@ def _log_probs(batch: Batch, coalition: int) -> list[np.ndarray]:
     """Per sentence [words], with every partition outside the coalition hidden."""
     names = batch.speaker.info.partitions
     absent = [name for bit, name in enumerate(names) if not coalition >> bit & 1]
-    tokens = batch.speaker.read(batch.seen, batch.wordings, absent) if absent else batch.log_probs
+    tokens = batch.log_probs
+    if absent:
+        tokens = batch.speaker.log_probs(batch.encodings, batch.sentences, absent)
     return batch.by_word(tokens, add=True)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from modeling_reg.attribution.result import Readout
-from modeling_reg.model.layout import PartitionLayout, normalise
+from modeling_reg.core.layout import PartitionLayout, normalise
 
 SINK = 5  # times the mean of its partition
 

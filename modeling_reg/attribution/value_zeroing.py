@@ -7,8 +7,8 @@ from torch import Tensor
 
 from modeling_reg.attribution.batch import Batch, mean_over_queries
 from modeling_reg.attribution.result import Attribution, Readout
-from modeling_reg.model.layout import normalise
-from modeling_reg.model.packing import Packing
+from modeling_reg.core.layout import normalise
+from modeling_reg.core.packing import Packing
 from modeling_reg.speakers.traces import BlockTrace
 
 

@@ -11,12 +11,11 @@ from pydantic import TypeAdapter, ValidationError
 from safetensors import safe_open
 from transformers.utils import cached_file
 
-from dataset_scripts.hub_access import on_hub
-from dataset_scripts.limits import load_json
-from modeling_reg.checkpoints.hub import fetching
 from modeling_reg.checkpoints.names import ADAPTER_CONFIG
 from modeling_reg.checkpoints.provenance import TRAINING_IMAGES, read_training_images
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.hub import fetching, on_hub
+from modeling_reg.core.limits import load_json
 
 FORMAT_VERSION = 2  # version 1 has no `base_digests` and no `saved_with`
 ADAPTER_WEIGHTS = "adapter_model.safetensors"

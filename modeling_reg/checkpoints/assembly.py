@@ -4,8 +4,7 @@ from typing import Any
 
 from transformers import AutoTokenizer
 
-from dataset_scripts.hub_access import on_hub
-from modeling_reg.checkpoints.hub import fetching
+from modeling_reg.core.hub import fetching, on_hub
 from modeling_reg.model.configuration_reg import RegConfig
 from modeling_reg.model.image_processing_reg import RegImageProcessor
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration

@@ -6,9 +6,8 @@ from typing import Any
 
 from transformers import AutoConfig
 
-from dataset_scripts.hub_access import access, on_hub
-from modeling_reg.checkpoints.hub import fetching, without_progress_bars, without_warnings
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.hub import access, fetching, on_hub, without_progress_bars, without_warnings
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 
 _COMMON = (

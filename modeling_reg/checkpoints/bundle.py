@@ -10,18 +10,18 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save
 from transformers import GenerationConfig
 
-from dataset_scripts.store.atomic import atomic_folder
-from dataset_scripts.store.cache import cache_folder
-from dataset_scripts.store.seals import is_intact, seal
 from modeling_reg.checkpoints.backbones import load_backbone_weights
 from modeling_reg.checkpoints.loading import load_checkpoint
 from modeling_reg.checkpoints.names import BUNDLED, BUNDLES
 from modeling_reg.checkpoints.provenance import read_training_images, weights_digest
-from modeling_reg.checkpoints.saving import MODEL_CODE, save_checkpoint
+from modeling_reg.checkpoints.saving import save_checkpoint
+from modeling_reg.core.cache import cache_folder, is_intact, seal
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.outputs import atomic_folder
 from modeling_reg.model.configuration_reg import RegConfig
-from modeling_reg.model.errors import InputError
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
+from modeling_reg.model.saved_code import code_files
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ BACKBONE = "encoder.backbone."
 def bundled_folder(shipped: Path = SHIPPED) -> Path:
     """An ordinary checkpoint in the user's cache, assembled on first use."""
     digest = hashlib.sha256()
-    for file in sorted([*shipped.iterdir(), *MODEL_CODE.glob("*.py")]):  # the code is saved too
+    for file in sorted([*shipped.iterdir(), *code_files()]):  # the code is saved too
         digest.update(file.read_bytes())
     folder = cache_folder("models") / f"{shipped.name}-{digest.hexdigest()[:12]}"
     if not is_intact(folder):

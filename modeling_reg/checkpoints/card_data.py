@@ -7,8 +7,8 @@ from typing import Any
 
 from huggingface_hub import EvalResult, ModelCardData
 
-from dataset_scripts.hub_access import split_revision
 from dataset_scripts.places import is_hub_id
+from modeling_reg.core.hub import split_revision
 
 # Of the tasks that the Hub and transformers both know, that of the model's Auto class.
 PIPELINE_TAG = "image-text-to-text"

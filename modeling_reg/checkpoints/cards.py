@@ -6,9 +6,9 @@ from typing import Any
 
 import yaml
 
-from dataset_scripts.private_paths import is_local_path, without_folders
 from modeling_reg.checkpoints.adapters import Training
 from modeling_reg.checkpoints.card_data import History
+from modeling_reg.core.private_paths import is_local_path, without_folders
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 
 USAGE = """\

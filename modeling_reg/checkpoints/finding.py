@@ -10,7 +10,7 @@ from modeling_reg.checkpoints.names import (
     bundle_named,
     checked_model,
 )
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 
 def locate(name_or_path: str | Path | None) -> str:

@@ -7,12 +7,11 @@ from safetensors import SafetensorError
 from transformers import PreTrainedConfig
 
 import modeling_reg.checkpoints.auto  # noqa: F401
-from dataset_scripts.hub_access import on_hub
-from dataset_scripts.limits import load_json
 from modeling_reg.checkpoints.adapters import adapter_config
-from modeling_reg.checkpoints.hub import fetching, without_progress_bars
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.hub import fetching, on_hub, without_progress_bars
+from modeling_reg.core.limits import load_json
 from modeling_reg.model.configuration_reg import RegConfig
-from modeling_reg.model.errors import InputError
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
 

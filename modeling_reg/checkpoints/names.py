@@ -4,9 +4,9 @@ import os
 from difflib import get_close_matches
 from pathlib import Path
 
-from dataset_scripts.hub_access import at_revision, split_revision
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.files import as_stored
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.files import as_stored
+from modeling_reg.core.hub import at_revision, split_revision
 
 ADAPTER_CONFIG = "adapter_config.json"
 BUNDLES = Path(__file__).parent
@@ -46,10 +46,3 @@ def checked_model(name_or_path: str | Path) -> str:
 def check_revision(name: str, revision: str | None) -> None:
     if revision and (bundle_named(name) or as_stored(name).is_dir()):
         raise InputError(f"--revision is for a model on the Hub, unlike {name}. Leave it out.")
-
-
-def check_device(name: object) -> None:
-    if isinstance(name, str):
-        kind, _, number = name.partition(":")
-        if kind not in ("cuda", "mps", "cpu") or (number and not number.isdecimal()):
-            raise InputError(f"Unknown device '{name}'. Use cuda, cuda:N, mps or cpu.")

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dataset_scripts.store.outputs import output_folder, refuse_existing, refuse_inputs
 from modeling_reg.checkpoints.assembly import assemble, bert_tokenizer
 from modeling_reg.checkpoints.cards import converted_card
 from modeling_reg.checkpoints.saving import checkpoint_files, save_checkpoint
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.outputs import output_folder, refuse_existing, refuse_inputs
 from modeling_reg.model.configuration_reg import RegConfig
-from modeling_reg.model.errors import InputError
 from modeling_reg.model.layers import sinusoids
 
 RENAMES = (

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from dataset_scripts.coco_names import coco_id
-from dataset_scripts.hub_access import on_hub
 from dataset_scripts.images.metadata import original_digest
-from dataset_scripts.limits import load_json
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.images import open_image
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.hub import on_hub
+from modeling_reg.core.images import open_image
+from modeling_reg.core.limits import load_json
 
 TRAINING_IMAGES = "training_images.json"
 

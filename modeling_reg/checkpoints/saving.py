@@ -6,22 +6,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dataset_scripts.limits import load_json
-from modeling_reg.checkpoints.hub import without_progress_bars
 from modeling_reg.checkpoints.loading import SETTINGS
 from modeling_reg.checkpoints.provenance import TRAINING_IMAGES, write_training_images
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.hub import without_progress_bars
+from modeling_reg.core.limits import load_json
 from modeling_reg.model.configuration_reg import RegConfig
-from modeling_reg.model.errors import InputError
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
+from modeling_reg.model.saved_code import code_files
 
-MODEL_CODE = Path(__file__).parents[1] / "model"
-_FORMER_CODE = ("inputs.py",)  # saved by release f35214b
+_FORMER_CODE = ("inputs.py", "scripts.py")  # in checkpoints of earlier releases
 
 
 def _saved_names() -> list[str]:
-    code = [file.name for file in MODEL_CODE.glob("[!_]*.py")]
-    return [*SETTINGS, *code, "model.safetensors", TRAINING_IMAGES]
+    return [*SETTINGS, *(file.name for file in code_files()), "model.safetensors", TRAINING_IMAGES]
 
 
 def _setting(file: Path, key: str) -> Any:

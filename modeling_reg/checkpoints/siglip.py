@@ -8,7 +8,7 @@ from torch import Tensor
 from transformers import AutoTokenizer, SiglipModel
 
 from modeling_reg.checkpoints.backbones import load_siglip, pinned
-from modeling_reg.checkpoints.hub import fetching, without_warnings
+from modeling_reg.core.hub import fetching, without_warnings
 
 TEXTS_PER_PASS = 16
 

@@ -7,9 +7,9 @@ import typer
 
 from modeling_reg.cli.checks import check_job
 from modeling_reg.cli.options import Flags
-from modeling_reg.runs.analyze_options import AnalyzeOptions, run_analysis
-from modeling_reg.runs.options import JobOptions
-from modeling_reg.settings import Settings
+from modeling_reg.inference.settings import Settings
+from modeling_reg.jobs.analyze_options import AnalyzeOptions, run_analysis
+from modeling_reg.jobs.options import JobOptions
 
 
 def command(

@@ -14,7 +14,7 @@ import typer
 
 from modeling_reg import __version__
 from modeling_reg.cli.options import command_of
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 COMMANDS = (
     "describe", "preview", "prepare", "train", "generate", "review", "export", "score",
@@ -50,11 +50,17 @@ def build_app(*names: str) -> typer.Typer:
     return app
 
 
+class _ConsoleFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return "Warning: " * (record.levelno == logging.WARNING) + super().format(record)
+
+
 def set_up_console() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # consoles that are not UTF-8
     handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_ConsoleFormatter())
     for package in ("modeling_reg", "dataset_scripts"):
         logger = logging.getLogger(package)
         logger.handlers = [handler]

@@ -2,14 +2,15 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
+from dataset_scripts.records import Referent
 from dataset_scripts.spec import DataSpec
-from modeling_reg.detection.options import DetectOptions
-from modeling_reg.model.boxes import Box, check_box
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.files import as_stored
-from modeling_reg.model.images import open_image
+from modeling_reg.core.boxes import Box, box_numbers, check_box
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.files import as_stored
+from modeling_reg.core.images import open_image
+from modeling_reg.labelling.detect.options import DetectOptions
 
 if TYPE_CHECKING:
     from dataset_scripts.sources import Selection
@@ -23,7 +24,7 @@ def file_of(source: str) -> str | Path:
 
 def referents_in_image(
     source: str, texts: list[str], box_format: str | None, detecting: DetectOptions
-) -> list[dict[str, Any]]:
+) -> list[Referent]:
     """One without a `bbox` stands for those that are yet to be detected."""
     from dataset_scripts.builtin.examples import PREFIX, referents_in
 
@@ -42,14 +43,15 @@ def referents_in_image(
         rows = [bare | {"bbox": None}]
     shared = {"image": image, "width": image.width, "height": image.height}
     return [
-        row | shared | {"distractors": [other["bbox"] for other in rows if other is not row]}
+        cast(Referent, row | shared)
+        | {"distractors": [other["bbox"] for other in rows if other is not row]}
         for row in rows
     ]
 
 
 def referents_in_data(
     spec: DataSpec, ref_id: str, texts: list[str]
-) -> tuple["Selection", list[dict[str, Any]]]:
+) -> tuple["Selection", list[Referent]]:
     """That referent, or other boxes in its photograph. Those are always in pixels."""
     from dataset_scripts.distractors import distractors_of
     from dataset_scripts.lookup import ANOTHER, Lookup
@@ -59,11 +61,10 @@ def referents_in_data(
     lookup = Lookup(selection.splits)
     row = lookup[lookup.number_of(ref_id)]
     image = row["image"] = open_image(row["image"])
-    boxes = [_parse_box(text, None, *image.size) for text in texts] or [row["bbox"]]
+    boxes = [_parse_box(text, None, *image.size) for text in texts] or [box_numbers(row["bbox"])]
     rivals = [] if texts else [other["bbox"] for other in distractors_of(row, *image.size)]
     return selection, [
-        row
-        | ({} if list(box) == row["bbox"] else dict(ANOTHER))
+        (row if list(box) == row["bbox"] else cast(Referent, {**row, **ANOTHER}))
         | {"bbox": box, "distractors": rivals + [other for other in boxes if other is not box]}
         for box in boxes
     ]

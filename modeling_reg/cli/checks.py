@@ -9,17 +9,11 @@ from dataset_scripts.boxes import parse_format
 from dataset_scripts.images.finder import check_images_place
 from dataset_scripts.places import check_source
 from dataset_scripts.spec import DataSpec
-from modeling_reg.checkpoints.names import (
-    BUNDLED,
-    bundle_named,
-    check_device,
-    check_revision,
-    checked_model,
-)
-from modeling_reg.detection.options import DetectOptions
-from modeling_reg.model.extra_partitions import plugin_files
-from modeling_reg.runs.options import JobOptions
-from modeling_reg.speakers.options import SpeakerOptions
+from modeling_reg.checkpoints.names import BUNDLED, bundle_named, check_revision, checked_model
+from modeling_reg.core.options import check_device
+from modeling_reg.jobs.options import JobOptions
+from modeling_reg.labelling.detect.options import DetectOptions
+from modeling_reg.speakers.options import SpeakerOptions, plugin_files
 from modeling_reg.speakers.vlm.prompts import read_prompt
 
 

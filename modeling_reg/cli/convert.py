@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.files import as_stored
-from modeling_reg.runs.options import Overwrite
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.files import as_stored
+from modeling_reg.jobs.options import Overwrite
 
 
 def command(

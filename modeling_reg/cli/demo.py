@@ -9,10 +9,11 @@ import typer
 from dataset_scripts.spec import DataSpec
 from modeling_reg.cli.checks import check_data, check_detector, check_speaker
 from modeling_reg.cli.options import Flags
-from modeling_reg.detection.options import DetectOptions
-from modeling_reg.model.errors import InputError
-from modeling_reg.runs.options import Listener
-from modeling_reg.settings import Settings
+from modeling_reg.core.errors import InputError
+from modeling_reg.inference.settings import Settings
+from modeling_reg.jobs.options import Listener
+from modeling_reg.labelling.detect.options import DetectOptions
+from modeling_reg.speakers.abilities import Prompted
 from modeling_reg.speakers.options import SpeakerOptions
 
 LOOPBACK = "127.0.0.1"
@@ -62,7 +63,7 @@ def command(
     further = [replace(own, model=name, revision=None) for name in dict.fromkeys(compare or ())]
     speakers = [load_speaker(**vars(one), shared=bool(further)) for one in (own, *further)]
     speaker = speakers[0]
-    if not any(one.info.prompt for one in speakers):
+    if not any(isinstance(one, Prompted) for one in speakers):
         own.refuse_unfollowed(speaker.name)
     style, selection = settings.style and speaker.info.style_for(settings.style), None
     if spec:
@@ -72,7 +73,7 @@ def command(
         style = speaker.info.style_for(style, selection.name)
     detector = None
     if detecting.detect:
-        from modeling_reg.detection.detector import Detector
+        from modeling_reg.labelling.detect.detector import Detector
 
         detector = Detector(detecting, speaker_options.device)
     demo = build_demo(

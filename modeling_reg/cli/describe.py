@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dataset_scripts.options import Option
+from dataset_scripts.records import Referent
 from dataset_scripts.spec import DATA, BoxFormat, DataSpec
 from modeling_reg.attribution.focus import Focus
 from modeling_reg.attribution.foil import check_methods
@@ -22,15 +22,16 @@ from modeling_reg.cli.boxes import (
 )
 from modeling_reg.cli.checks import check_data, check_detector, check_speaker
 from modeling_reg.cli.options import Flags, Json
-from modeling_reg.detection.options import DetectOptions
-from modeling_reg.model.errors import InputError
-from modeling_reg.runs.options import Listener, Overwrite, RerankListener, check_reranking
-from modeling_reg.settings import READOUT, Method, Settings
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.options import Option
+from modeling_reg.inference.settings import READOUT, Method, Settings
+from modeling_reg.jobs.options import Listener, Overwrite, RerankListener, check_reranking
+from modeling_reg.labelling.detect.options import DetectOptions
 from modeling_reg.speakers.options import SpeakerOptions
 
 if TYPE_CHECKING:
     from modeling_reg.attribution.result import Description
-    from modeling_reg.listeners.hearing import Listener as Hearer
+    from modeling_reg.listeners.base import Listener as Hearer
 
 logger = logging.getLogger(__name__)
 
@@ -101,8 +102,7 @@ def command(
     overwrite: Overwrite = False,
 ) -> None:
     """Say which object each box is, what each word depended on, and where the model looked."""
-    from dataset_scripts.store.atomic import atomic_file
-    from dataset_scripts.store.outputs import refuse_existing, refuse_inputs, with_contents
+    from modeling_reg.core.outputs import atomic_file, refuse_existing, refuse_inputs, with_contents
 
     # Every mistake that can be found without torch is found before waiting for it.
     methods = spelled_out(method)
@@ -127,7 +127,6 @@ def command(
         given = parse_distractors(distractor, box_format, *size)
         referents = [row | {"distractors": given} for row in referents]
     regions = parse_regions(region or [], box_format, *size)
-    referents = [row | {"foil": foil, "regions": regions or None} for row in referents]
     if figure:
         from modeling_reg.report.style import check_figure_path
 
@@ -139,14 +138,15 @@ def command(
         refuse_existing(figure, overwrite)
 
     if detecting.detect:
-        from modeling_reg.detection.detector import Detector
-        from modeling_reg.detection.referents import in_picture
+        from modeling_reg.labelling.detect.detector import Detector
+        from modeling_reg.labelling.detect.referents import in_picture
 
         referents = in_picture(
             referents, Detector(detecting, speaker.device), image or f"ref_id {ref_id}"
         )
 
-    from modeling_reg.describer import Describer
+    from modeling_reg.inference.describer import Describer
+    from modeling_reg.inference.requests import Request
     from modeling_reg.listeners.loading import named_listener
     from modeling_reg.speakers.loading import load_speaker
 
@@ -159,7 +159,8 @@ def command(
     describer, descriptions, further = Describer(model, reranker), [], []
     for start in range(0, len(referents), BATCH_SIZE):
         batch = referents[start : start + BATCH_SIZE]
-        groups = describer.run(batch, [expression or None] * len(batch), settings)
+        requests = [Request(row, expression or None, foil, regions or None) for row in batch]
+        groups = describer.run(requests, settings)
         for referent, group in zip(batch, groups, strict=True):
             descriptions += group
             further += _further_keys(referent, group, hearer)
@@ -167,15 +168,17 @@ def command(
         logger.info(f"Conditions: {settings.caption()}.")
     _show(descriptions, further, focus, as_json)
     if figure:
+        from modeling_reg.core.thumbnails import Thumbnails
         from modeling_reg.report.description_figure import description_figure
         from modeling_reg.report.style import save_figure
-        from modeling_reg.speakers.portraits import Portrait
 
-        noisy = [describer.noisy_views(referent, settings) for referent in referents]
+        noisy = [describer.altered_views(referent, settings) for referent in referents]
         noisy = [views for views in noisy for _ in expression or [""]]
         pairs = zip(descriptions, noisy, strict=True)
-        portraits = [Portrait.of(referents[0]["image"], own.layout, views) for own, views in pairs]
-        drawn = description_figure(descriptions, portraits, settings.caption(), focus)
+        thumbnails = [
+            Thumbnails.of(referents[0]["image"], own.layout, views) for own, views in pairs
+        ]
+        drawn = description_figure(descriptions, thumbnails, settings.caption(), focus)
         refuse_existing(figure, overwrite)  # something may have been put there meanwhile
         with atomic_file(figure) as scratch:
             save_figure(drawn, scratch)
@@ -183,11 +186,14 @@ def command(
 
 
 def _further_keys(
-    referent: dict[str, Any], group: list["Description"], listener: "Hearer | None"
+    referent: Referent, group: list["Description"], listener: "Hearer | None"
 ) -> list[dict[str, Any]]:
-    from modeling_reg.listeners.hearing import verdict_keys
+    from modeling_reg.listeners.base import verdict_keys
 
-    detected = {"detected": own} if (own := referent.get("detected")) else {}
+    detected = {}
+    if "detector_score" in referent:
+        score = referent["detector_score"]
+        detected["detected"] = {"category": referent["category"], "score": score}
     if listener is None:
         return [detected] * len(group)
     (hearing,) = listener.hear([referent], [[description.expression for description in group]])
@@ -203,7 +209,7 @@ def _show(
     from rich.console import Console
 
     from modeling_reg.cli.bars import print_description
-    from modeling_reg.flags import flag_messages
+    from modeling_reg.inference.flags import flag_messages
 
     console = Console(highlight=False)
     for index, description in enumerate(descriptions):
@@ -220,7 +226,7 @@ def _show(
                 console.print("The listener needs a distractor.")
         box = ",".join(f"{value:g}" for value in description.box)
         for message in flag_messages(description.flags):
-            logger.warning("Warning: box %s: %s", box, message)
+            logger.warning("box %s: %s", box, message)
     if as_json:
         pairs = zip(descriptions, further, strict=True)
         rows = [one.to_dict() | focus.to_dict(one) | own for one, own in pairs]

@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from dataset_scripts.options import Option
-from modeling_reg.review.formats import (
+from modeling_reg.core.options import Option
+from modeling_reg.jobs.options import Overwrite
+from modeling_reg.labelling.review.formats import (
     ABOUT,
     FORMATS,
     Coordinates,
@@ -16,7 +17,6 @@ from modeling_reg.review.formats import (
     ReviewedOnly,
     Splits,
 )
-from modeling_reg.runs.options import Overwrite
 
 
 def command(
@@ -30,10 +30,10 @@ def command(
     overwrite: Overwrite = False,
 ) -> None:
     """Write generated expressions for a trainer, with the decisions of any review."""
-    from modeling_reg.review.decisions import Decisions
-    from modeling_reg.review.export import Exporter
-    from modeling_reg.review.pictures import PictureFinder
-    from modeling_reg.review.rows import Rows
+    from modeling_reg.labelling.review.decisions import Decisions
+    from modeling_reg.labelling.review.export import Exporter
+    from modeling_reg.labelling.review.pictures import PictureFinder
+    from modeling_reg.labelling.review.rows import Rows
 
     export, read = Export(form, output, coordinates, reviewed_only, splits or ()), Rows(rows)
     decisions = Decisions(read, PictureFinder(read.path, images))

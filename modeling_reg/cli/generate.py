@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from dataset_scripts.options import Option
 from modeling_reg.cli.checks import check_detector, check_job, check_models
 from modeling_reg.cli.options import Flags
-from modeling_reg.detection.options import DetectOptions
-from modeling_reg.review.formats import ABOUT, FORMATS, Coordinates
-from modeling_reg.runs.options import JobOptions
-from modeling_reg.settings import Settings
-from modeling_reg.verifying.options import VerifyOptions
+from modeling_reg.core.options import Option
+from modeling_reg.inference.settings import Settings
+from modeling_reg.jobs.options import JobOptions
+from modeling_reg.labelling.detect.options import DetectOptions
+from modeling_reg.labelling.review.formats import ABOUT, FORMATS, Coordinates
+from modeling_reg.labelling.verify.options import VerifyOptions
 
 
 def command(
@@ -39,10 +39,10 @@ def command(
     check_detector(detecting)
     check_models(verifying.listener)
 
-    from modeling_reg.runs.generate_output import Output
+    from modeling_reg.jobs.generate_output import Output
 
     Output(output, output_format, coordinates, options).check(options.inputs())
 
-    from modeling_reg.runs.generate import generate_file
+    from modeling_reg.jobs.generate import generate_file
 
     generate_file(options, output, settings, output_format, coordinates, verifying, detecting)

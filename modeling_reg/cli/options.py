@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
-from dataset_scripts.hub_access import HubAccess
-from dataset_scripts.options import Option, hints_of, split_hint
+from modeling_reg.core.hub import HubAccess
+from modeling_reg.core.options import Option, hints_of, split_hint
 
 Json = Annotated[bool, Option("Print JSON alone on standard output.", "--json")]
 

@@ -9,7 +9,7 @@ from dataset_scripts.records import BENCHMARKS, dataset_name
 from dataset_scripts.spec import DATA, DataSpec
 from modeling_reg.cli.checks import check_data
 from modeling_reg.cli.options import Flags
-from modeling_reg.runs.options import Overwrite
+from modeling_reg.jobs.options import Overwrite
 
 DOWNLOADING = "Downloading"
 

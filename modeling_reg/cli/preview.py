@@ -7,7 +7,7 @@ import typer
 
 from dataset_scripts.spec import DataSpec
 from modeling_reg.cli.checks import check_data
-from modeling_reg.runs.options import Overwrite
+from modeling_reg.jobs.options import Overwrite
 
 
 def command(

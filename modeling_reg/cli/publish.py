@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from modeling_reg.cli.checks import check_models
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 from modeling_reg.speakers.options import PLUGIN
 
 

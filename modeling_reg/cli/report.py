@@ -5,14 +5,14 @@ from typing import Annotated, Any
 
 import typer
 
-from dataset_scripts.options import Option
 from dataset_scripts.spec import DataSpec
 from modeling_reg.cli.options import Flags
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.options import Option
+from modeling_reg.inference.settings import parse_layers, parse_names
+from modeling_reg.jobs.analyze_options import REPORT, By, WordClasses
+from modeling_reg.jobs.options import Overwrite
 from modeling_reg.report.labels import labelled_folders
-from modeling_reg.runs.analyze_options import REPORT, By, WordClasses
-from modeling_reg.runs.options import Overwrite
-from modeling_reg.settings import parse_layers, parse_names
 
 
 def command(

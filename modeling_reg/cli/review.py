@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from modeling_reg.model.errors import InputError
-from modeling_reg.review.formats import (
+from modeling_reg.core.errors import InputError
+from modeling_reg.jobs.options import Overwrite
+from modeling_reg.labelling.review.formats import (
     ABOUT,
     Coordinates,
     Export,
@@ -14,7 +15,6 @@ from modeling_reg.review.formats import (
     ReviewedOnly,
     Splits,
 )
-from modeling_reg.runs.options import Overwrite
 
 
 def command(
@@ -35,11 +35,11 @@ def command(
     browser: Annotated[bool, typer.Option("--open", help="Open the page in a browser.")] = False,
 ) -> None:
     """Go through generated expressions on their pictures, the least sure first."""
-    from modeling_reg.review.decisions import Decisions
-    from modeling_reg.review.export import Exporter
-    from modeling_reg.review.pictures import PictureFinder
-    from modeling_reg.review.rows import Rows
-    from modeling_reg.review.server import serve
+    from modeling_reg.labelling.review.decisions import Decisions
+    from modeling_reg.labelling.review.export import Exporter
+    from modeling_reg.labelling.review.pictures import PictureFinder
+    from modeling_reg.labelling.review.rows import Rows
+    from modeling_reg.labelling.review.server import serve
 
     if (form or output or coordinates or reviewed_only or splits) and not (form and output):
         raise InputError("To export from the review, give both --format and --output.")

@@ -10,10 +10,10 @@ import typer
 from dataset_scripts.spec import DataSpec
 from modeling_reg.cli.checks import check_data, check_speaker
 from modeling_reg.cli.options import Flags, Json
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.files import as_stored
-from modeling_reg.runs.options import Language, Listener
-from modeling_reg.settings import Protocol, Seed
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.files import as_stored
+from modeling_reg.inference.settings import Protocol, Seed
+from modeling_reg.jobs.options import Language, Listener
 from modeling_reg.speakers.options import SpeakerOptions
 
 DIVERSITY = {
@@ -51,7 +51,7 @@ def command(
         if not as_stored(file).exists():
             raise InputError(f"There is no file {file}. Check the path.")
 
-    from modeling_reg.runs.score import score_file
+    from modeling_reg.jobs.score import score_file
 
     result = score_file(
         predictions,

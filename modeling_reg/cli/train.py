@@ -4,14 +4,13 @@ import logging
 from pathlib import Path
 from typing import Annotated, Any
 
-from dataset_scripts.limits import load_yaml
-from dataset_scripts.options import Option
 from dataset_scripts.spec import DataSpec
-from modeling_reg.checkpoints.names import check_device
 from modeling_reg.cli.checks import check_data, check_models
 from modeling_reg.cli.options import Flags
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.extra_partitions import plugin_files
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.limits import load_yaml
+from modeling_reg.core.options import Option, check_device
+from modeling_reg.speakers.options import plugin_files
 from modeling_reg.training.options import MODEL, ShapeOptions, TrainOptions, read_options
 
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from modeling_reg.metrics.cider import likeness
+from modeling_reg.speakers.base import Speaker
 from modeling_reg.speakers.candidates import Candidates, likelihoods
-from modeling_reg.speakers.seam import Speaker
-from modeling_reg.speakers.wording import Wording
+from modeling_reg.text.tokenized import TokenizedText
 
 FLATTENING = 0.5  # the power of each probability: people vary more than a speaker's beams do
 
@@ -19,19 +19,19 @@ def agreement(texts: Sequence[str], log_probs: Tensor) -> Tensor:
 
 
 def consensus(
-    speaker: Speaker, groups: Sequence[Candidates], lists: Sequence[Sequence[Wording]]
-) -> list[Wording]:
+    speaker: Speaker, groups: Sequence[Candidates], lists: Sequence[Sequence[TokenizedText]]
+) -> list[TokenizedText]:
     """One of each target's list. The groups hold their targets alone."""
-    lists = [_distinct(wordings) for wordings in lists]
+    lists = [_distinct(sentences) for sentences in lists]
     return [
-        own[int(torch.argmax(agreement([wording.text for wording in own], table[:, 0])))]
+        own[int(torch.argmax(agreement([sentence.text for sentence in own], table[:, 0])))]
         for own, table in zip(lists, likelihoods(speaker, groups, lists), strict=True)
     ]
 
 
-def _distinct(wordings: Sequence[Wording]) -> list[Wording]:
+def _distinct(sentences: Sequence[TokenizedText]) -> list[TokenizedText]:
     """Answers that differ only in their closing are one expression, and get one vote."""
-    first: dict[tuple[int, ...], Wording] = {}
-    for wording in wordings:
-        first.setdefault(tuple(wording.counted_ids), wording)
+    first: dict[tuple[int, ...], TokenizedText] = {}
+    for sentence in sentences:
+        first.setdefault(tuple(sentence.counted_ids), sentence)
     return list(first.values())

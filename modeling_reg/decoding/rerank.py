@@ -1,13 +1,15 @@
 """Choosing among the finished expressions of a beam search."""
 
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
 
+from modeling_reg.speakers.abilities import JointListener
+from modeling_reg.speakers.base import Speaker
 from modeling_reg.speakers.candidates import Candidates, likelihoods
-from modeling_reg.speakers.seam import Speaker
-from modeling_reg.speakers.wording import Wording
+from modeling_reg.text.tokenized import TokenizedText
 
 Judge = Callable[[list[list[str]]], list[list[float]]]
 """Each target's sentences -> for each of those, a listener's probability of the target."""
@@ -31,18 +33,20 @@ def rerank_scores(
 def rerank(
     speaker: Speaker,
     groups: Sequence[Candidates],
-    lists: Sequence[Sequence[Wording]],
+    lists: Sequence[Sequence[TokenizedText]],
     lam: float,
     judge: Judge | None = None,
-) -> list[Wording]:
+) -> list[TokenizedText]:
     """`lists` are best first, and a target without distractors keeps its best. With a `judge`,
     the groups need hold only their targets. Without one, a speaker's own listener chooses.
     """
     if judge:
         heard = judge([[w.text for w in own] for own in lists])
+    elif speaker.supports(JointListener):
+        scores = map(cast(JointListener, speaker).listen, groups, lists)
+        heard = [table.softmax(1)[:, 0].tolist() for table in scores]
     else:
-        scores = map(speaker.listen, groups, lists)
-        heard = [[] if own is None else own.softmax(1)[:, 0].tolist() for own in scores]
+        heard = [[] for _ in lists]
     choices = [
         own if len(group) > 1 or (judge and verdicts) else own[:1]
         for own, group, verdicts in zip(lists, groups, heard, strict=True)
@@ -51,6 +55,6 @@ def rerank(
     for own, table, verdicts in zip(
         choices, likelihoods(speaker, groups, choices), heard, strict=True
     ):
-        lengths = torch.tensor([len(wording.counted_ids) for wording in own])
+        lengths = torch.tensor([len(sentence.counted_ids) for sentence in own])
         best.append(own[int(rerank_scores(table, lengths, lam, verdicts or None).argmax())])
     return best

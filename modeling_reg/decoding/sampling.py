@@ -13,8 +13,8 @@ from transformers import (
     TopPLogitsWarper,
 )
 
-from modeling_reg.speakers.info import SpeakerInfo
-from modeling_reg.speakers.subjects import Subject
+from modeling_reg.speakers.base import SpeakerInfo
+from modeling_reg.speakers.stimuli import Stimulus
 
 
 class GumbelNoise(LogitsProcessor):
@@ -29,14 +29,12 @@ class GumbelNoise(LogitsProcessor):
         return scores + torch.from_numpy(noise).float().to(scores.device)
 
 
-def sampler(subjects: Sequence[Subject], seed: int, info: SpeakerInfo) -> LogitsProcessorList:
+def sampler(stimuli: Sequence[Stimulus], seed: int, info: SpeakerInfo) -> LogitsProcessorList:
     """Steers greedy search. A draw depends on the seed, the picture and the box."""
     steps = LogitsProcessorList()
     if info.temperature != 1:
         steps.append(TemperatureLogitsWarper(float(info.temperature)))
     if info.top_p != 1:
         steps.append(TopPLogitsWarper(info.top_p))
-    steps.append(
-        GumbelNoise([f"{seed}{one.box}".encode() + one.picture.digest for one in subjects])
-    )
+    steps.append(GumbelNoise([f"{seed}{one.box}".encode() + one.picture.digest for one in stimuli]))
     return steps

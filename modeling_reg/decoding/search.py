@@ -1,34 +1,40 @@
 """An expression for each target, by the decoding that was asked for."""
 
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 from modeling_reg.decoding.consensus import consensus
-from modeling_reg.decoding.processors import EmitterSuppressor, IncrementalRsa
+from modeling_reg.decoding.pragmatic import EmitterSuppressor, IncrementalRsa
 from modeling_reg.decoding.rerank import Judge, rerank
 from modeling_reg.decoding.sampling import sampler
 from modeling_reg.decoding.settings import Decoding
+from modeling_reg.speakers.abilities import BeamSearch
+from modeling_reg.speakers.base import LogitsHook, Speaker
 from modeling_reg.speakers.candidates import Candidates
-from modeling_reg.speakers.seam import Speaker, Steer
-from modeling_reg.speakers.subjects import Subject
-from modeling_reg.speakers.wording import Wording
+from modeling_reg.speakers.stimuli import Stimulus
+from modeling_reg.text.tokenized import TokenizedText
 
 DECODER_ROWS = 256  # candidates × beams at a time: each holds its keys and values
 
 
 def search(
     speaker: Speaker,
-    subjects: Sequence[Subject],
+    stimuli: Sequence[Stimulus],
     groups: Sequence[Candidates],
     decoding: Decoding,
     max_new_tokens: int,
     seed: int = 0,
     judge: Judge | None = None,
-) -> list[Wording]:
+) -> list[TokenizedText]:
     def generate(
-        own: Sequence[Candidates], steer: Steer | None, **more: int
-    ) -> list[list[Wording]]:
-        targets = [group[0] for group in own]
-        return speaker.generate(targets, max_new_tokens, steer, **decoding.for_generate, **more)
+        part: Sequence[Candidates], logits_hook: LogitsHook | None, **more: int
+    ) -> list[list[TokenizedText]]:
+        targets = [group[0] for group in part]
+        if decoding.is_greedy:
+            return [[best] for best in speaker.generate(targets, max_new_tokens, logits_hook)]
+        return cast(BeamSearch, speaker).beam_search(
+            targets, max_new_tokens, logits_hook, **decoding.for_generate, **more
+        )
 
     if decoding.name == "consensus":
         return [
@@ -39,8 +45,8 @@ def search(
             )
         ]
     if not decoding.uses_distractors:
-        steer = sampler(subjects, seed, speaker.info) if decoding.name == "sample" else None
-        return [best for best, *_ in generate(groups, steer)]
+        logits_hook = sampler(stimuli, seed, speaker.info) if decoding.name == "sample" else None
+        return [best for best, *_ in generate(groups, logits_hook)]
     if decoding.name == "rerank":
         lists = generate(groups, None, num_return_sequences=decoding.beams)
         return rerank(speaker, groups, lists, decoding.lam or 0, judge)

@@ -1,16 +1,17 @@
 """The decodings and their options. Needs no torch.
 
 A new option is a field of `Decoding` and a default in the decodings that take it. Commands,
-pipeline and demo then have it, and unless `OWN_OPTIONS` names it, it goes to `Speaker.generate`.
+pipeline and demo then have it, and unless `OWN_OPTIONS` names it, it goes to `beam_search`.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
 
-from dataset_scripts.options import Option, check_options, options_of
-from modeling_reg.model.errors import InputError
-from modeling_reg.speakers.info import Ability
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.options import Option, check_options, options_of
+from modeling_reg.speakers.abilities import BeamSearch, Stepwise
+from modeling_reg.speakers.base import Ability
 
 PANEL = "Decoding"
 
@@ -25,21 +26,21 @@ class Strategy(NamedTuple):
 # benchmarks/pragmatics.py compares the last three's defaults with other settings.
 DECODINGS = {
     "greedy": Strategy("Greedy", {}),
-    "beam": Strategy("Beam search", {"num_beams": 3}, (Ability.BEAMS,)),
+    "beam": Strategy("Beam search", {"num_beams": 3}, (BeamSearch,)),
     "sample": Strategy("Sampling", {}),
-    "consensus": Strategy("Consensus of many beams", {"num_beams": 32}, (Ability.BEAMS,), 2),
+    "consensus": Strategy("Consensus of many beams", {"num_beams": 32}, (BeamSearch,), 2),
     "es": Strategy(
         "Emitter-suppressor (uses distractors)",
         {"num_beams": 1, "lam": 0.7, "plausibility": 0.0},
-        (Ability.STEPS,),
+        (Stepwise,),
     ),
     "rsa": Strategy(
         "Incremental RSA (uses distractors)",
         {"num_beams": 1, "rationality": 5.0, "plausibility": 0.0},
-        (Ability.STEPS,),
+        (Stepwise,),
     ),
     "rerank": Strategy(
-        "Reranking (uses distractors)", {"num_beams": 10, "lam": 0.1}, (Ability.BEAMS,), 2
+        "Reranking (uses distractors)", {"num_beams": 10, "lam": 0.1}, (BeamSearch,), 2
     ),
 }
 OWN_OPTIONS = ("name", "lam", "rationality", "plausibility")
@@ -131,8 +132,13 @@ class Decoding:
         return self.num_beams or 1
 
     @property
+    def is_greedy(self) -> bool:
+        """The search itself, whatever steers it: `Speaker.generate` takes no options."""
+        return self.for_generate in ({}, {"num_beams": 1})
+
+    @property
     def needs(self) -> tuple[Ability, ...]:
-        return (*DECODINGS[self.name].needs, *[Ability.BEAMS] * (self.beams > 1))
+        return (*DECODINGS[self.name].needs, *[BeamSearch] * (not self.is_greedy))
 
     @property
     def uses_distractors(self) -> bool:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import gradio as gr
 
-from dataset_scripts.private_paths import short_name
 from modeling_reg.attribution.methods import BOTH
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.private_paths import short_name
 from modeling_reg.demo.controls import abilities, controls
 from modeling_reg.demo.photographs import (
     LIMITS,
@@ -18,14 +19,13 @@ from modeling_reg.demo.photographs import (
     example_thumbnails,
 )
 from modeling_reg.demo.record import Launch
-from modeling_reg.demo.service import MAX_BOXES, MAX_CHARACTERS, Request, Service
-from modeling_reg.describer import Describer
-from modeling_reg.listeners.hearing import Listener
-from modeling_reg.model.errors import InputError
-from modeling_reg.speakers.seam import Speaker
+from modeling_reg.demo.service import MAX_BOXES, MAX_CHARACTERS, PageRequest, Service
+from modeling_reg.inference.describer import Describer
+from modeling_reg.listeners.base import Listener
+from modeling_reg.speakers.base import Speaker
 
 if TYPE_CHECKING:
-    from modeling_reg.detection.detector import Detector
+    from modeling_reg.labelling.detect.detector import Detector
 
 PAGE = Path(__file__).parent / "page"
 TITLE = "Which object is that?"
@@ -57,7 +57,7 @@ def build_demo(
     names = [short_name(own.name) for own in speakers]
     names = names if len(set(names)) == len(names) else [own.name for own in speakers]
     setup = controls() | {
-        "speakers": [abilities(s.info) | {"name": n} for s, n in zip(speakers, names, strict=True)],
+        "speakers": [abilities(s) | {"name": n} for s, n in zip(speakers, names, strict=True)],
         "style": speaker.info.style_for(style),
         "examples": example_thumbnails(),
         "first_key": photographs.first_key,
@@ -71,7 +71,7 @@ def build_demo(
         },
     }
 
-    def scene(asked: Request) -> dict[str, Any]:
+    def scene(asked: PageRequest) -> dict[str, Any]:
         key = asked.get("key") or photographs.key_of(asked["ref_id"], asked.get("split"))
         return photographs.scene(key)
 
@@ -145,7 +145,7 @@ def _answered(ticket: Any, work: Callable[[], Any]) -> dict[str, Any]:
         return {"ticket": ticket, "error": str(error)}
 
 
-def _of_event(route: Callable[[Request], Any]) -> Callable[[gr.EventData], dict[str, Any]]:
+def _of_event(route: Callable[[PageRequest], Any]) -> Callable[[gr.EventData], dict[str, Any]]:
     def answer(event: gr.EventData) -> dict[str, Any]:
         return _answered(event.ticket, lambda: route(event.request))
 

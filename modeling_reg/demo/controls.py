@@ -4,25 +4,26 @@ definitions, and each speaker lists those that it can follow.
 
 from typing import Any
 
-from dataset_scripts.options import Option, options_of
 from modeling_reg.attribution.methods import BOTH, MEASURES, METHODS, methods_of
+from modeling_reg.core.options import Option, options_of
 from modeling_reg.decoding.settings import DECODINGS, tuning_options
-from modeling_reg.settings import Settings
-from modeling_reg.speakers.info import Ability, SpeakerInfo
+from modeling_reg.inference.settings import Settings
+from modeling_reg.speakers.abilities import NeutralRequest
+from modeling_reg.speakers.base import Speaker
 
 OPTIONS = options_of(Settings) | tuning_options()
 
 
-def abilities(info: SpeakerInfo) -> dict[str, list[str]]:
-    methods = methods_of(info)
+def abilities(speaker: Speaker) -> dict[str, list[str]]:
+    info, methods = speaker.info, methods_of(speaker)
     return {
         "method": [BOTH] * set(MEASURES).issubset(methods) + methods,
         "style": list(info.styles),
-        "decoding": [name for name, own in DECODINGS.items() if not info.lacks(own.needs)],
-        "hide": list(info.partitions) * (Ability.HIDING in info.has),
+        "decoding": [n for n, kind in DECODINGS.items() if all(map(speaker.supports, kind.needs))],
+        "hide": list(info.partitions),
         "noise": list(info.views),
-        "switches": ["relative_maps"] * (Ability.NEUTRAL in info.has),
-        "slow": ["gradient"] * bool(info.prompt),
+        "switches": ["relative_maps"] * speaker.supports(NeutralRequest),
+        "slow": list(info.slow_methods),
     }
 
 

@@ -8,7 +8,7 @@ import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from PIL import Image
 
@@ -16,10 +16,10 @@ from dataset_scripts.builtin import examples
 from dataset_scripts.distractors import distractors_of
 from dataset_scripts.lookup import ANOTHER, Lookup
 from dataset_scripts.records import Referent
-from modeling_reg.model.boxes import check_box
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.files import read_image_bytes
-from modeling_reg.model.images import open_image
+from modeling_reg.core.boxes import check_box
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.files import read_image_bytes
+from modeling_reg.core.images import open_image
 from modeling_reg.report import pictures
 
 MAX_UPLOAD_MEGABYTES = 40
@@ -47,7 +47,7 @@ def shrunk(image: Image.Image, side: int) -> Image.Image:
     return copy
 
 
-def uploaded_referent(content: bytes, name: str) -> Referent:
+def uploaded_referent(content: bytes, name: str) -> dict[str, Any]:
     """The size is read from the header, so that too large a picture is never decoded."""
     size = (0, 0)
     with suppress(Exception):  # `open_image` has the better message for an unreadable file
@@ -60,7 +60,7 @@ def uploaded_referent(content: bytes, name: str) -> Referent:
     return _opened({"image": {"bytes": content, "path": name}})
 
 
-def _opened(row: Referent) -> Referent:
+def _opened(row: Mapping[str, Any]) -> dict[str, Any]:
     image = open_image(row["image"])
     bare: dict[str, Any] = {"bbox": None, "sentences": [], "category": None, "objects": []}
     return bare | dict(row) | {"image": image, "width": image.width, "height": image.height}
@@ -119,9 +119,9 @@ class Photographs:
     def _known(self, key: str) -> dict[int, dict[str, Any]]:
         """The dataset's referents in that photograph, by number."""
         numbers = self.data.in_image(self._number(key)) if key.startswith(DATA) else []
-        return {number: self.data[number] | {"image": None} for number in numbers}
+        return {number: {**self.data[number], "image": None} for number in numbers}
 
-    def boxed(self, key: str, box: Sequence[float]) -> dict[str, Any]:
+    def boxed(self, key: str, box: Sequence[float]) -> Referent:
         """The referent with that very box, or else one without ids, category and sentences.
 
         Of a dataset's, `opened` is the split and ref_id by which its photograph can be had.
@@ -131,12 +131,17 @@ class Photographs:
         own = next((row for row in [*known, referent] if row["bbox"] == list(box)), None)
         if known:
             referent["opened"] = (own or referent)["split"], (own or referent)["ref_id"]
-        return {**referent, **(own or ANOTHER), "image": referent["image"], "bbox": checked}
+        boxed = {**referent, **(own or ANOTHER), "image": referent["image"], "bbox": checked}
+        return cast(Referent, boxed)
 
     def scene(self, key: str) -> dict[str, Any]:
         """What the page's box picker shows. `known` are the dataset's referents in it."""
         referent = self.referent(key)
-        alike = distractors_of(referent, *referent["image"].size) if referent["bbox"] else []
+        alike = (
+            distractors_of(cast(Referent, referent), *referent["image"].size)
+            if referent["bbox"]
+            else []
+        )
         return {
             "key": key,
             "picture": data_url(shrunk(referent["image"], PREVIEW_SIDE)),

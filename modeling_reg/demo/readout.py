@@ -15,8 +15,8 @@ from modeling_reg.attribution.measures import hardly_affected
 from modeling_reg.attribution.methods import METHODS
 from modeling_reg.attribution.result import Description, Readout
 from modeling_reg.demo.photographs import data_url
-from modeling_reg.flags import flag_messages
-from modeling_reg.listeners.hearing import Verdict
+from modeling_reg.inference.flags import flag_messages
+from modeling_reg.listeners.base import Verdict
 from modeling_reg.report import remarks
 from modeling_reg.report.maps import heat_layers, partition_colours
 from modeling_reg.report.pivot import DELTA
@@ -93,7 +93,7 @@ def _sentence(description: Description) -> dict[str, Any]:
 
 
 def _dependence(description: Description, index: int) -> dict[str, Any] | None:
-    result = description.attributions[description.signed_method or description.shares_method]
+    result = description.leading
     if result.signed is None or result.baseline is None:
         return None
     is_slight, notes = bool(hardly_affected(result.signed[index])), []

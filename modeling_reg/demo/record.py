@@ -4,20 +4,28 @@ import json
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 from dataset_scripts.distractors import distractors_of
-from dataset_scripts.options import options_of
-from dataset_scripts.private_paths import short_name
-from dataset_scripts.records import Referent, counted
+from dataset_scripts.records import Id, Referent, counted
 from dataset_scripts.spec import DataSpec
 from modeling_reg import __version__
 from modeling_reg.attribution.focus import Focus
+from modeling_reg.core.options import options_of
+from modeling_reg.core.private_paths import short_name
 from modeling_reg.decoding.settings import DECODINGS, tuning_options
+from modeling_reg.inference.requests import Request
+from modeling_reg.inference.settings import Settings
 from modeling_reg.report.prose import listed, percent
-from modeling_reg.settings import Settings
+from modeling_reg.speakers.abilities import Prompted
+from modeling_reg.speakers.base import Speaker
 from modeling_reg.speakers.options import SpeakerOptions
-from modeling_reg.speakers.seam import Speaker
+
+
+class DemoReferent(Referent, total=False):
+    name: str  # of its photograph, as a command gives it
+    caption: str
+    opened: tuple[str, Id]  # the split and ref_id by which a dataset's photograph can be had
 
 
 def used(speaker: Speaker, referent: Referent, settings: Settings) -> list[dict[str, Any]]:
@@ -38,7 +46,7 @@ def used(speaker: Speaker, referent: Referent, settings: Settings) -> list[dict[
     noise = [f"{percent(level)} of the {view}" for view, level in settings.noise]
     phrases = [
         (f"Model: {short_name(speaker.name)}", False),
-        (speaker.info.prompt and f"Prompt: {speaker.info.prompt}", False),
+        (isinstance(speaker, Prompted) and f"Prompt: {speaker.prompt_name}", False),
         (speaker.precision != "float32" and f"Precision: {speaker.precision}", False),
         (len(speaker.info.styles) > 1 and f"Wording: {settings.style}", False),
         (
@@ -64,26 +72,25 @@ class Launch:
     def record(
         self,
         speaker: Speaker,
-        referent: Referent,
+        request: Request,
         settings: Settings,
-        given: str | None,
         focus: Focus,
     ) -> dict[str, Any]:
-        """`given` is the text that was scored, if the model did not choose it."""
-        region = (referent.get("regions") or {}).get("region")
+        referent = cast(DemoReferent, request.referent)
+        region, distractors = (request.regions or {}).get("region"), referent["distractors"] or ()
         words = [
             "refexp",
             "describe",
             *self._photograph(referent),
             f"--box={_box(referent['bbox'])}",
         ]
-        words += [f"--distractor={_box(box)}" for box in referent["distractors"]]
-        words += ["--distractor=none"] * (not referent["distractors"] and "opened" in referent)
+        words += [f"--distractor={_box(box)}" for box in distractors]
+        words += ["--distractor=none"] * (not distractors and "opened" in referent)
         words += [*_flags(self._options_of(speaker)), *_flags(settings), *_flags(settings.decoding)]
         further = {
             "method": settings.to_options()["method"],
-            "expression": given,
-            "foil": referent.get("foil"),
+            "expression": request.expressions and request.expressions[0],
+            "foil": request.foil,
             "region": region and f"region={_box(region)}",
             "listener": self.listener,
             "view": str(focus),
@@ -93,14 +100,15 @@ class Launch:
             "model": speaker.name,
             "fingerprint": speaker.fingerprint,
             "photograph": referent["name"],
-            **{name: referent.get(name) for name in ("split", "ref_id", "distractors", "foil")},
+            **{name: referent.get(name) for name in ("split", "ref_id", "distractors")},
+            "foil": request.foil,
             "region": region,
             "options": settings.to_options(),
             "version": __version__,
             "command": shlex.join(words),
         }
 
-    def _photograph(self, referent: Referent) -> list[str]:
+    def _photograph(self, referent: DemoReferent) -> list[str]:
         if self.data is None or "opened" not in referent:
             return ["./" * referent["name"].startswith("-") + referent["name"]]
         split, ref_id = referent["opened"]
@@ -108,7 +116,7 @@ class Launch:
 
     def _options_of(self, speaker: Speaker) -> SpeakerOptions:
         own = self.speakers
-        if not speaker.info.prompt:
+        if not isinstance(speaker, Prompted):
             own = replace(own, prompt=None, processor_options=None, trust_remote_code=False)
         revision = own.revision if own.model == speaker.name else None
         return replace(own, model=speaker.name, device=None, device_map=None, revision=revision)

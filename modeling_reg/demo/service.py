@@ -10,27 +10,26 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from PIL import ImageDraw
 
-from dataset_scripts.records import Referent
 from modeling_reg.attribution.focus import Focus
 from modeling_reg.attribution.result import Description
+from modeling_reg.core.boxes import check_box
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.thumbnails import Thumbnails, partition_views
 from modeling_reg.decoding.settings import Decoding, tuning_options
 from modeling_reg.demo.photographs import Photographs, uploaded_referent
 from modeling_reg.demo.readout import readout_data, verdict_in_words
 from modeling_reg.demo.record import Launch, used
-from modeling_reg.describer import Describer
-from modeling_reg.items import referents_of
-from modeling_reg.listeners.hearing import Listener, Verdict, verdict_keys
-from modeling_reg.model.boxes import check_box
-from modeling_reg.model.errors import InputError
+from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.requests import Request, split_by_box
+from modeling_reg.inference.settings import Settings
+from modeling_reg.listeners.base import Listener, Verdict, verdict_keys
 from modeling_reg.report.description_figure import description_figure
 from modeling_reg.report.pictures import data_url
 from modeling_reg.report.style import save_figure
-from modeling_reg.settings import Settings
-from modeling_reg.speakers.portraits import Portrait
-from modeling_reg.speakers.views import partition_views
+from modeling_reg.speakers.abilities import caching_views
 
 if TYPE_CHECKING:
-    from modeling_reg.detection.detector import Detector
+    from modeling_reg.labelling.detect.detector import Detector
 
 # One visitor's request holds up everyone else's.
 MAX_BOXES, MAX_CHARACTERS, MAX_SENTENCES = 32, 200, 6
@@ -39,7 +38,7 @@ VIEW_SIDE = 320
 TYPED = "Your expression"
 SHALLOW = 12  # layers. A map for each word and head of a deeper model would take megabytes
 
-Request = Mapping[str, Any]
+PageRequest = Mapping[str, Any]
 """A photograph's `key`, a `box` and pipeline `options`. It may have `distractors`, a `region`, a
 typed `expression`, a `foil`, `people` for their sentences, and the numbers of its `speakers`.
 
@@ -49,8 +48,7 @@ It comes from a visitor, so nothing in it is ever taken for a path or a model's 
 
 class Row(NamedTuple):
     title: str
-    referent: Referent
-    given: str | None  # None: the model chose the words
+    request: Request
     description: Description
 
 
@@ -73,7 +71,7 @@ class Service:
     listener: Listener | None = None
     detector: "Detector | None" = None
 
-    def readout(self, request: Request) -> dict[str, Any]:
+    def readout(self, request: PageRequest) -> dict[str, Any]:
         numbers = request.get("speakers", [0])
         if not 1 <= len(numbers) <= 2:
             raise InputError("Choose one model, or two.")
@@ -81,9 +79,9 @@ class Service:
 
     def _panel(self, answer: Answer) -> dict[str, Any]:
         describer, settings, rows, notes = answer
-        referent, descriptions = rows[0].referent, [row.description for row in rows]
+        referent, descriptions = rows[0].request.referent, [row.description for row in rows]
         views = partition_views(referent["image"], descriptions[0].layout, VIEW_SIDE)
-        views |= describer.noisy_views(referent, settings)
+        views |= describer.altered_views(referent, settings)
         data = readout_data(descriptions, views)
         phrases = used(describer.speaker, referent, settings)
         verdicts = self._verdicts(answer)
@@ -97,15 +95,12 @@ class Service:
             phrases.append({"text": heard, "alters": is_itself})
         return data | {"used": phrases, "warnings": data["warnings"] + notes}
 
-    def download(self, request: Request) -> dict[str, str]:
+    def download(self, request: PageRequest) -> dict[str, str]:
         """Of one `speaker`, in a `view`: the `kind` "json", or "figure" of one `sentence`."""
         answer = self._answer(request, request["speaker"])
         speaker, settings = answer.describer.speaker, answer.settings
         focus = Focus.parse(request["view"])
-        records = [
-            self.launch.record(speaker, row.referent, settings, row.given, focus)
-            for row in answer.rows
-        ]
+        records = [self.launch.record(speaker, row.request, settings, focus) for row in answer.rows]
         if request["kind"] == "figure":
             row, record = answer.rows[request["sentence"]], records[request["sentence"]]
             content = _figure(answer, row, focus, record["command"])
@@ -130,12 +125,11 @@ class Service:
         boxes = boxes if isinstance(boxes[0], list) else [boxes]
         settings = _settings(options, boxes, expression)
         photograph = uploaded_referent(content, "that was sent")
-        referents = list(referents_of({**photograph, "boxes": boxes}))
-        given = [[expression] if expression else None] * len(referents)
-        groups = self.describers[0].run(referents, given, settings)
+        items = split_by_box({**photograph, "boxes": boxes, "expression": expression or None})
+        groups = self.describers[0].run([*map(Request.of_item, items)], settings)
         return [description.to_dict() for (description,) in groups]
 
-    def detect(self, request: Request) -> dict[str, Any]:
+    def detect(self, request: PageRequest) -> dict[str, Any]:
         """The surest detection is the box, and the others are its distractors."""
         if self.detector is None:
             raise InputError("This demo was started without --detect.")
@@ -148,7 +142,7 @@ class Service:
         note = f"Found: {names}.{more} Click a box to describe it."
         return {"box": box, "distractors": others, "note": note}
 
-    def _answer(self, request: Request, number: Any) -> Answer:
+    def _answer(self, request: PageRequest, number: Any) -> Answer:
         if type(number) is not int or number not in range(len(self.describers)):
             raise InputError("This demo has no such model. Load the page again.")
         describer, distractors = self.describers[number], request.get("distractors") or []
@@ -159,30 +153,33 @@ class Service:
             settings,
             style=info.style_for(None, settings.style),  # of two speakers, one may lack it
             head_maps=sum(info.depth.values()) <= SHALLOW,
-        ).fitted(info)
+        ).fitted(describer.speaker)
         referent = self.photographs.boxed(request["key"], request["box"])
         size, region = referent["image"].size, request.get("region")
         referent["distractors"] = [check_box(box, *size) for box in distractors]
-        referent["regions"] = region and {"region": check_box(region, *size)}
+        regions = {"region": check_box(region, *size)} if region else None
 
-        contrasted = referent | {"foil": foil or None}
-        asked: list[tuple[str, Referent, str | None]] = [("The model says", contrasted, None)]
+        base = Request(referent, foil=foil or None, regions=regions)
+        asked = [("The model says", base)]
         if settings.decoding.uses_distractors and distractors:
-            asked.append(("Without the distractors", contrasted | {"distractors": []}, None))
-        asked += [(TYPED, contrasted, typed)] * bool(typed)
+            alone = replace(base, referent=referent | {"distractors": []})
+            asked.append(("Without the distractors", alone))
+        asked += [(TYPED, replace(base, expressions=[typed]))] * bool(typed)
         people = referent["sentences"] if request.get("people") else []
         notes = [f"Only the first {MAX_SENTENCES} of people's sentences are scored."]
         notes *= len(people) > MAX_SENTENCES
 
-        def row(title: str, own: Referent, text: str | None) -> Row:
-            ((description,),) = describer.run([own], [[text] if text else None], settings)
-            return Row(title, own, text, description)
+        def row(title: str, request: Request) -> Row:
+            ((description,),) = describer.run([request], settings)
+            return Row(title, request, description)
 
-        with describer.speaker.sharing():
+        with caching_views(describer.speaker):
             rows = [row(*own) for own in asked]
             for sentence in people[:MAX_SENTENCES]:
                 try:
-                    rows.append(row("A person said", referent, sentence))
+                    rows.append(
+                        row("A person said", Request(referent, [sentence], regions=regions))
+                    )
                 except InputError as error:  # as when it is too long; the visitor cannot mend that
                     notes.append(f"“{sentence}” is not scored. {error}")
         return Answer(describer, settings, rows, notes)
@@ -193,26 +190,26 @@ class Service:
             return [None] * len(answer.rows)
         texts = [row.description.expression for row in answer.rows]
         try:
-            return self.listener.hear([answer.rows[0].referent], [texts])[0].verdicts
+            return self.listener.hear([answer.rows[0].request.referent], [texts])[0].verdicts
         except InputError as error:
             answer.notes.append(str(error))
             return [None] * len(texts)
 
 
 def _figure(answer: Answer, row: Row, focus: Focus, command: str) -> bytes:
-    describer, settings = answer.describer, answer.settings
-    noisy = describer.noisy_views(row.referent, settings)
-    portrait = Portrait.of(row.referent["image"], row.description.layout, noisy)
-    for region in (row.referent["regions"] or {}).values():
-        x, y, w, h = (portrait.scale * value for value in region)
-        ImageDraw.Draw(portrait.photograph).rectangle(
+    describer, settings, referent = answer.describer, answer.settings, row.request.referent
+    noisy = describer.altered_views(referent, settings)
+    thumbnails = Thumbnails.of(referent["image"], row.description.layout, noisy)
+    for region in (row.request.regions or {}).values():
+        x, y, w, h = (thumbnails.scale * value for value in region)
+        ImageDraw.Draw(thumbnails.photograph).rectangle(
             (x, y, x + w, y + h), outline="#f0e442", width=3
         )
-    phrases = [own["text"] for own in used(describer.speaker, row.referent, settings)]
-    if row.referent.get("ref_id") is not None:
-        phrases.insert(0, "ref_id {ref_id} of {split}".format_map(row.referent))
+    phrases = [own["text"] for own in used(describer.speaker, referent, settings)]
+    if referent.get("ref_id") is not None:
+        phrases.insert(0, "ref_id {ref_id} of {split}".format_map(referent))
     notes = [f"{row.title}. {'. '.join(phrases)}.", f"To repeat: {command} --figure again.png"]
-    figure = description_figure([row.description], [portrait], settings.caption(), focus, notes)
+    figure = description_figure([row.description], [thumbnails], settings.caption(), focus, notes)
     with tempfile.TemporaryDirectory() as folder:
         save_figure(figure, path := Path(folder) / "figure.png")
         return path.read_bytes()

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataset_scripts.builtin import pairs, scenes
 from dataset_scripts.distractors import distractors_of
 from dataset_scripts.records import Referent
-from modeling_reg.listeners.hearing import Hearing, Listener, Verdict
-from modeling_reg.metrics.tokenizer import tokenize
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.boxes import box_numbers
+from modeling_reg.core.errors import InputError
+from modeling_reg.listeners.base import Listener, ListenerResult, Verdict
+from modeling_reg.text.tokenizer import tokenize
 
 EXACT = "exact"
 _CONTENT_WORDS = frozenset([*scenes.WORD_SOURCES, *pairs.SIZE_WORDS])
@@ -26,20 +27,22 @@ class ExactListener(Listener):
 
     def hear(
         self, referents: Sequence[Referent], expressions: Sequence[Sequence[str]]
-    ) -> list[Hearing]:
+    ) -> list[ListenerResult]:
         return [self._hear(*pair) for pair in zip(referents, expressions, strict=True)]
 
-    def _hear(self, referent: Referent, texts: Sequence[str]) -> Hearing:
+    def _hear(self, referent: Referent, texts: Sequence[str]) -> ListenerResult:
         self.check(referent)
         group = [referent, *distractors_of(referent, scenes.SIDE, scenes.SIDE)]
-        verdicts, truths = [], _truths(referent["image_id"])
+        verdicts, truths = [], _truths(int(referent["image_id"]))
         for text in texts:
             said = _CONTENT_WORDS.intersection(tokenize(text))
             fitting = [truth.ann_id for truth in truths if said <= truth.words]
             fits = [candidate["ann_id"] in fitting for candidate in group]
             verdicts.append(Verdict(fits[0] / max(sum(fits), 1), fits[0] and sum(fits) == 1))
         unknown = [not _SCENE_WORDS.issuperset(tokenize(text)) for text in texts]
-        return Hearing.of([tuple(one["bbox"]) for one in group], texts, verdicts, unknown)
+        return ListenerResult.of(
+            [box_numbers(one["bbox"]) for one in group], texts, verdicts, unknown
+        )
 
     def check(self, referent: Referent) -> None:
         """A scene is drawn from its `image_id`, which any other picture has too."""

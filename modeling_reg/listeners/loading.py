@@ -1,17 +1,26 @@
-"""From what the user typed after --listener to a listener."""
+"""From what the user typed after --listener, or gave to `load_listener`, to a listener."""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from modeling_reg.checkpoints.names import BUNDLED_LISTENER, BUNDLES, bundle_named
+from modeling_reg.core.boxes import check_box
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.hub import HubAccess
+from modeling_reg.core.options import options_of
+from modeling_reg.listeners.base import Listener, probabilities
 from modeling_reg.listeners.exact import EXACT, ExactListener
-from modeling_reg.listeners.hearing import Listener
-from modeling_reg.model.errors import InputError
 from modeling_reg.speakers.options import SpeakerOptions
+from modeling_reg.speakers.stimuli import Picture, Stimulus
+from modeling_reg.text.tokenizer import tokenize
 
 if TYPE_CHECKING:
     from dataset_scripts.sources import Selection
     from modeling_reg.listeners.embedding.listener import EmbeddingListener
+
+
+MOST_BOXES = 1000
 
 
 def open_listener(
@@ -52,11 +61,11 @@ def open_embedding_listener(name: str, speaker: SpeakerOptions) -> "EmbeddingLis
 
 
 def _embedding_listener(name: str, options: SpeakerOptions) -> "EmbeddingListener | None":
-    from modeling_reg.checkpoints.devices import pick_device
     from modeling_reg.checkpoints.loading import saved_config
+    from modeling_reg.core.devices import pick_device
     from modeling_reg.listeners.embedding.head import MODEL_TYPE
     from modeling_reg.listeners.embedding.listener import EmbeddingListener
-    from modeling_reg.precision.speed import warn_if_slower
+    from modeling_reg.speakers.precision.speed import warn_if_slower
 
     folder = BUNDLES / name if bundle_named(name) == BUNDLED_LISTENER else Path(name)
     saved = saved_config(str(folder)) if (folder / "config.json").is_file() else {}
@@ -65,3 +74,45 @@ def _embedding_listener(name: str, options: SpeakerOptions) -> "EmbeddingListene
     device = pick_device(options.device)
     warn_if_slower(options.precision, device)
     return EmbeddingListener(name, str(folder), saved, device, options.precision)
+
+
+class BoxListener:
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+
+    def hear(self, image: Any, boxes: Iterable[Any], text: str) -> dict[str, list[Any]]:
+        """For each pixel xywh box: how likely it is the one meant, and whether the words fit it.
+
+        A speaker that is turned round cannot tell the latter, and gives None.
+        """
+        if not isinstance(text, str) or not tokenize(text):
+            raise InputError(f"Give one text with a word in it, not {text!r:.60}.")
+        given = list(boxes) if isinstance(boxes, Iterable) and not isinstance(boxes, str) else []
+        if not given or not all(isinstance(box, Iterable) for box in given):
+            raise InputError("Give `boxes` as [[x, y, width, height], ...].")
+        if len(given) > MOST_BOXES:
+            raise InputError(f"Got {len(given):,} boxes. Give at most {MOST_BOXES:,} at a time.")
+        picture = Picture(image, {})
+        checked = [check_box(box, *picture.size) for box in given]
+        group = [
+            Stimulus({"image": image, "bbox": box, "distractors": checked}, picture, box)
+            for box in checked
+        ]
+        (scores,), (fits,) = self._listener.score_boxes(group, [text])
+        return {"probabilities": probabilities(scores, self._listener.name), "fits": list(fits)}
+
+
+def load_listener(
+    model: str | Path | None = None, device: Any = None, **options: Any
+) -> BoxListener:
+    """The bundled listener, a listener's folder, or any speaker with `load_pipeline`'s options."""
+    hub = HubAccess.taken_from(options)
+    if unknown := sorted(options.keys() - options_of(SpeakerOptions)):
+        raise InputError(
+            f"Unknown option {unknown[0]}. A listener takes a model's loading options."
+        )
+    if model == EXACT:
+        raise InputError(f"'{EXACT}' is for --listener, on the synthetic scenes. Give a model.")
+    with hub.applied():
+        own = SpeakerOptions(str(model or BUNDLED_LISTENER), device, **options)
+        return BoxListener(open_listener(own))

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from modeling_reg.metrics.tokenizer import ngrams, tokenize
+from modeling_reg.text.tokenizer import ngrams, tokenize
 
 ORDERS = (1, 2)
 STATISTICS = ("reference_length", "guessed1", "matched1", "guessed2", "matched2")

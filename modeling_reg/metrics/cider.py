@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from modeling_reg.metrics.tokenizer import ngrams, tokenize
+from modeling_reg.text.tokenizer import ngrams, tokenize
 
 ORDERS = (1, 2, 3, 4)
 SIGMA = 6.0  # width of the length penalty, in words

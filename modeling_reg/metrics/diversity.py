@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from modeling_reg.metrics.tokenizer import tokenize
+from modeling_reg.text.tokenizer import tokenize
 
 
 def diversity(

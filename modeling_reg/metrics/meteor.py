@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from modeling_reg.metrics import meteor_java
-from modeling_reg.metrics.tokenizer import tokenize
+from modeling_reg.text.tokenizer import tokenize
 
 # The program's parameters for English.
 ALPHA, BETA, GAMMA, DELTA = 0.85, 0.2, 0.6, 0.75

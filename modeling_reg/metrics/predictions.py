@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dataset_scripts.limits import MAX_SENTENCE_CHARACTERS
 from dataset_scripts.readers import cells
 from dataset_scripts.readers.tables import Row, read_rows
 from dataset_scripts.readers.text import read_text
 from dataset_scripts.records import UNSPLIT, Id, split_name
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.files import as_stored
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.files import as_stored
+from modeling_reg.core.limits import MAX_SENTENCE_CHARACTERS
 
 logger = logging.getLogger(__name__)
 
@@ -118,7 +118,7 @@ def _without_padding(path: Path, rows: list[Row]) -> list[Row]:
     if not 0 < padding <= MOST_PADDING * end or content[end:] != content[:padding]:
         return rows
     logger.warning(
-        f"Warning: the last {padding} rows of {path.name} are copies of its first. "
+        f"the last {padding} rows of {path.name} are copies of its first. "
         "They were taken for the padding of a batch, and each referent counts once."
     )
     return rows[:end]

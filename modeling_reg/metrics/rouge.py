@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pycocoevalcap.rouge.rouge import Rouge
 
-from modeling_reg.metrics.tokenizer import tokenize
+from modeling_reg.text.tokenizer import tokenize
 
 
 def rouge_l(expression: str, references: Sequence[str]) -> float:

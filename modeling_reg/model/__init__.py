@@ -1,1 +1,1 @@
-"""The code that is saved with a checkpoint. Files here import only their siblings."""
+"""The paper's network and processor. This code is saved with every checkpoint."""

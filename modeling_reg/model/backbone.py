@@ -9,8 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
+from modeling_reg.core.errors import InputError
+
 from .configuration_reg import RegConfig
-from .errors import InputError
 from .folding import fold_frozen_norms
 
 UNTRAINED_RESNET_STAGES = ("conv1", "layer1")

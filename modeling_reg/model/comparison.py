@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .boxes import Box, box_numbers, clipped_box
+from modeling_reg.core.boxes import Box, box_numbers, clipped_box
 
 NEIGHBOURS = 5
 VISUAL_COMPARISON, LOCATION_COMPARISON = "visual_comparison", "location_comparison"

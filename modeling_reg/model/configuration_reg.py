@@ -4,10 +4,12 @@ from typing import Any
 
 from transformers import PreTrainedConfig
 
+from modeling_reg.core.boxes import LOCATION_VALUES
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.layout import Grid, PartitionLayout
+
 from .comparison import COMPARISON_SIZES, VISUAL_COMPARISON, comparisons_in
-from .errors import InputError
-from .geometry import LOCATION_VALUES
-from .layout import Grid, PartitionLayout
+from .saved_code import SelfContained
 
 FORMAT_VERSION = 2
 # A checkpoint that needs none of these stays in format 1, and keeps its fingerprint.
@@ -39,7 +41,7 @@ def build_layout(names: list[str], grid_size: int, extra_sizes: dict[str, int]) 
     return PartitionLayout.contiguous({name: known[name] for name in names}, grids)
 
 
-class RegConfig(PreTrainedConfig):
+class RegConfig(SelfContained, PreTrainedConfig):
     """The defaults are the paper's model. docs/model.md explains every field."""
 
     model_type = "reg"

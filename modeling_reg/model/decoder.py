@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 from transformers import EncoderDecoderCache
 
+from modeling_reg.core.errors import InputError
+
 from .configuration_reg import VISUAL_PARTITIONS, RegConfig
 from .encoder import RegEncoderOutput
-from .errors import InputError
 from .layers import Attention, AttentionTrace, DecoderLayer, Observer, XavierEmbedding, sinusoids
 
 NOUN_DROPOUT = 0.15

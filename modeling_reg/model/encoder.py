@@ -8,11 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers.utils import ModelOutput
 
+from modeling_reg.core.packing import Packing
+
 from .backbone import BACKBONES
 from .comparison import LOCATION_COMPARISON, VISUAL_COMPARISON, look_difference, scaled
 from .configuration_reg import VISUAL_PARTITIONS, RegConfig
 from .layers import EncoderLayer, Observer, WeightRecorder, sinusoids
-from .packing import Packing
 
 
 @dataclass

@@ -1,15 +1,12 @@
 """The hook through which a user adds a partition to the model's input."""
 
-import runpy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .errors import InputError
-from .files import as_stored
+from modeling_reg.core.errors import InputError
 
 Values = Callable[[Mapping[str, Any]], Sequence[float]]
 RESERVED = ("target", "location", "context", "prefix", "image", "box", "bbox", "objects")
@@ -36,20 +33,6 @@ def register_partition(name: str, size: int, values: Values) -> None:
             f"letters, digits and underscores other than {', '.join(RESERVED)}."
         )
     REGISTERED[name] = ExtraPartition(size, values)
-
-
-def plugin_files(paths: Iterable[Path] | None) -> list[Path]:
-    files = [*map(as_stored, paths or ())]
-    for path in files:
-        if not path.is_file():
-            raise InputError(f"--plugin {path}: there is no such file. Check the path.")
-    return files
-
-
-def load_plugins(paths: Iterable[Path] | None) -> None:
-    """Run the user's own Python files, which call `register_partition`."""
-    for path in plugin_files(paths):
-        runpy.run_path(str(path))
 
 
 def partition_values(name: str, size: int, referent: Mapping[str, Any]) -> np.ndarray:

@@ -3,24 +3,10 @@
 import numpy as np
 from PIL import Image
 
-from .boxes import Box
-from .layout import Grid
+from modeling_reg.core.boxes import Box, PixelCorners, pixel_corners
+from modeling_reg.core.layout import Grid
 
-PixelCorners = tuple[int, int, int, int]
-LOCATION_VALUES = ("x1", "y1", "x2", "y2", "area")
 STRIP_PIXELS = 1 << 21
-
-
-def location_values(box: Box, width: int, height: int) -> list[float]:
-    x, y, w, h = box
-    return [x / width, y / height, (x + w) / width, (y + h) / height, w * h / (width * height)]
-
-
-def pixel_corners(box: Box, width: int, height: int) -> PixelCorners:
-    """x, y, w and h are rounded separately, as the authors do. At least one pixel remains."""
-    x, y, w, h = (round(value) for value in box)
-    x, y = min(x, width - 1), min(y, height - 1)
-    return x, y, min(x + max(w, 1), width), min(y + max(h, 1), height)
 
 
 def square_offset(width: int, height: int) -> tuple[int, int, int]:

@@ -8,7 +8,11 @@ from PIL import Image
 from transformers import BaseImageProcessor, BatchFeature
 from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
-from .boxes import Box, check_box
+from modeling_reg.core.boxes import Box, check_box, location_values
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.images import is_same_image, open_image
+from modeling_reg.core.layout import PartitionLayout
+
 from .comparison import (
     LOCATION_COMPARISON,
     NEIGHBOURS,
@@ -18,11 +22,9 @@ from .comparison import (
     place_differences,
 )
 from .configuration_reg import PAPER_PARTITIONS, build_layout
-from .errors import InputError
 from .extra_partitions import partition_values
-from .geometry import context_cells, context_view, location_values, target_cells, target_view
-from .images import is_same_image, open_image
-from .layout import PartitionLayout
+from .geometry import context_cells, context_view, target_cells, target_view
+from .saved_code import SelfContained
 
 Augment = Callable[[Image.Image], Image.Image]
 
@@ -34,7 +36,7 @@ def normalise_pixels(rgb: np.ndarray) -> np.ndarray:
     return (channels / 255 - mean[:, None, None]) / deviation[:, None, None]
 
 
-class RegImageProcessor(BaseImageProcessor):
+class RegImageProcessor(SelfContained, BaseImageProcessor):
     model_input_names = ["pixel_values", "context_pixel_values", "location", "visible"]  # noqa: RUF012
 
     def __init__(

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 from transformers import BatchFeature, ProcessorMixin
 
-from .errors import InputError
+from modeling_reg.core.errors import InputError
+from modeling_reg.text.spelling import set_spelling
+
 from .image_processing_reg import RegImageProcessor
-from .spelling import set_spelling
+from .saved_code import SelfContained
 from .styles import style_number
 
 
-class RegProcessor(ProcessorMixin):
+class RegProcessor(SelfContained, ProcessorMixin):
     """`styles` names the wordings that the model was trained on, in the order of their ids."""
 
     def __init__(

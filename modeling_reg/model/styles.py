@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Sequence
 
-from .errors import InputError
+from modeling_reg.core.errors import InputError
 
 
 def style_number(styles: Sequence[str], style: str) -> int:

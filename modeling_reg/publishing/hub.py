@@ -11,8 +11,8 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, ge
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled, RepositoryNotFoundError
 from huggingface_hub.utils import validate_repo_id
 
-from dataset_scripts.hub_access import access
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.hub import access
 
 ATTRIBUTES = ".gitattributes"  # the Hub's own file
 LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a token that may write there."

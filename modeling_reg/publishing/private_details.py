@@ -12,11 +12,15 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dataset_scripts.limits import load_json
 from dataset_scripts.prepare.export import image_cell, shard_writer
-from dataset_scripts.private_paths import anonymous_referent, text_without_folders, without_folders
 from dataset_scripts.readers.cards import CARD
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.limits import load_json
+from modeling_reg.core.private_paths import (
+    anonymous_referent,
+    text_without_folders,
+    without_folders,
+)
 
 logger = logging.getLogger(__name__)
 

@@ -10,12 +10,12 @@ from typing import Literal
 
 from huggingface_hub import RepoCard
 
-from dataset_scripts.hub_access import on_hub
 from dataset_scripts.prepare.export import SHARD
 from dataset_scripts.readers.cards import CARD, MANIFEST, card_configs, card_header, read_manifest
-from dataset_scripts.store.outputs import output_folder, refuse_existing
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.files import as_stored
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.files import as_stored
+from modeling_reg.core.hub import on_hub
+from modeling_reg.core.outputs import output_folder, refuse_existing
 from modeling_reg.publishing.hub import Repository, check_repository_name
 from modeling_reg.publishing.private_details import clean_tables, remove_paths
 from modeling_reg.publishing.space import write_space

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from modeling_reg.checkpoints.adapters import ADAPTER_FILES, Adapter, adapter_config
 from modeling_reg.checkpoints.saving import checkpoint_files
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 from modeling_reg.publishing.hub import Repository, check_repository_name
 from modeling_reg.publishing.private_details import CONFIG, remove_paths
 from modeling_reg.publishing.publish import CARD, complete_card
@@ -38,7 +38,7 @@ class Pusher:
                     f"{error}\nThe model is safe in {self.folder.path}: `refexp publish model` "
                     "uploads it."
                 ) from error
-            logger.warning(f"Warning: {error}\nTraining goes on, and will push again.")
+            logger.warning(f"{error}\nTraining goes on, and will push again.")
 
     def _push(self) -> str:
         path = self.folder.path

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import dataset_scripts
 import modeling_reg
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 DISTRIBUTION = "refexp-partitions"
 

@@ -11,11 +11,11 @@ from PIL import Image
 from modeling_reg.attribution.focus import WHOLE, Focus
 from modeling_reg.attribution.measures import hardly_affected, shares_norm
 from modeling_reg.attribution.result import Attribution, Description
-from modeling_reg.flags import flag_messages
+from modeling_reg.core.thumbnails import Thumbnails
+from modeling_reg.inference.flags import flag_messages
 from modeling_reg.report import remarks
 from modeling_reg.report.maps import boxed_photograph, heat_maps, partition_colours
 from modeling_reg.report.style import NotebookFigure, figure_style
-from modeling_reg.speakers.portraits import Portrait
 
 # All in inches. Everything of one box is drawn on one axes, which is several times quicker than
 # an axes for each picture.
@@ -30,7 +30,7 @@ SIGNED_MAPS_NOTE = "Red cells speak for the word, and blue ones against it."
 
 def description_figure(
     descriptions: Sequence[Description],
-    portraits: Sequence[Portrait],
+    thumbnails: Sequence[Thumbnails],
     conditions: str = "",
     focus: Focus = WHOLE,
     further: Sequence[str] = (),
@@ -54,12 +54,12 @@ def description_figure(
         figure = NotebookFigure(figsize=(width, height))
         axes = figure.add_axes((0, 0, 1, 1))
         axes.set_axis_off()
-        for row, (description, portrait) in enumerate(zip(descriptions, portraits, strict=True)):
+        for row, (description, pictures) in enumerate(zip(descriptions, thumbnails, strict=True)):
             top = MARGIN + row * pitch + TITLE
-            _draw_photograph(axes, portrait, description, top, body)
+            _draw_photograph(axes, pictures, description, top, body)
             for number, method in enumerate(description.attributions):
                 _draw_method(
-                    axes, portrait, description, method, top + sum(heights[:number]), focus
+                    axes, pictures, description, method, top + sum(heights[:number]), focus
                 )
             _draw_effects(axes, description, top + body)
         for number, line in enumerate(lines):
@@ -92,18 +92,23 @@ def _notes(descriptions: Sequence[Description]) -> list[str]:
 
 
 def _draw_photograph(
-    axes: Axes, portrait: Portrait, description: Description, top: float, body: float
+    axes: Axes, thumbnails: Thumbnails, description: Description, top: float, body: float
 ) -> None:
     axes.text(MARGIN, top - 0.1, f"“{description.expression}”", size=12, weight="bold")
     photograph = boxed_photograph(
-        portrait.photograph, np.multiply(description.box, portrait.scale).tolist()
+        thumbnails.photograph, np.multiply(description.box, thumbnails.scale).tolist()
     )
     scale = min(PHOTO / photograph.width, body / photograph.height)
     _place(axes, photograph, MARGIN, top, photograph.width * scale, photograph.height * scale)
 
 
 def _draw_method(
-    axes: Axes, portrait: Portrait, description: Description, method: str, top: float, focus: Focus
+    axes: Axes,
+    thumbnails: Thumbnails,
+    description: Description,
+    method: str,
+    top: float,
+    focus: Focus,
 ) -> None:
     layout, result, hidden = (
         description.layout,
@@ -115,7 +120,7 @@ def _draw_method(
     top += HEADING
     views = {
         name: Image.new("RGB", view.size, "#dddddd") if name in hidden else view
-        for name, view in portrait.views.items()
+        for name, view in thumbnails.views.items()
         if maps is not None
     }
     for row, name in enumerate([*views, "nats" if is_signed else "share"]):

@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from dataset_scripts.private_paths import anonymous
 from modeling_reg.analysis.folder import Run, leading
 from modeling_reg.analysis.word_classes import GENDERED_WORDS
 from modeling_reg.attribution.measures import depended_on, looked_elsewhere
 from modeling_reg.attribution.methods import MEASURES, METHODS
 from modeling_reg.attribution.result import END_LABEL
-from modeling_reg.flags import flag_messages
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.layout import PartitionLayout
-from modeling_reg.model.spelling import word_spans
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.layout import PartitionLayout
+from modeling_reg.core.private_paths import anonymous
+from modeling_reg.inference.flags import flag_messages
 from modeling_reg.report.cast import Member
 from modeling_reg.report.maps import heat_layers
 from modeling_reg.report.photographs import read_photographs
@@ -27,6 +26,7 @@ from modeling_reg.report.pictures import (
     saved_thumbnails,
     thumbnails,
 )
+from modeling_reg.text.spelling import word_spans
 
 Sentence = dict[str, Any]
 

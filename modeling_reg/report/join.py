@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dataset_scripts.store.outputs import output_folder, refuse_existing, refuse_inputs
 from modeling_reg.analysis.divisions import resolved
 from modeling_reg.analysis.folder import REFERENTS, SIDES, Run, open_run
 from modeling_reg.analysis.paths import way_from, with_short_names
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.outputs import output_folder, refuse_existing, refuse_inputs
 from modeling_reg.report.gallery import Choice
 from modeling_reg.report.labels import labelled_folders
 from modeling_reg.report.ownership import report_files

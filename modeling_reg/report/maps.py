@@ -6,10 +6,9 @@ from itertools import cycle
 import numpy as np
 from PIL import Image, ImageDraw
 
-from modeling_reg.model.boxes import Box
-from modeling_reg.model.layout import Partition, PartitionLayout
-from modeling_reg.speakers.portraits import reduced
-from modeling_reg.speakers.views import frame
+from modeling_reg.core.boxes import Box
+from modeling_reg.core.layout import Partition, PartitionLayout
+from modeling_reg.core.thumbnails import frame, reduced
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS = {"target": "#D55E00", "location": "#009E73", "context": "#0072B2"}

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from dataset_scripts.limits import load_json
 from modeling_reg.analysis.folder import REFERENTS, SUMMARY
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.limits import load_json
 
 PAGE = "report.html"
 

@@ -10,15 +10,15 @@ import numpy as np
 from PIL import Image
 
 from dataset_scripts.lookup import Lookup
-from dataset_scripts.private_paths import anonymous, short_name
 from dataset_scripts.records import BENCHMARKS
 from dataset_scripts.spec import DataSpec
-from dataset_scripts.store.cache import pixel_digest
 from modeling_reg.analysis.folder import Run
 from modeling_reg.analysis.paths import way_from
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.files import as_stored
-from modeling_reg.model.images import open_image
+from modeling_reg.core.cache import pixel_digest
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.files import as_stored
+from modeling_reg.core.images import open_image
+from modeling_reg.core.private_paths import anonymous, short_name
 
 _PATHS = ("source", "images")
 _REMEDY = "Give the data that was analysed, with --data and its other options."

@@ -12,11 +12,11 @@ from PIL import Image
 from modeling_reg.analysis.folder import Run, read_rows
 from modeling_reg.analysis.layouts import saved_positions
 from modeling_reg.analysis.tidy import Described
-from modeling_reg.model.boxes import Box
-from modeling_reg.model.images import open_image
-from modeling_reg.model.layout import PartitionLayout
+from modeling_reg.core.boxes import Box
+from modeling_reg.core.images import open_image
+from modeling_reg.core.layout import PartitionLayout
+from modeling_reg.core.thumbnails import partition_views
 from modeling_reg.report.maps import boxed_photograph
-from modeling_reg.speakers.views import partition_views
 
 PICTURES, MAPS = "gallery/pictures", "gallery/maps"
 Thumbnails = dict[str | None, bytes]

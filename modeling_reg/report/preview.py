@@ -12,13 +12,12 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dataset_scripts.conventions import FormatError
-from dataset_scripts.private_paths import anonymous_referent, short_name, text_without_folders
 from dataset_scripts.sources import Selection, quietly, select
 from dataset_scripts.spec import DataSpec
-from dataset_scripts.store.atomic import atomic_file
-from dataset_scripts.store.outputs import refuse_existing, refuse_inputs
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.images import open_image
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.images import open_image
+from modeling_reg.core.outputs import atomic_file, refuse_existing, refuse_inputs
+from modeling_reg.core.private_paths import anonymous_referent, short_name, text_without_folders
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +66,7 @@ def _readings(spec: DataSpec) -> tuple[dict[str, Selection], str]:
                 )
         if not readings:
             raise
-        logger.warning(f"Warning: {error}")
+        logger.warning(error)
         return readings, str(error)
 
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from modeling_reg.attribution.result import Attribution, Description, Readout
-from modeling_reg.model.boxes import Corners
-from modeling_reg.model.layout import Grid
+from modeling_reg.core.boxes import Corners
+from modeling_reg.core.layout import Grid
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -60,8 +60,8 @@ class Result(dict[str, Any]):
         from modeling_reg.report.description_figure import description_figure
 
         described = self._description
-        assert described.portrait is not None
-        return description_figure([described], [described.portrait.unpacked()], self._conditions)
+        assert described.thumbnails is not None
+        return description_figure([described], [described.thumbnails.unpacked()], self._conditions)
 
     def to_frame(self) -> "DataFrame":
         """A row for each word."""

@@ -12,7 +12,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 logger = logging.getLogger(__name__)
 
@@ -69,6 +69,6 @@ def save_figure(figure: Figure, path: Path, dpi: int = 200) -> None:
         figure.savefig(path, dpi=dpi, facecolor="white", **options)
     if any(str(warning.message).startswith("Glyph") for warning in caught):
         logger.warning(
-            "Warning: the figure's font lacks some characters, which are drawn as boxes. Name one "
+            "the figure's font lacks some characters, which are drawn as boxes. Name one "
             "that has them as font.family in a file `matplotlibrc` in the working folder."
         )

@@ -151,5 +151,5 @@ def log_outcome(summary: Mapping[str, Any], folder: Path, said: tuple[str, ...] 
         logger.info(f"Why a finding is not testable: {reason}")
     for warning in summary["warnings"]:
         if warning not in said:
-            logger.warning(f"Warning: {warning}")
+            logger.warning(warning)
     logger.info(f"The report is {folder / PAGE}")

@@ -1,6 +1,8 @@
 """From what the user typed after --model to a speaker. The one file that knows the families."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -8,22 +10,70 @@ import torch
 from transformers import AutoModelForImageTextToText
 
 from dataset_scripts.exports.described import BoxText
-from dataset_scripts.hub_access import at_revision
 from modeling_reg.checkpoints.adapters import is_adapter
-from modeling_reg.checkpoints.devices import pick_device
 from modeling_reg.checkpoints.finding import locate
 from modeling_reg.checkpoints.loading import is_ours, load_checkpoint, saved_config
 from modeling_reg.checkpoints.names import BUNDLED, check_revision
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.extra_partitions import load_plugins
-from modeling_reg.precision.speed import warn_if_slower
-from modeling_reg.speakers.options import SpeakerOptions, asked_precision
+from modeling_reg.core.devices import pick_device
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.hub import at_revision
+from modeling_reg.speakers.abilities import Pretrained, Prompted
+from modeling_reg.speakers.base import Speaker
+from modeling_reg.speakers.options import SpeakerOptions, asked_precision, load_plugins
+from modeling_reg.speakers.precision.speed import warn_if_slower
 from modeling_reg.speakers.reg.speaker import RegSpeaker
-from modeling_reg.speakers.seam import Speaker
 
 DTYPE_KEYWORDS = ("dtype", "torch_dtype")  # transformers' names for `precision`
-FAMILIES: dict[str, Callable[[str, torch.device], Speaker | None]] = {}
-"""Further ones. Each loads the named model, or gives None if it is not of that family."""
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    """The model that was asked for. No file is looked for until a family asks."""
+
+    name: str
+    device: torch.device
+    options: SpeakerOptions
+
+    @cached_property
+    def path(self) -> str:
+        """A folder, or a Hub id with its revision."""
+        check_revision(self.name, self.options.revision)
+        return at_revision(locate(self.options.model), self.options.revision)
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        return saved_config(self.path)
+
+
+def _load_reg(source: ModelSource) -> Speaker | None:
+    if not is_ours(source.config):
+        return None
+    network, processor = load_checkpoint(source.path)
+    network = network.float().to(source.device)
+    return RegSpeaker(network, processor, source.name, source.options.precision, source.path)
+
+
+def _load_adapter(source: ModelSource) -> Speaker | None:
+    if not is_adapter(source.config):
+        return None
+    from modeling_reg.speakers.vlm.adapters import load_adapted
+
+    return load_adapted(source.path, source.config, source.device, source.options)
+
+
+def _load_vlm(source: ModelSource) -> Speaker:
+    """Takes whatever is left, and says why if that is no vision-language model."""
+    from modeling_reg.speakers.vlm.loading import load_vlm
+
+    return load_vlm(source.path, source.config, source.device, source.options)
+
+
+FAMILIES: dict[str, Callable[[ModelSource], Speaker | None]] = {
+    "vlm": _load_vlm,
+    "adapter": _load_adapter,
+    "reg": _load_reg,
+}
+"""Each loads a model, or gives None if it is not of that family. Later entries are asked first."""
 
 
 def load_speaker(
@@ -36,29 +86,17 @@ def load_speaker(
     """`more` are the other `SpeakerOptions`, or `DTYPE_KEYWORDS`. If they are `shared` with
     another model of the command, the caller sees to it that one of the two follows them.
     """
-    name = str(model or BUNDLED)
-    precision = _taken_precision(more) or "float32"
-    options = SpeakerOptions(name, device, precision=precision, **more)
+    name, precision = str(model or BUNDLED), _taken_precision(more) or "float32"
+    options = SpeakerOptions(None if model is None else name, device, precision=precision, **more)
     load_plugins(plugins)
-    place = pick_device(device)
-    for load in FAMILIES.values():
-        if speaker := load(name, place):
-            if options.precision != speaker.precision:
-                raise InputError(f"{name} runs in {speaker.precision}. Leave out --precision.")
-            return speaker
-    warn_if_slower(options.precision, place)
-    check_revision(name, options.revision)
-    source = at_revision(locate(model), options.revision)
-    saved = saved_config(source)
-    if not is_ours(saved):
-        from modeling_reg.speakers.vlm.adapters import load_adapted
-        from modeling_reg.speakers.vlm.loading import load_vlm
-
-        return (load_adapted if is_adapter(saved) else load_vlm)(source, saved, place, options)
-    if not shared:
+    source = ModelSource(name, pick_device(device), options)
+    warn_if_slower(precision, source.device)
+    speaker = next(filter(None, (load(source) for load in reversed(FAMILIES.values()))))
+    if not isinstance(speaker, Pretrained) and options.precision != speaker.precision:
+        raise InputError(f"{name} runs in {speaker.precision}. Leave out --precision.")
+    if not (shared or isinstance(speaker, Prompted)):
         options.refuse_unfollowed(name)
-    network, processor = load_checkpoint(source)
-    return RegSpeaker(network.float().to(place), processor, name, options.precision, source)
+    return speaker
 
 
 def _taken_precision(options: dict[str, Any]) -> str | None:

@@ -1,5 +1,6 @@
 """The options that say which speaker to load. Needs no torch."""
 
+import runpy
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,9 +8,10 @@ from typing import Annotated, Any
 
 import yaml
 
-from dataset_scripts import hub_access
-from dataset_scripts.options import Option
-from modeling_reg.model.errors import InputError
+from modeling_reg.core import hub
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.files import as_stored
+from modeling_reg.core.options import Option
 
 PANEL = "Vision-language models"
 PRECISIONS = ("float32", "bfloat16", "int8", "float16")
@@ -76,7 +78,7 @@ class SpeakerOptions:
     device_map: Annotated[
         str | None, Option("'auto' spreads the model over GPUs and the CPU.", panel=PANEL)
     ] = None
-    revision: Annotated[str | None, Option(_REVISION, panel=hub_access.PANEL)] = None
+    revision: Annotated[str | None, Option(_REVISION, panel=hub.PANEL)] = None
     trust_remote_code: Annotated[
         bool, Option("Run the code that the model comes with.", panel=PANEL)
     ] = False
@@ -110,3 +112,17 @@ class SpeakerOptions:
             raise InputError(
                 f"{flags[0]} is for vision-language models, and {name} is none. Leave it out."
             )
+
+
+def plugin_files(paths: Iterable[Path] | None) -> list[Path]:
+    files = [*map(as_stored, paths or ())]
+    for path in files:
+        if not path.is_file():
+            raise InputError(f"--plugin {path}: there is no such file. Check the path.")
+    return files
+
+
+def load_plugins(paths: Iterable[Path] | None) -> None:
+    """Run the user's own Python files, which call `register_partition`."""
+    for path in plugin_files(paths):
+        runpy.run_path(str(path))

@@ -7,6 +7,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from modeling_reg.core.packing import Packing
+
 CPU_PIECE = 2**18  # numbers; a piece that stays in the processor's cache is the fastest
 ACCELERATOR_PIECE = 2**24
 
@@ -38,6 +40,9 @@ class BlockTrace(Trace):
 
 
 Observer = Callable[[Trace], None]
+
+EncoderReader = Callable[[BlockTrace, Packing, slice], Tensor]
+"""Takes a block's packed tokens, their packing, and which rows they are."""
 
 
 def pieces(count: int, numbers_each: int, device: torch.device) -> list[slice]:

@@ -19,9 +19,9 @@ import numpy as np
 from accelerate import Accelerator
 from tqdm.auto import tqdm
 
-from dataset_scripts.store.atomic import atomic_file
-from dataset_scripts.store.cache import cache_folder
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.cache import cache_folder
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.outputs import atomic_file
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageEnhance
 
-from modeling_reg.model.layout import PartitionLayout
+from modeling_reg.core.layout import PartitionLayout
 
 JITTER = (
     (ImageEnhance.Brightness, 0.5, 1.3),

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 from modeling_reg.model.processing_reg import RegProcessor
 
 logger = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ class RegCollator:
         if not self._has_warned and (labels == self.processor.tokenizer.unk_token_id).any():
             self._has_warned = True
             logger.warning(
-                "Warning: some sentences hold words that the model cannot spell, and so cannot "
+                "some sentences hold words that the model cannot spell, and so cannot "
                 "learn. `refexp train --from` adds them to its vocabulary."
             )
 

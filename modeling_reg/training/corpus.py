@@ -10,11 +10,12 @@ from typing import Any
 
 from dataset_scripts.distractors import is_distractor
 from dataset_scripts.images.leaks import Picture, leaks
+from dataset_scripts.records import Referent
 from dataset_scripts.sources import pictures_of, select
 from dataset_scripts.spec import DataSpec
 from modeling_reg.checkpoints.provenance import image_digest, image_key
-from modeling_reg.model.boxes import Box
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.boxes import Box
+from modeling_reg.core.errors import InputError
 from modeling_reg.training.options import TrainOptions
 from modeling_reg.training.other_objects import made_up, row_of
 
@@ -45,7 +46,7 @@ class Example:
         return Example(*picture, box, other.get("category"), share, sentences, other_object=other)
 
     @property
-    def row(self) -> dict[str, Any]:
+    def row(self) -> Referent:
         row = self.dataset[self.index]
         return row if self.other_object is None else row_of(self.other_object, row)
 
@@ -181,7 +182,7 @@ def _examples(
         sentences = {style: list(row["sentences"])}
         examples.append(Example(dataset, index, *names, box, row["category"], share, sentences))
     if bare := len(dataset) - len(examples):
-        logger.warning(f"Warning: left out {bare:,} referents of {style} without sentences.")
+        logger.warning(f"left out {bare:,} referents of {style} without sentences.")
     return examples
 
 

@@ -4,10 +4,10 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 
+from modeling_reg.core.errors import InputError
 from modeling_reg.metrics.markers import marker_note
-from modeling_reg.metrics.tokenizer import tokenize
-from modeling_reg.model.errors import InputError
 from modeling_reg.model.processing_reg import RegProcessor
+from modeling_reg.text.tokenizer import tokenize
 from modeling_reg.training.corpus import Corpus, Example
 from modeling_reg.training.vocabulary import has_whole_words
 
@@ -32,11 +32,11 @@ def check_coverage(corpus: Corpus, processor: RegProcessor, min_word_count: int)
         if share > HOPELESS:
             raise InputError(f"{said} {remedy}")
         if share > NOTABLE or later > HOPELESS:
-            logger.warning(f"Warning: {said} {remedy}")
+            logger.warning(f"{said} {remedy}")
         else:
             logger.info(said)
         if note := marker_note(sentences, "sentences", "The model would say them: remove them."):
-            logger.warning(f"Warning: {style}: {note}")
+            logger.warning(f"{style}: {note}")
         _warn_of_respelling(style, sentences, processor)
 
 
@@ -66,7 +66,7 @@ def _warn_of_respelling(style: str, sentences: list[str], processor: RegProcesso
     ]
     if changed:
         logger.warning(
-            f"Warning: {style}: BERT's tokens cannot spell {len(changed):,} of {len(sentences):,} "
+            f"{style}: BERT's tokens cannot spell {len(changed):,} of {len(sentences):,} "
             f"sentences: “{changed[0][0]}” comes back as “{changed[0][1]}”. "
             "--preset small keeps every spelling."
         )

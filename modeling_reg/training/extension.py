@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from modeling_reg.checkpoints.assembly import assemble
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.training.presets import checked_changes

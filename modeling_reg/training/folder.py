@@ -14,11 +14,11 @@ from typing import Any
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
-from dataset_scripts.limits import load_json
-from dataset_scripts.store.atomic import atomic_file
-from dataset_scripts.store.seals import is_whole_zip
 from modeling_reg.checkpoints.names import ADAPTER_CONFIG
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.cache import is_whole_zip
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.limits import load_json
+from modeling_reg.core.outputs import atomic_file
 
 FORMAT_VERSION = 2  # a run of version 1 has a vocabulary without spacing, and keeps both
 RECORD = "training.json"

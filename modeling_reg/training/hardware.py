@@ -7,7 +7,7 @@ import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 from accelerate.state import AcceleratorState
 
-from modeling_reg.checkpoints.devices import PROCESS_TIMEOUT, pick_device
+from modeling_reg.core.devices import PROCESS_TIMEOUT, pick_device
 from modeling_reg.training.options import TrainOptions
 from modeling_reg.training.trackers import further_trackers
 

@@ -15,22 +15,23 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from dataset_scripts.distractors import distractors_of, is_distractor
-from dataset_scripts.store.atomic import atomic_folder
 from modeling_reg.checkpoints.backbones import load_siglip
 from modeling_reg.checkpoints.provenance import weights_digest
 from modeling_reg.checkpoints.siglip import TextTower
-from modeling_reg.listeners.embedding.files import save_head
+from modeling_reg.core.boxes import box_numbers
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.outputs import atomic_folder
 from modeling_reg.listeners.embedding.head import (
     UNKNOWN,
     ListenerConfig,
     ListenerHead,
     looks_of,
     places_of,
+    save_head,
 )
-from modeling_reg.listeners.embedding.phrases import caption_of
-from modeling_reg.metrics.tokenizer import tokenize
-from modeling_reg.model.errors import InputError
+from modeling_reg.listeners.embedding.listener import caption_of
 from modeling_reg.model.geometry import target_cells
+from modeling_reg.text.tokenizer import tokenize
 from modeling_reg.training.array_cache import read_array
 from modeling_reg.training.corpus import Example, read_corpus
 from modeling_reg.training.feature_cache import FeatureCache, text_vectors
@@ -84,7 +85,8 @@ def _with_distractors(referents: Sequence[Example]) -> tuple[list[Example], list
     for index, one in enumerate(referents):
         row, group = one.row, [index]
         for rival in distractors_of(row, row["width"], row["height"]):
-            box, own = rival["bbox"], {name: rival[name] for name in ("ann_id", "bbox", "category")}
+            box = box_numbers(rival["bbox"])
+            own = {"ann_id": rival["ann_id"], "bbox": box, "category": rival["category"]}
             group.append(places.setdefault((one.digest, box), len(examples)))
             if group[-1] == len(examples):
                 examples.append(one.beside(own, box, {}))
@@ -149,7 +151,7 @@ def _looks(
     ):
         row = example.row
         size = row["width"], row["height"], config.image_size, config.grid_size
-        visible = torch.from_numpy(target_cells(tuple(row["bbox"]), *size).ravel())
+        visible = torch.from_numpy(target_cells(box_numbers(row["bbox"]), *size).ravel())
         looks.append(looks_of(model.encoder.backbone, torch.from_numpy(read_array(file)), visible))
     return torch.stack(looks)
 

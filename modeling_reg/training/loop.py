@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from tqdm.auto import tqdm
 
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 from modeling_reg.training.folder import Progress, RunFolder
 from modeling_reg.training.interruption import Interruption
 from modeling_reg.training.optimiser import Optimiser
@@ -102,7 +102,7 @@ class Loop:
             self._save_state()
         if signal:
             self.accelerator.wait_for_everyone()
-            logger.warning(f"\nSaved at step {self.progress.step}. The same command continues it.")
+            logger.info(f"\nSaved at step {self.progress.step}. The same command continues it.")
             raise SystemExit(128 + signal)
 
     def _close_epoch(self, interruption: Interruption) -> None:

@@ -16,9 +16,7 @@ from modeling_reg.model.matching import LISTENER_MARGIN, pooled_partitions
 from modeling_reg.model.modeling_reg import IGNORED, RegForConditionalGeneration
 from modeling_reg.model.naming import NamingHead
 from modeling_reg.model.processing_reg import RegProcessor
-from modeling_reg.speakers.reg.generation import run_generate
-from modeling_reg.speakers.reg.teacher_forcing import decode
-from modeling_reg.speakers.reg.wording import generated_wording
+from modeling_reg.speakers.reg.decoding import decode, run_generate, tokenized_from_ids
 from modeling_reg.training.batching import TrainingBatch
 from modeling_reg.training.corpus import Example
 from modeling_reg.training.options import TrainOptions
@@ -162,7 +160,7 @@ class Loss(nn.Module):
             return logits.float().sigmoid().view(-1, each)
         rewards = [
             self.cider.score(
-                generated_wording(ids, self.tokenizer).text,
+                tokenized_from_ids(ids, self.tokenizer).text,
                 self.reference_rows[batch.voices[index // each][1:]],
             )
             for index, ids in enumerate(sequences)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 from modeling_reg.training.averaging import WeightAverage
 from modeling_reg.training.options import TrainOptions
 from modeling_reg.training.schedule import Counts, Item, Schedule

@@ -6,13 +6,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from dataset_scripts.hub_access import PANEL as HUB
-from dataset_scripts.limits import load_yaml
-from dataset_scripts.options import Option, options_of
-from dataset_scripts.spec import DATA, BoxFormat, Encoding, Images, Limit, SkipBad, SplitBy
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.files import as_stored
-from modeling_reg.settings import Protocol
+from dataset_scripts.spec import DATA, BoxFormat, Images, Limit, SkipBad, SplitBy, TextEncoding
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.files import as_stored
+from modeling_reg.core.hub import PANEL as HUB
+from modeling_reg.core.limits import load_yaml
+from modeling_reg.core.options import Option, options_of
+from modeling_reg.inference.settings import Protocol
 from modeling_reg.speakers.options import PANEL, PLUGIN, Device, SpeakerOptions
 
 MODEL, OPTIMISER, OBJECTIVE, MACHINE = "Model", "Optimiser", "Objective", "Machine"
@@ -122,7 +122,7 @@ class TrainOptions(BaseModel):
     skip_bad: SkipBad = False
     limit: Limit = None
     val_limit: Annotated[int | None, Option("Validate on only the first N referents of each source.", panel=DATA)] = Field(None, ge=1)
-    encoding: Encoding = None
+    encoding: TextEncoding = None
     other_objects: Annotated[float, Option("Share of the images' undescribed objects to learn in each epoch, by category and place.", panel=DATA)] = Field(0, ge=0, le=1)
 
     output: Annotated[Path, Option("Folder for the best epoch and the logs.")]

@@ -2,11 +2,12 @@
 
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
-from modeling_reg.model.boxes import Box, check_box
-from modeling_reg.model.errors import InputError
-from modeling_reg.training.nouns import words_for
+from dataset_scripts.records import Referent
+from modeling_reg.core.boxes import Box, check_box
+from modeling_reg.core.errors import InputError
+from modeling_reg.text.nouns import words_for
 
 SMALLEST_SIDE = 24  # pixels
 _COLUMNS = ("ann_id", "bbox", "category")
@@ -20,11 +21,12 @@ def _own(row: Mapping[str, Any]) -> Object:
     return {name: row[name] for name in _COLUMNS}
 
 
-def row_of(other: Object, row: Mapping[str, Any]) -> dict[str, Any]:
+def row_of(other: Object, row: Referent) -> Referent:
     """One of a referent's `objects`, as a referent."""
     around = [_own(row), *(one for one in row["objects"] if one != other)]
     box = check_box(other["bbox"], row["width"], row["height"])
-    return {**row, **other, "bbox": [*box], "ref_id": None, "sentences": [], "objects": around}
+    changes = {"bbox": [*box], "ref_id": None, "sentences": [], "objects": around}
+    return cast(Referent, {**row, **other, **changes})
 
 
 def _centre(box: Sequence[float]) -> tuple[float, float]:

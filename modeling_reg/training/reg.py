@@ -16,14 +16,12 @@ from modeling_reg.checkpoints.cards import model_card
 from modeling_reg.checkpoints.loading import load_checkpoint
 from modeling_reg.checkpoints.provenance import read_training_images, weights_digest
 from modeling_reg.checkpoints.saving import save_checkpoint
+from modeling_reg.core.errors import InputError
 from modeling_reg.model.comparison import VISUAL_COMPARISON
 from modeling_reg.model.configuration_reg import RegConfig
-from modeling_reg.model.errors import InputError
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
-from modeling_reg.speakers.reg.generation import run_generate
-from modeling_reg.speakers.reg.teacher_forcing import decode
-from modeling_reg.speakers.reg.wording import generated_wording
+from modeling_reg.speakers.reg.decoding import decode, run_generate, tokenized_from_ids
 from modeling_reg.training.batching import Batcher, TrainingBatch
 from modeling_reg.training.corpus import Corpus, Example
 from modeling_reg.training.coverage import check_coverage
@@ -82,7 +80,7 @@ class RegTrainee(Trainee):
         longest = min(MAX_NEW_TOKENS, model.config.max_position_embeddings)
         sequences = run_generate(model, encoded.select(rows), longest, styles)
         return model.token_log_probs(states, batch.labels).sum().item(), [
-            (processor.styles[style], example, generated_wording(ids, processor.tokenizer).text)
+            (processor.styles[style], example, tokenized_from_ids(ids, processor.tokenizer).text)
             for (_, example, style), ids in zip(batch.voices, sequences, strict=True)
         ]
 
@@ -155,9 +153,7 @@ def _batchers(
     ]
     if options.cache_features and model.config.freeze_backbone and model.encoder.views:
         if options.colour_jitter:
-            logger.warning(
-                "Warning: cached features get no colour jitter; see --no-cache-features."
-            )
+            logger.warning("cached features get no colour jitter; see --no-cache-features.")
         for view in model.encoder.views:
             cache = FeatureCache(model, view, accelerator.mixed_precision, options.cache_dir)
             for batcher in batchers:

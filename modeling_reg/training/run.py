@@ -9,16 +9,16 @@ from typing import Any
 from accelerate import Accelerator
 from accelerate.utils import gather_object
 
-from dataset_scripts.hub_access import at_revision
-from dataset_scripts.store.outputs import refuse_inputs, with_contents
 from modeling_reg.checkpoints.card_data import History, dataset_id, hub_id
 from modeling_reg.checkpoints.cards import training_notes
 from modeling_reg.checkpoints.finding import locate
 from modeling_reg.checkpoints.loading import is_ours, saved_config
 from modeling_reg.checkpoints.saving import checkpoint_files
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.extra_partitions import load_plugins
-from modeling_reg.model.files import as_stored
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.files import as_stored
+from modeling_reg.core.hub import at_revision
+from modeling_reg.core.outputs import refuse_inputs, with_contents
+from modeling_reg.speakers.options import load_plugins
 from modeling_reg.training.corpus import read_corpus
 from modeling_reg.training.folder import Progress, RunFolder
 from modeling_reg.training.hardware import loading_threads, start_accelerator

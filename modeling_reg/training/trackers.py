@@ -8,7 +8,7 @@ from accelerate import Accelerator
 from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
 from accelerate.utils import LoggerType
 
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 PROJECT = "refexp"
 

@@ -11,11 +11,11 @@ from modeling_reg.analysis.folder import FORMAT_VERSION, intervention_folder, op
 from modeling_reg.analysis.roles import ROLES_VERSION, WordTag
 from modeling_reg.analysis.tidy import Described, tidy_tables
 from modeling_reg.attribution.result import Attribution, Description, Readout, Word
+from modeling_reg.core.layout import PartitionLayout, normalise
+from modeling_reg.jobs.analyze_output import saved_common_layout
 from modeling_reg.metrics.scoring import score
 from modeling_reg.model.geometry import view_grids
-from modeling_reg.model.layout import PartitionLayout, normalise
 from modeling_reg.report.pictures import gallery_tables
-from modeling_reg.runs.analyze_output import saved_common_layout
 
 BOX = [10.0, 10.0, 20.0, 20.0]
 SIZES = {"target": 4, "location": 2, "context": 4}

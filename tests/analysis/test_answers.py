@@ -6,7 +6,7 @@ from modeling_reg.analysis.findings import location_pairs
 from modeling_reg.analysis.orders import twin_label
 from modeling_reg.analysis.parsers import load_parser
 from modeling_reg.analysis.summary import summarise
-from modeling_reg.model.spelling import word_spans
+from modeling_reg.text.spelling import word_spans
 from tests.analysis.handmade import Said, described, matching, save_run
 
 

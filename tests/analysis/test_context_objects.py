@@ -10,8 +10,8 @@ from pytest import approx
 from modeling_reg.analysis.folder import View
 from modeling_reg.analysis.regions import context_regions, relative_position
 from modeling_reg.analysis.summary import summarise
+from modeling_reg.core.layout import Grid
 from modeling_reg.model.geometry import square_view, view_grids
-from modeling_reg.model.layout import Grid
 from tests.analysis.handmade import Said, described, matching, save_run
 
 

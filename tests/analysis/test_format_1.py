@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from modeling_reg.analysis.folder import open_run
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 
 def heat_maps(page):

@@ -8,7 +8,7 @@ import pytest
 from modeling_reg.analysis import parsers
 from modeling_reg.analysis.parsers import load_parser
 from modeling_reg.analysis.roles import WordTag
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@ import torch
 
 from dataset_scripts.builtin.scenes import SIDE, scene_referents
 from modeling_reg.checkpoints.assembly import assemble
-from modeling_reg.describer import Describer
+from modeling_reg.inference.describer import Describer
 from modeling_reg.model.configuration_reg import RegConfig
 from modeling_reg.speakers.reg.speaker import RegSpeaker
 from modeling_reg.training.presets import PRESETS

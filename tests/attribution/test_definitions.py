@@ -13,10 +13,10 @@ import pytest
 import torch
 
 from modeling_reg.attribution.methods import METHODS
+from modeling_reg.inference.settings import Settings
 from modeling_reg.model.layers import sinusoids
-from modeling_reg.settings import Settings
-from modeling_reg.speakers.seam import Conditions
-from modeling_reg.speakers.subjects import open_subjects
+from modeling_reg.speakers.base import EncodingOptions
+from modeling_reg.speakers.stimuli import open_stimuli
 
 SHAPES = {
     "paper's partitions": {},
@@ -205,7 +205,7 @@ def cases(request, make_describer, referents, expressions):
     model, processor = copy.deepcopy(describer.speaker.model).double(), describer.speaker.processor
     names, result = describer.speaker.model.config.layout.names, []
     for referent, descriptions in zip(referents, described, strict=True):
-        inputs = describer.speaker.inputs(open_subjects([referent]), Conditions())
+        inputs = describer.speaker.inputs(open_stimuli([referent]), EncodingOptions())
         visible = inputs.pop("visible")[0]
         embeds = model.encoder.embed(**inputs)[0]
         for description in descriptions:

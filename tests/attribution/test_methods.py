@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from modeling_reg.attribution import alti
 from modeling_reg.attribution.methods import METHODS
 from modeling_reg.attribution.shapley import shapley_values
-from modeling_reg.settings import Settings
+from modeling_reg.inference.settings import Settings
 from modeling_reg.speakers import traces as seam_traces
-from modeling_reg.speakers.reg.seeing import block_trace
-from modeling_reg.speakers.seam import Conditions
-from modeling_reg.speakers.subjects import open_subjects
+from modeling_reg.speakers.base import EncodingOptions
+from modeling_reg.speakers.reg.encoding import block_trace
+from modeling_reg.speakers.stimuli import open_stimuli
 
 PARTITIONS = ("target", "location", "context", "tags")
 SHAPE = {"partitions": list(PARTITIONS), "extra_partitions": {"tags": 3}}
@@ -136,7 +136,7 @@ def test_no_method_disturbs_another(describer, explain, referents, expressions):
 
 def test_the_backbone_runs_once_for_all_methods(describer, referents):
     views = []
-    describer.speaker.forget()
+    describer.speaker.clear_caches()
     backbone = describer.speaker.model.encoder.backbone
     with backbone.register_forward_hook(lambda _, inputs, __: views.append(len(inputs[0]))):
         describer.describe(referents, Settings(tuple(METHODS), max_new_tokens=3))
@@ -149,7 +149,8 @@ def test_alti_terms_rebuild_every_block_output(describer, referents, monkeypatch
     monkeypatch.setattr(seam_traces, "CPU_PIECE", piece)
     model, traces = describer.speaker.model, []
     encoded = model.encoder(
-        **describer.speaker.inputs(open_subjects(referents), Conditions()), observer=traces.append
+        **describer.speaker.inputs(open_stimuli(referents), EncodingOptions()),
+        observer=traces.append,
     )
     model.decoder(torch.tensor([[2, 5, 6, 7]] * len(referents)), encoded, observer=traces.append)
     assert {trace.block.kind for trace in traces} == {"encoder", "self", "cross"}
@@ -174,7 +175,9 @@ def test_only_methods_that_reach_the_input_see_through_a_mixing_encoder(make_des
 
         return restrict
 
-    visible = describer.speaker.inputs(open_subjects(referents[1:2]), Conditions())["visible"][0]
+    visible = describer.speaker.inputs(open_stimuli(referents[1:2]), EncodingOptions())["visible"][
+        0
+    ]
     model.encoder.layers[0].self_attn.register_forward_pre_hook(look_at("target", visible))
     for layer in model.decoder.layers:
         layer.cross_attn.register_forward_pre_hook(look_at("context", slice(None)))

@@ -10,15 +10,15 @@ from modeling_reg import InputError, load_pipeline
 from modeling_reg.attribution import gradient
 from modeling_reg.attribution.faithfulness import faithfulness
 from modeling_reg.attribution.methods import METHODS
-from modeling_reg.model.layout import Grid, PartitionLayout
+from modeling_reg.core.layout import Grid, PartitionLayout
+from modeling_reg.speakers.base import Encoding
 from modeling_reg.speakers.reg.speaker import RegSpeaker
-from modeling_reg.speakers.seam import Seen
-from modeling_reg.speakers.wording import Wording
+from modeling_reg.text.tokenized import TokenizedText
 
 LAYOUT = PartitionLayout.contiguous(
     {"target": 10, "location": 2, "context": 10}, {"target": [Grid(2, 5)], "context": [Grid(2, 5)]}
 )
-SEEN, WORD = Seen(LAYOUT, np.ones(22, dtype=bool)), Wording.of("dog", [7], [(0, 3)])
+SEEN, WORD = Encoding(LAYOUT, np.ones(22, dtype=bool)), TokenizedText.of("dog", [7], [(0, 3)])
 
 
 @pytest.fixture(scope="module")
@@ -61,9 +61,11 @@ def test_a_generated_expression_that_equals_its_foil_is_flagged(pipe, item):
 
 def integrated(function):
     speaker = SimpleNamespace(
-        info=SimpleNamespace(boxes_at_once=None), from_baseline=lambda *_: function
+        info=SimpleNamespace(max_batch_size=None), from_baseline=lambda *_: function
     )
-    return gradient.attribute(SimpleNamespace(speaker=speaker, seen=[SEEN], wordings=[WORD]))[0]
+    return gradient.attribute(SimpleNamespace(speaker=speaker, encodings=[SEEN], sentences=[WORD]))[
+        0
+    ]
 
 
 def test_a_steep_step_is_found_and_credited_to_its_own_token():
@@ -100,8 +102,8 @@ def test_gradients_work_where_the_caller_has_turned_them_off(pipe, item):
 def mean_faithfulness(worth, weights):
     """For a word whose log-probability is the sum of its visible tokens' worth."""
     speaker = SimpleNamespace(
-        without=lambda _, hidden: ~hidden,
-        read=lambda visible, _: torch.tensor(np.stack(visible) @ worth)[:, None],
+        hide_tokens=lambda _, hidden: ~hidden,
+        log_probs=lambda visible, _: torch.tensor(np.stack(visible) @ worth)[:, None],
     )
     return np.mean([faithfulness(speaker, SEEN, WORD, weights[None], f"{n}") for n in range(300)])
 

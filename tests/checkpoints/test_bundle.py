@@ -11,7 +11,7 @@ from dataset_scripts.builtin.examples import referents_in
 from modeling_reg import InputError, load_listener, load_pipeline
 from modeling_reg.checkpoints import bundle
 from modeling_reg.checkpoints.loading import load_checkpoint
-from modeling_reg.training.nouns import kinds, unsaid_phrases
+from modeling_reg.text.nouns import kinds, unsaid_phrases
 
 SMALL = bundle.BUNDLES / "bundled-small"
 CAT = data.chelsea()

@@ -1,7 +1,7 @@
 import pytest
 
-from modeling_reg.checkpoints.hub import fetching
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.hub import fetching
 
 
 def test_a_failure_says_whether_the_name_is_a_folder_here(tmp_path):

@@ -8,8 +8,8 @@ import torch
 
 from modeling_reg import InputError
 from modeling_reg.checkpoints.original import convert, read_weights, rename
-from modeling_reg.describer import Describer
-from modeling_reg.settings import Settings
+from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.settings import Settings
 from modeling_reg.speakers.loading import load_speaker
 
 

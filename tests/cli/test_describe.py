@@ -17,9 +17,9 @@ from modeling_reg.attribution.methods import METHODS
 from modeling_reg.attribution.result import Attribution, Description, Readout, Word
 from modeling_reg.cli.app import main
 from modeling_reg.cli.bars import bar_lengths, print_description
-from modeling_reg.model.boxes import check_box
-from modeling_reg.model.images import open_image
-from modeling_reg.model.layout import PartitionLayout
+from modeling_reg.core.boxes import check_box
+from modeling_reg.core.images import open_image
+from modeling_reg.core.layout import PartitionLayout
 from tests.speakers.watched import watched
 
 BOXES = [[10, 5, 40, 30], [60, 20, 30, 35]]

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from dataset_scripts.store.outputs import beside
 from modeling_reg import InputError
+from modeling_reg.core.outputs import beside
 
 SCENES = "--data", "../dataset", "--model", "../checkpoint", "--limit", 1
 EXPORT = "export", "../rows.jsonl", "--images", "../photos", "--format"

@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from modeling_reg.model.images import open_image
+from modeling_reg.core.images import open_image
 
 FORMS = pytest.mark.parametrize(("typed", "stored"), [("NFC", "NFD"), ("NFD", "NFC")])
 normalize = unicodedata.normalize

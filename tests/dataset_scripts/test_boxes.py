@@ -8,7 +8,7 @@ from PIL import Image
 
 from dataset_scripts import load_referents
 from dataset_scripts.boxes import pixel_box
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 GOOD = [[10, 20, 50, 40], [120, 5, 70, 90]]
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 LEFT, RIGHT = [10, 20, 50, 40], [120, 5, 70, 90]
 LABELS = "0 0.175 0.4 0.25 0.4\n1 0.775 0.5 0.35 0.9\n"

@@ -11,7 +11,7 @@ from dataset_scripts.prepare.run import Mirrors, prepare
 from dataset_scripts.sources import select
 from dataset_scripts.spec import DataSpec
 from modeling_reg.cli.app import build_app
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 ZIP = "/refcoco.zip"
 

@@ -13,10 +13,10 @@ from PIL import ExifTags, Image
 from pycocotools.coco import COCO
 
 from dataset_scripts import load_referents
-from modeling_reg.review.decisions import Decisions
-from modeling_reg.review.export import Exporter
-from modeling_reg.review.formats import SUFFIXES, Export
-from modeling_reg.review.rows import Rows, plain_words
+from modeling_reg.labelling.review.decisions import Decisions
+from modeling_reg.labelling.review.export import Exporter
+from modeling_reg.labelling.review.formats import SUFFIXES, Export
+from modeling_reg.labelling.review.rows import Rows, plain_words
 
 PICTURES = {
     "a.jpg": (400, 300),

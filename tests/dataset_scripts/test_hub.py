@@ -1,6 +1,7 @@
 """The Hub's two copies of RefCOCO, as folders and from a stand-in for the Hub."""
 
 import json
+import re
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,7 +11,7 @@ from huggingface_hub import constants
 from dataset_scripts.prepare.run import prepare
 from dataset_scripts.sources import select
 from dataset_scripts.spec import DataSpec
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 BOX = [10, 20, 50, 40]
 
@@ -138,7 +139,7 @@ def test_the_test_split_of_lmms_refcoco_is_read_only_when_asked_for(tmp_path, ph
     assert list(select(DataSpec(str(folder))).splits) == ["testA", "testB"]
     assert "Warning" not in caplog.text
     assert list(select(DataSpec(str(folder), splits=("test",))).splits) == ["test"]
-    assert "Warning: The test split of lmms-lab's RefCOCO" in caplog.text
+    assert re.search("WARNING .* The test split of lmms-lab's RefCOCO", caplog.text)
 
 
 def test_the_val_split_of_lmms_refcocog_draws_a_warning(tmp_path, photo, caplog):
@@ -146,4 +147,4 @@ def test_the_val_split_of_lmms_refcocog_draws_a_warning(tmp_path, photo, caplog)
     assert list(select(DataSpec(folder)).splits) == ["test"]
     assert "Warning" not in caplog.text
     select(DataSpec(folder, splits=("val",)))
-    assert "Warning: The val split of lmms-lab's RefCOCOg" in caplog.text
+    assert re.search("WARNING .* The val split of lmms-lab's RefCOCOg", caplog.text)

@@ -10,8 +10,8 @@ from PIL import Image
 
 from dataset_scripts import load_referents
 from dataset_scripts.images import check as image_check
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.images import open_image
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.images import open_image
 
 BOX = {"bbox": [10, 20, 50, 40], "box_format": "xywh"}
 

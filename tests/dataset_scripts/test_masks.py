@@ -6,7 +6,7 @@ from pycocotools import mask as coco
 
 from dataset_scripts import masks
 from dataset_scripts.masks import mask_of
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 SQUARE = [2, 1, 6, 1, 6, 4, 2, 4]
 

@@ -9,8 +9,8 @@ from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 
 from dataset_scripts.images.metadata import original_digest, without_metadata
 from dataset_scripts.prepare.export import image_cell
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.images import open_image
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.images import open_image
 
 SECRET = b"Secret Street"
 XMP = b'<x:xmpmeta xmlns:x="adobe:ns:meta/"><a tiff:Orientation="8">%s</a></x:xmpmeta>' % SECRET

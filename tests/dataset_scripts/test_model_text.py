@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 CAT = pytest.approx([10, 20, 50, 40], abs=0.2)
 FINAL = json.dumps([{"box_2d": [200, 50, 600, 300], "label": "cat"}])

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from dataset_scripts import load_referents
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 
 def without_images(rows):

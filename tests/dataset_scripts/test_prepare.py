@@ -16,8 +16,8 @@ from dataset_scripts.readers.cards import MANIFEST
 from dataset_scripts.sources import select
 from dataset_scripts.spec import DataSpec
 from modeling_reg.cli.app import build_app
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.images import open_image
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.images import open_image
 
 ROW = {"image": "a.jpg", "bbox": [10, 20, 50, 40], "box_format": "xywh", "sentences": ["dog"]}
 PLAIN_READER = """

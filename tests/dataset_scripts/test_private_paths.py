@@ -2,7 +2,7 @@
 
 import pytest
 
-from dataset_scripts.private_paths import anonymous, text_without_folders
+from modeling_reg.core.private_paths import anonymous, text_without_folders
 
 
 @pytest.mark.parametrize(

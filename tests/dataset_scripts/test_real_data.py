@@ -5,7 +5,7 @@ import pytest
 from dataset_scripts import load_referents
 from dataset_scripts.sources import select
 from dataset_scripts.spec import DataSpec
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 SOFAS = [
     ([105.6, 208.45, 393.03, 213.96], ["red couch", "red chair", "red chair"]),

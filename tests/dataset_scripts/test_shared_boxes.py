@@ -5,7 +5,7 @@ import json
 import pytest
 
 from dataset_scripts import load_referents
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 # The further cases of more-boxes are formats that are not read, and may be refused for any cause.
 ANSWERED = (

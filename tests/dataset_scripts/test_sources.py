@@ -14,8 +14,8 @@ from dataset_scripts.readers import cells, table_sets
 from dataset_scripts.sources import select
 from dataset_scripts.spec import DataSpec
 from dataset_scripts.store import staging
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.files import read_image_bytes
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.files import read_image_bytes
 
 
 def row(x=10, image="a.jpg", **others):
@@ -175,5 +175,5 @@ def test_what_is_no_source_is_refused_with_a_remedy(read, tmp_path, monkeypatch)
 
 
 def test_importing_the_package_leaves_datasets_alone():
-    program = "import sys, dataset_scripts.store.atomic; sys.exit('datasets' in sys.modules)"
+    program = "import sys, modeling_reg.core.outputs; sys.exit('datasets' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

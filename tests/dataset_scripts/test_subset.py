@@ -9,7 +9,7 @@ from dataset_scripts.prepare.subset import mini_ids
 from dataset_scripts.readers.image_ids import read_image_ids
 from dataset_scripts.readers.official import load_refs
 from dataset_scripts.spec import DataSpec
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 
 @pytest.mark.parametrize(

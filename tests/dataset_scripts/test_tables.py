@@ -10,10 +10,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from dataset_scripts.limits import MAX_SENTENCE_CHARACTERS
 from dataset_scripts.readers import cells
 from dataset_scripts.readers.tables import read_rows
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.limits import MAX_SENTENCE_CHARACTERS
 
 CLEAN = """image,x,y,w,h,sentence
 a.jpg,10.5,20,50,40.25,café sign

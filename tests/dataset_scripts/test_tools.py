@@ -8,7 +8,7 @@ import datasets
 import pandas as pd
 import pytest
 
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 CAT, DOG = [10, 20, 50, 40], [120, 5, 70, 90]
 CAT_XYXY, DOG_XYXY = [10, 20, 60, 60], [120, 5, 190, 95]

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 
 @pytest.fixture

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 import torch
 
+from modeling_reg.core.errors import InputError
 from modeling_reg.decoding import search
 from modeling_reg.decoding.consensus import agreement
-from modeling_reg.decoding.processors import (
+from modeling_reg.decoding.pragmatic import (
     EmitterSuppressor,
     IncrementalRsa,
     informativity,
@@ -17,10 +18,9 @@ from modeling_reg.decoding.processors import (
 )
 from modeling_reg.decoding.rerank import rerank_scores
 from modeling_reg.decoding.settings import Decoding
-from modeling_reg.model.errors import InputError
+from modeling_reg.inference.settings import Settings
 from modeling_reg.pipeline import load_pipeline
-from modeling_reg.settings import Settings
-from modeling_reg.speakers.reg import teacher_forcing as scoring
+from modeling_reg.speakers.reg import decoding as scoring
 from tests.speakers.sharpened import candidates
 
 WORDS_ALONE = Settings(methods=(), style="two", max_new_tokens=5)
@@ -112,7 +112,7 @@ def test_scores_stay_right_while_beams_are_reordered(
 
     for _ in range(2):  # one processor serves one generation after another
         calls.clear()
-        describer.speaker.generate([g[0] for g in groups], 4, watched, num_beams=3, min_length=5)
+        describer.speaker.beam_search([g[0] for g in groups], 4, watched, num_beams=3, min_length=5)
     before, ids = calls[-2][0], calls[-1][0]
     assert (ids[:6, :-1] != before[:6]).any(), "no beam changed its place"
     end = describer.speaker.model.config.eos_token_id
@@ -162,7 +162,7 @@ def test_consensus_chooses_among_the_beams_by_agreement(describer, referents, ne
     for row, (target, *_) in zip(
         referents[:3], candidates(describer, referents[:3], WORDS_ALONE), strict=True
     ):
-        (beams,) = speaker.generate([target], 5, num_beams=6, num_return_sequences=6)
+        (beams,) = speaker.beam_search([target], 5, num_beams=6, num_return_sequences=6)
         tables = (next_word(describer, row["image"], row["bbox"], w.ids[:-1], "two") for w in beams)
         p = [own[range(len(w.ids)), w.ids].prod() for own, w in zip(tables, beams, strict=True)]
         texts = [w.text for w in beams]
@@ -183,7 +183,7 @@ def test_consensus_chooses_among_the_beams_by_agreement(describer, referents, ne
 )
 def test_lambda_one_and_rationality_zero_are_plain_decoding(describer, referents, neutral, plain):
     ours, theirs = (
-        [d.to_dict("attention") for d in describer.describe(referents[:3], Settings(decoding=own))]
+        [d.to_dict() for d in describer.describe(referents[:3], Settings(decoding=own))]
         for own in (Decoding(*neutral), Decoding(*plain))
     )
     assert ours == theirs

@@ -5,7 +5,7 @@ import pytest
 from gradio_client import Client
 
 from modeling_reg.demo.app import build_demo, launch
-from modeling_reg.describer import Describer
+from modeling_reg.inference.describer import Describer
 from modeling_reg.speakers.loading import load_speaker
 
 

@@ -14,9 +14,9 @@ from dataset_scripts.sources import select
 from dataset_scripts.spec import DataSpec
 from modeling_reg.demo.app import build_demo
 from modeling_reg.demo.record import Launch
-from modeling_reg.describer import Describer
+from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.settings import Settings
 from modeling_reg.listeners.exact import ExactListener
-from modeling_reg.settings import Settings
 from modeling_reg.speakers.loading import load_speaker
 from tests.demo.visiting import (
     COFFEE,

@@ -14,10 +14,10 @@ from dataset_scripts.builtin.examples import EXAMPLES, referents_in
 from modeling_reg.attribution.methods import methods_of
 from modeling_reg.demo.app import build_demo
 from modeling_reg.demo.service import Service
-from modeling_reg.describer import Describer
-from modeling_reg.detection.detector import Detector
-from modeling_reg.detection.options import DetectOptions
-from modeling_reg.settings import Settings
+from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.settings import Settings
+from modeling_reg.labelling.detect.detector import Detector
+from modeling_reg.labelling.detect.options import DetectOptions
 from modeling_reg.speakers.loading import load_speaker
 from tests.demo.visiting import (
     COFFEE,
@@ -32,7 +32,7 @@ from tests.demo.visiting import (
     heat,
     upload,
 )
-from tests.expressions.doubles import save_detector
+from tests.labelling.verify.doubles import save_detector
 from tests.speakers.vlm import tiny
 
 
@@ -160,14 +160,15 @@ def test_another_family_is_shown_with_its_own_grids_and_methods(visit, serve):
     expect_shares(page, description.attributions["attention"].decoder.shares[0])
     expect(page.locator(".maps .heat")).to_have_count(2)
     expect(page.get_by_label("Method").locator("option")).to_have_text(
-        ["both", *methods_of(speaker.info)]
+        ["both", *methods_of(speaker)]
     )
 
 
 def test_a_vision_language_model_is_shown_with_its_outside_and_relative_maps(visit, serve):
     speaker = load_speaker(tiny.folder("qwen2_vl"), prompt="marked")
-    page, row = visit(serve(build_demo(speaker))), referents_in("coffee")[0]
-    readout = Describer(speaker).describe([row], Settings())[0].attributions["attention"].decoder
+    (description,) = Describer(speaker).describe(referents_in("coffee")[:1], Settings())
+    page = visit(serve(build_demo(speaker)))  # only now, since its thread runs the same model
+    readout = description.attributions["attention"].decoder
     expect_shares(page, readout.shares[0])
     expect(page.locator(".facts")).to_contain_text(
         f"{readout.outside[0]:.0%} of the weight is outside"

@@ -11,13 +11,13 @@ import uvicorn
 from playwright.sync_api import expect
 
 from dataset_scripts import load_referents
-from modeling_reg.review.decisions import Decisions
-from modeling_reg.review.export import Exporter
-from modeling_reg.review.formats import Export
-from modeling_reg.review.rows import Rows
-from modeling_reg.review.server import build_app
-from modeling_reg.review.session import Review
-from tests.expressions.doubles import painted
+from modeling_reg.labelling.review.decisions import Decisions
+from modeling_reg.labelling.review.export import Exporter
+from modeling_reg.labelling.review.formats import Export
+from modeling_reg.labelling.review.rows import Rows
+from modeling_reg.labelling.review.server import build_app
+from modeling_reg.labelling.review.session import Review
+from tests.labelling.verify.doubles import painted
 
 MARKUP = "<img src=x onerror=alert(1)> dog"
 SAID = [

@@ -17,14 +17,14 @@ from benchmarks.visitors import visit
 from dataset_scripts.builtin.examples import EXAMPLES, referents_in
 from modeling_reg import load_pipeline, register_partition
 from modeling_reg.attribution.methods import METHODS
+from modeling_reg.core.errors import InputError
 from modeling_reg.demo.app import build_demo
 from modeling_reg.demo.photographs import MAX_SIDE, MAX_UPLOAD_MEGABYTES, Photographs
 from modeling_reg.demo.service import Service
-from modeling_reg.describer import Describer
-from modeling_reg.model.errors import InputError
+from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.settings import Settings
 from modeling_reg.model.extra_partitions import REGISTERED
 from modeling_reg.report.maps import heat_layers
-from modeling_reg.settings import Settings
 from modeling_reg.speakers.reg.speaker import RegSpeaker
 from modeling_reg.training.presets import new_model
 

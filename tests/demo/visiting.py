@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 
 from dataset_scripts.builtin.examples import EXAMPLES
-from modeling_reg.settings import Settings
+from modeling_reg.inference.settings import Settings
 
 DESKTOP = {"viewport": {"width": 1280, "height": 800}}
 PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from dataset_scripts import load_referents
 from modeling_reg import InputError, load_listener, load_pipeline
 from modeling_reg.listeners.embedding.head import places_of
-from modeling_reg.listeners.embedding.phrases import caption_of
+from modeling_reg.listeners.embedding.listener import caption_of
 from modeling_reg.training.listener import train_listener
 from modeling_reg.training.options import TrainOptions
 
@@ -122,15 +122,17 @@ def test_training_replaces_nothing(folder, things):
 
 
 def test_rerank_takes_the_beam_that_the_listener_understands_best(folder, open_folder, rows):
-    from modeling_reg.speakers.seam import Conditions
-    from modeling_reg.speakers.subjects import open_subjects
+    from modeling_reg.speakers.base import EncodingOptions
+    from modeling_reg.speakers.stimuli import open_stimuli
 
     pipe, listener = load_pipeline(open_folder, rerank_listener=folder), load_listener(folder)
     speaker, boxes = pipe.describer.speaker, [row["bbox"] for row in rows[:4]]
     item = {"image": rows[0]["image"], "boxes": boxes}
     chosen = [one["expression"] for one in pipe(item, decoding="rerank", num_beams=6, lam=0)]
-    seen = speaker.see(open_subjects(rows[:4]), Conditions())
-    for index, beams in enumerate(speaker.generate(seen, 20, num_beams=6, num_return_sequences=6)):
+    seen = speaker.encode(open_stimuli(rows[:4]), EncodingOptions())
+    for index, beams in enumerate(
+        speaker.beam_search(seen, 20, num_beams=6, num_return_sequences=6)
+    ):
         heard = {
             w.text: listener.hear(item["image"], boxes, w.text)["probabilities"][index]
             for w in beams
@@ -179,8 +181,8 @@ def test_the_bundled_listener_is_no_speaker():
 def test_a_lower_precision_moves_it_a_little_and_is_told_apart(
     folder, rows, monkeypatch, precision
 ):
-    monkeypatch.setattr("modeling_reg.precision.arithmetic.NARROWEST_LINEAR", 16)
-    monkeypatch.setattr("modeling_reg.precision.speed.gain", lambda *_: 1)
+    monkeypatch.setattr("modeling_reg.speakers.precision.arithmetic.NARROWEST_LINEAR", 16)
+    monkeypatch.setattr("modeling_reg.speakers.precision.speed.gain", lambda *_: 1)
     full, lower = load_listener(folder), load_listener(folder, precision=precision)
     asked = rows[0]["image"], [row["bbox"] for row in rows[:4]], "red box"
     gap = np.subtract(*(own.hear(*asked)["probabilities"] for own in (full, lower)))

@@ -6,10 +6,10 @@ import torch
 from dataset_scripts.builtin.scenes import scene, scene_referents
 from modeling_reg.analysis.bootstrap import Bootstrap
 from modeling_reg.analysis.listening import accuracies, listener_columns
+from modeling_reg.core.errors import InputError
+from modeling_reg.listeners.base import ListenerResult, Verdict
 from modeling_reg.listeners.exact import ExactListener
-from modeling_reg.listeners.hearing import Hearing, Verdict
 from modeling_reg.listeners.speaker import SpeakerListener
-from modeling_reg.model.errors import InputError
 
 
 def listener_of(describer, dataset="two"):
@@ -101,10 +101,10 @@ def test_the_exact_listener_refuses_other_pictures(referents, change):
 def test_accuracy_and_its_baselines_count_only_referents_with_distractors():
     small, large, right, wrong = (0, 0, 2, 2), (0, 0, 3, 3), Verdict(0.9, True), Verdict(0.2, False)
     hearings = [
-        Hearing([large, small], [right, right, wrong]),
-        Hearing([large, small, (5, 5, 3, 3), small], [wrong, right]),  # as large: no win
-        Hearing([small, large], [wrong]),  # no human sentence
-        Hearing([large], [None, None]),
+        ListenerResult([large, small], [right, right, wrong]),
+        ListenerResult([large, small, (5, 5, 3, 3), small], [wrong, right]),  # as large: no win
+        ListenerResult([small, large], [wrong]),  # no human sentence
+        ListenerResult([large], [None, None]),
     ]
     table = pd.DataFrame({"image_id": range(4), **listener_columns(hearings)})
     found = accuracies(table, Bootstrap(range(4)))

@@ -6,7 +6,7 @@ import unicodedata
 import pytest
 
 from modeling_reg.metrics.modules import Bleu, Cider, Meteor
-from modeling_reg.metrics.tokenizer import tokenize
+from modeling_reg.text.tokenizer import tokenize
 
 CHINESE = ["左边的黑狗", "红色的球，在右面", "穿蓝衬衫男人"]
 GERMAN = ["der Mann mit dem roten Hemd", "die grüne Tasse links", "das weiße Sofa ganz hinten"]
@@ -57,7 +57,7 @@ def test_a_language_that_is_given_counts():
 
 
 def test_a_few_terse_english_expressions_are_not_taken_for_another_language(shared):
-    from modeling_reg.metrics.language import language_of
+    from modeling_reg.text.language import language_of
 
     texts = (shared / "golden/head_nouns.tsv").read_text(encoding="utf-8").splitlines()[1:]
     groups = [[t.partition("\t")[0] for t in texts[n : n + 3]] for n in range(0, 1500, 3)]

@@ -8,7 +8,7 @@ import pytest
 
 from modeling_reg.metrics import meteor_java
 from modeling_reg.metrics.scoring import aggregate, score
-from modeling_reg.metrics.tokenizer import tokenize
+from modeling_reg.text.tokenizer import tokenize
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="METEOR needs Java")
 needs_shell = pytest.mark.skipif(sys.platform == "win32", reason="the stand-in is a shell script")

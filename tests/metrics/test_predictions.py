@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from modeling_reg.core.errors import InputError
 from modeling_reg.metrics.predictions import read_predictions
-from modeling_reg.model.errors import InputError
 
 EXPECTED = {47: "left, café", 1090: "", 110: "15", 111: "null"}
 ROWS = [{"ref_id": number, "expression": text} for number, text in EXPECTED.items()]

@@ -9,9 +9,9 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
+from modeling_reg.core.errors import InputError
 from modeling_reg.metrics.cider import CiderScorer, cider
 from modeling_reg.metrics.scoring import aggregate, fewest_sentences, pool, score
-from modeling_reg.model.errors import InputError
 
 WORDS = ["left", "right", "dog", "man", "in", "red", "the"]
 EXPRESSIONS = ["left dog", "man in red", "the right man"]

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pycocoevalcap.tokenizer.ptbtokenizer import PUNCTUATIONS, STANFORD_CORENLP_3_4_1_JAR
 
-from modeling_reg.metrics.tokenizer import tokenize
+from modeling_reg.text.tokenizer import tokenize
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="coco-caption's needs Java")
 

@@ -8,7 +8,7 @@ import torch
 from timm.layers import freeze_batch_norm_2d
 
 from modeling_reg.model.folding import FoldingBottleneck, fold_frozen_norms
-from modeling_reg.precision.arithmetic import Arithmetic
+from modeling_reg.speakers.precision.arithmetic import Arithmetic
 
 
 def pair(name):

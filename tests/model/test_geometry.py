@@ -7,14 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from modeling_reg.model.boxes import check_box
-from modeling_reg.model.geometry import (
-    context_cells,
-    context_view,
-    pixel_corners,
-    target_cells,
-    target_view,
-)
+from modeling_reg.core.boxes import check_box, pixel_corners
+from modeling_reg.model.geometry import context_cells, context_view, target_cells, target_view
 
 
 @st.composite

@@ -1,11 +1,11 @@
 import io
 import math
+import shutil
 import struct
 import subprocess
 import sys
 import zipfile
 import zlib
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,10 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from modeling_reg.model import images
-from modeling_reg.model.boxes import check_box
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.images import open_image, verified_size
+from modeling_reg.core.boxes import check_box
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.images import open_image, verified_size
 
 # Four flat quarters, so that every turn and mirror shows, even after lossy coding.
 UPRIGHT = np.array([[[200, 30, 30], [30, 200, 30]], [[30, 30, 200], [220, 220, 220]]], np.uint8)
@@ -153,13 +152,14 @@ def test_a_huge_image_is_refused_from_its_header(size):
         open_image(bytes(data))
 
 
-def test_the_saved_code_stands_alone_without_pillow_heif(tmp_path):
+def test_the_saved_code_stands_alone_without_pillow_heif(tmp_path, untrained_folder):
+    shutil.copytree(untrained_folder, tmp_path / "model")
     (tmp_path / "a.heic").write_bytes(encoded(NOISE, "HEIF"))
     program = (
         "import sys; sys.modules.update(pillow_heif=None, modeling_reg=None, torch=None); "
-        "sys.path.append(sys.argv[1]); import model.images; model.images.open_image('a.heic')"
+        "import model.images; model.images.open_image('a.heic')"
     )
-    command = [sys.executable, "-c", program, Path(images.__file__).parents[1]]
+    command = [sys.executable, "-c", program]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert "a.heic looks like HEIC, which needs the extra `heic`" in result.stderr
 

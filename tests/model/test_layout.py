@@ -7,7 +7,7 @@ from hypothesis.strategies import floats
 
 from modeling_reg import RegConfig
 from modeling_reg.attribution.measures import delta, shares_norm
-from modeling_reg.model.layout import Grid, Partition, PartitionLayout
+from modeling_reg.core.layout import Grid, Partition, PartitionLayout
 
 LAYOUT = RegConfig().layout
 

@@ -8,14 +8,13 @@ from transformers import AutoModelForImageTextToText, SiglipModel
 
 from dataset_scripts.builtin.examples import referents_in
 from modeling_reg import InputError, load_pipeline
-from modeling_reg.attribution.norm import lengths
-from modeling_reg.attribution.values import projected_values
+from modeling_reg.attribution.norm import lengths, projected_values
 from modeling_reg.checkpoints.loading import load_checkpoint
 from modeling_reg.model.image_processing_reg import normalise_pixels
+from modeling_reg.speakers.base import EncodingOptions
 from modeling_reg.speakers.loading import load_speaker
-from modeling_reg.speakers.seam import Conditions
-from modeling_reg.speakers.subjects import open_subjects
-from modeling_reg.training.nouns import kinds
+from modeling_reg.speakers.stimuli import open_stimuli
+from modeling_reg.text.nouns import kinds
 from modeling_reg.training.presets import new_model
 
 REFERENT = referents_in("coffee")[1]
@@ -75,8 +74,8 @@ def test_a_hidden_view_reaches_no_word(open_folder, hidden, changed):
 
 def test_methods_that_read_values_see_the_embeddings_too(open_folder):
     speaker, traces = load_speaker(open_folder), []
-    seen = speaker.see(open_subjects([REFERENT]), Conditions())
-    speaker.read(seen, [speaker.wording("left tent")], observer=traces.append)
+    seen = speaker.encode(open_stimuli([REFERENT]), EncodingOptions())
+    speaker.trace_values(seen, [speaker.tokenize("left tent")], traces.append)
     first, last = (trace for trace in traces if trace.kind == "cross")
     assert (first.outputs.shape[-1], last.outputs.shape[-1]) == (32, 32 + 16)
     terms = torch.einsum("hqk,khw->qkw", last.weights[0], projected_values(last, slice(1))[0])
@@ -108,7 +107,7 @@ def test_such_a_noun_is_read_out_as_one_word(open_folder):
 
 def test_the_flag_follows_the_likeliest_kind(open_folder):
     pipe = load_pipeline(open_folder)
-    (seen,) = pipe.describer.speaker.see(open_subjects([REFERENT]), Conditions())
+    (seen,) = pipe.describer.speaker.encode(open_stimuli([REFERENT]), EncodingOptions())
     likeliest = float((pipe.model.head.kind_vectors @ seen.view_embeddings[0]).softmax(0).max())
     for factor, hide, is_raised in ((1.01, [], True), (0.99, [], False), (0.99, ["target"], True)):
         pipe.model.config.unsure_below = likeliest * factor

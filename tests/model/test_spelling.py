@@ -12,7 +12,7 @@ from PIL import Image
 from modeling_reg import RegConfig, RegProcessor, load_pipeline
 from modeling_reg.checkpoints.assembly import assemble, bert_tokenizer
 from modeling_reg.model.image_processing_reg import RegImageProcessor
-from modeling_reg.speakers.reg.wording import generated_wording, given_wording
+from modeling_reg.speakers.reg.decoding import tokenized_from_ids, tokenized_from_text
 from modeling_reg.training.extension import extend
 from modeling_reg.training.vocabulary import word_tokenizer
 
@@ -34,7 +34,7 @@ def processor_of(tokenizer):
 
 
 def said(text, processor):
-    return generated_wording(processor.labels([text])[0].tolist(), processor.tokenizer)
+    return tokenized_from_ids(processor.labels([text])[0].tolist(), processor.tokenizer)
 
 
 def words(wording):
@@ -53,7 +53,7 @@ def test_usual_spellings_come_back_from_every_vocabulary(kind):
         wording = said(text, processor)
         assert (wording.text, words(wording)) == (text.lower(), expected)
         assert processor.decode(wording.ids, skip_special_tokens=True) == text.lower()
-        assert given_wording(text, processor).tokens == wording.tokens
+        assert tokenized_from_text(text, processor).tokens == wording.tokens
 
 
 @given(st.lists(st.text("abÉü1左狗のสุ'’\"-.,()[]#/&，😀", min_size=1, max_size=6), min_size=1))
@@ -64,16 +64,16 @@ def test_any_spelling_comes_back_from_our_vocabulary(parts):
     assert wording.text == text.lower()
     assert "".join(words(wording)) == text.lower().replace(" ", "")
     assert [i for word in wording.tokens for i in wording.ids[word]] == wording.ids
-    assert given_wording(text, processor).spans == wording.spans
+    assert tokenized_from_text(text, processor).spans == wording.spans
 
 
 @pytest.mark.parametrize("taught", ["NFC", "NFD"])
 @pytest.mark.parametrize("typed", ["NFC", "NFD"])
 def test_a_released_vocabulary_knows_its_words_in_either_form(taught, typed):
     processor = processor_of(word_tokenizer([unicodedata.normalize(taught, "grün")], spacing=False))
-    wording = given_wording(unicodedata.normalize(typed, "grün"), processor)
+    wording = tokenized_from_text(unicodedata.normalize(typed, "grün"), processor)
     assert (wording.text, wording.ids[0]) == ("grün", 4)
-    assert generated_wording(wording.ids, processor.tokenizer).text == "grün"
+    assert tokenized_from_ids(wording.ids, processor.tokenizer).text == "grün"
 
 
 def test_fine_tuning_a_released_vocabulary_keeps_the_ids_of_its_marks():

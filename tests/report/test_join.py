@@ -11,7 +11,7 @@ from pytest import approx
 
 from modeling_reg.analysis.folder import FORMAT_VERSION, View
 from modeling_reg.analysis.summary import summarise
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 from modeling_reg.report import figures
 from modeling_reg.report.cast import cast_of
 from modeling_reg.report.gallery import Choice, read_gallery

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.layout import Grid, Partition, PartitionLayout
+from modeling_reg.core.thumbnails import Thumbnails, partition_views
 from modeling_reg.model.geometry import context_view, target_view, view_grids
-from modeling_reg.model.layout import Grid, Partition, PartitionLayout
 from modeling_reg.report.description_figure import description_figure
 from modeling_reg.report.maps import (
     boxed_photograph,
@@ -13,8 +14,6 @@ from modeling_reg.report.maps import (
     partition_colours,
 )
 from modeling_reg.report.style import save_figure
-from modeling_reg.speakers.portraits import Portrait
-from modeling_reg.speakers.views import partition_views
 from tests.analysis.handmade import Said, described, layout_of
 
 LAYOUT = layout_of((0, 0, 10, 10))
@@ -80,7 +79,7 @@ def test_the_figure_shows_each_word_and_chance(tmp_path, has_maps, pictures):
     (description,) = described(0, words).descriptions
     if not has_maps:
         description.attributions["attention"].decoder.maps = None
-    figure = description_figure([description], [Portrait.of(GREY, description.layout, {})])
+    figure = description_figure([description], [Thumbnails.of(GREY, description.layout, {})])
     (axes,) = figure.axes
     assert {r"$\nothing$", "70%", "[end]", "chance", "40%"} <= {t.get_text() for t in axes.texts}
     assert len(axes.images) == pictures

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from dataset_scripts.builtin.scenes import WORD_SOURCES, scene_referents
-from modeling_reg.describer import Describer
-from modeling_reg.reading import conditions_of
+from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.readouts import encoding_options
 from modeling_reg.speakers.reg.speaker import RegSpeaker
-from modeling_reg.speakers.subjects import open_subjects
+from modeling_reg.speakers.stimuli import open_stimuli
 from modeling_reg.training.presets import new_model
 
 
@@ -61,5 +61,5 @@ def next_word():
 
 
 def candidates(describer, referents, settings):
-    groups = [subject.with_distractors() for subject in open_subjects(referents)]
-    return describer.memory.see(groups, conditions_of(settings.fitted(describer.speaker.info)))
+    groups = [stimulus.with_distractors() for stimulus in open_stimuli(referents)]
+    return describer.cache.encode(groups, encoding_options(settings.fitted(describer.speaker)))

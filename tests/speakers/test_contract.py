@@ -1,4 +1,4 @@
-"""What the seam promises, and what is built on it, for every family. Add a new one to SPEAKERS."""
+"""What a speaker promises, and what is built on it, for every family. Add a new one to SPEAKERS."""
 
 import importlib
 import math
@@ -12,14 +12,15 @@ from PIL import Image
 
 from modeling_reg import speakers
 from modeling_reg.attribution.methods import METHODS, methods_of
+from modeling_reg.core.errors import InputError
 from modeling_reg.decoding.settings import DECODINGS, Decoding
-from modeling_reg.describer import Describer
+from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.requests import Request
+from modeling_reg.inference.settings import Settings
 from modeling_reg.listeners.speaker import SpeakerListener
-from modeling_reg.model.errors import InputError
-from modeling_reg.settings import Settings
+from modeling_reg.speakers.base import EncodingOptions, Speaker
 from modeling_reg.speakers.loading import load_speaker
-from modeling_reg.speakers.seam import Conditions, Speaker
-from modeling_reg.speakers.subjects import open_subjects
+from modeling_reg.speakers.stimuli import open_stimuli
 from tests.speakers import toy  # noqa: F401 (it registers itself)
 from tests.speakers.vlm import tiny
 
@@ -66,11 +67,14 @@ def speaker(name):
 
 
 def see(speaker, referents=REFERENTS, **conditions):
-    return speaker.see(open_subjects(referents), Conditions(**conditions))
+    return speaker.encode(open_stimuli(referents), EncodingOptions(**conditions))
 
 
-def read(speaker, seen, **options):
-    return speaker.read(seen, [speaker.wording(text) for text in TEXTS[: len(seen)]], **options)
+def read(speaker, seen, hide=(), observer=None):
+    sentences = [speaker.tokenize(text) for text in TEXTS[: len(seen)]]
+    if observer:
+        return speaker.trace_values(seen, sentences, observer)
+    return speaker.log_probs(seen, sentences, hide)
 
 
 def test_every_family_is_held_to_the_contract(untrained_folder):
@@ -106,21 +110,21 @@ def test_what_the_grids_do_not_show_changes_nothing(speaker):
     first = REFERENTS[0]
     (painted := first["image"].copy()).paste((255, 0, 255), (12, 22, 58, 48))  # within the box
     pair = see(speaker, [first, first | {"image": painted}])
-    wordings = [speaker.wording(TEXTS[0])] * 2
-    assert not torch.allclose(*speaker.read(pair, wordings), atol=1e-4)
-    torch.testing.assert_close(*speaker.read(pair, wordings, ["target"]))
+    wordings = [speaker.tokenize(TEXTS[0])] * 2
+    assert not torch.allclose(*speaker.log_probs(pair, wordings), atol=1e-4)
+    torch.testing.assert_close(*speaker.log_probs(pair, wordings, ["target"]))
 
 
 def test_a_wording_gives_every_token_to_one_word(speaker):
-    wording = speaker.wording(TEXTS[2])
+    wording = speaker.tokenize(TEXTS[2])
     assert [wording.text[slice(*span)] for span in wording.spans] == [*TEXTS[2].split(), ""]
     assert [token for word in wording.tokens for token in wording.ids[word]] == wording.ids
     assert wording.has_end
-    assert len(speaker.wording("").tokens) == 1
+    assert len(speaker.tokenize("").tokens) == 1
 
 
 def test_a_typed_end_token_stays_text(speaker):
-    wording = speaker.wording("red [SEP] <stop> <turn> <|im_end|> ring")
+    wording = speaker.tokenize("red [SEP] <stop> <turn> <|im_end|> ring")
     end = wording.ids[wording.tokens[-1]]
     assert set(end).isdisjoint(wording.ids[: -len(end)])
 
@@ -128,18 +132,20 @@ def test_a_typed_end_token_stays_text(speaker):
 def test_too_long_a_text_is_refused_or_shortened(speaker):
     text = "red " * speaker.info.max_tokens
     with pytest.raises(InputError, match="Shorten"):
-        speaker.wording(text)
-    wording = speaker.wording(text + "ring", shorten=True)
+        speaker.tokenize(text)
+    wording = speaker.tokenize(text + "ring", truncate=True)
     assert (len(wording.ids), wording.has_end) == (speaker.info.max_tokens, False)
-    assert speaker.read(see(speaker)[:1], [wording]).isfinite().all()
+    assert speaker.log_probs(see(speaker)[:1], [wording]).isfinite().all()
 
 
 def test_rows_are_read_as_if_alone_whatever_they_share(speaker):
-    seen, wordings = see(speaker), [speaker.wording(text) for text in TEXTS]
+    seen, wordings = see(speaker), [speaker.tokenize(text) for text in TEXTS]
     pairs = [(row, text) for row in (2, 0, 1, 0) for text in range(3)]
-    together = speaker.read([seen[row] for row, _ in pairs], [wordings[text] for _, text in pairs])
+    together = speaker.log_probs(
+        [seen[row] for row, _ in pairs], [wordings[text] for _, text in pairs]
+    )
     for found, (row, text) in zip(together, pairs, strict=True):
-        (alone,) = speaker.read(see(speaker, [REFERENTS[row]]), [wordings[text]])
+        (alone,) = speaker.log_probs(see(speaker, [REFERENTS[row]]), [wordings[text]])
         assert len(alone) == len(wordings[text].ids)
         torch.testing.assert_close(found[: len(alone)], alone, atol=1e-4, rtol=0)
         assert (alone < 0).all()
@@ -159,31 +165,31 @@ def test_hiding_in_reading_equals_hiding_in_seeing(speaker):
 
 
 def test_steering_sees_only_the_answer_and_decides_it(speaker):
-    wanted, prefixes = speaker.wording("red green ring"), []
+    wanted, prefixes = speaker.tokenize("red green ring"), []
 
-    def steer(ids, scores):
+    def logits_hook(ids, scores):
         prefixes.append(ids[0].tolist())
         token = wanted.ids[min(ids.shape[1], len(wanted.ids) - 1)]
         return torch.full_like(scores, -1e4).index_fill(1, torch.tensor(token), 0)
 
-    for (said,) in speaker.generate(see(speaker), 10, steer):
+    for said in speaker.generate(see(speaker), 10, logits_hook):
         assert (said.text, said.spans, said.has_end) == (wanted.text, wanted.spans, True)
     assert prefixes[:3] == [[], wanted.ids[:1], wanted.ids[:2]]
-    ((cut,),) = speaker.generate(see(speaker)[:1], 1, steer)
+    (cut,) = speaker.generate(see(speaker)[:1], 1, logits_hook)
     assert (cut.text, cut.has_end) == ("red", False)
 
 
 @ABLE
 def test_steps_give_what_reading_gives_also_when_reordered(speaker):
     seen = [see(speaker)[0]] * 2
-    wordings = [speaker.wording(text) for text in ("left red ring", "top ring red")]
-    ids, steps, found = torch.tensor([w.ids for w in wordings]), speaker.steps(seen), []
+    wordings = [speaker.tokenize(text) for text in ("left red ring", "top ring red")]
+    ids, steps, found = torch.tensor([w.ids for w in wordings]), speaker.start_decoding(seen), []
     for place in range(ids.shape[1]):
         rows = [0, 1] if place % 2 == 0 else [1, 0]  # where each sentence is now
         found.append(steps.log_probs[rows, ids[:, place]])
         steps.advance(ids[rows[::-1], place], torch.tensor([1, 0]))
     torch.testing.assert_close(
-        torch.stack(found, 1), speaker.read(seen, wordings), atol=1e-4, rtol=0
+        torch.stack(found, 1), speaker.log_probs(seen, wordings), atol=1e-4, rtol=0
     )
 
 
@@ -207,7 +213,7 @@ def test_traces_show_the_pass_that_gave_the_probabilities(speaker):
 @pytest.mark.parametrize("method", METHODS)
 def test_a_method_gives_shares_that_sum_to_one_or_is_refused_by_name(speaker, method):
     describer, settings = Describer(speaker), Settings((method,))
-    if method not in methods_of(speaker.info):
+    if method not in methods_of(speaker):
         with pytest.raises(InputError, match=f"The method {method} needs .* It has: .*shapley"):
             describer.describe(REFERENTS, settings)
         return
@@ -240,7 +246,7 @@ def test_shapley_values_sum_to_everything_less_nothing(speaker):
 def test_a_decoding_says_the_same_in_any_batch_or_is_refused_by_name(speaker, decoding):
     describer, narrow = Describer(speaker), Decoding(decoding, min(Decoding(decoding).beams, 3))
     settings = Settings((), max_new_tokens=4, decoding=narrow)
-    if speaker.info.lacks(settings.decoding.needs):
+    if not all(map(speaker.supports, settings.decoding.needs)):
         with pytest.raises(InputError, match=f"The decoding {decoding} needs"):
             describer.describe(REFERENTS, settings)
         return
@@ -267,14 +273,14 @@ REAL = pytest.mark.parametrize("name", ["reg", "reg, open", "vlm"], indirect=Tru
 @REAL
 def test_hiding_all_of_a_partitions_tokens_is_hiding_the_partition(speaker):
     (seen,) = see(speaker, REFERENTS[:1])
-    masked = speaker.without(seen, seen.layout.positions(["target"]))
+    masked = speaker.hide_tokens(seen, seen.layout.positions(["target"]))
     torch.testing.assert_close(read(speaker, [masked]), read(speaker, [seen], hide=["target"]))
     assert not torch.allclose(read(speaker, [masked]), read(speaker, [seen]), atol=1e-4)
 
 
 @REAL
 def test_the_way_from_the_baseline_starts_blind_and_ends_at_the_input(speaker):
-    first, wording, ends = REFERENTS[0], speaker.wording(TEXTS[0]), []
+    first, wording, ends = REFERENTS[0], speaker.tokenize(TEXTS[0]), []
     for seen in see(speaker, [first, first | {"image": first["image"].rotate(180)}]):
         amounts = torch.tensor([[0.0], [1.0]]).repeat(1, seen.layout.length)
         ends.append(speaker.from_baseline(seen, wording)(amounts).detach())
@@ -291,7 +297,7 @@ def test_scores_that_are_not_finite_are_refused_in_generating_and_reading(name, 
         weight.data.fill_(math.nan)
     seen = see(damaged, REFERENTS[:1])
     for call in (
-        lambda: damaged.generate(seen, 2, num_beams=beams),
+        lambda: damaged.beam_search(seen, 2, num_beams=beams),
         lambda: read(damaged, seen, observer=[].append if beams == 1 else None),
     ):
         with pytest.raises(InputError, match=r"not finite\. Its weights are damaged"):
@@ -306,7 +312,9 @@ def test_scores_that_are_not_finite_are_refused_in_generating_and_reading(name, 
 def test_a_foils_values_are_the_difference_of_the_two_expressions_own(speaker, method):
     explain, settings, referent = Describer(speaker).explain, Settings((method,)), REFERENTS[0]
     (own,) = explain([referent], [["left red ring", "left top"]], settings)
-    ((foiled,),) = explain([referent | {"foil": "left top"}], [["left red ring"]], settings)
+    ((foiled,),) = Describer(speaker).run(
+        [Request(referent, ["left red ring"], "left top")], settings
+    )
     said, foil, found = (one.attributions[method] for one in (*own, foiled))
     expected = said.signed.copy()
     expected[1] -= foil.signed[1]
@@ -314,14 +322,14 @@ def test_a_foils_values_are_the_difference_of_the_two_expressions_own(speaker, m
     np.testing.assert_allclose(
         found.decoder.shares[1], abs(expected[1]) / abs(expected[1]).sum(), atol=1e-2
     )
-    about = foiled.to_dict(method)["foil"]
+    about = foiled.to_dict()["foil"]
     assert (about["position"], about["word"]) == (1, "top")
     gap = own[0].words[1].log_prob - own[1].words[1].log_prob
     assert about["difference"] == pytest.approx(gap, abs=1e-4)
 
 
 def test_a_regions_effect_is_what_a_repainted_picture_loses(speaker):
-    referent, explain = REFERENTS[0], Describer(speaker).explain
+    referent = REFERENTS[0]
     plain = Image.new("RGB", (160, 80), "teal")
     plain.paste("yellow", (10, 20, 60, 50))  # the target
     (marked := plain.copy()).paste("red", (45, 40, 120, 75))
@@ -329,8 +337,11 @@ def test_a_regions_effect_is_what_a_repainted_picture_loses(speaker):
     for image in (plain, marked):
         image.paste("blue", (24, 29, 40, 41))
     regions = {"mark": [45, 40, 75, 35], "within": [24, 29, 16, 12], "wall": [130, 5, 10, 10]}
-    asked = [referent | {"image": marked, "regions": regions}, referent | {"image": plain}]
-    (found,), (bare,) = explain(asked, [TEXTS[:1]] * 2, Settings((), region_controls=1))
+    asked = [
+        Request(referent | {"image": marked}, TEXTS[:1], regions=regions),
+        Request(referent | {"image": plain}, TEXTS[:1]),
+    ]
+    (found,), (bare,) = Describer(speaker).run(asked, Settings((), region_controls=1))
     loss = [a.log_prob - b.log_prob for a, b in zip(found.words, bare.words, strict=True)]
     assert np.abs(loss).max() > 1e-4
     np.testing.assert_allclose(found.regions["mark"].effect, loss, atol=2e-5)

@@ -9,9 +9,10 @@ from torch.utils._pytree import tree_leaves
 from dataset_scripts.builtin.scenes import WORD_SOURCES
 from modeling_reg.attribution.methods import methods_of
 from modeling_reg.decoding.settings import DECODINGS, Decoding
-from modeling_reg.describer import Describer
+from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.requests import Request
+from modeling_reg.inference.settings import Settings
 from modeling_reg.listeners.speaker import SpeakerListener
-from modeling_reg.settings import Settings
 from modeling_reg.speakers.loading import load_speaker, speaker_of
 from modeling_reg.training.presets import new_model
 from tests.speakers.vlm import plain, tiny
@@ -83,10 +84,8 @@ def test_decoding_and_listening_need_no_float64_on_the_device(speaker):
 
 
 def test_readouts_need_no_float64_on_the_device(speaker):
-    methods, regions = tuple(methods_of(speaker.info)), {"left": [0, 0, 20, 20]}
+    methods, regions = tuple(methods_of(speaker)), {"left": [0, 0, 20, 20]}
     settings = Settings(methods, faithfulness=True, region_controls=1)
     with WithoutFloat64(speaker.model):
-        ((found,),) = Describer(speaker).explain(
-            [REFERENT | {"regions": regions}], [[""]], settings
-        )
+        ((found,),) = Describer(speaker).run([Request(REFERENT, [""], regions=regions)], settings)
     assert (tuple(found.attributions), list(found.regions)) == (methods, ["left"])

@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from dataset_scripts.distractors import distractors_of
+from modeling_reg.core.boxes import check_box
+from modeling_reg.core.errors import InputError
 from modeling_reg.decoding.settings import Decoding
+from modeling_reg.inference.readouts import encoding_options
+from modeling_reg.inference.settings import Settings
 from modeling_reg.model import extra_partitions
-from modeling_reg.model.boxes import check_box
-from modeling_reg.model.errors import InputError
-from modeling_reg.reading import conditions_of
-from modeling_reg.settings import Settings
-from modeling_reg.speakers.candidates import Memory
-from modeling_reg.speakers.subjects import open_subjects
+from modeling_reg.speakers.candidates import EncodingCache
+from modeling_reg.speakers.stimuli import open_stimuli
 from tests.speakers.sharpened import candidates
 
 STEERED = Settings(decoding=Decoding("es"), max_new_tokens=2)
@@ -64,18 +64,20 @@ def test_a_remembered_box_is_not_used_under_other_conditions(build, referents, c
     used.describe(referents[:2], noisy)
     settings = replace(noisy, **change)
     ours, fresh = (own.describe(referents[:2], settings) for own in (used, build()))
-    assert [d.to_dict("attention") for d in ours] == [d.to_dict("attention") for d in fresh]
+    assert [d.to_dict() for d in ours] == [d.to_dict() for d in fresh]
 
 
 def test_distractors_are_hidden_and_noised_as_targets_are(describer, referents):
     settings = replace(STEERED, hide=("location",), noise=(("context", 0.5),))
     (group,) = candidates(describer, referents[:1], settings)
-    conditions = conditions_of(settings.fitted(describer.speaker.info))
-    targets = describer.speaker.see(open_subjects(referents[:4]), conditions)
-    wordings = [describer.speaker.wording("left ring")] * 4
+    conditions = encoding_options(settings.fitted(describer.speaker))
+    targets = describer.speaker.encode(open_stimuli(referents[:4]), conditions)
+    wordings = [describer.speaker.tokenize("left ring")] * 4
     assert all(np.array_equal(a.visible, b.visible) for a, b in zip(group, targets, strict=True))
     torch.testing.assert_close(
-        *(describer.speaker.read(seen, wordings) for seen in (group, targets)), atol=1e-4, rtol=0
+        *(describer.speaker.log_probs(seen, wordings) for seen in (group, targets)),
+        atol=1e-4,
+        rtol=0,
     )
 
 
@@ -113,7 +115,7 @@ def test_the_oldest_boxes_make_room(describer, referents):
     ((seen,),) = candidates(describer, alone[:1], STEERED)
     held = sum(v.untyped_storage().nbytes() for v in vars(seen).values() if torch.is_tensor(v))
     assert seen.nbytes >= held
-    describer.memory = Memory(describer.speaker, size=2 * seen.nbytes)
+    describer.cache = EncodingCache(describer.speaker, size=2 * seen.nbytes)
     describer.describe(alone[1:4], STEERED)
     describer.describe(alone[2:4], STEERED)
     assert sum(counts) == 4
@@ -125,7 +127,7 @@ def test_plain_decoding_encodes_no_distractor_and_keeps_nothing(describer, refer
     counts = count_boxes(describer)
     describer.describe(referents[:1], replace(STEERED, decoding=Decoding("es", lam=1)))
     assert sum(counts) == 1
-    assert not describer.memory.kept
+    assert not describer.cache.kept
 
 
 DOG = {

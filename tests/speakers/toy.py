@@ -1,5 +1,5 @@
-"""A speaker that is as unlike the paper's as the seam allows. Load it with `--plugin` and
-`--model toy`; `toy-bare` is the same without attention, beams or steps.
+"""A speaker that is as unlike the paper's as the base allows. Load it with `--plugin` and
+`--model toy`; `toy-bare` is the same with the base alone.
 
 It has no encoder, two end tokens, tokens that carry their space, and another layout for each box:
 
@@ -19,12 +19,11 @@ from PIL import Image
 from torch.nn.utils.rnn import pad_sequence
 
 from modeling_reg import InputError
-from modeling_reg.model.layout import Grid, Partition, PartitionLayout
-from modeling_reg.speakers.info import Ability, SpeakerInfo
+from modeling_reg.core.layout import Grid, Partition, PartitionLayout
+from modeling_reg.speakers.base import Encoding, Speaker, SpeakerInfo
 from modeling_reg.speakers.loading import FAMILIES
-from modeling_reg.speakers.seam import Seen, Speaker
 from modeling_reg.speakers.traces import BlockTrace
-from modeling_reg.speakers.wording import Wording
+from modeling_reg.text.tokenized import TokenizedText
 
 TOKENS = ["<stop>", "<turn>", "<unk>", " left", " right", " top", " red", " gre", "en", " ring"]
 ENDS, UNKNOWN = [0, 1], 2
@@ -35,7 +34,7 @@ WIDTH, MOST_TOKENS = 6, 24
 
 
 @dataclass(eq=False)
-class ToySeen(Seen):
+class ToyEncoding(Encoding):
     kinds: torch.Tensor  # [positions]: the column of RATES
     features: torch.Tensor  # [positions, 3]
 
@@ -52,9 +51,9 @@ def padded(tensors):
     return result
 
 
-class Toy(Speaker):
-    def __init__(self, name, has):
-        self.name, self.has, random = name, has, torch.Generator().manual_seed(0)
+class BareToy(Speaker):
+    def __init__(self, name):
+        self.name, random = name, torch.Generator().manual_seed(0)
         self.values = 4 * torch.randn(2, 3, WIDTH, generator=random)
         self.projections = torch.randn(2, WIDTH, WIDTH, generator=random)
         self.embeddings = torch.randn(len(TOKENS) + 1, 3, generator=random)  # the last starts
@@ -62,17 +61,17 @@ class Toy(Speaker):
 
     @property
     def info(self):
-        return SpeakerInfo(PARTITIONS, {"decoder": 2}, MOST_TOKENS, self.has)
+        return SpeakerInfo(PARTITIONS, {"decoder": 2}, MOST_TOKENS)
 
     @property
     def fingerprint(self):
         return self.name
 
-    def see(self, subjects, conditions):
-        return [self.see_one(subject, conditions.hide) for subject in subjects]
+    def encode(self, stimuli, conditions):
+        return [self.see_one(stimulus, conditions.hide) for stimulus in stimuli]
 
-    def see_one(self, subject, hide):
-        image, (x, y, w, h) = subject.picture.image, subject.box
+    def see_one(self, stimulus, hide):
+        image, (x, y, w, h) = stimulus.picture.image, stimulus.box
         (width, height), hole = image.size, (x, y, x + w, y + h)
         target = Grid(min(3, 1 + int(h // 20)), min(3, 1 + int(w // 20)), hole)
         edges = [0, width / 2, width] if width > 1.2 * height else [0, width]
@@ -94,7 +93,7 @@ class Toy(Speaker):
             ),
             len(kinds),
         )
-        return ToySeen(layout, ~layout.positions(hide), kinds, features.float())
+        return ToyEncoding(layout, ~layout.positions(hide), kinds, features.float())
 
     def run(self, seen, ids, hide=()):
         """The log-probabilities after the start and after each of `ids`, and the layers' work."""
@@ -115,29 +114,22 @@ class Toy(Speaker):
         logits[:, UNKNOWN] -= 20
         return logits.log_softmax(-1), blocks
 
-    def read(self, seen, wordings, hide=(), observer=None):
-        runs = [self.run(one, w.ids[:-1], hide) for one, w in zip(seen, wordings, strict=True)]
-        for layer in range(2 if observer else 0):
-            parts = zip(*(blocks[layer] for _, blocks in runs), strict=True)
-            weights, inputs, values, outputs = map(padded, parts)
-            projection = self.projections[layer]
-            observer(
-                BlockTrace("cross", layer, weights, inputs, values, projection, outputs, torch.sin)
-            )
-        pairs = zip(runs, wordings, strict=True)
-        return pad_sequence([table[range(len(w.ids)), w.ids] for (table, _), w in pairs], True)
+    def log_probs(self, seen, wordings, hide=()):
+        tables = [self.run(one, w.ids[:-1], hide)[0] for one, w in zip(seen, wordings, strict=True)]
+        pairs = zip(tables, wordings, strict=True)
+        return pad_sequence([table[range(len(w.ids)), w.ids] for table, w in pairs], True)
 
-    def steps(self, seen):
-        return ToySteps(self, seen)
+    def generate(self, seen, max_new_tokens, logits_hook=None):
+        return [best for (best,) in self.search(seen, max_new_tokens, logits_hook)]
 
-    def generate(self, seen, max_new_tokens, steer=None, num_beams=1, num_return_sequences=1):
+    def search(self, seen, max_new_tokens, logits_hook=None, num_beams=1, num_return_sequences=1):
         rows = [one for one in seen for _ in range(num_beams)]
-        steps, starts = self.steps(rows), num_beams * torch.arange(len(seen))[:, None]
+        steps, starts = ToyDecodingState(self, rows), num_beams * torch.arange(len(seen))[:, None]
         totals = (
             torch.full((len(seen), num_beams), -1e9).index_fill(1, torch.tensor(0), 0).flatten()
         )
         for _ in range(max_new_tokens):
-            scores = steer(steps.ids, steps.log_probs) if steer else steps.log_probs
+            scores = logits_hook(steps.ids, steps.log_probs) if logits_hook else steps.log_probs
             ended = torch.isin(steps.ids, torch.tensor(ENDS)).any(1)
             scores[ended] = torch.tensor([0.0] + [-1e9] * (len(TOKENS) - 1))
             best, places = (totals[:, None] + scores).view(len(seen), -1).topk(num_beams)
@@ -154,19 +146,40 @@ class Toy(Speaker):
         for token in ids[:count]:
             text = (text + TOKENS[token]).lstrip()
             offsets.append((len(text) - len(TOKENS[token].strip()), len(text)))
-        return Wording.of(text, ids[: count + 1], offsets)
+        return TokenizedText.of(text, ids[: count + 1], offsets)
 
-    def wording(self, text, shorten=False):
+    def tokenize(self, text, truncate=False):
         found = list(re.finditer(r"\bgre(?=en\b)|\w+|\S", text))
         pieces = [match[0] if match[0] == "en" else f" {match[0].lower()}" for match in found]
         ids = [TOKENS.index(piece) if piece in TOKENS else UNKNOWN for piece in pieces] + ENDS
-        if len(ids) > MOST_TOKENS and not shorten:
+        if len(ids) > MOST_TOKENS and not truncate:
             raise InputError(f"The toy holds {MOST_TOKENS} tokens. Shorten the expression.")
         offsets = [match.span() for match in found[:MOST_TOKENS]]
-        return Wording.of(text, ids[:MOST_TOKENS], offsets, UNKNOWN in ids)
+        return TokenizedText.of(text, ids[:MOST_TOKENS], offsets, UNKNOWN in ids)
 
 
-class ToySteps:
+class Toy(BareToy):
+    """It has the abilities' methods, and does not inherit their protocols."""
+
+    beam_search = BareToy.search
+
+    def start_decoding(self, seen):
+        return ToyDecodingState(self, seen)
+
+    def trace_values(self, seen, wordings, observer):
+        runs = [self.run(one, w.ids[:-1])[1] for one, w in zip(seen, wordings, strict=True)]
+        for layer, projection in enumerate(self.projections):
+            parts = zip(*(blocks[layer] for blocks in runs), strict=True)
+            weights, inputs, values, outputs = map(padded, parts)
+            observer(
+                BlockTrace("cross", layer, weights, inputs, values, projection, outputs, torch.sin)
+            )
+        return self.log_probs(seen, wordings)
+
+    trace_weights = trace_values
+
+
+class ToyDecodingState:
     def __init__(self, toy, seen):
         self.toy, self.seen, self.ids = toy, seen, torch.zeros(len(seen), 0, dtype=torch.long)
 
@@ -179,8 +192,5 @@ class ToySteps:
         self.ids = torch.cat([self.ids if order is None else self.ids[order], ids[:, None]], dim=1)
 
 
-HAS = {
-    "toy": (Ability.WEIGHTS, Ability.VALUES, Ability.HIDING, Ability.BEAMS, Ability.STEPS),
-    "toy-bare": (Ability.HIDING,),
-}
-FAMILIES["toy"] = lambda name, device: Toy(name, HAS[name]) if name in HAS else None
+TOYS = {"toy": Toy, "toy-bare": BareToy}
+FAMILIES["toy"] = lambda source: source.name in TOYS and TOYS[source.name](source.name)

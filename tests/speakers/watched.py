@@ -8,12 +8,12 @@ def watched(on_see=lambda referents, conditions: None, on_generate=lambda *_, **
     """For `FAMILIES`. `on_generate` gets the speaker too, and may answer in its place."""
 
     class Watched(RegSpeaker):
-        def see(self, subjects, conditions):
-            on_see([subject.referent for subject in subjects], conditions)
-            return super().see(subjects, conditions)
+        def encode(self, stimuli, conditions):
+            on_see([stimulus.referent for stimulus in stimuli], conditions)
+            return super().encode(stimuli, conditions)
 
-        def generate(self, *arguments, **options):
+        def beam_search(self, *arguments, **options):
             said = on_generate(self, *arguments, **options)
-            return said or super().generate(*arguments, **options)
+            return said or super().beam_search(*arguments, **options)
 
-    return lambda name, device: Watched(*load_checkpoint(name), name)
+    return lambda source: Watched(*load_checkpoint(source.name), source.name)

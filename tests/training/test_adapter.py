@@ -72,7 +72,10 @@ def test_stock_peft_gives_the_same_probabilities(adapter):
     base, image = tiny.folder("qwen2_vl"), plain.photograph(160, 80)
     model = PeftModel.from_pretrained(AutoModelForImageTextToText.from_pretrained(base), adapter)
     pipe, box = load_pipeline(adapter), BOXES["green"]
-    inputs, ids = plain.views_inputs(base, image, box)[0], pipe.describer.speaker.wording("red").ids
+    inputs, ids = (
+        plain.views_inputs(base, image, box)[0],
+        pipe.describer.speaker.tokenize("red").ids,
+    )
     with torch.no_grad():
         theirs = model(**inputs).logits[0, -1].log_softmax(-1)[ids[0]]
     ours = pipe({"image": image, "box": box, "expression": "red"})[0]["words"][0]["log_prob"]
@@ -90,7 +93,7 @@ def test_the_loss_is_that_of_each_sentence_read_alone(tune, data, tmp_path, fami
         referents = load_referents(data, split=split)
         rows = [row | {"expression": text} for row in referents for text in row["sentences"]]
         pipe = load_pipeline(model)
-        tokens = sum(len(pipe.describer.speaker.wording(row["expression"]).ids) for row in rows)
+        tokens = sum(len(pipe.describer.speaker.tokenize(row["expression"]).ids) for row in rows)
         results = pipe(rows, method="shapley")
         total = sum(word["log_prob"] for result in results for word in result["words"])
         assert epoch[f"{split}_loss"] == pytest.approx(-total / tokens, abs=1e-3)

@@ -21,11 +21,12 @@ def test_a_mostly_unknown_vocabulary_is_refused(refexp, table, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize(("count", "said"), [(0, " own: 0.0%"), (1, "Warning: own: 25.0%")])
-def test_the_share_of_unknown_tokens_is_reported(run, table, caplog, count, said):
+@pytest.mark.parametrize(("count", "level", "said"), [(0, "INFO", "0.0%"), (1, "WARNING", "25.0%")])
+def test_the_share_of_unknown_tokens_is_reported(run, table, caplog, count, level, said):
     caplog.set_level("INFO", "modeling_reg")
     run(data=table(reword=rare(count)), min_word_count=3, max_steps=1)
-    assert f"{said} of the training tokens" in caplog.text
+    wanted = f"own: {said} of the training tokens"
+    assert [record.levelname for record in caplog.records if wanted in record.message] == [level]
 
 
 def test_berts_tokens_are_said_to_drop_accents(run, table, caplog):

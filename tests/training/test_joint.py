@@ -7,9 +7,9 @@ from safetensors.torch import load_file
 from dataset_scripts import load_referents
 from modeling_reg import load_pipeline
 from modeling_reg.checkpoints.loading import load_checkpoint
+from modeling_reg.speakers.base import EncodingOptions
 from modeling_reg.speakers.loading import load_speaker
-from modeling_reg.speakers.seam import Conditions
-from modeling_reg.speakers.subjects import open_subjects
+from modeling_reg.speakers.stimuli import open_stimuli
 from modeling_reg.training.batching import Batcher
 from modeling_reg.training.corpus import read_corpus
 from modeling_reg.training.objectives import Loss
@@ -37,12 +37,14 @@ def test_the_hinges_are_those_of_pairs_scored_one_at_a_time(joint, monkeypatch):
         joint, "scenes:3", objective="slr", ce_weight=0, margin=3
     )
     batch, speaker = batcher.batch(batcher.items), load_speaker(joint)
-    seen = speaker.see(open_subjects([example.row for example in batcher.examples]), Conditions())
+    seen = speaker.encode(
+        open_stimuli([example.row for example in batcher.examples]), EncodingOptions()
+    )
     places = batch.inputs["location"].tolist()
 
     def scores(box, labels):
-        wording = speaker.wording(processor.decode(labels[labels >= 0], skip_special_tokens=True))
-        spoken = speaker.read([seen[box]], [wording]).mean()
+        wording = speaker.tokenize(processor.decode(labels[labels >= 0], skip_special_tokens=True))
+        spoken = speaker.log_probs([seen[box]], [wording]).mean()
         return torch.tensor([spoken, 0.1 * speaker.listen([seen[box]], [wording])[0, 0]])
 
     total, pairs = 0.0, 0
@@ -76,10 +78,10 @@ def test_the_reinforcer_rewards_an_objects_own_sentence(scenes_folder):
 
 def test_its_own_listener_understands_and_reranks_ten_beams(joint):
     speaker, rows = load_speaker(joint), list(load_referents("scenes:300", split="test"))
-    seen = speaker.see(open_subjects(rows), Conditions())
+    seen = speaker.encode(open_stimuli(rows), EncodingOptions())
     right = [
         speaker.listen(
-            seen[n : n + 4], [speaker.wording(r["sentences"][0]) for r in rows[n : n + 4]]
+            seen[n : n + 4], [speaker.tokenize(r["sentences"][0]) for r in rows[n : n + 4]]
         ).argmax(1)
         == torch.arange(4)
         for n in range(0, len(rows), 4)
@@ -88,7 +90,7 @@ def test_its_own_listener_understands_and_reranks_ten_beams(joint):
     item = {"image": rows[0]["image"], "boxes": [row["bbox"] for row in rows[:4]]}
     results = load_pipeline(joint)(item, decoding="rerank", lam=0)
     for n, beams in enumerate(
-        speaker.generate(seen[:4], 20, num_beams=10, num_return_sequences=10)
+        speaker.beam_search(seen[:4], 20, num_beams=10, num_return_sequences=10)
     ):
         best = speaker.listen(seen[:4], beams).softmax(1)[:, n].argmax()
         assert results[n]["expression"] == beams[best].text

@@ -7,9 +7,9 @@ import torch
 
 from modeling_reg import RegConfig
 from modeling_reg.checkpoints.loading import load_checkpoint
-from modeling_reg.describer import Describer
+from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.settings import Settings
 from modeling_reg.metrics.cider import CiderScorer
-from modeling_reg.settings import Settings
 from modeling_reg.speakers.reg.speaker import RegSpeaker
 from modeling_reg.training import objectives
 from modeling_reg.training.augmentation import dropped_positions

@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from dataset_scripts.categories import COCO_CATEGORIES
 from modeling_reg import InputError
 from modeling_reg.checkpoints.loading import load_checkpoint
+from modeling_reg.text.nouns import kind_of, kinds, unsaid_phrases, words_for
 from modeling_reg.training.batching import Batcher
 from modeling_reg.training.corpus import read_corpus
-from modeling_reg.training.nouns import kind_of, kinds, unsaid_phrases, words_for
 from modeling_reg.training.open_vocabulary import fitted_vectors
 from modeling_reg.training.options import TrainOptions
 from modeling_reg.training.other_objects import made_up, place_of

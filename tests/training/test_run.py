@@ -15,10 +15,10 @@ from dataset_scripts.builtin.scenes import scene_referents
 from modeling_reg import InputError
 from modeling_reg.checkpoints.loading import load_checkpoint
 from modeling_reg.checkpoints.provenance import image_key
-from modeling_reg.describer import Describer
+from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.settings import Settings
 from modeling_reg.metrics.cider import cider
 from modeling_reg.model.backbone import Backbone
-from modeling_reg.settings import Settings
 from modeling_reg.speakers.loading import load_speaker
 from modeling_reg.training.corpus import read_corpus
 from modeling_reg.training.extension import extend

@@ -11,8 +11,8 @@ from dataset_scripts.readers import cells
 from dataset_scripts.readers.tools.drawn import Shape, around, blank, numbers, shape_records
 from dataset_scripts.readers.tools.markup import texts
 from dataset_scripts.records import Record, Source, split_name, usual_split
-from modeling_reg.model.boxes import Corners
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.boxes import Corners
+from modeling_reg.core.errors import InputError
 
 NAME, ROOT = "CVAT", "annotations"
 

@@ -12,8 +12,8 @@ from dataset_scripts.readers.further import further_cells
 from dataset_scripts.readers.sidecars import picture_folders, picture_of
 from dataset_scripts.readers.tables import object_row
 from dataset_scripts.records import NO_BOX, Record, Source
-from modeling_reg.model.boxes import Corners
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.boxes import Corners
+from modeling_reg.core.errors import InputError
 
 
 @dataclass

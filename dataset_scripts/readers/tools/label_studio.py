@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from dataset_scripts import shapes
-from dataset_scripts.neighbours import SAME_OBJECT, overlap
+from dataset_scripts.neighbours import SAME_OBJECT
 from dataset_scripts.readers import cells
 from dataset_scripts.readers.column_names import ROLES, TEXT
 from dataset_scripts.readers.tables import Row, by_key, column_key
 from dataset_scripts.readers.tools.drawn import Shape, around, blank, numbers, shape_records
 from dataset_scripts.records import NO_TARGET, SEVERAL_TARGETS, Record, Source
-from modeling_reg.model.boxes import Corners
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.boxes import Corners, overlap
+from modeling_reg.core.errors import InputError
 
 NAME = "Label Studio"
 _PLACE = ("x", "y", "width", "height", "radiusX", "radiusY", "rotation", "points", "rle")

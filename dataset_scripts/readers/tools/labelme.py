@@ -11,7 +11,7 @@ from dataset_scripts import shapes
 from dataset_scripts.readers.tables import Row
 from dataset_scripts.readers.tools.drawn import Shape, around, beside, blank, shape_records
 from dataset_scripts.records import Record, Source
-from modeling_reg.model.boxes import Corners
+from modeling_reg.core.boxes import Corners
 
 NAME = "LabelMe"
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")

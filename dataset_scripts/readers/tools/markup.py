@@ -7,9 +7,9 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import iterparse
 
-from dataset_scripts.limits import MAX_DEPTH, too_deep
 from dataset_scripts.readers.text import errors_named, open_text
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.limits import MAX_DEPTH, too_deep
 
 
 def root_and_children(path: Path) -> Generator[Element, None, None]:

@@ -12,8 +12,8 @@ from dataset_scripts.readers.column_names import ROLES, columns_of
 from dataset_scripts.readers.tables import Row, column_key
 from dataset_scripts.readers.tools.drawn import Shape, around, blank, numbers, shape_records
 from dataset_scripts.records import Record, Source
-from modeling_reg.model.boxes import Corners
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.boxes import Corners
+from modeling_reg.core.errors import InputError
 
 NAME = "VIA"
 COLUMNS = frozenset(("regionshapeattributes", "regionattributes"))

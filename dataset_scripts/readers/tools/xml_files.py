@@ -7,7 +7,7 @@ from pathlib import Path
 from dataset_scripts.readers.tools import cvat, voc
 from dataset_scripts.readers.tools.markup import root_and_children
 from dataset_scripts.records import Record, Source
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 
 _TOOLS = {tool.ROOT: tool for tool in (cvat, voc)}
 

@@ -1,21 +1,30 @@
-"""The listener's trained part: how well words suit a box's looks, and its place among the boxes."""
+"""The listener's trained part and its folder: how well words suit a box's looks, and its place."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from pydantic import BaseModel
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_sequence
+from transformers.utils import cached_file
 
-from modeling_reg.metrics.tokenizer import tokenize
+from modeling_reg.checkpoints.provenance import write_training_images
+from modeling_reg.core.boxes import Box
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.hub import fetching
 from modeling_reg.model.backbone import SiglipBackbone
-from modeling_reg.model.boxes import Box
+from modeling_reg.text.tokenizer import tokenize
 
 MODEL_TYPE, FORMAT_VERSION = "reg-listener", 1
 PAD, UNKNOWN = 0, 1
 PLACE_VALUES, LONGEST = 30, 64
+
+WEIGHTS = "model.safetensors"
 
 
 class ListenerConfig(BaseModel):
@@ -98,3 +107,20 @@ class ListenerHead(nn.Module):
             for query, own, key in zip(self.queries, said.unbind(1), keys, strict=True)
         ]
         return (scores[0] + scores[1]) * self.config.hidden_size**-0.5
+
+
+def save_head(folder: Path, head: ListenerHead, training_images: Iterable[str]) -> None:
+    (folder / "config.json").write_text(head.config.model_dump_json(indent=1), encoding="utf-8")
+    (folder / WEIGHTS).write_bytes(save({k: v.cpu() for k, v in head.state_dict().items()}))
+    write_training_images(folder, training_images)
+
+
+def load_head(source: str, saved: dict[str, Any]) -> ListenerHead:
+    with fetching(source):
+        if saved.get("format_version", 0) > FORMAT_VERSION:
+            raise InputError(f"A newer release wrote {source}. Upgrade refexp-partitions.")
+        head = ListenerHead(ListenerConfig(**saved))
+        head.load_state_dict(load_file(str(cached_file(source, WEIGHTS))))
+    if not all(weights.isfinite().all() for weights in head.parameters()):
+        raise InputError(f"The weights of {source} are damaged. Copy its {WEIGHTS} again.")
+    return head.eval()

@@ -15,22 +15,27 @@ from modeling_reg.checkpoints.backbones import SIGLIP, describe_backbone, load_s
 from modeling_reg.checkpoints.bundle import SHIPPED, TRAINED
 from modeling_reg.checkpoints.provenance import read_training_images, weights_digest
 from modeling_reg.checkpoints.siglip import TextTower
-from modeling_reg.listeners.embedding.files import load_head
-from modeling_reg.listeners.embedding.head import looks_of, places_of
-from modeling_reg.listeners.embedding.phrases import caption_of, photo_of
-from modeling_reg.listeners.hearing import Hearing, Listener, Weighed, verdict_of
-from modeling_reg.metrics.tokenizer import tokenize
+from modeling_reg.core.errors import InputError
+from modeling_reg.listeners.base import BoxScores, Listener, ListenerResult, verdict_of
+from modeling_reg.listeners.embedding.head import load_head, looks_of, places_of
 from modeling_reg.model.backbone import SiglipBackbone
 from modeling_reg.model.configuration_reg import RegConfig
-from modeling_reg.model.errors import InputError
 from modeling_reg.model.image_processing_reg import RegImageProcessor
-from modeling_reg.precision.arithmetic import Arithmetic
-from modeling_reg.speakers.kept_views import KeptViews
-from modeling_reg.speakers.seam import Speaker
-from modeling_reg.speakers.subjects import Subject, open_subjects
+from modeling_reg.speakers.abilities import ViewCaching
+from modeling_reg.speakers.base import Speaker
+from modeling_reg.speakers.precision.arithmetic import Arithmetic
+from modeling_reg.speakers.stimuli import Stimulus, open_stimuli
+from modeling_reg.speakers.view_cache import ViewCache
+from modeling_reg.text.tokenizer import tokenize
 
 KEPT = 8192  # crops, and as many texts: 30 MB each
 CROPS_PER_PASS = 8
+
+_PLACE_WORDS = """left right top bottom middle center centre front back upper lower far corner side
+leftmost rightmost most closest nearest farthest furthest foreground background first second third
+2nd 3rd 1st last row edge"""
+_LINK_WORDS = "a an the on in at to of from us you very is that one and up"
+_PLACES, _LINKS = frozenset(_PLACE_WORDS.split()), frozenset(_LINK_WORDS.split())
 
 
 class EmbeddingListener(Listener):
@@ -63,29 +68,30 @@ class EmbeddingListener(Listener):
         self.about = {} if precision == "float32" else {"precision": precision}
         self.model_fingerprint = hashlib.sha256(content.encode()).hexdigest()[:16]
         self.fingerprint = self.arithmetic.marked(self.model_fingerprint)
-        self.views: KeptViews | None = None
+        self.views: ViewCache | None = None
         self.trained_images = frozenset(read_training_images(source))
         self.crops: LRUCache[Hashable, Tensor] = LRUCache(KEPT)
         self.texts: LRUCache[str, Tensor] = LRUCache(KEPT)
 
     def share_with(self, speaker: Speaker) -> None:
-        is_alike = speaker.precision == self.arithmetic.precision
-        self.views = speaker.kept_crops(self.backbone) if is_alike else None
+        self.views = None
+        if isinstance(speaker, ViewCaching) and speaker.precision == self.arithmetic.precision:
+            self.views = speaker.crop_cache(self.backbone)
 
     def hear(
         self, referents: Sequence[Referent], expressions: Sequence[Sequence[str]]
-    ) -> list[Hearing]:
+    ) -> list[ListenerResult]:
         hearings = []
-        for subject, texts in zip(open_subjects(referents), expressions, strict=True):
-            group = subject.with_distractors()
-            scores = self.weigh(group, texts).scores if len(group) > 1 and texts else []
+        for stimulus, texts in zip(open_stimuli(referents), expressions, strict=True):
+            group = stimulus.with_distractors()
+            scores = self.score_boxes(group, texts).scores if len(group) > 1 and texts else []
             verdicts = [verdict_of(row, self.name) for row in scores]
             boxes = [one.box for one in group]
-            hearings.append(Hearing.of(boxes, texts, verdicts, [False] * len(texts)))
+            hearings.append(ListenerResult.of(boxes, texts, verdicts, [False] * len(texts)))
         return hearings
 
     @torch.no_grad()
-    def weigh(self, group: Sequence[Subject], texts: Sequence[str]) -> Weighed:
+    def score_boxes(self, group: Sequence[Stimulus], texts: Sequence[str]) -> BoxScores:
         config, looks, captions = self.config, self._looks(group), [*map(caption_of, texts)]
         places = places_of([one.box for one in group], *group[0].picture.size).to(self.device)
         scores = self.head(self.head.token_ids(texts).to(self.device), looks[None], places[None])
@@ -99,10 +105,10 @@ class EmbeddingListener(Listener):
             logits = self.tower.scale * cosines + self.tower.bias
             row += config.siglip_weight * logits
             fits.append((logits > config.fits_above).tolist())
-        return Weighed(scores.tolist(), fits)
+        return BoxScores(scores.tolist(), fits)
 
     @torch.no_grad()
-    def logits(self, group: Sequence[Subject], things: Sequence[str]) -> Tensor:
+    def logits(self, group: Sequence[Stimulus], things: Sequence[str]) -> Tensor:
         """SigLIP's [things, boxes], for each crop being a photograph of that thing."""
         captions = [*map(photo_of, things)]
         vectors, looks = self._vectors(captions), self._looks(group)
@@ -111,14 +117,14 @@ class EmbeddingListener(Listener):
         return (self.tower.scale * cosines + self.tower.bias).cpu()
 
     @torch.no_grad()
-    def kind_logits(self, subject: Subject, captions: Sequence[str]) -> Tensor:
+    def kind_logits(self, stimulus: Stimulus, captions: Sequence[str]) -> Tensor:
         """[kinds], for the crop being each kind of the list of nouns, which `captions` describe."""
         if self.config.backbone == SIGLIP:
             vectors = self._fitted_kinds
         else:
             found = self._vectors(captions)
             vectors = self.tower.scale * torch.stack([found[caption] for caption in captions])
-        return (vectors @ self._looks([subject])[0, : self.config.embedding_size]).cpu()
+        return (vectors @ self._looks([stimulus])[0, : self.config.embedding_size]).cpu()
 
     @cached_property
     def _fitted_kinds(self) -> Tensor:
@@ -128,7 +134,7 @@ class EmbeddingListener(Listener):
         with safe_open(SHIPPED / TRAINED, "pt") as file:
             return file.get_tensor("head.kind_vectors").to(self.device, torch.float32)
 
-    def _looks(self, group: Sequence[Subject]) -> Tensor:
+    def _looks(self, group: Sequence[Stimulus]) -> Tensor:
         keys = [(one.picture.digest, one.box) for one in group]
         found = {key: self.crops[key] for key in keys if key in self.crops}
         missing = [key for key in dict.fromkeys(keys) if key not in found]
@@ -155,3 +161,21 @@ class EmbeddingListener(Listener):
                 found |= zip(missing, self.tower(missing), strict=True)
         self.texts.update(found)
         return found
+
+
+def caption_of(text: str) -> str | None:
+    """The text without its places, and the small words that led to them. None if none is left."""
+    kept: list[str] = []
+    for word in tokenize(text):
+        if word in _PLACES:
+            while kept and kept[-1] in _LINKS:
+                kept.pop()
+        elif kept or word not in _LINKS:
+            kept.append(word)
+    while kept and kept[-1] in _LINKS:
+        kept.pop()
+    return photo_of(" ".join(kept)) if kept else None
+
+
+def photo_of(thing: str) -> str:
+    return f"a photo of {'an' if thing[0] in 'aeiou' else 'a'} {thing}"

@@ -1,4 +1,4 @@
-"""`RegForConditionalGeneration` behind the seam."""
+"""`RegForConditionalGeneration` as a speaker, with every ability but those of a prompt."""
 
 import logging
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -14,37 +14,88 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import LogitsProcessorList
 
-from dataset_scripts.hub_access import access
 from modeling_reg.checkpoints.fingerprint import checkpoint_fingerprint, model_fingerprint
 from modeling_reg.checkpoints.provenance import TRAINING_IMAGES, read_training_images
 from modeling_reg.checkpoints.saving import checkpoint_files, refuse_namesakes, save_checkpoint
+from modeling_reg.core.boxes import location_values
+from modeling_reg.core.hub import access
+from modeling_reg.core.layout import normalise
+from modeling_reg.core.packing import Packing
+from modeling_reg.model.comparison import NEIGHBOURS
+from modeling_reg.model.encoder import RegEncoderOutput
 from modeling_reg.model.extra_partitions import partition_values
 from modeling_reg.model.matching import LISTENER_MARGIN, pooled_partitions
 from modeling_reg.model.modeling_reg import IGNORED, RegForConditionalGeneration
-from modeling_reg.model.packing import Packing
 from modeling_reg.model.processing_reg import RegProcessor
-from modeling_reg.precision.arithmetic import precision_of, reported_precision
-from modeling_reg.speakers.info import Ability, SpeakerInfo
-from modeling_reg.speakers.kept_views import KeptViews
-from modeling_reg.speakers.reg import seeing
-from modeling_reg.speakers.reg.baseline import Blank, blank_input, blend
-from modeling_reg.speakers.reg.generation import RegSteps, run_generate
-from modeling_reg.speakers.reg.noise import VIEW_INPUTS, as_picture
-from modeling_reg.speakers.reg.seeing import RegSeen
-from modeling_reg.speakers.reg.teacher_forcing import decode, mean_over_slots, passes
-from modeling_reg.speakers.reg.wording import generated_wording, given_wording
-from modeling_reg.speakers.seam import Blend, Conditions, EncoderReader, Speaker, Steer
-from modeling_reg.speakers.subjects import Subject
-from modeling_reg.speakers.traces import Observer, Trace
-from modeling_reg.speakers.wording import Wording
+from modeling_reg.speakers.abilities import (
+    AdditiveBlocks,
+    AlteredViews,
+    AttentionWeights,
+    BeamSearch,
+    EncoderTraces,
+    InputGradients,
+    Interpolation,
+    JointListener,
+    OriginalProtocol,
+    Pretrained,
+    ReadsAnnotations,
+    Stepwise,
+    TokenMasking,
+    ViewCaching,
+)
+from modeling_reg.speakers.base import (
+    EncodingOptions,
+    LogitsHook,
+    Speaker,
+    SpeakerInfo,
+    check_finite,
+    with_finite_check,
+)
+from modeling_reg.speakers.precision.arithmetic import precision_of, reported_precision
+from modeling_reg.speakers.reg.decoding import (
+    RegDecodingState,
+    decode,
+    mean_over_slots,
+    passes,
+    run_generate,
+    tokenized_from_ids,
+    tokenized_from_text,
+)
+from modeling_reg.speakers.reg.encoding import (
+    VIEW_INPUTS,
+    RegEncoding,
+    as_picture,
+    block_trace,
+    box_layout,
+    distinct,
+    encoder_outputs,
+    hide_tokens,
+    is_unsure,
+    model_inputs,
+    run_encoder,
+    style_ids,
+    trace_encoder,
+)
+from modeling_reg.speakers.stimuli import Stimulus
+from modeling_reg.speakers.traces import EncoderReader, Observer, Trace
+from modeling_reg.speakers.view_cache import ViewCache
+from modeling_reg.text.tokenized import TokenizedText
 
 logger = logging.getLogger(__name__)
+
 
 CPU_REFERENTS_PER_PASS = 2  # larger batches fall out of the processor's cache and run slower
 CPU_REFERENTS_IF_ROUNDED = 4
 
+Blank = tuple[Tensor, Tensor | None]  # as `embeds` and `view_embeddings` of `RegEncoding`
+MIDDLE = location_values((1, 1, 2, 2), 4, 4)
 
-class RegSpeaker(Speaker):
+
+class RegSpeaker(
+    Speaker, BeamSearch, Stepwise, JointListener, AttentionWeights, AdditiveBlocks, EncoderTraces,
+    OriginalProtocol, TokenMasking, InputGradients, AlteredViews, ReadsAnnotations, ViewCaching,
+    Pretrained,
+):  # fmt: skip
     def __init__(
         self,
         model: RegForConditionalGeneration,
@@ -56,8 +107,9 @@ class RegSpeaker(Speaker):
         """`source` is the folder or the Hub id with its revision."""
         self._source, self._access = source or model.name_or_path, access()
         self.model, self.processor, self.name = model.eval(), processor, name or model.name_or_path
+        self.unsupported = () if model.config.listener_size else (JointListener,)
         self._blank: Blank | None = None
-        self._shared: KeptViews | None = None
+        self._shared: ViewCache | None = None
         self.compute_precision, self.arithmetic = precision_of(model, precision)
         self.precision = reported_precision(model, self.compute_precision)
         if model.device.type == "cuda":  # else convolutions keep only ten bits of each number
@@ -70,7 +122,6 @@ class RegSpeaker(Speaker):
             partitions=tuple(config.partitions),
             depth={"encoder": config.encoder_layers, "decoder": config.decoder_layers},
             max_tokens=config.max_position_embeddings,
-            has=set(Ability) - {Ability.NEUTRAL},
             views=tuple(self.model.encoder.views),
             extra_partitions=tuple(config.extra_partitions),
             styles=tuple(self.processor.styles),
@@ -92,16 +143,16 @@ class RegSpeaker(Speaker):
         own = checkpoint_fingerprint(self.model_fingerprint, self.model, self.processor)
         return self.arithmetic.marked(own)
 
-    def inputs(self, subjects: Sequence[Subject], conditions: Conditions) -> dict[str, Tensor]:
-        return seeing.model_inputs(self.processor, subjects, conditions)
+    def inputs(self, stimuli: Sequence[Stimulus], options: EncodingOptions) -> dict[str, Tensor]:
+        return model_inputs(self.processor, stimuli, options)
 
     @torch.no_grad()
-    def see(self, subjects: Sequence[Subject], conditions: Conditions) -> list[RegSeen]:
-        inputs, device = self.inputs(subjects, conditions), self.model.device
-        style_id = self.processor.style_id(conditions.style) if conditions.style else 0
+    def encode(self, stimuli: Sequence[Stimulus], options: EncodingOptions) -> list[RegEncoding]:
+        inputs, device = self.inputs(stimuli, options), self.model.device
+        style_id = self.processor.style_id(options.style) if options.style else 0
         on_cpu = CPU_REFERENTS_PER_PASS if self.precision == "float32" else CPU_REFERENTS_IF_ROUNDED
-        step, seen = on_cpu if device.type == "cpu" else len(subjects), {}
-        how = style_id, conditions.original, self.arithmetic
+        step, encodings = on_cpu if device.type == "cpu" else len(stimuli), {}
+        how = style_id, self.arithmetic
         by_length = inputs["visible"].sum(1).argsort(stable=True)  # so that passes pad little
         for rows in by_length.split(step):
             part = {name: values[rows] for name, values in inputs.items()}
@@ -109,14 +160,14 @@ class RegSpeaker(Speaker):
                 part["features"] = self._features(part)
             part = {name: values.to(device) for name, values in part.items()}
             with self.arithmetic.layers():
-                found = seeing.encode(self.model, part, conditions)
+                found = run_encoder(self.model, part, options)
             for place, row in enumerate(rows.tolist()):
                 # Copies, since a view would keep its whole batch in memory.
                 own: Any = {name: values[place].clone() for name, values in found.items()}
-                layout = seeing.own_layout(self.model.config, subjects[row])
-                seen[row] = RegSeen(layout, inputs["visible"][row].numpy(), *how, **own)
-                seen[row].unsure_of_kind = seeing.is_unsure(self.model, seen[row])
-        return [seen[row] for row in range(len(subjects))]
+                layout = box_layout(self.model.config, stimuli[row])
+                encodings[row] = RegEncoding(layout, inputs["visible"][row].numpy(), *how, **own)
+                encodings[row].unsure_of_kind = is_unsure(self.model, encodings[row])
+        return [encodings[row] for row in range(len(stimuli))]
 
     def _features(self, inputs: Mapping[str, Tensor]) -> Tensor:
         """[batch, views, cells, channels], from inputs that are still on the CPU."""
@@ -133,122 +184,168 @@ class RegSpeaker(Speaker):
             pixels = [inputs[name].to(device) for name in VIEW_INPUTS.values()]
             return encoder.extract(*pixels).to(dtype)
 
-    def kept_crops(self, backbone: Any) -> KeptViews | None:
+    def crop_cache(self, backbone: Any) -> ViewCache | None:
         encoder = self.model.encoder
         if "target" not in encoder.views or not _are_alike(encoder.backbone, backbone):
             return None
-        self._shared = self._shared or KeptViews()
+        self._shared = self._shared or ViewCache()
         return self._shared
 
     @contextmanager
-    def sharing(self) -> Iterator[None]:
+    def caching_views(self) -> Iterator[None]:
         outer = self._shared
-        self._shared = outer or KeptViews()
+        self._shared = outer or ViewCache()
         try:
             yield
         finally:
             self._shared = outer
 
-    def forget(self) -> None:
+    def clear_caches(self) -> None:
         self._blank = None
 
     @torch.no_grad()
-    def without(self, seen: RegSeen, hidden: np.ndarray) -> RegSeen:
-        return seeing.without(self.model, seen, hidden)
+    def hide_tokens(self, encoding: RegEncoding, hidden: np.ndarray) -> RegEncoding:
+        return hide_tokens(self.model, encoding, hidden)
 
-    def from_baseline(self, seen: RegSeen, wording: Wording) -> Blend:
+    def from_baseline(self, encoding: RegEncoding, sentence: TokenizedText) -> Interpolation:
         self._blank = self._blank or blank_input(self.model)
-        log_probs = blend(self.model, self._blank, seen, wording.ids)
-        return lambda amounts: self.finite(log_probs(amounts))
+        log_probs = blend(self.model, self._blank, encoding, sentence.ids)
+        return lambda amounts: check_finite(self, log_probs(amounts))
 
     def generate(
         self,
-        seen: Sequence[RegSeen],
+        encodings: Sequence[RegEncoding],
         max_new_tokens: int,
-        steer: Steer | None = None,
+        logits_hook: LogitsHook | None = None,
+    ) -> list[TokenizedText]:
+        return [best for (best,) in self.beam_search(encodings, max_new_tokens, logits_hook)]
+
+    def beam_search(
+        self,
+        encodings: Sequence[RegEncoding],
+        max_new_tokens: int,
+        logits_hook: LogitsHook | None = None,
         **options: Any,
-    ) -> list[list[Wording]]:
-        step = self.checking(steer)
+    ) -> list[list[TokenizedText]]:
+        step = with_finite_check(self, logits_hook)
         options["logits_processor"] = LogitsProcessorList([lambda ids, own: step(ids[:, 1:], own)])
-        encoded, styles = seeing.encoded(self.model, seen), seeing.style_ids(seen)
+        encoded, styles = encoder_outputs(self.model, encodings), style_ids(encodings)
         options = {"num_beams": 1, "do_sample": False} | options
         flat = run_generate(self.model, encoded, max_new_tokens, styles, **options)
         # With more beams than there are sentences, beam search fills up with tokens it may not use.
         barred, each = (
             set(self.model.generation_config.suppress_tokens or ()),
-            len(flat) // len(seen),
+            len(flat) // len(encodings),
         )
         return [
             [
-                generated_wording(ids, self.processor.tokenizer)
+                tokenized_from_ids(ids, self.processor.tokenizer)
                 for rank, ids in enumerate(flat[start : start + each])
                 if not rank or barred.isdisjoint(ids)
             ]
             for start in range(0, len(flat), each)
         ]
 
-    def wording(self, text: str, shorten: bool = False) -> Wording:
-        return given_wording(text, self.processor, self.info.max_tokens if shorten else None)
+    def tokenize(self, text: str, truncate: bool = False) -> TokenizedText:
+        return tokenized_from_text(text, self.processor, self.info.max_tokens if truncate else None)
 
     @torch.no_grad()
-    def read(
+    def log_probs(
         self,
-        seen: Sequence[RegSeen],
-        wordings: Sequence[Wording],
+        encodings: Sequence[RegEncoding],
+        sentences: Sequence[TokenizedText],
         hide: Sequence[str] = (),
-        observer: Observer | None = None,
     ) -> Tensor:
-        model, (boxes, rows), styles = self.model, seeing.distinct(seen), seeing.style_ids(seen)
-        encoded, ids = seeing.encoded(model, boxes, hide), [torch.tensor(w.ids) for w in wordings]
-        labels = pad_sequence(ids, batch_first=True, padding_value=IGNORED).to(model.device)
-        if observer is None:
-            log_probs = torch.zeros(labels.shape, device=model.device)
-            for lines in passes(rows.tolist(), [len(own) for own in ids]):
-                own = [sentence for line in lines for sentence in line]
-                line_of = rows.new_tensor([n for n, line in enumerate(lines) for _ in line])
-                read = encoded.select(rows[[line[0] for line in lines]])
-                states = decode(model, read, labels[own], line_of, styles[own])
-                log_probs[own] = model.token_log_probs(states, labels[own])
-            return self.finite(log_probs)
+        model, (encoded, labels, rows, styles) = (
+            self.model,
+            self._forced(encodings, sentences, hide),
+        )
+        log_probs = torch.zeros(labels.shape, device=model.device)
+        for lines in passes(rows.tolist(), [len(sentence.ids) for sentence in sentences]):
+            chosen = [number for line in lines for number in line]
+            line_of = rows.new_tensor([n for n, line in enumerate(lines) for _ in line])
+            of_lines = encoded.select(rows[[line[0] for line in lines]])
+            states = decode(model, of_lines, labels[chosen], line_of, styles[chosen])
+            log_probs[chosen] = model.token_log_probs(states, labels[chosen])
+        return check_finite(self, log_probs)
+
+    @torch.no_grad()
+    def trace_values(
+        self,
+        encodings: Sequence[RegEncoding],
+        sentences: Sequence[TokenizedText],
+        observer: Observer,
+    ) -> Tensor:
+        model, (encoded, labels, rows, styles) = self.model, self._forced(encodings, sentences)
         states = model.decoder(
             model.prepare_decoder_input_ids_from_labels(labels),
             encoded,
             referent_index=rows,
             style_ids=styles,
-            observer=lambda trace: observer(seeing.block_trace(model, trace)),
+            observer=lambda trace: observer(block_trace(model, trace)),
         )[-1]
-        if seen[0].original:
-            for layer, weights in enumerate(mean_over_slots(model, encoded, labels, rows, styles)):
-                observer(Trace("slots", layer, weights))
-        return self.finite(model.token_log_probs(states, labels))
+        return check_finite(self, model.token_log_probs(states, labels))
+
+    trace_weights = trace_values  # the values are there anyway
 
     @torch.no_grad()
-    def listen(self, seen: Sequence[RegSeen], wordings: Sequence[Wording]) -> Tensor | None:
-        model, ids = self.model, [torch.tensor(w.ids) for w in wordings]
-        if not model.config.listener_size:
-            return None
-        said = model.listener.sentences(pad_sequence(ids, True, IGNORED).to(model.device))
-        shown = model.listener.objects(pooled_partitions(model.config, seeing.encoded(model, seen)))
-        return self.finite(said @ shown.T / LISTENER_MARGIN).cpu().double()
+    def trace_slots(
+        self,
+        encodings: Sequence[RegEncoding],
+        sentences: Sequence[TokenizedText],
+        observer: Observer,
+    ) -> None:
+        for layer, weights in enumerate(
+            mean_over_slots(self.model, *self._forced(encodings, sentences))
+        ):
+            observer(Trace("slots", layer, weights))
 
-    def steps(self, seen: Sequence[RegSeen]) -> RegSteps:
-        return RegSteps(self.model, seen)
+    def _forced(
+        self,
+        encodings: Sequence[RegEncoding],
+        sentences: Sequence[TokenizedText],
+        hide: Sequence[str] = (),
+    ) -> tuple[RegEncoderOutput, Tensor, Tensor, Tensor]:
+        """For teacher forcing: each box's states, the labels, and each sentence's box and style."""
+        boxes, rows = distinct(encodings)
+        states = encoder_outputs(self.model, boxes, hide)
+        return states, self._labels(sentences), rows, style_ids(encodings)
 
-    def read_encoder(
-        self, seen: Sequence[RegSeen], reader: EncoderReader
+    def _labels(self, sentences: Sequence[TokenizedText]) -> Tensor:
+        ids = [torch.tensor(sentence.ids) for sentence in sentences]
+        return pad_sequence(ids, batch_first=True, padding_value=IGNORED).to(self.model.device)
+
+    @torch.no_grad()
+    def listen(
+        self, encodings: Sequence[RegEncoding], sentences: Sequence[TokenizedText]
+    ) -> Tensor:
+        model = self.model
+        said = model.listener.sentences(self._labels(sentences))
+        shown = model.listener.objects(
+            pooled_partitions(model.config, encoder_outputs(model, encodings))
+        )
+        return check_finite(self, said @ shown.T / LISTENER_MARGIN).cpu().double()
+
+    def start_decoding(self, encodings: Sequence[RegEncoding]) -> RegDecodingState:
+        return RegDecodingState(self.model, encodings)
+
+    def trace_encoder(
+        self, encodings: Sequence[RegEncoding], reader: EncoderReader
     ) -> Iterator[tuple[Packing, list[Tensor]]]:
-        return seeing.read_encoder(self.model, seen, reader)
+        return trace_encoder(self.model, encodings, reader)
 
-    def noisy_views(self, subject: Subject, conditions: Conditions) -> dict[str, Image.Image]:
-        if not conditions.noise:
+    def altered_views(self, stimulus: Stimulus, options: EncodingOptions) -> dict[str, Image.Image]:
+        if not options.noise:
             return {}
-        inputs = self.inputs([subject], conditions)
-        return {view: as_picture(inputs[VIEW_INPUTS[view]][0]) for view, _ in conditions.noise}
+        inputs = self.inputs([stimulus], options)
+        return {view: as_picture(inputs[VIEW_INPUTS[view]][0]) for view, _ in options.noise}
 
-    def annotations(self, subject: Subject) -> Hashable:
+    def annotations(self, stimulus: Stimulus) -> Hashable:
         extras = self.model.config.extra_partitions.items()
-        values = (partition_values(name, size, subject.referent).tobytes() for name, size in extras)
-        place = subject.box, *subject.picture.size, subject.referent
+        values = (
+            partition_values(name, size, stimulus.referent).tobytes() for name, size in extras
+        )
+        place = stimulus.box, *stimulus.picture.size, stimulus.referent
         return *values, *self.processor.image_processor.neighbours(*place)
 
     def trained_images(self) -> set[str]:
@@ -256,7 +353,7 @@ class RegSpeaker(Speaker):
             images = read_training_images(self._source) if self._source else set()
         if not images and self.model.config.smallest_box_share:  # which training sets
             logger.warning(
-                f"Warning: {self.name} has no {TRAINING_IMAGES}, or an empty one, so images that "
+                f"{self.name} has no {TRAINING_IMAGES}, or an empty one, so images that "
                 "it was trained on are not flagged."
             )
         return images
@@ -277,3 +374,48 @@ def _are_alike(*backbones: Any) -> bool:
         (a.device, a.dtype) == (b.device, b.dtype) and a.equal(b)
         for a, b in zip(ours, theirs, strict=True)
     )
+
+
+@torch.no_grad()
+def blank_input(model: RegForConditionalGeneration) -> Blank:
+    """Grey views, a box in the middle, and no neighbours or further values. Tokens of zeros would
+    not do: a layer norm hides a token's length, so all would change in the first step.
+    """
+    encoder, like, side = model.encoder, model.encoder.norm.weight, model.config.image_size
+    grey = like.new_zeros(1, 3, side, side)
+    features = encoder.extract(grey, grey) if encoder.views else None
+    embeds = encoder.embed(
+        location=like.new_tensor([MIDDLE]),
+        extra_values=like.new_zeros(1, sum(encoder.extra_sizes.values())),
+        features=features,
+        neighbour_places=like.new_zeros(1, NEIGHBOURS, 5),
+        neighbour_pixel_values=grey,
+    )
+    views = encoder.view_embeddings(features)
+    return embeds[0], None if views is None else views[0]
+
+
+def blend(
+    model: RegForConditionalGeneration, blank: Blank, encoding: RegEncoding, ids: list[int]
+) -> Interpolation:
+    device, (tokens, views) = model.device, blank
+
+    def log_probs(amounts: Tensor) -> Tensor:
+        amounts, rows = amounts.to(tokens), torch.arange(len(amounts), device=device)
+        encoded = model.encoder(
+            inputs_embeds=tokens + amounts[..., None] * (encoding.embeds - tokens),
+            visible=encoding.attention_mask.repeat(len(rows), 1),
+        )
+        if views is not None and encoding.view_embeddings is not None:
+            # A view's embedding is in each of its cells, so it moves as they do on average.
+            cells = [
+                encoding.layout.positions([view]) & encoding.visible for view in model.encoder.views
+            ]
+            parts = normalise(torch.stack([torch.from_numpy(own) for own in cells]).to(tokens))
+            moved = (amounts @ parts.T)[..., None] * (encoding.view_embeddings - views)
+            encoded.view_embeddings = views + moved
+        labels = rows.new_tensor([ids] * len(rows))
+        states = decode(model, encoded, labels, rows, torch.full_like(rows, encoding.style_id))
+        return model.token_log_probs(states, labels)
+
+    return log_probs

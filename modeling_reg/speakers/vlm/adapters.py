@@ -10,17 +10,16 @@ import torch
 from peft import PeftModel, get_peft_model_state_dict
 from safetensors import safe_open
 
-from dataset_scripts.hub_access import at_revision, split_revision
-from dataset_scripts.limits import load_json
 from modeling_reg.checkpoints.adapters import ADAPTER_WEIGHTS, Adapter, Prompting
 from modeling_reg.checkpoints.finding import locate
-from modeling_reg.checkpoints.hub import fetching
 from modeling_reg.checkpoints.loading import saved_config
 from modeling_reg.checkpoints.names import ADAPTER_CONFIG
-from modeling_reg.model.errors import InputError
-from modeling_reg.precision.arithmetic import quantization_of
-from modeling_reg.speakers.info import Ability
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.hub import at_revision, fetching, split_revision
+from modeling_reg.core.limits import load_json
+from modeling_reg.speakers.abilities import AdditiveBlocks, AttentionValues
 from modeling_reg.speakers.options import SpeakerOptions
+from modeling_reg.speakers.precision.arithmetic import quantization_of
 from modeling_reg.speakers.vlm.fingerprint import stored_digests
 from modeling_reg.speakers.vlm.loading import load_vlm, weights_dtype, with_defaults
 from modeling_reg.speakers.vlm.speaker import VlmSpeaker
@@ -45,7 +44,7 @@ def load_base(adapter: Adapter, device: torch.device, options: SpeakerOptions) -
     used = Prompting(speaker.prompt.template, speaker.processor_options)
     if trained.prompt and used != trained.prompting:
         logger.warning(
-            f"Warning: {adapter.name} was trained with another prompt or other processor options: "
+            f"{adapter.name} was trained with another prompt or other processor options: "
             f"{trained.prompt} {trained.processor_options or ''}"
         )
     return speaker
@@ -113,7 +112,7 @@ def load_adapted(
     speaker = load_base(adapter, device, options)
     adapted = with_adapter(speaker.model, adapter)  # in place
     if quantization_of(speaker.model):  # merging would round most of the adapter away
-        speaker.has -= {Ability.VALUES, Ability.SUMS}
+        speaker.unsupported = {*speaker.unsupported, AttentionValues, AdditiveBlocks}
     else:
         with fetching(name):
             adapted.merge_and_unload(safe_merge=True)

@@ -7,11 +7,10 @@ from PIL import Image
 from transformers import AutoImageProcessor
 
 from dataset_scripts.exports.described import BoxText
-from dataset_scripts.hub_access import on_hub
-from modeling_reg.checkpoints.hub import fetching
 from modeling_reg.checkpoints.loading import saved_config
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.geometry import location_values
+from modeling_reg.core.boxes import location_values
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.hub import fetching, on_hub
 from modeling_reg.speakers.vlm import locations
 from modeling_reg.speakers.vlm.families import KNOWN
 

@@ -1,174 +1,271 @@
-"""A referent through the prompt and the model's own processor: tokens, pixels and a layout."""
+"""The costly part: a referent's pictures through the tower, and its prompt through the model."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
+from tqdm.auto import tqdm
+from transformers import DynamicCache
+from transformers.modeling_layers import GradientCheckpointingLayer
 
-from modeling_reg.model.boxes import Box
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.geometry import location_values, pixel_corners
-from modeling_reg.model.layout import PartitionLayout
-from modeling_reg.speakers.vlm import locations
-from modeling_reg.speakers.vlm.chat import Chat
-from modeling_reg.speakers.vlm.families import KNOWN, Family
-from modeling_reg.speakers.vlm.grids import Processed, Tile
-from modeling_reg.speakers.vlm.layouts import Placed, layout_of, place
-from modeling_reg.speakers.vlm.pictures import paint
-from modeling_reg.speakers.vlm.prompts import LOCATIONS, WHOLE, Prompt
-from modeling_reg.speakers.vlm.tokens import Tokens
+from modeling_reg.core.boxes import Box
+from modeling_reg.core.errors import InputError
+from modeling_reg.speakers.abilities import Interpolation
+from modeling_reg.speakers.base import Encoding, EncodingOptions
+from modeling_reg.speakers.precision.arithmetic import Arithmetic
+from modeling_reg.speakers.stimuli import Stimulus
+from modeling_reg.speakers.vlm.families import TESTED
+from modeling_reg.speakers.vlm.inputs import PromptInputs, PromptProcessor, with_noise
+from modeling_reg.speakers.vlm.passes import (
+    CachedBatch,
+    PrefixCache,
+    PromptState,
+    forward,
+    run_visible,
+    unchanged_keys,
+    with_keys,
+)
+from modeling_reg.speakers.vlm.prompts import Prompt
+from modeling_reg.speakers.vlm.tower import Tower
 
 logger = logging.getLogger(__name__)
 
-_BY_TOKEN = ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids")
+
+NEUTRAL_REQUEST = "Describe the picture."
+MANY_TOKENS = 600  # of pictures, on a CPU
+
+PATIENCE = 4  # seconds
+
+UNKNOWN = "?"  # stands for each token of the location
 
 
-@dataclass(frozen=True)
-class Encoded:
-    inputs: dict[str, Any]  # as the processor gave them, less any tokens that the opening replaces
-    ids: Tensor  # [positions]: with the answer's opening
-    pictures: list[Image.Image]
-    placed: list[Placed]
-    layout: PartitionLayout
-
-
-class Encoder:
-    def __init__(
-        self, model: Any, processor: Any, prompt: Prompt, options: Mapping[str, Any]
-    ) -> None:
-        self.config, self.processor, self.prompt = model.config, processor, prompt
-        self.options, self.kind = dict(options), model.config.model_type
-        self.family, self.tokens = KNOWN.get(self.kind, Family()), Tokens(processor.tokenizer)
-        eos = np.ravel(model.generation_config.eos_token_id).tolist()
-        ends = [token for token in (processor.tokenizer.eos_token_id, *eos) if token is not None]
-        self.chat = Chat(processor, self.tokens, prompt, self.family, ends)
-        self.settings = processor.image_processor.to_dict() | self.image_options
-        self.said_misfit = False
-        if prompt.shows_whole and not self.family.grid:
-            raise self._without_grid()
-        if "location:model" in prompt.slots and not self.family.box:
-            raise InputError(
-                f"It is not known how {self.kind} models write boxes. Use {{location}} or "
-                "{location:1000}, or give register_family a box."
-            )
+@dataclass(eq=False)
+class VlmEncoding(Encoding):
+    context: PromptState
+    own: dict[str, list[int]]  # the positions that are a partition's alone, and can be masked
+    options: EncodingOptions
+    stimulus: Stimulus | None  # where hiding needs its picture again
+    box: Box
+    size: tuple[int, int]  # of the photograph
+    opening: int  # how many of the first tokens are the same for all boxes of the photograph
 
     @property
-    def image_options(self) -> dict[str, Any]:
-        return {**getattr(self.processor, "images_kwargs", {}), **self.options}
+    def nbytes(self) -> int:
+        width, height = self.stimulus.picture.size if self.stimulus else (0, 0)
+        return self.context.nbytes + 4 * width * height
 
-    def __call__(
-        self, image: Image.Image, box: Box, hide: Collection[str] = (), blank: bool = False
-    ) -> Encoded:
-        """Under `blank`, each picture gives way to a grey one of its size."""
-        corners, slots = pixel_corners(box, *image.size), self.prompt.pictures
-        pictures = [paint(slot, image, corners, hide) for slot in slots]
-        pictures = [Image.new("RGB", own.size, "grey") for own in pictures] if blank else pictures
-        written = [self._location(s, box, image.size) for s in self.prompt.slots if s in LOCATIONS]
-        inputs = self._process(self.chat.render(written), pictures)
-        texts = [own["replacement"] for own in inputs.pop("text_replacement_offsets", [[]])[0]]
-        if dropped := self.chat.dropped:
-            by_token = [name for name in inputs if name in _BY_TOKEN]
-            inputs |= {name: inputs[name][:, :-dropped] for name in by_token}
-        ids = torch.cat([inputs["input_ids"][0], torch.tensor(self.chat.opening).long()])
-        is_image = (ids == self.config.image_token_id).numpy()
 
-        placed, own = [], self._by_picture(np.flatnonzero(is_image), texts, len(slots))
-        for index, (slot, picture) in enumerate(zip(slots, pictures, strict=True)):
-            processed = Processed(
-                width=picture.width,
-                height=picture.height,
-                tokens=len(own[index]),
-                text="".join(texts[index : index + 1]),
-                index=index,
-                count=len(slots),
-                inputs=inputs,
-                settings=self.settings,
-                processor=self.processor,
-                config=self.config,
-            )
-            tiles = self.family.grid(processed) if self.family.grid else None
-            tiles = [tiles] if isinstance(tiles, Tile) else tiles
-            window = corners if slot == "target" else (0, 0, *image.size)
-            placed.append(place(slot, own[index], tiles, window))
-            if tiles and not placed[-1].grids and not self.said_misfit:
-                self.said_misfit = True
-                logger.warning(
-                    f"Warning: the grid {tiles!r:.150} of {self.kind} does not have the picture's "
-                    f"{processed.tokens} tokens, and is not used."
-                )
-            if slot in WHOLE and not placed[-1].grids:
-                raise self._without_grid()
+class Prefill:
+    def __init__(
+        self, model: Any, encoder: PromptProcessor, arithmetic: Arithmetic, cached: bool
+    ) -> None:
+        """Unless `cached`, some layer has no keys and values, and each pass is a whole one."""
+        self.model, self.encoder, self.cached = model, encoder, cached
+        self.tower = Tower(model, encoder.family.views_axis, arithmetic)
+        self.prefix_cache = PrefixCache(model)
+        self.is_checked = encoder.kind in TESTED and not model.is_remote_code()
+        self.request: list[int] | None = None
+        self.said_slow = False
 
-        others = np.flatnonzero(~is_image).tolist()
-        spelled, spans = self.tokens.decode(ids[others].tolist())
-        location = {
-            position: spelled[start:stop]
-            for first, last in self.chat.find(written, spelled)
-            for position, (start, stop) in zip(others, spans, strict=True)
-            if start < last and first < stop
-        }
-        layout = layout_of(self.prompt.partitions, placed, location, corners, len(ids))
-        return Encoded(inputs, ids, pictures, placed, layout)
-
-    def _process(self, text: str, pictures: list[Image.Image]) -> dict[str, Any]:
-        first = self.processor.tokenizer.bos_token
+    def encode(self, stimulus: Stimulus, options: EncodingOptions) -> VlmEncoding:
         try:
-            return dict(
-                self.processor(
-                    text=[text],
-                    images=[pictures],
-                    add_special_tokens=not (first and text.startswith(first)),
-                    return_text_replacement_offsets=True,
-                    return_tensors="pt",
-                    **self.options,
-                )
+            encoded = self.encoder(with_noise(stimulus, options), stimulus.box, options.hide)
+            self._check_length(encoded)
+        except InputError as error:
+            if (ref_id := stimulus.referent.get("ref_id")) is None:
+                raise
+            raise InputError(f"ref_id {ref_id}: {error}") from error
+        layout, later_type = encoded.layout, int(self.encoder.family.reads_both_ways)
+        own = {part.name: [*part.positions] if part.labels else [] for part in layout.partitions}
+        for picture in encoded.placed:
+            own.get(picture.slot, []).extend(picture.cells + picture.loose)
+        with progress(self.model, "Looking", len(self.tower.passes(encoded))):
+            context = PromptState.of(self.model, encoded, self.tower.features(encoded), later_type)
+            kept = stimulus if self.encoder.prompt.shows_whole else None
+            place = stimulus.box, stimulus.picture.size, self._opening(encoded, own)
+            encoding = self._masked(
+                VlmEncoding(layout, np.empty(0), context, own, options, kept, *place)
             )
-        except Exception as error:  # each processor has its own kinds
-            sizes = " and ".join(f"{own.width}x{own.height}" for own in pictures)
-            remedy = "Check --processor-option." if self.options else "Leave the box out."
-            raise InputError(
-                f"The model's processor fails on pictures of {sizes} pixels "
-                f"({' '.join(str(error).split()):.200}). {remedy}"
-            ) from error
+        if not self.is_checked:
+            self._check_against_stock(encoded, later_type)
+            self.is_checked = True
+        return encoding
 
-    def _by_picture(self, positions: np.ndarray, texts: Sequence[str], count: int) -> list[Any]:
-        """The positions of each picture's tokens."""
-        token = self.tokens.whole.id_to_token(self.config.image_token_id)
-        edges = [0, *accumulate(text.count(token) for text in texts)]
-        if len(texts) != count or edges[-1] != len(positions):  # then each must be one run
-            edges = [0, *np.flatnonzero(np.diff(positions) > 1) + 1, len(positions)]
-        if count > 1 and len(edges) != count + 1:
-            raise InputError(
-                f"The processor of this {self.kind} model does not tell which tokens are which "
-                "picture's. Use a prompt with one picture."
-            )
-        edges = edges if count > 1 else [0, len(positions)]
-        return [positions[start:stop].tolist() for start, stop in pairwise(edges)]
+    def hiding(self, encoding: VlmEncoding, names: Collection[str]) -> VlmEncoding:
+        if not (more := [name for name in names if name not in encoding.options.hide]):
+            return encoding
+        options = replace(encoding.options, hide=(*encoding.options.hide, *more))
+        if encoding.stimulus and more != ["location"]:
+            return self.encode(encoding.stimulus, options)
+        return self._masked(replace(encoding, options=options))
 
-    def _location(self, slot: str, box: Box, size: tuple[int, int]) -> str:
-        corners, form = location_values(box, *size)[:4], self.family.box or ""
-        match slot:
-            case "location":
-                return locations.in_fractions(corners)
-            case "location:words":
-                return locations.in_words(corners)
-            case "location:1000":
-                return locations.in_steps(corners, locations.THOUSANDTHS, 1000, 1000)
-        return locations.in_scale(corners, form, self.family.scale, lambda: self._resized(size))
+    def logits_hiding(
+        self, encoding: VlmEncoding, names: Collection[str], answer: list[int]
+    ) -> Tensor | None:
+        """Of one answer, in one pass with the prompt's rest: a short pass takes nearly as long as
+        the weights take to read. None where the prompt must be run again by itself.
+        """
+        if not (names and self.cached and self._resumes) or (
+            encoding.stimulus and {*names} != {"location"}
+        ):
+            return None
+        whole = encoding.context.extended(answer[:-1])
+        visible = whole.visible.clone()
+        visible[[position for name in names for position in encoding.own[name]]] = False
+        known, shown = unchanged_keys(self.model, whole, visible), replace(whole, visible=visible)
+        return run_visible(self.model, shown, known, DynamicCache(), len(answer))
 
-    def _resized(self, size: tuple[int, int]) -> tuple[int, int]:
-        resized = self.processor.image_processor(Image.new("RGB", size), **self.options)
-        _, down, across = resized["image_grid_thw"][0].tolist()
-        return across * self.settings["patch_size"], down * self.settings["patch_size"]
-
-    def _without_grid(self) -> InputError:
-        return InputError(
-            "{marked} and {image} need the place of each image token, which is not known for this "
-            f"{self.kind} model. Use --prompt views, or give register_family a grid."
+    def _masked(self, encoding: VlmEncoding) -> VlmEncoding:
+        visible = np.ones(encoding.layout.length, dtype=bool)
+        visible[[position for name in encoding.options.hide for position in encoding.own[name]]] = (
+            False
         )
+        return self.showing(encoding, visible)
+
+    def showing(self, encoding: VlmEncoding, visible: np.ndarray) -> VlmEncoding:
+        context = replace(encoding.context, visible=torch.from_numpy(visible))
+        if self.cached:
+            known = self._resumes and unchanged_keys(self.model, encoding.context, context.visible)
+            context = with_keys(
+                self.model, context, known or self.prefix_cache.keys(context, encoding.opening)
+            )
+        return replace(encoding, visible=visible, context=context)
+
+    @property
+    def _resumes(self) -> bool:
+        """Only families that the tests cover are trusted to go on from a prompt's beginning."""
+        return self.encoder.kind in TESTED and not self.encoder.family.reads_both_ways
+
+    def _opening(self, encoded: PromptInputs, own: dict[str, list[int]]) -> int:
+        if not self._resumes:
+            return 0
+        of_the_box = [*own.get("location", ())]
+        for picture in encoded.placed:
+            of_the_box += picture.cells + picture.loose if picture.slot != "image" else []
+        return min([*of_the_box, len(encoded.ids) - 1])
+
+    def neutral(self, encoding: VlmEncoding) -> VlmEncoding:
+        """All that follows the last partition gives way to a request that is about no object."""
+        context, added = encoding.context, self.encoder.processor.tokenizer.added_tokens_decoder
+        last = max(max(part.positions) for part in encoding.layout.partitions)
+        ids, cut = context.ids.tolist(), last + 1
+        while cut < len(ids) - 1 and ids[cut] in added and ids[cut] not in self.encoder.chat.ends:
+            cut += 1  # the tokens that close a picture
+        context = context.only(torch.arange(len(ids)) < cut).extended(self._request(), of_type=0)
+        if self.encoder.family.reads_both_ways:
+            context = with_keys(self.model, context)
+        else:
+            keys = [(k[:, :, :cut], v[:, :, :cut]) for k, v in encoding.context.keys or ()]
+            context = replace(context, keys=keys)
+        layout = replace(encoding.layout, length=len(context.ids))
+        return replace(encoding, layout=layout, visible=context.visible.numpy(), context=context)
+
+    def _request(self) -> list[int]:
+        """The neutral request's tokens, and those that close the turn."""
+        if self.request is None:
+            encoder, prompt = self.encoder, Prompt(("", NEUTRAL_REQUEST), ("target",))
+            probe = PromptProcessor(self.model, encoder.processor, prompt, encoder.options)
+            ids = probe(Image.new("RGB", (64, 64)), (0, 0, 64, 64)).ids.tolist()
+            text, spans = encoder.tokens.decode(ids)
+            start = text.rindex(NEUTRAL_REQUEST)
+            self.request = [
+                token for token, span in zip(ids, spans, strict=True) if span[1] > start
+            ]
+        return self.request
+
+    def _check_length(self, encoded: PromptInputs) -> None:
+        count = len(encoded.ids)
+        most = getattr(self.model.config.get_text_config(), "max_position_embeddings", count + 1)
+        remedy = "--processor-option can give fewer: see docs/vlm.md."
+        if count >= most:
+            raise InputError(
+                f"The prompt has {count:,} tokens, and the model holds {most:,}. {remedy}"
+            )
+        if count > MANY_TOKENS and self.model.device.type == "cpu" and not self.said_slow:
+            self.said_slow = True
+            logger.info(f"The prompt has {count:,} tokens, which takes a CPU a while. {remedy}")
+
+    def _check_against_stock(self, encoded: PromptInputs, later_type: int) -> None:
+        """A family that no test covers must once give what its own forward pass gives."""
+        model, inputs = self.model, {k: v for k, v in encoded.inputs.items() if k != "labels"}
+        exact = self.tower if self.tower.arithmetic.precision == "float32" else Tower(model, None)
+        context = PromptState.of(model, encoded, exact.features(encoded), later_type)
+        context = context.only(torch.arange(len(context.ids)) < inputs["input_ids"].shape[1])
+        theirs = model(
+            **{k: self.tower.moved(v) for k, v in inputs.items()}, logits_to_keep=1
+        ).logits
+        if self.cached:
+            stack = CachedBatch(model, [with_keys(model, context)])
+            ours = stack.feed(stack.ids[:, :0])
+        else:
+            ours = forward(model, context.inputs(model.device), None, 1)
+        ours, theirs = ours[0, -1].float(), theirs[0, -1].float()
+        tolerance = 1e-3 if model.dtype == torch.float32 else 0.1
+        if (ours - theirs).norm() > tolerance * (theirs - theirs.mean()).norm():
+            raise InputError(
+                f"This {self.encoder.kind} model does something with its input that refexp cannot "
+                "follow, so its figures would be wrong. Choose another model."
+            )
+
+
+@contextmanager
+def progress(model: Any, label: str, tower_passes: int) -> Iterator[None]:
+    layers = [own for own in model.modules() if isinstance(own, GradientCheckpointingLayer)]
+    depth = model.config.get_text_config().num_hidden_layers
+    total = (len(layers) - depth) * tower_passes + depth
+    bar = tqdm(desc=label, total=total, unit=" layers", delay=PATIENCE, leave=False, disable=None)
+
+    def count(*_: Any) -> None:
+        bar.update()
+
+    with bar, ExitStack() as stack:
+        for layer in layers:
+            stack.enter_context(layer.register_forward_hook(count))
+        yield
+
+
+def blend(prefill: Prefill, encoding: VlmEncoding, ids: list[int]) -> Interpolation:
+    """The baseline has grey pictures, and a question mark for each token of the location."""
+    model, encoder, device = prefill.model, prefill.encoder, prefill.model.device
+    whole, table = encoding.context.extended(ids[:-1]), model.get_input_embeddings()
+    grey = prefill.tower.features(
+        encoder(Image.new("RGB", encoding.size), encoding.box, blank=True)
+    ).rows
+    mark = encoder.processor.tokenizer.encode(UNKNOWN, add_special_tokens=False)[-1]
+    unknown, later = table(torch.tensor([mark], device=device)).detach(), (0, len(ids) - 1)
+    in_partition = F.pad(torch.from_numpy(encoding.layout.members().any(0)), later).to(device)
+    kept = whole.visible | prefill.cached  # a recurrent layer heeds no mask
+    grey, whole = grey[kept[whole.is_image]], whole.only(kept)
+    is_image = whole.is_image.to(device)
+
+    def log_probs(amounts: Tensor) -> Tensor:  # [positions] -> [tokens]
+        amounts = F.pad(amounts.to(device), later).where(in_partition, 1)[kept][:, None]
+
+        def between(start: Tensor, end: Tensor, parts: Tensor) -> Tensor:
+            return (start + parts.to(end.device) * (end - start)).to(end.dtype)
+
+        def text(_: Any, __: Any, tokens: Tensor) -> Tensor:
+            # Some models also embed the image token alone, to find its places.
+            is_prompt = tokens.shape[:-1] == (1, len(amounts))
+            return (
+                between(unknown, tokens, amounts.where(~is_image[:, None], 1))
+                if is_prompt
+                else tokens
+            )
+
+        rows = between(grey, whole.features.rows, amounts[is_image])
+        context = replace(whole, features=replace(whole.features, rows=rows))
+        with table.register_forward_hook(text):
+            logits = forward(model, context.inputs(device), None, len(ids))[0]
+        return -F.cross_entropy(
+            logits.float(), torch.tensor(ids).to(logits.device), reduction="none"
+        )
+
+    return lambda amounts: torch.stack([log_probs(row) for row in amounts])

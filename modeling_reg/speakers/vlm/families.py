@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.errors import InputError
 from modeling_reg.speakers.vlm import grids
 from modeling_reg.speakers.vlm.grids import Processed, Tiles
 from modeling_reg.speakers.vlm.locations import SCALES, THOUSANDTHS

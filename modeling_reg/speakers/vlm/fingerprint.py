@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from transformers.modeling_utils import load_state_dict
 from transformers.utils import CONFIG_NAME, cached_file
 
-from dataset_scripts.hub_access import on_hub
-from dataset_scripts.limits import load_json
 from modeling_reg.checkpoints.adapters import PROMPTING
 from modeling_reg.checkpoints.provenance import weights_digest
-from modeling_reg.precision.arithmetic import quantization_of
-from modeling_reg.speakers.vlm.encoding import Encoder
+from modeling_reg.core.hub import on_hub
+from modeling_reg.core.limits import load_json
+from modeling_reg.speakers.precision.arithmetic import quantization_of
+from modeling_reg.speakers.vlm.inputs import PromptProcessor
 
 _OF_THE_FILE = ("_name_or_path", "transformers_version", "dtype", "chat_template", PROMPTING)
 
@@ -62,7 +62,7 @@ def stored_digests(name: str, processor: Any) -> dict[str, str]:
     }
 
 
-def setup_fingerprint(of_model: str, encoder: Encoder) -> str:
+def setup_fingerprint(of_model: str, encoder: PromptProcessor) -> str:
     tokenizer = json.loads(encoder.tokens.whole.to_str())
     family, chat = encoder.family, encoder.chat
     # A grid and a resizer are known by what they give. Which resizer runs depends on what is

@@ -9,8 +9,8 @@ from typing import Any
 
 from transformers.image_processing_utils import get_size_dict, select_best_resolution
 
-from modeling_reg.model.boxes import Corners
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.boxes import Corners
+from modeling_reg.core.errors import InputError
 
 PICTURE: Corners = (0, 0, 1, 1)
 MOST_PADDING = 8  # times the picture, both across and down: more must be pixels

@@ -16,12 +16,11 @@ from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 from transformers.utils import CONFIG_NAME, cached_file, extract_commit_hash
 
-from dataset_scripts.hub_access import on_hub
 from modeling_reg.checkpoints.adapters import PROMPTING, Prompting, has_training
-from modeling_reg.checkpoints.hub import fetching
-from modeling_reg.model.errors import InputError
-from modeling_reg.precision.arithmetic import cast_weights
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.hub import fetching, on_hub
 from modeling_reg.speakers.options import SpeakerOptions
+from modeling_reg.speakers.precision.arithmetic import cast_weights
 from modeling_reg.speakers.vlm.prompts import read_prompt
 from modeling_reg.speakers.vlm.speaker import VlmSpeaker
 

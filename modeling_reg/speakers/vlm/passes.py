@@ -1,23 +1,29 @@
 """Passes through the language model: a prompt's once, and then any answers from its cache."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from cachetools import LRUCache
 from torch import Tensor
-from transformers import DynamicCache
+from transformers import DynamicCache, GenerationConfig, LogitsProcessorList
 
-from modeling_reg.speakers.vlm.encoding import Encoded
+from modeling_reg.checkpoints.provenance import weights_digest
+from modeling_reg.speakers.base import LogitsHook
+from modeling_reg.speakers.vlm.inputs import PromptInputs
 from modeling_reg.speakers.vlm.tower import Features
 
-Keys = list[tuple[Tensor, Tensor]]
+KeyValues = list[tuple[Tensor, Tensor]]
 """Each layer's keys and values [1, heads, positions, head width]."""
+
+MEMORY_BYTES = 256 << 20
+SHORTEST = 16  # tokens. Fewer save less than it takes to copy their keys
 
 
 @dataclass(frozen=True)
-class Context:
+class PromptState:
     """A prompt, ready for the language model. The last axis of each tensor is its tokens."""
 
     ids: Tensor
@@ -27,10 +33,14 @@ class Context:
     features: Features
     is_image: Tensor
     visible: Tensor
-    keys: Keys | None = None  # of the first tokens; the last is always left, to be the first query
+    keys: KeyValues | None = (
+        None  # of the first tokens; the last is always left, to be the first query
+    )
 
     @classmethod
-    def of(cls, model: Any, encoded: Encoded, features: Features, later_type: int) -> "Context":
+    def of(
+        cls, model: Any, encoded: PromptInputs, features: Features, later_type: int
+    ) -> "PromptState":
         inputs, given = encoded.inputs, encoded.inputs["input_ids"]
         types = {name: own[0] for name, own in inputs.items() if name.endswith("token_type_ids")}
         positions = torch.arange(given.shape[1])[None]
@@ -40,7 +50,7 @@ class Context:
         context = cls(given[0], positions, types, later_type, features, is_image, visible)
         return context.extended(encoded.ids[given.shape[1] :].tolist())
 
-    def extended(self, ids: Sequence[int], of_type: int | None = None) -> "Context":
+    def extended(self, ids: Sequence[int], of_type: int | None = None) -> "PromptState":
         more, of_type = (0, len(ids)), self.later_type if of_type is None else of_type
         later = self.positions[..., -1:] + torch.arange(1, len(ids) + 1)
         return replace(
@@ -52,7 +62,7 @@ class Context:
             visible=F.pad(self.visible, more, value=True),
         )
 
-    def only(self, kept: Tensor) -> "Context":
+    def only(self, kept: Tensor) -> "PromptState":
         """The tokens of a mask, each at the position that it had."""
         return replace(
             self,
@@ -86,7 +96,7 @@ def forward(model: Any, inputs: dict[str, Any], cache: Any, last: int) -> Tensor
     return model(**prepared, logits_to_keep=last).logits[:, -last:]
 
 
-def without_hidden(model: Any, context: Context) -> Tensor:
+def without_hidden(model: Any, context: PromptState) -> Tensor:
     """The tokens to run. One that no query may see need not be, unless a window counts it."""
     config = model.config.get_text_config()
     windows = [getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size")]
@@ -94,7 +104,7 @@ def without_hidden(model: Any, context: Context) -> Tensor:
     return context.visible | counted
 
 
-def unchanged_keys(model: Any, context: Context, visible: Tensor) -> Keys | None:
+def unchanged_keys(model: Any, context: PromptState, visible: Tensor) -> KeyValues | None:
     """Those that a pass can go on from when only `visible` is shown of a prompt that has run.
 
     In a causal model, hiding a token changes none before it. A picture is never cut, since some
@@ -111,7 +121,7 @@ def unchanged_keys(model: Any, context: Context, visible: Tensor) -> Keys | None
 
 
 def run_visible(
-    model: Any, context: Context, known: Keys | None, cache: DynamicCache, last: int
+    model: Any, context: PromptState, known: KeyValues | None, cache: DynamicCache, last: int
 ) -> Tensor:
     """The `last` logits. `known` are the keys of the first tokens, which then need not be run."""
     shown = context.only(without_hidden(model, context))
@@ -125,7 +135,7 @@ def run_visible(
     return forward(model, inputs, cache, last)
 
 
-def with_keys(model: Any, context: Context, known: Keys | None = None) -> Context:
+def with_keys(model: Any, context: PromptState, known: KeyValues | None = None) -> PromptState:
     """The last token is run too, since in some models the earlier ones attend to it."""
     kept, cache = without_hidden(model, context), DynamicCache()
     run_visible(model, context, known, cache, 1)
@@ -140,12 +150,12 @@ def with_keys(model: Any, context: Context, known: Keys | None = None) -> Contex
     return replace(context, keys=[(spread(own.keys), spread(own.values)) for own in cache.layers])
 
 
-class Stack:
-    """Rows that go on from their prompts' keys, padded on the left. The seam's `Steps`."""
+class CachedBatch:
+    """Rows that go on from their prompts' keys, padded on the left. A `DecodingState`."""
 
     log_probs: Tensor
 
-    def __init__(self, model: Any, contexts: Sequence[Context]) -> None:
+    def __init__(self, model: Any, contexts: Sequence[PromptState]) -> None:
         self.model, self.cache, device = model, DynamicCache(), model.device
         keys = [context.keys or [] for context in contexts]
         left = len(contexts[0].ids) - keys[0][0][0].shape[2]  # tokens without keys
@@ -182,3 +192,60 @@ def _stacked(rows: Sequence[Tensor], batch: int, axis: int) -> Tensor:
         return rows[0]
     longest, after = max(row.shape[axis] for row in rows), (0, 0) * (-1 - axis)
     return torch.cat([F.pad(row, (*after, longest - row.shape[axis], 0)) for row in rows], batch)
+
+
+def run_generate(
+    model: Any,
+    contexts: Sequence[PromptState],
+    ends: list[int],
+    logits_hook: LogitsHook,
+    **options: Any,
+) -> list[list[int]]:
+    """The answers' tokens, a row's best first. Contexts without keys come one at a time."""
+    if contexts[0].keys is None:
+        (context,) = contexts
+        inputs = context.only(context.visible).inputs(model.device)
+    else:
+        stack = CachedBatch(
+            model, [own for own in contexts for _ in range(options.get("num_beams", 1))]
+        )
+        beams = slice(None, None, options.get("num_beams", 1))  # it repeats all but the cache
+        inputs = {name: own[..., beams, :] for name, own in stack.inputs().items()}
+        inputs["cache"] = stack.cache
+    start = inputs["input_ids"].shape[1]
+    inputs["logits_processor"] = LogitsProcessorList(
+        [lambda i, own: logits_hook(i[:, start:], own)]
+    )
+    # A checkpoint's own defaults may sample or penalise repetition, and greedy must mean greedy.
+    saved = model.generation_config
+    model.generation_config = GenerationConfig(eos_token_id=ends, pad_token_id=ends[0])
+    try:
+        return model.generate(**inputs, **options)[:, start:].tolist()
+    finally:
+        model.generation_config = saved
+
+
+class PrefixCache:
+    """A prompt is always cut at the same place, so no result depends on what was run before."""
+
+    def __init__(self, model: Any) -> None:
+        self.model, self.is_used = model, True
+        self.kept: LRUCache[Hashable, KeyValues] = LRUCache(MEMORY_BYTES, _size)
+
+    def keys(self, context: PromptState, length: int) -> KeyValues | None:
+        """Of its first `length` tokens. None where the prompt is better run whole."""
+        if not self.is_used or length < SHORTEST or not context.visible[:length].all():
+            return None
+        own = context.only(torch.arange(len(context.ids)) < length)
+        name = weights_digest({"ids": own.ids, "at": own.positions, "rows": own.features.rows})
+        if (found := self.kept.get(name)) is None:
+            cache = DynamicCache()
+            forward(self.model, own.inputs(self.model.device), cache, 1)
+            found = [(layer.keys, layer.values) for layer in cache.layers]
+            if _size(found) <= MEMORY_BYTES:
+                self.kept[name] = found
+        return found
+
+
+def _size(keys: KeyValues) -> int:
+    return sum(tensor.nbytes for pair in keys for tensor in pair)

@@ -1,4 +1,4 @@
-"""A prompted vision-language model behind the seam."""
+"""A prompted vision-language model as a speaker."""
 
 import json
 import logging
@@ -17,7 +17,6 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache
 
-from dataset_scripts.store.outputs import output_folder
 from modeling_reg.checkpoints.adapters import (
     FORMAT_VERSION,
     PROMPTING,
@@ -25,25 +24,43 @@ from modeling_reg.checkpoints.adapters import (
     Prompting,
     Training,
 )
-from modeling_reg.model.errors import InputError
-from modeling_reg.model.geometry import pixel_corners
-from modeling_reg.precision.arithmetic import Arithmetic, precision_of, reported_precision
-from modeling_reg.speakers.info import Ability, SpeakerInfo
+from modeling_reg.core.boxes import pixel_corners
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.outputs import output_folder
+from modeling_reg.core.thumbnails import partition_views
+from modeling_reg.speakers.abilities import (
+    AdditiveBlocks,
+    AlteredViews,
+    AttentionWeights,
+    BeamSearch,
+    InputGradients,
+    Interpolation,
+    NeutralRequest,
+    Pretrained,
+    Prompted,
+    PromptTraces,
+    Stepwise,
+    TokenMasking,
+)
+from modeling_reg.speakers.base import (
+    EncodingOptions,
+    LogitsHook,
+    Speaker,
+    SpeakerInfo,
+    check_finite,
+    with_finite_check,
+)
 from modeling_reg.speakers.options import SpeakerOptions
-from modeling_reg.speakers.seam import Blend, Conditions, Speaker, Steer
-from modeling_reg.speakers.subjects import Subject
+from modeling_reg.speakers.precision.arithmetic import Arithmetic, precision_of, reported_precision
+from modeling_reg.speakers.stimuli import Stimulus
 from modeling_reg.speakers.traces import Observer, Trace
-from modeling_reg.speakers.views import partition_views
-from modeling_reg.speakers.vlm.baseline import blend
-from modeling_reg.speakers.vlm.encoding import Encoder
+from modeling_reg.speakers.vlm.encoding import Prefill, VlmEncoding, blend
 from modeling_reg.speakers.vlm.fingerprint import model_fingerprint, setup_fingerprint
-from modeling_reg.speakers.vlm.generation import run_generate
-from modeling_reg.speakers.vlm.passes import Stack, forward
-from modeling_reg.speakers.vlm.pictures import paint, with_noise
+from modeling_reg.speakers.vlm.inputs import PromptProcessor, paint, with_noise
+from modeling_reg.speakers.vlm.passes import CachedBatch, forward, run_generate
 from modeling_reg.speakers.vlm.prompts import Prompt, read_prompt
-from modeling_reg.speakers.vlm.seeing import Eyes, VlmSeen
-from modeling_reg.speakers.vlm.tracing import abilities, joined, traced
-from modeling_reg.speakers.wording import Wording
+from modeling_reg.speakers.vlm.tracing import PROBED, joined, supported_abilities, traced
+from modeling_reg.text.tokenized import TokenizedText
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +69,10 @@ ROWS_PER_PASS = 8  # each has a copy of its prompt's keys
 ACCELERATOR_BOXES = 4
 
 
-class VlmSpeaker(Speaker):
+class VlmSpeaker(
+    Speaker, BeamSearch, Stepwise, AttentionWeights, AdditiveBlocks, PromptTraces, TokenMasking,
+    InputGradients, NeutralRequest, Prompted, AlteredViews, Pretrained,
+):  # fmt: skip
     def __init__(
         self,
         model: Any,
@@ -69,46 +89,49 @@ class VlmSpeaker(Speaker):
             torch.backends.cudnn.allow_tf32 = False
         self.commit, self.processor_options = commit, dict(options.processor_options or {})
         self.adapter: Adapter | None = None  # whose weights have been merged into the model
-        self.has = abilities(model) | {Ability.HIDING, Ability.BEAMS}
-        self.has |= {Ability.MASKING, Ability.GRADIENTS}
-        encoder = Encoder(model, processor, prompt, for_calls)
+        self.unsupported = PROBED - supported_abilities(model)
+        encoder = PromptProcessor(model, processor, prompt, for_calls)
         self.compute_precision = precision_of(model, options.precision)[0]
         self.precision = reported_precision(model, self.compute_precision)
         arithmetic = Arithmetic(self.compute_precision)  # also of half weights: it lays them out
-        self.eyes = Eyes(model, encoder, arithmetic, cached=Ability.STEPS in self.has)
+        self.prefill = Prefill(model, encoder, arithmetic, cached=self.supports(Stepwise))
         if not prompt.shows_the_box:
             logger.warning(
-                "Warning: the prompt does not show the box, so all boxes of a picture get the same "
+                "the prompt does not show the box, so all boxes of a picture get the same "
                 "words. Add {location}, or use {marked}."
             )
         if encoder.chat.moves_pictures and any(
             prompt.texts[: prompt.slots.index(prompt.pictures[-1]) + 1]
         ):
             logger.warning(
-                f"Warning: the chat template of {self.name} puts all pictures before the text, so "
+                f"the chat template of {self.name} puts all pictures before the text, so "
                 "the prompt's labels do not stand beside them."
             )
 
     @property
     def prompt(self) -> Prompt:
-        return self.eyes.encoder.prompt
+        return self.prefill.encoder.prompt
+
+    @property
+    def prompt_name(self) -> str:
+        return self.prompt.name
 
     @property
     def info(self) -> SpeakerInfo:
         names, is_batched = (
             self.prompt.partitions,
-            self.model.device.type != "cpu" and self.eyes.cached,
+            self.model.device.type != "cpu" and self.prefill.cached,
         )
         return SpeakerInfo(
             partitions=names,
             depth={"decoder": self.model.config.get_text_config().num_hidden_layers},
             max_tokens=MOST_TOKENS,
-            has=self.has,
             views=tuple(name for name in names if name != "location"),
             partition_dropout=self._training.partition_dropout,
             smallest_box_share=self._training.smallest_box_share,
-            prompt=self.prompt.name,
-            boxes_at_once=ACCELERATOR_BOXES if is_batched else 1,
+            answers_in_sentences=True,
+            slow_methods=("gradient",),  # tens of times as long as all others together
+            max_batch_size=ACCELERATOR_BOXES if is_batched else 1,
         )
 
     @property
@@ -124,8 +147,8 @@ class VlmSpeaker(Speaker):
 
     @cached_property
     def fingerprint(self) -> str:
-        own = setup_fingerprint(self.model_fingerprint, self.eyes.encoder)
-        return self.eyes.tower.arithmetic.marked(own)
+        own = setup_fingerprint(self.model_fingerprint, self.prefill.encoder)
+        return self.prefill.tower.arithmetic.marked(own)
 
     def about(self) -> dict[str, Any]:
         return {
@@ -153,96 +176,137 @@ class VlmSpeaker(Speaker):
             )
         return self._under(other)
 
-    def prompted(self, prompt: str) -> "VlmSpeaker":
+    def with_prompt(self, prompt: str) -> "VlmSpeaker":
         return self._under(read_prompt(prompt))
 
     def _under(self, prompt: Prompt) -> "VlmSpeaker":
-        twin, options = copy(self), self.eyes.encoder.options
+        twin, options = copy(self), self.prefill.encoder.options
         vars(twin).pop("fingerprint", None)
-        twin.eyes = copy(self.eyes)  # with the same tower, which knows the pictures by then
-        twin.eyes.encoder = Encoder(self.model, self.processor, prompt, options)
+        twin.prefill = copy(self.prefill)  # with the same tower, which knows the pictures by then
+        twin.prefill.encoder = PromptProcessor(self.model, self.processor, prompt, options)
         return twin
 
-    def forget(self) -> None:
-        self.eyes.tower.kept.clear()
-        self.eyes.openings.kept.clear()
+    def clear_caches(self) -> None:
+        self.prefill.tower.kept.clear()
+        self.prefill.prefix_cache.kept.clear()
 
-    def see(self, subjects: Sequence[Subject], conditions: Conditions) -> list[VlmSeen]:
+    def encode(self, stimuli: Sequence[Stimulus], options: EncodingOptions) -> list[VlmEncoding]:
         with running():
-            return [self.eyes.see(subject, conditions) for subject in subjects]
+            return [self.prefill.encode(stimulus, options) for stimulus in stimuli]
 
-    def neutral(self, seen: VlmSeen) -> VlmSeen:
+    def neutral(self, encoding: VlmEncoding) -> VlmEncoding:
         with running():
-            return self.eyes.neutral(seen)
+            return self.prefill.neutral(encoding)
 
-    def without(self, seen: VlmSeen, hidden: np.ndarray) -> VlmSeen:
+    def hide_tokens(self, encoding: VlmEncoding, hidden: np.ndarray) -> VlmEncoding:
         with running():
-            return self.eyes.showing(seen, seen.visible & ~hidden)
+            return self.prefill.showing(encoding, encoding.visible & ~hidden)
 
-    def from_baseline(self, seen: VlmSeen, wording: Wording) -> Blend:
+    def from_baseline(self, encoding: VlmEncoding, sentence: TokenizedText) -> Interpolation:
         with running():
-            log_probs = running(learning=True)(blend(self.eyes, seen, wording.ids))
-        return lambda amounts: self.finite(log_probs(amounts))
+            log_probs = running(learning=True)(blend(self.prefill, encoding, sentence.ids))
+        return lambda amounts: check_finite(self, log_probs(amounts))
 
     def generate(
         self,
-        seen: Sequence[VlmSeen],
+        encodings: Sequence[VlmEncoding],
         max_new_tokens: int,
-        steer: Steer | None = None,
+        logits_hook: LogitsHook | None = None,
+    ) -> list[TokenizedText]:
+        return [best for (best,) in self.beam_search(encodings, max_new_tokens, logits_hook)]
+
+    def beam_search(
+        self,
+        encodings: Sequence[VlmEncoding],
+        max_new_tokens: int,
+        logits_hook: LogitsHook | None = None,
         **options: Any,
-    ) -> list[list[Wording]]:
-        encoder, contexts = self.eyes.encoder, [one.context for one in seen]
+    ) -> list[list[TokenizedText]]:
+        encoder, contexts = self.prefill.encoder, [one.context for one in encodings]
         options["max_new_tokens"] = max_new_tokens
         with running():
             rows = run_generate(
-                self.model, contexts, encoder.chat.ends, self.checking(steer), **options
+                self.model,
+                contexts,
+                encoder.chat.ends,
+                with_finite_check(self, logits_hook),
+                **options,
             )
         said, each = (
             [encoder.tokens.generated(r, encoder.chat.ends) for r in rows],
-            len(rows) // len(seen),
+            len(rows) // len(encodings),
         )
         return [said[start : start + each] for start in range(0, len(said), each)]
 
-    def wording(self, text: str, shorten: bool = False) -> Wording:
-        chat, tokens = self.eyes.encoder.chat, self.eyes.encoder.tokens
-        wording = tokens.given(text, chat.lead, chat.ends[0], MOST_TOKENS)
-        if not (wording.has_end or shorten):
+    def tokenize(self, text: str, truncate: bool = False) -> TokenizedText:
+        chat, tokens = self.prefill.encoder.chat, self.prefill.encoder.tokens
+        sentence = tokens.given(text, chat.lead, chat.ends[0], MOST_TOKENS)
+        if not (sentence.has_end or truncate):
             raise InputError(f"An expression may have {MOST_TOKENS - 1} tokens. Shorten it.")
-        return wording
-
-    def read(
-        self,
-        seen: Sequence[VlmSeen],
-        wordings: Sequence[Wording],
-        hide: Sequence[str] = (),
-        observer: Observer | None = None,
-    ) -> Tensor:
-        found: dict[int, Tensor] = {}
-        traces: list[list[Trace]] = [[] for _ in seen]
-        step = ROWS_PER_PASS if self.eyes.cached and not observer else 1
-        with running():
-            for one in dict.fromkeys(seen):
-                rows = [row for row, other in enumerate(seen) if other is one]
-                if len(rows) == 1 and not observer:
-                    answer = wordings[rows[0]].ids
-                    if (logits := self.eyes.logits_hiding(one, hide, answer)) is not None:
-                        found[rows[0]] = _chosen(logits, torch.tensor([answer]))[0]
-                        continue
-                own = self.eyes.hiding(one, hide)
-                rows.sort(key=lambda row: len(wordings[row].ids))  # so that passes pad little
-                for part in (rows[start : start + step] for start in range(0, len(rows), step)):
-                    answers = [wordings[row].ids for row in part]
-                    watch = traces[part[0]].append if observer else None
-                    found.update(zip(part, self.log_probs(own, answers, watch), strict=True))
-        for layer in zip(*traces, strict=True) if observer else ():
-            observer(joined(layer))  # type: ignore[misc]
-        return self.finite(pad_sequence([found[row] for row in range(len(seen))], batch_first=True))
+        return sentence
 
     def log_probs(
-        self, seen: VlmSeen, answers: list[list[int]], observer: Observer | None = None
-    ) -> list[Tensor]:
+        self,
+        encodings: Sequence[VlmEncoding],
+        sentences: Sequence[TokenizedText],
+        hide: Sequence[str] = (),
+    ) -> Tensor:
+        by_row: dict[int, Tensor] = {}
+        step = ROWS_PER_PASS if self.prefill.cached else 1
+        with running():
+            for encoding in dict.fromkeys(encodings):
+                rows = [row for row, other in enumerate(encodings) if other is encoding]
+                if len(rows) == 1:
+                    answer = sentences[rows[0]].ids
+                    if (logits := self.prefill.logits_hiding(encoding, hide, answer)) is not None:
+                        by_row[rows[0]] = _chosen(logits, torch.tensor([answer]))[0]
+                        continue
+                hidden = self.prefill.hiding(encoding, hide)
+                rows.sort(key=lambda row: len(sentences[row].ids))  # so that passes pad little
+                for part in (rows[start : start + step] for start in range(0, len(rows), step)):
+                    answers = [sentences[row].ids for row in part]
+                    by_row.update(zip(part, self.answer_log_probs(hidden, answers), strict=True))
+        return check_finite(self, pad_sequence([by_row[row] for row in sorted(by_row)], True))
+
+    def trace_weights(
+        self,
+        encodings: Sequence[VlmEncoding],
+        sentences: Sequence[TokenizedText],
+        observer: Observer,
+    ) -> Tensor:
+        return self._trace(encodings, sentences, observer, values=False)
+
+    def trace_values(
+        self,
+        encodings: Sequence[VlmEncoding],
+        sentences: Sequence[TokenizedText],
+        observer: Observer,
+    ) -> Tensor:
+        return self._trace(encodings, sentences, observer, values=True)
+
+    def _trace(
+        self,
+        encodings: Sequence[VlmEncoding],
+        sentences: Sequence[TokenizedText],
+        observer: Observer,
+        values: bool,
+    ) -> Tensor:
+        """A row at a time, and then each layer's traces together."""
+        decoder, log_probs = self.model.get_decoder(), []
+        traces: list[list[Trace]] = [[] for _ in encodings]
+        with running():
+            for encoding, sentence, layers in zip(encodings, sentences, traces, strict=True):
+                ids = torch.tensor([sentence.ids], device=self.model.device)
+                batch = CachedBatch(self.model, [encoding.context])
+                with traced(decoder, batch.cache, layers.append, "cross", ids.shape[1], values):
+                    log_probs.append(_chosen(batch.feed(ids[:, :-1]), ids)[0])
+        for layer in zip(*traces, strict=True):
+            observer(joined(layer))
+        return check_finite(self, pad_sequence(log_probs, batch_first=True))
+
+    def answer_log_probs(self, encoding: VlmEncoding, answers: list[list[int]]) -> list[Tensor]:
         """Of each answer's tokens, from one run of the prompt. Without its keys, one at a time."""
-        model, context = self.model, seen.context
+        model, context = self.model, encoding.context
         # A shorter answer is filled up with its last token, which no earlier query sees.
         longest = max(map(len, answers))
         ids = torch.tensor([own + own[-1:] * (longest - len(own)) for own in answers]).to(
@@ -251,34 +315,30 @@ class VlmSpeaker(Speaker):
         if context.keys is None:
             whole = context.only(context.visible).extended(answers[0][:-1])
             logits = forward(model, whole.inputs(model.device), None, longest)
-        elif observer is None:
-            logits = Stack(model, [context] * len(answers)).feed(ids[:, :-1])
         else:
-            stack = Stack(model, [context])
-            with traced(model.get_decoder(), stack.cache, observer, "cross", longest, seen.values):
-                logits = stack.feed(ids[:, :-1])
+            logits = CachedBatch(model, [context] * len(answers)).feed(ids[:, :-1])
         return [row[: len(own)] for row, own in zip(_chosen(logits, ids), answers, strict=True)]
 
-    def read_whole(self, seen: VlmSeen, wording: Wording, observer: Observer) -> None:
-        whole, cache = seen.context.extended(wording.ids[:-1]), DynamicCache()
-        watch = traced(
-            self.model.get_decoder(), cache, observer, "whole", len(whole.ids), seen.values
-        )
+    def trace_prompt(
+        self, encoding: VlmEncoding, sentence: TokenizedText, observer: Observer, values: bool
+    ) -> None:
+        whole, cache = encoding.context.extended(sentence.ids[:-1]), DynamicCache()
+        watch = traced(self.model.get_decoder(), cache, observer, "whole", len(whole.ids), values)
         with running(), watch:
             forward(self.model, whole.inputs(self.model.device), cache, 1)
 
-    def steps(self, seen: Sequence[VlmSeen]) -> Stack:
-        stack = Stack(self.model, [one.context for one in seen])
+    def start_decoding(self, encodings: Sequence[VlmEncoding]) -> CachedBatch:
+        stack = CachedBatch(self.model, [one.context for one in encodings])
         stack.advance(stack.ids[:, :0])
         return stack
 
-    def noisy_views(self, subject: Subject, conditions: Conditions) -> dict[str, Image.Image]:
-        repainted = conditions.hide if self.prompt.shows_whole else ()
-        if not (changed := {*dict(conditions.noise), *repainted}):
+    def altered_views(self, stimulus: Stimulus, options: EncodingOptions) -> dict[str, Image.Image]:
+        repainted = options.hide if self.prompt.shows_whole else ()
+        if not (changed := {*dict(options.noise), *repainted}):
             return {}
-        image = with_noise(subject, conditions)
-        image = paint("image", image, pixel_corners(subject.box, *image.size), repainted)
-        views = partition_views(image, self.eyes.encoder(image, subject.box).layout)
+        image = with_noise(stimulus, options)
+        image = paint("image", image, pixel_corners(stimulus.box, *image.size), repainted)
+        views = partition_views(image, self.prefill.encoder(image, stimulus.box).layout)
         return {name: view for name, view in views.items() if name in changed}
 
     def save(self, folder: Path) -> None:

@@ -11,9 +11,9 @@ import torch
 from cachetools import LRUCache
 from torch import Tensor
 
-from modeling_reg.model.errors import InputError
-from modeling_reg.precision.arithmetic import Arithmetic
-from modeling_reg.speakers.vlm.encoding import Encoded
+from modeling_reg.core.errors import InputError
+from modeling_reg.speakers.precision.arithmetic import Arithmetic
+from modeling_reg.speakers.vlm.inputs import PromptInputs
 
 MEMORY_BYTES = 256 << 20  # the other order, and a change of what is hidden, show the same pictures
 _OF_THE_TOWER = ("last_hidden_state", "hidden_states", "attentions")
@@ -32,7 +32,7 @@ class Tower:
         self.takes = set(inspect.signature(self.run).parameters)
         self.kept: LRUCache[Hashable, Features] = LRUCache(MEMORY_BYTES, lambda f: f.rows.nbytes)
 
-    def features(self, encoded: Encoded) -> Features:
+    def features(self, encoded: PromptInputs) -> Features:
         counts = [len(own.cells) + len(own.loose) for own in encoded.placed]
         keys = [
             (hashlib.sha256(picture.tobytes()).digest(), picture.size, count)
@@ -62,7 +62,7 @@ class Tower:
             self.kept[key] = found
         return found
 
-    def passes(self, encoded: Encoded) -> list[dict[str, Any]]:
+    def passes(self, encoded: PromptInputs) -> list[dict[str, Any]]:
         """Each one's inputs. A CPU is faster with one tile at a time, and needs far less memory."""
         own = {name: value for name, value in encoded.inputs.items() if name in self.takes}
         if own.keys() == {"pixel_values", "image_grid_thw"}:  # Qwen's: a picture at a time

@@ -13,8 +13,17 @@ from torch.func import functional_call
 from torch.utils._pytree import tree_map_only
 from transformers import DynamicCache
 
-from modeling_reg.speakers.info import Ability
+from modeling_reg.speakers.abilities import (
+    AdditiveBlocks,
+    AttentionValues,
+    AttentionWeights,
+    NeutralRequest,
+    PromptTraces,
+    Stepwise,
+)
 from modeling_reg.speakers.traces import BlockTrace, Kind, Observer, Trace
+
+PROBED = {Stepwise, AttentionWeights, PromptTraces, NeutralRequest, AttentionValues, AdditiveBlocks}
 
 
 @contextmanager
@@ -139,10 +148,12 @@ def _padded(rows: Sequence[Tensor]) -> Tensor:
 
 
 @torch.no_grad()
-def abilities(model: Any) -> set[Ability]:
-    """Tried on three tokens, so that no method rests on a guess about the architecture."""
+def supported_abilities(model: Any) -> set[type]:
+    """Those of `PROBED`. They are tried on three tokens, so that no method rests on a guess about
+    the architecture.
+    """
     decoder = model.get_decoder()
-    found: set[Ability] = set()
+    found: set[type] = set()
     layers = getattr(decoder, "layers", ())
     if not layers or not all(hasattr(layer, "self_attn") for layer in layers):
         return found
@@ -162,11 +173,11 @@ def abilities(model: Any) -> set[Ability]:
         return len(traces) == len(cache.layers) == len(layers)
 
     if _holds(lambda: run(values=False)):
-        found |= {Ability.STEPS, Ability.WEIGHTS, Ability.CHAIN, Ability.NEUTRAL}
+        found |= {Stepwise, AttentionWeights, PromptTraces, NeutralRequest}
         results.clear()
         if _holds(lambda: run(values=True) and all(map(_adds_up, traces, results, layers))):
-            found |= {Ability.VALUES}
-            found |= {Ability.SUMS} if all(trace.gain is None for trace in traces) else set()
+            found |= {AttentionValues}
+            found |= {AdditiveBlocks} if all(trace.gain is None for trace in traces) else set()
     return found
 
 

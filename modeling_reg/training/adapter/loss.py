@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from modeling_reg.speakers.seam import Conditions
-from modeling_reg.speakers.subjects import Subject, open_subjects
-from modeling_reg.speakers.vlm.seeing import VlmSeen
+from modeling_reg.speakers.base import EncodingOptions
+from modeling_reg.speakers.stimuli import Stimulus, open_stimuli
+from modeling_reg.speakers.vlm.encoding import VlmEncoding
 from modeling_reg.speakers.vlm.speaker import VlmSpeaker, running
 from modeling_reg.training.augmentation import dropped_partitions
 from modeling_reg.training.corpus import Example
@@ -20,7 +20,7 @@ from modeling_reg.training.schedule import Counts, Item, Schedule, Sentence
 
 class Shown(NamedTuple):
     item: Item
-    subject: Subject
+    stimulus: Stimulus
     hide: tuple[str, ...]
 
 
@@ -44,7 +44,7 @@ class AdapterBatcher(Schedule):
         training: bool,
     ) -> None:
         tokenized = (
-            [Sentence(0, speaker.wording(t).ids) for own in one.sentences.values() for t in own]
+            [Sentence(0, speaker.tokenize(t).ids) for own in one.sentences.values() for t in own]
             for one in examples
         )
         super().__init__(examples, tokenized, options, training)
@@ -54,18 +54,23 @@ class AdapterBatcher(Schedule):
         rows, chance = [], self.options.partition_dropout * self.training
         for item in items:
             random = np.random.default_rng([self.options.seed, epoch, item.number])
-            (subject,) = open_subjects([self.examples[item.example].row])
-            rows.append(Shown(item, subject, dropped_partitions(self.partitions, chance, random)))
+            (stimulus,) = open_stimuli([self.examples[item.example].row])
+            rows.append(Shown(item, stimulus, dropped_partitions(self.partitions, chance, random)))
         return AdapterBatch(rows)
 
 
-def read_batch(speaker: VlmSpeaker, batch: AdapterBatch) -> Iterator[tuple[VlmSeen, Tensor]]:
+def read_batch(speaker: VlmSpeaker, batch: AdapterBatch) -> Iterator[tuple[VlmEncoding, Tensor]]:
     """Each referent as it was seen, and the log-probability of all its sentences."""
-    for item, subject, hide in batch.rows:
-        seen = speaker.eyes.see(subject, Conditions(hide=hide))
+    for item, stimulus, hide in batch.rows:
+        encoding = speaker.prefill.encode(stimulus, EncodingOptions(hide=hide))
         answers = [sentence.ids for sentence in item.sentences]
-        parts = [answers] if speaker.eyes.cached else [[own] for own in answers]
-        yield seen, torch.cat([row for own in parts for row in speaker.log_probs(seen, own)]).sum()
+        parts = [answers] if speaker.prefill.cached else [[own] for own in answers]
+        yield (
+            encoding,
+            torch.cat(
+                [row for own in parts for row in speaker.answer_log_probs(encoding, own)]
+            ).sum(),
+        )
 
 
 class AdapterLoss(nn.Module):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from modeling_reg.speakers.vlm.encoding import Encoded
+from modeling_reg.speakers.vlm.inputs import PromptInputs
 from modeling_reg.speakers.vlm.speaker import VlmSpeaker
 from modeling_reg.speakers.vlm.tower import Features, Tower
 from modeling_reg.training.array_cache import ArrayCache, is_whole, read_array, write_array
@@ -15,17 +15,17 @@ CACHE_VERSION = 1
 
 class CachedTower(Tower):
     def __init__(
-        self, speaker: VlmSpeaker, base: str, probe: Encoded, precision: str, root: Path | None
+        self, speaker: VlmSpeaker, base: str, probe: PromptInputs, precision: str, root: Path | None
     ) -> None:
         """`base` is the fingerprint of the model without its adapter."""
-        encoder = speaker.eyes.encoder
+        encoder = speaker.prefill.encoder
         super().__init__(speaker.model, encoder.family.views_axis)
         self.like = super().features(probe)
         shaping = {"version": CACHE_VERSION, "model": base, "precision": precision}
         shaping["processor"] = f"{encoder.processor.to_json_string()}{encoder.options}"
         self.arrays = ArrayCache("Features", shaping, 4 * self.like.rows.numel(), root)
 
-    def features(self, encoded: Encoded) -> Features:
+    def features(self, encoded: PromptInputs) -> Features:
         shown = [(own.size, hashlib.sha256(own.tobytes()).hexdigest()) for own in encoded.pictures]
         if not is_whole(path := self.arrays.path(repr(shown))):
             self.kept.clear()  # so that the rows do not depend on what was seen before

@@ -21,12 +21,12 @@ from modeling_reg.checkpoints.adapters import (
 from modeling_reg.checkpoints.assembly import MAX_NEW_TOKENS
 from modeling_reg.checkpoints.card_data import History
 from modeling_reg.checkpoints.cards import adapter_card
-from modeling_reg.checkpoints.devices import pick_device
 from modeling_reg.checkpoints.loading import saved_config
 from modeling_reg.checkpoints.provenance import weights_digest, write_training_images
-from modeling_reg.model.errors import InputError
+from modeling_reg.core.devices import pick_device
+from modeling_reg.core.errors import InputError
 from modeling_reg.speakers.options import SpeakerOptions
-from modeling_reg.speakers.subjects import open_subjects
+from modeling_reg.speakers.stimuli import open_stimuli
 from modeling_reg.speakers.vlm.adapters import base_digests, load_base, with_adapter
 from modeling_reg.speakers.vlm.loading import load_vlm
 from modeling_reg.speakers.vlm.speaker import running
@@ -80,7 +80,7 @@ class AdapterTrainee(Trainee):
             if Path(source).is_dir():
                 config.base_model_name_or_path, config.revision = str(Path(source).resolve()), None
         self._check_tower_is_frozen()
-        self.speaker.eyes.openings.is_used = False  # each step changes their keys
+        self.speaker.prefill.prefix_cache.is_used = False  # each step changes their keys
         earlier = self.before.training if self.before else Training()
         self.training = replace(
             earlier,
@@ -112,11 +112,11 @@ class AdapterTrainee(Trainee):
         self.training = replace(self.training, smallest_box_share=corpus.smallest_box(before))
         self.lora.to(accelerator.device)
         if options.cache_features:
-            (first,) = open_subjects([corpus.train[0].row])
-            probe = speaker.eyes.encoder(first.picture.image, first.box)
+            (first,) = open_stimuli([corpus.train[0].row])
+            probe = speaker.prefill.encoder(first.picture.image, first.box)
             with running(), accelerator.autocast():
                 own = accelerator.mixed_precision, options.cache_dir
-                speaker.eyes.tower = CachedTower(speaker, self.base, probe, *own)
+                speaker.prefill.tower = CachedTower(speaker, self.base, probe, *own)
         self.val = corpus.val
         return Prepared(
             AdapterLoss(speaker),
@@ -126,10 +126,12 @@ class AdapterTrainee(Trainee):
 
     def assess(self, batch: AdapterBatch) -> tuple[float, Said]:
         log_prob, said = 0.0, []
-        for row, (seen, total) in zip(batch.rows, read_batch(self.speaker, batch), strict=True):
-            ((wording,),) = self.speaker.generate([seen], MAX_NEW_TOKENS)
+        for row, (encodings, total) in zip(
+            batch.rows, read_batch(self.speaker, batch), strict=True
+        ):
+            (sentence,) = self.speaker.generate([encodings], MAX_NEW_TOKENS)
             log_prob, index = log_prob + float(total), row.item.example
-            said += [(style, index, wording.text) for style in self.val[index].sentences]
+            said += [(style, index, sentence.text) for style in self.val[index].sentences]
         return log_prob, said
 
     def card(self, history: History) -> str:

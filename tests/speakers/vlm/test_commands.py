@@ -179,7 +179,7 @@ def test_the_other_order_of_a_prompt_that_counts_its_pictures_is_the_users_to_wr
 
 
 def test_a_stopped_run_goes_on_under_the_same_prompt_alone(refexp, model, monkeypatch):
-    command, calls, see = ("generate", *DATA, *model, *QUICK[:2], "--output"), [], VlmSpeaker.see
+    command, calls, see = ("generate", *DATA, *model, *QUICK[:2], "--output"), [], VlmSpeaker.encode
     refexp(*command, "whole.jsonl")
 
     def stop_at_the_third(self, *arguments):
@@ -188,7 +188,7 @@ def test_a_stopped_run_goes_on_under_the_same_prompt_alone(refexp, model, monkey
             raise KeyboardInterrupt
         return see(self, *arguments)
 
-    monkeypatch.setattr(VlmSpeaker, "see", stop_at_the_third)
+    monkeypatch.setattr(VlmSpeaker, "encode", stop_at_the_third)
     assert refexp(*command, "out.jsonl").status != 0
     assert (
         "prompt_name was views, and is now marked"

@@ -12,13 +12,13 @@ from PIL import Image
 from modeling_reg.attribution.methods import methods_of
 from modeling_reg.attribution.result import Readout
 from modeling_reg.attribution.sinks import account_for_sinks
-from modeling_reg.describer import Describer
-from modeling_reg.model.layout import PartitionLayout
-from modeling_reg.settings import Settings
-from modeling_reg.speakers.info import Ability
-from modeling_reg.speakers.seam import Conditions
-from modeling_reg.speakers.subjects import open_subjects
-from modeling_reg.speakers.vlm.tracing import abilities
+from modeling_reg.core.layout import PartitionLayout
+from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.settings import Settings
+from modeling_reg.speakers.abilities import AdditiveBlocks, AttentionValues, AttentionWeights
+from modeling_reg.speakers.base import EncodingOptions
+from modeling_reg.speakers.stimuli import open_stimuli
+from modeling_reg.speakers.vlm.tracing import supported_abilities
 from tests.speakers.vlm import plain, tiny
 
 IMAGE, BOX, ANSWER = plain.photograph(60, 40), [10, 12, 20, 18], "left ring"
@@ -32,7 +32,7 @@ def explained(speaker, method="attention", image=IMAGE, box=BOX, **settings):
 def assert_readout(speaker, method, shares, outside):
     readout, wording = (
         explained(speaker, method).attributions[method].decoder,
-        speaker.wording(ANSWER),
+        speaker.tokenize(ANSWER),
     )
     for ours, theirs in ((readout.shares, shares), (readout.outside, outside)):
         by_word = [theirs[tokens].mean(0) for tokens in wording.tokens]
@@ -85,7 +85,7 @@ def test_norm_is_the_length_of_what_a_key_adds(load, family):
     [("glm4v", False), ("vipllava, scaled", False), ("vipllava, parallel", True)],
 )
 def test_alti_is_offered_only_where_attention_joins_the_residual_unchanged(load, family, has_alti):
-    methods = methods_of(load(family).info)
+    methods = methods_of(load(family))
     assert ("norm" in methods, "alti" in methods) == (True, has_alti)
 
 
@@ -94,9 +94,9 @@ def test_a_norm_after_attention_is_found_at_a_weight_of_one_and_another_step_is_
     layers = model.get_decoder().layers
     for layer in layers:
         torch.nn.init.ones_(layer.post_self_attn_layernorm.weight)
-    assert abilities(model) & {Ability.VALUES, Ability.SUMS} == {Ability.VALUES}
+    assert supported_abilities(model) & {AttentionValues, AdditiveBlocks} == {AttentionValues}
     layers[1].post_self_attn_layernorm = torch.nn.Tanh()
-    assert abilities(model) & {Ability.VALUES, Ability.WEIGHTS} == {Ability.WEIGHTS}
+    assert supported_abilities(model) & {AttentionValues, AttentionWeights} == {AttentionWeights}
 
 
 @pytest.mark.parametrize("family", ["qwen3_vl", "gemma3"])
@@ -166,7 +166,7 @@ def test_shapley_values_are_mean_gains_and_sum_to_everything_less_nothing(load, 
 @pytest.mark.parametrize("method", ["attention", "shapley"])
 @pytest.mark.parametrize("prompt", ["Scene:{context}Object:{target}Name it.", "{marked}Name it."])
 def test_without_a_location_in_the_prompt_there_is_no_location_share(load, prompt, method):
-    result = explained(load("qwen2_vl", prompt), method).to_dict(method)
+    result = explained(load("qwen2_vl", prompt), method).to_dict()
     for word in result["words"]:
         assert [*word["shares"]] == [*result["visible"]] == ["target", "context"]
         assert sum(word["shares"].values()) == pytest.approx(1)
@@ -195,7 +195,7 @@ def test_a_whole_pictures_tokens_are_shared_by_the_part_of_their_cell_in_the_box
 
 
 def test_a_box_smaller_than_a_token_keeps_its_own_size_in_alpha_norm(load):
-    result = explained(load("paligemma", "marked"), box=[10, 12, 3, 2]).to_dict("attention")
+    result = explained(load("paligemma", "marked"), box=[10, 12, 3, 2]).to_dict()
     assert result["visible"]["target"] == pytest.approx(64 * 6 / 2400)
     assert [*result["chance"]["shares_norm"].values()] == pytest.approx([1 / 3] * 3)
 
@@ -220,12 +220,16 @@ def test_hiding_within_a_whole_picture_repaints_it(load):
 
 @pytest.mark.parametrize("prompt", ["marked", "{image}At {location}?", "{image}{location}{target}"])
 def test_every_coalition_of_a_whole_picture_is_read_as_if_it_were_seen_so(load, prompt):
-    speaker, subjects = load("qwen2_vl", prompt), open_subjects([{"image": IMAGE, "bbox": BOX}])
-    seen, wordings, worths = speaker.see(subjects, Conditions()), [speaker.wording(ANSWER)], set()
+    speaker, stimuli = load("qwen2_vl", prompt), open_stimuli([{"image": IMAGE, "bbox": BOX}])
+    seen, wordings, worths = (
+        speaker.encode(stimuli, EncodingOptions()),
+        [speaker.tokenize(ANSWER)],
+        set(),
+    )
     for hide in (names for size in range(4) for names in combinations(plain.PARTITIONS, size)):
-        found = speaker.read(seen, wordings, hide)
-        speaker.forget()
-        expected = speaker.read(speaker.see(subjects, Conditions(hide=hide)), wordings)
+        found = speaker.log_probs(seen, wordings, hide)
+        speaker.clear_caches()
+        expected = speaker.log_probs(speaker.encode(stimuli, EncodingOptions(hide=hide)), wordings)
         torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
         worths.add(round(float(found.sum()), 3))
     assert len(worths) == 8
@@ -234,7 +238,7 @@ def test_every_coalition_of_a_whole_picture_is_read_as_if_it_were_seen_so(load, 
 def test_only_marked_has_a_red_outline(load):
     blank = Image.new("RGB", (400, 200), "grey")
     for prompt, edge in (("marked", (255, 0, 0)), ("{image}", (128, 128, 128))):
-        (picture,) = load("qwen2_vl", prompt).eyes.encoder(blank, (100, 50, 80, 60)).pictures
+        (picture,) = load("qwen2_vl", prompt).prefill.encoder(blank, (100, 50, 80, 60)).pictures
         assert {picture.getpixel(at) for at in ((100, 80), (179, 80), (140, 50), (140, 109))} == {
             edge
         }

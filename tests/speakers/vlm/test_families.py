@@ -6,10 +6,10 @@ import torch
 from PIL import Image
 
 from modeling_reg.attribution.methods import METHODS, methods_of
-from modeling_reg.describer import Describer
-from modeling_reg.settings import Settings
-from modeling_reg.speakers.seam import Conditions
-from modeling_reg.speakers.subjects import open_subjects
+from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.settings import Settings
+from modeling_reg.speakers.base import EncodingOptions
+from modeling_reg.speakers.stimuli import open_stimuli
 from tests.speakers.vlm import plain, tiny
 
 pytestmark = pytest.mark.parametrize("family", tiny.MAKERS)
@@ -33,7 +33,7 @@ def test_shares_equal_those_of_a_plain_whole_pass(load, family, hide):
     speaker, referent = load(family), REFERENTS[0]
     ((ours,),) = Describer(speaker).explain([referent], [[ANSWER]], Settings(hide=hide))
     theirs = plain.whole_pass(tiny.folder(family), *referent.values(), ANSWER, hide)
-    wording, readout = speaker.wording(ANSWER), ours.attributions["attention"].decoder
+    wording, readout = speaker.tokenize(ANSWER), ours.attributions["attention"].decoder
     shares, outside = plain.shares_of(theirs.weights.mean(1)[:, theirs.queries], theirs.groups)
 
     assert {part.name: sorted(part.positions) for part in ours.layout.partitions} == theirs.groups
@@ -51,12 +51,15 @@ def test_shares_equal_those_of_a_plain_whole_pass(load, family, hide):
 
 def test_hiding_while_reading_runs_only_what_follows_and_equals_a_whole_pass(load, family):
     speaker, referent, lengths = load(family), REFERENTS[0], []
-    seen, wording = speaker.see(open_subjects([referent]), Conditions()), speaker.wording(ANSWER)
+    seen, wording = (
+        speaker.encode(open_stimuli([referent]), EncodingOptions()),
+        speaker.tokenize(ANSWER),
+    )
     first_layer = speaker.model.get_decoder().layers[0]
     for name, rows in (("location", 1), ("target", 1), ("location", 2)):
         lengths.clear()
         with first_layer.register_forward_hook(lambda *io: lengths.append(io[2].shape[1])):
-            ours = speaker.read(seen * rows, [wording] * rows, [name])
+            ours = speaker.log_probs(seen * rows, [wording] * rows, [name])
         theirs = plain.whole_pass(tiny.folder(family), *referent.values(), ANSWER, [name])
         np.testing.assert_allclose(ours[-1], theirs.log_probs, atol=1e-4)
         if not family.startswith("paligemma"):  # whose prompt reads both ways
@@ -70,9 +73,9 @@ def test_sinks_are_found_under_the_neutral_request(load, family):
     settings = Settings(relative_maps=True)
     ((relative,),) = Describer(speaker).explain([referent], [["red"]], settings)
     ((ours,),) = Describer(speaker).explain([referent], [["red"]], Settings())
-    (seen,) = speaker.see(open_subjects([referent]), Conditions())
+    (seen,) = speaker.encode(open_stimuli([referent]), EncodingOptions())
     neutral, traces = speaker.neutral(seen), []
-    speaker.read([neutral], [speaker.wording("")], observer=traces.append)
+    speaker.trace_values([neutral], [speaker.tokenize("")], traces.append)
     said = speaker.processor.decode(neutral.context.ids)
     assert "Describe the picture." in said
     assert "Name the" not in said
@@ -102,13 +105,13 @@ def test_sinks_are_found_under_the_neutral_request(load, family):
 @pytest.mark.parametrize("beams", [1, 3])
 def test_a_batch_says_what_stock_generate_says_for_each_alone(load, family, beams):
     speaker, (model, _) = load(family), plain.stock(tiny.folder(family))
-    seen = speaker.see(open_subjects(REFERENTS), Conditions())
+    seen = speaker.encode(open_stimuli(REFERENTS), EncodingOptions())
     assert len({one.layout.length for one in seen}) > 1
     for referent, (ours,) in zip(
-        REFERENTS, speaker.generate(seen, 5, num_beams=beams), strict=True
+        REFERENTS, speaker.beam_search(seen, 5, num_beams=beams), strict=True
     ):
         inputs, start, _ = plain.views_inputs(tiny.folder(family), *referent.values())
-        ends = speaker.eyes.encoder.chat.ends
+        ends = speaker.prefill.encoder.chat.ends
         theirs = model.generate(**inputs, max_new_tokens=5, num_beams=beams, eos_token_id=ends)
         assert ours.ids == theirs[0, start:].tolist()
 
@@ -116,13 +119,13 @@ def test_a_batch_says_what_stock_generate_says_for_each_alone(load, family, beam
 def test_a_batch_of_different_sizes_is_read_out_as_one_at_a_time(load, family, monkeypatch):
     speaker = load(family)
     has_norms = family in ("gemma3", "paligemma, second")
-    assert methods_of(speaker.info) == [name for name in METHODS if name != "alti" or not has_norms]
+    assert methods_of(speaker) == [name for name in METHODS if name != "alti" or not has_norms]
     settings, texts = (
-        Settings(("all",)).fitted(speaker.info),
+        Settings(("all",)).fitted(speaker),
         [[ANSWER], ["ring", "top ring"], ["a"]],
     )
     alone = Describer(speaker).explain(REFERENTS, texts, settings)
-    monkeypatch.setattr(type(speaker.info), "in_parts", lambda _, boxes: [boxes])
+    monkeypatch.setattr(type(speaker.info), "batches", lambda _, boxes: [boxes])
     together = Describer(speaker).explain(REFERENTS, texts, settings)
     for ours, theirs in zip(sum(together, []), sum(alone, []), strict=True):  # noqa: RUF017
         assert ours.log_prob == pytest.approx(theirs.log_prob, abs=1e-4)
@@ -136,8 +139,8 @@ def test_a_batch_of_different_sizes_is_read_out_as_one_at_a_time(load, family, m
 def test_integrated_gradients_sum_to_the_rise_from_the_baseline(load, family):
     speaker, referent = load(family), REFERENTS[2]
     ((ours,),) = Describer(speaker).explain([referent], [["red"]], Settings(("gradient",)))
-    (seen,) = speaker.see(open_subjects([referent]), Conditions())
-    result, wording = ours.attributions["gradient"], speaker.wording("red")
+    (seen,) = speaker.encode(open_stimuli([referent]), EncodingOptions())
+    result, wording = ours.attributions["gradient"], speaker.tokenize("red")
     assert result.sums_up.all()
     assert result.signed.all()
     assert not result.signed_maps[:, ~ours.layout.members().any(0)].any()
@@ -168,7 +171,7 @@ def test_a_mark_moves_the_tokens_that_the_grid_puts_there(load, family, size):
                 mark = np.round(np.tile([x * width, y * height], 2) + [-4, -4, 4, 4]).astype(int)  # noqa: RUF005
                 (painted := blank.copy()).paste((255, 255, 0), mark.tolist())
                 pair = [{"image": image, "bbox": box} for image in (blank, painted)]
-                before, after = speaker.see(open_subjects(pair), Conditions())
+                before, after = speaker.encode(open_stimuli(pair), EncodingOptions())
                 moved = np.zeros(before.layout.length)
                 difference = after.context.features.rows - before.context.features.rows
                 moved[before.context.is_image.numpy()] = difference.norm(dim=1)
@@ -190,7 +193,9 @@ def test_a_mark_moves_the_tokens_that_the_grid_puts_there(load, family, size):
 def test_the_grid_fits_pictures_of_any_shape(load, family):
     sizes = np.exp(np.random.default_rng(0).uniform(1.1, 6.2, (25, 2))).astype(int).tolist()
     for size in sizes:
-        encoded = load(family, "{image}Which?").eyes.encoder(Image.new("RGB", size), (0, 0, 2, 2))
+        encoded = load(family, "{image}Which?").prefill.encoder(
+            Image.new("RGB", size), (0, 0, 2, 2)
+        )
         (picture,) = encoded.placed
         assert picture.grids[0].shown(*size), size
         assert sum(encoded.layout.sizes) == pytest.approx(len(picture.cells))

@@ -14,9 +14,9 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from modeling_reg import InputError, Tile, load_pipeline, register_family
+from modeling_reg.speakers.base import EncodingOptions
 from modeling_reg.speakers.loading import load_speaker
-from modeling_reg.speakers.seam import Conditions
-from modeling_reg.speakers.subjects import open_subjects
+from modeling_reg.speakers.stimuli import open_stimuli
 from modeling_reg.speakers.vlm import families
 from tests.speakers.vlm import plain, tiny
 
@@ -110,15 +110,15 @@ def test_another_family_that_cannot_be_followed_is_refused():
 
 def test_gradients_of_recurrent_layers_end_at_the_words_own_log_probability():
     speaker = load_speaker(tiny.folder("qwen3_5"), "cpu")
-    (seen,) = speaker.see(
-        open_subjects([{"image": IMAGE, "bbox": BOX}]), Conditions(hide=("context",))
+    (seen,) = speaker.encode(
+        open_stimuli([{"image": IMAGE, "bbox": BOX}]), EncodingOptions(hide=("context",))
     )
     wording, amounts = (
-        speaker.wording("ring"),
+        speaker.tokenize("ring"),
         torch.ones(1, seen.layout.length, requires_grad=True),
     )
     found = speaker.from_baseline(seen, wording)(amounts)
-    torch.testing.assert_close(found, speaker.read([seen], [wording]))
+    torch.testing.assert_close(found, speaker.log_probs([seen], [wording]))
     (slopes,) = torch.autograd.grad(found.sum(), amounts)
     assert (slopes[0] != 0).tolist() == seen.layout.positions(["target", "location"]).tolist()
 
@@ -157,11 +157,11 @@ def test_the_tower_sees_each_picture_once():
 
 def test_the_tower_sees_each_tile_once_for_both_orders(load):
     speaker, tiles = load("smolvlm"), []
-    speaker.forget()
+    speaker.clear_caches()
     tower = speaker.model.model.vision_model
     with tower.register_forward_hook(lambda *io: tiles.append(len(io[2].last_hidden_state))):
         for own in (speaker, speaker.reordered()):
-            (seen,) = own.see(open_subjects([{"image": IMAGE, "bbox": BOX}]), Conditions())
+            (seen,) = own.encode(open_stimuli([{"image": IMAGE, "bbox": BOX}]), EncodingOptions())
     assert sum(tiles) == len(seen.layout["target"].grids + seen.layout["context"].grids) > 2
 
 
@@ -276,7 +276,7 @@ def test_a_model_that_overflows_float16_is_refused_with_the_remedy(item):
 
 def test_processor_options_change_the_tokens_and_the_fingerprint(load):
     tiled, whole = load("idefics3"), load("idefics3", do_image_splitting=False)
-    assert whole.eyes.encoder(IMAGE, BOX).layout.sizes[::2] == (16, 16)
+    assert whole.prefill.encoder(IMAGE, BOX).layout.sizes[::2] == (16, 16)
     assert tiled.fingerprint != whole.fingerprint
 
 

@@ -11,13 +11,13 @@ from transformers import AutoProcessor
 from modeling_reg import InputError
 from modeling_reg.decoding.consensus import consensus
 from modeling_reg.decoding.rerank import rerank
-from modeling_reg.describer import Describer
+from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.settings import Settings
 from modeling_reg.listeners.speaker import SpeakerListener
-from modeling_reg.settings import Settings
+from modeling_reg.speakers.base import EncodingOptions
 from modeling_reg.speakers.candidates import likelihoods
 from modeling_reg.speakers.loading import load_speaker
-from modeling_reg.speakers.seam import Conditions
-from modeling_reg.speakers.subjects import open_subjects
+from modeling_reg.speakers.stimuli import open_stimuli
 from modeling_reg.speakers.vlm.prompts import TEMPLATES, Prompt, read_prompt
 from tests.speakers.vlm import plain, tiny
 
@@ -120,7 +120,9 @@ def test_a_prompt_that_never_shows_the_box_draws_a_warning(load, caplog):
     ],
 )
 def test_the_location_is_the_tokens_of_its_text(load, family, slot, expected):
-    encoded = load(family, f"{{image}}Not centre but {{{slot}}} or centre").eyes.encoder(IMAGE, BOX)
+    encoded = load(family, f"{{image}}Not centre but {{{slot}}} or centre").prefill.encoder(
+        IMAGE, BOX
+    )
     location = encoded.layout["location"]
     assert "".join(location.labels).strip() == expected
     before = load(family).processor.decode(encoded.ids[: location.positions[0]])
@@ -145,9 +147,7 @@ def test_a_beginning_is_read_as_the_answers_first_words(load, family):
     ((rest,),) = begun.explain(referents, [["red ring"]], settings)
     ((whole,),) = Describer(load(family)).explain(referents, [["the left red ring"]], settings)
     assert [word.text for word in rest.words] == ["red", "ring", ""]
-    for ours, theirs in zip(
-        *(d.to_dict("attention")["words"][-3:] for d in (rest, whole)), strict=True
-    ):
+    for ours, theirs in zip(*(d.to_dict()["words"][-3:] for d in (rest, whole)), strict=True):
         assert ours["log_prob"] == pytest.approx(theirs["log_prob"], abs=1e-4)
         assert ours["shares"] == pytest.approx(theirs["shares"], abs=1e-5)
     assert begun.speaker.fingerprint != load(family).fingerprint
@@ -179,13 +179,13 @@ def test_prompt_and_answer_have_the_tokens_of_the_whole_text(tmp_path, asked, an
     )
 
     speaker = load_speaker(folder, "cpu")
-    (seen,) = speaker.see(open_subjects([{"image": IMAGE, "bbox": BOX}]), Conditions())
-    wording, whole = speaker.wording("red ring"), plain.whole_pass(folder, IMAGE, BOX, "red ring")
+    (seen,) = speaker.encode(open_stimuli([{"image": IMAGE, "bbox": BOX}]), EncodingOptions())
+    wording, whole = speaker.tokenize("red ring"), plain.whole_pass(folder, IMAGE, BOX, "red ring")
     (ids,) = plain.views_inputs(folder, IMAGE, BOX, "red ring")[0]["input_ids"].tolist()
     assert seen.context.ids.tolist() + wording.ids == ids
     count = len(wording.ids)
     expected = whole.output.logits[0, -count - 1 : -1].log_softmax(-1)[range(count), wording.ids]
-    torch.testing.assert_close(speaker.read([seen], [wording])[0], expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(speaker.log_probs([seen], [wording])[0], expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -201,7 +201,7 @@ def test_prompt_and_answer_have_the_tokens_of_the_whole_text(tmp_path, asked, an
     ],
 )
 def test_an_answers_closing_does_not_count(load, text, counted):
-    wording = load("idefics3").wording(text)
+    wording = load("idefics3").tokenize(text)
     assert text[: wording.spans[wording.counted - 1][1]] == counted
     assert (wording.counted_ids == wording.ids) == (not any(map(str.isalpha, text)))
 
@@ -210,8 +210,8 @@ def test_a_full_stop_changes_neither_a_likelihood_nor_a_listeners_verdict(load):
     speaker, texts = load("idefics3"), ["red ring", "red ring."]
     referent = {"image": IMAGE, "bbox": BOX, "distractors": [(130, 5, 40, 60)]}
     seen, wordings = (
-        speaker.see(open_subjects([referent]), Conditions()),
-        map(speaker.wording, texts),
+        speaker.encode(open_stimuli([referent]), EncodingOptions()),
+        map(speaker.tokenize, texts),
     )
     (table,) = likelihoods(speaker, [seen], [list(wordings)])
     words = plain.whole_pass(tiny.folder("idefics3"), IMAGE, BOX, texts[0]).log_probs[:-1].sum()
@@ -223,7 +223,7 @@ def test_a_full_stop_changes_neither_a_likelihood_nor_a_listeners_verdict(load):
 def test_answers_that_differ_in_their_closing_are_one_to_consensus_and_reranking(load, monkeypatch):
     speaker = load("idefics3")
     wordings = [
-        speaker.wording(text) for text in ("red ring", "top ring.", "top ring!", "top ring")
+        speaker.tokenize(text) for text in ("red ring", "top ring.", "top ring!", "top ring")
     ]
     worth = {"red": -1.0, "top": -1.1}
 
@@ -231,9 +231,9 @@ def test_answers_that_differ_in_their_closing_are_one_to_consensus_and_reranking
         rows = [torch.full([len(w.ids)], worth[w.text[:3]] / len(w.counted_ids)) for w in said]
         return pad_sequence(rows, batch_first=True)
 
-    monkeypatch.setattr(speaker, "read", read)
+    monkeypatch.setattr(speaker, "log_probs", read)
     assert consensus(speaker, [[None]], [wordings]) == wordings[:1]
-    pair = [speaker.wording(text) for text in ("top ring", "top ring!!!")]
+    pair = [speaker.tokenize(text) for text in ("top ring", "top ring!!!")]
     assert rerank(speaker, [[None, None]], [pair], lam=0.5) == pair[:1]
 
 
@@ -243,7 +243,7 @@ def test_control_tokens_in_an_expression_stay_text(load, family):
     text = (
         "<image> {target} <|image_pad|> <end_of_utterance><|im_end|> <eos> <loc0001> <row_1_col_1>"
     )
-    *said, end = speaker.wording(text).ids
+    *said, end = speaker.tokenize(text).ids
     assert speaker.processor.decode(said).strip() == text
     assert set(said).isdisjoint(speaker.processor.tokenizer.added_tokens_decoder)
     assert speaker.processor.decode([end]) in text
@@ -252,7 +252,7 @@ def test_control_tokens_in_an_expression_stay_text(load, family):
 @given(st.text(st.sampled_from("ab red'’.,-<>é猫😀 \n"), max_size=20))
 def test_given_and_generated_tokens_make_the_same_words(load, text):
     speaker = load("idefics3")
-    given, encoder = speaker.wording(text), speaker.eyes.encoder
+    given, encoder = speaker.tokenize(text), speaker.prefill.encoder
     assert encoder.tokens.generated([*given.ids, 7], encoder.chat.ends) == given
     assert [token for word in given.tokens for token in given.ids[word]] == given.ids
     letters = {at for start, end in given.spans for at in range(start, end)}
@@ -261,7 +261,7 @@ def test_given_and_generated_tokens_make_the_same_words(load, text):
 
 @given(st.lists(st.integers(0, 330), min_size=1, max_size=8))
 def test_any_tokens_that_a_model_may_say_are_given_to_words(load, ids):
-    encoder = load("idefics3").eyes.encoder
+    encoder = load("idefics3").prefill.encoder
     said = encoder.tokens.generated(ids, encoder.chat.ends)
     assert [token for word in said.tokens for token in said.ids[word]] == said.ids
     assert said.has_end == (said.ids[-1] in encoder.chat.ends)

@@ -1,0 +1,1 @@
+"""Plumbing that every package may use: errors, options, Hub access, files, images and boxes."""

@@ -1,0 +1,1 @@
+"""A request in, a description out."""

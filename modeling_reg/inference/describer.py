@@ -1,0 +1,140 @@
+"""Requests in; expressions and their readouts out. The pipeline and every command use this."""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from PIL import Image
+
+from dataset_scripts.records import Referent
+from modeling_reg.attribution.result import Description
+from modeling_reg.decoding.search import search
+from modeling_reg.inference.readouts import Reader, Utterance, altered_views, encoding_options
+from modeling_reg.inference.requests import Request
+from modeling_reg.inference.settings import Settings
+from modeling_reg.listeners.base import Listener
+from modeling_reg.speakers.base import Encoding, Speaker
+from modeling_reg.speakers.candidates import Candidates, EncodingCache
+from modeling_reg.speakers.stimuli import Stimulus, open_stimuli
+from modeling_reg.text.tokenized import TokenizedText
+
+logger = logging.getLogger(__name__)
+
+
+class Describer:
+    def __init__(
+        self, speaker: Speaker, reranker: Listener | None = None, thumbnails: bool = False
+    ) -> None:
+        """With `thumbnails`, each description keeps what a figure needs of its photograph."""
+        self.reader = Reader(speaker, thumbnails)
+        self.speaker, self.cache, self.reranker = speaker, EncodingCache(speaker), reranker
+        self._warned_of_no_distractors = False
+
+    @torch.no_grad()
+    def run(self, requests: Sequence[Request], settings: Settings) -> list[list[Description]]:
+        """For each request, a description of each of its expressions, or of the speaker's own."""
+        settings = settings.fitted(self.speaker)
+        given = iter(self._read_given([r for r in requests if r.expressions], settings))
+        generated = iter(self._generate([r for r in requests if r.expressions is None], settings))
+        return [
+            [next(generated)] if r.expressions is None else [next(given) for _ in r.expressions]
+            for r in requests
+        ]
+
+    def describe(self, referents: Sequence[Referent], settings: Settings) -> list[Description]:
+        """`run`, where nothing is asked but the speaker's own expression."""
+        return [only for (only,) in self.run([*map(Request, referents)], settings)]
+
+    def explain(
+        self,
+        referents: Sequence[Referent],
+        expressions: Sequence[Sequence[str]],
+        settings: Settings,
+    ) -> list[list[Description]]:
+        """`run`, for any number of given expressions of each referent."""
+        pairs = zip(referents, expressions, strict=True)
+        return self.run([Request(*pair) for pair in pairs], settings)
+
+    def speak(
+        self, stimuli: Sequence[Stimulus], settings: Settings
+    ) -> tuple[list[Encoding], list[TokenizedText]]:
+        """Each box's encoding and expression, not yet read out."""
+        groups = self._candidates(stimuli, settings)
+        sentences = search(
+            self.speaker,
+            stimuli,
+            groups,
+            settings.decoding,
+            settings.max_new_tokens,
+            settings.seed,
+            partial(_target_probabilities, self.reranker, stimuli) if self.reranker else None,
+        )
+        return [group[0] for group in groups], sentences
+
+    def altered_views(self, referent: Referent, settings: Settings) -> dict[str, Image.Image]:
+        if not (settings.noise or settings.hide):
+            return {}
+        (stimulus,) = open_stimuli([referent])
+        return altered_views(self.speaker, stimulus, settings.fitted(self.speaker))
+
+    def _opened(self, requests: Sequence[Request]) -> list[tuple[Request, Stimulus]]:
+        stimuli = open_stimuli([request.referent for request in requests])
+        return list(zip(requests, stimuli, strict=True))
+
+    def _generate(self, requests: Sequence[Request], settings: Settings) -> list[Description]:
+        descriptions = []
+        for batch in self.speaker.info.batches(self._opened(requests)):
+            foils = [self.reader.check(request, stimulus, settings) for request, stimulus in batch]
+            encodings, sentences = self.speak([stimulus for _, stimulus in batch], settings)
+            rows = zip(batch, encodings, sentences, foils, strict=True)
+            utterances = [
+                Utterance(stimulus, encoding, sentence, foil, request.regions)
+                for (request, stimulus), encoding, sentence, foil in rows
+            ]
+            descriptions += self.reader.read(utterances, settings)
+        return descriptions
+
+    def _read_given(self, requests: Sequence[Request], settings: Settings) -> list[Description]:
+        tokenized = [[*map(self.speaker.tokenize, r.expressions or ())] for r in requests]
+        rows = [(*pair, s) for pair, s in zip(self._opened(requests), tokenized, strict=True)]
+        descriptions = []
+        for batch in self.speaker.info.batches(rows):
+            foils = [
+                self.reader.check(r, stimulus, settings, given) for r, stimulus, given in batch
+            ]
+            stimuli = [stimulus for _, stimulus, _ in batch]
+            encodings = self.speaker.encode(stimuli, encoding_options(settings))
+            utterances = [
+                Utterance(stimulus, encoding, sentence, foil, request.regions)
+                for (request, stimulus, sentences), encoding, foil in zip(
+                    batch, encodings, foils, strict=True
+                )
+                for sentence in sentences
+            ]
+            descriptions += self.reader.read(utterances, settings)
+        return descriptions
+
+    def _candidates(self, stimuli: Sequence[Stimulus], settings: Settings) -> list[Candidates]:
+        options = encoding_options(settings)
+        if not settings.decoding.uses_distractors:
+            return [[encoding] for encoding in self.speaker.encode(stimuli, options)]
+        groups = [stimulus.with_distractors() for stimulus in stimuli]
+        if min(map(len, groups)) == 1 and not self._warned_of_no_distractors:
+            self._warned_of_no_distractors = True
+            logger.warning(
+                "a box without distractors is decoded plainly, and there are such boxes. "
+                "Distractors are the other boxes given, or the `objects` of the box's `category`."
+            )
+        if self.reranker and settings.decoding.name == "rerank":  # it sees the distractors itself
+            groups = [group[:1] for group in groups]
+        return self.cache.encode(groups, options)
+
+
+def _target_probabilities(
+    listener: Listener, stimuli: Sequence[Stimulus], texts: list[list[str]]
+) -> list[list[float]]:
+    """Empty for a box without distractors."""
+    referents = [stimulus.referent | {"image": stimulus.picture.source} for stimulus in stimuli]
+    results = listener.hear(referents, texts)
+    return [[verdict.probability for verdict in result.verdicts if verdict] for result in results]

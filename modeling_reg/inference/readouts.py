@@ -1,0 +1,218 @@
+"""Finished expressions in; descriptions out, with all that was asked about their words."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any, cast
+
+import numpy as np
+from PIL.Image import Image
+
+from modeling_reg.attribution.batch import Batch
+from modeling_reg.attribution.effects import Effects
+from modeling_reg.attribution.faithfulness import faithfulness
+from modeling_reg.attribution.foil import check_methods, contrast, contrast_effect, parting
+from modeling_reg.attribution.methods import METHODS, attribute
+from modeling_reg.attribution.region_masks import region_mask
+from modeling_reg.attribution.result import Attribution, Description, Foil, Word
+from modeling_reg.attribution.sinks import account_for_sinks
+from modeling_reg.core.boxes import location_values
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.thumbnails import Thumbnails
+from modeling_reg.inference.flags import Case, flags_of
+from modeling_reg.inference.requests import Request
+from modeling_reg.inference.settings import Settings
+from modeling_reg.speakers.abilities import (
+    AlteredViews,
+    AttentionValues,
+    AttentionWeights,
+    NeutralRequest,
+    caching_views,
+)
+from modeling_reg.speakers.base import Encoding, EncodingOptions, Speaker
+from modeling_reg.speakers.stimuli import Picture, Stimulus
+from modeling_reg.text.tokenized import TokenizedText
+
+
+def encoding_options(settings: Settings) -> EncodingOptions:
+    attention, original = "attention" in settings.methods, settings.reads_as_the_authors
+    changes = settings.style, settings.hide, settings.noise, settings.seed
+    return EncodingOptions(*changes, attention, original)
+
+
+def altered_views(speaker: Speaker, stimulus: Stimulus, settings: Settings) -> dict[str, Image]:
+    if not isinstance(speaker, AlteredViews):
+        return {}
+    return speaker.altered_views(stimulus, encoding_options(settings))
+
+
+@dataclass(frozen=True)
+class Utterance:
+    """One expression for one box, with the foil and the regions of its request."""
+
+    stimulus: Stimulus
+    encoding: Encoding
+    sentence: TokenizedText
+    foil: TokenizedText | None = None
+    regions: Mapping[Any, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Reader:
+    speaker: Speaker
+    thumbnails: bool = False
+
+    def check(
+        self,
+        request: Request,
+        stimulus: Stimulus,
+        settings: Settings,
+        given: Sequence[TokenizedText] = (),
+    ) -> TokenizedText | None:
+        """Refuses a bad foil or region before the model runs, and gives the foil's tokens."""
+        for name, region in (request.regions or {}).items():
+            region_mask(name, region, stimulus.referent, stimulus.picture.size)
+        if request.foil is None:
+            return None
+        foil = self.speaker.tokenize(request.foil)
+        check_methods(settings.methods)
+        if same := [sentence.text for sentence in given if parting(sentence, foil) is None]:
+            raise InputError(
+                f"To this model the foil {foil.text!r:.60} does not differ from {same[0]!r:.60}. "
+                "Change a word, to one that it knows."
+            )
+        return foil
+
+    def read(self, utterances: Sequence[Utterance], settings: Settings) -> list[Description]:
+        """One teacher-forced pass, so that readouts belong to the words whatever chose them."""
+        descriptions = self._attribute(utterances, settings)
+        reduced: dict[Picture, Image] = {}  # the latest photograph, for its next box
+        for utterance, description in zip(utterances, descriptions, strict=True):
+            if settings.faithfulness:
+                self._test_maps(utterance, description, settings.seed)
+            self._contrast(utterance, description, settings)
+            description.flags = flags_of(self._case(utterance, description, settings))
+            if self.thumbnails:
+                views = altered_views(self.speaker, utterance.stimulus, settings)
+                picture, layout = utterance.stimulus.picture, utterance.encoding.layout
+                thumbnails = Thumbnails.of(picture.image, layout, views, reduced.get(picture))
+                description.thumbnails = thumbnails.packed()
+                reduced = {picture: thumbnails.photograph}
+        self._add_effects(utterances, descriptions, settings)
+        return descriptions
+
+    def _attribute(self, utterances: Sequence[Utterance], settings: Settings) -> list[Description]:
+        batch = Batch(
+            self.speaker,
+            [utterance.encoding for utterance in utterances],
+            [utterance.sentence for utterance in utterances],
+            weights=AttentionWeights in settings.needs,
+            values=AttentionValues in settings.needs,
+            layers=settings.layers,
+            original=settings.reads_as_the_authors,
+            head_maps=settings.head_maps,
+        )
+        results = {method: attribute(method, batch) for method in settings.methods}
+        if self.speaker.supports(NeutralRequest):
+            self._find_sinks(batch, results, settings.relative_maps)
+        log_probs = batch.by_word(batch.log_probs, add=True)
+        for attributions in results.values():
+            for attribution, word_log_probs in zip(attributions, log_probs, strict=True):
+                if attribution.signed is not None:
+                    attribution.baseline = word_log_probs - attribution.signed.sum(1)
+        return [
+            Description(
+                utterance.stimulus.box,
+                utterance.sentence.text,
+                _words(utterance.sentence, log_probs[index]),
+                utterance.encoding.layout,
+                utterance.encoding.visible,
+                {method: attributions[index] for method, attributions in results.items()},
+            )
+            for index, utterance in enumerate(utterances)
+        ]
+
+    def _find_sinks(
+        self, batch: Batch, results: dict[str, list[Attribution]], relative: bool
+    ) -> None:
+        mapped = [
+            name
+            for name, (first, *_) in results.items()
+            if first.decoder.maps is not None and first.signed is None
+        ]
+        if not mapped:
+            return
+        encodings = [*map(cast(NeutralRequest, self.speaker).neutral, batch.referents)]
+        empty = [self.speaker.tokenize("")] * len(encodings)
+        neutral = replace(batch, encodings=encodings, sentences=empty)
+        for method in mapped:
+            levels = attribute(method, neutral)
+            rows = zip(results[method], batch.owners, batch.encodings, strict=True)
+            for result, owner, encoding in rows:
+                account_for_sinks(result.decoder, levels[owner].decoder, encoding.layout, relative)
+
+    def _test_maps(self, utterance: Utterance, description: Description, seed: int) -> None:
+        key = f"{seed}{utterance.stimulus.box}"
+        for attribution in description.attributions.values():
+            if attribution.maps is not None:
+                attribution.faithfulness = faithfulness(
+                    self.speaker, utterance.encoding, utterance.sentence, attribution.maps, key
+                )
+
+    def _contrast(self, utterance: Utterance, description: Description, settings: Settings) -> None:
+        foil = utterance.foil
+        if foil is None or (position := parting(utterance.sentence, foil)) is None:
+            return
+        signed = tuple(name for name in settings.methods if METHODS[name].signed)
+        (rival,) = self._attribute(
+            [replace(utterance, sentence=foil)], replace(settings, methods=signed)
+        )
+        for method in signed:
+            contrast(description.attributions[method], rival.attributions[method], position)
+        description.foil = Foil(rival.expression, position, rival.words[position])
+
+    def _add_effects(
+        self,
+        utterances: Sequence[Utterance],
+        descriptions: Sequence[Description],
+        settings: Settings,
+    ) -> None:
+        options = replace(encoding_options(settings), attention=False, original=False)
+        effects = Effects(self.speaker, options, settings.region_controls)
+        pairs = zip(utterances, descriptions, strict=True)
+        for _, group in groupby(pairs, lambda pair: id(pair[0].stimulus)):
+            of_box, described = zip(*group, strict=True)
+            first = of_box[0]
+            if first.regions is None:
+                continue
+            sentences = [*(utterance.sentence for utterance in of_box), *filter(None, [first.foil])]
+            with caching_views(self.speaker):
+                by_sentence = effects.of(first.stimulus, first.encoding, sentences, first.regions)
+            for description, regions in zip(described, by_sentence, strict=False):
+                description.regions = regions
+                if description.foil:
+                    for name, effect in regions.items():
+                        contrast_effect(effect, by_sentence[-1][name], description.foil.position)
+
+    def _case(self, utterance: Utterance, description: Description, settings: Settings) -> Case:
+        checks = (attribution.sums_up for attribution in description.attributions.values())
+        return Case(
+            self.speaker.info,
+            settings,
+            utterance.sentence,
+            location_values(utterance.stimulus.box, *utterance.stimulus.picture.size)[-1],
+            description.hidden,
+            utterance.encoding.layout,
+            utterance.encoding.unsure_of_kind,
+            utterance.foil,
+            is_contrasted=description.foil is not None,
+            sums_up=all(words.all() for words in checks if words is not None),
+        )
+
+
+def _words(sentence: TokenizedText, log_probs: np.ndarray) -> list[Word]:
+    rows = enumerate(zip(sentence.spans, log_probs.tolist(), strict=True))
+    return [
+        Word(sentence.text[start:end], start, end, log_prob, start == end, i < sentence.counted)
+        for i, ((start, end), log_prob) in rows
+    ]

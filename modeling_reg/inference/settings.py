@@ -1,0 +1,239 @@
+"""What to say and to read out, as commands, pipeline and demo all ask for it. Needs no torch."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal
+
+from pydantic import SkipValidation
+
+from modeling_reg.attribution.methods import (
+    ALL,
+    BOTH,
+    MEASURES,
+    METHODS,
+    method_named,
+    methods_of,
+)
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.options import Option, check_options, options_of
+from modeling_reg.decoding.settings import Decoding, tuning_options
+from modeling_reg.speakers.abilities import (
+    DESCRIPTIONS,
+    NeutralRequest,
+    OriginalProtocol,
+    TokenMasking,
+)
+from modeling_reg.speakers.base import Ability, Speaker, SpeakerInfo
+
+READOUT = "Readout"
+Noise = tuple[tuple[str, float], ...]  # a view, and the share of its pixels to replace
+
+
+def parse_layers(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(sorted({int(part) for part in text.split(",")}))
+    except ValueError:
+        raise InputError(f"--layers {text}: give whole numbers and commas, e.g. 0,1.") from None
+
+
+def parse_names(texts: Iterable[str]) -> tuple[str, ...]:
+    """A flag may be repeated, or hold several names with commas."""
+    return tuple(dict.fromkeys(name.strip() for text in texts for name in text.split(",")))
+
+
+def parse_noise(texts: Iterable[str]) -> Noise:
+    found: list[tuple[str, float]] = []
+    for text in texts:
+        view, _, levels = text.partition("=")
+        try:
+            found += [(view.strip(), float(level)) for level in levels.split(",")]
+        except ValueError:
+            raise InputError(
+                f"--noise {text}: give a view and a level, as in target=0.5."
+            ) from None
+    return tuple(found)
+
+
+Method = Annotated[
+    str,
+    Option(
+        f"One of {', '.join(METHODS)}; or {BOTH}, which is {' beside '.join(MEASURES)}.",
+        panel=READOUT,
+        label="Method",
+    ),
+]
+Protocol = Annotated[
+    Literal["default", "original"],
+    Option(
+        "'original' follows the authors' code instead of their text.", example="default or original"
+    ),
+]
+# From Python any seed is taken.
+Seed = Annotated[
+    int, Option("Seed of everything random.", low=0, label="Seed", slider=(100, 1)), SkipValidation
+]
+
+
+@dataclass(frozen=True)
+class Settings:
+    methods: tuple[str, ...] = (BOTH,)
+    style: Annotated[
+        str | None,
+        Option("Wording of one of the model's training sets, e.g. refcoco+.", label="Wording"),
+    ] = None
+    protocol: Protocol = "default"
+    max_new_tokens: Annotated[int, Option("Longest expression, in tokens.", low=1)] = 20
+    decoding: Decoding = field(default_factory=Decoding)
+    layers: Annotated[
+        tuple[int, ...] | None,
+        Option(
+            "Layers to average, counted from 0, e.g. 0,1. Default: all.",
+            panel=READOUT,
+            parse=parse_layers,
+            example="whole numbers, as in layers=[0, 1]",
+        ),
+    ] = None
+    hide: Annotated[
+        tuple[str, ...],
+        Option(
+            "A partition to hide. Repeatable.",
+            panel=READOUT,
+            parse=parse_names,
+            repeats=True,
+            example='names, as in hide=["context"]',
+            label="Hide from the model",
+        ),
+    ] = ()
+    noise: Annotated[
+        Noise,
+        Option(
+            "Replace a share of the pixels, e.g. target=0.5. Repeatable.",
+            panel=READOUT,
+            metavar="VIEW=LEVEL",
+            parse=parse_noise,
+            repeats=True,
+            example='levels, as in noise={"target": 0.5}',
+            label="Noise on the",
+            slider=(1, 0.05),
+        ),
+    ] = ()
+    relative_maps: Annotated[
+        bool,
+        Option(
+            "Divide a vision-language model's maps by those of a neutral request.",
+            panel=READOUT,
+            label="Maps relative to a neutral request",
+        ),
+    ] = False
+    faithfulness: Annotated[
+        bool, Option("Test each word's map by hiding its top cells.", "--faithfulness", READOUT)
+    ] = False
+    region_controls: Annotated[
+        int,
+        Option("Places elsewhere at which a region's shape is tried.", "", READOUT, 0, 100),
+    ] = 3
+    head_maps: bool = False
+    seed: Seed = 0
+
+    def __post_init__(self) -> None:
+        check_options(self)
+        if len(dict(self.noise)) < len(self.noise):
+            raise InputError("--noise names a view twice. Give each view one level.")
+
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> "Settings":
+        """From the keywords of the pipeline, which are also the demo's."""
+        refuse_unknown(options)
+        given = {name: value for name, value in options.items() if value is not None}
+        method, noise = given.pop("method", cls.methods[0]), given.pop("noise", {})
+        if not isinstance(method, str) or not isinstance(noise, Mapping):
+            raise InputError('Give one method, as in method="norm", and noise={"target": 0.5}.')
+        if method != BOTH:
+            method_named(method)
+        for name in given.keys() & {"layers", "hide"}:
+            is_one = isinstance(given[name], str) or not isinstance(given[name], Iterable)
+            given[name] = (given[name],) if is_one else tuple(given[name])
+        tuning = {name: given.pop(name) for name in tuning_options() if name in given}
+        name = given.pop("decoding", "greedy" if tuning.get("num_beams", 1) == 1 else "beam")
+        return cls((method,), decoding=Decoding(name, **tuning), noise=(*noise.items(),), **given)
+
+    def to_options(self) -> dict[str, Any]:
+        values = vars(self) | vars(self.decoding)
+        method = BOTH if self.methods == MEASURES else self.methods[0]
+        values |= {"method": method, "decoding": self.decoding.name}
+        return {name: values[name] for name in KEYWORDS}
+
+    def fitted(self, speaker: Speaker, dataset: str | None = None) -> "Settings":
+        """Checked, with the style that applies, and the speaker's methods for `all` and `both`."""
+        info, able = speaker.info, methods_of(speaker)
+        both = [name for name in MEASURES if name in able]
+        every = [*both, *(name for name in able if name not in info.slow_methods)]
+        groups = {ALL: every, BOTH: both}
+        names = (name for given in self.methods for name in groups.get(given, [given]))
+        style = info.style_for(self.style, dataset)
+        settings = replace(self, methods=tuple(dict.fromkeys(names)), style=style)
+        settings._check_abilities(speaker, able)
+        settings._check_values(info)
+        return settings
+
+    def _check_abilities(self, speaker: Speaker, able: list[str]) -> None:
+        needs = {f"The method {name}": method_named(name).needs for name in self.methods}
+        needs[f"The decoding {self.decoding.name}"] = self.decoding.needs
+        needs["--relative-maps"] = (NeutralRequest,) * self.relative_maps
+        needs["--faithfulness"] = (TokenMasking,) * self.faithfulness
+        needs["The original protocol"] = (OriginalProtocol,) * self.reads_as_the_authors
+        for what, abilities in needs.items():
+            if lacks := [DESCRIPTIONS[need] for need in abilities if not speaker.supports(need)]:
+                other = f"Choose another --method. It has: {', '.join(able)}."
+                remedy = other if what.startswith("The method") else "Leave it out."
+                raise InputError(f"{what} needs {lacks[0]}, which this model lacks. {remedy}")
+        if self.faithfulness and not any(METHODS[name].has_maps for name in self.methods):
+            mapped = ", ".join(name for name in able if METHODS[name].has_maps)
+            raise InputError(f"--faithfulness tests heat maps. Choose a --method from: {mapped}.")
+
+    def _check_values(self, info: SpeakerInfo) -> None:
+        if self.max_new_tokens > info.max_tokens:
+            raise InputError(
+                f"--max-new-tokens must lie between 1 and {info.max_tokens} for this model."
+            )
+        depth = max(info.depth.values())
+        if any(layer not in range(depth) for layer in self.layers or ()):
+            raise InputError(f"The model's layers are 0 to {depth - 1}. Change --layers.")
+        for view, level in self.noise:
+            if view not in info.views or not 0 <= level <= 1:
+                views = " or ".join(info.views) or "a view, of which this model has none"
+                raise InputError(f"Noise {view}={level}: give {views}, and a level from 0 to 1.")
+        for name in self.hide:
+            if name not in info.partitions:
+                known = ", ".join(info.partitions)
+                raise InputError(f"The model has no partition '{name}'. Choose from: {known}.")
+
+    @property
+    def reads_as_the_authors(self) -> bool:
+        return self.protocol == "original" and "attention" in self.methods
+
+    @property
+    def needs(self) -> set[Ability]:
+        """Of the methods."""
+        return {need for name in self.methods for need in METHODS[name].needs}
+
+    def caption(self) -> str:
+        """All that was done to the input or the readout, for a figure that may travel alone."""
+        parts = [f"{name} hidden" for name in self.hide]
+        parts += [f"noise on {level:.0%} of the {view}'s pixels" for view, level in self.noise]
+        parts += [f"layers {','.join(map(str, self.layers))} only"] if self.layers else []
+        parts += ["maps relative to a neutral request"] * self.relative_maps
+        return "; ".join(parts)
+
+
+KEYWORDS = (
+    "method",
+    *(name for name in options_of(Settings) if name != "protocol"),
+    "decoding",
+    *tuning_options(),
+)
+
+
+def refuse_unknown(options: Iterable[str]) -> None:
+    if unknown := sorted(set(options) - set(KEYWORDS)):
+        raise InputError(f"Unknown option {unknown[0]}. Choose from: {', '.join(KEYWORDS)}.")

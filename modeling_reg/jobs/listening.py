@@ -1,0 +1,49 @@
+"""A listener's part in `score`, `generate` and `analyze`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dataset_scripts.records import Referent
+from modeling_reg.analysis.listening import PREFIX, listener_columns
+from modeling_reg.listeners.base import Listener
+from modeling_reg.listeners.exact import EXACT
+
+
+def about_listener(listener: Listener, speakers: Sequence[str | None]) -> dict[str, Any]:
+    """What outputs record of a listener. `speakers` are model fingerprints, None if unknown."""
+    judges_itself: bool | None = listener.model_fingerprint in speakers
+    if not judges_itself and None in speakers and listener.name != EXACT:
+        judges_itself = None
+    return {
+        "name": listener.name,
+        "fingerprint": listener.model_fingerprint,
+        "style": listener.style,
+        "judges_itself": judges_itself,
+        **(
+            {**listener.about, "speaker_fingerprint": listener.fingerprint}
+            if listener.about
+            else {}
+        ),
+    }
+
+
+def judge(
+    listener: Listener,
+    referents: Sequence[Referent],
+    expressions: Sequence[str] | None,
+    humans: bool = True,
+) -> dict[str, np.ndarray]:
+    """The `listener_` columns of one batch. Without `expressions`, only people are heard."""
+    texts = [list(referent.get("sentences") or []) if humans else [] for referent in referents]
+    if expressions is not None:
+        texts = [[own, *others] for own, others in zip(expressions, texts, strict=True)]
+    columns = listener_columns(listener.hear(referents, texts), spoken=expressions is not None)
+    seen = [False] * len(referents)
+    if listener.trained_images:
+        from modeling_reg.checkpoints.provenance import image_key
+
+        keys = [image_key(referent, listener.from_coco) for referent in referents]
+        seen = [key in listener.trained_images for key in keys]
+    return columns | {f"{PREFIX}in_training": np.array(seen)}

@@ -1,0 +1,1 @@
+"""Training data from photographs: detect boxes, verify expressions, review and export them."""

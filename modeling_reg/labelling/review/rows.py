@@ -1,0 +1,132 @@
+"""The rows that `refexp generate` wrote, read back. Needs no torch."""
+
+import unicodedata
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PureWindowsPath
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, FiniteFloat, ValidationError
+
+from dataset_scripts.readers.text import open_text
+from dataset_scripts.records import UNSPLIT
+from dataset_scripts.store.reviews import ROWS
+from modeling_reg.core.cache import digest
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.files import as_stored
+from modeling_reg.core.outputs import beside
+
+_Side = Annotated[int, Field(gt=0)]
+_SAME_BOX = 0.5  # pixels; a detector's last digits depend on the device
+
+
+def plain_words(text: str) -> str:
+    """Equal for expressions that differ only in case, punctuation and spaces."""
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    return "".join(sign for sign in folded if unicodedata.category(sign)[0] not in "PZC")
+
+
+def is_same_box(box: Sequence[float], other: Sequence[float]) -> bool:
+    return all(abs(a - b) < _SAME_BOX for a, b in zip(box, other, strict=True))
+
+
+def is_held_out(split: str) -> bool:
+    return split != UNSPLIT and not split.lower().startswith("train")
+
+
+class Row(BaseModel):
+    ref_id: Any
+    image_id: Any
+    ann_id: Any
+    image: str
+    bbox: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
+    expression: str | None
+    model_fingerprint: str
+    dataset: str | None = None
+    split: str = UNSPLIT
+    confidence: FiniteFloat | None = None
+    flags: list[str] = []
+    # Release f35214b wrote none of these.
+    model: str = "a model"
+    width: _Side | None = None
+    height: _Side | None = None
+    category: str | None = None
+    unpacked_image: str | None = None
+    expressions: list[str] | None = None
+    sureness: list[FiniteFloat] | None = None
+    reason: str | None = None
+    verifier: str | None = None
+    detector: str | None = None
+    detector_score: FiniteFloat | None = None
+    # Nor did release bac094a write these.
+    file_digest: str | None = None
+    pixel_digest: str | None = None
+    source: str | None = None
+    default_split: bool = False
+    also_in: list[str] = []
+
+    def model_post_init(self, _: Any) -> None:
+        if self.unpacked_image and not self.file_digest:  # the cache names its folder so
+            self.file_digest = PureWindowsPath(self.unpacked_image).parent.name
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        return (self.width, self.height) if self.width and self.height else None
+
+    @property
+    def believed_category(self) -> str | None:
+        """None for a detector's class that the listener doubts."""
+        is_unsure = self.detector is not None and self.reason == "unsure_of_kind"
+        return None if is_unsure or "doubted_category" in self.flags else self.category
+
+    @property
+    def picture_key(self) -> str:
+        """Equal for the rows that name one picture."""
+        return digest(self.image, self.image_id, self.file_digest)
+
+    @property
+    def said(self) -> list[tuple[str, float]]:
+        """Each expression, and how sure it is."""
+        if self.expressions is None or self.sureness is None:
+            return [(self.expression, self.confidence or 0)] if self.expression else []
+        return list(zip(self.expressions, self.sureness, strict=True))
+
+    @property
+    def texts(self) -> Sequence[tuple[str, float | None]]:
+        """A box without an expression has an empty one, for a person to write."""
+        return self.said or [("", None)]
+
+
+class Rows:
+    def __init__(self, path: Path, content: Path | None = None) -> None:
+        """`content` holds the rows while `path` does not yet."""
+        self.path = as_stored(path)
+        self.content = content or self.path
+        if not self.content.is_file():
+            raise InputError(f"There is no file {path}. {self._remedy()}")
+
+    def __iter__(self) -> Iterator[Row]:
+        with open_text(self.content) as lines:
+            for number, line in enumerate(lines, 1):
+                if line.strip():
+                    yield self._row(line, f"{self.path}, line {number}")
+
+    def _row(self, line: str, where: str) -> Row:
+        try:
+            row = Row.model_validate_json(line)
+        except ValidationError as error:
+            first = error.errors()[0]
+            fault = ": ".join([*map(str, first["loc"][:1]), first["msg"]])
+            raise InputError(f"{where} is no row of generate ({fault}). {self._remedy()}") from None
+        listed, sureness = row.expressions or [], row.sureness or []
+        if row.expressions is not None and (
+            len(listed) != len(sureness) or listed[:1] != [row.expression] * bool(row.expression)
+        ):
+            raise InputError(
+                f"{where}: `expression`, `expressions` and `sureness` disagree. Restore them, and "
+                "edit expressions with `refexp review`."
+            )
+        return row
+
+    def _remedy(self) -> str:
+        rows = beside(self.path, ROWS)
+        return f"Give {rows if rows.is_file() else 'the JSON Lines that refexp generate wrote'}."

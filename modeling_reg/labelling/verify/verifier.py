@@ -1,0 +1,215 @@
+"""Which of a speaker's candidates are true of a box and of no other object in its picture."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from modeling_reg.core.boxes import overlap
+from modeling_reg.labelling.verify.categories import name_of, renamed
+from modeling_reg.labelling.verify.guesses import KIND_SLACK, RIVALS, belief_in, is_guessed
+from modeling_reg.labelling.verify.options import REASONS, VerifyOptions
+from modeling_reg.labelling.verify.phrases import COLOURS, Phrase, are_alike, is_noun, is_person
+from modeling_reg.labelling.verify.places import Places
+from modeling_reg.listeners.embedding.listener import EmbeddingListener
+from modeling_reg.speakers.stimuli import Stimulus
+from modeling_reg.text.nouns import PERSON, worn_words
+
+SAME_OBJECT = 0.9  # IoU from which two boxes of one category are one object, annotated twice
+TINY = 0.1  # of the target's area: people pass over another object that is smaller
+# The rest are differences of SigLIP's logits.
+KIN_SLACK = 4.0  # an object without a category is of the target's kind unless it is so far behind
+CLAIM_SLACK = 0.5  # by which another colour or gender may suit the crop better
+FALSE_BY = 1.5  # a claim is false of another object if a different one suits it so much better
+_SEXES = {"man": "man guy dude boy", "woman": "woman lady girl"}
+_SEX_OF = {word: sex for sex, words in _SEXES.items() for word in words.split()}
+_YOUNG = ("boy", "kid", "child", "baby")  # people say "girl" of women too
+
+
+class Candidate(NamedTuple):
+    text: str
+    log_prob: float
+
+
+class Choice(NamedTuple):
+    kept: list[tuple[str, float]]  # each with its sureness
+    reason: str | None  # why there is none
+
+
+class _Claim(NamedTuple):
+    """It holds where a caption of `own` suits a crop better than all of `others`."""
+
+    own: Sequence[str]
+    others: Sequence[str]
+    slack: float = CLAIM_SLACK
+
+
+@dataclass(frozen=True)
+class Verifier:
+    listener: EmbeddingListener
+    options: VerifyOptions
+
+    def choose(
+        self, stimulus: Stimulus, candidates: Sequence[Candidate], is_unsure: bool
+    ) -> Choice:
+        """`is_unsure` is what the speaker says of the kind. The likeliest that pass are kept."""
+        name = name_of(stimulus.referent.get("category")) if self.options.use_category else None
+        ranked = sorted(candidates, key=lambda one: -one.log_prob)
+        kind, belief = name, 1.0
+        if name:
+            phrases = [renamed(one.text, name) for one in ranked] + [Phrase((), name)]
+            if is_guessed(stimulus.referent):
+                belief = belief_in(name, stimulus, self.listener)
+        else:
+            phrases = [Phrase.of(one.text) for one in ranked]
+            odds = [math.exp(one.log_prob - ranked[0].log_prob) for one in ranked]
+            kind, belief = self._kind(stimulus, phrases, odds)
+            phrases = _of_the_likelier_sex(phrases, odds)
+        if kind and ((is_unsure and not name) or belief < self.options.threshold or not belief):
+            return Choice([], "unsure_of_kind")
+        others = _others(stimulus)
+        kin = self._kin(stimulus, others, kind, bool(name)) if kind else []
+        heard = [stimulus, *(kin if name else others)]
+        reason, kept, said = "no_kind", [], set()
+        if not kin:  # it needs no place, unless only the listener says that it is alone
+            is_sure = all(one.referent.get("category") for one in (stimulus, *others)) or not others
+            phrases = phrases * (not is_sure) + [one.without_places() for one in phrases]
+        for phrase in dict.fromkeys(phrases):
+            is_of_kind = phrase.noun and kind and are_alike(phrase.noun, kind)
+            if not (is_of_kind and phrase.can_be_checked) or _gist(phrase) in said:
+                continue
+            fault = self._fault(phrase, stimulus, kin, bool(name))
+            sureness = 0.0 if fault else belief * self._understood(phrase, heard)
+            if not fault and sureness >= self.options.threshold:
+                kept.append((phrase.text, round(sureness, 4)))
+                said.add(_gist(phrase))
+                if len(kept) == self.options.per_box:
+                    break
+            reason = max(reason, fault or "ambiguous", key=list(REASONS).index)
+        return Choice(kept, None if kept else reason)
+
+    def _kind(
+        self, stimulus: Stimulus, phrases: Sequence[Phrase], odds: Sequence[float]
+    ) -> tuple[str | None, float]:
+        """The noun that the speaker believes in most, and how much; 0 if the listener objects."""
+        mass: dict[str, float] = defaultdict(float)
+        has_person = any(is_person(phrase.noun) for phrase in phrases)
+        for phrase, weight in zip(phrases, odds, strict=True):
+            if noun := phrase.noun:
+                is_someone = is_person(noun) or (has_person and noun in worn_words())
+                mass[PERSON if is_someone else noun] += weight
+        if not sum(mass.values()):
+            return None, 0
+        shares = {
+            noun: sum(own for other, own in mass.items() if are_alike(noun, other)) for noun in mass
+        }
+        kind = max(mass, key=lambda noun: (shares[noun], mass[noun]))
+        belief = shares[kind] / sum(mass.values())
+        rivals = [noun for noun in mass if not are_alike(noun, kind)][:RIVALS]
+        if belief >= self.options.threshold and rivals and kind != PERSON:
+            # On a person SigLIP prefers whatever they wear or hold, so it has no say there.
+            own, *logits = self.listener.logits([stimulus], [kind, *rivals])[:, 0].tolist()
+            belief *= own >= max(logits) - KIND_SLACK
+        return kind, belief
+
+    def _kin(
+        self, stimulus: Stimulus, others: Sequence[Stimulus], kind: str, is_named: bool
+    ) -> list[Stimulus]:
+        """The other objects that the noun alone might mean."""
+        own, area = stimulus.referent.get("category"), stimulus.box[2] * stimulus.box[3]
+        kin, unknown = [], []
+        for other in others:
+            theirs = other.referent.get("category")
+            if other.box[2] * other.box[3] < TINY * area:
+                continue
+            if not (own and theirs):
+                unknown.append(other)
+            elif theirs == own or _is_called(name_of(theirs) or "", kind, is_named):
+                kin.append(other)
+        if unknown:
+            first, *logits = self.listener.logits([stimulus, *unknown], [kind])[0].tolist()
+            least = min(first, self.listener.config.fits_above) - KIN_SLACK
+            kin += [one for one, logit in zip(unknown, logits, strict=True) if logit > least]
+        return kin
+
+    def _fault(
+        self, phrase: Phrase, stimulus: Stimulus, kin: Sequence[Stimulus], is_named: bool
+    ) -> str | None:
+        """The boxes are asked first, since each new caption costs a pass of the text tower."""
+        places = Places(phrase.places, *stimulus.picture.size)
+        if not places.are_true(stimulus.box, [other.box for other in kin]):
+            return "not_true"
+        left = [other for other in kin if not places.rule_out(other.box, stimulus.box)]
+        excluded = torch.zeros(len(left), dtype=torch.bool)
+        for claim in _claims(phrase, is_named):
+            margins = self._margins(claim, [stimulus, *left])
+            if margins[0] < -claim.slack:
+                return "not_true"
+            excluded |= margins[1:] < -FALSE_BY
+        return None if excluded.all() else "ambiguous"
+
+    def _margins(self, claim: _Claim, group: Sequence[Stimulus]) -> Tensor:
+        logits = self.listener.logits(group, [*claim.own, *claim.others])
+        own, others = logits.split([len(claim.own), len(claim.others)])
+        return own.amax(0) - others.amax(0)
+
+    def _understood(self, phrase: Phrase, group: Sequence[Stimulus]) -> float:
+        if len(group) == 1:
+            return 1.0
+        (scores,), _ = self.listener.score_boxes(group, [phrase.text])
+        return float(torch.tensor(scores).softmax(0)[0])
+
+
+def _of_the_likelier_sex(phrases: Sequence[Phrase], odds: Sequence[float]) -> list[Phrase]:
+    """A crop often shows two people, so the listener may confirm a guess but not reverse it."""
+    sexes = [_SEX_OF.get(phrase.noun or "") for phrase in phrases]
+    pairs = list(zip(sexes, odds, strict=True))
+    likelier = max(_SEXES, key=lambda sex: sum(weight for own, weight in pairs if own == sex))
+    return [phrase for phrase, sex in zip(phrases, sexes, strict=True) if sex in (None, likelier)]
+
+
+def _others(stimulus: Stimulus) -> list[Stimulus]:
+    """All other objects, of whatever category."""
+    referent = stimulus.referent
+    boxes = [
+        other["bbox"]
+        for other in referent["objects"]
+        if other["category"] != referent["category"]
+        or overlap(other["bbox"], stimulus.box) < SAME_OBJECT
+    ]
+    return replace(stimulus, referent={**referent, "distractors": boxes}).with_distractors()[1:]
+
+
+def _is_called(name: str, kind: str, is_named: bool) -> bool:
+    """The user's classes exclude each other, unless one is part of another's name: "bear"."""
+    name, kind = name.lower(), kind.lower()
+    return f" {name}".endswith(f" {kind}") or (not is_named and are_alike(name, kind))
+
+
+def _claims(phrase: Phrase, is_named: bool) -> Iterator[_Claim]:
+    bare, noun = phrase.without_places(), phrase.noun or ""
+    if is_person(noun) and not is_named:
+        if sex := _SEX_OF.get(noun):
+            male, female = ("man", "boy"), ("woman", "girl")
+            yield _Claim(male, female) if sex == "man" else _Claim(female, male)
+        if noun in _YOUNG:
+            yield _Claim(("boy", "girl", "baby"), ("man", "woman"))
+        noun = PERSON
+    plain = Phrase(tuple(w for w in bare.before if w not in ("the", "a", "an")), noun, bare.after)
+    for others in plain.recoloured():
+        yield _Claim([plain.text], [other.text for other in others])
+    if set(plain.looks) - set(COLOURS):
+        yield _Claim([plain.text], [noun], slack=-FALSE_BY)  # the words must add something
+
+
+def _gist(phrase: Phrase) -> frozenset[str]:
+    """Equal for two that differ only in order, in small words or in synonyms."""
+    looks = {word.replace("grey", "gray") for word in phrase.looks}
+    looks -= {word for word in looks - {*COLOURS} - worn_words() if is_noun(word)}  # "pizza slice"
+    if looks.intersection(COLOURS):
+        looks -= worn_words()
+    return (phrase.places - {"corner"}) | looks

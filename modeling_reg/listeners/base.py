@@ -1,0 +1,104 @@
+"""The one interface of listeners, and what they make of an expression. Needs no torch."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from dataset_scripts.records import Referent
+from modeling_reg.core.boxes import Box
+from modeling_reg.core.errors import InputError
+from modeling_reg.text.tokenizer import tokenize
+
+if TYPE_CHECKING:
+    from modeling_reg.speakers.stimuli import Stimulus
+
+TIE = 1e-4  # nats: equal candidates differ by rounding, which depends on the batch
+
+
+class Verdict(NamedTuple):
+    probability: float  # of the target, from an even prior over the candidates
+    correct: bool  # the target alone is likeliest
+
+
+def verdict_keys(verdict: Verdict | None) -> dict[str, Any]:
+    """For a result of `refexp describe --json`. None is for a box without distractors."""
+    probability, correct = (float(verdict[0]), bool(verdict[1])) if verdict else (None, None)
+    return {"listener_probability": probability, "listener_correct": correct}
+
+
+class BoxScores(NamedTuple):
+    """Both are [texts][boxes]."""
+
+    scores: Sequence[Sequence[float]]  # log-probabilities, but for a constant
+    fits: Sequence[Sequence[bool | None]]  # None if the listener cannot tell
+
+
+def probabilities(scores: Sequence[float], listener: str) -> list[float]:
+    if not math.isfinite(sum(scores)):
+        raise InputError(
+            f"The listener {listener} gives log-probabilities that are not finite, so its "
+            "weights are damaged or its training diverged. Choose another --listener."
+        )
+    odds = [math.exp(score - max(scores)) for score in scores]
+    return [value / sum(odds) for value in odds]
+
+
+def verdict_of(scores: Sequence[float], listener: str) -> Verdict:
+    """From a score for each candidate, target first."""
+    return Verdict(probabilities(scores, listener)[0], scores[0] - max(scores[1:]) > TIE)
+
+
+@dataclass(frozen=True)
+class ListenerResult:
+    """One referent's candidates, target first, and a verdict for each expression.
+
+    Where there is no distractor there is nothing to decide, and the verdicts are None.
+    """
+
+    boxes: Sequence[Box]
+    verdicts: Sequence[Verdict | None]
+    unknown: Sequence[bool] = ()  # for each expression: the listener lacks one of its words
+
+    @classmethod
+    def of(
+        cls,
+        boxes: Sequence[Box],
+        expressions: Sequence[str],
+        verdicts: Sequence[Verdict],
+        unknown: Sequence[bool],
+    ) -> "ListenerResult":
+        if len(boxes) == 1:
+            return cls(boxes, [None] * len(expressions))
+        silence = Verdict(1 / len(boxes), False)  # a model would still favour some box
+        pairs = zip(expressions, verdicts, strict=True)
+        return cls(boxes, [own if tokenize(text) else silence for text, own in pairs], unknown)
+
+    @property
+    def target_is_largest(self) -> bool:
+        own, *others = (w * h for _, _, w, h in self.boxes)
+        return all(own > other for other in others)
+
+
+class Listener(ABC):
+    name: str
+    fingerprint: str  # these two as a speaker's
+    model_fingerprint: str
+    about: Mapping[str, Any] = {}  # how it is run, if it is prompted or not in float32
+    style: str | None = None
+    trained_images: frozenset[str] = frozenset()
+    from_coco = False  # of the data that it hears: see `image_key`
+
+    @abstractmethod
+    def hear(
+        self, referents: Sequence[Referent], expressions: Sequence[Sequence[str]]
+    ) -> list[ListenerResult]:
+        """One batch of referents, with any number of expressions for each."""
+
+    def share_with(self, speaker: Any) -> None:  # noqa: B027
+        """From now on, a crop that both would see alike is seen once."""
+
+    def score_boxes(self, group: Sequence["Stimulus"], texts: Sequence[str]) -> BoxScores:
+        """Boxes of one picture, of which none is the target. For a listener that sees pixels."""
+        raise NotImplementedError

@@ -1,0 +1,236 @@
+"""From stimuli, with any noise, to the encoder's states, and further runs of the encoder."""
+
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+
+from modeling_reg.core.boxes import LOCATION_VALUES, location_values
+from modeling_reg.core.layout import PartitionLayout, normalise
+from modeling_reg.core.packing import Packing
+from modeling_reg.model.configuration_reg import RegConfig
+from modeling_reg.model.encoder import RegEncoderOutput
+from modeling_reg.model.geometry import view_grids
+from modeling_reg.model.image_processing_reg import normalise_pixels
+from modeling_reg.model.layers import AttentionTrace, sinusoids
+from modeling_reg.model.modeling_reg import RegForConditionalGeneration
+from modeling_reg.model.naming import NamingHead
+from modeling_reg.model.processing_reg import RegProcessor
+from modeling_reg.speakers.base import Encoding, EncodingOptions
+from modeling_reg.speakers.precision.arithmetic import Arithmetic
+from modeling_reg.speakers.stimuli import Stimulus
+from modeling_reg.speakers.traces import BlockTrace, EncoderReader, pieces
+
+VIEW_INPUTS = {"target": "pixel_values", "context": "context_pixel_values"}
+
+
+@dataclass(eq=False)
+class RegEncoding(Encoding):
+    style_id: int
+    arithmetic: Arithmetic  # of every run of the encoder on it
+    embeds: Tensor  # [positions, width], the encoder's input
+    layer_inputs: Tensor  # [layers, positions, width], valid where visible
+    last_hidden_state: Tensor
+    attention_mask: Tensor
+    layer_states: Tensor | None = None
+    view_embeddings: Tensor | None = None
+
+
+def stacked(encodings: Sequence[RegEncoding], name: str) -> Tensor:
+    return torch.stack([getattr(one, name) for one in encodings])
+
+
+def style_ids(encodings: Sequence[RegEncoding]) -> Tensor:
+    return torch.tensor([one.style_id for one in encodings], device=encodings[0].embeds.device)
+
+
+def distinct(encodings: Sequence[RegEncoding]) -> tuple[list[RegEncoding], Tensor]:
+    """Each box once, and for every row its place among those."""
+    places = {one: place for place, one in enumerate(dict.fromkeys(encodings))}
+    return list(places), torch.tensor(
+        [places[one] for one in encodings], device=encodings[0].embeds.device
+    )
+
+
+def model_inputs(
+    processor: RegProcessor, stimuli: Sequence[Stimulus], options: EncodingOptions
+) -> dict[str, Tensor]:
+    parts = []
+    for picture, run in groupby(stimuli, lambda stimulus: stimulus.picture):
+        boxes, referents = zip(*((one.box, one.referent) for one in run), strict=True)
+        parts.append(processor(picture.image, boxes, referents=referents, return_tensors="pt"))
+    inputs = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+    inputs["visible"] &= ~torch.from_numpy(processor.image_processor.layout.positions(options.hide))
+    for view, level in options.noise:
+        for pixels, one in zip(inputs[VIEW_INPUTS[view]], stimuli, strict=True):
+            pixels.copy_(add_noise(pixels, level, key=f"{options.seed}{view}{one.box}"))
+    return inputs
+
+
+def box_layout(config: RegConfig, stimulus: Stimulus) -> PartitionLayout:
+    shared, place = config.layout, (stimulus.box, *stimulus.picture.size)
+    values = zip(LOCATION_VALUES, location_values(*place), strict=True)
+    return PartitionLayout.contiguous(
+        dict(zip(shared.names, shared.sizes, strict=True)),
+        {name: [grid] for name, grid in view_grids(*place, config.grid_size).items()},
+        {"location": [f"{name} = {value:.2f}" for name, value in values]},
+    )
+
+
+def run_encoder(
+    model: RegForConditionalGeneration, inputs: Mapping[str, Tensor], options: EncodingOptions
+) -> dict[str, Tensor]:
+    """The tensors of `RegEncoding`, for a batch whose views have their `features`. To the authors'
+    code hidden tokens are queries too.
+    """
+    visible = inputs["visible"].bool()
+    given = {name: values for name, values in inputs.items() if name != "visible"}
+    embeds = model.encoder.embed(**given)
+    packing = Packing(visible, skip_hidden=not options.original)
+    queries = normalise((packing.visible | options.original).float())[:, None, None]
+    received: list[Tensor] = []
+
+    def reduce(trace: AttentionTrace) -> None:
+        received.append(packing.unpack((queries @ trace.weights.float())[:, :, 0], dim=2))
+
+    outputs = model.encoder(
+        features=given.get("features"),
+        inputs_embeds=embeds,
+        visible=visible,
+        packing=packing,
+        observer=reduce if options.attention else None,
+        output_hidden_states=True,
+    )
+    layer_inputs = packing.unpack(torch.stack(outputs.hidden_states[:-1], dim=1), dim=2)
+    found = {name: value for name, value in outputs.items() if isinstance(value, Tensor)}
+    found |= {"embeds": embeds, "layer_inputs": layer_inputs}
+    return found | ({"received": torch.stack(received, dim=1)} if received else {})
+
+
+def encoder_outputs(
+    model: RegForConditionalGeneration, encodings: Sequence[RegEncoding], hide: Sequence[str] = ()
+) -> RegEncoderOutput:
+    """The encoder's outputs. Hiding further partitions runs it again, but not the backbone."""
+    names = [
+        "last_hidden_state",
+        "attention_mask",
+        *["layer_states"] * model.config.layerwise_connections,
+    ]
+    views = {"view_embeddings": stacked(encodings, "view_embeddings")} if model.config.kinds else {}
+    if not hide:
+        return RegEncoderOutput(**{name: stacked(encodings, name) for name in names}, **views)
+    visible = stacked(encodings, "attention_mask")
+    visible &= torch.from_numpy(~encodings[0].layout.positions(hide)).to(visible.device)
+    with encodings[0].arithmetic.layers():
+        parts = [
+            model.encoder(inputs_embeds=stacked(encodings[rows], "embeds"), visible=visible[rows])
+            for rows in _pieces(visible)
+        ]
+    joined = {name: torch.cat([part[name] for part in parts]) for name in names}
+    return RegEncoderOutput(**joined, **views)
+
+
+def hide_tokens(
+    model: RegForConditionalGeneration, encoding: RegEncoding, hidden: np.ndarray
+) -> RegEncoding:
+    """For `log_probs` alone: the encoder's own readouts stay those of all that was visible."""
+    visible = encoding.visible & ~hidden
+    mask = torch.from_numpy(visible).to(model.device)
+    with encoding.arithmetic.layers():
+        outputs = model.encoder(inputs_embeds=encoding.embeds[None], visible=mask[None])
+    states: Any = {name: own[0] for name, own in outputs.items() if isinstance(own, Tensor)}
+    return replace(encoding, visible=visible, **states)
+
+
+def trace_encoder(
+    model: RegForConditionalGeneration, encodings: Sequence[RegEncoding], reader: EncoderReader
+) -> Iterator[tuple[Packing, list[Tensor]]]:
+    """Only the attention blocks run again: most of the encoder's time is the feed-forward's."""
+
+    visible = stacked(encodings, "attention_mask")
+
+    def read(rows: slice) -> tuple[Packing, list[Tensor]]:
+        packing, inputs = Packing(visible[rows]), stacked(encodings[rows], "layer_inputs")
+        positions, layers = sinusoids(packing.length, inputs)[packing.index], []
+        for index, layer in enumerate(model.encoder.layers):
+            layer.self_attn(
+                packing.pack(inputs[:, index]),
+                positions,
+                packing.visible[:, None, None],
+                observer=lambda trace: layers.append(
+                    reader(block_trace(model, trace), packing, rows)
+                ),
+            )
+        return packing, layers
+
+    return map(read, _pieces(visible))
+
+
+def block_trace(model: RegForConditionalGeneration, trace: AttentionTrace) -> BlockTrace:
+    block = trace.block
+    layer = (model.encoder if block.kind == "encoder" else model.decoder).layers[block.layer]
+    plain = BlockTrace(
+        block.kind, block.layer, trace.weights, trace.inputs, trace.values,
+        block.out_proj.weight, trace.outputs, layer.feed_forward,
+    )  # fmt: skip
+    return plain if trace.embeddings is None else _widened(plain, trace.embeddings)
+
+
+def _widened(trace: BlockTrace, embeddings: Tensor) -> BlockTrace:
+    """The block with the views' embeddings as part of its values and of the residual stream, so
+    that methods which read values see them too. They count at the length of a normed state.
+    """
+    heads, width, size = trace.weights.shape[1], trace.outputs.shape[-1], embeddings.shape[-1]
+    further = embeddings * width**0.5
+    mean = torch.eye(size).to(further) / heads
+    by_head = trace.projection.chunk(heads, dim=1)
+    return replace(
+        trace,
+        inputs=F.pad(trace.inputs, (0, size)),
+        values=torch.cat([trace.values, further[:, None].expand(-1, heads, -1, -1)], dim=-1),
+        projection=torch.cat([torch.block_diag(own, mean) for own in by_head], dim=1),
+        outputs=torch.cat([trace.outputs, trace.weights.mean(1) @ further], dim=-1),
+        feed_forward=lambda states: torch.cat(
+            [trace.feed_forward(states[..., :width]), states[..., width:]], dim=-1
+        ),
+    )
+
+
+def is_unsure(model: RegForConditionalGeneration, encoding: RegEncoding) -> bool:
+    """Whether an open vocabulary lacks a clear kind for the target, or does not see it."""
+    if not isinstance(model.head, NamingHead) or encoding.view_embeddings is None:
+        return False
+    is_shown = encoding.layout["target"].of(encoding.visible).any()
+    likeliest = model.head.kinds(encoding.view_embeddings[0]).max()
+    return not is_shown or bool(likeliest < model.config.unsure_below)
+
+
+def _pieces(visible: Tensor) -> list[slice]:
+    return pieces(len(visible), int(visible.sum(1).max()) ** 2, visible.device)
+
+
+def add_noise(pixels: Tensor, level: float, key: str) -> Tensor:
+    """Replace a share `level` of one view's pixels [3, size, size] with random colours.
+
+    `key` seeds the draw, so a referent gets the same noise in any batch, and a higher level
+    covers the pixels of a lower one.
+    """
+    random = np.random.default_rng(zlib.crc32(key.encode()))
+    colours = normalise_pixels(random.integers(0, 256, (*pixels.shape[1:], 3)))
+    covered = random.random(tuple(pixels.shape[1:])) < level
+    return torch.where(torch.from_numpy(covered), torch.from_numpy(colours), pixels)
+
+
+def as_picture(pixels: Tensor) -> Image.Image:
+    """One view's normalised pixels [3, size, size], as they look."""
+    values = pixels.permute(1, 2, 0).float().cpu().numpy()
+    rgb = np.clip(values * IMAGENET_DEFAULT_STD + IMAGENET_DEFAULT_MEAN, 0, 1)
+    return Image.fromarray(np.rint(rgb * 255).astype(np.uint8))
