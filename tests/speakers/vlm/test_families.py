@@ -125,7 +125,7 @@ def test_a_batch_of_different_sizes_is_read_out_as_one_at_a_time(load, family, m
         [[ANSWER], ["ring", "top ring"], ["a"]],
     )
     alone = Describer(speaker).explain(REFERENTS, texts, settings)
-    monkeypatch.setattr(type(speaker.info), "batches", lambda _, boxes: [boxes])
+    monkeypatch.setattr(type(speaker.info), "batches", lambda _, boxes: [boxes] * bool(boxes))
     together = Describer(speaker).explain(REFERENTS, texts, settings)
     for ours, theirs in zip(sum(together, []), sum(alone, []), strict=True):  # noqa: RUF017
         assert ours.log_prob == pytest.approx(theirs.log_prob, abs=1e-4)
