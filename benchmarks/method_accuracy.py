@@ -20,8 +20,8 @@ from modeling_reg.analysis.bootstrap import Bootstrap, estimate
 from modeling_reg.attribution.methods import METHODS
 from modeling_reg.attribution.result import Description
 from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.models import load_speaker
 from modeling_reg.inference.settings import Settings
-from modeling_reg.speakers.loading import load_speaker
 
 BATCH_SIZE = 32
 KINDS = {

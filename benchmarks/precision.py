@@ -27,6 +27,7 @@ from modeling_reg import analyze, load_analysis, load_pipeline
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
 from modeling_reg.analysis.findings import KEY
 from modeling_reg.checkpoints.names import BUNDLED, BUNDLED_LISTENER
+from modeling_reg.jobs.options import ScoreOptions
 from modeling_reg.jobs.score import score_file
 from modeling_reg.listeners.loading import open_listener
 from modeling_reg.speakers.options import SpeakerOptions
@@ -126,7 +127,9 @@ def share_changes(full, lower, method):
 def speaker_cost(data, limit, methods, full, lower):
     spec = DataSpec(str(data), "refcoco", ("val",), limit=limit)
     files = [own.folder / "referents.parquet" for own in (lower, full)]
-    ratio = score_file(files[0], spec, baseline=files[1], meteor=False)["baseline"]["cider_ratio"]
+    ratio = score_file(files[0], ScoreOptions(spec, baseline=files[1], meteor=False))["baseline"][
+        "cider_ratio"
+    ]
     same = (full.referents["expression"] == lower.referents["expression"]).mean()
     changes = [share_changes(full, lower, method) for method in methods]
     verdicts = full.findings.merge(lower.findings, on=list(KEY), how="outer")

@@ -24,9 +24,9 @@ from dataset_scripts.distractors import is_distractor
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
 from modeling_reg.attribution.effects import Effects, Fill, repainted
 from modeling_reg.core.boxes import pixel_corners
+from modeling_reg.inference.models import load_speaker
 from modeling_reg.speakers.abilities import caching_views
 from modeling_reg.speakers.base import EncodingOptions, Speaker
-from modeling_reg.speakers.loading import load_speaker
 from modeling_reg.speakers.stimuli import open_stimuli
 
 FLOOR = 0.95

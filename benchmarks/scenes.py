@@ -14,8 +14,8 @@ import typer
 
 from dataset_scripts.builtin.scenes import picked_out, scene_referents
 from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.models import load_speaker
 from modeling_reg.inference.settings import Settings
-from modeling_reg.speakers.loading import load_speaker
 from modeling_reg.training.options import TrainOptions
 from modeling_reg.training.run import train
 

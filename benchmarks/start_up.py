@@ -29,6 +29,8 @@ MISTAKES = [
     "generate --data none.csv --output out.jsonl",
     "generate --data examples --output out.jsonl --decoding none",
     "analyze --data none.csv --output out",
+    "analyze --data scenes --output out --rerank-listener exact",
+    "generate --data scenes --output out.jsonl --verify --decoding beam",
     "train --data none.csv --output out",
     "train --data scenes --output out --preset none",
     "score none.jsonl --data scenes",

@@ -17,15 +17,15 @@ from naming import holds, read_split
 
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
 from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.models import load_speaker
 from modeling_reg.inference.readouts import encoding_options
 from modeling_reg.inference.settings import Settings
-from modeling_reg.labelling.verify.options import VerifyOptions
+from modeling_reg.labelling.options import VerifyOptions
 from modeling_reg.labelling.verify.phrases import Phrase
 from modeling_reg.labelling.verify.verifier import Verifier
 from modeling_reg.labelling.verify.writer import candidates_of
 from modeling_reg.listeners.loading import open_embedding_listener, open_listener
 from modeling_reg.metrics.scoring import aggregate, score
-from modeling_reg.speakers.loading import load_speaker
 from modeling_reg.speakers.options import SpeakerOptions
 from modeling_reg.speakers.stimuli import open_stimuli
 from modeling_reg.text.nouns import words_for

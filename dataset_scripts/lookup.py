@@ -1,6 +1,6 @@
 """A selection's referents by their ref_id, by their place, and by their image."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,8 +11,16 @@ if TYPE_CHECKING:
     from datasets import Dataset
 
 
-ANOTHER: Mapping[str, Any] = {"ref_id": None, "ann_id": None, "category": None, "sentences": ()}
-"""What a referent loses when its box is exchanged for one that the data does not have."""
+def with_other_box(referent: Referent, box: Sequence[float]) -> Referent:
+    """For a box that the data does not have, and which so has no ids, category or sentences."""
+    return {
+        **referent,
+        "bbox": box,
+        "ref_id": None,
+        "ann_id": None,
+        "category": None,
+        "sentences": (),
+    }
 
 
 class Place(NamedTuple):

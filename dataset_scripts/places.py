@@ -27,3 +27,10 @@ def check_source(text: str) -> None:
             f"`refexp prepare {dataset_name(text)} --output DIR`, then pass --data DIR."
         )
     raise InputError(f"There is no file or folder {text}. Give a path, a Hub id or 'scenes'.")
+
+
+def check_images_place(images: Path | None) -> Path | None:
+    images = as_stored(images) if images else None
+    if images is not None and not images.exists():
+        raise InputError(f"--images {images}: there is no such folder or zip. Check the path.")
+    return images

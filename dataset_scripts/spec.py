@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
+from dataset_scripts.boxes import parse_format
+from dataset_scripts.places import check_images_place, check_source
 from dataset_scripts.splits import Default, Wanted
 from modeling_reg.core.errors import InputError
-from modeling_reg.core.options import Option
+from modeling_reg.core.options import Option, check_options
 
 DATA = "Data"
 SOURCES = "A folder, table, zip, Hub id (also as id@revision) or 'scenes'."
@@ -49,8 +51,16 @@ class DataSpec:
     ] = False
 
     def __post_init__(self) -> None:
+        check_options(self)
+        if self.box_format:
+            parse_format(self.box_format)
         if self.streaming and not self.limit:
             raise InputError("--streaming fetches the first rows. Say how many with --limit.")
+
+    def check_places(self) -> None:
+        """For a command that will read it. Other specs name data that is yet to be fetched."""
+        check_source(self.source)
+        check_images_place(self.images)
 
     def wanted(self, default: Default) -> Wanted:
         return Wanted(self.splits, default, self.limit if self.streaming else None)

@@ -14,7 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from dataset_scripts.builtin.examples import EXAMPLES
 from modeling_reg.demo.app import build_demo, launch
-from modeling_reg.speakers.loading import load_speaker
+from modeling_reg.inference.models import load_speaker
 
 PICTURE = Path(__file__).parent / "images" / "demo.png"
 LARGEST = 300_000  # bytes

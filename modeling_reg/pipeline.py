@@ -15,14 +15,14 @@ from modeling_reg.core.errors import InputError
 from modeling_reg.core.hub import HubAccess
 from modeling_reg.core.options import options_of
 from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.models import ModelOptions, load_models, load_speaker
 from modeling_reg.inference.requests import KeyCheck, Request, batches, split_by_box
 from modeling_reg.inference.settings import Settings, refuse_unknown
-from modeling_reg.listeners.loading import named_listener
 from modeling_reg.report.results import Result, Results
 from modeling_reg.speakers.abilities import Pretrained
 from modeling_reg.speakers.base import Speaker
-from modeling_reg.speakers.loading import DTYPE_KEYWORDS, PipelineModel, load_speaker, speaker_of
-from modeling_reg.speakers.options import SpeakerOptions
+from modeling_reg.speakers.loading import PipelineModel, speaker_of
+from modeling_reg.speakers.options import DTYPE_KEYWORDS, SpeakerOptions
 
 TASK = "referring-expression-generation"
 BATCH_SIZE = 8
@@ -49,8 +49,9 @@ class RegPipeline(Pipeline):
         if speaker is None:
             speaker = speaker_of(self.model, self.processor, **loading)
         precision = speaker.compute_precision if isinstance(speaker, Pretrained) else "float32"
-        beside = SpeakerOptions(device=self.device, precision=precision)
-        self.describer = Describer(speaker, named_listener(reranker, beside), thumbnails=True)
+        beside = SpeakerOptions(device=self.device, precision=precision).beside(reranker)
+        listener = load_models(ModelOptions(reranker=beside)).reranker
+        self.describer = Describer(speaker, listener, thumbnails=True)
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], ...]:
         if fixed := [name for name in options if name in (*LOADING, RERANKER)]:
@@ -72,38 +73,38 @@ class RegPipeline(Pipeline):
         is_many = isinstance(inputs, Iterable | Sized)  # torch's datasets have only a length
         items: Any = inputs if is_many else [inputs]
         items = [inputs] if isinstance(inputs, Mapping) else items
-        speaker = self.describer.speaker
-        check = KeyCheck(self._in_force(options, size), speaker.info.extra_partitions)
+        speaker, settings = self.describer.speaker, Settings.from_keywords(options)
+        check = KeyCheck(self._in_force(settings, options, size), speaker.info.extra_partitions)
         requests = (Request.of_item(check(box)) for item in items for box in split_by_box(item))
         self.describer.cache.kept.clear()  # the model may have been trained or moved meanwhile
         if isinstance(speaker, Pretrained):
             speaker.clear_caches()
-        shown = {"conditions": Settings.from_options(options).caption()}
+        shown = {"conditions": settings.caption()}
         was_training, results = self.model.training, Results()
         self.model.eval()
         try:
             for batch in batches(requests, size):
-                results += self.run_single(batch, {}, options, shown)
+                results += self.run_single(batch, {}, {"settings": settings}, shown)
         finally:
             self.model.train(was_training)
         return results
 
-    def _in_force(self, options: dict[str, Any], size: int) -> dict[str, Any]:
+    def _in_force(self, settings: Settings, options: dict[str, Any], size: int) -> dict[str, Any]:
         """Every option with its value in this call, the defaults included."""
-        values = Settings.from_options(options).fitted(self.describer.speaker).to_options()
+        values = settings.fitted(self.describer.speaker).to_keywords()
         given = {name: value for name, value in options.items() if value is not None}
         return values | given | {"batch_size": size}
 
     def preprocess(self, requests: list[Request]) -> list[Request]:
         return requests
 
-    def forward(self, requests: list[Request], **options: Any) -> list[Description]:
+    def forward(self, requests: list[Request], settings: Settings) -> list[Description]:
         """The stock one searches each item for tensors, and so n boxes n times over."""
         with self.device_placement(), self.get_inference_context()():
-            return self._forward(requests, **options)
+            return self._forward(requests, settings)
 
-    def _forward(self, requests: list[Request], **options: Any) -> list[Description]:
-        return [only for (only,) in self.describer.run(requests, Settings.from_options(options))]
+    def _forward(self, requests: list[Request], settings: Settings) -> list[Description]:
+        return [only for (only,) in self.describer.run(requests, settings)]
 
     def postprocess(self, descriptions: list[Description], conditions: str = "") -> list[Result]:
         return [Result.of(item, conditions) for item in descriptions]

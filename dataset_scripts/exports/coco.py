@@ -8,7 +8,12 @@ from itertools import count
 from pathlib import Path
 from typing import Any, TextIO
 
-from dataset_scripts.exports.described import NO_CATEGORY, Boxed, Described, Pictures
+from dataset_scripts.exports.annotations import (
+    NO_CATEGORY,
+    AnnotatedBox,
+    AnnotatedImage,
+    AnnotatedImages,
+)
 from dataset_scripts.records import UNSPLIT
 
 logger = logging.getLogger(__name__)
@@ -27,11 +32,11 @@ class _Categories(dict[str, int]):
             yield {"id": number, "name": name, "supercategory": name}
 
 
-def _image(picture: Described) -> dict[str, Any]:
+def _image(picture: AnnotatedImage) -> dict[str, Any]:
     return {"file_name": picture.path, "width": picture.width, "height": picture.height}
 
 
-def _annotation(box: Boxed, categories: _Categories) -> dict[str, Any]:
+def _annotation(box: AnnotatedBox, categories: _Categories) -> dict[str, Any]:
     number, area = categories[box.category or NO_CATEGORY], box.bbox[2] * box.bbox[3]
     return {"bbox": box.bbox, "area": area, "iscrowd": 0, "category_id": number}
 
@@ -45,11 +50,11 @@ def _write(file: TextIO, credit: str, lists: Mapping[str, Iterable[Any]]) -> Non
     file.write("}\n")
 
 
-def write_mdetr(pictures: Pictures, file: TextIO, credit: str) -> None:
+def write_mdetr(pictures: AnnotatedImages, file: TextIO, credit: str) -> None:
     """An image and an annotation for each sentence, both numbered as the sentences are."""
     categories = _Categories()
 
-    def each() -> Iterator[tuple[int, tuple[Described, Boxed, str]]]:
+    def each() -> Iterator[tuple[int, tuple[AnnotatedImage, AnnotatedBox, str]]]:
         return enumerate((one, *pair) for one in pictures() for pair in one.sentences())
 
     images = (
@@ -67,7 +72,7 @@ def write_mdetr(pictures: Pictures, file: TextIO, credit: str) -> None:
     _write(file, credit, lists)
 
 
-def _keeps_ids(pictures: Pictures) -> bool:
+def _keeps_ids(pictures: AnnotatedImages) -> bool:
     """The layout has one numbering for all splits, which a table need not have."""
     meant: dict[tuple[str, Any], Any] = {}
     return all(
@@ -83,7 +88,7 @@ def _keeps_ids(pictures: Pictures) -> bool:
     )
 
 
-def write_official(pictures: Pictures, folder: Path, credit: str) -> None:
+def write_official(pictures: AnnotatedImages, folder: Path, credit: str) -> None:
     if not (keeps_ids := _keeps_ids(pictures)):
         logger.warning("ids repeat, which this layout forbids, so it has new ones.")
     images: dict[str, dict[str, Any]] = {}

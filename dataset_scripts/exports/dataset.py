@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from dataset_scripts.exports.described import Pictures
+from dataset_scripts.exports.annotations import AnnotatedImages
 from dataset_scripts.neighbours import Neighbours
 from dataset_scripts.prepare.export import write_prepared
 from dataset_scripts.records import UNSPLIT, Record, Source
@@ -14,7 +14,7 @@ from modeling_reg.core.cache import digest
 NAME = "expressions"  # never the source's, which might pass for RefCOCO itself
 
 
-def write_dataset(pictures: Pictures, folder: Path, credit: str) -> None:
+def write_dataset(pictures: AnnotatedImages, folder: Path, credit: str) -> None:
     """The pictures' paths are absolute."""
 
     def records() -> Iterator[Record]:

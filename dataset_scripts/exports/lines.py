@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any, TextIO
 
-from dataset_scripts.exports.described import BoxText, Pictures
+from dataset_scripts.exports.annotations import AnnotatedImages, BoxText
 
 REQUEST = "Give the bounding box of: {}"
 _BETWEEN = " . "  # Grounding DINO lets no word attend past a full stop
@@ -13,7 +13,7 @@ CAPTION_CHARACTERS = 600  # well within its 256 tokens; a fuller picture takes s
 _TOKEN_START = re.compile(r"<(?=\S)|\[(?=/?[A-Za-z_])")
 
 
-def write_odvg(pictures: Pictures, file: TextIO) -> None:
+def write_odvg(pictures: AnnotatedImages, file: TextIO) -> None:
     for picture in pictures():
         groundings: list[dict[str, Any]] = []
         for box, sentence in picture.sentences():
@@ -30,7 +30,7 @@ def write_odvg(pictures: Pictures, file: TextIO) -> None:
             file.write(json.dumps(line | {"grounding": grounding}) + "\n")
 
 
-def write_chat(pictures: Pictures, file: TextIO, box_text: BoxText) -> None:
+def write_chat(pictures: AnnotatedImages, file: TextIO, box_text: BoxText) -> None:
     """`images` and `messages` are TRL's. The other keys say the same as plain columns."""
     for picture in pictures():
         for box, sentence in picture.sentences():

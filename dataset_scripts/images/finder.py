@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from dataset_scripts.coco_names import coco_file_name, coco_id
+from dataset_scripts.places import check_images_place
 from dataset_scripts.readers.cells import IMAGE_SUFFIXES
 from dataset_scripts.records import Source
 from modeling_reg.core.errors import InputError
@@ -119,13 +120,6 @@ class _Archive:
         else:
             members = [m for m in alike if _folded(f"/{m}").endswith(_folded(f"/{name}"))]
         return f"{ZIP_PREFIX}{alike[members[0]]}::{self.root}" if len(members) == 1 else None
-
-
-def check_images_place(images: Path | None) -> Path | None:
-    images = as_stored(images) if images else None
-    if images is not None and not images.exists():
-        raise InputError(f"--images {images}: there is no such folder or zip. Check the path.")
-    return images
 
 
 class ImageFinder:

@@ -137,10 +137,12 @@ class Pair:
         """Accuracy depends on the listener and the style in which it hears."""
         listeners = [run.info.get("listener") or {} for run in (*self.first, *self.second)]
         kinds = {
-            (own.get("fingerprint"), own.get("style"), own.get("speaker_fingerprint"))
-            for own in listeners
+            (about.get("fingerprint"), about.get("style"), about.get("precision", "float32"))
+            for about in listeners
         }
-        return self.paired and len(kinds) == 1
+        # Earlier releases recorded none for a listener in float32 that is not prompted.
+        setups = {about.get("speaker_fingerprint") for about in listeners} - {None}
+        return self.paired and len(kinds) == 1 and len(setups) <= 1
 
     @property
     def speaks_alike(self) -> bool:

@@ -1,4 +1,4 @@
-"""The `refexp` entry point: one module per command, and one way for a mistake to end."""
+"""The `refexp` entry point: its commands, and one way for a mistake to end."""
 
 import atexit
 import errno
@@ -16,10 +16,22 @@ from modeling_reg import __version__
 from modeling_reg.cli.options import command_of
 from modeling_reg.core.errors import InputError
 
-COMMANDS = (
-    "describe", "preview", "prepare", "train", "generate", "review", "export", "score",
-    "analyze", "report", "convert", "demo", "publish",
-)  # fmt: skip
+# Each is the function NAME_command of that module of this package. The order is that of --help.
+COMMANDS = {
+    "describe": "describe",
+    "preview": "data",
+    "prepare": "data",
+    "train": "train",
+    "generate": "labelling",
+    "review": "labelling",
+    "export": "labelling",
+    "score": "score",
+    "analyze": "analyze",
+    "report": "analyze",
+    "convert": "train",
+    "demo": "demo",
+    "publish": "publish",
+}
 
 
 def _show_version(is_asked: bool) -> None:
@@ -46,7 +58,8 @@ def build_app(*names: str) -> typer.Typer:
     if not names:
         app.callback()(_before_any_command)
     for name in names or COMMANDS:
-        app.command(name)(command_of(import_module(f"modeling_reg.cli.{name}").command))
+        module = import_module(f"modeling_reg.cli.{COMMANDS[name]}")
+        app.command(name)(command_of(getattr(module, f"{name}_command")))
     return app
 
 

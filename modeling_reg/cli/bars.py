@@ -74,9 +74,9 @@ def _shares(
 ) -> tuple[list[str], list[Bar], list[Column]]:
     """Below the words stand the encoder, where the method has one, and chance."""
     result, layout = description.attributions[method], description.layout
-    further = {"(encoder)": result.encoder.shares[0]} if result.encoder else {}
-    further["(chance)"] = description.chance
-    shares = np.array([*result.decoder.shares, *further.values()])
+    below = {"(encoder)": result.encoder.shares[0]} if result.encoder else {}
+    below["(chance)"] = description.chance
+    shares = np.array([*result.decoder.shares, *below.values()])
     deltas = delta(shares, layout.names)
     shares = shares_norm(shares, layout.sizes) if focus.per_token else shares
     columns = [[name, *_percents(own)] for name, own in zip(layout.names, shares.T, strict=True)]
@@ -85,7 +85,7 @@ def _shares(
     for name, values in (("outside", result.decoder.outside), ("prefix", result.prefix)):
         if values is not None:
             columns.append([name, *_percents(values)])
-    return [*further], [*shares], columns
+    return [*below], [*shares], columns
 
 
 def _numbers(values: np.ndarray) -> list[str]:

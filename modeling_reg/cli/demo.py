@@ -7,22 +7,20 @@ from typing import Annotated, Any
 import typer
 
 from dataset_scripts.spec import DataSpec
-from modeling_reg.cli.checks import check_data, check_detector, check_speaker
-from modeling_reg.cli.options import Flags
 from modeling_reg.core.errors import InputError
+from modeling_reg.core.options import OptionGroup
+from modeling_reg.inference.models import ListenerName, ModelOptions, load_models
 from modeling_reg.inference.settings import Settings
-from modeling_reg.jobs.options import Listener
-from modeling_reg.labelling.detect.options import DetectOptions
-from modeling_reg.speakers.abilities import Prompted
+from modeling_reg.labelling.options import DetectOptions
 from modeling_reg.speakers.options import SpeakerOptions
 
 LOOPBACK = "127.0.0.1"
 
 
-def command(
-    data: Annotated[dict[str, Any], Flags(DataSpec)],
-    speaker_options: SpeakerOptions,
-    settings: Annotated[Settings, Flags(Settings, only=("style",))],
+def demo_command(
+    data: Annotated[dict[str, Any], OptionGroup(DataSpec)],
+    speaker: SpeakerOptions,
+    settings: Annotated[Settings, OptionGroup(Settings, only=("style",))],
     detecting: DetectOptions,
     compare: Annotated[
         list[str] | None,
@@ -32,7 +30,7 @@ def command(
             help="A further model, to choose or to set beside --model. Repeatable.",
         ),
     ] = None,
-    listener: Listener = None,
+    listener: ListenerName = None,
     host: Annotated[
         str, typer.Option("--host", help="0.0.0.0 lets other machines in, without a login.")
     ] = LOOPBACK,
@@ -48,41 +46,39 @@ def command(
     """
     if data and "source" not in data:
         raise InputError("The data options need a source. Add --data.")
-    own, spec = speaker_options, DataSpec(**data) if data else None
-    check_speaker(own, [*(compare or ()), listener])
-    check_detector(detecting)
+    spec = DataSpec(**data) if data else None
+    # The options for vision-language models go to those that are.
+    compared = [
+        replace(speaker, model=name, revision=None) for name in dict.fromkeys(compare or ())
+    ]
+    asked = ModelOptions([speaker, *compared], speaker.beside(listener or None))
     if spec:
-        check_data(spec)
+        spec.check_places()
 
     from modeling_reg.demo.app import build_demo, launch
     from modeling_reg.demo.record import Launch
-    from modeling_reg.listeners.loading import named_listener
-    from modeling_reg.speakers.loading import load_speaker
 
-    # The options for vision-language models go to those that are.
-    further = [replace(own, model=name, revision=None) for name in dict.fromkeys(compare or ())]
-    speakers = [load_speaker(**vars(one), shared=bool(further)) for one in (own, *further)]
-    speaker = speakers[0]
-    if not any(isinstance(one, Prompted) for one in speakers):
-        own.refuse_unfollowed(speaker.name)
-    style, selection = settings.style and speaker.info.style_for(settings.style), None
+    models = load_models(asked, share_crops=False)  # the speakers keep nothing between visitors
+    info, judge = models.speaker.info, models.listener
+    style, selection = settings.style and info.style_for(settings.style), None
     if spec:
         from dataset_scripts.sources import select
 
         selection = select(spec)
-        style = speaker.info.style_for(style, selection.name)
+        style = info.style_for(style, selection.name)
+        judge = judge and judge.for_data(selection.name, selection.from_coco)
     detector = None
     if detecting.detect:
         from modeling_reg.labelling.detect.detector import Detector
 
-        detector = Detector(detecting, speaker_options.device)
+        detector = Detector(detecting, speaker.device)
     demo = build_demo(
-        *speakers,
+        *models.speakers,
         splits=selection.splits if selection else None,
         style=style,
         detector=detector,
-        listener=named_listener(listener or None, own, selection),
-        started=Launch(own, spec, listener),
+        listener=judge,
+        started=Launch(speaker, spec, listener),
     )
     try:
         url = launch(demo, host, port, inbrowser=browser, quiet=True, prevent_thread_lock=True)

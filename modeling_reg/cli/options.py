@@ -1,118 +1,126 @@
-"""From the definitions of options to Typer's flags."""
+"""From the definitions of options to Typer's flags.
+
+Typer takes one parameter for each flag, and no dataclass. So a command's groups of options are laid
+flat for it, and built again from the values that it parsed.
+"""
 
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, is_dataclass, replace
+from dataclasses import replace
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
 from modeling_reg.core.hub import HubAccess
-from modeling_reg.core.options import Option, hints_of, split_hint
+from modeling_reg.core.options import (
+    REQUIRED,
+    FlatOption,
+    Option,
+    OptionGroup,
+    OptionPath,
+    build_options,
+    flat_options,
+    group_of,
+    hints_of,
+    split_hint,
+    values_within,
+)
 
 Json = Annotated[bool, Option("Print JSON alone on standard output.", "--json")]
 
-_REQUIRED = inspect.Parameter.empty
-Read = Callable[[Mapping[str, Any]], Any]
-"""From the values of all flags to one argument of a command."""
-
-
-@dataclass(frozen=True)
-class Flags:
-    """Marks a command's parameter that stands for a class's options, or `only` some of them.
-
-    It gets an instance. If it is a `dict`, it gets the options that were given, and none is
-    required. A dataclass needs no mark.
-    """
-
-    owner: type
-    only: tuple[str, ...] = ()
-    without: tuple[str, ...] = ()
-    defaults: bool = True  # else an option that is left out is told from one at its default
-
 
 def command_of(function: Callable[..., None]) -> Callable[..., None]:
-    """The function as Typer takes it: with a parameter for each flag, and the Hub's."""
-    parameters: list[inspect.Parameter] = []
-    readers = {
-        name: _add(parameters, name, name, hints_of(function)[name], own.default)
-        for name, own in inspect.signature(function).parameters.items()
-    }
-    read_access = _add_access(parameters)
+    """The function as Typer takes it: with a parameter for each flag, and the Hub's.
+
+    A parameter that is a group gets an instance of its class. If its type is `dict`, it gets the
+    options that were given, and none is required.
+    """
+    hints, parameters = hints_of(function), inspect.signature(function).parameters
+    options: dict[OptionPath, FlatOption] = {}
+    for name, parameter in parameters.items():
+        options |= _options_of_parameter(name, hints[name], parameter.default)
+    options |= _hub_options(has_cache_dir=any(path[-1] == "cache_dir" for path in options))
 
     @functools.wraps(function)
     def command(**values: Any) -> None:
-        arguments = {name: read(values) for name, read in readers.items()}
-        with HubAccess(**read_access(values)).applied():
+        given = {
+            path: _parsed(value, option.hint)
+            for path, option in options.items()
+            if (value := values["_".join(path)]) not in (None, [], option.default)
+        }
+        arguments = {
+            name: _argument(values_within(given, name), hints[name], parameter.default)
+            for name, parameter in parameters.items()
+        }
+        with build_options(HubAccess, values_within(given, "hub")).applied():
             function(**arguments)
 
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    flags = [_typer_parameter(path, *option) for path, option in options.items()]
+    command.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
+    command.__annotations__ = {flag.name: flag.annotation for flag in flags}
     return command
 
 
-def _add_access(parameters: list[inspect.Parameter]) -> Read:
-    readers, is_taken = {}, any(own.name.endswith("cache_dir") for own in parameters)
-    for name, hint in hints_of(HubAccess).items():
-        kind, option = split_hint(hint)
-        if option and is_taken:  # in `train`, --cache-dir is for features
-            hint = Annotated[kind, replace(option, flags=option.flags.removeprefix("--cache-dir "))]
-        readers[name] = _add(parameters, f"hub_{name}", name, hint, None)
-    return lambda values: {name: read(values) for name, read in readers.items()}
+def _is_dict(hint: Any) -> bool:
+    return get_origin(split_hint(hint)[0]) is dict
 
 
-def _add(parameters: list[inspect.Parameter], key: str, name: str, hint: Any, default: Any) -> Read:
+def _options_of_parameter(name: str, hint: Any, default: Any) -> dict[OptionPath, FlatOption]:
+    if (group := group_of(hint)) is None:
+        return {(name,): FlatOption(hint, default)}
+    options = flat_options(group, (name,))
+    for path, option in options.items():
+        if _is_dict(hint) and option.default is REQUIRED:
+            options[path] = option._replace(default=None)
+    return options
+
+
+def _argument(given: Mapping[OptionPath, Any], hint: Any, default: Any) -> Any:
+    if (group := group_of(hint)) is None:
+        return given.get((), default)
+    if _is_dict(hint):
+        return {name: value for (name,), value in given.items()}
+    return build_options(group.owner, given)
+
+
+def _hub_options(has_cache_dir: bool) -> dict[OptionPath, FlatOption]:
+    """In `train`, --cache-dir is for features, and the Hub's has its other name alone."""
+    options = flat_options(OptionGroup(HubAccess), ("hub",))
+    kind, option = split_hint(options["hub", "cache_dir"].hint)
+    if option and has_cache_dir:
+        option = replace(option, flags=option.flags.removeprefix("--cache-dir "))
+        options["hub", "cache_dir"] = FlatOption(Annotated[kind, option], None)
+    return options
+
+
+def _typer_parameter(path: OptionPath, hint: Any, default: Any) -> inspect.Parameter:
+    """A hint without an `Option` is Typer's own."""
     kind, option = split_hint(hint)
-    flags = next((note for note in get_args(hint) if isinstance(note, Flags)), None)
-    if flags or is_dataclass(kind):
-        return _add_all(parameters, key, flags or Flags(kind), get_origin(kind) is dict)
-    convert = None
     if option:
-        hint, convert = _typers(name, kind, option)
+        if option.parse:
+            kind = list[str] if option.repeats else str
+        elif option.choices:
+            kind = Literal[tuple(option.choices)]
+        elif get_origin(kind) is tuple:
+            kind = list[get_args(kind)[0]]  # type: ignore[misc]
+        flag = typer.Option(
+            *(option.flags.split() or [option.flag(path[-1])]),
+            help=option.help,
+            rich_help_panel=option.panel,
+            min=option.low,
+            max=option.high,
+            metavar=option.metavar,
+        )
+        hint = Annotated[kind, flag]
     shown = None if default == () else default
-    parameters.append(
-        inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=shown, annotation=hint)
+    return inspect.Parameter(
+        "_".join(path), inspect.Parameter.KEYWORD_ONLY, default=shown, annotation=hint
     )
 
-    def read(values: Mapping[str, Any]) -> Any:
-        value = values[key]
-        return default if value in (None, []) else convert(value) if convert else value
 
-    return read
-
-
-def _add_all(parameters: list[inspect.Parameter], key: str, flags: Flags, as_dict: bool) -> Read:
-    readers, defaults = {}, {}
-    for name, hint in hints_of(flags.owner).items():
-        is_option = split_hint(hint)[1] or is_dataclass(hint)
-        if is_option and name in (flags.only or [name]) and name not in flags.without:
-            default = getattr(flags.owner, name, _REQUIRED) if flags.defaults else None
-            defaults[name] = None if as_dict and default is _REQUIRED else default
-            readers[name] = _add(parameters, f"{key}_{name}", name, hint, defaults[name])
-
-    def read(values: Mapping[str, Any]) -> Any:
-        own = {name: read(values) for name, read in readers.items()}
-        return {k: v for k, v in own.items() if v != defaults[k]} if as_dict else flags.owner(**own)
-
-    return read
-
-
-def _typers(name: str, kind: Any, option: Option) -> tuple[Any, Callable[[Any], Any] | None]:
-    """Typer's annotation, and what turns its value into the option's."""
-    convert = option.parse
-    if option.parse:
-        kind = list[str] if option.repeats else str
-    elif option.choices:
-        kind = Literal[tuple(option.choices)]
-    elif get_origin(kind) is tuple:
-        kind, convert = list[get_args(kind)[0]], tuple  # type: ignore[misc]
-    flag = typer.Option(
-        *(option.flags.split() or [option.flag(name)]),
-        help=option.help,
-        rich_help_panel=option.panel,
-        min=option.low,
-        max=option.high,
-        metavar=option.metavar,
-    )
-    return Annotated[kind, flag], convert
+def _parsed(value: Any, hint: Any) -> Any:
+    kind, option = split_hint(hint)
+    if option and option.parse:
+        return option.parse(value)
+    return tuple(value) if get_origin(kind) is tuple else value

@@ -6,12 +6,12 @@ from typing import Annotated, Literal
 
 import typer
 
-from modeling_reg.cli.checks import check_models
+from modeling_reg.checkpoints.names import checked_model
 from modeling_reg.core.errors import InputError
 from modeling_reg.speakers.options import PLUGIN
 
 
-def command(
+def publish_command(
     kind: Annotated[Literal["model", "dataset", "space"], typer.Argument(help="What to publish.")],
     source: Annotated[
         str | None,
@@ -45,7 +45,8 @@ def command(
     """Put a model, a prepared dataset or the demo on the Hugging Face Hub, with its card."""
     if private and public:
         raise InputError("Pass --private or --public, not both.")
-    check_models(None if kind == "dataset" else source)
+    if source and kind != "dataset":
+        checked_model(source)
 
     from modeling_reg.publishing.publish import publish
 

@@ -1,20 +1,14 @@
 """`refexp score`: anyone's predictions against a dataset's sentences."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from dataset_scripts.spec import DataSpec
-from modeling_reg.cli.checks import check_data, check_speaker
-from modeling_reg.cli.options import Flags, Json
-from modeling_reg.core.errors import InputError
-from modeling_reg.core.files import as_stored
-from modeling_reg.inference.settings import Protocol, Seed
-from modeling_reg.jobs.options import Language, Listener
-from modeling_reg.speakers.options import SpeakerOptions
+from modeling_reg.cli.options import Json
+from modeling_reg.core.files import check_file
+from modeling_reg.jobs.options import ScoreOptions
 
 DIVERSITY = {
     "vocabulary_size": ("Vocabulary", 0),
@@ -23,51 +17,23 @@ DIVERSITY = {
 }
 
 
-def command(
+def score_command(
     predictions: Annotated[
         Path, typer.Argument(help="JSON Lines, JSON, CSV or Parquet with ref_id and expression.")
     ],
-    data: Annotated[DataSpec, Flags(DataSpec, without=("streaming",))],
-    judge: Annotated[SpeakerOptions, Flags(SpeakerOptions, without=("model", "plugins"))],
-    protocol: Protocol = "default",
-    baseline: Annotated[
-        Path | None,
-        typer.Option("--baseline", help="Other predictions, compared on the same referents."),
-    ] = None,
-    meteor: Annotated[
-        bool, typer.Option("--meteor/--no-meteor", help="METEOR needs Java, which starts slowly.")
-    ] = True,
-    listener: Listener = None,
-    seed: Seed = 0,
+    options: ScoreOptions,
     as_json: Json = False,
-    language: Language = None,
 ) -> None:
     """Score predictions with BLEU, CIDEr, METEOR, ROUGE-L and a listener."""
-    if listener is None and replace(judge, device=None) != SpeakerOptions():
-        raise InputError("The options that load a model need a --listener here. Add one.")
-    check_speaker(replace(judge, model=listener))
-    check_data(data)
-    for file in filter(None, (predictions, baseline)):
-        if not as_stored(file).exists():
-            raise InputError(f"There is no file {file}. Check the path.")
+    check_file(predictions)
 
     from modeling_reg.jobs.score import score_file
 
-    result = score_file(
-        predictions,
-        data,
-        protocol=protocol,
-        baseline=baseline,
-        meteor=meteor,
-        listener=listener,
-        listening=judge,
-        seed=seed,
-        language=language,
-    )
+    result = score_file(predictions, options)
     if as_json:
         print(json.dumps(result, indent=2, allow_nan=False))
     else:
-        _show(result, meteor)
+        _show(result, options.meteor)
 
 
 def _show(result: dict[str, Any], meteor: bool) -> None:
@@ -83,7 +49,8 @@ def _show(result: dict[str, Any], meteor: bool) -> None:
         print(values["signature"])
     if listener := result.get("listener"):
         style = f", style {listener['style']}" if listener["style"] else ""
-        style += f", in {listener['precision']}" if listener.get("precision") else ""
+        if (precision := listener.get("precision", "float32")) != "float32":
+            style += f", in {precision}"
         caution = {
             True: " It is the speaker itself.",
             None: " The predictions do not say whether it is also the speaker.",

@@ -68,3 +68,8 @@ def _check_file_size(size: int, name: str) -> None:
             f"The image {name} takes {size >> 20} MiB; the limit is {MAX_IMAGE_BYTES >> 20}. "
             "Scale it down, and its boxes with it."
         )
+
+
+def check_file(path: Path) -> None:
+    if not as_stored(path).exists():
+        raise InputError(f"There is no file {path}. Check the path.")

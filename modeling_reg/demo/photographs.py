@@ -7,6 +7,7 @@ import io
 import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -14,8 +15,8 @@ from PIL import Image
 
 from dataset_scripts.builtin import examples
 from dataset_scripts.distractors import distractors_of
-from dataset_scripts.lookup import ANOTHER, Lookup
-from dataset_scripts.records import Referent
+from dataset_scripts.lookup import Lookup, with_other_box
+from dataset_scripts.records import Id, Referent
 from modeling_reg.core.boxes import check_box
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import read_image_bytes
@@ -47,7 +48,34 @@ def shrunk(image: Image.Image, side: int) -> Image.Image:
     return copy
 
 
-def uploaded_referent(content: bytes, name: str) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Photograph:
+    image: Image.Image
+    name: str  # as a command gives it
+    caption: str
+    referent: Referent | None = None  # the one that its key names. An upload has none
+    in_data: tuple[str, Id | None] | None = None  # the split and ref_id by which it can be had
+
+    def referent_at(self, box: Sequence[float], row: Referent | None = None) -> Referent:
+        """That box of the opened image, with what `row` says of it."""
+        blank: Referent = {
+            "image": self.image,
+            "bbox": box,
+            "sentences": [],
+            "category": None,
+            "objects": [],
+        }
+        width, height = self.image.size
+        return {
+            **(row or blank),
+            "image": self.image,
+            "bbox": box,
+            "width": width,
+            "height": height,
+        }
+
+
+def open_upload(content: bytes, name: str) -> Photograph:
     """The size is read from the header, so that too large a picture is never decoded."""
     size = (0, 0)
     with suppress(Exception):  # `open_image` has the better message for an unreadable file
@@ -57,13 +85,7 @@ def uploaded_referent(content: bytes, name: str) -> dict[str, Any]:
             f"The image {name} is {size[0]}x{size[1]} pixels; the limit is {MAX_SIDE:,} a side. "
             "Scale it down."
         )
-    return _opened({"image": {"bytes": content, "path": name}})
-
-
-def _opened(row: Mapping[str, Any]) -> dict[str, Any]:
-    image = open_image(row["image"])
-    bare: dict[str, Any] = {"bbox": None, "sentences": [], "category": None, "objects": []}
-    return bare | dict(row) | {"image": image, "width": image.width, "height": image.height}
+    return Photograph(open_image({"bytes": content, "path": name}), name, name)
 
 
 class Photographs:
@@ -90,25 +112,25 @@ class Photographs:
         self._uploads[key] = path
         return key
 
-    def referent(self, key: str) -> dict[str, Any]:
-        """With its image opened, a `name` and a `caption`. An upload's `bbox` is None."""
+    def open(self, key: str) -> Photograph:
         if key.startswith(examples.PREFIX):
             name = key.removeprefix(examples.PREFIX)
-            referent = _opened(examples.referents_in(name)[0])
+            row = cast(Referent, examples.referents_in(name)[0] | {"ref_id": None})
             caption = f"Photograph: {examples.EXAMPLES[name].credit}"
-            return {**referent, "ref_id": None, "name": key, "caption": caption}
+            return Photograph(open_image(row["image"]), key, caption, row)
         if key.startswith(DATA):
-            referent = _opened(self.data[self._number(key)])
-            name = f"Image {referent['image_id']}"
-            return {**referent, "name": name, "caption": name}
+            row = self.data[self._number(key)]
+            name = f"Image {row['image_id']}"
+            return Photograph(
+                open_image(row["image"]), name, name, row, (row["split"], row["ref_id"])
+            )
         path = self._uploads.get(key)
         if path is None or not path.exists():
             raise InputError(
                 f"Uploads are deleted after {UPLOAD_MINUTES} minutes or when the server stops, and "
                 "this one is gone. Upload the photograph again, and its boxes return."
             )
-        referent = uploaded_referent(read_image_bytes(path), path.name)
-        return {**referent, "name": path.name, "caption": path.name}
+        return open_upload(read_image_bytes(path), path.name)
 
     def _number(self, key: str) -> int:
         text = key.removeprefix(DATA)
@@ -116,43 +138,39 @@ class Photographs:
             raise InputError(f"There is no referent {text:.20}. Give 1 to {self.count:,}.")
         return int(text) - 1
 
-    def _known(self, key: str) -> dict[int, dict[str, Any]]:
+    def _known(self, key: str) -> dict[int, Referent]:
         """The dataset's referents in that photograph, by number."""
         numbers = self.data.in_image(self._number(key)) if key.startswith(DATA) else []
-        return {number: {**self.data[number], "image": None} for number in numbers}
+        return {number: self.data[number] for number in numbers}
 
-    def boxed(self, key: str, box: Sequence[float]) -> Referent:
-        """The referent with that very box, or else one without ids, category and sentences.
-
-        Of a dataset's, `opened` is the split and ref_id by which its photograph can be had.
-        """
-        referent, known = self.referent(key), list(self._known(key).values())
-        checked = check_box(box, *referent["image"].size)
-        own = next((row for row in [*known, referent] if row["bbox"] == list(box)), None)
-        if known:
-            referent["opened"] = (own or referent)["split"], (own or referent)["ref_id"]
-        boxed = {**referent, **(own or ANOTHER), "image": referent["image"], "bbox": checked}
-        return cast(Referent, boxed)
+    def boxed(self, key: str, box: Sequence[float]) -> tuple[Photograph, Referent]:
+        """The referent with that very box, or else one without ids, category and sentences."""
+        photograph = self.open(key)
+        checked, first = check_box(box, *photograph.image.size), photograph.referent
+        rows = [*self._known(key).values(), *filter(None, [first])]
+        row = next((row for row in rows if row["bbox"] == list(box)), None)
+        if row is None:
+            return photograph, with_other_box(photograph.referent_at(checked, first), checked)
+        if photograph.in_data:
+            photograph = replace(photograph, in_data=(row["split"], row["ref_id"]))
+        return photograph, photograph.referent_at(checked, row)
 
     def scene(self, key: str) -> dict[str, Any]:
         """What the page's box picker shows. `known` are the dataset's referents in it."""
-        referent = self.referent(key)
-        alike = (
-            distractors_of(cast(Referent, referent), *referent["image"].size)
-            if referent["bbox"]
-            else []
-        )
+        photograph = self.open(key)
+        image, referent = photograph.image, photograph.referent
+        distractors = distractors_of(referent, *image.size) if referent else []
         return {
             "key": key,
-            "picture": data_url(shrunk(referent["image"], PREVIEW_SIDE)),
-            "width": referent["width"],
-            "height": referent["height"],
-            "caption": referent["caption"],
-            "box": referent["bbox"],
-            "distractors": [other["bbox"] for other in alike],
+            "picture": data_url(shrunk(image, PREVIEW_SIDE)),
+            "width": image.width,
+            "height": image.height,
+            "caption": photograph.caption,
+            "box": referent and referent["bbox"],
+            "distractors": [other["bbox"] for other in distractors],
             "known": [
                 {"number": number + 1, "ref_id": str(row["ref_id"])}
-                | {name: row[name] for name in ("split", "bbox", "category", "sentences")}
+                | {name: row.get(name) for name in ("split", "bbox", "category", "sentences")}
                 for number, row in self._known(key).items()
             ],
         }

@@ -4,28 +4,22 @@ import json
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from typing import Any
 
 from dataset_scripts.distractors import distractors_of
-from dataset_scripts.records import Id, Referent, counted
+from dataset_scripts.records import Referent, counted
 from dataset_scripts.spec import DataSpec
 from modeling_reg import __version__
 from modeling_reg.attribution.focus import Focus
 from modeling_reg.core.options import options_of
 from modeling_reg.core.private_paths import short_name
 from modeling_reg.decoding.settings import DECODINGS, tuning_options
+from modeling_reg.demo.photographs import Photograph
 from modeling_reg.inference.requests import Request
 from modeling_reg.inference.settings import Settings
 from modeling_reg.report.prose import listed, percent
-from modeling_reg.speakers.abilities import Prompted
 from modeling_reg.speakers.base import Speaker
 from modeling_reg.speakers.options import SpeakerOptions
-
-
-class DemoReferent(Referent, total=False):
-    name: str  # of its photograph, as a command gives it
-    caption: str
-    opened: tuple[str, Id]  # the split and ref_id by which a dataset's photograph can be had
 
 
 def used(speaker: Speaker, referent: Referent, settings: Settings) -> list[dict[str, Any]]:
@@ -46,7 +40,7 @@ def used(speaker: Speaker, referent: Referent, settings: Settings) -> list[dict[
     noise = [f"{percent(level)} of the {view}" for view, level in settings.noise]
     phrases = [
         (f"Model: {short_name(speaker.name)}", False),
-        (isinstance(speaker, Prompted) and f"Prompt: {speaker.prompt_name}", False),
+        (speaker.prompt_name and f"Prompt: {speaker.prompt_name}", False),
         (speaker.precision != "float32" and f"Precision: {speaker.precision}", False),
         (len(speaker.info.styles) > 1 and f"Wording: {settings.style}", False),
         (
@@ -72,51 +66,52 @@ class Launch:
     def record(
         self,
         speaker: Speaker,
+        photograph: Photograph,
         request: Request,
         settings: Settings,
         focus: Focus,
     ) -> dict[str, Any]:
-        referent = cast(DemoReferent, request.referent)
+        referent = request.referent
         region, distractors = (request.regions or {}).get("region"), referent["distractors"] or ()
         words = [
             "refexp",
             "describe",
-            *self._photograph(referent),
+            *self._photograph(photograph),
             f"--box={_box(referent['bbox'])}",
         ]
         words += [f"--distractor={_box(box)}" for box in distractors]
-        words += ["--distractor=none"] * (not distractors and "opened" in referent)
+        words += ["--distractor=none"] * (not distractors and photograph.in_data is not None)
         words += [*_flags(self._options_of(speaker)), *_flags(settings), *_flags(settings.decoding)]
-        further = {
-            "method": settings.to_options()["method"],
+        asked = {
+            "method": settings.to_keywords()["method"],
             "expression": request.expressions and request.expressions[0],
             "foil": request.foil,
             "region": region and f"region={_box(region)}",
             "listener": self.listener,
             "view": str(focus),
         }
-        words += [f"--{flag}={value}" for flag, value in further.items() if value]
+        words += [f"--{flag}={value}" for flag, value in asked.items() if value]
         return {
             "model": speaker.name,
             "fingerprint": speaker.fingerprint,
-            "photograph": referent["name"],
+            "photograph": photograph.name,
             **{name: referent.get(name) for name in ("split", "ref_id", "distractors")},
             "foil": request.foil,
             "region": region,
-            "options": settings.to_options(),
+            "options": settings.to_keywords(),
             "version": __version__,
             "command": shlex.join(words),
         }
 
-    def _photograph(self, referent: DemoReferent) -> list[str]:
-        if self.data is None or "opened" not in referent:
-            return ["./" * referent["name"].startswith("-") + referent["name"]]
-        split, ref_id = referent["opened"]
+    def _photograph(self, photograph: Photograph) -> list[str]:
+        if self.data is None or photograph.in_data is None:
+            return ["./" * photograph.name.startswith("-") + photograph.name]
+        split, ref_id = photograph.in_data
         return [*_flags(replace(self.data, splits=(split,))), f"--ref-id={ref_id}"]
 
     def _options_of(self, speaker: Speaker) -> SpeakerOptions:
         own = self.speakers
-        if not isinstance(speaker, Prompted):
+        if not speaker.prompt_name:
             own = replace(own, prompt=None, processor_options=None, trust_remote_code=False)
         revision = own.revision if own.model == speaker.name else None
         return replace(own, model=speaker.name, device=None, device_map=None, revision=revision)

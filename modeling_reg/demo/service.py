@@ -16,7 +16,7 @@ from modeling_reg.core.boxes import check_box
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.thumbnails import Thumbnails, partition_views
 from modeling_reg.decoding.settings import Decoding, tuning_options
-from modeling_reg.demo.photographs import Photographs, uploaded_referent
+from modeling_reg.demo.photographs import Photograph, Photographs, open_upload
 from modeling_reg.demo.readout import readout_data, verdict_in_words
 from modeling_reg.demo.record import Launch, used
 from modeling_reg.inference.describer import Describer
@@ -46,7 +46,7 @@ It comes from a visitor, so nothing in it is ever taken for a path or a model's 
 """
 
 
-class Row(NamedTuple):
+class PanelRow(NamedTuple):
     title: str
     request: Request
     description: Description
@@ -57,7 +57,8 @@ class Answer(NamedTuple):
 
     describer: Describer
     settings: Settings
-    rows: list[Row]
+    photograph: Photograph
+    rows: list[PanelRow]
     notes: list[str]
 
 
@@ -78,7 +79,7 @@ class Service:
         return {"panels": [self._panel(self._answer(request, number)) for number in numbers]}
 
     def _panel(self, answer: Answer) -> dict[str, Any]:
-        describer, settings, rows, notes = answer
+        describer, settings, _, rows, notes = answer
         referent, descriptions = rows[0].request.referent, [row.description for row in rows]
         views = partition_views(referent["image"], descriptions[0].layout, VIEW_SIDE)
         views |= describer.altered_views(referent, settings)
@@ -100,7 +101,10 @@ class Service:
         answer = self._answer(request, request["speaker"])
         speaker, settings = answer.describer.speaker, answer.settings
         focus = Focus.parse(request["view"])
-        records = [self.launch.record(speaker, row.request, settings, focus) for row in answer.rows]
+        records = [
+            self.launch.record(speaker, answer.photograph, row.request, settings, focus)
+            for row in answer.rows
+        ]
         if request["kind"] == "figure":
             row, record = answer.rows[request["sentence"]], records[request["sentence"]]
             content = _figure(answer, row, focus, record["command"])
@@ -124,16 +128,23 @@ class Service:
             raise InputError("Send an image, and boxes as [[x, y, width, height], ...].")
         boxes = boxes if isinstance(boxes[0], list) else [boxes]
         settings = _settings(options, boxes, expression)
-        photograph = uploaded_referent(content, "that was sent")
-        items = split_by_box({**photograph, "boxes": boxes, "expression": expression or None})
-        groups = self.describers[0].run([*map(Request.of_item, items)], settings)
+        photograph = open_upload(content, "that was sent")
+        items = split_by_box({"image": photograph.image, "boxes": boxes})
+        requests = [
+            Request(
+                photograph.referent_at(item["bbox"]) | {"distractors": item["distractors"]},
+                [expression] if expression else None,
+            )
+            for item in items
+        ]
+        groups = self.describers[0].run(requests, settings)
         return [description.to_dict() for (description,) in groups]
 
     def detect(self, request: PageRequest) -> dict[str, Any]:
         """The surest detection is the box, and the others are its distractors."""
         if self.detector is None:
             raise InputError("This demo was started without --detect.")
-        image = self.photographs.referent(request["key"])["image"]
+        image = self.photographs.open(request["key"]).image
         if not (found := [*filter(self.detector.is_wanted, self.detector.find(image))]):
             raise InputError("The detector finds nothing in this photograph. Drag a box yourself.")
         box, *others = (list(one.bbox) for one in found[:MAX_BOXES])
@@ -154,8 +165,8 @@ class Service:
             style=info.style_for(None, settings.style),  # of two speakers, one may lack it
             head_maps=sum(info.depth.values()) <= SHALLOW,
         ).fitted(describer.speaker)
-        referent = self.photographs.boxed(request["key"], request["box"])
-        size, region = referent["image"].size, request.get("region")
+        photograph, referent = self.photographs.boxed(request["key"], request["box"])
+        size, region = photograph.image.size, request.get("region")
         referent["distractors"] = [check_box(box, *size) for box in distractors]
         regions = {"region": check_box(region, *size)} if region else None
 
@@ -169,9 +180,9 @@ class Service:
         notes = [f"Only the first {MAX_SENTENCES} of people's sentences are scored."]
         notes *= len(people) > MAX_SENTENCES
 
-        def row(title: str, request: Request) -> Row:
+        def row(title: str, request: Request) -> PanelRow:
             ((description,),) = describer.run([request], settings)
-            return Row(title, request, description)
+            return PanelRow(title, request, description)
 
         with caching_views(describer.speaker):
             rows = [row(*own) for own in asked]
@@ -182,7 +193,7 @@ class Service:
                     )
                 except InputError as error:  # as when it is too long; the visitor cannot mend that
                     notes.append(f"“{sentence}” is not scored. {error}")
-        return Answer(describer, settings, rows, notes)
+        return Answer(describer, settings, photograph, rows, notes)
 
     def _verdicts(self, answer: Answer) -> Sequence[Verdict | None]:
         """Always among the drawn distractors, also for the words that were chosen without them."""
@@ -196,7 +207,7 @@ class Service:
             return [None] * len(texts)
 
 
-def _figure(answer: Answer, row: Row, focus: Focus, command: str) -> bytes:
+def _figure(answer: Answer, row: PanelRow, focus: Focus, command: str) -> bytes:
     describer, settings, referent = answer.describer, answer.settings, row.request.referent
     noisy = describer.altered_views(referent, settings)
     thumbnails = Thumbnails.of(referent["image"], row.description.layout, noisy)
@@ -216,7 +227,7 @@ def _figure(answer: Answer, row: Row, focus: Focus, command: str) -> bytes:
 
 
 def _settings(options: Mapping[str, Any], boxes: Sequence[Any], *texts: str | None) -> Settings:
-    settings = Settings.from_options(options)
+    settings = Settings.from_keywords(options)
     for what, count, limit in (
         ("boxes", len(boxes), MAX_BOXES),
         ("beams", settings.decoding.beams, max(MAX_BEAMS, Decoding(settings.decoding.name).beams)),

@@ -32,11 +32,23 @@ class Describer:
         self._warned_of_no_distractors = False
 
     @torch.no_grad()
-    def run(self, requests: Sequence[Request], settings: Settings) -> list[list[Description]]:
-        """For each request, a description of each of its expressions, or of the speaker's own."""
+    def run(
+        self,
+        requests: Sequence[Request],
+        settings: Settings,
+        stimuli: Sequence[Stimulus] | None = None,
+    ) -> list[list[Description]]:
+        """For each request, a description of each of its expressions, or of the speaker's own.
+
+        `stimuli` are those of the requests' referents, where the caller has opened them already.
+        """
         settings = settings.fitted(self.speaker)
-        given = iter(self._read_given([r for r in requests if r.expressions], settings))
-        generated = iter(self._generate([r for r in requests if r.expressions is None], settings))
+        stimuli = stimuli or open_stimuli([request.referent for request in requests])
+        opened = list(zip(requests, stimuli, strict=True))
+        given = iter(self._read_given([(r, s) for r, s in opened if r.expressions], settings))
+        generated = iter(
+            self._generate([(r, s) for r, s in opened if r.expressions is None], settings)
+        )
         return [
             [next(generated)] if r.expressions is None else [next(given) for _ in r.expressions]
             for r in requests
@@ -78,13 +90,11 @@ class Describer:
         (stimulus,) = open_stimuli([referent])
         return altered_views(self.speaker, stimulus, settings.fitted(self.speaker))
 
-    def _opened(self, requests: Sequence[Request]) -> list[tuple[Request, Stimulus]]:
-        stimuli = open_stimuli([request.referent for request in requests])
-        return list(zip(requests, stimuli, strict=True))
-
-    def _generate(self, requests: Sequence[Request], settings: Settings) -> list[Description]:
+    def _generate(
+        self, opened: Sequence[tuple[Request, Stimulus]], settings: Settings
+    ) -> list[Description]:
         descriptions = []
-        for batch in self.speaker.info.batches(self._opened(requests)):
+        for batch in self.speaker.info.batches(opened):
             foils = [self.reader.check(request, stimulus, settings) for request, stimulus in batch]
             encodings, sentences = self.speak([stimulus for _, stimulus in batch], settings)
             rows = zip(batch, encodings, sentences, foils, strict=True)
@@ -95,9 +105,13 @@ class Describer:
             descriptions += self.reader.read(utterances, settings)
         return descriptions
 
-    def _read_given(self, requests: Sequence[Request], settings: Settings) -> list[Description]:
-        tokenized = [[*map(self.speaker.tokenize, r.expressions or ())] for r in requests]
-        rows = [(*pair, s) for pair, s in zip(self._opened(requests), tokenized, strict=True)]
+    def _read_given(
+        self, opened: Sequence[tuple[Request, Stimulus]], settings: Settings
+    ) -> list[Description]:
+        rows = [
+            (request, stimulus, [*map(self.speaker.tokenize, request.expressions or ())])
+            for request, stimulus in opened
+        ]
         descriptions = []
         for batch in self.speaker.info.batches(rows):
             foils = [

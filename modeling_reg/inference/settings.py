@@ -13,9 +13,16 @@ from modeling_reg.attribution.methods import (
     METHODS,
     method_named,
     methods_of,
+    spelled_out,
 )
 from modeling_reg.core.errors import InputError
-from modeling_reg.core.options import Option, check_options, options_of
+from modeling_reg.core.options import (
+    Option,
+    build_options,
+    check_options,
+    options_of,
+    values_by_path,
+)
 from modeling_reg.decoding.settings import Decoding, tuning_options
 from modeling_reg.speakers.abilities import (
     DESCRIPTIONS,
@@ -137,27 +144,26 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_options(self)
+        for name in self.methods:
+            if name not in (ALL, BOTH):
+                method_named(name)
         if len(dict(self.noise)) < len(self.noise):
             raise InputError("--noise names a view twice. Give each view one level.")
 
     @classmethod
-    def from_options(cls, options: Mapping[str, Any]) -> "Settings":
-        """From the keywords of the pipeline, which are also the demo's."""
-        refuse_unknown(options)
-        given = {name: value for name, value in options.items() if value is not None}
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> "Settings":
+        """Those of the pipeline and the demo: one method, and `num_beams` alone asks for beams."""
+        refuse_unknown(keywords)
+        given = {name: value for name, value in keywords.items() if value is not None}
         method, noise = given.pop("method", cls.methods[0]), given.pop("noise", {})
         if not isinstance(method, str) or not isinstance(noise, Mapping):
             raise InputError('Give one method, as in method="norm", and noise={"target": 0.5}.')
-        if method != BOTH:
-            method_named(method)
-        for name in given.keys() & {"layers", "hide"}:
-            is_one = isinstance(given[name], str) or not isinstance(given[name], Iterable)
-            given[name] = (given[name],) if is_one else tuple(given[name])
-        tuning = {name: given.pop(name) for name in tuning_options() if name in given}
-        name = given.pop("decoding", "greedy" if tuning.get("num_beams", 1) == 1 else "beam")
-        return cls((method,), decoding=Decoding(name, **tuning), noise=(*noise.items(),), **given)
+        spelled_out(method)
+        given.setdefault("decoding", "greedy" if given.get("num_beams", 1) == 1 else "beam")
+        values = values_by_path(cls, given | {"noise": noise.items()})
+        return build_options(cls, values | {("methods",): (method,)})
 
-    def to_options(self) -> dict[str, Any]:
+    def to_keywords(self) -> dict[str, Any]:
         values = vars(self) | vars(self.decoding)
         method = BOTH if self.methods == MEASURES else self.methods[0]
         values |= {"method": method, "decoding": self.decoding.name}

@@ -1,8 +1,9 @@
 """`refexp analyze`: a dataset through the model, into an analysis folder with its report."""
 
 import logging
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -11,21 +12,25 @@ import numpy as np
 from datasets import Dataset
 
 from dataset_scripts.distractors import distractors_of
+from dataset_scripts.sources import source_text
 from modeling_reg import __version__
 from modeling_reg.analysis.cautions import setting_cautions
 from modeling_reg.analysis.divisions import resolved
 from modeling_reg.analysis.folder import OTHER_ORDER, POOLED, Run, View, has_roles
-from modeling_reg.analysis.parsers import DEFAULT_MODEL, fetched, load_parser
+from modeling_reg.analysis.parsers import fetched, load_parser
 from modeling_reg.analysis.paths import with_short_names
 from modeling_reg.analysis.roles import ROLES_VERSION
+from modeling_reg.analysis.saved import Analysis, load_analysis
 from modeling_reg.analysis.tidy import saved_name
 from modeling_reg.core.errors import InputError
-from modeling_reg.core.outputs import output_folder, refuse_existing, refuse_inputs
+from modeling_reg.core.hub import HubAccess
+from modeling_reg.core.options import as_list, build_options, values_by_path
+from modeling_reg.core.outputs import output_folder
 from modeling_reg.core.private_paths import anonymous
 from modeling_reg.inference.describer import Describer
-from modeling_reg.inference.settings import Settings
-from modeling_reg.jobs.analyze_batch import BatchWork, Describers
-from modeling_reg.jobs.analyze_output import (
+from modeling_reg.jobs.analyze_tables import (
+    BatchWork,
+    Describers,
     Scoring,
     save_tables,
     saved_common_layout,
@@ -35,7 +40,7 @@ from modeling_reg.jobs.analyze_output import (
 from modeling_reg.jobs.conditions import Condition
 from modeling_reg.jobs.job import Job
 from modeling_reg.jobs.listening import about_listener
-from modeling_reg.jobs.options import Inputs, JobOptions
+from modeling_reg.jobs.options import AnalyzeOptions
 from modeling_reg.report.ownership import analysis_files
 from modeling_reg.report.photographs import recorded_source
 from modeling_reg.report.write import log_outcome, write_report
@@ -48,52 +53,42 @@ logger = logging.getLogger(__name__)
 GALLERY_SIZE = 12
 
 
-@dataclass(frozen=True)
-class Analysis:
-    """What to analyse, and how."""
+def analyze(data: Any, *, output: str | os.PathLike[str], **options: Any) -> Analysis | None:
+    """`refexp analyze`. A keyword is a flag's name, and takes a list where the flag repeats.
 
-    options: JobOptions
-    output: Path
-    settings: Settings = field(default_factory=Settings)
-    expressions: str = "generated"  # or "references"
-    interventions: tuple[Condition, ...] = ()
-    view: View = field(default_factory=View)
-    gallery: tuple[str, ...] | None = None  # ref_ids; None for a spread, () for no pictures
-    spacy_model: str = DEFAULT_MODEL
-    language: str | None = None  # None: told from the text
-    meteor: bool = True
-    reversed_prompt: str | None = None
-    one_order: bool = False
-    object_effects: bool = False
+    Of several processes, all but the main one get None.
+    """
+    hub, folder = HubAccess.taken_from(options), Path(output).expanduser()
+    options |= {"data": data, "output": folder}
+    values = values_by_path(AnalyzeOptions, options, "See `refexp analyze --help`.")
+    splits, limit = as_list(values.get(("data", "splits"), ())), values.get(("data", "limit"))
+    values["data", "source"] = source_text(data, splits, limit)
+    with hub.applied():
+        summary = run_analysis(build_options(AnalyzeOptions, values))
+    return load_analysis(folder) if summary else None
 
 
-def analyze(analysis: Analysis) -> dict[str, Any] | None:
+def run_analysis(options: AnalyzeOptions) -> dict[str, Any] | None:
     """Write the folder whole, and give its summary (None on all but the main process)."""
-    output, options = analysis.output, analysis.options
-
-    def check_output(inputs: Inputs) -> None:
-        refuse_existing(output, options.overwrite, analysis_files)
-        refuse_inputs(output, inputs)
-
-    variants = [one.applied_to(analysis.settings) for one in analysis.interventions]
-    job = Job(options, output, analysis.settings, check_output, variants, analysis.object_effects)
-    by = dict.fromkeys(resolved(name, job.selection.columns) for name in analysis.view.by)
-    view = replace(analysis.view, by=(*by,))
-    work = _work(analysis, job)
+    output, variants = options.output, options.variants
+    job = Job(options, options.settings, options.check_output, variants, options.object_effects)
+    by = dict.fromkeys(resolved(name, job.selection.columns) for name in options.by)
+    view = View(None, options.end_token, options.user_classes, (*by,))
+    work = _work(options, job)
     selection = job.selection
-    written = (
+    sentences = (
         text for rows in selection.splits.values() for own in rows["sentences"] for text in own
     )
-    info = _info(analysis, work)
-    info["language"] = analysis.language or language_of(written)
+    info = _info(options, work)
+    info["language"] = options.language or language_of(sentences)
     decodings = (own.decoding for own in (job.settings, *variants))
     if work.generated and (names := {own.name for own in decodings if own.uses_distractors}):
         info["needs_distractors"] = " or ".join(sorted(names))
         info["without_distractors"] = job.processes.from_main(
             lambda: sum(map(_without_distractors, selection.splits.values()))
         )
-    said = tuple(setting_cautions(with_short_names(info)))
-    for caution in said:
+    cautions = tuple(setting_cautions(with_short_names(info)))
+    for caution in cautions:
         logger.warning(caution)
     scoring = None
     if work.generated and any(any(rows["sentences"]) for rows in selection.splits.values()):
@@ -101,16 +96,16 @@ def analyze(analysis: Analysis) -> dict[str, Any] | None:
         scoring = Scoring(
             selection.name,
             job.settings.protocol,
-            analysis.meteor,
+            options.meteor,
             whole,
             info["language"],
-            job.speaker.about().get("prompt_name"),
-            None if job.speaker.precision == "float32" else job.speaker.precision,
+            job.speaker.prompt_name,
+            job.speaker.precision,
         )
 
     identity = {key: info[key] for key in ("parser", "interventions")}
-    identity |= {"expressions": analysis.expressions, "gallery": sorted(work.gallery)}
-    identity |= {"object effects": analysis.object_effects, "further data": selection.further}
+    identity |= {"expressions": options.expressions, "gallery": sorted(work.gallery)}
+    identity |= {"object effects": options.object_effects, "further data": selection.further}
     if info["has_orders"]:
         identity["other order"] = info["other_order"] and info["other_order"]["model"]["prompt"]
     chunks = job.run(work, "Analysing", identity)
@@ -119,9 +114,9 @@ def analyze(analysis: Analysis) -> dict[str, Any] | None:
     with chunks:
         logger.info("Scoring and drawing.")
         with output_folder(output, options.overwrite, analysis_files) as scratch:
-            if work.generated and not analysis.language:  # the model's need not be the data's
+            if work.generated and not options.language:  # the model's need not be the data's
                 info["language"] = spoken_language(chunks) or info["language"]
-            tagged, count = has_roles(info), len(analysis.interventions)
+            tagged, count = has_roles(info), len(options.all_conditions)
             info["splits"] = save_tables(chunks, scratch, Path(), count, scoring, tagged)
             if other := info["other_order"]:
                 scoring = scoring and replace(scoring, prompt=other["model"]["prompt_name"])
@@ -135,7 +130,7 @@ def analyze(analysis: Analysis) -> dict[str, Any] | None:
             run = Run.of_tables(scratch, info, view)
             summary = write_report({selection.name: [run]}, scratch, {"run": info, **about})
         chunks.discard()
-    log_outcome(summary, output, said)
+    log_outcome(summary, output, cautions)
     return summary
 
 
@@ -144,29 +139,31 @@ def _without_distractors(rows: Dataset) -> int:
     return sum(not distractors_of(row, row["width"], row["height"]) for row in needed)
 
 
-def _work(analysis: Analysis, job: Job) -> BatchWork:
-    has_parser = job.processes.from_main(lambda: fetched(analysis.spacy_model))
-    parser = load_parser(analysis.spacy_model) if has_parser else None
-    generated = analysis.expressions == "generated"
+def _work(options: AnalyzeOptions, job: Job) -> BatchWork:
+    has_parser = job.processes.from_main(lambda: fetched(options.spacy_model))
+    parser = load_parser(options.spacy_model) if has_parser else None
+    generated = options.expressions == "generated"
     if POOLED in job.selection.splits:
         raise InputError(f"The report calls all splits together '{POOLED}'. Rename that split.")
     if not generated:
         job.selection = replace(job.selection, splits=_with_sentences(job.selection.splits))
     keys = [(split, id_) for split, rows in job.selection.splits.items() for id_ in rows["ref_id"]]
     numbers = {key: number for number, key in enumerate(keys)}
-    gallery = _gallery(analysis.gallery, [str(ref_id) for _, ref_id in keys])
-    twin = None if analysis.one_order else _reordered(job.speaker, analysis.reversed_prompt)
+    gallery = (
+        set() if options.no_images else _gallery(options.gallery, [str(id_) for _, id_ in keys])
+    )
+    twin = None if options.one_order else _reordered(job.speaker, options.reversed_prompt)
     if twin:
         logger.info(f"The other order is run too, as it moves shares: {twin.about()['prompt']!r}")
-    elif analysis.reversed_prompt:
+    elif options.reversed_prompt:
         raise InputError("--reversed-prompt is for vision-language models. Leave it out.")
     knows_objects = any(any(rows["objects"]) for rows in job.selection.splits.values())
-    if analysis.object_effects and not knows_objects:
+    if options.object_effects and not knows_objects:
         raise InputError(
             "--object-effects needs the pictures' other objects, and the data lists none. Give "
             "COCO JSON, the official layout, YOLO, or a table with a column `objects`."
         )
-    prompted = _prompted(job.speaker, analysis.interventions)
+    prompted = _prompted(job.speaker, options.all_conditions)
     own: Describers = {None: job.describer} | {
         p: Describer(s, job.reranker) for p, s in prompted.items()
     }
@@ -174,9 +171,9 @@ def _work(analysis: Analysis, job: Job) -> BatchWork:
     if twin:
         twins = {None: twin} | {prompt: _reordered(s) or s for prompt, s in prompted.items()}
         other = {prompt: Describer(speaker, job.reranker) for prompt, speaker in twins.items()}
-    asked = analysis.interventions, numbers, gallery
+    asked = options.all_conditions, numbers, gallery
     return BatchWork(
-        job, parser, generated, *asked, own, other, analysis.object_effects, knows_objects
+        job, parser, generated, *asked, own, other, options.object_effects, knows_objects
     )
 
 
@@ -184,9 +181,9 @@ def _reordered(speaker: Speaker, prompt: str | None = None) -> Speaker | None:
     return speaker.reordered(prompt) if isinstance(speaker, Prompted) else None
 
 
-def _prompted(speaker: Speaker, interventions: Sequence[Condition]) -> dict[str, Speaker]:
+def _prompted(speaker: Speaker, conditions: Sequence[Condition]) -> dict[str, Speaker]:
     found = {}
-    for prompt in filter(None, (own.changes.get("prompt") for own in interventions)):
+    for prompt in filter(None, (own.changes.get("prompt") for own in conditions)):
         if not isinstance(speaker, Prompted):
             raise InputError(
                 f"A condition has a prompt, and {speaker.name} takes none. Leave it out."
@@ -202,11 +199,11 @@ def _prompted(speaker: Speaker, interventions: Sequence[Condition]) -> dict[str,
     return found
 
 
-def _about_condition(intervention: Condition, describers: Describers) -> dict[str, Any]:
+def _about_condition(condition: Condition, describers: Describers) -> dict[str, Any]:
     """With the text of its prompt, since a file may change."""
-    prompt = intervention.changes.get("prompt")
+    prompt = condition.changes.get("prompt")
     template = prompt and describers[prompt].speaker.about()["prompt"]
-    return asdict(intervention) | ({"prompt": template} if prompt else {})
+    return asdict(condition) | ({"prompt": template} if prompt else {})
 
 
 def _with_sentences(splits: Mapping[str, Dataset]) -> dict[str, Dataset]:
@@ -222,8 +219,8 @@ def _with_sentences(splits: Mapping[str, Dataset]) -> dict[str, Dataset]:
     return kept
 
 
-def _gallery(asked: tuple[str, ...] | None, ref_ids: list[str]) -> set[int]:
-    if asked is None:
+def _gallery(asked: tuple[str, ...], ref_ids: list[str]) -> set[int]:
+    if not asked:
         return set(np.linspace(0, len(ref_ids) - 1, GALLERY_SIZE).round().astype(int).tolist())
     wanted, ref_ids = set(map(anonymous, asked)), anonymous(ref_ids)  # as a report shows them
     if missing := [ref_id for ref_id in asked if anonymous(ref_id) not in ref_ids]:
@@ -247,7 +244,7 @@ def _model(speaker: Speaker, job: Job) -> dict[str, Any]:
     }
 
 
-def _info(analysis: Analysis, work: BatchWork) -> dict[str, Any]:
+def _info(options: AnalyzeOptions, work: BatchWork) -> dict[str, Any]:
     """The `run` of summary.json, but for what is known only at the end."""
     job, speaker, settings = work.job, work.job.speaker, asdict(work.job.settings)
     for unused in ("hide", "noise", "head_maps"):
@@ -256,23 +253,23 @@ def _info(analysis: Analysis, work: BatchWork) -> dict[str, Any]:
     if job.reranker:
         settings["decoding"]["rerank_listener"] = job.reranker.name
     twin = work.other_order[None] if work.other_order else None
-    is_sure = analysis.reversed_prompt or speaker.about().get("reverses_safely")
+    is_sure = options.reversed_prompt or speaker.about().get("reverses_safely")
     libraries = ("torch", "transformers", "datasets", "spacy", "numpy")
     return {
         "dataset": job.selection.name,
         "data": job.selection.fingerprint,
-        "source": recorded_source(job.options.data, analysis.output),
+        "source": recorded_source(options.data, options.output),
         "model": _model(speaker, job),
         "has_orders": bool(twin or _reordered(speaker)),
         "other_order": twin and {"model": _model(twin.speaker, job)},
         "reversed_blindly": bool(twin and not is_sure),
         "listener": job.listener and about_listener(job.listener, speakers),
-        "settings": settings | {"expressions": analysis.expressions},
-        "interventions": [_about_condition(own, work.describers) for own in work.interventions],
-        "object_effects": analysis.object_effects,
+        "settings": settings | {"expressions": options.expressions},
+        "interventions": [_about_condition(own, work.describers) for own in work.conditions],
+        "object_effects": options.object_effects,
         "columns": {title: saved_name(title) for title in job.selection.columns},
         "parser": {
-            "name": analysis.spacy_model,
+            "name": options.spacy_model,
             "version": work.parser and work.parser.version,
             "language": work.parser and work.parser.language,
             "roles": ROLES_VERSION,

@@ -1,4 +1,4 @@
-"""The further conditions under which `analyze` describes the same referents. Needs no torch."""
+"""The other conditions under which `analyze` describes the same referents. Needs no torch."""
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,6 +7,7 @@ from itertools import product
 from typing import Any
 
 from modeling_reg.core.errors import InputError
+from modeling_reg.core.options import as_list
 from modeling_reg.decoding.settings import Decoding, tuning_options
 from modeling_reg.inference.settings import Noise, Settings, parse_names, parse_noise
 
@@ -58,17 +59,12 @@ def parse_conditions(
     ]
     for own in conditions:
         found += _combinations(_from_text(own) if isinstance(own, str) else _from_keywords(own))
-    return tuple({intervention.name: intervention for intervention in found}.values())
+    return tuple({condition.name: condition for condition in found}.values())
 
 
 def noise_texts(levels: Mapping[str, Any]) -> list[str]:
     """{"target": [0.25, 0.5]} as the flag has it."""
-    return [f"{view}={','.join(map(str, listed(own)))}" for view, own in levels.items()]
-
-
-def listed(value: Any) -> list[Any]:
-    is_many = hasattr(value, "__iter__") and not isinstance(value, str | Mapping)
-    return list(value) if is_many else [value]
+    return [f"{view}={','.join(map(str, as_list(own)))}" for view, own in levels.items()]
 
 
 def _from_text(text: str) -> list[tuple[str, Any]]:
@@ -86,7 +82,7 @@ def _from_keywords(given: Mapping[str, Any]) -> list[tuple[str, Any]]:
         if key == "noise" and isinstance(own, Mapping):
             pairs += [(key, text) for text in noise_texts(own)]
         else:
-            pairs.append((key, ",".join(listed(own)) if key == "hide" else own))
+            pairs.append((key, ",".join(as_list(own)) if key == "hide" else own))
     return pairs
 
 
@@ -95,7 +91,7 @@ def _axes(pairs: Sequence[tuple[str, Any]]) -> dict[str, list[Any]]:
     axes: dict[str, list[Any]] = {}
     spelled = {name: flag for flag, name in _FLAGS.items()}
     for given, own in pairs:
-        key, values = spelled.get(given, given), listed(own)
+        key, values = spelled.get(given, given), as_list(own)
         if key not in _KEYS or not values or "" in values:
             raise InputError(
                 f"A condition cannot be {given}={own!r:.40}. Give values for any of "

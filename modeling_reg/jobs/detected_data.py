@@ -15,12 +15,10 @@ from modeling_reg.core.boxes import overlap
 from modeling_reg.core.cache import cache_folder
 from modeling_reg.core.errors import InputError
 from modeling_reg.jobs.processes import join_processes
-from modeling_reg.labelling.detect.detector import Detector
-from modeling_reg.labelling.detect.options import DetectOptions
+from modeling_reg.labelling.detect.detector import Detector, detections_in, with_detected
 from modeling_reg.labelling.detect.photographs import Photographs, is_photographs
-from modeling_reg.labelling.detect.referents import with_detected
-from modeling_reg.labelling.detect.remembering import detections_in
-from modeling_reg.labelling.review.credit import has_credit
+from modeling_reg.labelling.options import DetectOptions
+from modeling_reg.labelling.review.export import has_credit
 from modeling_reg.report.ownership import report_files
 
 FIGURE_DPI = 200  # of `describe --figure` and the demo's download

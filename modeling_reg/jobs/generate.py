@@ -1,10 +1,17 @@
 """Expressions for every referent of a dataset, written as a predictions file or for a trainer."""
 
+import hashlib
+import json
 import logging
-from dataclasses import asdict, replace
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from dataset_scripts.images.leaks import Picture, leaks
@@ -13,32 +20,23 @@ from dataset_scripts.sources import Selection, pictures_of, select
 from dataset_scripts.spec import DataSpec
 from modeling_reg.analysis.listening import JUDGES_ITSELF
 from modeling_reg.checkpoints.provenance import image_key
+from modeling_reg.core.cache import cache_folder, digest
 from modeling_reg.core.errors import InputError
-from modeling_reg.core.files import as_stored
-from modeling_reg.inference.settings import Settings
+from modeling_reg.core.files import as_stored, read_image_bytes
+from modeling_reg.jobs.chunks import Chunks
 from modeling_reg.jobs.detected_data import DetectedData
-from modeling_reg.jobs.generate_output import Output
-from modeling_reg.jobs.generated_rows import (
-    Draft,
-    Row,
-    Tally,
-    about_box,
-    about_words,
-    add_hearing,
-    drafts_table,
-    finished_rows,
-)
+from modeling_reg.jobs.generate_output import GenerateOutput
 from modeling_reg.jobs.job import Job
-from modeling_reg.jobs.options import JobOptions
-from modeling_reg.labelling.detect.options import DetectOptions
-from modeling_reg.labelling.review.pictures import digests_of
-from modeling_reg.labelling.review.rows import is_held_out
+from modeling_reg.jobs.options import GenerateOptions
+from modeling_reg.labelling.options import REASONS
+from modeling_reg.labelling.rows import GeneratedRow, is_held_out, plain_words
 from modeling_reg.labelling.verify.categories import name_of
-from modeling_reg.labelling.verify.options import REASONS, VerifyOptions
 from modeling_reg.labelling.verify.verifier import Verifier
-from modeling_reg.labelling.verify.writer import Writer
+from modeling_reg.labelling.verify.writer import BoxLabel, Writer
+from modeling_reg.listeners.base import ListenerResult, verdict_keys
 from modeling_reg.listeners.embedding.listener import EmbeddingListener
 from modeling_reg.listeners.loading import open_embedding_listener
+from modeling_reg.speakers.stimuli import Stimulus, open_stimuli
 
 logger = logging.getLogger(__name__)
 
@@ -53,45 +51,25 @@ _WARNINGS = {
 }
 
 
-def generate_file(
-    options: JobOptions,
-    output: Path,
-    settings: Settings,
-    output_format: str = "jsonl",
-    coordinates: str | None = None,
-    verifying: VerifyOptions | None = None,
-    detecting: DetectOptions | None = None,
-) -> None:
-    """Write `output` whole, once every referent is described."""
-    if options.listener is not None and output_format == "refer":
-        raise InputError("--format refer has no place for what --listener adds. Leave one out.")
-    target = Output(output, output_format, coordinates, options)
-    verifying = verifying or VerifyOptions()
-    generation = _Generation(options, target, settings, verifying, detecting or DetectOptions())
+def generate_file(options: GenerateOptions) -> None:
+    """Write the output whole, once every referent is described."""
+    output = GenerateOutput(options)
+    generation = _Generation(options, output)
     chunks = generation.job.run(generation.work, "Describing", generation.identity)
     if chunks is None:
         return
-    tally = Tally()
+    tally, is_verified = _Tally(), options.verifying.verify
     with chunks:
-        target.write(finished_rows(chunks, verifying.verify, tally), generation.job.selection)
+        output.write(map(tally.add, _finished_rows(chunks, is_verified)), generation.job.selection)
         chunks.discard()
-    _report(tally, target.rows, verifying.verify)
-    target.conclude()
+    _report(tally, output.rows, is_verified)
+    output.conclude()
 
 
 class _Generation:
-    def __init__(
-        self,
-        options: JobOptions,
-        output: Output,
-        settings: Settings,
-        verifying: VerifyOptions,
-        detecting: DetectOptions,
-    ) -> None:
+    def __init__(self, options: GenerateOptions, output: GenerateOutput) -> None:
+        verifying, detecting = options.verifying, options.detecting
         self.verifying, self.detected = verifying, None
-        settings = replace(settings, methods=(), decoding=verifying.decoding(settings.decoding))
-        if verifying.verify:
-            options = replace(options, data=replace(options.data, all_objects=True))
         read = partial(select, options.data, need_sentences=False)
         if output.exporter and not options.data.splits:
             read = partial(_training_split, options.data)
@@ -99,7 +77,7 @@ class _Generation:
             self.detected = DetectedData(options.data, detecting, options.speaker.device)
             if self.detected.finds_boxes:
                 read = partial(self.detected.select, output.folders)
-        job = self.job = Job(options, output.path, settings, output.check, read=read)
+        job = self.job = Job(options, options.speaking, output.check, read=read)
         self._check_categories()
         output.take(job.selection)
         job.processes.from_main(lambda: bool(output.keep_review(job.selection)))
@@ -109,7 +87,7 @@ class _Generation:
 
         @cache
         def listener() -> EmbeddingListener:
-            opened = open_embedding_listener(verifying.listener, job.placed)
+            opened = open_embedding_listener(verifying.listener, job.model_options.speakers[0])
             opened.share_with(job.speaker)
             return opened
 
@@ -129,8 +107,8 @@ class _Generation:
             "model": _short(speaker.name),
             "model_fingerprint": speaker.model_fingerprint,
             "speaker_fingerprint": speaker.fingerprint,
-            "prompt_name": speaker.about().get("prompt_name"),
-            "precision": speaker.precision != "float32" and speaker.precision,
+            "prompt_name": speaker.prompt_name,
+            "precision": speaker.precision,
             "rerank_fingerprint": chooser and chooser.model_fingerprint,
             "verifier": verifier and _short(verifying.listener),
             "detector": detected and detected.finds_boxes and detected.detector.name,
@@ -151,29 +129,48 @@ class _Generation:
             )
 
     def work(self, split: str, referents: list[Referent]) -> dict[str, pa.Table]:
-        job, drafts, digests = self.job, [], cache(digests_of)
+        """For each box, a draft: its row without an expression, and then one with each. Which
+        of them is written is known only when its neighbours' expressions are.
+        """
         if self.detected:
             referents = [*map(self.detected.completed, referents)]
-        for referent, written in zip(referents, self.writer.write(referents), strict=True):
-            job.check_finite(referent, [said.description for said in written.said])
-            unsaid: Row = dict.fromkeys(("expression", "log_prob", "confidence"))
-            unsaid |= {"flags": written.box_flags, "reason": written.reason}
-            box = {
-                "dataset": job.selection.name,
-                "split": split,
-                **about_box(referent, self.source),
-            }
-            box |= digests(referent["image"]["path"]) | self._about_split(split, referent)
-            words = [*map(about_words, written.said)]
-            flags = self._flags(referent, written.is_doubted)
-            drafts.append(Draft(box, words, unsaid, self.about, flags))
-        if job.listener:
-            texts = [[own["expression"] for own in draft.words] for draft in drafts]
-            for draft, hearing in zip(drafts, job.listener.hear(referents, texts), strict=True):
-                add_hearing(draft.words, hearing)
-        return {"rows": drafts_table(drafts)}
+        stimuli = open_stimuli(referents)
+        labels = self.writer.write(stimuli)
+        for referent, label in zip(referents, labels, strict=True):
+            self.job.check_finite(
+                referent, [expression.description for expression in label.expressions]
+            )
+        results: Sequence[ListenerResult | None] = [None] * len(labels)
+        if self.job.listener:
+            texts = [[expression.text for expression in label.expressions] for label in labels]
+            results = self.job.listener.hear(referents, texts)
+        file_digest = cache(lambda path: digest(read_image_bytes(path)))
+        drafts = []
+        for stimulus, label, result in zip(stimuli, labels, results, strict=True):
+            blank = self._blank_row(
+                split, stimulus, file_digest(stimulus.referent["image"]["path"])
+            )
+            drafts.append(
+                _draft(blank, label, result, self._flags(stimulus.referent, label.is_doubted))
+            )
+        return {"rows": _drafts_table(drafts)}
 
-    def _about_split(self, split: str, referent: Referent) -> Row:
+    def _blank_row(self, split: str, stimulus: Stimulus, file_digest: str) -> GeneratedRow:
+        """Of the two digests, the pixels outlast a change of metadata, the file one of decoders."""
+        referent, path = stimulus.referent, stimulus.referent["image"]["path"]
+        columns = "ref_id", "image_id", "ann_id", "width", "height", "bbox", "category"
+        keys = {
+            name: value for name, value in referent.items() if name in (*columns, "detector_score")
+        }
+        keys |= {"image": path, **self._about_split(split, referent), **self.about}
+        if Path(path).is_relative_to(cache_folder("sources")):  # embedded in its dataset
+            keys |= {"image": Path(path).name, "unpacked_image": path, "source": self.source}
+        keys |= {"dataset": self.job.selection.name, "split": split}
+        keys |= {"file_digest": file_digest, "pixel_digest": stimulus.picture.pixel_digest}
+        keys |= dict.fromkeys(("expression", "log_prob", "confidence"))
+        return GeneratedRow.model_validate(keys, extra="forbid")
+
+    def _about_split(self, split: str, referent: Referent) -> dict[str, Any]:
         """What an export must know to keep held-out referents from a trainer."""
         if is_held_out(split):
             return {} if self.job.options.data.splits else {"default_split": True}
@@ -191,6 +188,64 @@ class _Generation:
             "no_objects_known": asked.verify and not (self.detected or referent["objects"]),
         }
         return [name for name, applies in flags.items() if applies]
+
+
+def _draft(
+    blank: GeneratedRow, label: BoxLabel, heard: ListenerResult | None, flags: list[str]
+) -> list[GeneratedRow]:
+    rows = [blank.changed(flags=label.box_flags + flags, reason=label.reason)]
+    for index, (text, description, sureness) in enumerate(label.expressions):
+        counted = sum(word.is_counted for word in description.words)
+        is_unknown = bool(heard and heard.unknown and heard.unknown[index])
+        keys: dict[str, Any] = {
+            "expression": text,
+            "log_prob": description.log_prob,
+            "confidence": math.exp(description.log_prob / max(1, counted)),
+            "flags": [*description.flags, *["listener_unknown_words"] * is_unknown, *flags],
+        }
+        if sureness is not None:
+            keys["sureness"] = [sureness]
+        if heard:
+            keys |= {"listener_candidates": len(heard.boxes), **verdict_keys(heard.verdicts[index])}
+        rows.append(blank.changed(**keys))
+    return rows
+
+
+def _drafts_table(drafts: Sequence[list[GeneratedRow]]) -> pa.Table:
+    texts = [json.dumps([row.to_dict() for row in draft]) for draft in drafts]
+    keys = [[*map(_expression_key, draft[1:])] for draft in drafts]
+    return pa.table({"json": texts, "keys": pa.array(keys, pa.list_(pa.int64()))})
+
+
+def _expression_key(row: GeneratedRow) -> int:
+    """Equal for two referents of one image that are called the same."""
+    text = json.dumps([row.image_id, plain_words(row.expression or "")])
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
+
+
+def _finished_rows(chunks: Chunks, is_verified: bool) -> Iterator[GeneratedRow]:
+    """Neighbours can lie anywhere in the data, so a first pass holds eight bytes of each text."""
+    lists = (keys for table in chunks.tables("rows") for keys in table["keys"].to_pylist())
+    every_key = np.fromiter((key for keys in lists for key in keys), np.int64)
+    distinct, counts = np.unique(every_key, return_counts=True)
+    for table in chunks.tables("rows"):
+        for text, keys in zip(table["json"].to_pylist(), table["keys"].to_pylist(), strict=True):
+            blank, *rows = map(GeneratedRow.model_validate, json.loads(text))
+            is_shared = counts[np.searchsorted(distinct, keys)] > 1
+            if is_verified:
+                pairs = zip(rows, is_shared, strict=True)
+                yield _verified_row(blank, [row for row, shared in pairs if not shared])
+            else:
+                rows[0].flags += ["same_as_neighbour"] * bool(is_shared[0])
+                yield rows[0]
+
+
+def _verified_row(blank: GeneratedRow, kept: list[GeneratedRow]) -> GeneratedRow:
+    return (kept[0] if kept else blank).changed(
+        expressions=[row.expression for row in kept],
+        sureness=[sureness for row in kept for sureness in row.sureness or ()],
+        reason=None if kept else blank.reason or "shared",
+    )
 
 
 def _training_split(spec: DataSpec) -> Selection:
@@ -234,7 +289,22 @@ def _short(name: str) -> str:
     return Path(name).resolve().name if Path(name).is_dir() else name
 
 
-def _report(tally: Tally, path: Path, is_verified: bool) -> None:
+@dataclass
+class _Tally:
+    boxes: int = 0
+    expressions: int = 0
+    flags: Counter[str] = field(default_factory=Counter)
+    reasons: Counter[str] = field(default_factory=Counter)
+
+    def add(self, row: GeneratedRow) -> GeneratedRow:
+        self.boxes += 1
+        self.expressions += 1 if row.expressions is None else len(row.expressions)
+        self.flags.update(row.flags)
+        self.reasons.update(filter(None, [row.reason]))
+        return row
+
+
+def _report(tally: _Tally, path: Path, is_verified: bool) -> None:
     count, flags = tally.expressions, tally.flags
     flagged = ", ".join(f"{number:,} {flag}" for flag, number in flags.most_common())
     logger.info(

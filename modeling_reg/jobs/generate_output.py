@@ -1,25 +1,25 @@
 """Where the rows of `refexp generate` go, and any export of them."""
 
+import json
 import logging
 import shlex
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 from dataset_scripts.images.finder import IMAGE_SUFFIXES
 from dataset_scripts.store.reviews import REVIEW, ROWS, note_review, review_files, rows_of
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.outputs import atomic_file, beside, refuse_existing, refuse_inputs
 from modeling_reg.jobs.chunks import Placed
-from modeling_reg.jobs.generated_rows import Row, write_lines, write_refer
-from modeling_reg.jobs.options import Inputs, JobOptions
+from modeling_reg.jobs.options import GenerateOptions
+from modeling_reg.labelling.options import FORMATS, ExportOptions
 from modeling_reg.labelling.review.decisions import Decisions, is_format_1
 from modeling_reg.labelling.review.export import Exporter, NothingToExport
-from modeling_reg.labelling.review.formats import FORMATS, Export, check_coordinates
 from modeling_reg.labelling.review.pictures import PictureFinder
-from modeling_reg.labelling.review.rows import Rows, is_same_box
+from modeling_reg.labelling.rows import GeneratedRow, RowsFile, is_same_box
 
 if TYPE_CHECKING:
     from dataset_scripts.sources import Selection
@@ -29,17 +29,19 @@ logger = logging.getLogger(__name__)
 _OTHER_FORMATS = (".csv", ".tsv", ".parquet", ".xlsx", ".gz", ".zip", *IMAGE_SUFFIXES)
 
 
-class Output:
+class GenerateOutput:
     """An export has the rows beside it, since a review needs them."""
 
-    def __init__(self, path: Path, form: str, coordinates: str | None, options: JobOptions) -> None:
-        check_coordinates(form, coordinates)
+    def __init__(self, options: GenerateOptions) -> None:
+        path, form = options.output, options.format
         self.path, self.rows, self.form, self.options = path, path, form, options
         self.placed = Placed(path)
         self.exporter, self.exported = None, ""
         self.failure: NothingToExport | None = None
         if form in FORMATS:
-            self.exporter = Exporter(Export(form, path, coordinates), options.overwrite)
+            self.exporter = Exporter(
+                ExportOptions(form, path, options.coordinates), options.overwrite
+            )
             self.rows = beside(path, ROWS)
 
     @property
@@ -47,7 +49,8 @@ class Output:
         """Those that may come to hold pictures."""
         return [self.path, self.exporter.copies] if self.exporter else []
 
-    def check(self, inputs: Inputs = ()) -> None:
+    def check(self) -> None:
+        inputs = self.options.inputs()
         if self.exporter:
             refuse_inputs(self.path, inputs)
             self.exporter.overwrite = self._may_replace(self.path)
@@ -67,12 +70,12 @@ class Output:
                     "or move the review away to start again."
                 )
 
-    def _earlier_rows(self) -> list[Rows]:
+    def _earlier_rows(self) -> list[RowsFile]:
         """Those of this output, under any --format."""
         found = []
         for path in (self.path, beside(self.path, ROWS)):
             with suppress(InputError):  # there is none, or it is an export
-                next(iter(rows := Rows(path)), None)
+                next(iter(rows := RowsFile(path)), None)
                 found.append(rows)
         return found
 
@@ -104,13 +107,13 @@ class Output:
                     )
         return review
 
-    def write(self, rows: Iterable[Row], selection: "Selection") -> None:
+    def write(self, rows: Iterable[GeneratedRow], selection: "Selection") -> None:
         """The rows are kept even where there is nothing to export: they say why."""
         self.check()  # something may have been put there meanwhile
         review = self.keep_review(selection)
         with atomic_file(self.rows) as scratch:
             with scratch.open("w", encoding="utf-8", newline="\n") as file:
-                (write_refer if self.form == "refer" else write_lines)(rows, file)
+                (_write_refer if self.form == "refer" else _write_lines)(rows, file)
             new_place = beside(self.rows, REVIEW).resolve()
             if review and review.path != new_place:  # a link is replaced, not its target
                 review.refresh()
@@ -118,13 +121,13 @@ class Output:
             note_review(scratch, new_place)
             if self.exporter:
                 try:
-                    decided = Decisions(Rows(self.rows, content=scratch))
+                    decided = Decisions(RowsFile(self.rows, content=scratch))
                     self.exported = self.exporter.write(decided, self.placed.add)
                 except NothingToExport as error:
                     self.failure = error
             self.placed.add(scratch)
         if review and self.form != "refer":  # leaves none under the other form's name
-            Decisions(Rows(self.rows)).save()
+            Decisions(RowsFile(self.rows)).save()
 
     def conclude(self) -> None:
         if self.failure:
@@ -137,3 +140,16 @@ class Output:
                 words += ["--split", split]
             command = shlex.join([*map(str, words), "--overwrite"])
             logger.info(f"{self.exported} To check them by eye:\n  {command}")
+
+
+def _write_lines(rows: Iterable[GeneratedRow], file: TextIO) -> None:
+    file.writelines(f"{json.dumps(row.to_dict())}\n" for row in rows)
+
+
+def _write_refer(rows: Iterable[GeneratedRow], file: TextIO) -> None:
+    """What the evaluation notebook of lichengunc/refer loads."""
+    file.write('{"predictions": [')
+    for index, row in enumerate(rows):
+        item = json.dumps({"ref_id": row.ref_id, "sent": row.expression or ""})
+        file.write(f"{',' if index else ''}\n{item}")
+    file.write("\n]}\n")

@@ -21,11 +21,8 @@ def about_listener(listener: Listener, speakers: Sequence[str | None]) -> dict[s
         "fingerprint": listener.model_fingerprint,
         "style": listener.style,
         "judges_itself": judges_itself,
-        **(
-            {**listener.about, "speaker_fingerprint": listener.fingerprint}
-            if listener.about
-            else {}
-        ),
+        **listener.about,
+        "speaker_fingerprint": listener.fingerprint,
     }
 
 

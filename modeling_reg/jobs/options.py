@@ -1,37 +1,66 @@
-"""The options that `generate` and `analyze` share. Needs no torch."""
+"""The options of `generate`, `analyze` and `score`. Needs no torch.
+
+A command's options are one object, which refuses a mistake when it is made from flags or keywords.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
+
+from pydantic import SkipValidation
 
 from dataset_scripts.spec import DataSpec
+from modeling_reg.analysis.word_classes import checked_classes, read_word_classes
+from modeling_reg.attribution.methods import ALL, BOTH, MEASURES, METHODS
 from modeling_reg.core.errors import InputError
-from modeling_reg.core.options import Option
-from modeling_reg.core.outputs import with_contents
+from modeling_reg.core.files import check_file
+from modeling_reg.core.options import Option, OptionGroup, Overwrite, as_list, check_options
+from modeling_reg.core.outputs import refuse_existing, refuse_inputs, with_contents
+from modeling_reg.inference.models import ListenerName, ModelOptions, RerankerName, check_reranking
+from modeling_reg.inference.settings import READOUT, Protocol, Seed, Settings, parse_names
+from modeling_reg.jobs.conditions import Condition, noise_texts, parse_conditions
+from modeling_reg.labelling.options import (
+    FORMATS,
+    FORMATS_HELP,
+    Coordinates,
+    DetectOptions,
+    VerifyOptions,
+    check_coordinates,
+)
 from modeling_reg.speakers.options import PANEL, SpeakerOptions, processor_option
+from modeling_reg.text.language import checked_language
+
+REPORT, CONDITIONS = "Report", "Conditions"  # headings in --help
 
 Inputs = Sequence[str | Path | None]
-Listener = Annotated[
-    str | None,
-    Option("Picks the object that is meant: 'bundled-listener', any model, or 'exact' for scenes."),
+Texts = tuple[str, ...]
+Language = Annotated[str | None, Option("Of the sentences, e.g. de. Default: told from the text.")]
+WordClasses = Annotated[
+    Path | None,
+    Option("YAML or JSON file of your own classes, each a name and a list of words.", panel=REPORT),
+    SkipValidation,  # from Python, also those classes themselves
 ]
-RerankListener = Annotated[
-    str | None,
+By = Annotated[
+    Texts,
     Option(
-        "rerank: the listener that chooses. Default: the speaker turned round.", panel="Decoding"
+        "Repeatable. Split the statistics by a column of your table, or by category, split, "
+        "box-size, distractors, word-position or word-class.",
+        panel=REPORT,
     ),
 ]
-Language = Annotated[str | None, Option("Of the sentences, e.g. de. Default: told from the text.")]
-Overwrite = Annotated[bool, Option("Replace an earlier output.")]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class JobOptions:
+    """What `generate` and `analyze` share."""
+
+    output: Annotated[Path, Option("The file or folder to write.")]
     data: DataSpec
     speaker: SpeakerOptions = field(default_factory=SpeakerOptions)
-    listener: Listener = None
+    listener: ListenerName = None
     batch_size: Annotated[int, Option("Referents at a time.", low=1)] = 16
     overwrite: Overwrite = False
     listener_prompt: Annotated[str | None, Option("Default: --prompt.", panel=PANEL)] = None
@@ -39,33 +68,243 @@ class JobOptions:
         Mapping[str, Any] | None,
         processor_option("Default: --processor-option.", "--listener-processor-option"),
     ] = None
-    rerank_listener: RerankListener = None
+    rerank_listener: RerankerName = None
+
+    def __post_init__(self) -> None:
+        check_options(self)
+        self.models(self.speaker.device)
+        self.data.check_places()
+
+    def models(self, device: str | None) -> ModelOptions:
+        """On a process's own `device`. Listeners get the speaker's options, but for their own."""
+        speaker = replace(self.speaker, device=device)
+
+        def of_listener(name: str | None) -> SpeakerOptions | None:
+            if name is None:
+                return None
+            return replace(
+                speaker,
+                model=name,
+                plugins=(),
+                prompt=self.listener_prompt or speaker.prompt,
+                processor_options=self.listener_processor_options or speaker.processor_options,
+                revision=speaker.revision if speaker.model == name else None,
+            )
+
+        return ModelOptions(
+            [speaker],
+            of_listener(self.listener),
+            of_listener(self.rerank_listener),
+            prompts_listeners=bool(self.listener_prompt or self.listener_processor_options),
+        )
 
     def inputs(self) -> Inputs:
         """What the options name, and an output must therefore not replace."""
-        data, own = self.data, self.speaker
+        data, speaker = self.data, self.speaker
         return [
             data.source,
             data.images,
-            *own.plugins,
-            *filter(os.path.isfile, filter(None, (own.prompt, self.listener_prompt))),
-            *with_contents(own.model, self.listener, self.rerank_listener),
+            *speaker.plugins,
+            *filter(os.path.isfile, filter(None, (speaker.prompt, self.listener_prompt))),
+            *with_contents(speaker.model, self.listener, self.rerank_listener),
         ]
 
-    def for_listener(self, name: str, device: str | None) -> SpeakerOptions:
-        """The speaker's, but for what is said of the listener."""
-        own = self.speaker
-        return replace(
-            own,
-            model=name,
-            device=device,
-            plugins=(),
-            prompt=self.listener_prompt or own.prompt,
-            processor_options=self.listener_processor_options or own.processor_options,
-            revision=own.revision if own.model == name else None,
-        )
+
+@dataclass(frozen=True, kw_only=True)
+class GenerateOptions(JobOptions):
+    settings: Annotated[
+        Settings, OptionGroup(Settings, only=("style", "max_new_tokens", "decoding", "seed"))
+    ] = field(default_factory=Settings)
+    verifying: VerifyOptions = field(default_factory=VerifyOptions)
+    detecting: DetectOptions = field(default_factory=DetectOptions)
+    format: Annotated[
+        str,
+        Option(
+            f"jsonl (a row a line), refer (its prediction JSON), or for a trainer: {FORMATS_HELP}. "
+            "For a trainer, the default split is train.",
+            choices=("jsonl", "refer", *FORMATS),
+        ),
+    ] = "jsonl"
+    coordinates: Coordinates = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_coordinates(self.format, self.coordinates)
+        if self.listener is not None and self.format == "refer":
+            raise InputError("--format refer has no place for what --listener adds. Leave one out.")
+        check_reranking(self.rerank_listener, self.speaking.decoding.name)
+        if self.verifying.verify:
+            object.__setattr__(self, "data", replace(self.data, all_objects=True))
+
+    @cached_property
+    def speaking(self) -> Settings:
+        """The settings that the speaker runs under: no readout, and the decoding of --verify."""
+        decoding = self.verifying.decoding(self.settings.decoding)
+        return replace(self.settings, methods=(), decoding=decoding)
 
 
-def check_reranking(rerank_listener: str | None, *decodings: str) -> None:
-    if rerank_listener is not None and "rerank" not in decodings:
-        raise InputError("--rerank-listener is for --decoding rerank. Add that, or leave it out.")
+@dataclass(frozen=True, kw_only=True)
+class AnalyzeOptions(JobOptions):
+    output: Annotated[Path, Option("The folder to write.")]
+    settings: Annotated[Settings, OptionGroup(Settings, without=("hide", "noise"))] = field(
+        default_factory=Settings
+    )
+    method: Annotated[
+        Texts,
+        Option(
+            f"Repeatable: {', '.join(METHODS)} or {ALL}. Default: {BOTH}, which is "
+            f"{' beside '.join(MEASURES)}. For a vision-language model, {ALL} leaves out the slow "
+            "gradient.",
+            panel=READOUT,
+        ),
+    ] = ()
+    expressions: Annotated[
+        Literal["generated", "references"],
+        Option(
+            "'references' analyses the dataset's sentences under the model.",
+            panel=READOUT,
+            example="generated or references",
+        ),
+    ] = "generated"
+    object_effects: Annotated[
+        bool,
+        Option("Repaint each of a picture's other objects, and measure its effect.", panel=READOUT),
+    ] = False
+    spacy_model: Annotated[str, Option("The parser that finds nouns.", panel=READOUT)] = (
+        "en_core_web_sm"
+    )
+    language: Language = None
+
+    hide: Annotated[
+        Texts, Option("Repeatable. Run again with this partition hidden.", panel=CONDITIONS)
+    ] = ()
+    noise: Annotated[
+        Texts,
+        Option(
+            "Repeatable. Run again with noise on a view, e.g. target=0.25,0.5.", panel=CONDITIONS
+        ),
+    ] = ()
+    conditions: Annotated[
+        Texts,
+        Option(
+            "Repeatable. Run again with another decoding, style or prompt, e.g. "
+            "'decoding=es lambda=0.3,0.5'.",
+            "--condition",
+            CONDITIONS,
+        ),
+        SkipValidation,  # from Python, also dicts
+    ] = ()
+    reversed_prompt: Annotated[
+        str | None,
+        Option("The other order. Default: --prompt with pictures and labels swapped.", panel=PANEL),
+    ] = None
+    one_order: Annotated[bool, Option("Skip the other order of the pictures.", panel=PANEL)] = False
+
+    by: By = ()
+    end_token: Annotated[
+        bool,
+        Option(
+            "Count the end token as a word. A prompted model's never counts.",
+            "--end-token/--no-end-token",
+            REPORT,
+        ),
+    ] = True
+    word_classes: WordClasses = None
+    meteor: Annotated[bool, Option("METEOR needs Java.", "--meteor/--no-meteor", REPORT)] = True
+    gallery: Annotated[
+        Texts,
+        Option(
+            "The ref_ids to show, e.g. 25,31. Default: twelve spread over the data.", panel=REPORT
+        ),
+    ] = ()
+    no_images: Annotated[
+        bool, Option("No gallery: the output holds no photograph.", panel=REPORT)
+    ] = False
+
+    # What `__post_init__` makes of the options above.
+    all_conditions: tuple[Condition, ...] = field(init=False)  # of --hide, --noise and --condition
+    user_classes: dict[str, list[str]] = field(init=False)  # of --word-classes
+
+    def __post_init__(self) -> None:
+        def keep(name: str, value: Any) -> None:
+            object.__setattr__(self, name, value)
+
+        # From Python, names in an inner list are hidden together, and noise may be a dict.
+        keep("hide", [",".join(map(str, as_list(names))) for names in as_list(self.hide)])
+        if isinstance(self.noise, Mapping):
+            keep("noise", noise_texts(self.noise))
+        super().__post_init__()
+        if self.gallery and self.no_images:
+            raise InputError(
+                "--gallery asks for pictures and --no-images for none. Give one of them."
+            )
+        if self.reversed_prompt and self.one_order:
+            raise InputError("--reversed-prompt gives an order that --one-order skips. Give one.")
+        keep("gallery", listed_names(self.gallery))
+        keep("all_conditions", parse_conditions(self.hide, self.noise, self.conditions))
+        if methods := listed_names(self.method):
+            keep("settings", replace(self.settings, methods=methods))
+        self._check_settings()
+        keep("user_classes", _word_classes(self.word_classes))
+        keep("language", checked_language(self.language))
+
+    def _check_settings(self) -> None:
+        decodings = [settings.decoding.name for settings in (self.settings, *self.variants)]
+        chooses = decodings[0] != "greedy" or any(c.chooses_words for c in self.all_conditions)
+        if self.expressions == "references" and chooses:
+            raise InputError("--expressions references generates nothing. Leave out --decoding.")
+        if self.data.streaming and self.settings.protocol == "original":
+            raise InputError("--protocol original needs the whole split. Leave out --streaming.")
+        check_reranking(self.rerank_listener, *decodings)
+
+    @property
+    def variants(self) -> list[Settings]:
+        """The settings under each condition."""
+        return [condition.applied_to(self.settings) for condition in self.all_conditions]
+
+    def check_output(self) -> None:
+        from modeling_reg.report.ownership import analysis_files  # which loads pandas
+
+        refuse_existing(self.output, self.overwrite, analysis_files)
+        refuse_inputs(self.output, self.inputs())
+
+
+@dataclass(frozen=True)
+class ScoreOptions:
+    data: Annotated[DataSpec, OptionGroup(DataSpec, without=("streaming",))]
+    loading: Annotated[  # how the listener is loaded
+        SpeakerOptions, OptionGroup(SpeakerOptions, without=("model", "plugins"))
+    ] = field(default_factory=SpeakerOptions)
+    protocol: Protocol = "default"
+    baseline: Annotated[
+        Path | None, Option("Other predictions, compared on the same referents.")
+    ] = None
+    meteor: Annotated[
+        bool, Option("METEOR needs Java, which starts slowly.", "--meteor/--no-meteor")
+    ] = True
+    listener: ListenerName = None
+    seed: Seed = 0
+    language: Language = None
+
+    models: ModelOptions = field(init=False)
+
+    def __post_init__(self) -> None:
+        check_options(self)
+        if self.listener is None and replace(self.loading, device=None) != SpeakerOptions():
+            raise InputError("The options that load a model need a --listener here. Add one.")
+        listener = None if self.listener is None else replace(self.loading, model=self.listener)
+        object.__setattr__(self, "models", ModelOptions(listener=listener))
+        object.__setattr__(self, "language", checked_language(self.language))
+        self.data.check_places()
+        if self.baseline:
+            check_file(self.baseline)
+
+
+def listed_names(texts: Texts) -> Texts:
+    return tuple(filter(None, parse_names(texts)))
+
+
+def _word_classes(given: Any) -> dict[str, list[str]]:
+    if isinstance(given, Mapping):
+        return checked_classes(dict(given), "word_classes")
+    return read_word_classes(Path(given)) if given else {}

@@ -10,55 +10,56 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from tqdm.auto import tqdm
 
 from dataset_scripts.readers.text import text_encoding
 from dataset_scripts.sources import select, select_quietly
 from dataset_scripts.spec import DataSpec
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
-from modeling_reg.analysis.listening import JUDGES_ITSELF, listener_cautions
+from modeling_reg.analysis.listening import (
+    JUDGES_ITSELF,
+    MEASURES,
+    PREFIX,
+    accuracies,
+    listener_cautions,
+)
 from modeling_reg.core.errors import InputError
-from modeling_reg.jobs.listening import about_listener
-from modeling_reg.jobs.score_listener import hear_splits, listener_result
-from modeling_reg.listeners.loading import open_listener
+from modeling_reg.inference.models import load_models
+from modeling_reg.jobs.listening import about_listener, judge
+from modeling_reg.jobs.options import ScoreOptions
+from modeling_reg.listeners.base import Listener
+from modeling_reg.listeners.exact import EXACT
 from modeling_reg.metrics.diversity import diversity
 from modeling_reg.metrics.markers import marker_note
-from modeling_reg.metrics.matching import Gold, Splits, match, referent_rows
+from modeling_reg.metrics.matching import ReferenceRow, Splits, match, referent_rows
 from modeling_reg.metrics.predictions import read_predictions
 from modeling_reg.metrics.scoring import Scores, aggregate, fewest_sentences, pool, score
-from modeling_reg.speakers.options import SpeakerOptions
-from modeling_reg.text.language import checked_language, language_of
+from modeling_reg.text.language import language_of
 from modeling_reg.text.tokenizer import tokenize
 
 logger = logging.getLogger(__name__)
 
+
 FORMAT_VERSION = 1
+
+BATCH_SIZE = 16
+BASELINE = "baseline_"
 
 
 @dataclass(frozen=True)
-class Part:
+class ScoredSplit:
     """The referents of one split that are scored, and what the system and the baseline say."""
 
-    referents: list[Gold]
+    referents: list[ReferenceRow]
     expressions: list[str]
     scores: Scores
     # The system and the baseline on the referents that both cover, with those referents.
-    paired: tuple[list[Gold], Scores, Scores] | None = None
+    paired: tuple[list[ReferenceRow], Scores, Scores] | None = None
 
 
-def score_file(
-    path: Path,
-    spec: DataSpec,
-    *,
-    protocol: str = "default",
-    baseline: Path | None = None,
-    meteor: bool = True,
-    listener: str | None = None,
-    listening: SpeakerOptions | None = None,
-    seed: int = 0,
-    language: str | None = None,
-) -> dict[str, Any]:
+def score_file(path: Path, options: ScoreOptions) -> dict[str, Any]:
     """What `refexp score --json` prints: the pooled result, and each split's under "splits"."""
-    language = checked_language(language)
+    spec, baseline, language, seed = options.data, options.baseline, options.language, options.seed
     with text_encoding(spec.encoding):
         predictions = read_predictions(path)
         other = read_predictions(baseline) if baseline else None
@@ -106,17 +107,17 @@ def score_file(
             )
 
     heard: dict[str, pd.DataFrame] = {}
-    if listener is not None:
-        judge = open_listener(replace(listening or SpeakerOptions(), model=listener), selection)
-        heard = hear_splits(judge, spec, chosen, ours, theirs)
+    if listener := load_models(options.models).listener:
+        listener = listener.for_data(selection.name, selection.from_coco)
+        heard = _hear_splits(listener, spec, chosen, ours, theirs)
         rows = [*predictions.rows, *(other.rows if other else ())]
         rerankers = {row.rerank_fingerprint for row in rows} - {None}
-        facts = about_listener(judge, [*{row.model_fingerprint for row in rows}, *rerankers])
+        facts = about_listener(listener, [*{row.model_fingerprint for row in rows}, *rerankers])
 
-    if meteor and not language:  # from all splits, so that they agree
+    if options.meteor and not language:  # from all splits, so that they agree
         language = language_of(s for part in splits.values() for r in part for s in r["sentences"])
 
-    def scores_of(split: str, referents: list[Gold], texts: Mapping[int, str]) -> Scores:
+    def scores_of(split: str, referents: list[ReferenceRow], texts: Mapping[int, str]) -> Scores:
         rows = (other if other and texts is not ours[split] else predictions).rows
         sentences = [referent["sentences"] for referent in splits[split]]
         return score(
@@ -125,8 +126,8 @@ def score_file(
             dataset=selection.name,
             split=split,
             total=sum(map(bool, sentences)),
-            protocol=protocol,
-            meteor=meteor,
+            protocol=options.protocol,
+            meteor=options.meteor,
             fewest=fewest_sentences(sentences),
             language=language,
             prompt="+".join(sorted({row.prompt_name for row in rows if row.prompt_name})) or None,
@@ -155,16 +156,18 @@ def score_file(
             if note := marker_note(compared, "baseline's expressions"):
                 notes.append(f"{split}: {note}")
             paired = both, own, scores_of(split, both, theirs[split])
-        parts[split] = Part(referents, [ours[split][r["row"]] for r in referents], scores, paired)
+        parts[split] = ScoredSplit(
+            referents, [ours[split][r["row"]] for r in referents], scores, paired
+        )
 
     by_split = {split: _result([part], seed) for split, part in parts.items()}
     pooled = _result(list(parts.values()), seed) if len(parts) > 1 else by_split[next(iter(parts))]
     notes += pooled["notes"]
     if heard:
         for split, table in heard.items():
-            by_split[split]["listener"] = facts | listener_result(table, seed)
+            by_split[split]["listener"] = facts | _listener_result(table, seed)
         everything = pd.concat(heard.values())
-        pooled["listener"] = facts | listener_result(everything, seed)
+        pooled["listener"] = facts | _listener_result(everything, seed)
         notes += [JUDGES_ITSELF] * bool(facts["judges_itself"]) + listener_cautions(everything)
     for note in notes:
         logger.warning(note)
@@ -190,7 +193,10 @@ def _refuse_garbled(name: str | Path, texts: Iterable[str], encoding: str) -> No
 
 
 def _notes(
-    split: str, wanted: list[Gold], covered: list[Gold], expressions: Mapping[int, str]
+    split: str,
+    wanted: list[ReferenceRow],
+    covered: list[ReferenceRow],
+    expressions: Mapping[int, str],
 ) -> list[str]:
     silent = sum(not referent["sentences"] for referent in wanted)
     empty = sum(not tokenize(expressions[referent["row"]]) for referent in covered)
@@ -211,7 +217,7 @@ def _nothing_to_score(path: Path, name: str, splits: Splits) -> str:
     return f"{path} covers no referent of {where} that has sentences. Check --split and --limit."
 
 
-def _result(parts: Sequence[Part], seed: int) -> dict[str, Any]:
+def _result(parts: Sequence[ScoredSplit], seed: int) -> dict[str, Any]:
     scores = pool([part.scores for part in parts])
     images = [referent["image_id"] for part in parts for referent in part.referents]
     draws = _draws(Bootstrap(images, seed=seed), images, scores)
@@ -226,7 +232,9 @@ def _result(parts: Sequence[Part], seed: int) -> dict[str, Any]:
     return result
 
 
-def _comparison(pairs: list[tuple[list[Gold], Scores, Scores]], seed: int) -> dict[str, Any]:
+def _comparison(
+    pairs: list[tuple[list[ReferenceRow], Scores, Scores]], seed: int
+) -> dict[str, Any]:
     referents, own, other = zip(*pairs, strict=True)
     images = [referent["image_id"] for part in referents for referent in part]
     bootstrap, baseline = Bootstrap(images, seed=seed), pool(other)
@@ -248,3 +256,61 @@ def _draws(bootstrap: Bootstrap, images: list[int], scores: Scores) -> dict[str,
 def _interval(draws: np.ndarray) -> list[float | None] | None:
     _, low, high = estimate(draws)
     return None if low is None else [low, high]
+
+
+def _hear_splits(
+    listener: Listener,
+    spec: DataSpec,
+    chosen: Splits,
+    ours: Mapping[str, Mapping[int, str]],
+    theirs: Mapping[str, Mapping[int, str]] | None,
+) -> dict[str, pd.DataFrame]:
+    """A row for each chosen referent, less those whose image --skip-bad left out."""
+    # Scoring reads the data without its images.
+    selection = select(replace(spec, splits=tuple(chosen)), need_images=listener.name != EXACT)
+    data, listener = selection.splits, listener.for_data(selection.name, selection.from_coco)
+    heard = {}
+    for split, referents in chosen.items():
+        places = {ref_id: place for place, ref_id in enumerate(data[split]["ref_id"])}
+        wanted = [referent for referent in referents if referent["ref_id"] in places]
+        starts, tables = range(0, len(wanted), BATCH_SIZE), []
+        for start in tqdm(starts, desc=f"Listening to {split}", disable=None, leave=False):
+            batch = wanted[start : start + BATCH_SIZE]
+            full = [data[split][places[referent["ref_id"]]] for referent in batch]
+            table = pd.DataFrame(judge(listener, full, [ours[split][r["row"]] for r in batch]))
+            if theirs is not None:
+                table = table.join(_hear_baseline(listener, batch, full, theirs[split]))
+            tables.append(table.assign(image_id=[referent["image_id"] for referent in batch]))
+        columns = ["image_id", *(f"{PREFIX}{name}" for name in (*MEASURES, "in_training"))]
+        heard[split] = pd.concat(tables or [pd.DataFrame(columns=columns)], ignore_index=True)
+    return heard
+
+
+def _hear_baseline(
+    listener: Listener, batch: Sequence[ReferenceRow], full: Sequence[Any], texts: Mapping[int, str]
+) -> pd.DataFrame:
+    said = [texts.get(referent["row"], "") for referent in batch]
+    heard = pd.DataFrame(judge(listener, full, said, humans=False))
+    names = {"accuracy": f"{BASELINE}accuracy", "unknown": f"{PREFIX}{BASELINE}unknown"}
+    covered = heard[[referent["row"] in texts for referent in batch]]
+    return pd.DataFrame({new: covered[f"{PREFIX}{name}"] for name, new in names.items()})
+
+
+def _listener_result(heard: pd.DataFrame, seed: int) -> dict[str, Any]:
+    """Percentages as `value`, `low` and `high`, over the `referents` that have distractors."""
+    judged = heard[heard[f"{PREFIX}chance"].notna()]
+    bootstrap = Bootstrap(heard["image_id"], seed=seed)
+    found = accuracies(heard, bootstrap) if len(judged) else {}
+    result: dict[str, Any] = {
+        "referents": len(judged),
+        **{name: estimate(found[name].draws)._asdict() if found else None for name in MEASURES},
+    }
+    if f"{BASELINE}accuracy" in judged:
+        both = judged[judged[f"{BASELINE}accuracy"].notna()]
+        result["baseline"] = {"referents": len(both), "accuracy": None, "difference": None}
+        if len(both):
+            correct = 100 * both[[f"{PREFIX}accuracy", f"{BASELINE}accuracy"]].to_numpy(float)
+            own, other = bootstrap.means(both["image_id"], correct).T
+            result["baseline"]["accuracy"] = estimate(other)._asdict()
+            result["baseline"]["difference"] = estimate(own - other)._asdict()
+    return result

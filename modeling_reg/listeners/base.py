@@ -1,5 +1,6 @@
 """The one interface of listeners, and what they make of an expression. Needs no torch."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -85,7 +86,8 @@ class Listener(ABC):
     name: str
     fingerprint: str  # these two as a speaker's
     model_fingerprint: str
-    about: Mapping[str, Any] = {}  # how it is run, if it is prompted or not in float32
+    about: Mapping[str, Any] = {}  # how it is run
+    prompt_name: str | None = None
     style: str | None = None
     trained_images: frozenset[str] = frozenset()
     from_coco = False  # of the data that it hears: see `image_key`
@@ -95,6 +97,12 @@ class Listener(ABC):
         self, referents: Sequence[Referent], expressions: Sequence[Sequence[str]]
     ) -> list[ListenerResult]:
         """One batch of referents, with any number of expressions for each."""
+
+    def for_data(self, dataset: str, from_coco: bool) -> "Listener":
+        """A copy that hears this dataset's referents. It shares the model and the caches."""
+        listener = copy.copy(self)
+        listener.from_coco = from_coco
+        return listener
 
     def share_with(self, speaker: Any) -> None:  # noqa: B027
         """From now on, a crop that both would see alike is seen once."""

@@ -1,4 +1,4 @@
-"""From what the user typed after --listener, or gave to `load_listener`, to a listener."""
+"""From what the user typed after --listener to a listener, and the one that Python gets."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Any
 from modeling_reg.checkpoints.names import BUNDLED_LISTENER, BUNDLES, bundle_named
 from modeling_reg.core.boxes import check_box
 from modeling_reg.core.errors import InputError
-from modeling_reg.core.hub import HubAccess
-from modeling_reg.core.options import options_of
 from modeling_reg.listeners.base import Listener, probabilities
 from modeling_reg.listeners.exact import EXACT, ExactListener
 from modeling_reg.speakers.options import SpeakerOptions
@@ -16,43 +14,28 @@ from modeling_reg.speakers.stimuli import Picture, Stimulus
 from modeling_reg.text.tokenizer import tokenize
 
 if TYPE_CHECKING:
-    from dataset_scripts.sources import Selection
     from modeling_reg.listeners.embedding.listener import EmbeddingListener
 
 
 MOST_BOXES = 1000
 
 
-def open_listener(
-    options: SpeakerOptions, data: "Selection | None" = None, shared: bool = False
-) -> Listener:
-    """The `model` is "exact", which needs no torch, a listener's, or any speaker's.
-
-    See `load_speaker`.
-    """
+def open_listener(options: SpeakerOptions) -> Listener:
+    """The `model` is "exact", which needs no torch, a listener's, or any speaker's."""
     name = str(options.model)
-    listener: Listener | None
-    listener = ExactListener() if name == EXACT else _embedding_listener(name, options)
-    if listener is None:
-        from modeling_reg.listeners.speaker import SpeakerListener
-        from modeling_reg.speakers.loading import load_speaker
+    if name == EXACT:
+        return ExactListener()
+    if listener := _embedding_listener(name, options):
+        return listener
+    from modeling_reg.listeners.speaker import SpeakerListener
+    from modeling_reg.speakers.loading import open_speaker
 
-        speaker = load_speaker(**vars(options), shared=shared)
-        listener = SpeakerListener(speaker, data.name if data else None)
-    elif not shared:
-        options.refuse_unfollowed(name)
-    listener.from_coco = bool(data and data.from_coco)
-    return listener
-
-
-def named_listener(
-    name: str | Path | None, speaker: SpeakerOptions, data: "Selection | None" = None
-) -> Listener | None:
-    return None if name is None else open_listener(speaker.beside(name), data)
+    return SpeakerListener(open_speaker(options))
 
 
 def open_embedding_listener(name: str, speaker: SpeakerOptions) -> "EmbeddingListener":
-    if listener := _embedding_listener(name, speaker.beside(name)):
+    """On the speaker's device, and in its precision."""
+    if listener := _embedding_listener(name, speaker):
         return listener
     raise InputError(
         f"--verify-listener {name} cannot say whether words are true of a box. Give "
@@ -100,19 +83,3 @@ class BoxListener:
         ]
         (scores,), (fits,) = self._listener.score_boxes(group, [text])
         return {"probabilities": probabilities(scores, self._listener.name), "fits": list(fits)}
-
-
-def load_listener(
-    model: str | Path | None = None, device: Any = None, **options: Any
-) -> BoxListener:
-    """The bundled listener, a listener's folder, or any speaker with `load_pipeline`'s options."""
-    hub = HubAccess.taken_from(options)
-    if unknown := sorted(options.keys() - options_of(SpeakerOptions)):
-        raise InputError(
-            f"Unknown option {unknown[0]}. A listener takes a model's loading options."
-        )
-    if model == EXACT:
-        raise InputError(f"'{EXACT}' is for --listener, on the synthetic scenes. Give a model.")
-    with hub.applied():
-        own = SpeakerOptions(str(model or BUNDLED_LISTENER), device, **options)
-        return BoxListener(open_listener(own))

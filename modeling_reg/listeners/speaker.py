@@ -17,9 +17,14 @@ class SpeakerListener(Listener):
     def __init__(self, speaker: Speaker, dataset: str | None = None) -> None:
         self.speaker, self.cache, self.name = speaker, EncodingCache(speaker), speaker.name
         self.fingerprint, self.model_fingerprint = speaker.fingerprint, speaker.model_fingerprint
-        self.about = speaker.about()
+        self.about, self.prompt_name = speaker.about(), speaker.prompt_name
         self.style = speaker.info.style_for(None, dataset)
         self.trained_images = frozenset(speaker.trained_images())
+
+    def for_data(self, dataset: str, from_coco: bool) -> Listener:
+        listener = super().for_data(dataset, from_coco)
+        listener.style = self.speaker.info.style_for(None, dataset)
+        return listener
 
     def hear(
         self, referents: Sequence[Referent], expressions: Sequence[Sequence[str]]

@@ -24,10 +24,10 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-Gold = Mapping[str, Any]
+ReferenceRow = Mapping[str, Any]
 """What scoring needs of a referent: its ids, `bbox`, `sentences`, and its `row` in the split."""
 
-Splits = Mapping[str, list[Gold]]
+Splits = Mapping[str, list[ReferenceRow]]
 
 BENCHMARK_SIZES = {"refcoco": 50_000, "refcoco+": 49_856, "refcocog": 49_822}
 CLUES = ("ann_id", "image_id", "bbox")
@@ -36,7 +36,7 @@ BOX_TOLERANCE = OVERSHOOT + 1  # pixels: boxes get clipped, and rounded
 _BENCHMARK = re.compile(r"refcoco(\+|[_-]?plus|[pg](?![a-z]))?", re.IGNORECASE)
 
 
-def referent_rows(selection: Selection) -> dict[str, list[Gold]]:
+def referent_rows(selection: Selection) -> dict[str, list[ReferenceRow]]:
     columns = ["ref_id", "ann_id", "image_id", "bbox", "sentences"]
     return {
         split: [
@@ -105,7 +105,7 @@ def match(
     return {split: {r["row"]: row.expression for r, row in part} for split, part in found.items()}
 
 
-def _spelt_as(predictions: Predictions, referents: list[Gold]) -> Predictions:
+def _spelt_as(predictions: Predictions, referents: list[ReferenceRow]) -> Predictions:
     """With each id as the data has it: as a number or as text, with or without zeros in front."""
 
     def speller(column: str) -> Callable[[Id], Id | None]:
@@ -158,7 +158,7 @@ def _number_if_any(value: Id) -> Id:
 
 
 def _find(
-    predictions: Predictions, selection: Selection, referent: Gold, split: str
+    predictions: Predictions, selection: Selection, referent: ReferenceRow, split: str
 ) -> Prediction | None:
     """Some tables number each split apart, so a row that names another split is another's."""
     number, own = referent[predictions.key], selection.lone_split if split == UNSPLIT else split
@@ -232,7 +232,7 @@ def _check_names(predictions: Predictions, name: str, has_evidence: bool) -> Non
 
 
 def _evidence(
-    clues: list[str], referent: Gold, prediction: Prediction
+    clues: list[str], referent: ReferenceRow, prediction: Prediction
 ) -> list[tuple[str, Any, Any]]:
     """The column, the file's value and the data's, for all that both say of the object."""
     values = [(column, getattr(prediction, column), referent[column]) for column in clues]
@@ -248,7 +248,10 @@ def _same_box(given: list[float], box: list[float]) -> bool:
 
 
 def _check_rows(
-    predictions: Predictions, name: str, clues: list[str], pairs: list[tuple[Gold, Prediction]]
+    predictions: Predictions,
+    name: str,
+    clues: list[str],
+    pairs: list[tuple[ReferenceRow, Prediction]],
 ) -> None:
     key = predictions.key
     objects: dict[str, tuple[int, list[float]]] = {}
@@ -270,12 +273,12 @@ def _check_rows(
             )
 
 
-def _coverage(predictions: Predictions, referents: Iterable[Gold]) -> float:
+def _coverage(predictions: Predictions, referents: Iterable[ReferenceRow]) -> float:
     found = [r["ref_id"] in predictions.by_id for r in referents if r["sentences"]]
     return sum(found) / len(found) if found else 1.0
 
 
-def _covers_whole_images(predictions: Predictions, referents: list[Gold]) -> bool:
+def _covers_whole_images(predictions: Predictions, referents: list[ReferenceRow]) -> bool:
     """A part of a dataset is nearly always some of its images. Foreign ids cut across them."""
     sizes = Counter(r["image_id"] for r in referents)
     hits = Counter(r["image_id"] for r in referents if r["ref_id"] in predictions.by_id)

@@ -54,15 +54,16 @@ class Signature:
     pooled: bool = False
     tokenizer: str = TOKENIZER
     prompt: str | None = None  # its name, where a prompted model wrote the expressions
-    precision: str | None = None  # in which they were written, unless float32
+    precision: str | None = None  # in which they were written. float32 is not printed
 
     def __str__(self) -> str:
         total = "?" if self.total < 0 else self.total
+        precision = "" if self.precision in (None, "float32") else f"|precision:{self.precision}"
         return (
             f"dataset:{self.dataset}|split:{self.split}|referents:{self.covered}/{total}"
             f"|references:{self.references}{'|idf:per-split' if self.pooled else ''}"
             f"|tokenizer:{self.tokenizer}{f'|prompt:{self.prompt}' if self.prompt else ''}"
-            f"{f'|precision:{self.precision}' if self.precision else ''}|version:{__version__}"
+            f"{precision}|version:{__version__}"
         )
 
 

@@ -163,9 +163,6 @@ DESCRIPTIONS: dict[Ability, str] = {  # each completes "It needs"
 
 @runtime_checkable
 class Prompted(Protocol):
-    @property
-    def prompt_name(self) -> str: ...
-
     def with_prompt(self, prompt: str) -> Speaker: ...
 
     def reordered(self, prompt: str | None = None) -> Speaker | None:

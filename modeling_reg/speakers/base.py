@@ -140,9 +140,14 @@ class Speaker(ABC):
         """Of the network alone, which under other settings is still the same judge or seed."""
         return self.fingerprint
 
+    @property
+    def prompt_name(self) -> str | None:
+        """None unless it is prompted."""
+        return None
+
     def about(self) -> dict[str, Any]:
         """How it is run."""
-        return {} if self.precision == "float32" else {"precision": self.precision}
+        return {"precision": self.precision}
 
     def trained_images(self) -> set[str]:
         """As `image_key` names them. Empty if unknown."""

@@ -1,6 +1,6 @@
 """From what the user typed after --model to a speaker. The one file that knows the families."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,21 +9,19 @@ from typing import Any
 import torch
 from transformers import AutoModelForImageTextToText
 
-from dataset_scripts.exports.described import BoxText
+from dataset_scripts.exports.annotations import BoxText
 from modeling_reg.checkpoints.adapters import is_adapter
 from modeling_reg.checkpoints.finding import locate
 from modeling_reg.checkpoints.loading import is_ours, load_checkpoint, saved_config
-from modeling_reg.checkpoints.names import BUNDLED, check_revision
+from modeling_reg.checkpoints.names import BUNDLED
 from modeling_reg.core.devices import pick_device
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.hub import at_revision
-from modeling_reg.speakers.abilities import Pretrained, Prompted
+from modeling_reg.speakers.abilities import Pretrained
 from modeling_reg.speakers.base import Speaker
-from modeling_reg.speakers.options import SpeakerOptions, asked_precision, load_plugins
+from modeling_reg.speakers.options import SpeakerOptions, load_plugins, take_precision
 from modeling_reg.speakers.precision.speed import warn_if_slower
 from modeling_reg.speakers.reg.speaker import RegSpeaker
-
-DTYPE_KEYWORDS = ("dtype", "torch_dtype")  # transformers' names for `precision`
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,6 @@ class ModelSource:
     @cached_property
     def path(self) -> str:
         """A folder, or a Hub id with its revision."""
-        check_revision(self.name, self.options.revision)
         return at_revision(locate(self.options.model), self.options.revision)
 
     @cached_property
@@ -76,31 +73,15 @@ FAMILIES: dict[str, Callable[[ModelSource], Speaker | None]] = {
 """Each loads a model, or gives None if it is not of that family. Later entries are asked first."""
 
 
-def load_speaker(
-    model: str | Path | None = None,
-    device: Any = None,
-    plugins: Iterable[Path] = (),
-    shared: bool = False,
-    **more: Any,
-) -> Speaker:
-    """`more` are the other `SpeakerOptions`, or `DTYPE_KEYWORDS`. If they are `shared` with
-    another model of the command, the caller sees to it that one of the two follows them.
-    """
-    name, precision = str(model or BUNDLED), _taken_precision(more) or "float32"
-    options = SpeakerOptions(None if model is None else name, device, precision=precision, **more)
-    load_plugins(plugins)
-    source = ModelSource(name, pick_device(device), options)
-    warn_if_slower(precision, source.device)
+def open_speaker(options: SpeakerOptions) -> Speaker:
+    """One of the models of `inference.models.load_models`, which is what commands call."""
+    load_plugins(options.plugins)
+    source = ModelSource(options.model or BUNDLED, pick_device(options.device), options)
+    warn_if_slower(options.precision, source.device)
     speaker = next(filter(None, (load(source) for load in reversed(FAMILIES.values()))))
     if not isinstance(speaker, Pretrained) and options.precision != speaker.precision:
-        raise InputError(f"{name} runs in {speaker.precision}. Leave out --precision.")
-    if not (shared or isinstance(speaker, Prompted)):
-        options.refuse_unfollowed(name)
+        raise InputError(f"{source.name} runs in {speaker.precision}. Leave out --precision.")
     return speaker
-
-
-def _taken_precision(options: dict[str, Any]) -> str | None:
-    return asked_precision(*(options.pop(name, None) for name in ("precision", *DTYPE_KEYWORDS)))
 
 
 class PipelineModel(AutoModelForImageTextToText):
@@ -119,12 +100,12 @@ class PipelineModel(AutoModelForImageTextToText):
 
 def speaker_of(model: Any, processor: Any, **more: Any) -> Speaker:
     """For a model that transformers has loaded. One that the user loaded keeps its precision."""
-    precision, held = _taken_precision(more), str(model.dtype).removeprefix("torch.")
+    precision, held = take_precision(more), str(model.dtype).removeprefix("torch.")
     if precision == "float32" != held:
         raise InputError(f"The model was loaded in {held}. For float32, load it in float32.")
     options = SpeakerOptions(precision=precision or "float32", **more)
     if is_ours(model.config.to_dict()):
-        options.refuse_unfollowed(model.name_or_path)
+        options.refuse_vlm_flags(model.name_or_path)
         return RegSpeaker(model, processor, precision=options.precision)
     from modeling_reg.speakers.vlm.loading import vlm_of
 

@@ -7,14 +7,16 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import yaml
+from pydantic import SkipValidation
 
 from modeling_reg.core import hub
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import as_stored
-from modeling_reg.core.options import Option
+from modeling_reg.core.options import Option, check_device, check_options
 
 PANEL = "Vision-language models"
 PRECISIONS = ("float32", "bfloat16", "int8", "float16")
+DTYPE_KEYWORDS = ("dtype", "torch_dtype")  # transformers' names for `precision`
 _DTYPES = {"float": "float32", "half": "float16"}  # torch's other names
 _DEVICE_MAPS = ("auto", "balanced", "sequential", "cpu", "cuda", "mps")
 
@@ -32,11 +34,9 @@ def parse_processor_options(texts: Iterable[str]) -> dict[str, Any]:
     return found
 
 
-def asked_precision(
-    precision: Any = None, dtype: Any = None, torch_dtype: Any = None
-) -> str | None:
-    """From our keyword and transformers' two, as names or torch's types. "auto" asks for none."""
-    given = {"precision": precision, "dtype": dtype, "torch_dtype": torch_dtype}
+def take_precision(keywords: dict[str, Any]) -> str | None:
+    """Removes our keyword and transformers' two: names or torch's types. "auto" asks for none."""
+    given = {key: keywords.pop(key, None) for key in ("precision", *DTYPE_KEYWORDS)}
     names = {key: str(value).removeprefix("torch.") for key, value in given.items()}
     asked = {
         key: _DTYPES.get(name, name) for key, name in names.items() if name not in ("None", "auto")
@@ -65,18 +65,20 @@ _PROCESSOR = "For the model's processor, e.g. do_image_splitting=false. Repeatab
 
 @dataclass(frozen=True)
 class SpeakerOptions:
-    """The arguments of `load_speaker`."""
+    """Which model to load, and how. `ModelOptions` looks for the files that they name."""
 
     model: Model = None
-    device: Device = None
+    device: Annotated[Device, SkipValidation] = None  # from Python, also a number or torch's own
     plugins: Annotated[tuple[Path, ...], PLUGIN] = ()
-    prompt: Annotated[str | None, Option(_PROMPT, panel=PANEL)] = None
+    prompt: Annotated[str | None, Option(_PROMPT, panel=PANEL), SkipValidation] = None
     processor_options: Annotated[
         Mapping[str, Any] | None, processor_option(_PROCESSOR, "--processor-option")
     ] = None
     precision: Annotated[str, Option(_PRECISION, choices=PRECISIONS)] = "float32"
     device_map: Annotated[
-        str | None, Option("'auto' spreads the model over GPUs and the CPU.", panel=PANEL)
+        str | None,
+        Option("'auto' spreads the model over GPUs and the CPU.", panel=PANEL),
+        SkipValidation,
     ] = None
     revision: Annotated[str | None, Option(_REVISION, panel=hub.PANEL)] = None
     trust_remote_code: Annotated[
@@ -85,30 +87,35 @@ class SpeakerOptions:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "precision", str(self.precision).removeprefix("torch."))
-        if self.precision not in PRECISIONS:
-            known = ", ".join(PRECISIONS)
-            raise InputError(f"Unknown precision '{self.precision}'. Choose from: {known}.")
         if not isinstance(self.processor_options, Mapping | None):
             raise InputError('Give processor_options as in {"do_image_splitting": False}.')
         if not isinstance(self.trust_remote_code, bool):
             raise InputError("Give trust_remote_code as True or False.")
+        check_options(self)
+        check_device(self.device)
         if isinstance(self.device_map, str) and not self.device_map.startswith(_DEVICE_MAPS):
             raise InputError(f"Unknown --device-map '{self.device_map}'. Use auto.")
         if self.device_map and self.device is not None:
             raise InputError("--device-map and --device both place the model. Give one of them.")
 
-    def beside(self, model: str | Path) -> "SpeakerOptions":
-        """For a further model of the same command: on the same device, in the same precision."""
+    def beside(self, model: str | Path | None) -> "SpeakerOptions | None":
+        """For another model of the command, if there is one: on this device, in this precision."""
+        if model is None:
+            return None
         return SpeakerOptions(str(model), self.device, precision=self.precision)
 
-    def refuse_unfollowed(self, name: str) -> None:
-        """For a model that is not prompted."""
+    @property
+    def vlm_flags(self) -> list[str]:
+        """Those that were given, of the flags that only a vision-language model follows."""
         given = {
             "--prompt": self.prompt is not None,
             "--processor-option": self.processor_options,
             "--device-map": self.device_map,
         }
-        if flags := [flag for flag, value in given.items() if value]:
+        return [flag for flag, value in given.items() if value]
+
+    def refuse_vlm_flags(self, name: str) -> None:
+        if flags := self.vlm_flags:
             raise InputError(
                 f"{flags[0]} is for vision-language models, and {name} is none. Leave it out."
             )

@@ -12,6 +12,7 @@ from PIL import Image
 from dataset_scripts.distractors import distractors_of
 from dataset_scripts.records import Referent
 from modeling_reg.core.boxes import Box, box_numbers, check_box
+from modeling_reg.core.cache import pixel_digest
 from modeling_reg.core.images import is_same_image, open_image
 
 HELD_PIXELS = 16_000_000  # beyond the picture in use: a batch of COCO's is decoded only once
@@ -44,6 +45,11 @@ class Picture:
             rows = (0, top, width, min(top + _ROWS_HASHED, height))
             content.update(self.image.crop(rows).tobytes())
         return content.digest()
+
+    @cached_property
+    def pixel_digest(self) -> str:
+        """What outputs record of it. `digest` is for caches."""
+        return pixel_digest(self.image)
 
 
 @dataclass(frozen=True)

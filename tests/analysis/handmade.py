@@ -12,7 +12,7 @@ from modeling_reg.analysis.roles import ROLES_VERSION, WordTag
 from modeling_reg.analysis.tidy import Described, tidy_tables
 from modeling_reg.attribution.result import Attribution, Description, Readout, Word
 from modeling_reg.core.layout import PartitionLayout, normalise
-from modeling_reg.jobs.analyze_output import saved_common_layout
+from modeling_reg.jobs.analyze_tables import saved_common_layout
 from modeling_reg.metrics.scoring import score
 from modeling_reg.model.geometry import view_grids
 from modeling_reg.report.pictures import gallery_tables

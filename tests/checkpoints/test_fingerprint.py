@@ -6,7 +6,7 @@ import pytest
 
 from modeling_reg import load_pipeline
 from modeling_reg.checkpoints.saving import checkpoint_files
-from modeling_reg.speakers.loading import load_speaker
+from modeling_reg.inference.models import load_speaker
 
 
 def swap_two_words(content):

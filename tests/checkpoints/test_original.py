@@ -9,8 +9,8 @@ import torch
 from modeling_reg import InputError
 from modeling_reg.checkpoints.original import convert, read_weights, rename
 from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.models import load_speaker
 from modeling_reg.inference.settings import Settings
-from modeling_reg.speakers.loading import load_speaker
 
 
 @pytest.fixture(scope="module")

@@ -13,10 +13,10 @@ from PIL import ExifTags, Image
 from pycocotools.coco import COCO
 
 from dataset_scripts import load_referents
+from modeling_reg.labelling.options import SUFFIXES, ExportOptions
 from modeling_reg.labelling.review.decisions import Decisions
 from modeling_reg.labelling.review.export import Exporter
-from modeling_reg.labelling.review.formats import SUFFIXES, Export
-from modeling_reg.labelling.review.rows import Rows, plain_words
+from modeling_reg.labelling.rows import RowsFile, plain_words
 
 PICTURES = {
     "a.jpg": (400, 300),
@@ -97,7 +97,7 @@ def test_an_export_reads_back(pictures, tmp_path, form, found, as_id):
     rows = write_rows(output := folder / "rows.jsonl", pictures, found, as_id)
     if form != "rows":
         source, output = output, folder / f"out{SUFFIXES[form]}"
-        Exporter(Export(form, output), False).write(Decisions(Rows(source)))
+        Exporter(ExportOptions(form, output), False).write(Decisions(RowsFile(source)))
         found = [box for box in found if box[2]]
     back = load_referents(output)
     assert referents(back) == Counter((PICTURES[name], *box, *said) for name, box, said, _ in found)

@@ -6,7 +6,7 @@ from gradio_client import Client
 
 from modeling_reg.demo.app import build_demo, launch
 from modeling_reg.inference.describer import Describer
-from modeling_reg.speakers.loading import load_speaker
+from modeling_reg.inference.models import load_speaker
 
 
 @pytest.fixture(scope="module")

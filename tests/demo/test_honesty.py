@@ -15,9 +15,9 @@ from dataset_scripts.spec import DataSpec
 from modeling_reg.demo.app import build_demo
 from modeling_reg.demo.record import Launch
 from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.models import load_speaker
 from modeling_reg.inference.settings import Settings
 from modeling_reg.listeners.exact import ExactListener
-from modeling_reg.speakers.loading import load_speaker
 from tests.demo.visiting import (
     COFFEE,
     DESKTOP,
@@ -190,7 +190,7 @@ def test_two_speakers_stand_side_by_side_with_and_without_distractors(
     choose(page, "Decoding", "es")
     enter(page.get_by_label("λ"), 0.25)
     choose(page, "Beside it", "1")
-    settings = Settings.from_options({"decoding": "es", "lam": 0.25})
+    settings = Settings.from_keywords({"decoding": "es", "lam": 0.25})
     for panel, speaker in enumerate((describer, Describer(other))):
         shown = page.locator(".panel").nth(panel)
         expect(shown.locator(".used")).to_contain_text("lambda 0.25, against")

@@ -15,10 +15,10 @@ from modeling_reg.attribution.methods import methods_of
 from modeling_reg.demo.app import build_demo
 from modeling_reg.demo.service import Service
 from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.models import load_speaker
 from modeling_reg.inference.settings import Settings
 from modeling_reg.labelling.detect.detector import Detector
-from modeling_reg.labelling.detect.options import DetectOptions
-from modeling_reg.speakers.loading import load_speaker
+from modeling_reg.labelling.options import DetectOptions
 from tests.demo.visiting import (
     COFFEE,
     DESKTOP,

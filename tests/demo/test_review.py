@@ -11,12 +11,11 @@ import uvicorn
 from playwright.sync_api import expect
 
 from dataset_scripts import load_referents
+from modeling_reg.labelling.options import ExportOptions
 from modeling_reg.labelling.review.decisions import Decisions
 from modeling_reg.labelling.review.export import Exporter
-from modeling_reg.labelling.review.formats import Export
-from modeling_reg.labelling.review.rows import Rows
-from modeling_reg.labelling.review.server import build_app
-from modeling_reg.labelling.review.session import Review
+from modeling_reg.labelling.review.server import Review, build_app
+from modeling_reg.labelling.rows import RowsFile
 from tests.labelling.verify.doubles import painted
 
 MARKUP = "<img src=x onerror=alert(1)> dog"
@@ -43,8 +42,8 @@ def start(tmp_path, monkeypatch):
             )
 
     def start():
-        exporter = Exporter(Export("odvg", Path("t.jsonl")), False)
-        app = build_app(Review(Decisions(Rows(Path("rows.jsonl"))), exporter), "secret")
+        exporter = Exporter(ExportOptions("odvg", Path("t.jsonl")), False)
+        app = build_app(Review(Decisions(RowsFile(Path("rows.jsonl"))), exporter), "secret")
         server = uvicorn.Server(uvicorn.Config(app, log_level="error"))
         listening = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         (thread := threading.Thread(target=server.run, args=([listening],))).start()

@@ -19,11 +19,11 @@ from modeling_reg.checkpoints.saving import save_checkpoint
 from modeling_reg.cli.app import build_app
 from modeling_reg.core.errors import InputError
 from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.models import load_speaker
 from modeling_reg.inference.settings import Settings
 from modeling_reg.metrics.scoring import score
 from modeling_reg.model import extra_partitions
 from modeling_reg.report import style, write
-from modeling_reg.speakers.loading import load_speaker
 from modeling_reg.training.presets import new_model
 from tests.analysis.handmade import matching, one
 from tests.speakers.watched import watched

@@ -14,9 +14,8 @@ import pytest
 from dataset_scripts.spec import DataSpec
 from modeling_reg.core.errors import InputError
 from modeling_reg.inference.settings import Settings
-from modeling_reg.jobs.analyze import Analysis, analyze
-from modeling_reg.jobs.conditions import parse_conditions
-from modeling_reg.jobs.options import JobOptions
+from modeling_reg.jobs.analyze import run_analysis
+from modeling_reg.jobs.options import AnalyzeOptions
 from modeling_reg.report import write
 from modeling_reg.speakers.loading import FAMILIES
 from modeling_reg.speakers.options import SpeakerOptions
@@ -39,19 +38,19 @@ def run(model, output, die_after=None, **changes):
             os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
         done.extend(referent["ref_id"] for referent in referents if not conditions.noise)
 
-    job = Analysis(
-        JobOptions(
-            DataSpec("scenes:200", limit=REFERENTS), SpeakerOptions(str(model)), batch_size=3
-        ),
-        Path(output),
-        Settings(methods=("attention", "shapley"), max_new_tokens=4),
-        interventions=parse_conditions([], ["context=0.5"]),
+    job = AnalyzeOptions(
+        output=Path(output),
+        data=DataSpec("scenes:200", limit=REFERENTS),
+        speaker=SpeakerOptions(str(model)),
+        batch_size=3,
+        settings=Settings(methods=("attention", "shapley"), max_new_tokens=4),
+        noise="context=0.5",
         meteor=False,
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(FAMILIES, "watched", watched(listed))
         patch.setattr(write, "save_figure", save_blank)
-        analyze(replace(job, **changes))
+        run_analysis(replace(job, **changes))
     job.output.with_name(f"{os.getpid()}.done").write_text(json.dumps(done), encoding="utf-8")
 
 

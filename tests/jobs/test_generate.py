@@ -16,10 +16,12 @@ from dataset_scripts.spec import DataSpec
 from modeling_reg.cli.app import build_app
 from modeling_reg.core.errors import InputError
 from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.models import load_speaker
 from modeling_reg.inference.settings import Settings
+from modeling_reg.jobs.options import ScoreOptions
 from modeling_reg.jobs.score import score_file
 from modeling_reg.speakers.base import EncodingOptions
-from modeling_reg.speakers.loading import FAMILIES, load_speaker
+from modeling_reg.speakers.loading import FAMILIES
 from tests.speakers.watched import watched
 
 SCENES = ["--data", "scenes:90", "--limit", "11", "--batch-size", "2"]
@@ -74,7 +76,10 @@ def test_both_formats_are_scored_alike(untrained_folder, undisturbed, tmp_path):
             {"ref_id": r["ref_id"], "sent": r["expression"]} for r in rows_of(undisturbed)
         ]
     }
-    a, b = (score_file(path, DataSpec("scenes:90"), meteor=False) for path in (refer, undisturbed))
+    a, b = (
+        score_file(path, ScoreOptions(DataSpec("scenes:90"), meteor=False))
+        for path in (refer, undisturbed)
+    )
     assert a == b
     assert a["referents"] == 11
 
@@ -137,7 +142,7 @@ def test_the_confidence_table_keeps_the_surest_rows(undisturbed):
     app = typer.Typer()
     app.command()(runpy.run_path(Path(__file__).parents[2] / "benchmarks/confidence.py")["main"])
     lines = CliRunner().invoke(app, [str(undisturbed), "--data", "scenes:90"]).stdout.splitlines()
-    whole = score_file(undisturbed, DataSpec("scenes:90"), meteor=False)
+    whole = score_file(undisturbed, ScoreOptions(DataSpec("scenes:90"), meteor=False))
     assert lines[2] == f"| All | 100% | 11 | {whole['cider']:.1f} | {whole['bleu1']:.1f} |"
     sixth = sorted(row["confidence"] for row in rows_of(undisturbed))[-6]
     assert lines[4].startswith(f"| Top 50% by `confidence` (from {sixth:.2f}) | 55% | 6 |")

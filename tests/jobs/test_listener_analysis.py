@@ -8,9 +8,8 @@ import pytest
 from dataset_scripts.spec import DataSpec
 from modeling_reg.decoding.settings import Decoding
 from modeling_reg.inference.settings import Settings
-from modeling_reg.jobs.analyze import Analysis, analyze
-from modeling_reg.jobs.conditions import Condition
-from modeling_reg.jobs.options import JobOptions
+from modeling_reg.jobs.analyze import run_analysis
+from modeling_reg.jobs.options import AnalyzeOptions, ScoreOptions
 from modeling_reg.jobs.score import score_file
 from modeling_reg.report.join import join_runs
 from modeling_reg.speakers.options import SpeakerOptions
@@ -22,15 +21,18 @@ SETTINGS = Settings(max_new_tokens=2)
 @pytest.fixture(scope="module")
 def runs(untrained_folder, tmp_path_factory):
     folder, model = tmp_path_factory.mktemp("heard"), str(untrained_folder)
-    options = JobOptions(SCENES, SpeakerOptions(model), listener=model)
-    job = Analysis(options, folder, SETTINGS, meteor=False, gallery=())
+    models = {"speaker": SpeakerOptions(model), "listener": model}
+    job = AnalyzeOptions(
+        output=folder, data=SCENES, settings=SETTINGS, meteor=False, no_images=True, **models
+    )
     changes = {
-        "greedy": {"interventions": (Condition("blind", hide=("target", "location")),)},
+        "greedy": {"hide": "target,location"},
         "es": {"settings": replace(SETTINGS, decoding=Decoding("es", lam=0))},
-        "people": {"expressions": "references", "options": replace(options, listener="exact")},
+        "people": {"expressions": "references", "listener": "exact"},
     }
     return folder, {
-        name: analyze(replace(job, output=folder / name, **own)) for name, own in changes.items()
+        name: run_analysis(replace(job, output=folder / name, **own))
+        for name, own in changes.items()
     }
 
 
@@ -52,7 +54,8 @@ def estimate(record):
 def test_analyze_reports_what_score_does(runs, untrained_folder):
     folder, summaries = runs
     expected = score_file(
-        predictions(folder / "es"), SCENES, meteor=False, listener=str(untrained_folder)
+        predictions(folder / "es"),
+        ScoreOptions(SCENES, meteor=False, listener=str(untrained_folder)),
     )
     heard = values(summaries["es"], "listener", split="test")
     assert list(heard) == ["accuracy", "human", "largest", "chance"]
@@ -84,8 +87,10 @@ def test_peoples_sentences_have_no_system_accuracy(runs):
 def test_the_listener_sees_the_whole_image_under_an_intervention(runs, untrained_folder):
     folder, summaries = runs
     blind = predictions(folder / "greedy/interventions/0")
-    expected = score_file(blind, SCENES, meteor=False, listener=str(untrained_folder))
-    found = values(summaries["greedy"], "interventions", intervention="blind", kind="value")
+    expected = score_file(blind, ScoreOptions(SCENES, meteor=False, listener=str(untrained_folder)))
+    found = values(
+        summaries["greedy"], "interventions", intervention="hide target+location", kind="value"
+    )
     assert expected["listener"]["accuracy"] == estimate(found["listener_accuracy"])
 
 
@@ -96,10 +101,12 @@ def test_joined_runs_are_compared_only_under_one_listener(runs, untrained_folder
     )
     expected = score_file(
         predictions(folder / "es"),
-        SCENES,
-        baseline=predictions(folder / "greedy"),
-        meteor=False,
-        listener=str(untrained_folder),
+        ScoreOptions(
+            SCENES,
+            baseline=predictions(folder / "greedy"),
+            meteor=False,
+            listener=str(untrained_folder),
+        ),
     )["listener"]["baseline"]["difference"]
     assert expected["value"] > 0  # it spoke for this very listener
     assert expected == estimate(values(joined, "differences", label="es")["listener_accuracy"])
@@ -108,6 +115,14 @@ def test_joined_runs_are_compared_only_under_one_listener(runs, untrained_folder
     assert table.iloc[:, 0].tolist() == ["greedy", "es", "people"]
 
     summary = json.loads((folder / "es/summary.json").read_text(encoding="utf-8"))
+    assert summary["run"]["listener"]["precision"] == "float32"
+    earlier = shutil.copytree(folder / "es", tmp_path / "earlier")
+    for key in ("precision", "speaker_fingerprint"):  # which no release recorded in float32
+        del summary["run"]["listener"][key]
+    (earlier / "summary.json").write_text(json.dumps(summary), encoding="utf-8")
+    joined = join_runs([str(folder / "greedy"), str(earlier)], tmp_path / "alike")
+    assert expected == estimate(values(joined, "differences")["listener_accuracy"])
+
     summary["run"]["listener"]["fingerprint"] = "another"
     other = shutil.copytree(folder / "es", tmp_path / "other")
     (other / "summary.json").write_text(json.dumps(summary), encoding="utf-8")

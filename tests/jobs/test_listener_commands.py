@@ -15,9 +15,10 @@ from modeling_reg.checkpoints.provenance import image_key
 from modeling_reg.checkpoints.saving import save_checkpoint
 from modeling_reg.cli.app import build_app
 from modeling_reg.core.errors import InputError
+from modeling_reg.inference.models import load_speaker
+from modeling_reg.jobs.options import ScoreOptions
 from modeling_reg.jobs.score import score_file
 from modeling_reg.listeners.speaker import SpeakerListener
-from modeling_reg.speakers.loading import load_speaker
 
 SCENES = DataSpec("scenes:300")  # ten test pictures
 
@@ -59,7 +60,7 @@ def generate(model, output, *options):
 
 
 def listened(path, listener, spec=SCENES, **options):
-    return score_file(path, spec, meteor=False, listener=str(listener), **options)
+    return score_file(path, ScoreOptions(spec, meteor=False, listener=str(listener), **options))
 
 
 def test_the_exact_listener_beside_chance_the_largest_box_and_people(referents, tmp_path):

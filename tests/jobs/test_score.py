@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 from dataset_scripts.spec import DataSpec
 from modeling_reg.cli.app import build_app
 from modeling_reg.core.errors import InputError
+from modeling_reg.jobs.options import ScoreOptions
 from modeling_reg.jobs.score import score_file
 from modeling_reg.metrics import matching
 from modeling_reg.metrics.cider import cider
@@ -65,10 +66,12 @@ def run(tmp_path, refcoco):
         source = write(tmp_path / "boxes.jsonl", data) if data else refcoco
         return score_file(
             write(tmp_path / file, rows),
-            DataSpec(str(source), splits=splits, limit=limit),
-            baseline=baseline and write(tmp_path / "baseline.jsonl", baseline),
-            meteor=False,
-            **options,
+            ScoreOptions(
+                DataSpec(str(source), splits=splits, limit=limit),
+                baseline=baseline and write(tmp_path / "baseline.jsonl", baseline),
+                meteor=False,
+                **options,
+            ),
         )
 
     return run
@@ -315,9 +318,14 @@ def test_unirefs_outputs_get_their_known_scores(shared, name, protocol, test_a, 
 
 def test_unirefs_outputs_fit_a_subset_of_their_own_dataset_only(shared):
     outputs, source = shared / "data/predictions/uniref_refcoco.json", shared / "data/refcoco-mini"
-    assert score_file(outputs, DataSpec(str(source), "refcoco"), meteor=False)["referents"] == 164
+    assert (
+        score_file(outputs, ScoreOptions(DataSpec(str(source), "refcoco"), meteor=False))[
+            "referents"
+        ]
+        == 164
+    )
     with pytest.raises(InputError, match="another dataset"):
-        score_file(outputs, DataSpec(str(source), "refcoco+"), meteor=False)
+        score_file(outputs, ScoreOptions(DataSpec(str(source), "refcoco+"), meteor=False))
 
 
 @pytest.mark.skipif(not shutil.which("java"), reason="METEOR needs Java")

@@ -10,9 +10,9 @@ from dataset_scripts.builtin.examples import referents_in
 from modeling_reg import InputError, load_pipeline
 from modeling_reg.attribution.norm import lengths, projected_values
 from modeling_reg.checkpoints.loading import load_checkpoint
+from modeling_reg.inference.models import load_speaker
 from modeling_reg.model.image_processing_reg import normalise_pixels
 from modeling_reg.speakers.base import EncodingOptions
-from modeling_reg.speakers.loading import load_speaker
 from modeling_reg.speakers.stimuli import open_stimuli
 from modeling_reg.text.nouns import kinds
 from modeling_reg.training.presets import new_model

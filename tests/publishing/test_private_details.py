@@ -16,8 +16,8 @@ from modeling_reg.checkpoints.card_data import History
 from modeling_reg.checkpoints.cards import adapter_card
 from modeling_reg.checkpoints.provenance import image_key
 from modeling_reg.core.images import open_image
+from modeling_reg.inference.models import load_speaker
 from modeling_reg.publishing.publish import publish
-from modeling_reg.speakers.loading import load_speaker
 from tests.publishing.conftest import downloaded
 
 

@@ -18,8 +18,8 @@ from dataset_scripts.spec import DataSpec
 from modeling_reg import load_pipeline
 from modeling_reg.cli.app import build_app
 from modeling_reg.core.errors import InputError
+from modeling_reg.inference.models import load_speaker
 from modeling_reg.publishing.publish import publish
-from modeling_reg.speakers.loading import load_speaker
 from tests.publishing.conftest import downloaded
 
 ROOT = Path(__file__).parents[2]

@@ -7,7 +7,7 @@ from huggingface_hub import ModelCard
 from transformers.pipelines import get_supported_tasks
 
 from modeling_reg.checkpoints.names import BUNDLES
-from modeling_reg.speakers.loading import load_speaker
+from modeling_reg.inference.models import load_speaker
 from tests.publishing.conftest import downloaded
 
 PUSH = "--push-to-hub", "--hub-model-id", "ada/scenes"

@@ -15,11 +15,11 @@ from modeling_reg.attribution.methods import METHODS, methods_of
 from modeling_reg.core.errors import InputError
 from modeling_reg.decoding.settings import DECODINGS, Decoding
 from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.models import load_speaker
 from modeling_reg.inference.requests import Request
 from modeling_reg.inference.settings import Settings
 from modeling_reg.listeners.speaker import SpeakerListener
 from modeling_reg.speakers.base import EncodingOptions, Speaker
-from modeling_reg.speakers.loading import load_speaker
 from modeling_reg.speakers.stimuli import open_stimuli
 from tests.speakers import toy  # noqa: F401 (it registers itself)
 from tests.speakers.vlm import tiny

@@ -10,10 +10,11 @@ from dataset_scripts.builtin.scenes import WORD_SOURCES
 from modeling_reg.attribution.methods import methods_of
 from modeling_reg.decoding.settings import DECODINGS, Decoding
 from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.models import load_speaker
 from modeling_reg.inference.requests import Request
 from modeling_reg.inference.settings import Settings
 from modeling_reg.listeners.speaker import SpeakerListener
-from modeling_reg.speakers.loading import load_speaker, speaker_of
+from modeling_reg.speakers.loading import speaker_of
 from modeling_reg.training.presets import new_model
 from tests.speakers.vlm import plain, tiny
 

@@ -7,8 +7,8 @@ from safetensors.torch import load_file
 from dataset_scripts import load_referents
 from modeling_reg import load_pipeline
 from modeling_reg.checkpoints.loading import load_checkpoint
+from modeling_reg.inference.models import load_speaker
 from modeling_reg.speakers.base import EncodingOptions
-from modeling_reg.speakers.loading import load_speaker
 from modeling_reg.speakers.stimuli import open_stimuli
 from modeling_reg.training.batching import Batcher
 from modeling_reg.training.corpus import read_corpus

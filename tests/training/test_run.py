@@ -16,10 +16,10 @@ from modeling_reg import InputError
 from modeling_reg.checkpoints.loading import load_checkpoint
 from modeling_reg.checkpoints.provenance import image_key
 from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.models import load_speaker
 from modeling_reg.inference.settings import Settings
 from modeling_reg.metrics.cider import cider
 from modeling_reg.model.backbone import Backbone
-from modeling_reg.speakers.loading import load_speaker
 from modeling_reg.training.corpus import read_corpus
 from modeling_reg.training.extension import extend
 from modeling_reg.training.loop import has_stalled

@@ -1,25 +1,35 @@
-"""A detector's boxes for one picture."""
+"""A detector's boxes for one picture: as referents, or as the `objects` of a given box."""
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from PIL import Image
+from pydantic import TypeAdapter, ValidationError
 from torchvision.ops import nms
 from transformers import AutoConfig, AutoImageProcessor, AutoModelForObjectDetection
 from transformers.models.auto.modeling_auto import MODEL_FOR_OBJECT_DETECTION_MAPPING_NAMES
 
+from dataset_scripts.distractors import is_distractor
+from dataset_scripts.neighbours import Neighbours
+from dataset_scripts.records import Referent, SceneObject
 from modeling_reg.checkpoints.provenance import weights_digest
-from modeling_reg.core.boxes import Box, clipped_box
-from modeling_reg.core.cache import digest
+from modeling_reg.core.boxes import Box, clipped_box, overlap
+from modeling_reg.core.cache import cache_folder, digest
 from modeling_reg.core.devices import pick_device
 from modeling_reg.core.errors import InputError
+from modeling_reg.core.files import read_image_bytes
 from modeling_reg.core.hub import fetching, on_hub, without_progress_bars, without_warnings
-from modeling_reg.labelling.detect.options import DETECTOR, DetectOptions
+from modeling_reg.core.images import open_image
+from modeling_reg.core.outputs import atomic_file
+from modeling_reg.labelling.options import DETECTOR, DetectOptions
 
 SAME_OBJECT = 0.7  # IoU past which two boxes are one object found twice, whatever their classes
+
+MATCH = 0.5  # IoU from which a detection is an object that is known already
 
 
 class Detection(NamedTuple):
@@ -113,3 +123,82 @@ class Detector:
 
 def _plain(label: str) -> str:
     return " ".join(label.lower().replace("_", " ").split())
+
+
+_SAVED = TypeAdapter(tuple[str, list[Detection]])  # with a seal, which shows damage
+
+
+def detections_in(path: str, detector: Detector) -> list[Detection]:
+    """They are kept in a file of the cache, so that no job finds them twice."""
+    content = read_image_bytes(path)
+    key = digest(content)
+    file = cache_folder("detections") / detector.fingerprint / key[:2] / f"{key}.json"
+    with suppress(FileNotFoundError, ValidationError):
+        seal, found = _SAVED.validate_json(file.read_bytes())
+        if seal == digest(key, found):
+            return found
+    found = detector.find(open_image({"bytes": content, "path": path}))
+    with atomic_file(file) as scratch:
+        scratch.write_bytes(_SAVED.dump_json((digest(key, found), found)))
+    return found
+
+
+def detected_referents(
+    found: Sequence[Detection], detector: Detector, first_id: int = 0
+) -> Iterator[dict[str, Any]]:
+    """Those of the wanted classes, with all others as their `objects`."""
+    objects = [
+        {"ann_id": number, "bbox": one.bbox, "category": one.category}
+        for number, one in enumerate(found, first_id)
+    ]
+    neighbours = Neighbours(objects)
+    for one, own in zip(found, objects, strict=True):
+        if detector.is_wanted(one):
+            around = neighbours.around(one.bbox, one.category, own.__eq__)
+            yield own | {"objects": around, "detector_score": one.score}
+
+
+def with_detected(referent: Referent, found: Sequence[Detection]) -> Referent:
+    """The detector's classes need not be the user's, so the class that it gives the target itself
+    counts as the target's category.
+    """
+    box, objects = referent["bbox"], list(referent["objects"])
+    same = max(found, key=lambda one: overlap(one.bbox, box), default=None)
+    alike = same.category if same and overlap(same.bbox, box) >= MATCH else None
+    added: list[SceneObject] = [
+        {
+            "ann_id": None,
+            "bbox": one.bbox,
+            "category": referent["category"] if one.category == alike else one.category,
+        }
+        for one in found
+        if all(overlap(one.bbox, known["bbox"]) < MATCH for known in (referent, *objects))
+    ]
+    return {**referent, "objects": objects + added}
+
+
+def in_picture(given: Sequence[Referent], detector: Detector, name: str) -> list[Referent]:
+    """For referents of one opened picture, which have `distractors`: the detections of their
+    kind join those. If the first has no `bbox`, the detections are the referents.
+    """
+    found = detector.find(given[0]["image"])
+    if given[0]["bbox"] is None:
+        targets = [
+            cast(Referent, {**given[0], **detected, "distractors": None})
+            for detected in detected_referents(found, detector)
+        ]
+        if not targets:
+            raise detector.found_nothing(name)
+        return targets
+    rows: list[Referent] = []
+    for referent in given:
+        objects = with_detected(referent, found)["objects"]
+        distractors = referent["distractors"] or ()
+        alike = [
+            one["bbox"]
+            for one in objects
+            if is_distractor(one["category"], referent["category"])
+            and all(overlap(one["bbox"], box) < MATCH for box in distractors)
+        ]
+        rows.append({**referent, "objects": objects, "distractors": [*distractors, *alike]})
+    return rows

@@ -18,9 +18,7 @@ from modeling_reg.core.cache import digest
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import as_stored
 from modeling_reg.core.outputs import Written
-from modeling_reg.labelling.detect.detector import Detector
-from modeling_reg.labelling.detect.referents import detected_referents
-from modeling_reg.labelling.detect.remembering import detections_in
+from modeling_reg.labelling.detect.detector import Detector, detected_referents, detections_in
 
 logger = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ from modeling_reg.core.cache import digest
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.outputs import atomic_file
 from modeling_reg.labelling.review.pictures import PictureFinder
-from modeling_reg.labelling.review.rows import Row, Rows, is_same_box, plain_words
+from modeling_reg.labelling.rows import GeneratedRow, RowsFile, is_same_box, plain_words
 
 FORMAT_VERSION = 2
 
@@ -42,7 +42,7 @@ class _File(BaseModel):
     format_version: int = FORMAT_VERSION
     pictures: dict[str, list[_Saved]] = {}  # by `pixel_digest`
     pixel_digests: dict[str, str] = {}  # by `picture_key`, for rows that record none
-    # Format 1's, by `_format_1_key` and a place among the row's texts, until `_merge` places them.
+    # Format 1's, by `_format_1_key` and a place among the row's texts, until they are migrated.
     unplaced: dict[str, dict[int, Decision]] = Field(default={}, alias="decisions")
 
     def put(self, picture: str, saved: _Saved) -> None:
@@ -69,9 +69,11 @@ class Entry(NamedTuple):
 class Decisions:
     """Several processes may hold one review, since each reads it again before it writes."""
 
-    def __init__(self, rows: Rows, pictures: PictureFinder | None = None) -> None:
+    def __init__(self, rows: RowsFile, pictures: PictureFinder | None = None) -> None:
         self.rows, self.pictures, self.version = rows, pictures or PictureFinder(rows.path), ""
-        self.unplaced_rows: list[Row] = []  # those with decisions whose picture was not found
+        self.unplaced_rows: list[
+            GeneratedRow
+        ] = []  # those with decisions whose picture was not found
         self.path, *self._beside_links = review_files(rows.path)
         if self.path.exists():
             note_review(rows.content, self.path)
@@ -84,12 +86,18 @@ class Decisions:
             return
         saved, self.unplaced_rows = _File(), []
         for file, content in contents.items():
-            self._merge(saved, _parsed(file, content))
+            other = _parsed(file, content)
+            saved.pixel_digests |= other.pixel_digests
+            self._migrate_format_1(other, saved)
+            for picture, decisions in other.pictures.items():
+                for decision in decisions:
+                    saved.put(picture, decision)
         self._saved, self.version = saved, version
 
-    def _merge(self, saved: _File, other: _File) -> None:
-        """Format 1 names a row by its file name and ids, so only its own rows can place it."""
-        saved.pixel_digests |= other.pixel_digests
+    def _migrate_format_1(self, other: _File, saved: _File) -> None:
+        """Format 1 names a row by its file name and ids, so only its own rows can place a decision.
+        One whose picture is away stays `unplaced`, for a later loading.
+        """
         for row in self.rows if other.unplaced else ():
             decisions = other.unplaced.get(key := _format_1_key(row))
             if not decisions or (row.pixel_digest and other.format_version > 1):
@@ -104,22 +112,19 @@ class Decisions:
                     saved.put(picture, _Saved(**vars(decision), bbox=row.bbox, written=written))
             del other.unplaced[key]
         saved.unplaced |= other.unplaced
-        for picture, placed in other.pictures.items():
-            for decision in placed:
-                saved.put(picture, decision)
 
-    def _pin(self, saved: _File, row: Row) -> str:
+    def _pin(self, saved: _File, row: GeneratedRow) -> str:
         """The `pixel_digest` of its picture, which the review remembers if the row does not."""
         if known := row.pixel_digest or saved.pixel_digests.get(row.picture_key):
             return known
         return saved.pixel_digests.setdefault(row.picture_key, self.pictures.find(row).pixel_digest)
 
-    def pinned(self, row: Row) -> Row:
+    def pinned(self, row: GeneratedRow) -> GeneratedRow:
         """With the content that its picture had in the review, if the row records none."""
         known = not row.pixel_digest and self._saved.pixel_digests.get(row.picture_key)
         return row.model_copy(update={"pixel_digest": known}) if known else row
 
-    def entries(self, row: Row) -> list[Entry]:
+    def entries(self, row: GeneratedRow) -> list[Entry]:
         saved, entries = self._saved.pictures.get(self.pinned(row).pixel_digest or "", []), []
         for written, sureness in row.texts:
             found = ((d.text, d.state) for d in saved if d.is_about(row.bbox, written))
@@ -147,7 +152,7 @@ class Decisions:
                     with suppress(InputError, OSError):
                         self.refresh()
 
-    def decide(self, row: Row, written: str, decision: Decision) -> None:
+    def decide(self, row: GeneratedRow, written: str, decision: Decision) -> None:
         """Within `changing`."""
         saved = _Saved(state=decision.state, text=decision.text, bbox=row.bbox, written=written)
         self._saved.put(self._pin(self._saved, row), saved)
@@ -184,6 +189,9 @@ def _parsed(path: Path, content: bytes) -> _File:
     return saved
 
 
-def _format_1_key(row: Row) -> str:
-    box, texts = [round(value, 3) for value in row.bbox], [text for text, _ in row.said]
+def _format_1_key(row: GeneratedRow) -> str:
+    box, texts = (
+        [round(value, 3) for value in row.bbox],
+        [text for text, _ in row.rated_expressions],
+    )
     return digest(Path(row.image).name, row.split, row.image_id, row.ref_id, box, texts)

@@ -1,13 +1,22 @@
 """Rows and decisions to a file or folder that a trainer reads."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import partial
+from html import escape
 from pathlib import Path
 
 from dataset_scripts.exports import coco, lines
-from dataset_scripts.exports.described import Boxed, BoxText, Described, Pictures
+from dataset_scripts.exports.annotations import (
+    AnnotatedBox,
+    AnnotatedImage,
+    AnnotatedImages,
+    BoxText,
+)
 from dataset_scripts.exports.images import ImagePlaces
+from modeling_reg import __version__
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.limits import load_json
 from modeling_reg.core.outputs import (
@@ -18,14 +27,73 @@ from modeling_reg.core.outputs import (
     refuse_existing,
     refuse_inputs,
 )
-from modeling_reg.labelling.review.credit import Credit, has_credit
-from modeling_reg.labelling.review.decisions import Decisions
+from modeling_reg.core.private_paths import without_folders
+from modeling_reg.labelling.options import ExportOptions
+from modeling_reg.labelling.review.decisions import Decisions, Entry
 from modeling_reg.labelling.review.exportable import Exportable
-from modeling_reg.labelling.review.formats import Export
+from modeling_reg.labelling.rows import GeneratedRow
 
 logger = logging.getLogger(__name__)
 
+MARK = "A model wrote these referring expressions"
+
+
 CARD = "README.md"
+
+
+@dataclass
+class Credit:
+    """Who wrote an export's expressions, as its card says."""
+
+    models: dict[tuple[str, str], None] = field(default_factory=dict)  # names and fingerprints
+    verifiers: dict[str | None, None] = field(default_factory=dict)
+    detectors: dict[str | None, None] = field(default_factory=dict)
+    counts: Counter[str] = field(default_factory=Counter)
+
+    def add(self, row: GeneratedRow, exported: list[Entry]) -> None:
+        if exported:
+            self.models[row.model, row.model_fingerprint] = None
+            self.verifiers[row.verifier] = self.detectors[row.detector] = None
+            self.counts.update(boxes=1, named="use_category" in row.flags)
+        for entry in exported:
+            is_edited = entry.text != entry.written
+            self.counts.update(
+                all=1, edited=is_edited, kept=entry.state == "kept" and not is_edited
+            )
+
+    def text(self) -> str:
+        counts = self.counts
+        models = ", ".join(f"{_code(name)} (fingerprint {_code(key)})" for name, key in self.models)
+        parts = [f"{MARK}: {models}, run by refexp-partitions {__version__}."]
+        if detectors := " and ".join(map(_code, filter(None, self.detectors))):
+            parts.append(f"The detector {detectors} found the boxes and their categories.")
+        if counts["named"]:
+            which = "The" if counts["named"] == counts["boxes"] else "Some"
+            parts.append(f"{which} nouns are the boxes' categories, not the model's choice.")
+        if verifiers := " and ".join(map(_code, filter(None, self.verifiers))):
+            which = "some of them" if None in self.verifiers else "them"
+            parts.append(f"Another model, {verifiers}, checked {which} against the pictures.")
+        if counts["kept"] or counts["edited"]:
+            parts.append(
+                f"Of the {counts['all']:,}, a review kept {counts['kept']:,} as they were, and "
+                f"{counts['edited']:,} were edited or written in it."
+            )
+        else:
+            parts.append("Nobody has reviewed them.")
+        parts.append(
+            "Some are wrong or fit several objects, and words about people are guesses from their "
+            "looks. Each photograph keeps its own licence."
+        )
+        return " ".join(parts)
+
+
+def _code(name: str) -> str:
+    name = without_folders(name)
+    return f"`{escape(' '.join(name.replace('`', ' ').split()))}`"
+
+
+def has_credit(card: Path) -> bool:
+    return card.is_file() and MARK.encode() in card.read_bytes()
 
 
 class NothingToExport(InputError):
@@ -35,7 +103,7 @@ class NothingToExport(InputError):
 class Exporter:
     """All that can be refused without the rows is refused when it is made, or by `check`."""
 
-    def __init__(self, export: Export, overwrite: bool) -> None:
+    def __init__(self, export: ExportOptions, overwrite: bool) -> None:
         self.export, self.output, self.overwrite = export, export.output, overwrite
         self.copies = beside(self.output, ".images")
         self.box_text: BoxText | None = None
@@ -57,7 +125,7 @@ class Exporter:
         decisions.refresh()
         exportable = Exportable(self.export, decisions)
         credit = self._survey(exportable)
-        pictures = partial(_described, exportable)
+        pictures = partial(_annotated_images, exportable)
         if self.export.is_folder:
             with output_folder(self.output, self.overwrite, _own_files) as folder:
                 self._write_folder(pictures, folder, credit.text())
@@ -99,7 +167,7 @@ class Exporter:
             )
         return credit
 
-    def _write_file(self, pictures: Pictures, path: Path, credit: str) -> None:
+    def _write_file(self, pictures: AnnotatedImages, path: Path, credit: str) -> None:
         with path.open("w", encoding="utf-8", newline="\n") as file:
             if self.box_text:
                 lines.write_chat(pictures, file, self.box_text)
@@ -109,7 +177,7 @@ class Exporter:
                 coco.write_mdetr(pictures, file, credit)
 
     def _write_folder(
-        self, pictures: Callable[..., Iterator[Described]], folder: Path, credit: str
+        self, pictures: Callable[..., Iterator[AnnotatedImage]], folder: Path, credit: str
     ) -> None:
         if self.export.format == "dataset":
             from dataset_scripts.exports.dataset import write_dataset
@@ -121,16 +189,18 @@ class Exporter:
             (folder / CARD).write_text(f"{credit}\n", encoding="utf-8")
 
 
-def _described(exportable: Exportable, named: Callable[[str], str]) -> Iterator[Described]:
+def _annotated_images(
+    exportable: Exportable, named: Callable[[str], str]
+) -> Iterator[AnnotatedImage]:
     for picture, rows in exportable.by_picture():
         boxes = [
-            Boxed(
+            AnnotatedBox(
                 row.ref_id, row.ann_id, row.bbox, row.believed_category, [e.text for e in entries]
             )
             for row, entries in rows
         ]
         first = rows[0][0]
-        yield Described(first.image_id, named(picture.path), *picture.size, first.split, boxes)
+        yield AnnotatedImage(first.image_id, named(picture.path), *picture.size, first.split, boxes)
 
 
 def _own_files(folder: Path) -> Iterator[Path]:

@@ -8,10 +8,10 @@ from dataset_scripts.records import UNSPLIT, counted, split_name
 from modeling_reg.core.boxes import check_box
 from modeling_reg.core.cache import digest
 from modeling_reg.core.errors import InputError
+from modeling_reg.labelling.options import ExportOptions
 from modeling_reg.labelling.review.decisions import Decisions, Entry
-from modeling_reg.labelling.review.formats import Export
-from modeling_reg.labelling.review.pictures import Picture
-from modeling_reg.labelling.review.rows import Row, is_held_out, is_same_box, plain_words
+from modeling_reg.labelling.review.pictures import FoundPicture
+from modeling_reg.labelling.rows import GeneratedRow, is_held_out, is_same_box, plain_words
 
 _LISTED = 10
 _SEVERAL = None  # in place of the one box that has some words
@@ -20,7 +20,7 @@ _SEVERAL = None  # in place of the one box that has some words
 class Exportable:
     """Reads every row and picture once when it is made. Gives them again at each `by_picture`."""
 
-    def __init__(self, export: Export, decisions: Decisions) -> None:
+    def __init__(self, export: ExportOptions, decisions: Decisions) -> None:
         self.export, self.decisions, self.rows = export, decisions, decisions.rows
         self.splits = self._chosen_splits()
         self._held_out: set[str] = set()  # pictures
@@ -53,7 +53,7 @@ class Exportable:
     def _is_kept_apart(self, split: str) -> bool:
         return is_held_out(split) and (self.export.is_folder or split not in self.splits)
 
-    def _survey(self, row: Row) -> None:
+    def _survey(self, row: GeneratedRow) -> None:
         entries, pictures = self.decisions.entries(row), self.decisions.pictures
         self.decided += sum(not entry.is_untouched for entry in entries)
         content = row.pixel_digest or (pictures.has(row) and pictures.find(row).pixel_digest)
@@ -71,7 +71,7 @@ class Exportable:
                 if box and not is_same_box(box, row.bbox):
                     self._boxes[wording] = _SEVERAL
 
-    def by_picture(self) -> Iterator[tuple[Picture, list[tuple[Row, list[Entry]]]]]:
+    def by_picture(self) -> Iterator[tuple[FoundPicture, list[tuple[GeneratedRow, list[Entry]]]]]:
         """Those with an expression to export, each with all of its rows."""
         self.left_out.clear()
         rows = map(self.decisions.pinned, self.rows)
@@ -101,12 +101,14 @@ class Exportable:
                     check_box(row.bbox, *picture.size)
                 yield picture, boxes
 
-    def _wanted(self, row: Row) -> list[Entry]:
+    def _wanted(self, row: GeneratedRow) -> list[Entry]:
         states = ("kept",) if self.export.reviewed_only else ("kept", "open")
         entries = self.decisions.entries(row)
         return [entry for entry in entries if entry.state in states and plain_words(entry.text)]
 
-    def _unshared(self, picture: Picture, row: Row, entries: list[Entry]) -> list[Entry]:
+    def _unshared(
+        self, picture: FoundPicture, row: GeneratedRow, entries: list[Entry]
+    ) -> list[Entry]:
         """Words that the model gave two boxes stay in doubt until a person keeps them for one."""
         unshared = []
         for entry in entries:

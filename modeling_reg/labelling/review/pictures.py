@@ -15,20 +15,13 @@ from modeling_reg.core.cache import digest, pixel_digest
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import ZIP_PREFIX, as_stored, read_image_bytes
 from modeling_reg.core.images import open_image, verified_size
-from modeling_reg.labelling.review.rows import Row, Rows
+from modeling_reg.labelling.rows import GeneratedRow, RowsFile
 
 
-class Picture(NamedTuple):
+class FoundPicture(NamedTuple):
     path: str
     size: tuple[int, int]
     pixel_digest: str
-
-
-def digests_of(path: str) -> dict[str, str]:
-    """What a row records. The pixels outlast a change of metadata, the file one of decoders."""
-    content = read_image_bytes(path)
-    image = open_image({"bytes": content, "path": path})
-    return {"file_digest": digest(content), "pixel_digest": pixel_digest(image)}
 
 
 class PictureFinder:
@@ -48,9 +41,9 @@ class PictureFinder:
         self._by_name = is_place and ImageFinder(place, Source(rows.name, [], lambda: iter(())))
         self._files, self._embedded = cache(_files_by_digest), cache(_embedded_pictures)
         self._rows, self._retagged = rows, cache(self._files_by_pixels)
-        self._found: dict[tuple[str, str | None], Picture | str] = {}
+        self._found: dict[tuple[str, str | None], FoundPicture | str] = {}
 
-    def find(self, row: Row) -> Picture:
+    def find(self, row: GeneratedRow) -> FoundPicture:
         key = row.picture_key, row.pixel_digest
         if key not in self._found:
             self._found[key] = self._search(row)
@@ -58,12 +51,12 @@ class PictureFinder:
             raise InputError(found)
         return found
 
-    def has(self, row: Row) -> bool:
+    def has(self, row: GeneratedRow) -> bool:
         with suppress(InputError):
             return bool(self.find(row))
         return False
 
-    def _search(self, row: Row) -> Picture | str:
+    def _search(self, row: GeneratedRow) -> FoundPicture | str:
         """The picture, or else why there is none."""
         faults = []
         try:
@@ -77,7 +70,7 @@ class PictureFinder:
         fault = faults[0] if faults else f"The image {row.image} was not found."
         return f"{fault} Pass --images with the folder, zip or dataset that was described."
 
-    def _candidates(self, row: Row) -> Iterator[str]:
+    def _candidates(self, row: GeneratedRow) -> Iterator[str]:
         is_known = bool(row.pixel_digest or row.file_digest)
         if self._by_name:
             # Under another root, or the finder would prefer whatever lies in the old place by now.
@@ -102,7 +95,7 @@ class PictureFinder:
 
     def _files_by_pixels(self, folder: str) -> dict[str, str]:
         """Decodes only the files that no row knows, and that have the size of a missing picture."""
-        unknown, rows = dict(self._files(folder)), Rows(self._rows)
+        unknown, rows = dict(self._files(folder)), RowsFile(self._rows)
         sizes = {row.file_digest or "": row.size for row in rows}
         missing = {size for known, size in sizes.items() if not unknown.pop(known, None)}
         found = {}
@@ -125,10 +118,10 @@ class PictureFinder:
                     yield f"{member}{mark}{path}"
 
 
-def _checked(path: str, row: Row) -> Picture:
+def _checked(path: str, row: GeneratedRow) -> FoundPicture:
     content, stated = read_image_bytes(path), row.size
     if stated and row.pixel_digest and row.file_digest == digest(content):
-        return Picture(path, stated, row.pixel_digest)
+        return FoundPicture(path, stated, row.pixel_digest)
     image = open_image({"bytes": content, "path": path})
     if stated and stated != image.size:
         raise InputError(
@@ -139,7 +132,7 @@ def _checked(path: str, row: Row) -> Picture:
     has_content = row.file_digest == digest(content) or row.pixel_digest == pixels
     if (row.file_digest or row.pixel_digest) and not has_content:
         raise InputError(f"{path} is not the picture that was described.")
-    return Picture(path, image.size, row.pixel_digest or pixels)
+    return FoundPicture(path, image.size, row.pixel_digest or pixels)
 
 
 def _files_by_digest(folder: str) -> dict[str, str]:

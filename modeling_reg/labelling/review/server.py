@@ -1,11 +1,14 @@
 """The review's page, served to this machine alone."""
 
 import contextlib
+import io
 import logging
+import math
 import secrets
 import socket
 import threading
 import webbrowser
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +17,152 @@ from fastapi import APIRouter, FastAPI, Request
 from fastapi.responses import FileResponse, JSONResponse, Response
 
 from modeling_reg.core.errors import InputError
-from modeling_reg.labelling.review.decisions import Decision, Decisions
+from modeling_reg.core.images import open_image
+from modeling_reg.core.limits import MAX_SENTENCE_CHARACTERS
+from modeling_reg.labelling.options import REASONS
+from modeling_reg.labelling.review.decisions import Decision, Decisions, Entry
 from modeling_reg.labelling.review.export import Exporter
-from modeling_reg.labelling.review.session import Conflict, Review
+from modeling_reg.labelling.review.pictures import FoundPicture
+from modeling_reg.labelling.rows import GeneratedRow, is_same_box, plain_words
 
 logger = logging.getLogger(__name__)
+
+PER_PAGE = 10  # pictures
+SHOWN_SIDE = 1280
+
 
 LOOPBACK = "127.0.0.1"
 PAGE = Path(__file__).parent / "page"
 _FILES = {"": "review.html", "review.css": "review.css", "review.js": "review.js"}
+
+
+def _least_sure(row: GeneratedRow) -> float:
+    """A box without an expression is in no export, so it can do no harm and comes last."""
+    least = min((sureness for _, sureness in row.rated_expressions), default=math.inf)
+    return least * (row.detector_score or 1)
+
+
+class Conflict(InputError):
+    """The page that asks has not seen the latest decision, which is `entry`."""
+
+    def __init__(self, entry: Entry) -> None:
+        now = "reopened" if entry.state == "open" else entry.state
+        super().__init__(
+            f"Not saved: another tab has {now} this as “{entry.text}”. Decide again to change that."
+        )
+        self.entry = entry
+
+
+class Review:
+    """A review in progress, apart from any page: what to show, and what a decision changes."""
+
+    def __init__(self, decisions: Decisions, exporter: Exporter | None) -> None:
+        self.rows, self.exporter, self.decisions = decisions.rows, exporter, decisions
+        together: dict[
+            tuple[str, str], list[GeneratedRow]
+        ] = {}  # also where the user has sorted the file
+        for row in self.rows:
+            together.setdefault((row.split, row.picture_key), []).append(row)
+        groups = (sorted(group, key=_least_sure) for group in together.values())
+        self.pictures = sorted(groups, key=lambda group: _least_sure(group[0]))
+        if not self.pictures:
+            raise InputError(
+                f"{self.rows.path} has no rows. Give a file that refexp generate wrote."
+            )
+        if not any(decisions.pictures.has(decisions.pinned(group[0])) for group in self.pictures):
+            self._found(0)
+        decisions.save()
+        self._exported = ""  # the version of the decisions; an earlier session's is not known
+
+    @property
+    def is_exported(self) -> bool:
+        self.decisions.refresh()
+        return self._exported == self.decisions.version
+
+    def _found(self, index: int) -> FoundPicture:
+        return self.decisions.pictures.find(self.decisions.pinned(self.pictures[index][0]))
+
+    def _states(self, row: GeneratedRow) -> list[str]:
+        return [entry.state for entry in self.decisions.entries(row) if entry.text]
+
+    def status(self) -> dict[str, Any]:
+        rows = (row for group in self.pictures for row in group)
+        counts = Counter(state for row in rows for state in self._states(row))
+        return {
+            "name": self.rows.path.name,
+            "output": self.exporter and str(self.exporter.output),
+            "counts": {state: counts[state] for state in ("open", "kept", "dropped")},
+        }
+
+    def page(self, number: int | None) -> dict[str, Any]:
+        """Counted from 1. Without a number, the first on which something is open."""
+        self.decisions.refresh()
+        pages = math.ceil(len(self.pictures) / PER_PAGE)
+        if number is None:
+            is_open = (any("open" in self._states(row) for row in own) for own in self.pictures)
+            number = next((n for n, own in enumerate(is_open) if own), 0) // PER_PAGE + 1
+        number = min(max(number, 1), pages)
+        shown = range(len(self.pictures))[(number - 1) * PER_PAGE : number * PER_PAGE]
+        pictures = [self._picture(index) for index in shown]
+        return {"page": number, "pages": pages, "pictures": pictures, "status": self.status()}
+
+    def _picture(self, index: int) -> dict[str, Any]:
+        first, size, fault = self.pictures[index][0], None, None
+        try:
+            size = self._found(index).size
+        except InputError as error:
+            fault = str(error)
+        boxes = [
+            {
+                "bbox": row.bbox,
+                "category": row.category,
+                "detected": row.detector_score,
+                "reason": REASONS.get(row.reason or "", row.reason),
+                "entries": [entry._asdict() for entry in self.decisions.entries(row)],
+            }
+            for row in self.pictures[index]
+        ]
+        return {"index": index, "name": first.image, "size": size, "fault": fault, "boxes": boxes}
+
+    def jpeg(self, index: int) -> bytes:
+        image = open_image(self._found(index).path)
+        image.thumbnail((SHOWN_SIDE, SHOWN_SIDE))
+        image.save(file := io.BytesIO(), "JPEG", quality=88)
+        return file.getvalue()
+
+    def decide(
+        self, index: int, box: int, place: int, decision: Decision, seen: Decision | None
+    ) -> dict[str, Any]:
+        """`seen` is how the expression stood on the page that decides."""
+        row, text = self.pictures[index][box], " ".join(decision.text.split())
+        if len(text) > MAX_SENTENCE_CHARACTERS:
+            raise InputError(f"Give at most {MAX_SENTENCE_CHARACTERS:,} characters.")
+        if decision.state == "kept" and not plain_words(text):
+            raise InputError("Write an expression, or drop it.")
+        with self.decisions.changing():
+            entry = self.decisions.entries(row)[place]
+            standing = Decision(state=entry.state, text=entry.text)
+            decision = Decision(state=decision.state, text=text or entry.written)
+            if seen and standing not in (seen, decision):
+                raise Conflict(entry)
+            if decision.state == "kept":
+                self._refuse_repeat(index, box, place, text)
+            self.decisions.decide(row, entry.written, decision)
+        return {"entry": self.decisions.entries(row)[place]._asdict(), "status": self.status()}
+
+    def _refuse_repeat(self, index: int, box: int, place: int, text: str) -> None:
+        decided = self.pictures[index][box]
+        for number, row in enumerate(self.pictures[index]):
+            for other, entry in enumerate(self.decisions.entries(row)):
+                is_same = entry.state != "dropped" and plain_words(entry.text) == plain_words(text)
+                if is_same and not (other == place and is_same_box(row.bbox, decided.bbox)):
+                    raise InputError(f"Box {number + 1} has these words too. Change or drop one.")
+
+    def export(self) -> str:
+        assert self.exporter
+        said = self.exporter.write(self.decisions)
+        self._exported = self.decisions.version
+        return said
 
 
 class _Request(Decision):

@@ -2,22 +2,32 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from modeling_reg.core.boxes import overlap
-from modeling_reg.labelling.verify.categories import name_of, renamed
-from modeling_reg.labelling.verify.guesses import KIND_SLACK, RIVALS, belief_in, is_guessed
-from modeling_reg.labelling.verify.options import REASONS, VerifyOptions
+from modeling_reg.core.boxes import Box, overlap
+from modeling_reg.labelling.options import REASONS, VerifyOptions
+from modeling_reg.labelling.verify.categories import (
+    KIND_SLACK,
+    RIVALS,
+    belief_in,
+    is_guessed,
+    name_of,
+    renamed,
+)
 from modeling_reg.labelling.verify.phrases import COLOURS, Phrase, are_alike, is_noun, is_person
-from modeling_reg.labelling.verify.places import Places
 from modeling_reg.listeners.embedding.listener import EmbeddingListener
 from modeling_reg.speakers.stimuli import Stimulus
 from modeling_reg.text.nouns import PERSON, worn_words
+
+# What counts as a clear lead: as a part of the picture, or for a size as a ratio's logarithm.
+_SIDEWAYS, _UPWARDS, _NEARER, _CENTRAL, _LARGER = 0.08, 0.1, 0.1, 0.1, 0.3
+_OPPOSITES = {"left": "right", "top": "bottom", "back": "front", "small": "big", "short": "tall"}
+_EDGES = frozenset(["left", "right", "top", "bottom"])
 
 SAME_OBJECT = 0.9  # IoU from which two boxes of one category are one object, annotated twice
 TINY = 0.1  # of the target's area: people pass over another object that is smaller
@@ -30,12 +40,58 @@ _SEX_OF = {word: sex for sex, words in _SEXES.items() for word in words.split()}
 _YOUNG = ("boy", "kid", "child", "baby")  # people say "girl" of women too
 
 
+class Places:
+    """Whether words of place and size are true of a box, by the boxes alone."""
+
+    def __init__(self, places: Collection[str], width: int, height: int) -> None:
+        self.in_corner, self.places = "corner" in places, sorted({*places} - {"corner"})
+        self.width, self.height = width, height
+
+    def _how(self, place: str, box: Box) -> float:
+        """How much the word suits the box, in clear leads. 0 is the middle of the picture."""
+        x, y, w, h = (v / s for v, s in zip(box, (self.width, self.height) * 2, strict=True))
+        if place in _OPPOSITES:
+            return -self._how(_OPPOSITES[place], box)
+        return {
+            "right": (x + w / 2 - 0.5) / _SIDEWAYS,
+            "bottom": (y + h / 2 - 0.5) / _UPWARDS,
+            "front": (y + h - 0.7) / _NEARER,  # by where it stands
+            "middle": (0.25 - math.hypot(x + w / 2 - 0.5, (y + h / 2 - 0.5) / 2)) / _CENTRAL,
+            "big": math.log(w * h) / 2 / _LARGER,
+            "tall": math.log(h) / _LARGER,
+        }[place]
+
+    def _lead(self, place: str, box: Box, other: Box) -> float:
+        return self._how(place, box) - self._how(place, other)
+
+    def are_true(self, box: Box, kin: Sequence[Box]) -> bool:
+        """Each in the picture as a whole, or else beside all others of its kind."""
+        if any(
+            place in self.places and other in self.places for place, other in _OPPOSITES.items()
+        ):
+            return False
+        if self.in_corner:
+            edges = [self._how(place, box) for place in _EDGES.intersection(self.places)]
+            if len(edges) < 2 or min(edges) < 2:
+                return False
+        return all(
+            (place not in ("big", "small", "tall", "short") and self._how(place, box) >= 1)
+            or (bool(kin) and all(self._lead(place, box, other) >= 1 for other in kin))
+            for place in self.places
+        )
+
+    def rule_out(self, other: Box, box: Box) -> bool:
+        """The box clearly leads in one, and is not far behind in any."""
+        leads = [self._lead(place, box, other) for place in self.places]
+        return bool(leads) and max(leads) >= 1 and sum(leads) >= 1
+
+
 class Candidate(NamedTuple):
     text: str
     log_prob: float
 
 
-class Choice(NamedTuple):
+class Verification(NamedTuple):
     kept: list[tuple[str, float]]  # each with its sureness
     reason: str | None  # why there is none
 
@@ -55,7 +111,7 @@ class Verifier:
 
     def choose(
         self, stimulus: Stimulus, candidates: Sequence[Candidate], is_unsure: bool
-    ) -> Choice:
+    ) -> Verification:
         """`is_unsure` is what the speaker says of the kind. The likeliest that pass are kept."""
         name = name_of(stimulus.referent.get("category")) if self.options.use_category else None
         ranked = sorted(candidates, key=lambda one: -one.log_prob)
@@ -70,7 +126,7 @@ class Verifier:
             kind, belief = self._kind(stimulus, phrases, odds)
             phrases = _of_the_likelier_sex(phrases, odds)
         if kind and ((is_unsure and not name) or belief < self.options.threshold or not belief):
-            return Choice([], "unsure_of_kind")
+            return Verification([], "unsure_of_kind")
         others = _others(stimulus)
         kin = self._kin(stimulus, others, kind, bool(name)) if kind else []
         heard = [stimulus, *(kin if name else others)]
@@ -90,7 +146,7 @@ class Verifier:
                 if len(kept) == self.options.per_box:
                     break
             reason = max(reason, fault or "ambiguous", key=list(REASONS).index)
-        return Choice(kept, None if kept else reason)
+        return Verification(kept, None if kept else reason)
 
     def _kind(
         self, stimulus: Stimulus, phrases: Sequence[Phrase], odds: Sequence[float]

@@ -6,31 +6,29 @@ from typing import NamedTuple, cast
 
 import torch
 
-from dataset_scripts.records import Referent
 from modeling_reg.attribution.result import Description
 from modeling_reg.decoding.search import in_parts
 from modeling_reg.inference.describer import Describer
 from modeling_reg.inference.readouts import Utterance, encoding_options
 from modeling_reg.inference.settings import Settings
-from modeling_reg.labelling.verify.categories import name_of, renamed
-from modeling_reg.labelling.verify.guesses import belief_in, is_guessed
-from modeling_reg.labelling.verify.options import VerifyOptions
+from modeling_reg.labelling.options import VerifyOptions
+from modeling_reg.labelling.verify.categories import belief_in, is_guessed, name_of, renamed
 from modeling_reg.labelling.verify.verifier import Candidate, Verifier
 from modeling_reg.listeners.embedding.listener import EmbeddingListener
 from modeling_reg.speakers.abilities import BeamSearch
 from modeling_reg.speakers.base import Encoding, Speaker
 from modeling_reg.speakers.candidates import likelihoods
-from modeling_reg.speakers.stimuli import Stimulus, open_stimuli
+from modeling_reg.speakers.stimuli import Stimulus
 
 
-class Said(NamedTuple):
+class LabelExpression(NamedTuple):
     text: str
     description: Description  # the speaker's reading of it
     sureness: float | None = None
 
 
-class Written(NamedTuple):
-    said: list[Said]
+class BoxLabel(NamedTuple):
+    expressions: list[LabelExpression]
     box_flags: list[str]  # for a box without expressions
     reason: str | None = None
     is_doubted: bool = False  # a detector's class, so that the speaker's noun stayed
@@ -66,13 +64,13 @@ class Writer:
     listener: Callable[[], EmbeddingListener] | None = None  # opened for a detector's class alone
 
     @torch.no_grad()
-    def write(self, referents: Sequence[Referent]) -> list[Written]:
-        parts = self.describer.speaker.info.batches(open_stimuli(referents))
+    def write(self, stimuli: Sequence[Stimulus]) -> list[BoxLabel]:
+        parts = self.describer.speaker.info.batches(stimuli)
         if verifier := self.verifier:
-            return [written for part in parts for written in self._verified(part, verifier)]
-        return [written for part in parts for written in self._unverified(part)]
+            return [label for part in parts for label in self._verified(part, verifier)]
+        return [label for part in parts for label in self._unverified(part)]
 
-    def _unverified(self, stimuli: Sequence[Stimulus]) -> Iterator[Written]:
+    def _unverified(self, stimuli: Sequence[Stimulus]) -> Iterator[BoxLabel]:
         encodings, sentences = self.describer.speak(stimuli, self.settings)
         texts = [sentence.text for sentence in sentences]
         doubted = [False] * len(stimuli)
@@ -89,9 +87,9 @@ class Writer:
             [*map(Utterance, stimuli, encodings, sentences)], self.settings
         )
         for text, description, is_doubted in zip(texts, read, doubted, strict=True):
-            yield Written([Said(text, description)], [], is_doubted=is_doubted)
+            yield BoxLabel([LabelExpression(text, description)], [], is_doubted=is_doubted)
 
-    def _verified(self, stimuli: Sequence[Stimulus], verifier: Verifier) -> Iterator[Written]:
+    def _verified(self, stimuli: Sequence[Stimulus], verifier: Verifier) -> Iterator[BoxLabel]:
         speaker, settings = self.describer.speaker, self.settings
         encodings = speaker.encode(stimuli, encoding_options(settings))
         lists = candidates_of(speaker, encodings, settings)
@@ -102,6 +100,8 @@ class Writer:
                 Utterance(stimulus, own, speaker.tokenize(t, truncate=True)) for t in texts
             ]
             read = self.describer.reader.read(utterances, settings)
-            said = [Said(t, one, sure) for (t, sure), one in zip(kept, read, strict=False)]
+            said = [
+                LabelExpression(t, one, sure) for (t, sure), one in zip(kept, read, strict=False)
+            ]
             of_words = ("empty", "cut_off", "unknown_words")
-            yield Written(said, [flag for flag in read[0].flags if flag not in of_words], reason)
+            yield BoxLabel(said, [flag for flag in read[0].flags if flag not in of_words], reason)

@@ -65,7 +65,7 @@ class EmbeddingListener(Listener):
         self.pictures = RegImageProcessor(config.image_size, config.grid_size, ["target"])
         content = f"{config.model_dump_json()}{weights_digest(self.head.state_dict())}"
         self.arithmetic = Arithmetic(precision)
-        self.about = {} if precision == "float32" else {"precision": precision}
+        self.about = {"precision": precision}
         self.model_fingerprint = hashlib.sha256(content.encode()).hexdigest()[:16]
         self.fingerprint = self.arithmetic.marked(self.model_fingerprint)
         self.views: ViewCache | None = None

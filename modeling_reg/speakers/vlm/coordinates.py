@@ -6,7 +6,7 @@ from pathlib import Path
 from PIL import Image
 from transformers import AutoImageProcessor
 
-from dataset_scripts.exports.described import BoxText
+from dataset_scripts.exports.annotations import BoxText
 from modeling_reg.checkpoints.loading import saved_config
 from modeling_reg.core.boxes import location_values
 from modeling_reg.core.errors import InputError

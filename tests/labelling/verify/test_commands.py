@@ -8,7 +8,7 @@ import torch
 
 from dataset_scripts import load_referents
 from modeling_reg.labelling.detect.detector import Detector
-from modeling_reg.labelling.detect.options import DetectOptions
+from modeling_reg.labelling.options import DetectOptions
 from modeling_reg.labelling.verify.verifier import Candidate
 from tests.labelling.verify.doubles import ColourListener, painted, save_detector
 from tests.speakers.watched import watched

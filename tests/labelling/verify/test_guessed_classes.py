@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from modeling_reg.labelling.verify.guesses import _NARROWER
-from modeling_reg.labelling.verify.options import VerifyOptions
+from modeling_reg.labelling.options import VerifyOptions
+from modeling_reg.labelling.verify.categories import _NARROWER
 from modeling_reg.labelling.verify.verifier import Candidate, Verifier
 from modeling_reg.speakers.stimuli import open_stimuli
 from modeling_reg.text.nouns import words_for

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from modeling_reg.labelling.verify.options import VerifyOptions
+from modeling_reg.labelling.options import VerifyOptions
 from modeling_reg.labelling.verify.verifier import Candidate, Verifier
 from modeling_reg.speakers.stimuli import open_stimuli
 from tests.labelling.verify.doubles import PAINTS, ColourListener, painted

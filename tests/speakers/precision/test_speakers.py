@@ -2,6 +2,7 @@
 
 import json
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,8 +12,8 @@ import transformers
 from dataset_scripts.builtin.scenes import scene_referents
 from modeling_reg import InputError, load_analysis, load_pipeline
 from modeling_reg.checkpoints.loading import load_checkpoint
+from modeling_reg.inference.models import load_speaker
 from modeling_reg.pipeline import TASK
-from modeling_reg.speakers.loading import load_speaker
 from modeling_reg.speakers.precision import arithmetic
 from tests.speakers.vlm import tiny
 
@@ -76,10 +77,12 @@ def test_every_method_runs_in_int8(scenes_folder, refexp):
     assert "|precision:int8|" in json.dumps(analysis.summary)
 
 
-def test_rows_and_signatures_name_it_and_float32_stays_as_released(untrained_folder, refexp):
+def test_rows_name_it_and_so_do_signatures_unless_it_is_float32(untrained_folder, refexp):
     for precision, mark in (("float32", ""), ("int8", "|precision:int8")):
         own = "--model", untrained_folder, "--max-new-tokens", 3, "--precision", precision
         assert refexp("generate", *DATA, *own, "--output", f"{precision}.jsonl").status == 0
+        rows = map(json.loads, Path(f"{precision}.jsonl").read_text().splitlines())
+        assert {row["precision"] for row in rows} == {precision}
         scored = refexp("score", f"{precision}.jsonl", *DATA, "--no-meteor", "--json")
         assert f"tokenizer:ptb-1{mark}|version" in scored.out
 

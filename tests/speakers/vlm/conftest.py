@@ -2,7 +2,7 @@ import functools
 
 import pytest
 
-from modeling_reg.speakers.loading import load_speaker
+from modeling_reg.inference.models import load_speaker
 from tests.speakers.vlm import tiny
 
 

@@ -14,8 +14,8 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from modeling_reg import InputError, Tile, load_pipeline, register_family
+from modeling_reg.inference.models import load_speaker
 from modeling_reg.speakers.base import EncodingOptions
-from modeling_reg.speakers.loading import load_speaker
 from modeling_reg.speakers.stimuli import open_stimuli
 from modeling_reg.speakers.vlm import families
 from tests.speakers.vlm import plain, tiny

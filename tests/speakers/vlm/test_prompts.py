@@ -12,11 +12,11 @@ from modeling_reg import InputError
 from modeling_reg.decoding.consensus import consensus
 from modeling_reg.decoding.rerank import rerank
 from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.models import load_speaker
 from modeling_reg.inference.settings import Settings
 from modeling_reg.listeners.speaker import SpeakerListener
 from modeling_reg.speakers.base import EncodingOptions
 from modeling_reg.speakers.candidates import likelihoods
-from modeling_reg.speakers.loading import load_speaker
 from modeling_reg.speakers.stimuli import open_stimuli
 from modeling_reg.speakers.vlm.prompts import TEMPLATES, Prompt, read_prompt
 from tests.speakers.vlm import plain, tiny

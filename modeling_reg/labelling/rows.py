@@ -1,4 +1,4 @@
-"""The rows that `refexp generate` wrote, read back. Needs no torch."""
+"""The rows of `refexp generate`: their one definition, and reading them back. Needs no torch."""
 
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -33,40 +33,56 @@ def is_held_out(split: str) -> bool:
     return split != UNSPLIT and not split.lower().startswith("train")
 
 
-class Row(BaseModel):
+class GeneratedRow(BaseModel):
+    """docs/generate.md explains the keys. A file holds those that were set, in this order, and a
+    default stands for a key that does not apply or that an earlier release did not write.
+    """
+
+    # The referent.
+    dataset: str | None = None
+    split: str = UNSPLIT
     ref_id: Any
     image_id: Any
     ann_id: Any
     image: str
-    bbox: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
-    expression: str | None
-    model_fingerprint: str
-    dataset: str | None = None
-    split: str = UNSPLIT
-    confidence: FiniteFloat | None = None
-    flags: list[str] = []
-    # Release f35214b wrote none of these.
-    model: str = "a model"
+    unpacked_image: str | None = None
+    source: str | None = None
     width: _Side | None = None
     height: _Side | None = None
+    bbox: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
     category: str | None = None
-    unpacked_image: str | None = None
+    detector_score: FiniteFloat | None = None
+    file_digest: str | None = None
+    pixel_digest: str | None = None
+    default_split: bool = False
+    also_in: list[str] = []
+    # What was said of it.
+    expression: str | None
+    log_prob: float | None = None
+    confidence: FiniteFloat | None = None
+    flags: list[str] = []
+    listener_candidates: int | None = None
+    listener_probability: float | None = None
+    listener_correct: bool | None = None
     expressions: list[str] | None = None
     sureness: list[FiniteFloat] | None = None
     reason: str | None = None
+    # The models.
+    model: str = "a model"
+    model_fingerprint: str
+    speaker_fingerprint: str | None = None
+    prompt_name: str | None = None
+    precision: str = "float32"
+    rerank_fingerprint: str | None = None
     verifier: str | None = None
     detector: str | None = None
-    detector_score: FiniteFloat | None = None
-    # Nor did release bac094a write these.
-    file_digest: str | None = None
-    pixel_digest: str | None = None
-    source: str | None = None
-    default_split: bool = False
-    also_in: list[str] = []
 
-    def model_post_init(self, _: Any) -> None:
-        if self.unpacked_image and not self.file_digest:  # the cache names its folder so
-            self.file_digest = PureWindowsPath(self.unpacked_image).parent.name
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(exclude_unset=True)
+
+    def changed(self, **changes: Any) -> "GeneratedRow":
+        """Unlike `model_copy`, it refuses a key that a row does not have."""
+        return GeneratedRow.model_validate(self.to_dict() | changes, extra="forbid")
 
     @property
     def size(self) -> tuple[int, int] | None:
@@ -84,7 +100,7 @@ class Row(BaseModel):
         return digest(self.image, self.image_id, self.file_digest)
 
     @property
-    def said(self) -> list[tuple[str, float]]:
+    def rated_expressions(self) -> list[tuple[str, float]]:
         """Each expression, and how sure it is."""
         if self.expressions is None or self.sureness is None:
             return [(self.expression, self.confidence or 0)] if self.expression else []
@@ -93,10 +109,17 @@ class Row(BaseModel):
     @property
     def texts(self) -> Sequence[tuple[str, float | None]]:
         """A box without an expression has an empty one, for a person to write."""
-        return self.said or [("", None)]
+        return self.rated_expressions or [("", None)]
 
 
-class Rows:
+def _migrated(row: GeneratedRow) -> GeneratedRow:
+    """Releases up to bac094a wrote no digests, but the cache names an image's folder by one."""
+    if row.unpacked_image and not row.file_digest:
+        row.file_digest = PureWindowsPath(row.unpacked_image).parent.name
+    return row
+
+
+class RowsFile:
     def __init__(self, path: Path, content: Path | None = None) -> None:
         """`content` holds the rows while `path` does not yet."""
         self.path = as_stored(path)
@@ -104,15 +127,15 @@ class Rows:
         if not self.content.is_file():
             raise InputError(f"There is no file {path}. {self._remedy()}")
 
-    def __iter__(self) -> Iterator[Row]:
+    def __iter__(self) -> Iterator[GeneratedRow]:
         with open_text(self.content) as lines:
             for number, line in enumerate(lines, 1):
                 if line.strip():
                     yield self._row(line, f"{self.path}, line {number}")
 
-    def _row(self, line: str, where: str) -> Row:
+    def _row(self, line: str, where: str) -> GeneratedRow:
         try:
-            row = Row.model_validate_json(line)
+            row = GeneratedRow.model_validate_json(line)
         except ValidationError as error:
             first = error.errors()[0]
             fault = ": ".join([*map(str, first["loc"][:1]), first["msg"]])
@@ -125,7 +148,7 @@ class Rows:
                 f"{where}: `expression`, `expressions` and `sureness` disagree. Restore them, and "
                 "edit expressions with `refexp review`."
             )
-        return row
+        return _migrated(row)
 
     def _remedy(self) -> str:
         rows = beside(self.path, ROWS)

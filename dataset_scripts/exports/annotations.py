@@ -11,7 +11,7 @@ NO_CATEGORY = "object"  # for a format that needs one
 
 
 @dataclass
-class Boxed:
+class AnnotatedBox:
     ref_id: Any
     ann_id: Any
     bbox: Box
@@ -30,7 +30,7 @@ class Boxed:
 
 
 @dataclass
-class Described:
+class AnnotatedImage:
     """A picture of which at least one box has a sentence."""
 
     image_id: Any
@@ -38,16 +38,16 @@ class Described:
     width: int
     height: int
     split: str
-    boxes: Sequence[Boxed]
+    boxes: Sequence[AnnotatedBox]
 
     def __post_init__(self) -> None:
         self.image_id = anonymous(self.image_id)
 
-    def sentences(self) -> Iterator[tuple[Boxed, str]]:
+    def sentences(self) -> Iterator[tuple[AnnotatedBox, str]]:
         return ((box, sentence) for box in self.boxes for sentence in box.sentences)
 
 
-Pictures = Callable[[], Iterator[Described]]
+AnnotatedImages = Callable[[], Iterator[AnnotatedImage]]
 """Starts again at each call, so that a format can make two passes and hold nothing."""
 
 BoxText = Callable[[Box, tuple[int, int]], str]

@@ -1,4 +1,4 @@
-"""`refexp prepare`"""
+"""`refexp preview` and `refexp prepare`: see the boxes as they are read, and store them."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,14 +7,27 @@ import typer
 
 from dataset_scripts.records import BENCHMARKS, dataset_name
 from dataset_scripts.spec import DATA, DataSpec
-from modeling_reg.cli.checks import check_data
-from modeling_reg.cli.options import Flags
-from modeling_reg.jobs.options import Overwrite
+from modeling_reg.core.options import OptionGroup, Overwrite
 
 DOWNLOADING = "Downloading"
 
 
-def command(
+def preview_command(
+    data: DataSpec,
+    output: Annotated[Path, typer.Option("--output", help="The page to write.")] = Path(
+        "preview.html"
+    ),
+    overwrite: Overwrite = False,
+) -> None:
+    """Draw the first boxes on their pictures, with the format that was read. Loads no model."""
+    data.check_places()
+
+    from modeling_reg.report.preview import write_preview
+
+    write_preview(data, output, overwrite)
+
+
+def prepare_command(
     source: Annotated[
         str,
         typer.Argument(
@@ -23,7 +36,7 @@ def command(
         ),
     ],
     output: Annotated[Path, typer.Option("--output", help="The folder to write.")],
-    data: Annotated[dict[str, Any], Flags(DataSpec, without=("source", "name", "splits"))],
+    data: Annotated[dict[str, Any], OptionGroup(DataSpec, without=("source", "name", "splits"))],
     names: Annotated[
         list[str] | None,
         typer.Option("--name", help="Repeatable. Default: every dataset.", rich_help_panel=DATA),
@@ -72,7 +85,7 @@ def command(
     """Turn any source into a Parquet folder that `datasets` and the Hub read."""
     spec = DataSpec(source, splits=tuple(splits or ()), **data)
     if dataset_name(source) not in BENCHMARKS:
-        check_data(spec)
+        spec.check_places()
 
     from dataset_scripts.prepare.run import Mirrors, prepare
 

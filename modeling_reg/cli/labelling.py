@@ -1,0 +1,89 @@
+"""`refexp generate`, `review` and `export`: from a dataset's boxes to what a trainer reads."""
+
+import logging
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.options import Option, Overwrite
+from modeling_reg.jobs.options import GenerateOptions
+from modeling_reg.labelling.options import (
+    FORMATS,
+    FORMATS_HELP,
+    Coordinates,
+    ExportedSplits,
+    ExportOptions,
+    MovedImages,
+    ReviewedOnly,
+)
+
+
+def generate_command(options: GenerateOptions) -> None:
+    """Describe every box of a dataset. Run it again to continue after an interruption."""
+    from modeling_reg.jobs.generate_output import GenerateOutput
+
+    GenerateOutput(options).check()
+
+    from modeling_reg.jobs.generate import generate_file
+
+    generate_file(options)
+
+
+def review_command(
+    rows: Annotated[Path, typer.Argument(help="The JSON Lines that `refexp generate` wrote.")],
+    form: Annotated[
+        Literal["odvg", "mdetr", "refcoco", "dataset", "chat"] | None,
+        typer.Option("--format", help=f"Also export from the page, as {FORMATS_HELP}."),
+    ] = None,
+    output: Annotated[Path | None, typer.Option("--output", help="Where to export.")] = None,
+    coordinates: Coordinates = None,
+    reviewed_only: ReviewedOnly = False,
+    splits: ExportedSplits = None,
+    images: MovedImages = None,
+    overwrite: Overwrite = False,
+    port: Annotated[
+        int, typer.Option("--port", min=0, max=65535, help="On this machine. 0 takes a free one.")
+    ] = 0,
+    browser: Annotated[bool, typer.Option("--open", help="Open the page in a browser.")] = False,
+) -> None:
+    """Go through generated expressions on their pictures, the least sure first."""
+    from modeling_reg.labelling.review.decisions import Decisions
+    from modeling_reg.labelling.review.export import Exporter
+    from modeling_reg.labelling.review.pictures import PictureFinder
+    from modeling_reg.labelling.review.server import serve
+    from modeling_reg.labelling.rows import RowsFile
+
+    if (form or output or coordinates or reviewed_only or splits) and not (form and output):
+        raise InputError("To export from the review, give both --format and --output.")
+    read, exporter = RowsFile(rows), None
+    if form and output:
+        export = ExportOptions(form, output, coordinates, reviewed_only, splits or ())
+        exporter = Exporter(export, overwrite)
+        exporter.check()
+    serve(Decisions(read, PictureFinder(read.path, images)), exporter, port, browser)
+
+
+def export_command(
+    rows: Annotated[Path, typer.Argument(help="The JSON Lines that `refexp generate` wrote.")],
+    form: Annotated[str, Option(f"{FORMATS_HELP}.", "--format", choices=FORMATS)],
+    output: Annotated[Path, typer.Option("--output", help="The file or folder to write.")],
+    coordinates: Coordinates = None,
+    reviewed_only: ReviewedOnly = False,
+    splits: ExportedSplits = None,
+    images: MovedImages = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write generated expressions for a trainer, with the decisions of any review."""
+    from modeling_reg.labelling.review.decisions import Decisions
+    from modeling_reg.labelling.review.export import Exporter
+    from modeling_reg.labelling.review.pictures import PictureFinder
+    from modeling_reg.labelling.rows import RowsFile
+
+    export, read = (
+        ExportOptions(form, output, coordinates, reviewed_only, splits or ()),
+        RowsFile(rows),
+    )
+    decisions = Decisions(read, PictureFinder(read.path, images))
+    logging.getLogger(__name__).info(Exporter(export, overwrite).write(decisions))

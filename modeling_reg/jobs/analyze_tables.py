@@ -1,0 +1,269 @@
+"""The tables of `refexp analyze`: a batch's rows, and then the files, a few chunks at a time."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from dataset_scripts.records import Referent
+from dataset_scripts.sources import select_quietly
+from dataset_scripts.spec import DataSpec
+from modeling_reg.analysis.folder import OBJECTS, OTHER_ORDER, REFERENTS, intervention_folder
+from modeling_reg.analysis.layouts import GRIDS, common_layout
+from modeling_reg.analysis.object_effects import objects_table
+from modeling_reg.analysis.roles import Parser, WordTag
+from modeling_reg.analysis.tidy import SAMPLE_TABLES, Described, tidy_tables, users_columns
+from modeling_reg.core.private_paths import anonymous_referent
+from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.requests import Request
+from modeling_reg.inference.settings import Settings
+from modeling_reg.jobs.chunks import Chunks
+from modeling_reg.jobs.conditions import Condition
+from modeling_reg.jobs.job import Job
+from modeling_reg.jobs.listening import judge
+from modeling_reg.metrics.scoring import UNKNOWN_TOTAL, Scores, fewest_sentences, score
+from modeling_reg.report.pictures import MAPS, PICTURES, gallery_tables
+from modeling_reg.speakers.abilities import caching_views
+from modeling_reg.speakers.stimuli import Stimulus, open_stimuli
+from modeling_reg.text.language import language_of
+
+Describers = Mapping[str | None, Describer]
+"""By the prompt of a condition, and under None the run's own."""
+
+GROUP_ROWS = 30_000  # of a Parquet row group: what writing and reading hold in memory
+_PARQUET = {"compression": "zstd", "write_page_checksum": True}
+
+
+@dataclass(frozen=True)
+class BatchWork:
+    """Gives tables under their paths within the analysis folder, less the suffix."""
+
+    job: Job
+    parser: Parser | None
+    generated: bool
+    conditions: Sequence[Condition]
+    numbers: Mapping[tuple[str, Any], int]  # each referent's row, by split and ref_id
+    gallery: Collection[int]
+    describers: Describers
+    other_order: Describers | None = None
+    object_effects: bool = False
+    knows_objects: bool = True  # the data lists pictures' other objects
+
+    def __call__(self, split: str, referents: list[Referent]) -> dict[str, pa.Table]:
+        stimuli = open_stimuli(referents)
+        is_repeated = self.conditions or self.object_effects
+        with caching_views(self.job.speaker) if is_repeated else nullcontext():
+            tables = self._in_order(split, stimuli, self.describers)
+        if self.other_order:
+            twins = self._in_order(split, stimuli, self.other_order)
+            tables |= {f"{OTHER_ORDER}/{name}": table for name, table in twins.items()}
+        return tables
+
+    def _in_order(
+        self, split: str, stimuli: list[Stimulus], describers: Describers
+    ) -> dict[str, pa.Table]:
+        batch = [
+            replace(item, in_training=self.job.in_training(item.referent))
+            for item in self._describe(
+                split, stimuli, self.job.settings, describers[None], self.object_effects
+            )
+        ]
+        tables = self._tables(batch)
+        if self.object_effects:
+            tables[OBJECTS] = objects_table(batch)
+        if self.gallery:
+            tables |= gallery_tables(batch, self.gallery)
+        for number, condition in enumerate(self.conditions):
+            settings = condition.applied_to(self.job.settings)
+            describer = describers[condition.changes.get("prompt")]
+            batch = self._describe(split, stimuli, settings, describer)
+            for name, table in self._tables(batch, humans=False).items():
+                tables[(intervention_folder(Path(), number) / name).as_posix()] = table
+        return tables
+
+    @property
+    def is_prompted(self) -> bool:
+        return self.job.speaker.info.answers_in_sentences
+
+    def _tables(self, batch: list[Described], humans: bool = True) -> dict[str, pa.Table]:
+        """The listener sees the image as it is, whatever a condition showed the speaker."""
+        tables = tidy_tables(batch, self.generated, self.is_prompted)
+        for name, column in users_columns(batch, self.job.selection.columns).items():
+            tables["referents"] = tables["referents"].append_column(name, column)
+        if self.job.listener:
+            said = [item.descriptions[0].expression for item in batch] if self.generated else None
+            heard = judge(self.job.listener, [item.referent for item in batch], said, humans)
+            for name, values in heard.items():
+                column = pa.array(values, from_pandas=True)  # NaN becomes null
+                tables["referents"] = tables["referents"].append_column(name, column)
+        return tables
+
+    def _describe(
+        self,
+        split: str,
+        stimuli: list[Stimulus],
+        settings: Settings,
+        describer: Describer,
+        object_effects: bool = False,
+    ) -> list[Described]:
+        referents = [stimulus.referent for stimulus in stimuli]
+        requests = [
+            Request(
+                referent,
+                None if self.generated else referent["sentences"],
+                regions=dict(enumerate(referent["objects"])) if object_effects else None,
+            )
+            for referent in referents
+        ]
+        described = describer.run(requests, settings, stimuli)
+        for referent, descriptions in zip(referents, described, strict=True):
+            self.job.check_finite(referent, descriptions)
+        flat = [description for own in described for description in own]
+        spans = [[(word.start, word.end) for word in description.words] for description in flat]
+        texts = [description.expression for description in flat]
+        if self.parser is None:
+            tags = iter([[WordTag("X", "other")] * len(words) for words in spans])
+        elif self.generated and self.is_prompted:
+            tags = iter(self.parser.tag_answers(texts, spans))
+        else:
+            tags = iter(self.parser.tag(texts, spans, settings.protocol))
+        return [
+            Described(
+                self.numbers[split, stimulus.referent["ref_id"]],
+                split,
+                anonymous_referent(stimulus.referent),
+                descriptions,
+                [next(tags) for _ in descriptions],
+                hidden=settings.hide,
+                image_digest=stimulus.picture.pixel_digest,
+                knows_objects=self.knows_objects,
+            )
+            for stimulus, descriptions in zip(stimuli, described, strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class Scoring:
+    dataset: str
+    protocol: str
+    meteor: bool
+    whole: Mapping[str, tuple[int, int]]  # under --limit: each whole split's `total` and `fewest`
+    language: str | None = None
+    prompt: str | None = None
+    precision: str | None = None
+
+    def of_splits(self, referents: pa.Table) -> Iterator[tuple[str, Scores]]:
+        for split in referents["split"].unique().to_pylist():
+            own = referents.filter(pc.field("split") == split)
+            total, fewest = self.whole.get(split, (None, None))
+            yield (
+                split,
+                score(
+                    own["expression"].to_pylist(),
+                    own["sentences"].to_pylist(),
+                    dataset=self.dataset,
+                    split=split,
+                    total=total,
+                    protocol=self.protocol,
+                    meteor=self.meteor,
+                    fewest=fewest,
+                    language=self.language,
+                    prompt=self.prompt,
+                    precision=self.precision,
+                ),
+            )
+
+
+def whole_splits(spec: DataSpec, splits: Iterable[str]) -> dict[str, tuple[int, int]]:
+    """What a score must know of the referents that --limit leaves out."""
+    if spec.limit is None:
+        return {}
+    if spec.streaming:
+        return dict.fromkeys(splits, (UNKNOWN_TOTAL, 0))
+    whole = select_quietly(replace(spec, limit=None)).splits
+    return {
+        name: (sum(map(bool, rows["sentences"])), fewest_sentences(rows["sentences"]))
+        for name, rows in whole.items()
+    }
+
+
+def spoken_language(chunks: Chunks) -> str | None:
+    tables = chunks.tables("referents")
+    return language_of(text for table in tables for text in table["expression"].to_pylist())
+
+
+def save_tables(
+    chunks: Chunks,
+    folder: Path,
+    order: Path,
+    conditions: int,
+    scoring: Scoring | None,
+    tagged: bool,
+) -> dict[str, dict[str, Any]]:
+    """Write one order's tables. Gives each split's size, and its scores' signature and notes.
+
+    Unless `tagged`, there was no parser for the words' language, and their tags are blank.
+    """
+    for name in (PICTURES, MAPS, OBJECTS):
+        _write(chunks.tables((order / name).as_posix()), folder / order / f"{name}.parquet")
+    for number in range(conditions):
+        _save_samples(chunks, folder, intervention_folder(order, number), scoring, tagged)
+    return _save_samples(chunks, folder, order, scoring, tagged)
+
+
+def saved_common_layout(folder: Path, names: Sequence[str]) -> list[dict[str, Any]]:
+    columns = [GRIDS, *(f"size_{name}" for name in names)]
+    return common_layout(names, pq.read_table(folder / REFERENTS, columns=columns))
+
+
+def _save_samples(
+    chunks: Chunks, folder: Path, within: Path, scoring: Scoring | None, tagged: bool
+) -> dict[str, dict[str, Any]]:
+    for name in SAMPLE_TABLES:
+        tables = chunks.tables((within / name).as_posix())
+        if name == "words" and not tagged:
+            tables = map(_untagged, tables)
+        _write(tables, folder / within / f"{name}.parquet")
+    referents = pa.concat_tables(chunks.tables((within / "referents").as_posix()))
+    splits: dict[str, dict[str, Any]] = {
+        row["values"]: {"referents": row["counts"], "signature": None, "notes": []}
+        for row in referents["split"].value_counts().to_pylist()
+    }
+    if scoring:
+        scores = dict(scoring.of_splits(referents))
+        for name, column in pd.concat([own.items for own in scores.values()]).items():
+            referents = referents.append_column(name, pa.array(column.to_numpy()))
+        for split, own in scores.items():
+            splits[split] |= {"signature": str(own.signature), "notes": list(own.notes)}
+    pq.write_table(referents, folder / within / REFERENTS, **_PARQUET)
+    return splits
+
+
+def _untagged(words: pa.Table) -> pa.Table:
+    blank = {"pos": pc.if_else(words["is_end"], "END", "X"), "role": pa.repeat("other", len(words))}
+    for name, column in blank.items():
+        words = words.set_column(words.schema.get_field_index(name), name, column)
+    return words
+
+
+def _write(tables: Iterable[pa.Table], path: Path) -> None:
+    tables = iter(tables)
+    if (first := next(tables, None)) is None:
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with pq.ParquetWriter(path, first.schema, **_PARQUET) as writer:
+        held: list[pa.Table] = []
+        for table in chain([first], tables):
+            held.append(table)
+            if sum(map(len, held)) >= GROUP_ROWS:
+                writer.write_table(pa.concat_tables(held))
+                held = []
+        if held:
+            writer.write_table(pa.concat_tables(held))

@@ -1,0 +1,133 @@
+"""The options of `--detect`, `--verify`, `--use-category` and an export. Needs no torch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from modeling_reg.checkpoints.names import BUNDLED_LISTENER, checked_model
+from modeling_reg.core.errors import InputError
+from modeling_reg.core.options import Option, check_options, options_of
+from modeling_reg.decoding.settings import Decoding
+
+DETECTION = "Detection"
+DETECTOR = "facebook/detr-resnet-50"
+
+TRAINING = "Expressions for training"
+
+# In the order of the checks. A box has the reason of the candidate that came furthest.
+REASONS = {
+    "no_kind": "no candidate names a kind of thing in words that can be checked",
+    "unsure_of_kind": "the models are unsure what kind of thing it is",
+    "not_true": "the listener finds no candidate true of it",
+    "ambiguous": "every true candidate also fits another object",
+    "shared": "another box of the picture got the same words",
+}
+
+SUFFIXES = {"odvg": ".jsonl", "mdetr": ".json", "refcoco": "", "dataset": "", "chat": ".jsonl"}
+FORMATS = tuple(SUFFIXES)
+FORMATS_HELP = "odvg, mdetr (COCO with captions), refcoco, dataset (Hugging Face) or chat"
+
+Coordinates = Annotated[
+    str | None,
+    Option("chat: write boxes as this model or family does, e.g. qwen2_vl. Default: xyxy-1000."),
+]
+ReviewedOnly = Annotated[
+    bool, Option("Export only what was kept in the review.", "--reviewed-only")
+]
+MovedImages = Annotated[
+    str | None,
+    Option("Folder, zip or dataset that holds the images, if they have moved.", "--images --data"),
+]
+ExportedSplits = Annotated[
+    list[str] | None,
+    Option("Repeatable: the splits to export. Default: train, or all for a folder.", "--split"),
+]
+
+
+@dataclass(frozen=True)
+class DetectOptions:
+    detect: Annotated[bool, Option("Find the boxes with a detector.", "--detect", DETECTION)] = (
+        False
+    )
+    detector: Annotated[str, Option("Its Hub id or folder.", panel=DETECTION)] = DETECTOR
+    threshold: Annotated[
+        float, Option("The least score of a detection.", "--detect-threshold", DETECTION, 0, 1)
+    ] = 0.8
+    classes: Annotated[
+        tuple[str, ...],
+        Option("Describe only this class. Repeatable. Default: all.", "--detect-class", DETECTION),
+    ] = ()
+
+    def __post_init__(self) -> None:
+        check_options(self)
+        for name, option in options_of(DetectOptions).items():
+            if not self.detect and getattr(self, name) != getattr(DetectOptions, name):
+                raise InputError(f"{option.flag(name)} is for --detect. Add that, or leave it out.")
+        if self.detect:
+            checked_model(self.detector)
+
+
+@dataclass(frozen=True)
+class VerifyOptions:
+    use_category: Annotated[
+        bool, Option("Name each box by its category in the data.", "--use-category", TRAINING)
+    ] = False
+    verify: Annotated[
+        bool,
+        Option(
+            "Keep only what a listener finds true of the box and no other.", "--verify", TRAINING
+        ),
+    ] = False
+    per_box: Annotated[int, Option("Keep up to N that really differ.", "", TRAINING, 1, 100)] = 1
+    candidates: Annotated[int, Option("Drawn for each box.", "", TRAINING, 2, 1000)] = 20
+    threshold: Annotated[
+        float, Option("The least sureness that is kept.", "--verify-threshold", TRAINING, 0, 1)
+    ] = 0.6
+    listener: Annotated[
+        str, Option("A folder like bundled-listener.", "--verify-listener", TRAINING)
+    ] = BUNDLED_LISTENER
+
+    def __post_init__(self) -> None:
+        check_options(self)
+        for name, option in options_of(VerifyOptions).items():
+            is_given = name != "use_category" and getattr(self, name) != getattr(
+                VerifyOptions, name
+            )
+            if is_given and not self.verify:
+                raise InputError(f"{option.flag(name)} is for --verify. Add that, or leave it out.")
+        checked_model(self.listener)
+
+    def decoding(self, asked: Decoding) -> Decoding:
+        if self.verify and asked != Decoding():
+            raise InputError(
+                "--verify draws its candidates by beam search. Leave out --decoding and its "
+                "options, and set their number with --candidates."
+            )
+        return Decoding("beam", self.candidates) if self.verify else asked
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    format: str
+    output: Path
+    coordinates: str | None = None
+    reviewed_only: bool = False
+    splits: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        suffix = self.output.suffix.lower()
+        if self.is_folder and suffix in (".json", ".jsonl", ".parquet", ".p", ".zip", ".csv"):
+            raise InputError(f"--format {self.format} is a folder. Give --output no {suffix}.")
+        if not self.is_folder and suffix not in (".json", SUFFIXES[self.format]):
+            raise InputError(f"--format {self.format}: end --output in {SUFFIXES[self.format]}.")
+        check_coordinates(self.format, self.coordinates)
+
+    @property
+    def is_folder(self) -> bool:
+        return not SUFFIXES[self.format]
+
+
+def check_coordinates(form: str | None, coordinates: str | None) -> None:
+    if coordinates is not None and form != "chat":
+        raise InputError("--coordinates is for --format chat. Add that, or leave it out.")
