@@ -19,9 +19,9 @@ def attribute(batch: Batch) -> list[Attribution]:
     mixing = Mixing.of(batch, contributions)
     source = batch.log_probs.new_zeros(*batch.log_probs.shape, batch.visible.shape[1])
     prefix = torch.ones_like(source[..., :1])  # summed over its tokens from the start
-    for own, cross in zip(batch.traces("self"), batch.traces("cross"), strict=True):
+    for self_attention, cross in zip(batch.traces("self"), batch.traces("cross"), strict=True):
         from_states, residual = contributions(cross).split([source.shape[-1], 1], dim=-1)
-        carried = residual * contributions(own)
+        carried = residual * contributions(self_attention)
         source = mixing.to_input(from_states, cross.layer) + carried @ source
         prefix = carried @ prefix
     return [
@@ -39,8 +39,8 @@ def _without_encoder(batch: Batch) -> list[Attribution]:
     source = chained(batch, contributions)[:, :, -1]
     triples = zip(batch.word_readouts(source), batch.by_word(source), batch.encodings, strict=True)
     return [
-        Attribution(readout, prefix=words[:, one.layout.length :].sum(1))
-        for readout, words, one in triples
+        Attribution(readout, prefix=words[:, encoding.layout.length :].sum(1))
+        for readout, words, encoding in triples
     ]
 
 

@@ -17,7 +17,9 @@ def attribute(batch: Batch) -> list[Attribution]:
     for readout, outside in zip(sides[0], batch.outside(weights), strict=True):
         readout.head_outside = outside
     if received := [
-        one.received.movedim(-1, 0) for one in batch.encodings if one.received is not None
+        encoding.received.movedim(-1, 0)
+        for encoding in batch.encodings
+        if encoding.received is not None
     ]:
         weights = pad_sequence(received, batch_first=True).movedim(1, -1)
         sides.append(batch.readouts(batch.by_sentence(batch.within(weights.mean(-2)))))
@@ -26,7 +28,7 @@ def attribute(batch: Batch) -> list[Attribution]:
 
 
 def _add_heads(batch: Batch, readouts: list[Readout], heads: list[np.ndarray]) -> None:
-    for readout, one, padded in zip(readouts, batch.encodings, heads, strict=True):
-        maps = padded[..., : one.layout.length]
-        readout.head_shares = one.layout.shares(maps)
+    for readout, encoding, padded in zip(readouts, batch.encodings, heads, strict=True):
+        maps = padded[..., : encoding.layout.length]
+        readout.head_shares = encoding.layout.shares(maps)
         readout.head_maps = maps if batch.head_maps else None

@@ -38,8 +38,11 @@ class Batch:
     head_maps: bool = False
 
     def __post_init__(self) -> None:
-        places = {one: place for place, one in enumerate(dict.fromkeys(self.encodings))}
-        self.referents, self.owners = list(places), [places[one] for one in self.encodings]
+        places = {encoding: place for place, encoding in enumerate(dict.fromkeys(self.encodings))}
+        self.referents, self.owners = (
+            list(places),
+            [places[encoding] for encoding in self.encodings],
+        )
         self.has_encoder = self.speaker.supports(EncoderTraces)
         self._traces: list[Trace] = []
         rows, observer = (self.encodings, self.sentences), self._traces.append
@@ -58,11 +61,11 @@ class Batch:
 
     @cached_property
     def visible(self) -> Tensor:  # [referents, positions]
-        return self._padded(one.visible for one in self.referents)
+        return self._padded(encoding.visible for encoding in self.referents)
 
     @cached_property
     def _members(self) -> Tensor:
-        return self._padded(one.layout.members().T for one in self.referents).mT
+        return self._padded(encoding.layout.members().T for encoding in self.referents).mT
 
     def _padded(self, masks: Iterable[np.ndarray]) -> Tensor:
         padded = pad_sequence([torch.from_numpy(mask) for mask in masks], batch_first=True)
@@ -123,16 +126,18 @@ class Batch:
 
     def readouts(self, maps: Iterable[np.ndarray]) -> list[Readout]:
         """From each sentence's normalised maps: [samples, keys], or [samples, layers, keys]."""
-        found = []
-        for one, padded in zip(self.encodings, maps, strict=True):
-            layout, own = one.layout, padded[..., : one.layout.length]
-            if own.ndim == 2:
-                found.append(Readout(layout.shares(own), own))
+        readouts = []
+        for encoding, padded in zip(self.encodings, maps, strict=True):
+            layout, unpadded = encoding.layout, padded[..., : encoding.layout.length]
+            if unpadded.ndim == 2:
+                readouts.append(Readout(layout.shares(unpadded), unpadded))
             else:
                 # A layer whose window reaches no partition has a map of zeros, and no say.
-                mean = normalise(own[:, self.chosen_layers(own.shape[1])].mean(1))
-                found.append(Readout(layout.shares(mean), mean, layout.shares(own), layer_maps=own))
-        return found
+                mean = normalise(unpadded[:, self.chosen_layers(unpadded.shape[1])].mean(1))
+                readouts.append(
+                    Readout(layout.shares(mean), mean, layout.shares(unpadded), layer_maps=unpadded)
+                )
+        return readouts
 
 
 def mean_over_queries(values: Tensor, visible: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ def repainted(image: Image.Image, mask: np.ndarray, spared: np.ndarray) -> Image
     """The mask's pixels, filled smoothly from those around them. The `spared` lend no colour."""
     (rows, columns), known = _bounds(mask), ~(mask | spared)
     reach = max(rows.stop - rows.start, columns.stop - columns.start) // 2 + 2
-    near = tuple(slice(max(own.start - reach, 0), own.stop + reach) for own in (rows, columns))
+    near = tuple(slice(max(span.start - reach, 0), span.stop + reach) for span in (rows, columns))
     pixels = np.array(image)
     filled = _spread(pixels[near].astype(np.float32), known[near].astype(np.float32))
     pixels[near][mask[near]] = filled[mask[near]].round()
@@ -110,7 +110,7 @@ class Effects:
             (changed,) = self.speaker.encode([replace(stimulus, picture=picture)], self.options)
             return whole - self._words(changed, sentences)
 
-        found: list[dict[str, Effect]] = [{} for _ in sentences]
+        by_sentence: list[dict[str, Effect]] = [{} for _ in sentences]
         for name, region in regions.items():
             mask = region_mask(name, region, stimulus.referent, size)
             on_target = bool(target[mask].mean() > 0.5)
@@ -121,9 +121,11 @@ class Effects:
             others = elsewhere(mask, barred, self.controls, np.random.default_rng(key))
             effect, falls = fall(mask, spared), [fall(other, spared) for other in others]
             controls = np.split(np.mean(falls, 0), ends) if falls else [None] * len(sentences)
-            for own, effects, control in zip(found, np.split(effect, ends), controls, strict=True):
-                own[str(name)] = Effect(effects, control, float(mask.mean()), on_target)
-        return found
+            for by_region, effects, control in zip(
+                by_sentence, np.split(effect, ends), controls, strict=True
+            ):
+                by_region[str(name)] = Effect(effects, control, float(mask.mean()), on_target)
+        return by_sentence
 
     def _words(self, encoding: Encoding, sentences: Sequence[TokenizedText]) -> np.ndarray:
         """The log-probabilities of all sentences' words, end to end."""

@@ -22,7 +22,7 @@ def faithfulness(
     cells = np.flatnonzero(owners >= 0)
     if not len(cells):
         return np.full(len(maps), np.nan)
-    found, random = [], np.random.default_rng(zlib.crc32(key.encode()))
+    scores, random = [], np.random.default_rng(zlib.crc32(key.encode()))
     for word, weights in zip(sentence.tokens, maps, strict=True):
         ranked, shuffled = (
             cells[np.argsort(-weights[cells], kind="stable")],
@@ -32,14 +32,16 @@ def faithfulness(
         for part in PARTS:
             top = ranked[: max(1, round(part * len(cells)))]
             counts = enumerate(np.bincount(owners[top]))
-            others = np.concatenate([shuffled[owners[shuffled] == own][:n] for own, n in counts])
+            others = np.concatenate(
+                [shuffled[owners[shuffled] == owner][:n] for owner, n in counts]
+            )
             masks = (np.isin(np.arange(len(owners)), hidden) for hidden in (top, others))
             masked = [cast(TokenMasking, speaker).hide_tokens(encoding, mask) for mask in masks]
             log_probs = speaker.log_probs(masked, [sentence] * 2)
             without_top, without_others = log_probs[:, word].sum(1).tolist()
             gaps.append(without_others - without_top)
-        found.append(np.mean(gaps))
-    return np.array(found)
+        scores.append(np.mean(gaps))
+    return np.array(scores)
 
 
 def _owners(encoding: Encoding) -> np.ndarray:

@@ -21,9 +21,9 @@ class Focus:
     def parse(cls, text: str) -> "Focus":
         parts = [_PART.fullmatch(part.strip()) for part in text.split(",") if part.strip()]
         given: dict[str, Any] = {
-            (own[1] or own[2]).replace("-", "_"): int(own[3]) if own[3] else True
-            for own in parts
-            if own
+            (match[1] or match[2]).replace("-", "_"): int(match[3]) if match[3] else True
+            for match in parts
+            if match
         }
         if len(given) < len(parts) or ("head" in given and "layer" not in given):
             raise InputError(
@@ -57,14 +57,14 @@ class Focus:
             )
         return replace(description, attributions=description.attributions | narrowed)
 
-    def _narrowed(self, own: Readout, method: str) -> Readout:
+    def _narrowed(self, readout: Readout, method: str) -> Readout:
         if self.layer is None:
-            return Readout(own.shares, own.maps, outside=own.outside)
+            return Readout(readout.shares, readout.maps, outside=readout.outside)
         place = (self.layer,) if self.head is None else (self.layer, self.head)
         shares, maps, outside = (
-            (own.layer_shares, own.layer_maps, own.layer_outside)
+            (readout.layer_shares, readout.layer_maps, readout.layer_outside)
             if self.head is None
-            else (own.head_shares, own.head_maps, own.head_outside)
+            else (readout.head_shares, readout.head_maps, readout.head_outside)
         )
         if shares is None or any(at >= n for at, n in zip(place, shares.shape[1:], strict=False)):
             raise InputError(f"The method {method} has no {self} for this model. Change --view.")

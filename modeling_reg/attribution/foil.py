@@ -22,14 +22,16 @@ def check_methods(methods: Sequence[str]) -> None:
         )
 
 
-def parting(said: TokenizedText, foil: TokenizedText) -> int | None:
+def parting(expression: TokenizedText, foil: TokenizedText) -> int | None:
     """The first word in which they differ. None if there is none, or the model cannot see it."""
 
     def words(sentence: TokenizedText) -> list[tuple[str, list[int]]]:
         pairs = zip(sentence.spans, sentence.tokens, strict=True)
-        return [(sentence.text[slice(*span)].lower(), sentence.ids[own]) for span, own in pairs]
+        return [
+            (sentence.text[slice(*span)].lower(), sentence.ids[tokens]) for span, tokens in pairs
+        ]
 
-    for position, (ours, theirs) in enumerate(zip(words(said), words(foil), strict=False)):
+    for position, (ours, theirs) in enumerate(zip(words(expression), words(foil), strict=False)):
         if ours != theirs:
             return None if ours[1] == theirs[1] else position
     return None
@@ -42,13 +44,16 @@ def contrast_effect(effect: Effect, foil: Effect, position: int) -> None:
             values[position] -= rival[position]
 
 
-def contrast(own: Attribution, foil: Attribution, position: int) -> None:
+def contrast(attribution: Attribution, foil: Attribution, position: int) -> None:
     """Turn that word of `own` into its difference from the foil's."""
     for name in ("signed", "baseline", "hidden_log_probs", "signed_maps", "from_baseline"):
-        if (values := getattr(own, name)) is not None:
+        if (values := getattr(attribution, name)) is not None:
             values[position] -= getattr(foil, name)[position]
-    for shown, signed in ((own.decoder.shares, own.signed), (own.decoder.maps, own.signed_maps)):
+    for shown, signed in (
+        (attribution.decoder.shares, attribution.signed),
+        (attribution.decoder.maps, attribution.signed_maps),
+    ):
         if shown is not None and signed is not None:
             shown[position] = normalise(np.abs(signed[position]))
-    if own.faithfulness is not None:  # it was of the word's own map
-        own.faithfulness[position] = np.nan
+    if attribution.faithfulness is not None:  # it was of the word's own map
+        attribution.faithfulness[position] = np.nan

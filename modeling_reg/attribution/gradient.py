@@ -41,15 +41,15 @@ class _Path:
     @torch.enable_grad()
     def visit(self, points: Sequence[float]) -> None:
         new = [point for point in points if point not in self.heights]
-        for own in (new[start : start + self.step] for start in range(0, len(new), self.step)):
+        for chunk in (new[start : start + self.step] for start in range(0, len(new), self.step)):
             amounts = (
-                torch.tensor(own)[:, None].repeat(1, self.encoding.layout.length).requires_grad_()
+                torch.tensor(chunk)[:, None].repeat(1, self.encoding.layout.length).requires_grad_()
             )
             tokens = self.blend(amounts)
             heights = torch.stack([tokens[:, word].sum(1) for word in self.words], dim=1)
             slopes = [torch.autograd.grad(h, amounts, retain_graph=True)[0] for h in heights.sum(0)]
-            self.heights.update(zip(own, heights.detach().cpu().double().numpy(), strict=True))
-            self.slopes.update(zip(own, torch.stack(slopes, dim=1).double().numpy(), strict=True))
+            self.heights.update(zip(chunk, heights.detach().cpu().double().numpy(), strict=True))
+            self.slopes.update(zip(chunk, torch.stack(slopes, dim=1).double().numpy(), strict=True))
 
     def simpson(self, start: float, end: float) -> np.ndarray:
         middle = self.slopes[(start + end) / 2]
@@ -65,8 +65,8 @@ def _integrated(path: _Path) -> Attribution:
         stretches = list(pairwise(edges))
         middles = [(start + end) / 2 for start, end in stretches]
         path.visit([*edges, *middles])
-        values = np.stack([path.simpson(*own) for own in stretches])
-        errors = np.abs(values.sum(-1) - [path.rise(*own) for own in stretches])
+        values = np.stack([path.simpson(*stretch) for stretch in stretches])
+        errors = np.abs(values.sum(-1) - [path.rise(*stretch) for stretch in stretches])
         loads = errors / np.maximum(AIM * np.abs(path.rise(0, 1)), ROUNDING)  # [stretches, words]
         short, room = loads.sum(0) > 1, MOST_STRETCHES - len(stretches)
         if not (short.any() and room):

@@ -34,9 +34,11 @@ def region_mask(name: str, region: Any, referent: Referent, size: tuple[int, int
 def outline_of(item: Mapping[str, Any], referent: Referent) -> Any:
     """An object's polygons or run lengths, if the data has them."""
     known = (
-        own for own in referent.get("segmentations") or () if own["ann_id"] == item.get("ann_id")
+        entry
+        for entry in referent.get("segmentations") or ()
+        if entry["ann_id"] == item.get("ann_id")
     )
-    return item.get("segmentation") or next((own["segmentation"] for own in known), None)
+    return item.get("segmentation") or next((entry["segmentation"] for entry in known), None)
 
 
 def _mask(region: Any, referent: Referent, width: int, height: int) -> np.ndarray:

@@ -120,7 +120,9 @@ class Effect:
             "none" if self.control is None else f"{self.control[i]:+z.2f}"
             for i in range(len(self.effect))
         ]
-        return [f"{own:+z.2f} ({other})" for own, other in zip(self.effect, controls, strict=True)]
+        return [
+            f"{effect:+z.2f} ({other})" for effect, other in zip(self.effect, controls, strict=True)
+        ]
 
 
 @dataclass
@@ -263,24 +265,24 @@ class Description:
 
     def _asked_of(self, result: Attribution, i: int) -> dict[str, Any]:
         """The keys that a word has only where they were asked for."""
-        found: dict[str, Any] = {}
+        keys: dict[str, Any] = {}
         if result.from_baseline is not None and (sums_up := result.sums_up) is not None:
-            found |= {"from_baseline": float(result.from_baseline[i]), "sums_up": bool(sums_up[i])}
+            keys |= {"from_baseline": float(result.from_baseline[i]), "sums_up": bool(sums_up[i])}
         if result.faithfulness is not None:
-            found["faithfulness"] = (
-                None if math.isnan(own := result.faithfulness[i]) else float(own)
+            keys["faithfulness"] = (
+                None if math.isnan(score := result.faithfulness[i]) else float(score)
             )
         if self.foil:
-            found["foil"] = self.foil.word.text if i == self.foil.position else None
+            keys["foil"] = self.foil.word.text if i == self.foil.position else None
         if self.regions is not None:
-            found["regions"] = {
+            keys["regions"] = {
                 name: {
-                    "effect": float(own.effect[i]),
-                    "control": None if own.control is None else float(own.control[i]),
+                    "effect": float(region.effect[i]),
+                    "control": None if region.control is None else float(region.control[i]),
                 }
-                for name, own in self.regions.items()
+                for name, region in self.regions.items()
             }
-        return found
+        return keys
 
     def _by_name(self, values: np.ndarray) -> dict[str, float | None]:
         pairs = zip(self.layout.names, values.tolist(), strict=True)

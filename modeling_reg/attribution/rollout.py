@@ -11,7 +11,9 @@ from modeling_reg.speakers.traces import Trace
 
 def attribute(batch: Batch) -> list[Attribution]:
     if not batch.has_encoder:
-        return [Attribution(own) for own in batch.word_readouts(chained(batch, _with_residual))]
+        return [
+            Attribution(readout) for readout in batch.word_readouts(chained(batch, _with_residual))
+        ]
     mixing = Mixing.of(batch, _with_residual)
     layers = [mixing.to_input(t.weights.float().mean(1), t.layer) for t in batch.traces("cross")]
     decoder = batch.word_readouts(torch.stack(layers, dim=2))

@@ -15,7 +15,7 @@ from modeling_reg.core.layout import normalise
 def attribute(batch: Batch) -> list[Attribution]:
     bits = 1 << np.arange(len(batch.speaker.info.partitions))
     everyone = int(bits.sum())
-    present = np.stack([one.layout.sums(one.visible) > 0 for one in batch.encodings])
+    present = np.stack([encoding.layout.sums(encoding.visible) > 0 for encoding in batch.encodings])
     # A partition with no visible token changes nothing. Coalitions that differ only in it share
     # one run, which saves time and makes its value exactly zero.
     runs = [

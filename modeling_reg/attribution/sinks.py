@@ -39,6 +39,6 @@ def _relative(maps: np.ndarray, neutral: np.ndarray, layout: PartitionLayout) ->
     """Ratios, scaled so that each picture, and the location, keeps the weight that it had."""
     ratios, members = maps / np.where(neutral > 0, neutral, np.inf), layout.members() > 0
     overlaps = members @ members.T  # a whole picture is two partitions'
-    for own in np.unique(overlaps @ members, axis=0):
-        ratios[..., own] = normalise(ratios[..., own]) * maps[..., own].sum(-1, keepdims=True)
+    for group in np.unique(overlaps @ members, axis=0):
+        ratios[..., group] = normalise(ratios[..., group]) * maps[..., group].sum(-1, keepdims=True)
     return ratios

@@ -31,7 +31,7 @@ def attribute(batch: Batch) -> list[Attribution]:
     if not batch.has_encoder:
         for readout, outside in zip(readouts[0], batch.by_word(layers[..., count]), strict=True):
             batch.set_outside(readout, outside)
-    return [Attribution(*own) for own in zip(*readouts, strict=True)]
+    return [Attribution(*pair) for pair in zip(*readouts, strict=True)]
 
 
 def _shares(trace: BlockTrace, members: Tensor) -> Tensor:

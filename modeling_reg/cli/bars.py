@@ -45,7 +45,9 @@ def print_description(console: Console, whole: Description, focus: Focus = WHOLE
         if result.faithfulness is not None:
             columns.append(["faithfulness", *_numbers(result.faithfulness)])
         if number == 0 and not focus.encoder:
-            columns += [[name, *own.texts()] for name, own in (description.regions or {}).items()]
+            columns += [
+                [name, *effect.texts()] for name, effect in (description.regions or {}).items()
+            ]
             columns.append(["log p", *(f"{word.log_prob:.2f}" for word in description.words)])
         pairs = zip(description.labels(method), description.words, strict=True)
         labels = [Text(label, "dim" if word.is_end else "bold") for label, word in pairs]
@@ -79,7 +81,9 @@ def _shares(
     shares = np.array([*result.decoder.shares, *below.values()])
     deltas = delta(shares, layout.names)
     shares = shares_norm(shares, layout.sizes) if focus.per_token else shares
-    columns = [[name, *_percents(own)] for name, own in zip(layout.names, shares.T, strict=True)]
+    columns = [
+        [name, *_percents(column)] for name, column in zip(layout.names, shares.T, strict=True)
+    ]
     if description.has_delta:
         columns.append(["delta" if plain else "Δ", *_numbers(deltas)])
     for name, values in (("outside", result.decoder.outside), ("prefix", result.prefix)):
@@ -107,7 +111,7 @@ def _print_table(
     glyphs = PLAIN_GLYPHS if console.options.ascii_only else GLYPHS
     pens = list(zip(cycle(glyphs), partition_colours(partitions).values()))
     height = len(labels) + 1
-    columns = [[Text(cell) for cell in own + [""] * (height - len(own))] for own in numbers]
+    columns = [[Text(cell) for cell in cells + [""] * (height - len(cells))] for cells in numbers]
     for column, pen in zip(columns, pens, strict=False):
         column[0] = Text.assemble(pen, " ", column[0])
     columns.insert(0, [Text(), *labels])

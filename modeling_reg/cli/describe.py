@@ -137,7 +137,7 @@ def describe_command(
 
         check_figure_path(figure)
         if not figure.is_dir():
-            masks = [own for own in regions.values() if isinstance(own, str)]
+            masks = [given for given in regions.values() if isinstance(given, str)]
             read = selection.inputs() if selection else [_file_of(str(image))]
             refuse_inputs(figure, [*read, *masks, *speaker.plugins, *with_contents(speaker.model)])
         refuse_existing(figure, overwrite)
@@ -178,7 +178,8 @@ def describe_command(
         noisy = [views for views in noisy for _ in expression or [""]]
         pairs = zip(descriptions, noisy, strict=True)
         thumbnails = [
-            Thumbnails.of(referents[0]["image"], own.layout, views) for own, views in pairs
+            Thumbnails.of(referents[0]["image"], description.layout, views)
+            for description, views in pairs
         ]
         drawn = description_figure(descriptions, thumbnails, settings.caption(), focus)
         refuse_existing(figure, overwrite)  # something may have been put there meanwhile
@@ -215,13 +216,13 @@ def _show(
     for index, description in enumerate(descriptions):
         if not as_json:
             console.line(min(index, 1))
-            if found := extra_keys[index].get("detected"):
-                label = f"Detected as {found['category']} ({found['score']:.2f})"
+            if detected := extra_keys[index].get("detected"):
+                label = f"Detected as {detected['category']} ({detected['score']:.2f})"
                 console.print(label, markup=False, emoji=False)
             print_description(console, description, focus)
-            if (heard := extra_keys[index].get("listener_probability")) is not None:
+            if (probability := extra_keys[index].get("listener_probability")) is not None:
                 outcome = "finds" if extra_keys[index]["listener_correct"] else "misses"
-                console.print(f"The listener {outcome} it ({heard:.0%}).")
+                console.print(f"The listener {outcome} it ({probability:.0%}).")
             elif "listener_probability" in extra_keys[index]:
                 console.print("The listener needs a distractor.")
         box = ",".join(f"{value:g}" for value in description.box)
@@ -229,7 +230,9 @@ def _show(
             logger.warning("box %s: %s", box, message)
     if as_json:
         pairs = zip(descriptions, extra_keys, strict=True)
-        rows = [one.to_dict() | focus.to_dict(one) | own for one, own in pairs]
+        rows = [
+            description.to_dict() | focus.to_dict(description) | keys for description, keys in pairs
+        ]
         print(json.dumps(rows, indent=2))
 
 
@@ -298,18 +301,18 @@ def _parse_distractors(
 def _parse_regions(
     texts: list[str], box_format: str | None, width: int, height: int
 ) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+    regions: dict[str, Any] = {}
     for text in texts:
         name, _, given = (part.strip() for part in text.partition("="))
-        if not (name and given) or name in found:
+        if not (name and given) or name in regions:
             raise InputError(f"--region {text}: give each its own name, as in dog=12,40,200,150.")
         if given.isdecimal():
-            found[name] = int(given)
+            regions[name] = int(given)
         elif re.fullmatch(r"[-+\d.,\s\[\]()]+", given):
-            found[name] = _parse_box(given, box_format, width, height, f"--region {name}=")
+            regions[name] = _parse_box(given, box_format, width, height, f"--region {name}=")
         else:
-            found[name] = str(as_stored(given))
-    return found
+            regions[name] = str(as_stored(given))
+    return regions
 
 
 def _parse_box(

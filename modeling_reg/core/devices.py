@@ -19,8 +19,8 @@ def pick_device(name: str | int | torch.device | None = None) -> torch.device:
     """CUDA, else MPS, else the CPU. Under a launcher each process takes its own GPU."""
     if name is None:
         wants_cpu = os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true")
-        found = [kind for kind in ("cuda", "mps") if _count(kind) and not wants_cpu]
-        name = found[0] if found else "cpu"
+        available = [kind for kind in ("cuda", "mps") if _count(kind) and not wants_cpu]
+        name = available[0] if available else "cpu"
         if name == "cuda" and (fault := _cuda_fault(_own_gpu())):
             logger.warning(f"{fault} Running on the CPU.")
             name = "cpu"

@@ -26,7 +26,9 @@ class Grid:
 
     def shown(self, width: int, height: int) -> Corners | None:
         """The part of an image of this size that the cells show, if any."""
-        bounds = np.array([own for own in (self.extent, self.window, (0, 0, width, height)) if own])
+        bounds = np.array(
+            [corners for corners in (self.extent, self.window, (0, 0, width, height)) if corners]
+        )
         (x1, y1), (x2, y2) = bounds[:, :2].max(0).tolist(), bounds[:, 2:].min(0).tolist()
         return (x1, y1, x2, y2) if x1 < x2 and y1 < y2 else None
 
@@ -49,20 +51,23 @@ class Partition:
 
     def of(self, weights: Any) -> Any:
         """[..., all positions] -> [..., its own]."""
-        own = self.positions
-        found = weights[
-            ..., slice(own.start, own.stop, own.step) if isinstance(own, range) else [*own]
+        positions = self.positions
+        selected = weights[
+            ...,
+            slice(positions.start, positions.stop, positions.step)
+            if isinstance(positions, range)
+            else [*positions],
         ]
         if self.parts is None:
-            return found
-        return found * (
-            self.parts if isinstance(found, np.ndarray) else found.new_tensor(self.parts)
+            return selected
+        return selected * (
+            self.parts if isinstance(selected, np.ndarray) else selected.new_tensor(self.parts)
         )
 
     def cells(self, weights: np.ndarray) -> list[np.ndarray]:
         """[all positions] -> [rows, columns] for each grid."""
         parts = np.split(self.of(weights), np.cumsum([g.rows * g.columns for g in self.grids]))
-        return [own.reshape(g.rows, g.columns) for g, own in zip(self.grids, parts, strict=False)]
+        return [part.reshape(g.rows, g.columns) for g, part in zip(self.grids, parts, strict=False)]
 
 
 def normalise(values: Any) -> Any:

@@ -83,8 +83,8 @@ def hints_of(owner: Any) -> dict[str, Any]:
 
 
 def options_of(owner: Any) -> dict[str, Option]:
-    found = {name: split_hint(hint)[1] for name, hint in hints_of(owner).items()}
-    return {name: option for name, option in found.items() if option}
+    options = {name: split_hint(hint)[1] for name, hint in hints_of(owner).items()}
+    return {name: option for name, option in options.items() if option}
 
 
 def group_of(hint: Any) -> OptionGroup | None:
@@ -190,7 +190,7 @@ def _adapter(owner: Any, name: str) -> TypeAdapter[Any]:
 
 def _wanted(kind: Any, option: Option) -> str:
     names = {int: "a whole number", float: "a number", bool: "True or False"}
-    what = next((names[one] for one in (kind, *get_args(kind)) if one in names), "a text")
+    what = next((names[choice] for choice in (kind, *get_args(kind)) if choice in names), "a text")
     low = "" if option.low is None else f" from {option.low:g}"
     return what + low + ("" if option.high is None else f" to {option.high:g}")
 

@@ -66,7 +66,7 @@ class Thumbnails:
         `photograph` of another box's portrait.
         """
         views = {
-            name: changed.get(name, own) for name, own in partition_views(image, layout).items()
+            name: changed.get(name, view) for name, view in partition_views(image, layout).items()
         }
         return cls(small or reduced(image, SIDE), SIDE / max(image.size), views)
 
@@ -82,7 +82,7 @@ class PackedThumbnails:
     views: dict[str, bytes]
 
     def unpacked(self) -> Thumbnails:
-        views = {name: Image.open(io.BytesIO(own)) for name, own in self.views.items()}
+        views = {name: Image.open(io.BytesIO(jpeg)) for name, jpeg in self.views.items()}
         return Thumbnails(Image.open(io.BytesIO(self.photograph)), self.scale, views)
 
 

@@ -24,8 +24,10 @@ def consensus(
     """One of each target's list. The groups hold their targets alone."""
     lists = [_distinct(sentences) for sentences in lists]
     return [
-        own[int(torch.argmax(agreement([sentence.text for sentence in own], table[:, 0])))]
-        for own, table in zip(lists, likelihoods(speaker, groups, lists), strict=True)
+        sentences[
+            int(torch.argmax(agreement([sentence.text for sentence in sentences], table[:, 0])))
+        ]
+        for sentences, table in zip(lists, likelihoods(speaker, groups, lists), strict=True)
     ]
 
 

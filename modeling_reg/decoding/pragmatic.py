@@ -62,8 +62,8 @@ class DistractorProcessor(ABC):
         check_finite(self.speaker, self.steps.log_probs, allow_barred=True)
         log_probs = self.steps.log_probs.unflatten(0, (-1, beams)).split(sizes)
         prefix_log_probs = self.prefix_log_probs.unflatten(0, (-1, beams)).split(sizes)
-        for number, *own in zip(self.groups, log_probs, prefix_log_probs, strict=True):
-            result[number] = self.adjust(self._plausible(result[number]), *own)
+        for number, *of_candidates in zip(self.groups, log_probs, prefix_log_probs, strict=True):
+            result[number] = self.adjust(self._plausible(result[number]), *of_candidates)
         return result.flatten(0, 1)
 
     def _plausible(self, scores: Tensor) -> Tensor:

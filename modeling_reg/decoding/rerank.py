@@ -18,15 +18,22 @@ LEAST = 1e-30  # of a probability, so that fluency decides among sentences that 
 
 
 def rerank_scores(
-    log_probs: Tensor, lengths: Tensor, lam: float, heard: Sequence[float] | None = None
+    log_probs: Tensor,
+    lengths: Tensor,
+    lam: float,
+    listener_probabilities: Sequence[float] | None = None,
 ) -> Tensor:
     """After Andreas & Klein 2016: λ · fluency + (1 − λ) · log L(target | sentence).
 
     `log_probs` is [sentences, candidates], target first. Fluency is the log-probability per token,
     by which beam search ranks. L is `heard`, or else the speaker turned round.
     """
-    own = log_probs.log_softmax(1)[:, 0]
-    understood = own if heard is None else own.new_tensor(heard).clamp(min=LEAST).log()
+    by_speaker = log_probs.log_softmax(1)[:, 0]
+    understood = (
+        by_speaker
+        if listener_probabilities is None
+        else by_speaker.new_tensor(listener_probabilities).clamp(min=LEAST).log()
+    )
     return lam * log_probs[:, 0] / lengths + (1 - lam) * understood
 
 
@@ -41,20 +48,20 @@ def rerank(
     the groups need hold only their targets. Without one, a speaker's own listener chooses.
     """
     if judge:
-        heard = judge([[w.text for w in own] for own in lists])
+        probabilities = judge([[w.text for w in sentences] for sentences in lists])
     elif speaker.supports(JointListener):
         scores = map(cast(JointListener, speaker).listen, groups, lists)
-        heard = [table.softmax(1)[:, 0].tolist() for table in scores]
+        probabilities = [table.softmax(1)[:, 0].tolist() for table in scores]
     else:
-        heard = [[] for _ in lists]
+        probabilities = [[] for _ in lists]
     choices = [
-        own if len(group) > 1 or (judge and verdicts) else own[:1]
-        for own, group, verdicts in zip(lists, groups, heard, strict=True)
+        sentences if len(group) > 1 or (judge and verdicts) else sentences[:1]
+        for sentences, group, verdicts in zip(lists, groups, probabilities, strict=True)
     ]
     best = []
-    for own, table, verdicts in zip(
-        choices, likelihoods(speaker, groups, choices), heard, strict=True
+    for sentences, table, verdicts in zip(
+        choices, likelihoods(speaker, groups, choices), probabilities, strict=True
     ):
-        lengths = torch.tensor([len(sentence.counted_ids) for sentence in own])
-        best.append(own[int(rerank_scores(table, lengths, lam, verdicts or None).argmax())])
+        lengths = torch.tensor([len(sentence.counted_ids) for sentence in sentences])
+        best.append(sentences[int(rerank_scores(table, lengths, lam, verdicts or None).argmax())])
     return best

@@ -36,5 +36,9 @@ def sampler(stimuli: Sequence[Stimulus], seed: int, info: SpeakerInfo) -> Logits
         steps.append(TemperatureLogitsWarper(float(info.temperature)))
     if info.top_p != 1:
         steps.append(TopPLogitsWarper(info.top_p))
-    steps.append(GumbelNoise([f"{seed}{one.box}".encode() + one.picture.digest for one in stimuli]))
+    steps.append(
+        GumbelNoise(
+            [f"{seed}{stimulus.box}".encode() + stimulus.picture.digest for stimulus in stimuli]
+        )
+    )
     return steps

@@ -115,7 +115,9 @@ class Decoding:
             elif value is None or (name, value) == ("num_beams", 1):
                 value = None
             else:
-                takers = " or ".join(key for key, own in DECODINGS.items() if name in own.defaults)
+                takers = " or ".join(
+                    key for key, other in DECODINGS.items() if name in other.defaults
+                )
                 raise InputError(
                     f"{option.flag(name)} ({name}) does not apply to {self.name} decoding. "
                     f"Leave it out, or choose --decoding {takers}."

@@ -52,10 +52,10 @@ def build_demo(
 ) -> gr.Blocks:
     """`splits` are a dataset's, to step through. Serve the result with `launch`."""
     speakers, photographs = [speaker, *others], Photographs(splits)
-    describers = [Describer(own) for own in speakers]
+    describers = [Describer(speaker) for speaker in speakers]
     service = Service(describers, photographs, started or Launch(), listener, detector)
-    names = [short_name(own.name) for own in speakers]
-    names = names if len(set(names)) == len(names) else [own.name for own in speakers]
+    names = [short_name(speaker.name) for speaker in speakers]
+    names = names if len(set(names)) == len(names) else [speaker.name for speaker in speakers]
     setup = controls() | {
         "speakers": [abilities(s) | {"name": n} for s, n in zip(speakers, names, strict=True)],
         "style": speaker.info.style_for(style),

@@ -32,15 +32,15 @@ def controls() -> dict[str, Any]:
     seed = {"sample": {"seed": Settings.seed}}
     return {
         "labels": {name: option.label or option.help for name, option in OPTIONS.items()},
-        "decodings": {name: own.label for name, own in DECODINGS.items()},
-        "signed": [BOTH, *(name for name, own in METHODS.items() if own.signed)],
+        "decodings": {name: strategy.label for name, strategy in DECODINGS.items()},
+        "signed": [BOTH, *(name for name, method in METHODS.items() if method.signed)],
         "noise": _number(OPTIONS["noise"], 0.0),
         "tuning": {
             name: {
-                key: _number(OPTIONS[key], start, own.fewest_beams * (key == "num_beams"))
-                for key, start in {**own.defaults, **seed.get(name, {})}.items()
+                key: _number(OPTIONS[key], start, strategy.fewest_beams * (key == "num_beams"))
+                for key, start in {**strategy.defaults, **seed.get(name, {})}.items()
             }
-            for name, own in DECODINGS.items()
+            for name, strategy in DECODINGS.items()
         },
     }
 

@@ -125,10 +125,10 @@ def _facts(description: Description, method: str, index: int) -> list[str]:
     if foil and foil.position == index:
         explained = "its lead over the foil"
         facts.append(f"“{foil.word.label}” has {percent(math.exp(foil.word.log_prob))}")
-    for own in (description.regions or {}).values():
-        control = "none fits" if own.control is None else DELTA.format(own.control[index])
+    for effect in (description.regions or {}).values():
+        control = "none fits" if effect.control is None else DELTA.format(effect.control[index])
         facts.append(
-            f"the region adds {DELTA.format(own.effect[index])} to {explained} "
+            f"the region adds {DELTA.format(effect.effect[index])} to {explained} "
             f"(that shape elsewhere: {control})"
         )
     return facts
@@ -137,8 +137,8 @@ def _facts(description: Description, method: str, index: int) -> list[str]:
 def verdict_in_words(verdict: Verdict | None) -> str:
     if verdict is None:
         return ""
-    found = "finds it" if verdict.correct else "misses it"
-    return f"the listener {found} ({percent(verdict.probability)})"
+    outcome = "finds it" if verdict.correct else "misses it"
+    return f"the listener {outcome} ({percent(verdict.probability)})"
 
 
 def _sample(
@@ -149,8 +149,8 @@ def _sample(
     def cell(shares: np.ndarray, maps: np.ndarray | None, *place: int) -> dict[str, Any]:
         at = (index, *place)
         outside = (readout.outside, readout.layer_outside, readout.head_outside)[len(place)]
-        found = _cell(described, shares[at], None if maps is None else maps[at], signed)
-        return found | {"outside": None if outside is None else float(outside[at])}
+        cell = _cell(described, shares[at], None if maps is None else maps[at], signed)
+        return cell | {"outside": None if outside is None else float(outside[at])}
 
     layers = []
     if readout.layer_shares is not None:

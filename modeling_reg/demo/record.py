@@ -110,11 +110,11 @@ class Launch:
         return [*_flags(replace(self.data, splits=(split,))), f"--ref-id={ref_id}"]
 
     def _options_of(self, speaker: Speaker) -> SpeakerOptions:
-        own = self.speakers
+        options = self.speakers
         if not speaker.prompt_name:
-            own = replace(own, prompt=None, processor_options=None, trust_remote_code=False)
-        revision = own.revision if own.model == speaker.name else None
-        return replace(own, model=speaker.name, device=None, device_map=None, revision=revision)
+            options = replace(options, prompt=None, processor_options=None, trust_remote_code=False)
+        revision = options.revision if options.model == speaker.name else None
+        return replace(options, model=speaker.name, device=None, device_map=None, revision=revision)
 
 
 def _box(box: Sequence[float]) -> str:
@@ -130,11 +130,11 @@ def _flags(values: Any) -> Iterator[str]:
         if value is True:
             yield flag
         elif isinstance(value, Mapping):
-            yield from (f"{flag}={key}={json.dumps(own)}" for key, own in value.items())
+            yield from (f"{flag}={key}={json.dumps(item)}" for key, item in value.items())
         elif not isinstance(value, tuple):
             yield f"{flag}={value}"
         elif option.parse and not option.repeats:
             yield f"{flag}={','.join(map(str, value))}"
         else:
-            pairs = (own if isinstance(own, tuple) else (own,) for own in value)
-            yield from ("=".join([flag, *map(str, own)]) for own in pairs)
+            pairs = (item if isinstance(item, tuple) else (item,) for item in value)
+            yield from ("=".join([flag, *map(str, parts)]) for parts in pairs)

@@ -91,9 +91,9 @@ class Service:
             sentence["verdict"] = verdict_in_words(verdict)
         if self.listener:
             is_itself = self.listener.model_fingerprint == describer.speaker.model_fingerprint
-            heard = f"Listener: {self.listener.name}" + ", the speaker itself" * is_itself
-            heard += ", which needs a distractor" * (not referent["distractors"])
-            phrases.append({"text": heard, "alters": is_itself})
+            phrase = f"Listener: {self.listener.name}" + ", the speaker itself" * is_itself
+            phrase += ", which needs a distractor" * (not referent["distractors"])
+            phrases.append({"text": phrase, "alters": is_itself})
         return data | {"used": phrases, "warnings": data["warnings"] + notes}
 
     def download(self, request: PageRequest) -> dict[str, str]:
@@ -145,11 +145,13 @@ class Service:
         if self.detector is None:
             raise InputError("This demo was started without --detect.")
         image = self.photographs.open(request["key"]).image
-        if not (found := [*filter(self.detector.is_wanted, self.detector.find(image))]):
+        if not (detections := [*filter(self.detector.is_wanted, self.detector.find(image))]):
             raise InputError("The detector finds nothing in this photograph. Drag a box yourself.")
-        box, *others = (list(one.bbox) for one in found[:MAX_BOXES])
-        names = ", ".join(f"{n} {kind}" for kind, n in Counter(o.category for o in found).items())
-        more = f" The surest {MAX_BOXES} are shown." * (len(found) > MAX_BOXES)
+        box, *others = (list(detection.bbox) for detection in detections[:MAX_BOXES])
+        names = ", ".join(
+            f"{n} {kind}" for kind, n in Counter(o.category for o in detections).items()
+        )
+        more = f" The surest {MAX_BOXES} are shown." * (len(detections) > MAX_BOXES)
         note = f"Found: {names}.{more} Click a box to describe it."
         return {"box": box, "distractors": others, "note": note}
 
@@ -185,7 +187,7 @@ class Service:
             return PanelRow(title, request, description)
 
         with caching_views(describer.speaker):
-            rows = [row(*own) for own in asked]
+            rows = [row(*pair) for pair in asked]
             for sentence in people[:MAX_SENTENCES]:
                 try:
                     rows.append(
@@ -216,7 +218,7 @@ def _figure(answer: Answer, row: PanelRow, focus: Focus, command: str) -> bytes:
         ImageDraw.Draw(thumbnails.photograph).rectangle(
             (x, y, x + w, y + h), outline="#f0e442", width=3
         )
-    phrases = [own["text"] for own in used(describer.speaker, referent, settings)]
+    phrases = [phrase["text"] for phrase in used(describer.speaker, referent, settings)]
     if referent.get("ref_id") is not None:
         phrases.insert(0, "ref_id {ref_id} of {split}".format_map(referent))
     notes = [f"{row.title}. {'. '.join(phrases)}.", f"To repeat: {command} --figure again.png"]

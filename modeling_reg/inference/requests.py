@@ -88,8 +88,8 @@ def split_by_box(item: Any) -> Iterator[Item]:
 def _nearest(boxes: list[Any]) -> Generator[list[Any], None, None]:
     objects: list[Any] = [{"bbox": box_numbers(box), "category": None} for box in boxes]
     neighbours = Neighbours(objects)
-    for own in objects:
-        yield [other["bbox"] for other in neighbours.around(own["bbox"], None, own.__eq__)]
+    for target in objects:
+        yield [other["bbox"] for other in neighbours.around(target["bbox"], None, target.__eq__)]
 
 
 class _Watched(UserDict[str, Any]):

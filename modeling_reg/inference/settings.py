@@ -49,16 +49,16 @@ def parse_names(texts: Iterable[str]) -> tuple[str, ...]:
 
 
 def parse_noise(texts: Iterable[str]) -> Noise:
-    found: list[tuple[str, float]] = []
+    noise: list[tuple[str, float]] = []
     for text in texts:
         view, _, levels = text.partition("=")
         try:
-            found += [(view.strip(), float(level)) for level in levels.split(",")]
+            noise += [(view.strip(), float(level)) for level in levels.split(",")]
         except ValueError:
             raise InputError(
                 f"--noise {text}: give a view and a level, as in target=0.5."
             ) from None
-    return tuple(found)
+    return tuple(noise)
 
 
 Method = Annotated[

@@ -191,12 +191,12 @@ class _Generation:
 
 
 def _draft(
-    blank: GeneratedRow, label: BoxLabel, heard: ListenerResult | None, flags: list[str]
+    blank: GeneratedRow, label: BoxLabel, result: ListenerResult | None, flags: list[str]
 ) -> list[GeneratedRow]:
     rows = [blank.changed(flags=label.box_flags + flags, reason=label.reason)]
     for index, (text, description, sureness) in enumerate(label.expressions):
         counted = sum(word.is_counted for word in description.words)
-        is_unknown = bool(heard and heard.unknown and heard.unknown[index])
+        is_unknown = bool(result and result.unknown and result.unknown[index])
         keys: dict[str, Any] = {
             "expression": text,
             "log_prob": description.log_prob,
@@ -205,8 +205,11 @@ def _draft(
         }
         if sureness is not None:
             keys["sureness"] = [sureness]
-        if heard:
-            keys |= {"listener_candidates": len(heard.boxes), **verdict_keys(heard.verdicts[index])}
+        if result:
+            keys |= {
+                "listener_candidates": len(result.boxes),
+                **verdict_keys(result.verdicts[index]),
+            }
         rows.append(blank.changed(**keys))
     return rows
 

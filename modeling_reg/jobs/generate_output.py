@@ -72,12 +72,12 @@ class GenerateOutput:
 
     def _earlier_rows(self) -> list[RowsFile]:
         """Those of this output, under any --format."""
-        found = []
+        earlier_files = []
         for path in (self.path, beside(self.path, ROWS)):
             with suppress(InputError):  # there is none, or it is an export
                 next(iter(rows := RowsFile(path)), None)
-                found.append(rows)
-        return found
+                earlier_files.append(rows)
+        return earlier_files
 
     def _may_replace(self, path: Path) -> bool:
         return self.options.overwrite or self.placed.has(path)

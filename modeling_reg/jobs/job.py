@@ -66,7 +66,7 @@ class Job:
     @property
     def choosers(self) -> list[str]:
         """The fingerprints of the models that choose the words."""
-        return [one.model_fingerprint for one in (self.speaker, self.reranker) if one]
+        return [model.model_fingerprint for model in (self.speaker, self.reranker) if model]
 
     def in_training(self, referent: Referent) -> bool:
         images = self.trained_images

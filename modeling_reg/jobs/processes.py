@@ -61,5 +61,5 @@ def join_processes(device: str | None = None) -> Processes:
     no_gpu = pick_device(device).type != "cuda" and (device or not torch.xpu.is_available())
     cpu = bool(no_gpu) or parse_flag_from_env("ACCELERATE_USE_CPU")
     state = PartialState(cpu=cpu, timeout=PROCESS_TIMEOUT)
-    own = str(state.device) if device in (None, "cuda") else device
-    return Processes(state.process_index, state.num_processes, own)
+    process_device = str(state.device) if device in (None, "cuda") else device
+    return Processes(state.process_index, state.num_processes, process_device)

@@ -74,12 +74,14 @@ class ListenerResult:
             return cls(boxes, [None] * len(expressions))
         silence = Verdict(1 / len(boxes), False)  # a model would still favour some box
         pairs = zip(expressions, verdicts, strict=True)
-        return cls(boxes, [own if tokenize(text) else silence for text, own in pairs], unknown)
+        return cls(
+            boxes, [verdict if tokenize(text) else silence for text, verdict in pairs], unknown
+        )
 
     @property
     def target_is_largest(self) -> bool:
-        own, *others = (w * h for _, _, w, h in self.boxes)
-        return all(own > other for other in others)
+        target, *others = (w * h for _, _, w, h in self.boxes)
+        return all(target > other for other in others)
 
 
 class Listener(ABC):

@@ -35,13 +35,13 @@ class ExactListener(Listener):
         group = [referent, *distractors_of(referent, scenes.SIDE, scenes.SIDE)]
         verdicts, truths = [], _truths(int(referent["image_id"]))
         for text in texts:
-            said = _CONTENT_WORDS.intersection(tokenize(text))
-            fitting = [truth.ann_id for truth in truths if said <= truth.words]
+            words = _CONTENT_WORDS.intersection(tokenize(text))
+            fitting = [truth.ann_id for truth in truths if words <= truth.words]
             fits = [candidate["ann_id"] in fitting for candidate in group]
             verdicts.append(Verdict(fits[0] / max(sum(fits), 1), fits[0] and sum(fits) == 1))
         unknown = [not _SCENE_WORDS.issuperset(tokenize(text)) for text in texts]
         return ListenerResult.of(
-            [box_numbers(one["bbox"]) for one in group], texts, verdicts, unknown
+            [box_numbers(candidate["bbox"]) for candidate in group], texts, verdicts, unknown
         )
 
     def check(self, referent: Referent) -> None:

@@ -31,12 +31,14 @@ class SpeakerListener(Listener):
     ) -> list[ListenerResult]:
         """Of a text that is longer than the speaker holds, the start is heard."""
         groups = [stimulus.with_distractors() for stimulus in open_stimuli(referents)]
-        said = [[self.speaker.tokenize(text, truncate=True) for text in own] for own in expressions]
-        asked = [n for n, group in enumerate(groups) if len(group) > 1 and said[n]]
+        sentences = [
+            [self.speaker.tokenize(text, truncate=True) for text in texts] for texts in expressions
+        ]
+        asked = [n for n, group in enumerate(groups) if len(group) > 1 and sentences[n]]
         verdicts: dict[int, list[Verdict]] = {}
         for part in self.speaker.info.batches(asked):
             encodings = self.cache.encode([groups[n] for n in part], EncodingOptions(self.style))
-            tables = likelihoods(self.speaker, encodings, [said[n] for n in part])
+            tables = likelihoods(self.speaker, encodings, [sentences[n] for n in part])
             for n, table in zip(part, tables, strict=True):
                 verdicts[n] = [verdict_of(row, self.name) for row in table.tolist()]
         return [
@@ -44,16 +46,16 @@ class SpeakerListener(Listener):
                 [stimulus.box for stimulus in group],
                 expressions[n],
                 verdicts.get(n, []),
-                [sentence.has_unknown for sentence in said[n]],
+                [sentence.has_unknown for sentence in sentences[n]],
             )
             for n, group in enumerate(groups)
         ]
 
     def score_boxes(self, group: Sequence[Stimulus], texts: Sequence[str]) -> BoxScores:
-        said = [self.speaker.tokenize(text, truncate=True) for text in texts]
+        sentences = [self.speaker.tokenize(text, truncate=True) for text in texts]
         scores = [
             likelihoods(
-                self.speaker, self.cache.encode([part], EncodingOptions(self.style)), [said]
+                self.speaker, self.cache.encode([part], EncodingOptions(self.style)), [sentences]
             )[0]
             for part in self.speaker.info.batches(group)
         ]

@@ -37,16 +37,16 @@ class EncodingCache:
         keys = [[key(stimulus) for stimulus in group] for group in groups]
         stimuli = {
             name: stimulus
-            for own, group in zip(keys, groups, strict=True)
-            for name, stimulus in zip(own, group, strict=True)
+            for names, group in zip(keys, groups, strict=True)
+            for name, stimulus in zip(names, group, strict=True)
         }
-        found = {name: self.kept[name] for name in stimuli if name in self.kept}
-        missing = iter([name for name in stimuli if name not in found])
+        by_key = {name: self.kept[name] for name in stimuli if name in self.kept}
+        missing = iter([name for name in stimuli if name not in by_key])
         while part := list(islice(missing, BOXES_PER_PASS)):
             encodings = self.speaker.encode([stimuli[name] for name in part], options)
-            found.update(zip(part, encodings, strict=True))
-        self.kept.update(item for item in found.items() if item[1].nbytes <= self.kept.maxsize)
-        return [[found[name] for name in own] for own in keys]
+            by_key.update(zip(part, encodings, strict=True))
+        self.kept.update(item for item in by_key.items() if item[1].nbytes <= self.kept.maxsize)
+        return [[by_key[name] for name in names] for names in keys]
 
 
 def likelihoods(
@@ -54,9 +54,9 @@ def likelihoods(
 ) -> list[Tensor]:
     """For each group, the counted words' log-probability [its sentences, its candidates]."""
     tables = list(zip(sentences, groups, strict=True))
-    said, encodings = zip(*(pair for table in tables for pair in product(*table)), strict=True)
-    tokens = speaker.log_probs(encodings, said).cpu()  # first, since Apple's GPUs have no float64
-    lengths = torch.tensor([len(sentence.counted_ids) for sentence in said])
+    texts, encodings = zip(*(pair for table in tables for pair in product(*table)), strict=True)
+    tokens = speaker.log_probs(encodings, texts).cpu()  # first, since Apple's GPUs have no float64
+    lengths = torch.tensor([len(sentence.counted_ids) for sentence in texts])
     totals = tokens.where(torch.arange(tokens.shape[1]) < lengths[:, None], 0).sum(1).double()
-    parts = totals.split([len(own) * len(group) for own, group in tables])
+    parts = totals.split([len(rows) * len(group) for rows, group in tables])
     return [part.view(-1, len(group)) for part, group in zip(parts, groups, strict=True)]

@@ -22,16 +22,16 @@ _DEVICE_MAPS = ("auto", "balanced", "sequential", "cpu", "cuda", "mps")
 
 
 def parse_processor_options(texts: Iterable[str]) -> dict[str, Any]:
-    found = {}
+    options = {}
     for text in texts:
         name, equals, value = text.partition("=")
         try:
-            found[name.strip()] = yaml.safe_load(value)
+            options[name.strip()] = yaml.safe_load(value)
         except yaml.YAMLError:
             equals = ""
         if not (equals and value.strip()):
             raise InputError(f"--processor-option {text}: write it as in do_image_splitting=false.")
-    return found
+    return options
 
 
 def take_precision(keywords: dict[str, Any]) -> str | None:

@@ -16,9 +16,9 @@ class ViewCache:
 
     def features(self, view: str, pixels: Tensor, compute: Callable[[Tensor], Tensor]) -> Tensor:
         """`pixels` are still on the CPU. `compute` gets those that are new."""
-        keys = [(view, hashlib.sha256(own.numpy().tobytes()).digest()) for own in pixels]
-        found = {key: self.kept[key] for key in keys if key in self.kept}
-        if missing := {key: row for row, key in enumerate(keys) if key not in found}:
-            for key, own in zip(missing, compute(pixels[[*missing.values()]]), strict=True):
-                found[key] = self.kept[key] = own.clone()
-        return torch.stack([found[key] for key in keys])
+        keys = [(view, hashlib.sha256(picture.numpy().tobytes()).digest()) for picture in pixels]
+        features = {key: self.kept[key] for key in keys if key in self.kept}
+        if missing := {key: row for row, key in enumerate(keys) if key not in features}:
+            for key, cells in zip(missing, compute(pixels[[*missing.values()]]), strict=True):
+                features[key] = self.kept[key] = cells.clone()
+        return torch.stack([features[key] for key in keys])

@@ -127,8 +127,8 @@ class Decisions:
     def entries(self, row: GeneratedRow) -> list[Entry]:
         saved, entries = self._saved.pictures.get(self.pinned(row).pixel_digest or "", []), []
         for written, sureness in row.texts:
-            found = ((d.text, d.state) for d in saved if d.is_about(row.bbox, written))
-            entries.append(Entry(*next(found, (written, "open")), written, sureness))
+            matching = ((d.text, d.state) for d in saved if d.is_about(row.bbox, written))
+            entries.append(Entry(*next(matching, (written, "open")), written, sureness))
         return entries
 
     def count(self) -> int:

@@ -47,9 +47,9 @@ class PictureFinder:
         key = row.picture_key, row.pixel_digest
         if key not in self._found:
             self._found[key] = self._search(row)
-        if isinstance(found := self._found[key], str):
-            raise InputError(found)
-        return found
+        if isinstance(picture := self._found[key], str):
+            raise InputError(picture)
+        return picture
 
     def has(self, row: GeneratedRow) -> bool:
         with suppress(InputError):
@@ -98,12 +98,12 @@ class PictureFinder:
         unknown, rows = dict(self._files(folder)), RowsFile(self._rows)
         sizes = {row.file_digest or "": row.size for row in rows}
         missing = {size for known, size in sizes.items() if not unknown.pop(known, None)}
-        found = {}
+        by_pixels = {}
         for path in unknown.values():
             with suppress(InputError):
                 if verified_size(read_image_bytes(path), path) in missing:
-                    found[pixel_digest(open_image(path))] = path
-        return found
+                    by_pixels[pixel_digest(open_image(path))] = path
+        return by_pixels
 
     def _as_written(self, name: str, is_known: bool) -> Iterator[str]:
         """Then as if its folder had moved with the rows. A bare name is too weak a clue."""

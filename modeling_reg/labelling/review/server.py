@@ -99,8 +99,8 @@ class Review:
         self.decisions.refresh()
         pages = math.ceil(len(self.pictures) / PER_PAGE)
         if number is None:
-            is_open = (any("open" in self._states(row) for row in own) for own in self.pictures)
-            number = next((n for n, own in enumerate(is_open) if own), 0) // PER_PAGE + 1
+            is_open = (any("open" in self._states(row) for row in rows) for rows in self.pictures)
+            number = next((n for n, has_open in enumerate(is_open) if has_open), 0) // PER_PAGE + 1
         number = min(max(number, 1), pages)
         shown = range(len(self.pictures))[(number - 1) * PER_PAGE : number * PER_PAGE]
         pictures = [self._picture(index) for index in shown]
@@ -131,7 +131,7 @@ class Review:
         return file.getvalue()
 
     def decide(
-        self, index: int, box: int, place: int, decision: Decision, seen: Decision | None
+        self, index: int, box: int, place: int, decision: Decision, displayed: Decision | None
     ) -> dict[str, Any]:
         """`seen` is how the expression stood on the page that decides."""
         row, text = self.pictures[index][box], " ".join(decision.text.split())
@@ -143,7 +143,7 @@ class Review:
             entry = self.decisions.entries(row)[place]
             standing = Decision(state=entry.state, text=entry.text)
             decision = Decision(state=decision.state, text=text or entry.written)
-            if seen and standing not in (seen, decision):
+            if displayed and standing not in (displayed, decision):
                 raise Conflict(entry)
             if decision.state == "kept":
                 self._refuse_repeat(index, box, place, text)
@@ -160,9 +160,9 @@ class Review:
 
     def export(self) -> str:
         assert self.exporter
-        said = self.exporter.write(self.decisions)
+        message = self.exporter.write(self.decisions)
         self._exported = self.decisions.version
-        return said
+        return message
 
 
 class _Request(Decision):

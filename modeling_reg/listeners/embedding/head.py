@@ -98,13 +98,15 @@ class ListenerHead(nn.Module):
         packed = pack_padded_sequence(words, lengths, batch_first=True, enforce_sorted=False)
         states = pad_packed_sequence(self.reader(packed)[0], True, total_length=ids.shape[1])[0]
         gates = self.gates(states).sigmoid() * (ids != PAD)[..., None]
-        said = (gates.mT @ torch.cat([words, states], -1)) / lengths.to(gates)[:, None, None].sqrt()
+        pooled = (gates.mT @ torch.cat([words, states], -1)) / lengths.to(gates)[
+            :, None, None
+        ].sqrt()
         size = self.config.embedding_size
         looks = torch.cat([looks[..., :size] * size**0.5, looks[..., size:]], dim=-1)
         keys = self.looks(self.dropout(looks)), self.places(places)
         scores = [
-            (query(self.dropout(own))[:, None] * key).sum(-1)
-            for query, own, key in zip(self.queries, said.unbind(1), keys, strict=True)
+            (query(self.dropout(meaning))[:, None] * key).sum(-1)
+            for query, meaning, key in zip(self.queries, pooled.unbind(1), keys, strict=True)
         ]
         return (scores[0] + scores[1]) * self.config.hidden_size**-0.5
 

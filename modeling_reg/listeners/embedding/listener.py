@@ -86,14 +86,16 @@ class EmbeddingListener(Listener):
             group = stimulus.with_distractors()
             scores = self.score_boxes(group, texts).scores if len(group) > 1 and texts else []
             verdicts = [verdict_of(row, self.name) for row in scores]
-            boxes = [one.box for one in group]
+            boxes = [candidate.box for candidate in group]
             hearings.append(ListenerResult.of(boxes, texts, verdicts, [False] * len(texts)))
         return hearings
 
     @torch.no_grad()
     def score_boxes(self, group: Sequence[Stimulus], texts: Sequence[str]) -> BoxScores:
         config, looks, captions = self.config, self._looks(group), [*map(caption_of, texts)]
-        places = places_of([one.box for one in group], *group[0].picture.size).to(self.device)
+        places = places_of([candidate.box for candidate in group], *group[0].picture.size).to(
+            self.device
+        )
         scores = self.head(self.head.token_ids(texts).to(self.device), looks[None], places[None])
         vectors = self._vectors([caption for caption in captions if caption])
         fits = []
@@ -112,8 +114,8 @@ class EmbeddingListener(Listener):
         """SigLIP's [things, boxes], for each crop being a photograph of that thing."""
         captions = [*map(photo_of, things)]
         vectors, looks = self._vectors(captions), self._looks(group)
-        said = torch.stack([vectors[caption] for caption in captions])
-        cosines = said @ looks[:, : self.config.embedding_size].T
+        text_vectors = torch.stack([vectors[caption] for caption in captions])
+        cosines = text_vectors @ looks[:, : self.config.embedding_size].T
         return (self.tower.scale * cosines + self.tower.bias).cpu()
 
     @torch.no_grad()
@@ -122,8 +124,8 @@ class EmbeddingListener(Listener):
         if self.config.backbone == SIGLIP:
             vectors = self._fitted_kinds
         else:
-            found = self._vectors(captions)
-            vectors = self.tower.scale * torch.stack([found[caption] for caption in captions])
+            by_caption = self._vectors(captions)
+            vectors = self.tower.scale * torch.stack([by_caption[caption] for caption in captions])
         return (vectors @ self._looks([stimulus])[0, : self.config.embedding_size]).cpu()
 
     @cached_property
@@ -135,9 +137,9 @@ class EmbeddingListener(Listener):
             return file.get_tensor("head.kind_vectors").to(self.device, torch.float32)
 
     def _looks(self, group: Sequence[Stimulus]) -> Tensor:
-        keys = [(one.picture.digest, one.box) for one in group]
-        found = {key: self.crops[key] for key in keys if key in self.crops}
-        missing = [key for key in dict.fromkeys(keys) if key not in found]
+        keys = [(candidate.picture.digest, candidate.box) for candidate in group]
+        looks = {key: self.crops[key] for key in keys if key in self.crops}
+        missing = [key for key in dict.fromkeys(keys) if key not in looks]
         for start in range(0, len(missing), CROPS_PER_PASS):
             part = missing[start : start + CROPS_PER_PASS]
             boxes = [box for _, box in part]
@@ -147,20 +149,20 @@ class EmbeddingListener(Listener):
             else:
                 features = self._features(inputs.pixel_values)
             for key, cells, visible in zip(part, features, inputs.visible, strict=True):
-                found[key] = self.crops[key] = looks_of(self.backbone, cells, visible)
-        return torch.stack([found[key] for key in keys])
+                looks[key] = self.crops[key] = looks_of(self.backbone, cells, visible)
+        return torch.stack([looks[key] for key in keys])
 
     def _features(self, pixels: Tensor) -> Tensor:
         with self.arithmetic.backbone(self.device):
             return self.backbone(pixels.to(self.device)).float()
 
     def _vectors(self, captions: Sequence[str]) -> dict[str, Tensor]:
-        found = {caption: self.texts[caption] for caption in captions if caption in self.texts}
-        if missing := [caption for caption in dict.fromkeys(captions) if caption not in found]:
+        vectors = {caption: self.texts[caption] for caption in captions if caption in self.texts}
+        if missing := [caption for caption in dict.fromkeys(captions) if caption not in vectors]:
             with self.arithmetic.backbone(self.device):
-                found |= zip(missing, self.tower(missing), strict=True)
-        self.texts.update(found)
-        return found
+                vectors |= zip(missing, self.tower(missing), strict=True)
+        self.texts.update(vectors)
+        return vectors
 
 
 def caption_of(text: str) -> str | None:

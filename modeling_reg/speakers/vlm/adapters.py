@@ -58,18 +58,18 @@ def base_digests(base: VlmSpeaker) -> dict[str, str]:
 
 def _check_base(adapter: Adapter, base: VlmSpeaker) -> None:
     """An adapter fits any weights of the right shapes, and on others it says nonsense."""
-    found = f"{adapter.base} is not the model that '{adapter.name}' was trained on"
+    fault = f"{adapter.base} is not the model that '{adapter.name}' was trained on"
     remedy = f"Put that model's folder or Hub id in the adapter's {ADAPTER_CONFIG}."
     if recorded := adapter.training.base_digests:
         digests = base_digests(base)
         if changed := [part for part in digests if recorded.get(part) != digests[part]]:
-            raise InputError(f"{found}: it has changed in its {' and '.join(changed)}. {remedy}")
+            raise InputError(f"{fault}: it has changed in its {' and '.join(changed)}. {remedy}")
     elif not base.commit and (run := _run_identity(adapter.folder / RUN_RECORD)):
         # Format 1 records no digests, but its run has the fingerprint of the base as it was loaded.
         is_comparable = base.model.dtype == weights_dtype(run.get("precision", "float32"))
         if is_comparable and run["starting checkpoint"][0] != base.model_fingerprint:
             raise InputError(
-                f"{found}. {remedy} If only transformers has been upgraded since, move "
+                f"{fault}. {remedy} If only transformers has been upgraded since, move "
                 f"{RUN_RECORD} out of the adapter's folder."
             )
 

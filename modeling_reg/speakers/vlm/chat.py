@@ -37,11 +37,11 @@ class Tokens:
     def encode(self, text: str, controls: bool = False) -> tuple[list[int], list[Span]]:
         """As the continuation of a text. Unless `controls`, "<image>" and the like are letters."""
         tokenizer, skip = self.whole if controls else self.plain, len(self.anchor)
-        found = tokenizer.encode(_ANCHOR + text, add_special_tokens=False)
-        if found.ids[:skip] != self.anchor:  # the text begins with a line break of its own
-            found = tokenizer.encode(text, add_special_tokens=False)
-            return found.ids, found.offsets
-        return found.ids[skip:], [(start - 1, end - 1) for start, end in found.offsets[skip:]]
+        encoding = tokenizer.encode(_ANCHOR + text, add_special_tokens=False)
+        if encoding.ids[:skip] != self.anchor:  # the text begins with a line break of its own
+            encoding = tokenizer.encode(text, add_special_tokens=False)
+            return encoding.ids, encoding.offsets
+        return encoding.ids[skip:], [(start - 1, end - 1) for start, end in encoding.offsets[skip:]]
 
     def decode(self, ids: Sequence[int]) -> tuple[str, list[Span]]:
         """The text, and each token's characters. The bytes of one character all span it."""
@@ -141,13 +141,13 @@ class Chat:
         for location, piece in zip(locations, self.render(self.marks).split(_MARK), strict=False):
             text += piece + location
             pattern = re.compile(f"(?=({re.escape(location)}))")
-            found, earlier = list(pattern.finditer(spelled)), len(pattern.findall(text)) - 1
-            if len(found) <= earlier:
+            matches, earlier = list(pattern.finditer(spelled)), len(pattern.findall(text)) - 1
+            if len(matches) <= earlier:
                 raise InputError(
                     f"This model's tokeniser does not keep the text {location}. Choose another "
                     "form of {location}."
                 )
-            spans.append(found[earlier].span(1))
+            spans.append(matches[earlier].span(1))
         return spans
 
     @property

@@ -30,7 +30,7 @@ def box_text(name: str) -> BoxText:
     is_model = name not in KNOWN and ("/" in name or Path(name).is_dir())
     family = KNOWN.get(str(saved_config(name).get("model_type")) if is_model else name)
     if not (family and family.box):
-        choices = [*_PLAIN, *(kind for kind, own in KNOWN.items() if own.box)]
+        choices = [*_PLAIN, *(kind for kind, known in KNOWN.items() if known.box)]
         raise InputError(
             f"--coordinates {name}: it is not known how that writes boxes. Choose from "
             f"{', '.join(choices)}, or a model of those families."

@@ -83,15 +83,17 @@ class Prefill:
                 raise
             raise InputError(f"ref_id {ref_id}: {error}") from error
         layout, later_type = encoded.layout, int(self.encoder.family.reads_both_ways)
-        own = {part.name: [*part.positions] if part.labels else [] for part in layout.partitions}
+        maskable = {
+            part.name: [*part.positions] if part.labels else [] for part in layout.partitions
+        }
         for picture in encoded.placed:
-            own.get(picture.slot, []).extend(picture.cells + picture.loose)
+            maskable.get(picture.slot, []).extend(picture.cells + picture.loose)
         with progress(self.model, "Looking", len(self.tower.passes(encoded))):
             context = PromptState.of(self.model, encoded, self.tower.features(encoded), later_type)
             kept = stimulus if self.encoder.prompt.shows_whole else None
-            place = stimulus.box, stimulus.picture.size, self._opening(encoded, own)
+            place = stimulus.box, stimulus.picture.size, self._opening(encoded, maskable)
             encoding = self._masked(
-                VlmEncoding(layout, np.empty(0), context, own, options, kept, *place)
+                VlmEncoding(layout, np.empty(0), context, maskable, options, kept, *place)
             )
         if not self.is_checked:
             self._check_against_stock(encoded, later_type)
@@ -143,10 +145,10 @@ class Prefill:
         """Only families that the tests cover are trusted to go on from a prompt's beginning."""
         return self.encoder.kind in TESTED and not self.encoder.family.reads_both_ways
 
-    def _opening(self, encoded: PromptInputs, own: dict[str, list[int]]) -> int:
+    def _opening(self, encoded: PromptInputs, maskable: dict[str, list[int]]) -> int:
         if not self._resumes:
             return 0
-        of_the_box = [*own.get("location", ())]
+        of_the_box = [*maskable.get("location", ())]
         for picture in encoded.placed:
             of_the_box += picture.cells + picture.loose if picture.slot != "image" else []
         return min([*of_the_box, len(encoded.ids) - 1])
@@ -217,7 +219,9 @@ class Prefill:
 
 @contextmanager
 def progress(model: Any, label: str, tower_passes: int) -> Iterator[None]:
-    layers = [own for own in model.modules() if isinstance(own, GradientCheckpointingLayer)]
+    layers = [
+        module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)
+    ]
     depth = model.config.get_text_config().num_hidden_layers
     total = (len(layers) - depth) * tower_passes + depth
     bar = tqdm(desc=label, total=total, unit=" layers", delay=PATIENCE, leave=False, disable=None)

@@ -55,8 +55,8 @@ def place(slot: str, positions: list[int], tiles: Tiles, window: PixelCorners) -
             grids.append(Grid(tile.rows, tile.columns, (x1, y1, x2, y2), window))
     if len(is_cell) != len(positions):  # the family's rule does not fit this checkpoint
         return Placed(slot, (), [], positions)
-    own, mask = np.array(positions), np.array(is_cell)
-    return Placed(slot, tuple(grids), own[mask].tolist(), own[~mask].tolist())
+    tokens, mask = np.array(positions), np.array(is_cell)
+    return Placed(slot, tuple(grids), tokens[mask].tolist(), tokens[~mask].tolist())
 
 
 def inside(grid: Grid, box: PixelCorners) -> np.ndarray:
@@ -80,7 +80,7 @@ def layout_of(
     partitions = (
         Partition(name, list(location), labels=tuple(location.values()))
         if name == "location"
-        else _visual(name, [own for own in pictures if own.slot in (name, *WHOLE)], box)
+        else _visual(name, [picture for picture in pictures if picture.slot in (name, *WHOLE)], box)
         for name in names
     )
     return PartitionLayout(tuple(partitions), length)
@@ -92,10 +92,10 @@ def _visual(name: str, pictures: Sequence[Placed], box: PixelCorners) -> Partiti
     for picture in pictures:
         for grid in picture.grids:
             grids.append(replace(grid, window=box) if name == "target" else replace(grid, hole=box))
-            own = inside(grid, box) if name == "target" else 1 - inside(grid, box)
-            parts += own.tolist() if picture.slot in WHOLE else [1.0] * len(own)
+            covered = inside(grid, box) if name == "target" else 1 - inside(grid, box)
+            parts += covered.tolist() if picture.slot in WHOLE else [1.0] * len(covered)
     cells = [position for picture in pictures for position in picture.cells]
-    loose = [position for own in pictures if own.slot == name for position in own.loose]
+    loose = [position for picture in pictures if picture.slot == name for position in picture.loose]
     if not any(picture.slot in WHOLE for picture in pictures):
         return Partition(name, cells + loose, tuple(grids))
     return Partition(name, cells + loose, tuple(grids), parts=(*parts, *[1.0] * len(loose)))
@@ -140,22 +140,26 @@ class PromptProcessor:
         """Under `blank`, each picture gives way to a grey one of its size."""
         corners, slots = pixel_corners(box, *image.size), self.prompt.pictures
         pictures = [paint(slot, image, corners, hide) for slot in slots]
-        pictures = [Image.new("RGB", own.size, "grey") for own in pictures] if blank else pictures
+        pictures = (
+            [Image.new("RGB", picture.size, "grey") for picture in pictures] if blank else pictures
+        )
         written = [self._location(s, box, image.size) for s in self.prompt.slots if s in LOCATIONS]
         inputs = self._process(self.chat.render(written), pictures)
-        texts = [own["replacement"] for own in inputs.pop("text_replacement_offsets", [[]])[0]]
+        texts = [
+            offset["replacement"] for offset in inputs.pop("text_replacement_offsets", [[]])[0]
+        ]
         if dropped := self.chat.dropped:
             by_token = [name for name in inputs if name in _BY_TOKEN]
             inputs |= {name: inputs[name][:, :-dropped] for name in by_token}
         ids = torch.cat([inputs["input_ids"][0], torch.tensor(self.chat.opening).long()])
         is_image = (ids == self.config.image_token_id).numpy()
 
-        placed, own = [], self._by_picture(np.flatnonzero(is_image), texts, len(slots))
+        placed, positions = [], self._by_picture(np.flatnonzero(is_image), texts, len(slots))
         for index, (slot, picture) in enumerate(zip(slots, pictures, strict=True)):
             processed = Processed(
                 width=picture.width,
                 height=picture.height,
-                tokens=len(own[index]),
+                tokens=len(positions[index]),
                 text="".join(texts[index : index + 1]),
                 index=index,
                 count=len(slots),
@@ -167,7 +171,7 @@ class PromptProcessor:
             tiles = self.family.grid(processed) if self.family.grid else None
             tiles = [tiles] if isinstance(tiles, Tile) else tiles
             window = corners if slot == "target" else (0, 0, *image.size)
-            placed.append(place(slot, own[index], tiles, window))
+            placed.append(place(slot, positions[index], tiles, window))
             if tiles and not placed[-1].grids and not self.said_misfit:
                 self.said_misfit = True
                 logger.warning(
@@ -202,7 +206,7 @@ class PromptProcessor:
                 )
             )
         except Exception as error:  # each processor has its own kinds
-            sizes = " and ".join(f"{own.width}x{own.height}" for own in pictures)
+            sizes = " and ".join(f"{picture.width}x{picture.height}" for picture in pictures)
             remedy = "Check --processor-option." if self.options else "Leave the box out."
             raise InputError(
                 f"The model's processor fails on pictures of {sizes} pixels "

@@ -48,14 +48,14 @@ def load_vlm(
         for_calls = apply_options(name, processor, options.processor_options or {})
         if not options.device_map and "quantization_config" not in saved:
             _check_size(name, outline.num_parameters(), dtype, device)
-        model, found = AutoModelForImageTextToText.from_pretrained(
+        model, loading_info = AutoModelForImageTextToText.from_pretrained(
             repository,
             dtype=dtype,
             device_map=options.device_map or (device if device.type != "cpu" else None),
             output_loading_info=True,
             **source,
         )
-    if missing := sorted(found["missing_keys"]):
+    if missing := sorted(loading_info["missing_keys"]):
         raise InputError(
             f"The weights of '{name}' lack {missing[0]}, which would be random: choose a whole "
             "checkpoint in transformers' own format."
@@ -148,9 +148,9 @@ def _check_parts(name: str, model: Any, processor: Any) -> None:
 
 def apply_options(model: str, processor: Any, options: Mapping[str, Any]) -> dict[str, Any]:
     """Set the processor's own, and give those for its calls. It would pass over unknown ones."""
-    own = [name for name, value in processor.to_dict().items() if isinstance(value, int)]
+    attributes = [name for name, value in processor.to_dict().items() if isinstance(value, int)]
     of_images = processor.image_processor.valid_kwargs.__annotations__
-    known = sorted({*own, *of_images} - {*_NOT_OPTIONS})
+    known = sorted({*attributes, *of_images} - {*_NOT_OPTIONS})
     for name, value in options.items():
         if name not in known:
             meant = difflib.get_close_matches(name, known, 1, 0.8)
@@ -158,9 +158,9 @@ def apply_options(model: str, processor: Any, options: Mapping[str, Any]) -> dic
             raise InputError(f"The processor of {model} has no option {name}. {advice}")
         if name.startswith("do_") and not isinstance(value, bool):
             raise InputError(f"The processor option {name} is {value!r}. Give true or false.")
-        if name in own:
+        if name in attributes:
             setattr(processor, name, value)
-    return {name: value for name, value in options.items() if name not in own}
+    return {name: value for name, value in options.items() if name not in attributes}
 
 
 def _check_size(name: str, parameters: int, dtype: torch.dtype, device: torch.device) -> None:

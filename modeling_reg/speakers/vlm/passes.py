@@ -42,7 +42,9 @@ class PromptState:
         cls, model: Any, encoded: PromptInputs, features: Features, later_type: int
     ) -> "PromptState":
         inputs, given = encoded.inputs, encoded.inputs["input_ids"]
-        types = {name: own[0] for name, own in inputs.items() if name.endswith("token_type_ids")}
+        types = {
+            name: values[0] for name, values in inputs.items() if name.endswith("token_type_ids")
+        }
         positions = torch.arange(given.shape[1])[None]
         if rope_index := getattr(model.base_model, "get_rope_index", None):
             positions = rope_index(**inputs)[0]
@@ -57,7 +59,7 @@ class PromptState:
             self,
             ids=torch.cat([self.ids, torch.tensor(ids, dtype=torch.long)]),
             positions=torch.cat([self.positions, later], dim=-1),
-            types={name: F.pad(own, more, value=of_type) for name, own in self.types.items()},
+            types={name: F.pad(values, more, value=of_type) for name, values in self.types.items()},
             is_image=F.pad(self.is_image, more, value=False),
             visible=F.pad(self.visible, more, value=True),
         )
@@ -68,7 +70,7 @@ class PromptState:
             self,
             ids=self.ids[kept],
             positions=self.positions[..., kept],
-            types={name: own[kept] for name, own in self.types.items()},
+            types={name: values[kept] for name, values in self.types.items()},
             features=replace(self.features, rows=self.features.rows[kept[self.is_image]]),
             is_image=self.is_image[kept],
             visible=self.visible[kept],
@@ -77,8 +79,8 @@ class PromptState:
 
     def inputs(self, device: torch.device) -> dict[str, Any]:
         """For a pass over all of it."""
-        own = {"input_ids": self.ids, "attention_mask": self.visible.long(), **self.types}
-        inputs: dict[str, Any] = {name: value[None].to(device) for name, value in own.items()}
+        by_token = {"input_ids": self.ids, "attention_mask": self.visible.long(), **self.types}
+        inputs: dict[str, Any] = {name: value[None].to(device) for name, value in by_token.items()}
         if self.is_image.any():
             inputs["mm_encoder_outputs"] = self.features.restore(self.features.rows)
         return inputs | {"position_ids": self.positions.to(device)}
@@ -147,7 +149,9 @@ def with_keys(model: Any, context: PromptState, known: KeyValues | None = None) 
         whole[:, :, kept] = states
         return whole[:, :, :-1]
 
-    return replace(context, keys=[(spread(own.keys), spread(own.values)) for own in cache.layers])
+    return replace(
+        context, keys=[(spread(layer.keys), spread(layer.values)) for layer in cache.layers]
+    )
 
 
 class CachedBatch:
@@ -160,11 +164,13 @@ class CachedBatch:
         keys = [context.keys or [] for context in contexts]
         left = len(contexts[0].ids) - keys[0][0][0].shape[2]  # tokens without keys
         for layer, pairs in enumerate(zip(*keys, strict=True)):
-            stacked = (_stacked(own, 0, -2) for own in zip(*pairs, strict=True))
+            stacked = (_stacked(tensors, 0, -2) for tensors in zip(*pairs, strict=True))
             self.cache.update(*stacked, layer)
-        self.ids = _stacked([own.ids[None] for own in contexts], 0, -1).to(device)
-        self.mask = _stacked([own.visible[None].long() for own in contexts], 0, -1).to(device)
-        self.positions = _stacked([own.positions for own in contexts], -2, -1).to(device)
+        self.ids = _stacked([context.ids[None] for context in contexts], 0, -1).to(device)
+        self.mask = _stacked([context.visible[None].long() for context in contexts], 0, -1).to(
+            device
+        )
+        self.positions = _stacked([context.positions for context in contexts], -2, -1).to(device)
         self.waiting = left
 
     def inputs(self) -> dict[str, Tensor]:
@@ -207,14 +213,14 @@ def run_generate(
         inputs = context.only(context.visible).inputs(model.device)
     else:
         stack = CachedBatch(
-            model, [own for own in contexts for _ in range(options.get("num_beams", 1))]
+            model, [context for context in contexts for _ in range(options.get("num_beams", 1))]
         )
         beams = slice(None, None, options.get("num_beams", 1))  # it repeats all but the cache
-        inputs = {name: own[..., beams, :] for name, own in stack.inputs().items()}
+        inputs = {name: tensor[..., beams, :] for name, tensor in stack.inputs().items()}
         inputs["cache"] = stack.cache
     start = inputs["input_ids"].shape[1]
     inputs["logits_processor"] = LogitsProcessorList(
-        [lambda i, own: logits_hook(i[:, start:], own)]
+        [lambda i, scores: logits_hook(i[:, start:], scores)]
     )
     # A checkpoint's own defaults may sample or penalise repetition, and greedy must mean greedy.
     saved = model.generation_config
@@ -236,15 +242,17 @@ class PrefixCache:
         """Of its first `length` tokens. None where the prompt is better run whole."""
         if not self.is_used or length < SHORTEST or not context.visible[:length].all():
             return None
-        own = context.only(torch.arange(len(context.ids)) < length)
-        name = weights_digest({"ids": own.ids, "at": own.positions, "rows": own.features.rows})
-        if (found := self.kept.get(name)) is None:
+        prefix = context.only(torch.arange(len(context.ids)) < length)
+        name = weights_digest(
+            {"ids": prefix.ids, "at": prefix.positions, "rows": prefix.features.rows}
+        )
+        if (cached := self.kept.get(name)) is None:
             cache = DynamicCache()
-            forward(self.model, own.inputs(self.model.device), cache, 1)
-            found = [(layer.keys, layer.values) for layer in cache.layers]
-            if _size(found) <= MEMORY_BYTES:
-                self.kept[name] = found
-        return found
+            forward(self.model, prefix.inputs(self.model.device), cache, 1)
+            cached = [(layer.keys, layer.values) for layer in cache.layers]
+            if _size(cached) <= MEMORY_BYTES:
+                self.kept[name] = cached
+        return cached
 
 
 def _size(keys: KeyValues) -> int:

@@ -124,7 +124,7 @@ def _known(name: str) -> str:
     if name in PLACEHOLDERS:
         return name
     meant = difflib.get_close_matches(name.strip().lower(), PLACEHOLDERS, 1)
-    known = ", ".join(f"{{{own}}}" for own in PLACEHOLDERS)
+    known = ", ".join(f"{{{placeholder}}}" for placeholder in PLACEHOLDERS)
     advice = f"Did you mean {{{meant[0]}}}?" if meant else f"Choose from: {known}."
     raise InputError(
         f"The prompt has the unknown placeholder {{{name}}}. {advice} "

@@ -147,8 +147,8 @@ class VlmSpeaker(
 
     @cached_property
     def fingerprint(self) -> str:
-        own = setup_fingerprint(self.model_fingerprint, self.prefill.encoder)
-        return self.prefill.tower.arithmetic.marked(own)
+        of_setup = setup_fingerprint(self.model_fingerprint, self.prefill.encoder)
+        return self.prefill.tower.arithmetic.marked(of_setup)
 
     def about(self) -> dict[str, Any]:
         return {
@@ -222,7 +222,7 @@ class VlmSpeaker(
         logits_hook: LogitsHook | None = None,
         **options: Any,
     ) -> list[list[TokenizedText]]:
-        encoder, contexts = self.prefill.encoder, [one.context for one in encodings]
+        encoder, contexts = self.prefill.encoder, [encoding.context for encoding in encodings]
         options["max_new_tokens"] = max_new_tokens
         with running():
             rows = run_generate(
@@ -232,11 +232,11 @@ class VlmSpeaker(
                 with_finite_check(self, logits_hook),
                 **options,
             )
-        said, each = (
+        answers, each = (
             [encoder.tokens.generated(r, encoder.chat.ends) for r in rows],
             len(rows) // len(encodings),
         )
-        return [said[start : start + each] for start in range(0, len(said), each)]
+        return [answers[start : start + each] for start in range(0, len(answers), each)]
 
     def tokenize(self, text: str, truncate: bool = False) -> TokenizedText:
         chat, tokens = self.prefill.encoder.chat, self.prefill.encoder.tokens
@@ -309,15 +309,17 @@ class VlmSpeaker(
         model, context = self.model, encoding.context
         # A shorter answer is filled up with its last token, which no earlier query sees.
         longest = max(map(len, answers))
-        ids = torch.tensor([own + own[-1:] * (longest - len(own)) for own in answers]).to(
-            model.device
-        )
+        ids = torch.tensor(
+            [answer + answer[-1:] * (longest - len(answer)) for answer in answers]
+        ).to(model.device)
         if context.keys is None:
             whole = context.only(context.visible).extended(answers[0][:-1])
             logits = forward(model, whole.inputs(model.device), None, longest)
         else:
             logits = CachedBatch(model, [context] * len(answers)).feed(ids[:, :-1])
-        return [row[: len(own)] for row, own in zip(_chosen(logits, ids), answers, strict=True)]
+        return [
+            row[: len(answer)] for row, answer in zip(_chosen(logits, ids), answers, strict=True)
+        ]
 
     def trace_prompt(
         self, encoding: VlmEncoding, sentence: TokenizedText, observer: Observer, values: bool
@@ -328,7 +330,7 @@ class VlmSpeaker(
             forward(self.model, whole.inputs(self.model.device), cache, 1)
 
     def start_decoding(self, encodings: Sequence[VlmEncoding]) -> CachedBatch:
-        stack = CachedBatch(self.model, [one.context for one in encodings])
+        stack = CachedBatch(self.model, [encoding.context for encoding in encodings])
         stack.advance(stack.ids[:, :0])
         return stack
 

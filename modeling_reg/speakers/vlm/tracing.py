@@ -36,21 +36,21 @@ def traced(
         inputs[:] = [args[0] if args else kwargs["hidden_states"]]
 
     def show(index: int, block: Any, _: Any, output: Any) -> None:
-        own = {"weights": output[1][:, :, -last:].float().to(decoder.device)}
+        tensors = {"weights": output[1][:, :, -last:].float().to(decoder.device)}
         if not values:
-            return observer(Trace(kind, index, **own))
+            return observer(Trace(kind, index, **tensors))
         layer, states = decoder.layers[index], cache.layers[index].values
-        own["values"] = states.repeat_interleave(output[1].shape[1] // states.shape[1], dim=1)
-        own["inputs"] = inputs[0][:, -last:].float()
-        own["outputs"] = own["inputs"] + output[0][:, -last:].to(inputs[0].device)
-        own = {name: value.float().to(decoder.device) for name, value in own.items()}
-        rest = _Rest(layer, own["inputs"])
+        tensors["values"] = states.repeat_interleave(output[1].shape[1] // states.shape[1], dim=1)
+        tensors["inputs"] = inputs[0][:, -last:].float()
+        tensors["outputs"] = tensors["inputs"] + output[0][:, -last:].to(inputs[0].device)
+        tensors = {name: value.float().to(decoder.device) for name, value in tensors.items()}
+        rest = _Rest(layer, tensors["inputs"])
         parts: dict[str, Any] = {
             "projection": projections[0],
             "feed_forward": rest,
             "gain": gains[index],
         }
-        return observer(BlockTrace(kind, index, **own, **parts))
+        return observer(BlockTrace(kind, index, **tensors, **parts))
 
     def keep_projection(linear: Any, *_: Any) -> None:
         projections[:] = [linear.weight.to(decoder.device)]
@@ -116,20 +116,20 @@ class _Rest:
         layer.self_attn = _Given((outputs - self.inputs).to(device))
         try:
             exact = {name: weight.float() for name, weight in layer.named_parameters()}
-            found = functional_call(
+            result = functional_call(
                 layer, exact, self.inputs.to(device), {"position_embeddings": None}
             )
         finally:
             layer.self_attn = block
-        return found.to(outputs.device)
+        return result.to(outputs.device)
 
 
 def joined(rows: Sequence[Trace]) -> Trace:
     """One layer's traces of single rows as one, padded with zeros."""
 
     def padded(name: str) -> Tensor:
-        own = [getattr(trace, name)[0] for trace in rows]
-        return own[0][None] if len(own) == 1 else _padded(own)
+        tensors = [getattr(trace, name)[0] for trace in rows]
+        return tensors[0][None] if len(tensors) == 1 else _padded(tensors)
 
     first = rows[0]
     if not isinstance(first, BlockTrace):
@@ -153,10 +153,10 @@ def supported_abilities(model: Any) -> set[type]:
     the architecture.
     """
     decoder = model.get_decoder()
-    found: set[type] = set()
+    abilities: set[type] = set()
     layers = getattr(decoder, "layers", ())
     if not layers or not all(hasattr(layer, "self_attn") for layer in layers):
-        return found
+        return abilities
     traces: list[Any] = []
     results: list[Tensor] = []
 
@@ -164,7 +164,9 @@ def supported_abilities(model: Any) -> set[type]:
         cache, ids = DynamicCache(), torch.tensor([[3, 4, 5]], device=model.device)
         traces.clear()
         with traced(decoder, cache, traces.append, "whole", 3, values):
-            ends = [own.register_forward_hook(lambda *io: results.append(io[2])) for own in layers]
+            ends = [
+                layer.register_forward_hook(lambda *io: results.append(io[2])) for layer in layers
+            ]
             try:
                 decoder(input_ids=ids, cache=cache, use_cache=True)
             finally:
@@ -173,12 +175,12 @@ def supported_abilities(model: Any) -> set[type]:
         return len(traces) == len(cache.layers) == len(layers)
 
     if _holds(lambda: run(values=False)):
-        found |= {Stepwise, AttentionWeights, PromptTraces, NeutralRequest}
+        abilities |= {Stepwise, AttentionWeights, PromptTraces, NeutralRequest}
         results.clear()
         if _holds(lambda: run(values=True) and all(map(_adds_up, traces, results, layers))):
-            found |= {AttentionValues}
-            found |= {AdditiveBlocks} if all(trace.gain is None for trace in traces) else set()
-    return found
+            abilities |= {AttentionValues}
+            abilities |= {AdditiveBlocks} if all(trace.gain is None for trace in traces) else set()
+    return abilities
 
 
 def _holds(check: Callable[[], bool]) -> bool:
@@ -195,7 +197,9 @@ def _adds_up(trace: BlockTrace, result: Tensor, layer: Any) -> bool:
     added = added if bias is None else added + bias.to(added)
     expected, arrived = added, _residual(layer, trace.inputs, trace.outputs) - trace.inputs
     if trace.gain is not None:  # a norm also has a factor for each query, which moves no share
-        expected, arrived = (F.normalize(own, dim=-1) for own in (added * trace.gain, arrived))
+        expected, arrived = (
+            F.normalize(vector, dim=-1) for vector in (added * trace.gain, arrived)
+        )
     pairs = (
         (added, trace.outputs - trace.inputs),
         (expected, arrived),
