@@ -22,7 +22,7 @@ from dataset_scripts.readers.text import text_encoding
 from dataset_scripts.records import UNSPLIT, Id, Source, counted
 from dataset_scripts.spec import DataSpec
 from dataset_scripts.splits import Default, choose_splits
-from dataset_scripts.store.builder import Notes, ReferentBuilder, checked_rows, sized_box
+from dataset_scripts.store.builder import BuildOptions, Notes, build_split, checked_rows, sized_box
 from dataset_scripts.store.reviews import refuse_reviewed
 from dataset_scripts.store.staging import Stage, first_rows, staged
 from dataset_scripts.summary import left_out, refuse_bad_rows, summary
@@ -154,15 +154,16 @@ def read_source(
             need_images = None
         image_keys = _check_images(stage, chosen, spec, need_images)
         convention = conventions.settled(evidence, convention)
-        builders = {
-            split: ReferentBuilder(
-                stage, split, spec.limit, convention.box_format, key, outlines, spec.all_objects
+        splits, notes = {}, {}
+        for split, key in image_keys.items():
+            options = BuildOptions(
+                split, spec.limit, convention.box_format, key, outlines, spec.all_objects
             )
-            for split, key in image_keys.items()
-        }
-        notes = {split: builder.build() for split, builder in builders.items()}
+            referents, notes[split] = build_split(stage, options)
+            if referents is not None:
+                splits[split] = referents
         overview, warnings = _report(stage, notes, evidence, convention, spec.skip_bad, need_boxes)
-        kept = [split for split in chosen if notes[split].referents]
+        kept = list(splits)
         if not kept:
             rest = f" Left out: {left_out(stage)}." if facts.left_out else ""
             bad = [
@@ -170,7 +171,6 @@ def read_source(
             ]
             rest += f" The first bad row is {bad[0]}" if bad else ""
             raise InputError(f"{spec.source} has no usable referent in {', '.join(chosen)}.{rest}")
-        splits = {split: builders[split].dataset() for split in kept}
         further = [(split, notes[split].further) for split in kept if notes[split].further]
         return Selection(
             name=source.name,

@@ -1,22 +1,19 @@
 """Find and decode a split's images before the long work, remembering those that were sound."""
 
 import os
-import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import PIL
-from filelock import FileLock
 from tqdm import tqdm
 
 from dataset_scripts.images.finder import ImageFinder
 from dataset_scripts.store.staging import EMBEDDED, Stage, first_rows
 from modeling_reg.core import images
-from modeling_reg.core.cache import cache_folder, digest, file_status
+from modeling_reg.core.cache import CachedValues, cache_folder, digest, file_status
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import ZIP_PREFIX, read_image_bytes
 from modeling_reg.core.images import verified_header
@@ -53,6 +50,7 @@ def check_images(stage: Stage, split: str, limit: int | None, finder: ImageFinde
     key, found = "", 0
     with (
         ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool,
+        _sound_images() as sound,
         tqdm(total=total, desc=f"Checking images ({split})", delay=2, disable=None) as progress,
     ):
         while rows := [tuple(row) for row in cursor.fetchmany(256)]:
@@ -60,7 +58,7 @@ def check_images(stage: Stage, split: str, limit: int | None, finder: ImageFinde
                 str(stage.folder / name) if folder == EMBEDDED else finder.find(folder, name)
                 for folder, name in rows
             ]
-            known = _verdicts({path for path in paths if path}, pool)
+            known = _verdicts({path for path in paths if path}, pool, sound)
             verdicts = [known[path] if path else Verdict(None) for path in paths]
             stage.database.executemany(
                 "INSERT OR REPLACE INTO verdicts VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
@@ -73,9 +71,9 @@ def check_images(stage: Stage, split: str, limit: int | None, finder: ImageFinde
 
 def judge_images(paths: Sequence[str]) -> Iterator[Verdict]:
     """For files that no source names."""
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool, _sound_images() as sound:
         for start in tqdm(range(0, len(paths), 256), "Checking images", delay=2, disable=None):
-            known = _verdicts(set(part := paths[start : start + 256]), pool)
+            known = _verdicts(set(part := paths[start : start + 256]), pool, sound)
             yield from (known[path] for path in part)
 
 
@@ -96,38 +94,21 @@ def _status_key(path: str) -> str | None:
     return digest(path, status) if time.time_ns() - status[2] > SETTLED_NS else None
 
 
-def _verdicts(paths: set[str], pool: ThreadPoolExecutor) -> dict[str, Verdict]:
-    if not paths:
-        return {}
-    keys = {path: _status_key(path) for path in paths}
+def _sound_images() -> CachedValues:
     version = digest(Path(images.__file__).read_bytes(), PIL.__version__, Verdict._fields)
-    file = cache_folder("sound-images") / f"{version}.sqlite"
-    file.parent.mkdir(parents=True, exist_ok=True)
-    verdicts = {}
-    with _memory(file) as memory:
-        columns = "key PRIMARY KEY, w, h, orientation, content, seal"
-        memory.execute(f"CREATE TABLE IF NOT EXISTS sound ({columns})")
-        for path, key in keys.items():
-            query = "SELECT w, h, orientation, content, seal FROM sound WHERE key = ?"
-            row = memory.execute(query, (key,)).fetchone()
-            if row and row[-1] == digest(key, *row[:-1]):
-                verdicts[path] = Verdict(path, *row[:-1])
+    return CachedValues(cache_folder("sound-images") / version)
+
+
+def _verdicts(paths: set[str], pool: ThreadPoolExecutor, sound: CachedValues) -> dict[str, Verdict]:
+    keys = {path: _status_key(path) for path in paths}
+    verdicts = {
+        path: Verdict(path, *stored)
+        for path, key in keys.items()
+        if key and (stored := sound.get(key))
+    }
     unknown = sorted(paths - verdicts.keys())
-    verdicts.update(zip(unknown, pool.map(_judge, unknown), strict=True))
-    sound = [(keys[p], *verdicts[p][1:-1]) for p in unknown if keys[p] and not verdicts[p].fault]
-    with _memory(file) as memory:
-        sealed = [(*row, digest(*row)) for row in sound]
-        memory.executemany("INSERT OR REPLACE INTO sound VALUES (?, ?, ?, ?, ?, ?)", sealed)
+    for path, verdict in zip(unknown, pool.map(_judge, unknown), strict=True):
+        verdicts[path] = verdict
+        if (key := keys[path]) and not verdict.fault:
+            sound.put(key, verdict[1:])
     return verdicts
-
-
-@contextmanager
-def _memory(file: Path) -> Iterator[sqlite3.Connection]:
-    """The verdicts of earlier runs. They only save time, so a damaged file is dropped."""
-    with FileLock(file.with_suffix(".lock")):
-        memory = sqlite3.connect(file, timeout=60)
-        try:
-            with closing(memory), memory:
-                yield memory
-        except sqlite3.DatabaseError:
-            file.unlink(missing_ok=True)

@@ -2,8 +2,6 @@
 
 import logging
 import threading
-import zipfile
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -17,7 +15,7 @@ from dataset_scripts.coco_names import coco_file_name
 from dataset_scripts.readers.official import zipped_datasets
 from modeling_reg.core.cache import cache_folder, digest
 from modeling_reg.core.errors import InputError
-from modeling_reg.core.files import MAX_IMAGE_BYTES
+from modeling_reg.core.files import MAX_IMAGE_BYTES, is_whole_zip
 from modeling_reg.core.images import verified_size
 
 logger = logging.getLogger(__name__)
@@ -124,12 +122,7 @@ def _fetch(
 
 
 def _verify_zip(path: Path) -> None:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            is_sound = archive.testzip() is None
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError):
-        is_sound = False
-    if not is_sound or not zipped_datasets(path):
+    if not (is_whole_zip(path) and zipped_datasets(path)):
         raise InputError("what came is not the whole official zip")
 
 

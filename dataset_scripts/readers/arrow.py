@@ -13,15 +13,13 @@ import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 from datasets.table import embed_table_storage
-from filelock import FileLock
 
 from dataset_scripts.readers.cards import CARD
 from dataset_scripts.readers.column_names import ROLES, columns_of
 from dataset_scripts.readers.tables import by_key, column_key
 from dataset_scripts.records import split_name
-from modeling_reg.core.cache import cache_folder, digest, is_intact, seal
+from modeling_reg.core.cache import cache_folder, cached_folder, digest
 from modeling_reg.core.errors import InputError
-from modeling_reg.core.outputs import atomic_folder
 
 ROWS_AT_ONCE = 32  # they may hold photographs
 DATASETS = (datasets.Dataset, datasets.IterableDataset)
@@ -97,15 +95,12 @@ def _kept(written: Path, root: Path, name: str) -> Path:
     for file in sorted(written.iterdir()):
         with file.open("rb") as opened:
             contents.append(hashlib.file_digest(opened, "sha256").digest())
-    key = digest(*contents)
-    folder = root / key / name
-    with FileLock(root / f"{key}.lock"):
-        if not is_intact(folder):
-            with atomic_folder(folder) as scratch:
-                for file in list(written.iterdir()):
-                    file.replace(scratch / file.name)
-                seal(scratch)
-    return folder
+
+    def move_in(scratch: Path) -> None:
+        for file in list(written.iterdir()):
+            file.replace(scratch / file.name)
+
+    return cached_folder(root / digest(*contents) / name, move_in)
 
 
 def _tables(dataset: Any, limit: int | None) -> Iterator[pa.Table]:

@@ -13,10 +13,9 @@ from dataset_scripts.readers import cards
 from dataset_scripts.readers.table_sets import name_and_split
 from dataset_scripts.records import Source
 from dataset_scripts.splits import Wanted
-from modeling_reg.core.cache import cache_folder, digest, is_intact, seal
+from modeling_reg.core.cache import cache_folder, cached_folder, digest
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.hub import access, on_hub
-from modeling_reg.core.outputs import atomic_folder
 
 logger = logging.getLogger(__name__)
 
@@ -92,17 +91,17 @@ class HubDataset:
         from dataset_scripts.readers.arrow import first_referents, write_tables
 
         splits = list(dict.fromkeys(split for split, _ in patterns))
-        folder = cache_folder("streamed") / digest(self.name, self.folder.name, patterns, count)
-        if not is_intact(folder):
-            with atomic_folder(folder) as scratch:
-                for number, split in enumerate(splits):
-                    files = self._parquet([own for name, own in patterns if name == split])
-                    rows = first_referents(self._tables(files), count)
-                    write_tables(rows, scratch, f"part{number}")
-                for name in _LISTING:
-                    if (self.folder / name).exists():
-                        shutil.copyfile(self.folder / name, scratch / name)
-                seal(scratch)
+
+        def stream_into(scratch: Path) -> None:
+            for number, split in enumerate(splits):
+                files = self._parquet([pattern for name, pattern in patterns if name == split])
+                write_tables(first_referents(self._tables(files), count), scratch, f"part{number}")
+            for name in _LISTING:
+                if (self.folder / name).exists():
+                    shutil.copyfile(self.folder / name, scratch / name)
+
+        key = digest(self.name, self.folder.name, patterns, count)
+        folder = cached_folder(cache_folder("streamed") / key, stream_into)
         return folder, [(split, f"part{number}_*") for number, split in enumerate(splits)]
 
     def _parquet(self, patterns: list[str]) -> list[str]:

@@ -2,10 +2,10 @@
 
 import hashlib
 import json
-import shutil
 import sqlite3
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from dataset_scripts.store.further import columns_text
 from dataset_scripts.store.outlines import Outlines, has_sound_outline
 from dataset_scripts.store.staging import Stage, first_rows
 from modeling_reg.core.boxes import Box
-from modeling_reg.core.cache import digest, is_intact, seal
+from modeling_reg.core.cache import cached_folder, digest
 from modeling_reg.core.errors import InputError
 
 _NOTES = "notes.json"
@@ -58,55 +58,63 @@ def sized_box(row: sqlite3.Row) -> SizedBox:
     return box, row["real_width"] or row["width"], row["real_height"] or row["height"]
 
 
-class ReferentBuilder(datasets.ArrowBasedBuilder):
-    """Bad rows are left out and noted; the caller decides whether that is acceptable."""
+@dataclass(frozen=True)
+class BuildOptions:
+    """All that shapes a split's referents, besides its stage."""
 
-    def __init__(
-        self,
-        stage: Stage,
-        split: str,
-        limit: int | None,
-        box_format: str,
-        images_key: str | None,
-        outlines: bool = False,
-        all_objects: bool = False,
-    ) -> None:
-        """`images_key` stands for the checked images; None leaves the image column empty."""
-        outlines = outlines and stage.facts.has_outlines
-        key = digest(split, limit, box_format, images_key, outlines, stage.subset, all_objects)
-        self._outlines = Outlines(stage) if outlines else None
+    split: str
+    limit: int | None
+    box_format: str
+    images_key: str | None  # stands for the checked images; None leaves the image column empty
+    outlines: bool
+    all_objects: bool
+
+
+def build_split(stage: Stage, options: BuildOptions) -> tuple[datasets.Dataset | None, Notes]:
+    """Bad rows are left out and noted; the caller decides whether that is acceptable.
+
+    There is no dataset if no row is left.
+    """
+    options = replace(options, outlines=options.outlines and stage.facts.has_outlines)
+    key = digest(options, stage.subset)
+    builder_in = partial(_ReferentBuilder, stage, options, key)
+    folder = cached_folder(stage.folder / "splits" / key, lambda new: builder_in(new).write())
+    notes = Notes(**json.loads((folder / _NOTES).read_bytes()))
+    return builder_in(folder).read() if notes.referents else None, notes
+
+
+class _ReferentBuilder(datasets.ArrowBasedBuilder):
+    def __init__(self, stage: Stage, options: BuildOptions, key: str, folder: Path) -> None:
+        self._outlines = Outlines(stage) if options.outlines else None
         has = {
             "columns": bool(stage.facts.columns),
-            "segmentations": outlines and has_sound_outline(stage),
+            "segmentations": options.outlines and has_sound_outline(stage),
         }
         self._features = referent_features(stage.facts.text_ids)
         further = further_features(stage.facts.text_ids)
         self._further = datasets.Features({k: v for k, v in further.items() if has[k]})
-        self._entry = stage.folder / "arrow" / key
-        if not is_intact(self._entry):  # before `datasets` reads its own notes there
-            shutil.rmtree(self._entry, ignore_errors=True)
-        super().__init__(cache_dir=str(stage.folder), dataset_name="arrow", config_name=key)
-        self.stage, self.split, self.limit, self.box_format = stage, split, limit, box_format
-        self.with_images, self.all_objects = images_key is not None, all_objects
+        super().__init__(cache_dir=str(folder), dataset_name="arrow", config_name=key)
+        self.stage, self.options, self.folder = stage, options, folder
+        self.with_images = options.images_key is not None
         # `datasets` reserves "all" and allows few characters.
-        self.label = split if split.isalnum() and split.lower() != "all" else "whole"
+        is_allowed = options.split.isalnum() and options.split.lower() != "all"
+        self.label = options.split if is_allowed else "whole"
         self._notes = Notes()
         self._siblings = -1, Neighbours([])
 
-    def build(self) -> Notes:
-        is_new = not (Path(self.cache_dir) / _NOTES).exists()
+    def write(self) -> None:
         was_quiet = datasets.are_progress_bars_disabled()
         datasets.disable_progress_bars()  # they would flash by for every split of every source
         try:
             self.download_and_prepare(max_shard_size="100GB")
+        except datasets.exceptions.DatasetGenerationError as error:
+            raise error.__cause__ or error from None  # a full disk should be reported as one
         finally:
             if not was_quiet:
                 datasets.enable_progress_bars()
-        if is_new:
-            seal(self._entry)
-        return Notes(**json.loads((Path(self.cache_dir) / _NOTES).read_text(encoding="utf-8")))
+        (self.folder / _NOTES).write_text(json.dumps(asdict(self._notes)), encoding="utf-8")
 
-    def dataset(self) -> datasets.Dataset:
+    def read(self) -> datasets.Dataset:
         return self.as_dataset(self.label)
 
     def _info(self) -> datasets.DatasetInfo:
@@ -115,17 +123,9 @@ class ReferentBuilder(datasets.ArrowBasedBuilder):
     def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
         return [datasets.SplitGenerator(self.label)]
 
-    def _download_and_prepare(self, *args: Any, **kwargs: Any) -> None:
-        try:
-            super()._download_and_prepare(*args, **kwargs)
-        except datasets.exceptions.DatasetGenerationError as error:
-            raise error.__cause__ or error from None  # a full disk should be reported as one
-        notes = json.dumps(asdict(self._notes))
-        (Path(self._output_dir) / _NOTES).write_text(notes, encoding="utf-8")
-
     def _generate_tables(self) -> Iterator[tuple[Key, pa.Table]]:
         content, notes, schema = hashlib.sha256(), self._notes, self._features.arrow_schema
-        cursor, number = checked_rows(self.stage, self.split, self.limit), 0
+        cursor, number = checked_rows(self.stage, self.options.split, self.options.limit), 0
         while rows := cursor.fetchmany(256):
             referents, pixels = [], []
             for row in rows:
@@ -174,7 +174,7 @@ class ReferentBuilder(datasets.ArrowBasedBuilder):
             _check_image(row)
         notes, (values, width, height) = self._notes, sized_box(row)
         try:
-            box = pixel_box(values, self.box_format, width, height, row["is_derived"])
+            box = pixel_box(values, self.options.box_format, width, height, row["is_derived"])
         except InputError as error:
             notes.bad_boxes += 1
             notes.bad_box = notes.bad_box or f"{row['place']}: {error}"
@@ -212,17 +212,17 @@ class ReferentBuilder(datasets.ArrowBasedBuilder):
             return bool(other["ann_id"] == row["ann_id"])
 
         facts, listed = self.stage.facts, json.loads(row["objects"] or "[]")
-        if not facts.lists_all_objects and (listed or not self.all_objects):
+        if not facts.lists_all_objects and (listed or not self.options.all_objects):
             usable = _usable(listed, "xywh", width, height)
             return [o for o in usable if not is_target(o)], next(filter(is_target, usable), {})
         if self._siblings[0] != row["first"]:
-            splits = facts.splits if self.all_objects else [self.split]
+            splits = facts.splits if self.options.all_objects else [self.options.split]
             listed = [
                 {"ann_id": o["ann_id"], "bbox": [o[v] for v in "abcd"], "category": o["category"]}
                 | {"segmentation": o["segmentation"], "is_derived": o["is_derived"]}
                 for o in self.stage.objects(splits, row["first"])
             ]
-            usable = _usable(listed, self.box_format, width, height)
+            usable = _usable(listed, self.options.box_format, width, height)
             self._siblings = row["first"], Neighbours(usable)
         self._notes.objects_cut += len(self._siblings[1].objects) > MOST_OBJECTS + 1
         return self._siblings[1].around(box, row["category"], is_target), {}

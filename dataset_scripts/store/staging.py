@@ -14,15 +14,20 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
 from tqdm import tqdm
 
 from dataset_scripts.coco_names import coco_id
 from dataset_scripts.records import ID_COLUMNS, UNSPLIT, USUAL_ORDER, Id, Record, Source, plain_id
 from dataset_scripts.store.further import FurtherColumns
-from modeling_reg.core.cache import cache_folder, code_digest, digest, files_digest, is_intact, seal
+from modeling_reg.core.cache import (
+    cache_folder,
+    cached_folder,
+    code_digest,
+    digest,
+    files_digest,
+    folder_lock,
+)
 from modeling_reg.core.errors import InputError
-from modeling_reg.core.outputs import atomic_folder
 
 EMBEDDED = "<embedded>"  # the folder of images that came inside their table
 OUTLINES_AT_HAND = 256  # more than a referent has, so that those of one image share theirs
@@ -130,13 +135,8 @@ def staged(
 ) -> Iterator[Stage]:
     """Read the source unless this very content was read before. One process works at a time."""
     key = digest(code_digest(), source.name, source.variant, encoding, files_digest(source.files))
-    folder = cache_folder("sources") / key
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):
-        if not is_intact(folder):
-            with atomic_folder(folder) as scratch:
-                _write(source, scratch)
-                seal(scratch)
+    folder = cached_folder(cache_folder("sources") / key, functools.partial(_write, source))
+    with folder_lock(folder):
         facts = Facts(**json.loads((folder / "facts.json").read_text(encoding="utf-8")))
         with closing(sqlite3.connect(folder / "rows.sqlite")) as database:
             database.row_factory = sqlite3.Row

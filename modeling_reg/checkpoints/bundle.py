@@ -1,11 +1,10 @@
 """The bundled speakers. The package ships their trained parts, and the Hub their backbones."""
 
-import hashlib
 import logging
 import shutil
+from functools import partial
 from pathlib import Path
 
-from filelock import FileLock
 from safetensors import safe_open
 from safetensors.torch import load_file, save
 from transformers import GenerationConfig
@@ -15,9 +14,8 @@ from modeling_reg.checkpoints.loading import load_checkpoint
 from modeling_reg.checkpoints.names import BUNDLED, BUNDLES
 from modeling_reg.checkpoints.provenance import read_training_images, weights_digest
 from modeling_reg.checkpoints.saving import save_checkpoint
-from modeling_reg.core.cache import cache_folder, is_intact, seal
+from modeling_reg.core.cache import cache_folder, cached_folder, digest
 from modeling_reg.core.errors import InputError
-from modeling_reg.core.outputs import atomic_folder
 from modeling_reg.model.configuration_reg import RegConfig
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
@@ -32,19 +30,13 @@ BACKBONE = "encoder.backbone."
 
 def bundled_folder(shipped: Path = SHIPPED) -> Path:
     """An ordinary checkpoint in the user's cache, assembled on first use."""
-    digest = hashlib.sha256()
-    for file in sorted([*shipped.iterdir(), *code_files()]):  # the code is saved too
-        digest.update(file.read_bytes())
-    folder = cache_folder("models") / f"{shipped.name}-{digest.hexdigest()[:12]}"
-    if not is_intact(folder):
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):
-            if not is_intact(folder):
-                _assemble(shipped, folder)
-    return folder
+    files = sorted([*shipped.iterdir(), *code_files()])  # the code is saved too
+    key = digest(*map(Path.read_bytes, files))
+    folder = cache_folder("models") / f"{shipped.name}-{key[:12]}"
+    return cached_folder(folder, partial(_assemble, shipped, folder))
 
 
-def _assemble(shipped: Path, folder: Path) -> None:
+def _assemble(shipped: Path, folder: Path, scratch: Path) -> None:
     model = RegForConditionalGeneration(RegConfig.from_pretrained(shipped))
     model.generation_config = GenerationConfig.from_pretrained(shipped)
     logger.info(f"First use: fetching {model.config.backbone} and assembling {folder}")
@@ -59,9 +51,7 @@ def _assemble(shipped: Path, folder: Path) -> None:
     model.load_state_dict(backbone | load_file(shipped / TRAINED))
     processor = RegProcessor.from_pretrained(shipped, trust_remote_code=False)
     card = (shipped / "README.md").read_text(encoding="utf-8")
-    with atomic_folder(folder) as scratch:
-        save_checkpoint(scratch, model, processor, card, read_training_images(shipped))
-        seal(scratch)
+    save_checkpoint(scratch, model, processor, card, read_training_images(shipped))
 
 
 def ship(checkpoint: Path, shipped: Path) -> None:

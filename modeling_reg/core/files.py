@@ -62,6 +62,15 @@ def _archive(path: str, version: tuple[int, ...], process: int) -> zipfile.ZipFi
     return zipfile.ZipFile(path)
 
 
+def is_whole_zip(file: Path) -> bool:
+    """For a zip that another program wrote, by the checksums that it carries."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            return bool(archive.namelist()) and archive.testzip() is None
+    except Exception:  # a damaged zip raises nearly anything
+        return False
+
+
 def _check_file_size(size: int, name: str) -> None:
     if size > MAX_IMAGE_BYTES:
         raise InputError(

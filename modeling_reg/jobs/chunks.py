@@ -13,10 +13,10 @@ import re
 import sys
 import time
 import uuid
-import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -25,7 +25,7 @@ from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from dataset_scripts.records import Referent
-from modeling_reg.core.cache import digest, is_whole_zip
+from modeling_reg.core.cache import digest, has_entry, read_entry, write_entry
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.limits import load_json
 from modeling_reg.core.outputs import atomic_file, beside
@@ -51,7 +51,28 @@ Work = Callable[[str, list[Referent]], Mapping[str, pa.Table]]
 class _Chunk:
     split: str
     rows: range
-    path: Path  # a zip of one Arrow stream for each table: its checksums show damage
+    path: Path  # an entry as in the cache: one Arrow row, with each table's stream in a cell
+
+    def write(self, tables: Mapping[str, pa.Table]) -> None:
+        streams = {
+            name: pa.array([_as_stream(table)], pa.large_binary()) for name, table in tables.items()
+        }
+        write_entry(self.path, _as_stream(pa.table(streams)), durable=True)
+
+    def read(self, name: str) -> pa.Table | None:
+        if (content := read_entry(self.path)) is None:
+            raise InputError(f"{self.path} is damaged. Run the same command again to redo it.")
+        streams = pa.ipc.open_stream(content).read_all()
+        if name not in streams.column_names:
+            return None
+        return pa.ipc.open_stream(streams[name][0].as_py()).read_all()
+
+
+def _as_stream(table: pa.Table) -> bytes:
+    stream = pa.BufferOutputStream()
+    with pa.ipc.new_stream(stream, table.schema) as writer:
+        writer.write_table(table)
+    return stream.getvalue().to_pybytes()
 
 
 def unfinished_folder(output: Path) -> Path:
@@ -94,9 +115,8 @@ class Chunks:
     def tables(self, name: str) -> Iterator[pa.Table]:
         """What `work` returned under `name`, a chunk at a time, in dataset order."""
         for chunk in self._chunks:
-            with zipfile.ZipFile(chunk.path) as archive:
-                if name in archive.namelist():
-                    yield pa.ipc.open_stream(archive.read(name)).read_all()
+            if (table := chunk.read(name)) is not None:
+                yield table
 
     def discard(self) -> None:
         """Remove the folder. Call this once the output is safely written."""
@@ -152,7 +172,7 @@ class Chunks:
         record = {"format_version": FORMAT_VERSION, "launch": launch, "identity": identity}
         with atomic_file(manifest) as scratch:
             scratch.write_text(json.dumps(record, indent=1), encoding="utf-8")
-        return launch, [i for i, chunk in enumerate(self._chunks) if not is_whole_zip(chunk.path)]
+        return launch, [i for i, chunk in enumerate(self._chunks) if not has_entry(chunk.path)]
 
 
 def run_chunks(
@@ -244,13 +264,8 @@ def _do(chunk: _Chunk, dataset: Dataset, work: Work, batch_size: int, bar: tqdm)
         for name, table in work(chunk.split, rows).items():
             results[name].append(table)
         bar.update(len(rows))
-    with atomic_file(chunk.path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
-        for name, tables in results.items():
-            table = pa.concat_tables(tables, promote_options="permissive")
-            stream = pa.BufferOutputStream()
-            with pa.ipc.new_stream(stream, table.schema) as writer:
-                writer.write_table(table)
-            archive.writestr(name, stream.getvalue().to_pybytes())
+    join = partial(pa.concat_tables, promote_options="permissive")
+    chunk.write({name: join(tables) for name, tables in results.items()})
 
 
 def _read_manifest(path: Path) -> dict[str, Any]:

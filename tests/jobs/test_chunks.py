@@ -143,6 +143,21 @@ def test_a_newer_format_is_refused(tmp_path):
         run(tmp_path, Work())
 
 
+def test_the_unfinished_work_of_a_release_is_refused_and_kept(tmp_path):
+    (tmp_path / "job.json").write_text('{"format_version": 1, "identity": {}}', encoding="utf-8")
+    (tmp_path / "000000.chunk").write_bytes(b"a zip")
+    with pytest.raises(InputError, match=r"cannot read\. Run the earlier command"):
+        run(tmp_path, Work())
+    assert (tmp_path / "000000.chunk").read_bytes() == b"a zip"
+
+
+def test_a_chunk_that_is_damaged_while_the_job_runs_is_named(tmp_path):
+    with run(tmp_path, Work()) as chunks:
+        (tmp_path / "000001.chunk").write_bytes(b"")
+        with pytest.raises(InputError, match=r"000001\.chunk is damaged"):
+            rows_of(chunks)
+
+
 def test_a_job_that_saved_nothing_leaves_nothing(tmp_path):
     with pytest.raises(InputError, match="bad row"):
         run(tmp_path / "work", Work(fail_at=0, error=InputError("bad row")))

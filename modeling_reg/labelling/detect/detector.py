@@ -2,13 +2,12 @@
 
 import difflib
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import torch
 from PIL import Image
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 from torchvision.ops import nms
 from transformers import AutoConfig, AutoImageProcessor, AutoModelForObjectDetection
 from transformers.models.auto.modeling_auto import MODEL_FOR_OBJECT_DETECTION_MAPPING_NAMES
@@ -18,13 +17,12 @@ from dataset_scripts.neighbours import Neighbours
 from dataset_scripts.records import Referent, SceneObject
 from modeling_reg.checkpoints.provenance import weights_digest
 from modeling_reg.core.boxes import Box, clipped_box, overlap
-from modeling_reg.core.cache import cache_folder, digest
+from modeling_reg.core.cache import cache_folder, cached_bytes, digest, entry_path
 from modeling_reg.core.devices import pick_device
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import read_image_bytes
 from modeling_reg.core.hub import fetching, on_hub, without_progress_bars, without_warnings
 from modeling_reg.core.images import open_image
-from modeling_reg.core.outputs import atomic_file
 from modeling_reg.labelling.options import DETECTOR, DetectOptions
 
 SAME_OBJECT = 0.7  # IoU past which two boxes are one object found twice, whatever their classes
@@ -125,22 +123,18 @@ def _plain(label: str) -> str:
     return " ".join(label.lower().replace("_", " ").split())
 
 
-_SAVED = TypeAdapter(tuple[str, list[Detection]])  # with a seal, which shows damage
+_DETECTIONS = TypeAdapter(list[Detection])
 
 
 def detections_in(path: str, detector: Detector) -> list[Detection]:
     """They are kept in a file of the cache, so that no job finds them twice."""
     content = read_image_bytes(path)
-    key = digest(content)
-    file = cache_folder("detections") / detector.fingerprint / key[:2] / f"{key}.json"
-    with suppress(FileNotFoundError, ValidationError):
-        seal, found = _SAVED.validate_json(file.read_bytes())
-        if seal == digest(key, found):
-            return found
-    found = detector.find(open_image({"bytes": content, "path": path}))
-    with atomic_file(file) as scratch:
-        scratch.write_bytes(_SAVED.dump_json((digest(key, found), found)))
-    return found
+
+    def detect() -> bytes:
+        return _DETECTIONS.dump_json(detector.find(open_image({"bytes": content, "path": path})))
+
+    entry = entry_path(cache_folder("detections") / detector.fingerprint, digest(content))
+    return _DETECTIONS.validate_json(cached_bytes(entry, detect))
 
 
 def detected_referents(
