@@ -33,5 +33,5 @@ def fault() -> "str | None":
 
 
 if __name__ == "__main__":
-    found = fault()
-    sys.exit(found and found + "\n" + SUPPORTED)
+    reason = fault()
+    sys.exit(reason and reason + "\n" + SUPPORTED)

@@ -3,21 +3,21 @@
 import json
 import shutil
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 from safetensors import safe_open
-from transformers.utils import cached_file
 
-from modeling_reg.checkpoints.names import ADAPTER_CONFIG
-from modeling_reg.checkpoints.provenance import TRAINING_IMAGES, read_training_images
+from modeling_reg.checkpoints.names import ADAPTER_CONFIG, RUN_RECORD
+from modeling_reg.checkpoints.provenance import TRAINING_IMAGES, optional_file, read_training_images
 from modeling_reg.core.errors import InputError
-from modeling_reg.core.hub import fetching, on_hub
+from modeling_reg.core.hub import fetching
 from modeling_reg.core.limits import load_json
 
-FORMAT_VERSION = 2  # version 1 has no `base_digests` and no `saved_with`
+FORMAT_VERSION = 2
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 TRAINING = "refexp_adapter.json"
 PROMPTING = "refexp_prompting"  # a `Prompting` in the config.json of a whole model
@@ -26,16 +26,8 @@ _RESTORE = "Restore the files that were saved together."
 
 
 def _file(name: str, file: str) -> Path | None:
-    repository, how = on_hub(name)
     with fetching(name):
-        found = cached_file(
-            repository,
-            file,
-            **how,
-            _raise_exceptions_for_missing_entries=False,
-            _raise_exceptions_for_connection_errors=False,
-        )
-    return Path(found) if found else None
+        return optional_file(name, file)
 
 
 def is_adapter(config: Any) -> bool:
@@ -88,10 +80,27 @@ class Training:
             raise InputError(f"{file} is damaged. {_RESTORE}") from None
         if training.format_version > FORMAT_VERSION:
             raise InputError(f"A newer release wrote {file}. Upgrade refexp-partitions.")
-        return training
+        # Format 1 lacks only `base_digests` and `saved_with`, which take their defaults.
+        return replace(training, format_version=FORMAT_VERSION)
 
     def write(self, folder: Path) -> None:
         (folder / TRAINING).write_text(json.dumps(asdict(self), indent=1), encoding="utf-8")
+
+
+class BaseFingerprint(NamedTuple):
+    """Of a base model as it was loaded for training, in that precision."""
+
+    fingerprint: str
+    precision: str
+
+
+def _base_fingerprint(folder: Path) -> BaseFingerprint | None:
+    """Format 1 has no digests of its base, but the record of its run may lie beside it."""
+    with suppress(InputError):  # a damaged record says no more than a missing one
+        match load_json(folder / RUN_RECORD) if (folder / RUN_RECORD).is_file() else None:
+            case {"identity": {"starting checkpoint": [str(fingerprint), _]} as identity}:
+                return BaseFingerprint(fingerprint, identity.get("precision", "float32"))
+    return None
 
 
 @dataclass(frozen=True)
@@ -101,20 +110,22 @@ class Adapter:
     base: str
     base_revision: str | None
     training: Training
+    base_fingerprint: BaseFingerprint | None  # only where `training` has no `base_digests`
 
     @classmethod
     def read(cls, name: str, config: Mapping[str, Any]) -> "Adapter":
         """Fetches all of its files."""
-        files = {own: _file(name, own) for own in ADAPTER_FILES}
+        files = {file: _file(name, file) for file in ADAPTER_FILES}
         if (weights := files[ADAPTER_WEIGHTS]) is None:
             raise InputError(f"'{name}' has no {ADAPTER_WEIGHTS}. Save the adapter as safetensors.")
         with fetching(name), safe_open(weights, "pt"):
             pass  # a file that was cut short does not open
         if files[TRAINING_IMAGES] and not files[TRAINING]:
             raise InputError(f"'{name}' has lost its {TRAINING}, which has its prompt. {_RESTORE}")
-        training = Training.read(own) if (own := files[TRAINING]) else Training()
+        training = Training.read(record) if (record := files[TRAINING]) else Training()
         base = config["base_model_name_or_path"], config.get("revision")
-        return cls(name, weights.parent, *base, training)
+        fingerprint = None if training.base_digests else _base_fingerprint(weights.parent)
+        return cls(name, weights.parent, *base, training, fingerprint)
 
     def training_images(self) -> set[str]:
         return read_training_images(self.folder)

@@ -25,13 +25,12 @@ def assemble(config: RegConfig, tokenizer: Any) -> tuple[RegForConditionalGenera
     config.vocab_size, config.pad_token_id = len(tokenizer), tokenizer.pad_token_id
     config.decoder_start_token_id = tokenizer.cls_token_id
     config.eos_token_id = tokenizer.sep_token_id
-    config.update_format()
     model = RegForConditionalGeneration(config)
     generation = model.generation_config
     generation.max_length = min(MAX_NEW_TOKENS + 1, config.max_position_embeddings)
     generation.suppress_tokens = sorted(set(tokenizer.all_special_ids) - {config.eos_token_id})
     generation._from_model_config = False
-    pictures = RegImageProcessor(
+    image_processor = RegImageProcessor(
         config.image_size, config.grid_size, config.partitions or (), config.extra_partitions
     )
-    return model, RegProcessor(pictures, tokenizer, config.styles or ())
+    return model, RegProcessor(image_processor, tokenizer, config.styles or ())

@@ -43,9 +43,9 @@ def describe_backbone(
         return {"backbone_type": "timm", "backbone_options": defaults | dict(options or {})}
     if "/" not in name and not Path(name).exists():
         raise InputError(f"Unknown backbone '{name}'. Give timm/{name}, {_CHOICES}.")
-    repository, how = pinned(name)
+    repository, hub_keywords = pinned(name)
     with fetching(name), without_warnings():
-        network = AutoConfig.from_pretrained(repository, trust_remote_code=False, **how)
+        network = AutoConfig.from_pretrained(repository, trust_remote_code=False, **hub_keywords)
     if (kind := network.model_type) not in SHAPES:
         raise InputError(f"'{name}' is not a DINOv2 or SigLIP model. Give timm/NAME, {_CHOICES}.")
     tower = getattr(network, "vision_config", network)
@@ -56,9 +56,9 @@ def describe_backbone(
 def load_siglip(name: str) -> Any:
     from transformers import SiglipModel
 
-    repository, how = pinned(name)
+    repository, hub_keywords = pinned(name)
     with fetching(name), without_progress_bars(), without_warnings():
-        return SiglipModel.from_pretrained(repository, use_safetensors=True, **how).eval()
+        return SiglipModel.from_pretrained(repository, use_safetensors=True, **hub_keywords).eval()
 
 
 def load_backbone_weights(model: RegForConditionalGeneration) -> None:
@@ -69,8 +69,8 @@ def load_backbone_weights(model: RegForConditionalGeneration) -> None:
         if config.backbone_type == "dinov2":
             from transformers import Dinov2Model
 
-            repository, how = pinned(config.backbone)
-            network = Dinov2Model.from_pretrained(repository, **how)
+            repository, hub_keywords = pinned(config.backbone)
+            network = Dinov2Model.from_pretrained(repository, **hub_keywords)
         elif config.backbone_type == "siglip":
             network = load_siglip(config.backbone).vision_model
         else:

@@ -1,15 +1,28 @@
 """The model card that is saved with every checkpoint."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
+from huggingface_hub import EvalResult, ModelCardData
 
+from dataset_scripts.places import is_hub_id
 from modeling_reg.checkpoints.adapters import Training
-from modeling_reg.checkpoints.card_data import History
+from modeling_reg.core.hub import split_revision
 from modeling_reg.core.private_paths import is_local_path, without_folders
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
+
+# Of the tasks that the Hub and transformers both know, that of the model's Auto class.
+PIPELINE_TAG = "image-text-to-text"
+TAGS = ("referring-expression-generation", "refexp-partitions")
+_COPIES = {
+    "refcoco": "jxu124/refcoco",
+    "refcoco+": "jxu124/refcocoplus",
+    "refcocog": "jxu124/refcocog",
+}
 
 USAGE = """\
 ```python
@@ -31,9 +44,55 @@ gender and age from appearance, often wrongly: its words are not facts about a p
 expression may fit more than one object. Attention is not proof that an input was used."""
 
 
-def model_card(model: RegForConditionalGeneration, history: History) -> str:
+def hub_id(name: str | None) -> str | None:
+    """None for a path, which is its owner's business."""
+    return split_revision(name)[0] if name and is_hub_id(name) else None
+
+
+def dataset_id(name: str, source: str) -> str:
+    """The Hub refuses a card whose datasets have other signs than an id may."""
+    return hub_id(source) or _COPIES.get(name) or re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)
+
+
+@dataclass(frozen=True)
+class TrainingSummary:
+    """What a card says of a training."""
+
+    notes: str
+    name: str = ""
+    base_model: str | None = None
+    datasets: Mapping[str, str] = field(default_factory=dict)  # ids, by the names of styles
+    val_cider: Mapping[str, float | None] = field(default_factory=dict)
+
+    def header(self, *tags: str, **more: Any) -> str:
+        """The YAML by which the Hub links and ranks a model."""
+        results = [
+            EvalResult(
+                task_type=PIPELINE_TAG,
+                task_name="Referring expression generation",
+                dataset_type=self.datasets[style],
+                dataset_name=style,
+                dataset_split="validation",
+                metric_type="cider",
+                metric_name="CIDEr-D ×100, on the validation referents that chose the epoch",
+                metric_value=round(score, 1),
+            )
+            for style, score in self.val_cider.items()
+            if score is not None
+        ]
+        values: dict[str, Any] = {
+            "base_model": self.base_model,
+            "datasets": list(dict.fromkeys(self.datasets.values())) or None,
+            "pipeline_tag": PIPELINE_TAG,
+            "tags": [*TAGS, *tags],
+        }
+        ranked = {"model_name": self.name, "eval_results": results} if results else {}
+        return ModelCardData(**{**values, **ranked, **more}).to_yaml()
+
+
+def model_card(model: RegForConditionalGeneration, summary: TrainingSummary) -> str:
     config, backbone = model.config, without_folders(model.config.backbone)
-    header = history.header(language="en", library_name="transformers")
+    header = summary.header(language="en", library_name="transformers")
     partitions = ", ".join(
         f"{part.name} ({len(part.positions)})" for part in config.layout.partitions
     )
@@ -54,7 +113,7 @@ It has {model.num_parameters():,} parameters.
 
 ## Training
 
-{history.notes}
+{summary.notes}
 
 ## Limits
 
@@ -62,8 +121,8 @@ It has {model.num_parameters():,} parameters.
 """
 
 
-def adapter_card(base: str, settings: Training, history: History) -> str:
-    header = history.header(
+def adapter_card(base: str, settings: Training, summary: TrainingSummary) -> str:
+    header = summary.header(
         "lora", base_model=None if is_local_path(base) else base, library_name="peft"
     )
     asked = {"prompt": settings.prompt, "processor_options": settings.processor_options}
@@ -96,7 +155,7 @@ as in `[0.17, 0.49, 0.78, 0.99]`.
 
 ## Training
 
-{history.notes}
+{summary.notes}
 
 ## Limits
 
@@ -106,7 +165,7 @@ as in `[0.17, 0.49, 0.78, 0.99]`.
 
 def converted_card(model: RegForConditionalGeneration, file_name: str) -> str:
     training = f"Converted from `{file_name}`, which records neither its data nor its images."
-    return model_card(model, History(training))
+    return model_card(model, TrainingSummary(training))
 
 
 def training_notes(

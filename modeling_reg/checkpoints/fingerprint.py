@@ -4,17 +4,31 @@ import hashlib
 import json
 
 from modeling_reg.checkpoints.provenance import weights_digest
-from modeling_reg.model.configuration_reg import SINCE_FORMAT_2, RegConfig
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
 
+# The fields of `RegConfig` that are hashed, in this order. Saved results hold fingerprints, so a
+# new field needs a new format, and must be left out for the earlier ones as below.
+HASHED_FIELDS = (
+    "format_version", "partitions", "extra_partitions", "image_size", "context_image_size",
+    "grid_size", "backbone", "backbone_type", "backbone_options", "freeze_backbone", "colour_bins",
+    "location_frequencies", "learned_positions", "hidden_size", "num_attention_heads",
+    "intermediate_size", "encoder_layers", "decoder_layers", "layerwise_connections", "head_size",
+    "head_layers", "dropout", "attention_dropout", "feature_dropout", "kinds", "namings",
+    "naming_sharpness", "unsure_below", "listener_size", "vocab_size", "max_position_embeddings",
+    "pad_token_id", "decoder_start_token_id", "eos_token_id", "styles", "is_encoder_decoder",
+    "use_cache", "training_protocol", "partition_dropout", "smallest_box_share",
+)  # fmt: skip
+_SINCE_FORMAT_2 = (
+    "context_image_size", "kinds", "namings", "naming_sharpness", "unsure_below", "listener_size",
+)  # fmt: skip
 _OF_THE_FILE = ("transformers_version", "_from_model_config")
 
 
 def model_fingerprint(model: RegForConditionalGeneration) -> str:
     """Of the configuration and the weights. Saved results hold it, so it must never change."""
-    absent = SINCE_FORMAT_2 if model.config.format_version == 1 else ()
-    config = {n: getattr(model.config, n) for n in RegConfig.__annotations__ if n not in absent}
+    absent = _SINCE_FORMAT_2 if model.config.format_version == 1 else ()
+    config = {name: getattr(model.config, name) for name in HASHED_FIELDS if name not in absent}
     text = f"{config}{weights_digest(model.state_dict())}"
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
@@ -24,11 +38,16 @@ def checkpoint_fingerprint(
 ) -> str:
     """Of the model and of all else that shapes a result: decoding defaults, views and tokens."""
     tokenizer = json.loads(processor.tokenizer.backend_tokenizer.to_str())
-    pictures = processor.image_processor
+    image_processor = processor.image_processor
     parts = [
         of_model,
         {k: v for k, v in model.generation_config.to_diff_dict().items() if k not in _OF_THE_FILE},
-        [pictures.image_size, pictures.grid_size, pictures.partitions, pictures.extra_partitions],
+        [
+            image_processor.image_size,
+            image_processor.grid_size,
+            image_processor.partitions,
+            image_processor.extra_partitions,
+        ],
         [tokenizer[name] for name in ("normalizer", "pre_tokenizer", "model", "added_tokens")],
         [processor.styles, processor.tokenizer.special_tokens_map],
     ]

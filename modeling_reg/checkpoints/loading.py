@@ -4,14 +4,20 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
-from transformers import PreTrainedConfig
+from transformers import (
+    AutoConfig,
+    AutoImageProcessor,
+    AutoModelForImageTextToText,
+    AutoProcessor,
+    PreTrainedConfig,
+)
 
-import modeling_reg.checkpoints.auto  # noqa: F401
 from modeling_reg.checkpoints.adapters import adapter_config
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.hub import fetching, on_hub, without_progress_bars
 from modeling_reg.core.limits import load_json
 from modeling_reg.model.configuration_reg import RegConfig
+from modeling_reg.model.image_processing_reg import RegImageProcessor
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
 
@@ -21,6 +27,16 @@ SETTINGS = (
 )  # fmt: skip
 _RESTORE = "Restore the files that were saved together."
 
+# Known to the Auto classes, ours need no `trust_remote_code`.
+AutoConfig.register(RegConfig.model_type, RegConfig, exist_ok=True)
+AutoModelForImageTextToText.register(RegConfig, RegForConditionalGeneration, exist_ok=True)
+AutoImageProcessor.register(
+    RegConfig,
+    image_processor_classes={"pil": RegImageProcessor, "torchvision": RegImageProcessor},
+    exist_ok=True,
+)
+AutoProcessor.register(RegConfig, RegProcessor, exist_ok=True)
+
 
 def saved_config(name: str) -> dict[str, Any]:
     """The config.json of any model. An adapter has none, and gives its adapter_config.json."""
@@ -29,9 +45,9 @@ def saved_config(name: str) -> dict[str, Any]:
     file = Path(name, "config.json")
     if file.is_file() and not isinstance(load_json(file), dict):
         raise InputError(f"{file} is missing or damaged. {_RESTORE}")
-    repository, how = on_hub(name)
+    repository, hub_keywords = on_hub(name)
     with fetching(name):
-        return PreTrainedConfig.get_config_dict(repository, **how)[0]
+        return PreTrainedConfig.get_config_dict(repository, **hub_keywords)[0]
 
 
 def is_ours(config: dict[str, Any]) -> bool:
@@ -40,23 +56,25 @@ def is_ours(config: dict[str, Any]) -> bool:
 
 def load_checkpoint(name: str) -> tuple[RegForConditionalGeneration, RegProcessor]:
     """Runs none of the checkpoint's own code, and refuses weights that do not fit."""
-    for file in (Path(name, own) for own in SETTINGS if Path(name).is_dir()):
+    for file in (Path(name, setting) for setting in SETTINGS if Path(name).is_dir()):
         if not file.exists() or not isinstance(load_json(file), dict):
             raise InputError(f"{file} is missing or damaged. {_RESTORE}")
-    repository, how = on_hub(name)
+    repository, hub_keywords = on_hub(name)
     with fetching(name), without_progress_bars():
         if not is_ours(saved_config(name)):
             raise InputError(f"'{name}' is not a model of this package. Give one that is.")
         try:
-            model, found = RegForConditionalGeneration.from_pretrained(
-                repository, output_loading_info=True, use_safetensors=True, **how
+            model, loading_info = RegForConditionalGeneration.from_pretrained(
+                repository, output_loading_info=True, use_safetensors=True, **hub_keywords
             )
         except SafetensorError as error:
             raise InputError(
                 f"The weights of '{name}' are damaged. Copy its model.safetensors again."
             ) from error
-        processor = RegProcessor.from_pretrained(repository, trust_remote_code=False, **how)
-    if unmatched := sorted([*found["missing_keys"], *found["unexpected_keys"]]):
+        processor = RegProcessor.from_pretrained(
+            repository, trust_remote_code=False, **hub_keywords
+        )
+    if unmatched := sorted([*loading_info["missing_keys"], *loading_info["unexpected_keys"]]):
         raise InputError(
             f"The weights of '{name}' do not fit its config.json ({unmatched[0]}, for one). "
             f"{_RESTORE}"

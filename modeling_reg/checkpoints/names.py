@@ -1,4 +1,4 @@
-"""The names of models and devices, and the mistakes that show in them alone. Needs no torch."""
+"""The names of models and their files, and the mistakes that show in them. Needs no torch."""
 
 import os
 from difflib import get_close_matches
@@ -9,6 +9,7 @@ from modeling_reg.core.files import as_stored
 from modeling_reg.core.hub import at_revision, split_revision
 
 ADAPTER_CONFIG = "adapter_config.json"
+RUN_RECORD = "training.json"  # beside the best epoch, in the output of `refexp train`
 BUNDLES = Path(__file__).parent
 BUNDLED, BUNDLED_SMALL, BUNDLED_LISTENER = "bundled", "bundled-small", "bundled-listener"
 _BUNDLE_NAMES = BUNDLED, BUNDLED_SMALL, BUNDLED_LISTENER
@@ -30,7 +31,9 @@ def checked_model(name_or_path: str | Path) -> str:
             f"{name} is a file. Give a checkpoint's folder; `refexp convert` makes one from the "
             "authors' .pth files."
         )
-    if path.is_dir() and not any((path / own).exists() for own in ("config.json", ADAPTER_CONFIG)):
+    if path.is_dir() and not any(
+        (path / file).exists() for file in ("config.json", ADAPTER_CONFIG)
+    ):
         raise InputError(
             f"{name} holds no config.json. Give the --output folder of `refexp train`."
         )

@@ -1,4 +1,4 @@
-"""Names for images and weights that depend on their content alone."""
+"""What a model was trained on: digests of images and weights, and a checkpoint's list of images."""
 
 import hashlib
 import json
@@ -55,19 +55,25 @@ def write_training_images(folder: Path, keys: Iterable[str]) -> None:
     (folder / TRAINING_IMAGES).write_text(json.dumps(sorted(keys)), encoding="utf-8")
 
 
-def read_training_images(name_or_path: str | Path) -> set[str]:
-    """Empty for a checkpoint that records none."""
+def optional_file(name_or_path: str | Path, file: str) -> Path | None:
+    """A file of a model's folder or repository. None if it has none, or the Hub is out of reach."""
     from transformers.utils import cached_file
 
-    repository, how = on_hub(name_or_path)
+    repository, hub_keywords = on_hub(name_or_path)
     path = cached_file(
         repository,
-        TRAINING_IMAGES,
-        **how,
+        file,
+        **hub_keywords,
         _raise_exceptions_for_missing_entries=False,
         _raise_exceptions_for_connection_errors=False,
     )
-    keys = load_json(Path(path)) if path else []
+    return Path(path) if path else None
+
+
+def read_training_images(name_or_path: str | Path) -> set[str]:
+    """Empty for a checkpoint that records none."""
+    path = optional_file(name_or_path, TRAINING_IMAGES)
+    keys = load_json(path) if path else []
     if not isinstance(keys, list) or not all(isinstance(key, str) for key in keys):
         raise InputError(f"{path} is damaged. Restore the files that were saved together.")
     return set(keys)

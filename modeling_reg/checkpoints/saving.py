@@ -16,7 +16,14 @@ from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.model.saved_code import code_files
 
-_FORMER_CODE = ("inputs.py", "scripts.py")  # in checkpoints of earlier releases
+# All the code that checkpoints of earlier releases hold, so that a module may be renamed or merged.
+_FORMER_CODE = (
+    "backbone.py", "boxes.py", "comparison.py", "configuration_reg.py", "decoder.py", "encoder.py",
+    "errors.py", "extra_partitions.py", "files.py", "folding.py", "geometry.py",
+    "image_processing_reg.py", "images.py", "inputs.py", "layers.py", "layout.py", "matching.py",
+    "modeling_reg.py", "naming.py", "packing.py", "processing_reg.py", "scripts.py", "spelling.py",
+    "styles.py",
+)  # fmt: skip
 
 
 def _saved_names() -> list[str]:
@@ -32,7 +39,8 @@ def _setting(file: Path, key: str) -> Any:
 def checkpoint_files(folder: Path) -> Iterator[Path]:
     """What `save_checkpoint` wrote there. Nothing, if the folder is no checkpoint of ours."""
     if _setting(folder / "config.json", "model_type") == RegConfig.model_type:
-        yield from (folder / name for name in (*_saved_names(), *_FORMER_CODE, "README.md"))
+        names = dict.fromkeys([*_saved_names(), *_FORMER_CODE, "README.md"])
+        yield from (folder / name for name in names)
 
 
 def refuse_namesakes(folder: Path) -> None:

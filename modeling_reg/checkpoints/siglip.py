@@ -18,10 +18,10 @@ class TextTower:
         whole = (whole or load_siglip(name)).requires_grad_(False)
         self.network, self.device = whole.text_model.to(device), device
         self.scale, self.bias = float(whole.logit_scale.exp()), float(whole.logit_bias)
-        repository, how = pinned(name)
+        repository, hub_keywords = pinned(name)
         with fetching(name), without_warnings():
             self.tokenizer = AutoTokenizer.from_pretrained(
-                repository, trust_remote_code=False, **how
+                repository, trust_remote_code=False, **hub_keywords
             )
 
     def __call__(self, texts: Sequence[str]) -> Tensor:

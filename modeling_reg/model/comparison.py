@@ -30,10 +30,11 @@ def neighbours_of(box: Box, width: int, height: int, referent: Mapping[str, Any]
     if given is None:
         category, objects = referent.get("category") or None, referent.get("objects")
         listed = () if objects is None else objects
-        given = [one["bbox"] for one in listed if (one.get("category") or None) == category]
-    clipped = {clipped_box(box_numbers(one, kind="distractor"), width, height) for one in given}
-    others = [one for one in clipped if one and not np.allclose(one, box, rtol=0, atol=1e-3)]
-    return sorted(others, key=lambda one: (math.dist(_centre(one), _centre(box)), one))[:NEIGHBOURS]
+        given = [other["bbox"] for other in listed if (other.get("category") or None) == category]
+    clipped = {clipped_box(box_numbers(other, kind="distractor"), width, height) for other in given}
+    others = [other for other in clipped if other and not np.allclose(other, box, 0, atol=1e-3)]
+    others.sort(key=lambda other: (math.dist(_centre(other), _centre(box)), other))
+    return others[:NEIGHBOURS]
 
 
 def place_differences(box: Box, neighbours: Sequence[Box]) -> np.ndarray:
@@ -43,12 +44,8 @@ def place_differences(box: Box, neighbours: Sequence[Box]) -> np.ndarray:
     (cx, cy), (width, height) = _centre(box), box[2:]
     values = np.zeros((NEIGHBOURS, 5), dtype=np.float32)
     for row, (x, y, w, h) in zip(values, neighbours, strict=False):
-        row[:4] = np.array([x - cx, y - cy, x + w - cx, y + h - cy]) / (
-            width,
-            height,
-            width,
-            height,
-        )
+        corners = np.array([x - cx, y - cy, x + w - cx, y + h - cy])
+        row[:4] = corners / (width, height, width, height)
         row[4] = w * h / (width * height)
     return values
 

@@ -12,15 +12,6 @@ from .comparison import COMPARISON_SIZES, VISUAL_COMPARISON, comparisons_in
 from .saved_code import SelfContained
 
 FORMAT_VERSION = 2
-# A checkpoint that needs none of these stays in format 1, and keeps its fingerprint.
-SINCE_FORMAT_2 = (
-    "context_image_size",
-    "kinds",
-    "namings",
-    "naming_sharpness",
-    "unsure_below",
-    "listener_size",
-)
 VISUAL_PARTITIONS = ("target", "context")
 PAPER_PARTITIONS = ("target", "location", "context")
 SIZES = (
@@ -47,7 +38,7 @@ class RegConfig(SelfContained, PreTrainedConfig):
     model_type = "reg"
     attribute_map = {"num_hidden_layers": "decoder_layers"}  # noqa: RUF012
 
-    format_version: int = 1
+    format_version: int = FORMAT_VERSION  # a loaded checkpoint keeps its own, for its fingerprint
 
     partitions: list[str] | None = None
     extra_partitions: dict[str, int] | None = None
@@ -106,13 +97,7 @@ class RegConfig(SelfContained, PreTrainedConfig):
         self.backbone_options = dict(self.backbone_options or {})
         self.styles = list(self.styles or [])
         self._check_shape()
-        self.update_format()
         super().__post_init__(**kwargs)
-
-    def update_format(self) -> None:
-        is_new = self.backbone_type == "siglip" or self.context_image_size or self.listener_size
-        if is_new or self.comparisons:
-            self.format_version = 2
 
     @property
     def comparisons(self) -> list[str]:

@@ -37,10 +37,12 @@ class NamingHead(nn.Module):
 
     def routes(self, states: Tensor) -> tuple[Tensor, Tensor]:
         """Each word's log-probability as a trained word, and through the slot."""
-        own, mixture = states.split([self.config.hidden_size, self.config.embedding_size], dim=-1)
-        chosen = torch.cat([self.words(own), self.slot(own)], dim=-1).float().log_softmax(-1)
+        hidden, mixture = states.split(
+            [self.config.hidden_size, self.config.embedding_size], dim=-1
+        )
+        chosen = torch.cat([self.words(hidden), self.slot(hidden)], dim=-1).float().log_softmax(-1)
         kinds = self.kinds(mixture, self.config.naming_sharpness)
-        odds = self.namings(own).float().clamp(-30, 30).exp()
+        odds = self.namings(hidden).float().clamp(-30, 30).exp()
         per_odds = kinds / torch.zeros_like(kinds).index_add(-1, self.kind_of, odds)
         nouns = torch.zeros_like(chosen[..., :-1]).index_add(
             -1, self.word_of, odds * per_odds.index_select(-1, self.kind_of)

@@ -5,11 +5,14 @@ import re
 import shutil
 import tempfile
 from collections.abc import Sequence
+from importlib import metadata
 from pathlib import Path
 from typing import Literal
 
 from huggingface_hub import RepoCard
 
+import dataset_scripts
+import modeling_reg
 from dataset_scripts.prepare.export import SHARD
 from dataset_scripts.readers.cards import CARD, MANIFEST, card_configs, card_header, read_manifest
 from modeling_reg.core.errors import InputError
@@ -18,11 +21,11 @@ from modeling_reg.core.hub import on_hub
 from modeling_reg.core.outputs import output_folder, refuse_existing
 from modeling_reg.publishing.hub import Repository, check_repository_name
 from modeling_reg.publishing.private_details import clean_tables, remove_paths
-from modeling_reg.publishing.space import write_space
 
 logger = logging.getLogger(__name__)
 
-Kind = Literal["model", "dataset", "space"]
+
+RepoType = Literal["model", "dataset", "space"]
 Files = dict[str, Path]  # a name in the repository, and the file that goes there
 
 # Files that an earlier version has and this one lacks. A stale shard would be read as more rows.
@@ -32,9 +35,13 @@ _STALE = {
     "space": re.compile(r"(modeling_reg|dataset_scripts|model)/.+|plugins/\d\d_.+\.py"),
 }
 
+DISTRIBUTION = "refexp-partitions"
+
+SPACE_FILES = Path(__file__).with_name("space-files")  # the repository's `space/` links to these
+
 
 def publish(
-    kind: Kind,
+    kind: RepoType,
     source: str | None,
     repo: str | None,
     *,
@@ -71,7 +78,7 @@ def publish(
 
 
 def _check(
-    kind: Kind, repo: str | None, plugins: Sequence[Path], output: Path | None, dry_run: bool
+    kind: RepoType, repo: str | None, plugins: Sequence[Path], output: Path | None, dry_run: bool
 ) -> None:
     if repo is None and not dry_run:
         raise InputError("Say where to publish with --repo USER/NAME, or pass --dry-run.")
@@ -83,7 +90,7 @@ def _check(
         refuse_existing(output, False, lambda _: ())
 
 
-def _gather(kind: Kind, source: str | None, plugins: Sequence[Path], folder: Path) -> Files:
+def _gather(kind: RepoType, source: str | None, plugins: Sequence[Path], folder: Path) -> Files:
     """The card is always in `folder`. Tables, which are large, are there only if they changed."""
     files = {}
     if kind == "dataset":
@@ -107,8 +114,7 @@ def _write_model(source: str | None, folder: Path, takes_adapter: bool = False) 
     from transformers.utils import cached_file
 
     from modeling_reg.checkpoints.adapters import Adapter, adapter_config
-    from modeling_reg.checkpoints.card_data import History
-    from modeling_reg.checkpoints.cards import model_card
+    from modeling_reg.checkpoints.cards import TrainingSummary, model_card
     from modeling_reg.checkpoints.finding import locate
     from modeling_reg.checkpoints.loading import load_checkpoint
     from modeling_reg.checkpoints.provenance import read_training_images
@@ -121,10 +127,12 @@ def _write_model(source: str | None, folder: Path, takes_adapter: bool = False) 
         adapter.copy_to(folder)
         return
     model, processor = load_checkpoint(name)
-    repository, how = on_hub(name)
-    found = cached_file(repository, CARD, **how, _raise_exceptions_for_missing_entries=False)
-    card = Path(found).read_text(encoding="utf-8-sig") if found else ""
-    card = card if card.strip() else model_card(model, History("Not recorded."))
+    repository, hub_keywords = on_hub(name)
+    card_file = cached_file(
+        repository, CARD, **hub_keywords, _raise_exceptions_for_missing_entries=False
+    )
+    card = Path(card_file).read_text(encoding="utf-8-sig") if card_file else ""
+    card = card if card.strip() else model_card(model, TrainingSummary("Not recorded."))
     save_checkpoint(folder, model, processor, card, read_training_images(name))
 
 
@@ -157,3 +165,28 @@ def complete_card(path: Path, repo: str | None, licence: str | None) -> None:
         card.data["license"] = licence
         text = str(card)
     path.write_text(text, encoding="utf-8", newline="\n")
+
+
+def write_space(folder: Path, plugins: Sequence[Path] = ()) -> None:
+    """A Space that runs as it is. It carries this package's code, which no index provides."""
+    distribution = metadata.distribution(DISTRIBUTION)
+    needed = [line for line in distribution.requires or () if "extra ==" not in line]
+    card = (SPACE_FILES / "README.md").read_text(encoding="utf-8")
+    texts = {
+        "app.py": (SPACE_FILES / "app.py").read_text(encoding="utf-8"),
+        "README.md": re.sub("(?<=sdk_version: ).*", metadata.version("gradio"), card),
+        "requirements.txt": "".join(f"{line}\n" for line in needed),
+    }
+    for name, text in texts.items():
+        (folder / name).write_text(text, encoding="utf-8", newline="\n")
+    for file in distribution.files or ():
+        if file.name == "LICENSE":
+            (folder / file.name).write_bytes(file.read_binary())
+    for package in (modeling_reg, dataset_scripts):
+        litter = shutil.ignore_patterns("__pycache__", ".*")
+        shutil.copytree(package.__path__[0], folder / package.__name__, ignore=litter)
+    for index, plugin in enumerate(plugins):
+        if not plugin.is_file():
+            raise InputError(f"--plugin {plugin}: there is no such file. Check the path.")
+        (folder / "plugins").mkdir(exist_ok=True)
+        shutil.copyfile(plugin, folder / "plugins" / f"{index:02d}_{plugin.stem}.py")

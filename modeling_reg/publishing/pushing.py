@@ -25,8 +25,8 @@ class Pusher:
         check_repository_name(self.name, "--hub-model-id")
         self.folder, self.repository = RunFolder(options.output), Repository(self.name, "model")
         self.mark = self.folder.work / "pushed"  # lets the same run go on there
-        is_own = self.mark.is_file() and self.mark.read_text(encoding="utf-8") == self.name
-        self.repository.check(self.private, options.overwrite or is_own, "--hub-model-id")
+        was_pushed_to = self.mark.is_file() and self.mark.read_text(encoding="utf-8") == self.name
+        self.repository.check(self.private, options.overwrite or was_pushed_to, "--hub-model-id")
 
     def __call__(self, finished: bool) -> None:
         """A failure stops no training."""

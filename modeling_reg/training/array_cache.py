@@ -52,9 +52,9 @@ def write_array(path: Path, values: np.ndarray) -> None:
 
 class ArrayCache:
     def __init__(
-        self, label: str, shaping: Mapping[str, Any], bytes_each: int, root: Path | None = None
+        self, label: str, settings: Mapping[str, Any], bytes_each: int, root: Path | None = None
     ) -> None:
-        key = hashlib.sha256(json.dumps(shaping, sort_keys=True).encode()).hexdigest()[:20]
+        key = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:20]
         self.folder = (root or cache_folder("features")) / key
         self.label, self.bytes_each = label, bytes_each
 

@@ -33,7 +33,7 @@ class RegCollator:
                     f"A row has no `{column}`. Give rows of load_referents, with their images, and "
                     "set remove_unused_columns=False in TrainingArguments."
                 )
-        texts = [[own] if isinstance(own := row["sentences"], str) else own for row in rows]
+        texts = [[text] if isinstance(text := row["sentences"], str) else text for row in rows]
         if not all(texts):
             raise InputError(
                 'A row has no sentence. Drop those: rows.filter(len, input_columns="sentences")'

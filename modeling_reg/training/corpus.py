@@ -25,7 +25,7 @@ HELD_OUT_SHARE = 0.1
 
 
 @dataclass
-class Example:
+class TrainingExample:
     """One box in one image, with the sentences that each source has for it."""
 
     dataset: Any
@@ -39,11 +39,19 @@ class Example:
     rivals: list[int] = field(default_factory=list)  # the examples that are its distractors
     other_object: dict[str, Any] | None = None  # its columns, if it is one of the row's `objects`
 
-    def beside(self, other: dict[str, Any], box: Box, sentences: dict[str, list[str]]) -> "Example":
+    def with_other_object(
+        self, other: dict[str, Any], box: Box, sentences: dict[str, list[str]]
+    ) -> "TrainingExample":
         """Another object of its picture."""
         share = self.box_share * box[2] * box[3] / (self.box[2] * self.box[3])
         picture = self.dataset, self.index, self.image, self.digest
-        return Example(*picture, box, other.get("category"), share, sentences, other_object=other)
+        return TrainingExample(
+            *picture, box, other.get("category"), share, sentences, other_object=other
+        )
+
+    def texts(self) -> list[str]:
+        """Its sentences in all styles."""
+        return [text for sentences in self.sentences.values() for text in sentences]
 
     @property
     def row(self) -> Referent:
@@ -53,8 +61,8 @@ class Example:
 
 @dataclass
 class Corpus:
-    train: list[Example]
-    val: list[Example]
+    train: list[TrainingExample]
+    val: list[TrainingExample]
     counts: dict[str, int]  # training referents by style
     fingerprints: list[str]
     other_objects: int = 0
@@ -72,38 +80,14 @@ class Corpus:
 
     def sentences(self) -> Iterator[str]:
         for example in self.train:
-            for sentences in example.sentences.values():
-                yield from sentences
+            yield from example.texts()
 
 
-def data_specs(options: TrainOptions) -> list[DataSpec]:
-    sources = options.data
-    names: list[str | None] = [*options.name] or [None]
-    count = max(len(sources), len(names))
-    if {len(sources), len(names)} - {1, count}:
-        raise InputError(
-            f"Got {len(sources)} --data and {len(names)} --name. Give one name for each source, "
-            "or one source with several names."
-        )
-    shared = options.model_dump(
-        include={"images", "split_by", "box_format", "skip_bad", "limit", "encoding"}
-    )
-    return [
-        DataSpec(sources[i % len(sources)], names[i % len(names)], tuple(options.split), **shared)
-        for i in range(count)
-    ]
-
-
-def read_corpus(
-    options: TrainOptions, inherited: Set[str] = frozenset(), any_coco: bool = False
-) -> Corpus:
-    """`inherited` are the images that the starting checkpoint was trained on.
-
-    `any_coco` takes every name like COCO's for one, and so holds out what release f35214b did.
-    """
+def read_corpus(options: TrainOptions, inherited: Set[str] = frozenset()) -> Corpus:
+    """`inherited` are the images that the starting checkpoint was trained on."""
     corpus, held_out, sources = Corpus([], [], {}, []), set[str](), []
     pictures, unseen_pictures = dict[str, Picture](), list[Picture]()  # the first by `digest`
-    for spec in data_specs(options):
+    for spec in options.specs:
         selection = select(spec, default="train")
         style, splits = selection.name, dict(selection.splits)
         if held := [split for split in splits if _is_test(split)]:
@@ -112,8 +96,7 @@ def read_corpus(
         val_split = None if spec.splits else splits.pop("val", None)
         if spec.splits and "val" in selection.available and "val" not in splits:
             val_split = select(replace(spec, splits=("val",))).splits["val"]
-        from_coco = selection.from_coco or any_coco
-        read = partial(_examples, style=style, from_coco=from_coco, pictures=pictures)
+        read = partial(_examples, style=style, from_coco=selection.from_coco, pictures=pictures)
         train = [example for part in splits.values() for example in read(part)]
         if not train:
             raise InputError(f"{style} has no training referent with a sentence. Add sentences.")
@@ -155,19 +138,19 @@ def _is_test(split: str) -> bool:
 def _test_pictures(spec: DataSpec, from_coco: bool) -> list[Picture]:
     """Those that are at hand, since training needs none of them."""
     try:
-        found = pictures_of(spec, _is_test)
+        test_pictures = pictures_of(spec, _is_test)
     except InputError as error:
         logger.info(f"The test pictures of {spec.source} are not at hand. {error}")
         return []
     return [
         Picture(path, size, image_key({"image": path}, from_coco), split)
-        for split, path, size in found
+        for split, path, size in test_pictures
     ]
 
 
 def _examples(
     dataset: Any, style: str, from_coco: bool, pictures: dict[str, Picture]
-) -> list[Example]:
+) -> list[TrainingExample]:
     """Adds to `pictures`."""
     examples, before, names = [], None, ("", "")
     columns = ["image", "bbox", "width", "height", "category", "sentences"]
@@ -180,13 +163,17 @@ def _examples(
         box = tuple(row["bbox"])
         share = box[2] * box[3] / (row["width"] * row["height"])
         sentences = {style: list(row["sentences"])}
-        examples.append(Example(dataset, index, *names, box, row["category"], share, sentences))
+        examples.append(
+            TrainingExample(dataset, index, *names, box, row["category"], share, sentences)
+        )
     if bare := len(dataset) - len(examples):
         logger.warning(f"left out {bare:,} referents of {style} without sentences.")
     return examples
 
 
-def _without(held_out: Set[str], examples: list[Example], style: str) -> list[Example]:
+def _without(
+    held_out: Set[str], examples: list[TrainingExample], style: str
+) -> list[TrainingExample]:
     """One source's validation and test images can be in another's training split, or in its own."""
     kept = [example for example in examples if held_out.isdisjoint((example.image, example.digest))]
     if not kept:
@@ -200,8 +187,8 @@ def _without(held_out: Set[str], examples: list[Example], style: str) -> list[Ex
 
 
 def _hold_out(
-    examples: list[Example], style: str, inherited: Set[str]
-) -> tuple[list[Example], list[Example]]:
+    examples: list[TrainingExample], style: str, inherited: Set[str]
+) -> tuple[list[TrainingExample], list[TrainingExample]]:
     """By image, and the same images whatever the seed, so that runs can be compared."""
     images = sorted({item.image for item in examples}, key=lambda key: zlib.crc32(key.encode()))
     if len(images) < 2:
@@ -220,9 +207,9 @@ def _hold_out(
     return [e for e in examples if e.image not in held], [e for e in examples if e.image in held]
 
 
-def _merged(examples: Sequence[Example]) -> list[Example]:
+def _merged(examples: Sequence[TrainingExample]) -> list[TrainingExample]:
     """RefCOCO and RefCOCO+ describe the same objects, which then need encoding only once."""
-    merged: dict[tuple[str, tuple[float, ...]], Example] = {}
+    merged: dict[tuple[str, tuple[float, ...]], TrainingExample] = {}
     for example in examples:
         first = merged.setdefault((example.digest, example.box), example)
         if first is not example:
@@ -240,7 +227,7 @@ def _add_other_objects(corpus: Corpus) -> None:
         for other, box, sentence in made_up(host.row):
             if (host.digest, box) not in described:
                 described.add((host.digest, box))
-                corpus.train.append(host.beside(other, box, {style: [sentence]}))
+                corpus.train.append(host.with_other_object(other, box, {style: [sentence]}))
     corpus.other_objects = len(corpus.train) - before
     if not corpus.other_objects:
         raise InputError(
@@ -249,7 +236,7 @@ def _add_other_objects(corpus: Corpus) -> None:
     logger.info(f"Made sentences for {corpus.other_objects:,} further objects of {style}.")
 
 
-def _link_rivals(examples: Sequence[Example]) -> None:
+def _link_rivals(examples: Sequence[TrainingExample]) -> None:
     groups = defaultdict(list)
     for index, example in enumerate(examples):
         groups[example.digest].append(index)

@@ -16,10 +16,10 @@ from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.speakers.reg.encoding import VIEW_INPUTS
 from modeling_reg.training.array_cache import ArrayCache, read_array
-from modeling_reg.training.corpus import Example
+from modeling_reg.training.corpus import TrainingExample
 
 CACHE_VERSION = 1  # raise it when the code that makes features changes their values
-SHAPING_FIELDS = ("backbone", "backbone_options", "image_size", "grid_size", "colour_bins")
+FEATURE_FIELDS = ("backbone", "backbone_options", "image_size", "grid_size", "colour_bins")
 
 
 def _identity(referent: Mapping[str, Any]) -> str:
@@ -37,7 +37,7 @@ class FeatureCache:
         root: Path | None = None,
     ) -> None:
         config, backbone, self.view = model.config, model.encoder.backbone, view
-        shaping = {name: getattr(config, name) for name in SHAPING_FIELDS} | {
+        settings = {name: getattr(config, name) for name in FEATURE_FIELDS} | {
             "version": CACHE_VERSION,
             "view": view,
             "reduced": view == "context" and config.context_image_size,
@@ -45,14 +45,14 @@ class FeatureCache:
             "weights": weights_digest(backbone.state_dict()),
         }
         size = 2 * config.grid_size**2 * backbone.channels
-        self.arrays = ArrayCache(f"Features ({view})", shaping, size, root)
+        self.arrays = ArrayCache(f"Features ({view})", settings, size, root)
 
     def path(self, referent: Mapping[str, Any]) -> Path:
         return self.arrays.path(_identity(referent))
 
     def fill(
         self,
-        examples: Sequence[Example],
+        examples: Sequence[TrainingExample],
         model: RegForConditionalGeneration,
         processor: RegProcessor,
         accelerator: Accelerator,
@@ -63,7 +63,7 @@ class FeatureCache:
                 processor.image_processor.views(open_image(row["image"]), tuple(row["bbox"]))
                 for row in rows
             ]
-            pixels = torch.from_numpy(np.stack([own[VIEW_INPUTS[self.view]] for own in views]))
+            pixels = torch.from_numpy(np.stack([pair[VIEW_INPUTS[self.view]] for pair in views]))
             with torch.no_grad(), accelerator.autocast():
                 features = model.encoder.extract_view(self.view, pixels.to(accelerator.device))
             return features.half().cpu().numpy()
@@ -76,7 +76,9 @@ def text_vectors(
     tower: TextTower, texts: Sequence[str], accelerator: Accelerator, root: Path | None = None
 ) -> Tensor:
     """[texts, width]."""
-    shaping = {"version": CACHE_VERSION, "weights": weights_digest(tower.network.state_dict())}
-    cache = ArrayCache("Texts", shaping, 4 * tower.network.config.hidden_size, root)
-    files = cache.fill(texts, lambda own: tower([texts[i] for i in own]).cpu().numpy(), accelerator)
+    settings = {"version": CACHE_VERSION, "weights": weights_digest(tower.network.state_dict())}
+    cache = ArrayCache("Texts", settings, 4 * tower.network.config.hidden_size, root)
+    files = cache.fill(
+        texts, lambda indices: tower([texts[i] for i in indices]).cpu().numpy(), accelerator
+    )
     return torch.from_numpy(np.stack([read_array(file) for file in files]))

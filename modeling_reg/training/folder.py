@@ -6,7 +6,7 @@ A folder is checked without torch.
 import errno
 import json
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,15 +14,15 @@ from typing import Any
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
-from modeling_reg.checkpoints.names import ADAPTER_CONFIG
+from modeling_reg.checkpoints.names import ADAPTER_CONFIG, RUN_RECORD
 from modeling_reg.core.cache import is_whole_zip
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.limits import load_json
 from modeling_reg.core.outputs import atomic_file
 
-FORMAT_VERSION = 2  # a run of version 1 has a vocabulary without spacing, and keeps both
-RECORD = "training.json"
+FORMAT_VERSION = 2
 MARKS = ("config.json", ADAPTER_CONFIG)  # by which a folder is taken for a model, so moved in last
+_ANEW = "Start from its best epoch with --from and another --output, or anew with --overwrite."
 
 
 @dataclass
@@ -40,10 +40,9 @@ class RunFolder:
 
     def __init__(self, path: Path) -> None:
         path = path.resolve() if ".." in path.parts else path  # else it may seem not to exist
-        self.path, self.record_file = path, path / RECORD
+        self.path, self.record_file = path, path / RUN_RECORD
         self.work, self.logs = path / ".resume", path / "logs"
         self.state_file = self.work / "state.pt"
-        self.version = FORMAT_VERSION
         self.lock = FileLock(self.work / "lock", timeout=0)
 
     def record(self) -> dict[str, Any] | None:
@@ -81,13 +80,9 @@ class RunFolder:
             )
         elif record["history"] and not overwrite and not self.state_file.exists():
             raise InputError(f"{self.state_file} is gone, so this run cannot go on. Use --from.")
-        elif not overwrite and self.state_file.exists():
-            self.version = record["format_version"]
-            if not is_whole_zip(self.state_file):  # torch skips the checksums
-                raise InputError(
-                    f"{self.state_file} is damaged, so this run cannot go on. Start from its best "
-                    "epoch with --from and another --output, or anew with --overwrite."
-                )
+        elif not overwrite and self.state_file.exists() and not is_whole_zip(self.state_file):
+            # torch would load it, since it skips the checksums.
+            raise InputError(f"{self.state_file} is damaged, so this run cannot go on. {_ANEW}")
 
     def claim(self) -> None:
         self.work.mkdir(parents=True, exist_ok=True)
@@ -101,19 +96,43 @@ class RunFolder:
         record = self.record()
         return record["identity"] if record and self.state_file.exists() else {}
 
-    def refuse_other(self, identity: Mapping[str, Any]) -> None:
+    def refuse_other_run(self, identity: Mapping[str, Any]) -> None:
         begun = self.begun_with()
         for name, value in identity.items():
             if (before := begun.get(name, value)) != value:
                 raise InputError(
                     f"{self.path} was started with another {name} ({before}, now {value}). Restore "
-                    "it to go on, or choose another --output, or pass --overwrite."
+                    f"it to go on. {_ANEW}"
                 )
+
+    def check_format_1(self, vocabulary: Mapping[str, int], images: Set[str]) -> None:
+        """Format 1 split punctuation otherwise, and took more names for COCO's, which decides what
+        is held out. Such a run goes on, in the present format, where its best epoch shows that
+        neither made a difference.
+        """
+        from modeling_reg.checkpoints.provenance import read_training_images
+
+        record, tokenizer = self.record(), self.path / "tokenizer.json"
+        if not (record and record["format_version"] == 1 and self.state_file.exists()):
+            return
+        if not record["history"]:
+            raise InputError(
+                f"An earlier release began {self.path}, and saved no epoch. Finish it with that "
+                "release, or choose another --output, or pass --overwrite."
+            )
+        match load_json(tokenizer) if tokenizer.exists() else None:
+            case {"model": {"vocab": saved}} if saved == vocabulary:
+                if read_training_images(self.path) == images:
+                    return
+        raise InputError(
+            f"An earlier release began {self.path} with another vocabulary or other training "
+            f"images, so this run cannot go on. {_ANEW}"
+        )
 
     def is_interrupted(self, identity: Mapping[str, Any]) -> bool:
         """This very run, unfinished. It is continued even under --overwrite."""
         record = self.record()
-        if record is None or record["finished"] or record["format_version"] != self.version:
+        if record is None or record["finished"] or record["format_version"] != FORMAT_VERSION:
             return False
         return record["identity"] == identity and is_whole_zip(self.state_file)
 
@@ -125,7 +144,7 @@ class RunFolder:
 
     def write_record(self, identity: Mapping[str, Any], progress: Progress, finished: bool) -> None:
         record = {
-            "format_version": self.version,
+            "format_version": FORMAT_VERSION,
             "finished": finished,
             "best": progress.best,
             "history": progress.history,

@@ -9,7 +9,7 @@ from accelerate.state import AcceleratorState
 
 from modeling_reg.core.devices import PROCESS_TIMEOUT, pick_device
 from modeling_reg.training.options import TrainOptions
-from modeling_reg.training.trackers import further_trackers
+from modeling_reg.training.trackers import extra_trackers
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ def start_accelerator(options: TrainOptions) -> Accelerator:
         cpu=device.type == "cpu",
         mixed_precision=pick_precision(options.mixed_precision, device),
         gradient_accumulation_steps=1,  # the losses are already means over the whole step
-        log_with=further_trackers(options.report_to) or None,
+        log_with=extra_trackers(options.report_to) or None,
         project_dir=str(options.output / "logs"),
         kwargs_handlers=[parallel, InitProcessGroupKwargs(timeout=PROCESS_TIMEOUT)],
     )

@@ -33,7 +33,7 @@ from modeling_reg.listeners.embedding.listener import caption_of
 from modeling_reg.model.geometry import target_cells
 from modeling_reg.text.tokenizer import tokenize
 from modeling_reg.training.array_cache import read_array
-from modeling_reg.training.corpus import Example, read_corpus
+from modeling_reg.training.corpus import TrainingExample, read_corpus
 from modeling_reg.training.feature_cache import FeatureCache, text_vectors
 from modeling_reg.training.hardware import start_accelerator
 from modeling_reg.training.options import TrainOptions
@@ -41,81 +41,84 @@ from modeling_reg.training.presets import new_model
 
 logger = logging.getLogger(__name__)
 
-MIXED_SHARE, WORD_DROPOUT = 0.25, 0.05  # of choices among all kinds; of words read as unknown
+MIXED_SHARE, WORD_DROPOUT = 0.25, 0.05  # of trials among all kinds; of words read as unknown
 SHARED_FIELDS = ("backbone", "image_size", "grid_size", "colour_bins", "embedding_size")
 SIGLIP_WEIGHTS = np.arange(0, 1.01, 0.1)
 FALSE_FITS = 0.01  # the share of val's sentences that may fit an object of another category
 
 
 @dataclass
-class Choice:
+class Trial:
     """A sentence, and the boxes to choose from, its target first."""
 
     text: str
     boxes: list[int]
     places: Tensor
-    is_made_up: bool = False
+    is_rule_based: bool = False
 
 
-def _choices(examples: Sequence[Example], groups: Sequence[list[int]]) -> list[Choice]:
-    choices = []
+def _trials(examples: Sequence[TrainingExample], groups: Sequence[list[int]]) -> list[Trial]:
+    trials = []
     for group in (group for group in groups if len(group) > 1):
         target = examples[group[0]]
         row = target.row
         places = places_of([examples[n].box for n in group], row["width"], row["height"])  # type: ignore[misc]
-        texts = [text for own in target.sentences.values() for text in own]
-        choices += [Choice(text, group, places, target.other_object is not None) for text in texts]
-    return choices
+        is_rule_based = target.other_object is not None
+        trials += [Trial(text, group, places, is_rule_based) for text in target.texts()]
+    return trials
 
 
-def _training_choices(examples: Sequence[Example]) -> tuple[list[Choice], list[Choice]]:
+def _training_trials(examples: Sequence[TrainingExample]) -> tuple[list[Trial], list[Trial]]:
     """Among the objects of a kind, and among all of the picture."""
     pictures = defaultdict(list)
     for index, example in enumerate(examples):
         pictures[example.digest].append(index)
     alike = [[index, *example.rivals] for index, example in enumerate(examples)]
     mixed = [[n, *(m for m in pictures[e.digest] if m != n)] for n, e in enumerate(examples)]
-    return _choices(examples, alike), _choices(examples, mixed)
+    return _trials(examples, alike), _trials(examples, mixed)
 
 
-def _with_distractors(referents: Sequence[Example]) -> tuple[list[Example], list[list[int]]]:
+def _with_distractors(
+    referents: Sequence[TrainingExample],
+) -> tuple[list[TrainingExample], list[list[int]]]:
     """The candidates that `--listener` hears, however small."""
     examples, groups = list(referents), []
-    places = {(one.digest, one.box): index for index, one in enumerate(examples)}
-    for index, one in enumerate(referents):
-        row, group = one.row, [index]
+    places = {(referent.digest, referent.box): index for index, referent in enumerate(examples)}
+    for index, referent in enumerate(referents):
+        row, group = referent.row, [index]
         for rival in distractors_of(row, row["width"], row["height"]):
             box = box_numbers(rival["bbox"])
-            own = {"ann_id": rival["ann_id"], "bbox": box, "category": rival["category"]}
-            group.append(places.setdefault((one.digest, box), len(examples)))
+            columns = {"ann_id": rival["ann_id"], "bbox": box, "category": rival["category"]}
+            group.append(places.setdefault((referent.digest, box), len(examples)))
             if group[-1] == len(examples):
-                examples.append(one.beside(own, box, {}))
+                examples.append(referent.with_other_object(columns, box, {}))
         groups.append(group)
     return examples, groups
 
 
-def _scores(head: ListenerHead, choices: Sequence[Choice], looks: Tensor) -> Tensor:
-    """[choices, most boxes], with −∞ for padding."""
-    ids = head.token_ids([choice.text for choice in choices])
+def _scores(head: ListenerHead, trials: Sequence[Trial], looks: Tensor) -> Tensor:
+    """[trials, most boxes], with −∞ for padding."""
+    ids = head.token_ids([trial.text for trial in trials])
     if head.training:
         ids = ids.masked_fill((ids > UNKNOWN) & (torch.rand(ids.shape) < WORD_DROPOUT), UNKNOWN)
-    boxes = pad_sequence([torch.tensor(choice.boxes) for choice in choices], True, -1)
-    places = pad_sequence([choice.places for choice in choices], True)
+    boxes = pad_sequence([torch.tensor(trial.boxes) for trial in trials], True, -1)
+    places = pad_sequence([trial.places for trial in trials], True)
     return head(ids, looks[boxes], places).masked_fill(boxes < 0, -torch.inf)
 
 
 def _train_epoch(
     head: ListenerHead,
     optimiser: torch.optim.Optimizer,
-    choices: tuple[list[Choice], list[Choice]],
+    trials: tuple[list[Trial], list[Trial]],
     looks: Tensor,
     options: TrainOptions,
 ) -> None:
     batches = []
-    for own, share in zip(choices, (1.0, MIXED_SHARE), strict=True):
-        shares = torch.tensor([share * (options.other_objects if c.is_made_up else 1) for c in own])
-        drawn = [own[n] for n in torch.randperm(len(own)) if torch.rand(()) < shares[n]]
-        drawn.sort(key=lambda choice: len(choice.boxes))  # little padding
+    for pool, share in zip(trials, (1.0, MIXED_SHARE), strict=True):
+        weights = [options.other_objects if trial.is_rule_based else 1 for trial in pool]
+        shares = torch.tensor([share * weight for weight in weights])
+        drawn = [pool[n] for n in torch.randperm(len(pool)) if torch.rand(()) < shares[n]]
+        drawn.sort(key=lambda trial: len(trial.boxes))  # little padding
         size = options.batch_size
         batches += [drawn[start : start + size] for start in range(0, len(drawn), size)]
     head.train()
@@ -125,14 +128,16 @@ def _train_epoch(
         optimiser.step()
 
 
-def _fits_above(logits: Tensor, choices: Sequence[Choice], examples: Sequence[Example]) -> float:
-    """From SigLIP's `logits` [choices, boxes], where a box is of another picture and category."""
+def _fits_above(
+    logits: Tensor, trials: Sequence[Trial], examples: Sequence[TrainingExample]
+) -> float:
+    """From SigLIP's `logits` [trials, boxes], where a box is of another picture and category."""
     foreign = [
         [
-            one.digest != own.digest and not is_distractor(one.category, own.category)
-            for one in examples
+            other.digest != target.digest and not is_distractor(other.category, target.category)
+            for other in examples
         ]
-        for own in (examples[choice.boxes[0]] for choice in choices)
+        for target in (examples[trial.boxes[0]] for trial in trials)
     ]
     wrong = logits[torch.tensor(foreign) & logits.isfinite()]
     if not len(wrong):
@@ -141,7 +146,7 @@ def _fits_above(logits: Tensor, choices: Sequence[Choice], examples: Sequence[Ex
 
 
 def _looks(
-    examples: Sequence[Example], pair: Any, accelerator: Accelerator, options: TrainOptions
+    examples: Sequence[TrainingExample], pair: Any, accelerator: Accelerator, options: TrainOptions
 ) -> Tensor:
     (model, processor), config = pair, pair[0].config
     cache = FeatureCache(model, "target", accelerator.mixed_precision, options.cache_dir)
@@ -162,31 +167,31 @@ def train_listener(options: TrainOptions) -> None:
         raise InputError(f"{options.output} exists. Choose another output.")
     options = options.with_preset("open")
     accelerator, corpus = start_accelerator(options), read_corpus(options)
-    choices = _training_choices(corpus.train)
+    trials = _training_trials(corpus.train)
     val_examples, val_groups = _with_distractors(corpus.val)
-    val = _choices(val_examples, val_groups)
-    if not choices[0] or not val:
+    val = _trials(val_examples, val_groups)
+    if not trials[0] or not val:
         raise InputError("A listener needs images with two objects of one category. Add some.")
     pair = new_model("open", changes=options.model)
     shape = pair[0].to(accelerator.device).eval().config
     looks, val_looks = (
-        _looks(own, pair, accelerator, options) for own in (corpus.train, val_examples)
+        _looks(examples, pair, accelerator, options) for examples in (corpus.train, val_examples)
     )
 
-    whole = load_siglip(shape.backbone)
+    siglip_model = load_siglip(shape.backbone)
     counts = Counter(word for text in corpus.sentences() for word in tokenize(text))
     config = ListenerConfig(
         **{name: getattr(shape, name) for name in SHARED_FIELDS},
-        backbone_digest=weights_digest(whole.state_dict()),
+        backbone_digest=weights_digest(siglip_model.state_dict()),
         words=sorted(word for word, count in counts.items() if count >= options.min_word_count),
     )
-    tower, captions = (
-        TextTower(shape.backbone, accelerator.device, whole),
-        [caption_of(c.text) for c in val],
+    tower = TextTower(shape.backbone, accelerator.device, siglip_model)
+    captions = [caption_of(trial.text) for trial in val]
+    vectors = text_vectors(
+        tower, [caption or "" for caption in captions], accelerator, options.cache_dir
     )
-    vectors = text_vectors(tower, [own or "" for own in captions], accelerator, options.cache_dir)
     logits = tower.scale * vectors @ val_looks[:, : config.embedding_size].T + tower.bias
-    logits[[own is None for own in captions]] = torch.nan
+    logits[[caption is None for caption in captions]] = torch.nan
     config.fits_above = _fits_above(logits, val, val_examples)
     siglip = pad_sequence(
         [row[c.boxes] for row, c in zip(logits.nan_to_num(), val, strict=True)], True
@@ -200,7 +205,7 @@ def train_listener(options: TrainOptions) -> None:
     )
     for epoch in range(options.epochs):
         adamw.param_groups[0]["lr"] = options.learning_rate * (1 - epoch / options.epochs)
-        _train_epoch(head, adamw, choices, looks, options)
+        _train_epoch(head, adamw, trials, looks, options)
         with torch.no_grad():
             scores = _scores(head.eval(), val, val_looks)
         targets = torch.zeros(len(val), dtype=torch.long)

@@ -2,10 +2,13 @@
 
 import logging
 import math
+import signal
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from types import FrameType
 from typing import Any
 
 import torch
@@ -13,7 +16,6 @@ from tqdm.auto import tqdm
 
 from modeling_reg.core.errors import InputError
 from modeling_reg.training.folder import Progress, RunFolder
-from modeling_reg.training.interruption import Interruption
 from modeling_reg.training.optimiser import Optimiser
 from modeling_reg.training.schedule import prefetched
 from modeling_reg.training.trackers import Trackers
@@ -21,7 +23,33 @@ from modeling_reg.training.trackers import Trackers
 logger = logging.getLogger(__name__)
 
 
-def merit(row: Mapping[str, Any]) -> tuple[float, float]:
+class Interruption:
+    """SIGTERM and Ctrl-C as a request to save and stop after the step in hand.
+
+    `signal` is the number received, or 0. A second Ctrl-C stops at once.
+    """
+
+    def __init__(self) -> None:
+        self.signal = 0
+        self._before: dict[int, Any] = {}
+
+    def __enter__(self) -> "Interruption":
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self._before[number] = signal.signal(number, self._note)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._before.items():
+            signal.signal(number, handler)
+
+    def _note(self, number: int, _: FrameType | None) -> None:
+        if self.signal and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        self.signal = number
+
+
+def validation_score(row: Mapping[str, Any]) -> tuple[float, float]:
     """CIDEr decides; the loss breaks ties, and stands in where CIDEr is undefined."""
     return row["val_cider"] or 0.0, -row["val_loss"]
 
@@ -29,11 +57,13 @@ def merit(row: Mapping[str, Any]) -> tuple[float, float]:
 def has_stalled(history: Sequence[Mapping[str, Any]], patience: int) -> bool:
     """The authors' rule: the last epoch is worse than each of the `patience` before it."""
     before = history[-1 - patience : -1]
-    return 0 < patience == len(before) and merit(history[-1]) < min(map(merit, before))
+    return 0 < patience == len(before) and validation_score(history[-1]) < min(
+        map(validation_score, before)
+    )
 
 
 @dataclass
-class Loop:
+class TrainingLoop:
     optimiser: Optimiser
     folder: RunFolder
     identity: Mapping[str, Any]
@@ -121,7 +151,7 @@ class Loop:
                 )
             # An epoch that --max-steps cut short may have been validated before.
             progress.history = [*progress.history[: progress.epoch], row]
-            if progress.best is None or merit(row) > merit(progress.best):
+            if progress.best is None or validation_score(row) > validation_score(progress.best):
                 progress.best = row
                 if self.is_main:
                     self.save_best(progress)

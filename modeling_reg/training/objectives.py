@@ -2,6 +2,7 @@
 of all processes and accumulated batches add up to the same gradient however they are divided.
 """
 
+import logging
 from collections.abc import Sequence
 from functools import partial
 
@@ -12,18 +13,87 @@ from torch.nn.utils.rnn import pad_sequence
 
 from modeling_reg.metrics.cider import CiderScorer
 from modeling_reg.model.encoder import RegEncoderOutput
-from modeling_reg.model.matching import LISTENER_MARGIN, pooled_partitions
+from modeling_reg.model.matching import LISTENER_MARGIN, JointEmbedding, pooled_partitions
 from modeling_reg.model.modeling_reg import IGNORED, RegForConditionalGeneration
 from modeling_reg.model.naming import NamingHead
 from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.speakers.reg.decoding import decode, run_generate, tokenized_from_ids
-from modeling_reg.training.batching import TrainingBatch
-from modeling_reg.training.corpus import Example
+from modeling_reg.training.batching import Batcher, TrainingBatch
+from modeling_reg.training.corpus import TrainingExample
 from modeling_reg.training.options import TrainOptions
-from modeling_reg.training.reinforcer import Reinforcer
-from modeling_reg.training.schedule import Counts
+from modeling_reg.training.schedule import StepCounts
+
+logger = logging.getLogger(__name__)
+
+
+REINFORCER_SIZE, REINFORCER_EPOCHS = 128, 5
+REINFORCER_BATCH_SIZE, REINFORCER_RATE = 64, 1e-3
+SAME_KIND = 0.5  # of the reinforcer's wrong objects; the others are any
 
 LONGEST_SAMPLE = 20  # tokens
+
+
+class Reinforcer(nn.Module):
+    """Yu et al. (2017): a classifier of whether a sentence is its object's, as a reward.
+
+    It knows each training example as the speaker saw it before this run, and is then frozen.
+    """
+
+    objects: Tensor
+
+    def __init__(self, model: RegForConditionalGeneration, batcher: Batcher) -> None:
+        super().__init__()
+        self.embedding = JointEmbedding(model.config, REINFORCER_SIZE)
+        self.judge = nn.Sequential(
+            nn.Linear(3 * REINFORCER_SIZE, REINFORCER_SIZE),
+            nn.ReLU(),
+            nn.Linear(REINFORCER_SIZE, 1),
+        )
+        with torch.no_grad():
+            batches = (batcher.batch(step).to(model.device) for step in batcher.steps(0))
+            parts = [
+                pooled_partitions(model.config, model.eval().encoder(**batch.inputs))
+                for batch in batches
+            ]
+        self.register_buffer("objects", torch.cat(parts).float())
+        self.embedding.standardise(self.objects)
+
+    def forward(self, labels: Tensor, examples: Tensor) -> Tensor:
+        """For each pair, the log-odds that they belong together."""
+        texts = self.embedding.sentences(labels)
+        objects = self.embedding.objects(self.objects[examples])
+        scale = REINFORCER_SIZE**0.5
+        return self.judge(scale * torch.cat([texts, objects, scale * texts * objects], -1))[:, 0]
+
+
+def trained_reinforcer(model: RegForConditionalGeneration, batcher: Batcher) -> Reinforcer:
+    """`batcher` has the training examples as they are. The seed alone decides the result."""
+    torch.manual_seed(batcher.options.seed)
+    device, examples = model.device, batcher.examples
+    reinforcer = Reinforcer(model, batcher).to(device)
+    pairs = [(item.example, torch.tensor(s.ids)) for item in batcher.items for s in item.sentences]
+    optimiser = torch.optim.AdamW(reinforcer.parameters(), REINFORCER_RATE)
+
+    def wrong_for(example: int) -> int:
+        if (rivals := examples[example].rivals) and torch.rand(()) < SAME_KIND:
+            return rivals[torch.randint(len(rivals), ())]
+        return (example + int(torch.randint(1, len(examples), ()))) % len(examples)
+
+    for _ in range(REINFORCER_EPOCHS):
+        right = 0
+        for drawn in torch.randperm(len(pairs)).split(REINFORCER_BATCH_SIZE):
+            targets, ids = zip(*(pairs[index] for index in drawn), strict=True)
+            labels = pad_sequence([*ids, *ids], True, IGNORED).to(device)
+            logits = reinforcer(
+                labels, torch.tensor([*targets, *map(wrong_for, targets)], device=device)
+            )
+            is_target = torch.arange(len(logits), device=device) < len(targets)
+            optimiser.zero_grad()
+            F.binary_cross_entropy_with_logits(logits, is_target.float()).backward()
+            optimiser.step()
+            right += int(((logits > 0) == is_target).sum())
+    logger.info(f"The reinforcer is right on {right / (2 * len(pairs)):.0%} of its training pairs.")
+    return reinforcer.requires_grad_(False)
 
 
 def margin_loss(target: Tensor, distractor: Tensor, margin: float) -> Tensor:
@@ -32,7 +102,7 @@ def margin_loss(target: Tensor, distractor: Tensor, margin: float) -> Tensor:
 
 
 def self_critical_loss(log_probs: Tensor, rewards: Tensor, baselines: Tensor) -> Tensor:
-    """Rennie et al. 2017: −(r(sample) − baseline) · log p(sample), for [voices, samples]."""
+    """Rennie et al. 2017: −(r(sample) − baseline) · log p(sample), for [groups, samples]."""
     return -((rewards - baselines) * log_probs).mean(1).sum()
 
 
@@ -43,7 +113,7 @@ class Loss(nn.Module):
         self,
         model: RegForConditionalGeneration,
         processor: RegProcessor,
-        examples: Sequence[Example],
+        examples: Sequence[TrainingExample],
         options: TrainOptions,
         reinforcer: Reinforcer | None = None,
     ) -> None:
@@ -56,7 +126,7 @@ class Loss(nn.Module):
                 for index, example in enumerate(examples)
                 for style, sentences in example.sentences.items()
             }
-            self.reference_rows = {voice: row for row, voice in enumerate(references)}
+            self.reference_rows = {group: row for row, group in enumerate(references)}
             self.cider = CiderScorer(list(references.values()))
 
     def train(self, mode: bool = True) -> "Loss":
@@ -66,7 +136,7 @@ class Loss(nn.Module):
             self.model.listener.train(mode)  # it has none, and cuDNN's LSTM learns only so
         return self
 
-    def forward(self, batch: TrainingBatch, counts: Counts) -> Tensor:
+    def forward(self, batch: TrainingBatch, counts: StepCounts) -> Tensor:
         options, model = self.options, self.model
         encoded = model.encoder(**batch.inputs)
         loss = torch.zeros((), device=batch.labels.device)
@@ -82,7 +152,7 @@ class Loss(nn.Module):
         if options.objective == "slr":
             loss = loss + self._joint(batch, encoded, states) / counts.sentences
         if options.objective in ("scst", "slr"):
-            loss = loss + self._scst(batch, encoded) / counts.voices
+            loss = loss + self._scst(batch, encoded) / counts.reference_groups
         return loss
 
     def _cross_entropy(self, batch: TrainingBatch, states: Tensor) -> Tensor:
@@ -114,7 +184,7 @@ class Loss(nn.Module):
         model, paired = self.model, batch.rival_index >= 0
         if not paired.any():
             return states.new_zeros(())
-        own, rivals = batch.referent_index[paired], batch.rival_index[paired]
+        targets, rivals = batch.referent_index[paired], batch.rival_index[paired]
         labels, wrong = batch.labels[paired], batch.rival_labels[paired]
 
         def per_token(labels: Tensor, rows: Tensor, states: Tensor | None = None) -> Tensor:
@@ -122,18 +192,18 @@ class Loss(nn.Module):
                 states = decode(model, encoded, labels, rows, batch.style_ids[paired])
             return model.token_log_probs(states, labels).sum(1) / (labels != IGNORED).sum(1)
 
-        true = per_token(labels, own, states[paired]).repeat(2)
-        false = torch.cat([per_token(labels, rivals), per_token(wrong, own)])
+        true = per_token(labels, targets, states[paired]).repeat(2)
+        false = torch.cat([per_token(labels, rivals), per_token(wrong, targets)])
         speaker = self.options.mmi_weight * margin_loss(true, false, self.options.margin)
-        shown = model.listener.objects(pooled_partitions(model.config, encoded))
-        said, other = model.listener.sentences(labels), model.listener.sentences(wrong)
-        true = (said * shown[own]).sum(1).repeat(2)
-        false = torch.cat([said * shown[rivals], other * shown[own]]).sum(1)
+        objects = model.listener.objects(pooled_partitions(model.config, encoded))
+        true_texts, wrong_texts = model.listener.sentences(labels), model.listener.sentences(wrong)
+        true = (true_texts * objects[targets]).sum(1).repeat(2)
+        false = torch.cat([true_texts * objects[rivals], wrong_texts * objects[targets]]).sum(1)
         return speaker + margin_loss(true, false, LISTENER_MARGIN)
 
     def _scst(self, batch: TrainingBatch, encoded: RegEncoderOutput) -> Tensor:
         model, count, device = self.model, self.options.samples, batch.labels.device
-        rows, _, styles = torch.tensor(batch.voices, device=device).T
+        rows, _, styles = torch.tensor(batch.reference_groups, device=device).T
         drawn, drawn_styles = rows.repeat_interleave(count), styles.repeat_interleave(count)
         samples = run_generate(
             model, encoded.select(drawn), LONGEST_SAMPLE, drawn_styles, do_sample=True, top_k=0
@@ -151,17 +221,17 @@ class Loss(nn.Module):
         return self_critical_loss(log_probs.view(-1, count), rewards, baselines)
 
     def _rewards(self, sequences: list[list[int]], batch: TrainingBatch) -> Tensor:
-        """[voices, sequences of each]: the reinforcer's probability, or CIDEr, not ×100."""
-        each, device = len(sequences) // len(batch.voices), batch.labels.device
+        """[groups, sequences of each]: the reinforcer's probability, or CIDEr, not ×100."""
+        each, device = len(sequences) // len(batch.reference_groups), batch.labels.device
         if self.reinforcer is not None:
             labels = pad_sequence([torch.tensor(ids) for ids in sequences], True, IGNORED)
-            examples = torch.tensor(batch.voices)[:, 1].repeat_interleave(each)
+            examples = torch.tensor(batch.reference_groups)[:, 1].repeat_interleave(each)
             logits = self.reinforcer(labels.to(device), examples.to(device))
             return logits.float().sigmoid().view(-1, each)
         rewards = [
             self.cider.score(
                 tokenized_from_ids(ids, self.tokenizer).text,
-                self.reference_rows[batch.voices[index // each][1:]],
+                self.reference_rows[batch.reference_groups[index // each][1:]],
             )
             for index, ids in enumerate(sequences)
         ]

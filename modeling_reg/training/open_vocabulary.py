@@ -16,7 +16,7 @@ from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.text.nouns import kind_of, kinds, unsaid_phrases
 from modeling_reg.training.array_cache import read_array
-from modeling_reg.training.corpus import Example
+from modeling_reg.training.corpus import TrainingExample
 from modeling_reg.training.feature_cache import FeatureCache, text_vectors
 
 logger = logging.getLogger(__name__)
@@ -43,15 +43,17 @@ def fitted_vectors(texts: Tensor, scale: float, crops: Tensor, labels: Tensor) -
     Fitted on their crops alone, those kinds would claim everything. So each other kind gets
     imagined crops: a real one, less its kind's mean, moved towards the other kind's text.
     """
-    vectors, (known, own) = scale * texts, labels.unique(return_inverse=True)
+    vectors, (known, classes) = scale * texts, labels.unique(return_inverse=True)
     is_other = ~torch.isin(torch.arange(len(texts)), known)
-    means = torch.stack([crops[own == index].mean(0) for index in range(len(known))])
+    means = torch.stack([crops[classes == index].mean(0) for index in range(len(known))])
     towards = (texts[is_other] - texts.mean(0)).repeat(IMAGINED_EACH, 1)
     drawn = torch.randint(len(crops), (len(towards),), generator=torch.Generator().manual_seed(0))
-    imagined = crops.mean(0) + crops[drawn] - means[own[drawn]] + IMAGINED_LIKENESS * towards
+    imagined = crops.mean(0) + crops[drawn] - means[classes[drawn]] + IMAGINED_LIKENESS * towards
 
     inputs = torch.cat([crops, F.normalize(imagined, dim=1)])
-    answers = F.pad(own, (0, len(imagined)), value=len(known))  # the last class is "another kind"
+    answers = F.pad(
+        classes, (0, len(imagined)), value=len(known)
+    )  # the last class is "another kind"
     start = inputs @ vectors[known].T
     others = (inputs @ vectors[is_other].T).logsumexp(1, keepdim=True)
     change = torch.zeros_like(vectors[known], requires_grad=True)
@@ -75,7 +77,7 @@ def fitted_vectors(texts: Tensor, scale: float, crops: Tensor, labels: Tensor) -
 def fit_kinds(
     model: RegForConditionalGeneration,
     processor: RegProcessor,
-    examples: Sequence[Example],
+    examples: Sequence[TrainingExample],
     accelerator: Accelerator,
     cache_dir: Path | None,
 ) -> None:

@@ -1,20 +1,53 @@
 """One optimiser step, over any number of processes and accumulated batches."""
 
 import math
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 from accelerate import Accelerator
+from torch import Tensor
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from modeling_reg.core.errors import InputError
-from modeling_reg.training.averaging import WeightAverage
 from modeling_reg.training.options import TrainOptions
-from modeling_reg.training.schedule import Counts, Item, Schedule
+from modeling_reg.training.schedule import BatchItem, Schedule, StepCounts
 
-Loaded = tuple[list[tuple[Any, float]], Counts]  # batches with their weights
+LoadedStep = tuple[list[tuple[Any, float]], StepCounts]  # batches with their weights
+
+
+class WeightAverage:
+    """An exponential moving average of the weights, which is what gets validated and saved.
+
+    With a decay of 0 it holds nothing and does nothing. torch's `AveragedModel` would copy the
+    frozen weights too, which for an adapter are a whole vision-language model.
+    """
+
+    def __init__(self, parameters: Sequence[Tensor], decay: float) -> None:
+        self.parameters, self.decay = list(parameters) if decay else [], decay
+        self.values = [parameter.detach().clone() for parameter in self.parameters]
+
+    def update(self, step: int) -> None:
+        decay = min(self.decay, step / (step + 9))  # early on, forget the initial weights quickly
+        if self.values:
+            get_ema_multi_avg_fn(decay)(self.values, self.parameters, step)
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        self._swap()
+        try:
+            yield
+        finally:
+            self._swap()
+
+    @torch.no_grad()
+    def _swap(self) -> None:
+        for value, parameter in zip(self.values, self.parameters, strict=True):
+            kept = parameter.clone()
+            parameter.copy_(value)
+            value.copy_(kept)
 
 
 def rate_factor(epochs_done: float, options: TrainOptions) -> float:
@@ -39,18 +72,18 @@ class Optimiser:
         self.loss, self.adamw = accelerator.prepare(loss, adamw)
         self.average = WeightAverage(list(self.trained.values()), self.options.average_decay)
 
-    def load(self, items: Sequence[Item], epoch: int) -> Loaded:
+    def load(self, items: Sequence[BatchItem], epoch: int) -> LoadedStep:
         """This process's batches of a step. It must run as many as the others, so where the
         items run out it repeats one with a weight of zero.
         """
         processes, parts = self.accelerator.num_processes, self.options.gradient_accumulation
         parts = min(parts, math.ceil(len(items) / processes))
-        own = items[self.accelerator.process_index :: processes]
-        shares = [own[part::parts] for part in range(parts)]
+        local_items = items[self.accelerator.process_index :: processes]
+        shares = [local_items[part::parts] for part in range(parts)]
         batches = [(self.batcher.batch(s or items[:1], epoch), float(bool(s))) for s in shares]
         return batches, self.batcher.counts(items)
 
-    def step(self, loaded: Loaded, number: int, epochs_done: float) -> float:
+    def step(self, loaded: LoadedStep, number: int, epochs_done: float) -> float:
         """Take step `number`, counted from 1, and return its loss."""
         accelerator, (batches, counts) = self.accelerator, loaded
         # Dropout then needs no saved generator to continue exactly.

@@ -1,4 +1,8 @@
-"""Every option of a training run: flags over a YAML file over the preset's values."""
+"""Every option of a training run: flags over a YAML file over the preset's values. Needs no torch.
+
+The options are one object, which refuses a mistake when it is made. Unlike the other commands' it
+is a pydantic model, which remembers what was given: a preset fills in only the rest.
+"""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -6,20 +10,23 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from dataset_scripts.spec import DATA, BoxFormat, Images, Limit, SkipBad, SplitBy, TextEncoding
+from dataset_scripts.spec import DATA, DataSpec
+from modeling_reg.checkpoints.names import checked_model
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import as_stored
 from modeling_reg.core.hub import PANEL as HUB
 from modeling_reg.core.limits import load_yaml
-from modeling_reg.core.options import Option, options_of
+from modeling_reg.core.options import Option, OptionGroup, check_device, flat_options, options_of
 from modeling_reg.inference.settings import Protocol
-from modeling_reg.speakers.options import PANEL, PLUGIN, Device, SpeakerOptions
+from modeling_reg.speakers.options import PANEL as VLM
+from modeling_reg.speakers.options import PLUGIN, Device, SpeakerOptions, plugin_files
+from modeling_reg.training.folder import RunFolder
 
-MODEL, OPTIMISER, OBJECTIVE, MACHINE = "Model", "Optimiser", "Objective", "Machine"
+MODEL, OPTIMISER, OBJECTIVE, MACHINE = "Model", "Optimiser", "Objective", "Machine"  # in --help
 
 Preset = Literal["paper", "small", "open", "tiny"]
 Objective = Literal["ce", "mmi", "scst", "slr"]
-Precision = Literal["auto", "no", "bf16", "fp16"]
+MixedPrecision = Literal["auto", "no", "bf16", "fp16"]
 
 PRESET_VALUES: dict[str, dict[str, Any]] = {
     "paper": {},
@@ -60,16 +67,19 @@ ADAPTER_VALUES = {
     "partition_dropout": 0.15,
     "colour_jitter": False,
 }
-OF_ADAPTERS = ("prompt", "processor_options", "precision", "trust_remote_code", "lora_rank")
-_SPEAKER = options_of(SpeakerOptions)
 FINE_TUNING = {"batch_size": 32, "lr_drop_epoch": 20}  # little data: more steps, at the full rate
-FINE_TUNING_RATE = {
-    "ce": 0.5,
-    "mmi": 0.3,
-    "scst": 0.1,
-    "slr": 0.3,
-}  # times the preset's learning rates
+FINE_TUNING_RATE = {"ce": 0.5, "mmi": 0.3, "scst": 0.1, "slr": 0.3}  # times the preset's rates
 
+# How the data is read. A run may have several sources and names, which share these.
+READING = OptionGroup(DataSpec, without=("source", "name", "splits", "streaming"), defaults=False)
+_READING_NAMES = [name for (name,) in flat_options(READING)]
+_SPEAKER = options_of(SpeakerOptions)
+
+ADAPTER_OPTIONS = ("prompt", "processor_options", "precision", "trust_remote_code", "lora_rank")
+REG_OPTIONS = (  # of the paper's model alone
+    "preset", "model", "pretrained", "min_word_count", "plain_people", "protocol", "objective",
+    "ce_weight", "backbone_learning_rate", "label_smoothing", "token_dropout", "compile",
+)  # fmt: skip
 DROPOUTS = ("dropout", "attention_dropout", "feature_dropout")
 FREE_ON_RESUME = {
     "epochs", "max_steps", "patience", "device", "workers", "gradient_accumulation", "compile",
@@ -107,80 +117,215 @@ class ShapeOptions:
     ]
 
 
-# fmt: off
+def _parse_fields(pairs: Iterable[str]) -> dict[str, Any]:
+    changes = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise InputError(f"--set {pair}: write NAME=VALUE, e.g. hidden_size=128.")
+        changes[name] = load_yaml(value, f"--set {name}")
+    return changes
+
+
+def _expanded(path: Any) -> Any:
+    """No shell has expanded the paths of a YAML file."""
+    return type(path)(Path(path).expanduser()) if str(path).startswith("~") else path
+
+
 class TrainOptions(BaseModel):
-    """The defaults are the paper's."""
+    """The defaults are the paper's. Those of `READING` are keywords too, and go to `specs`."""
 
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, protected_namespaces=())
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=()
+    )
+    _specs: list[DataSpec]
 
-    data: Annotated[list[str], Option("A folder, table, zip, Hub id or 'scenes'. Repeatable.", panel=DATA)] = Field(min_length=1)
-    name: Annotated[list[str], Option("Dataset within the source, e.g. refcoco+. Repeatable.", panel=DATA)] = []
+    data: Annotated[
+        list[str],
+        Option("A folder, table, zip, Hub id or 'scenes'. Repeatable.", panel=DATA),
+        Field(min_length=1),
+    ]
+    name: Annotated[
+        list[str], Option("Dataset within the source, e.g. refcoco+. Repeatable.", panel=DATA)
+    ] = []
     split: Annotated[list[str], Option("Splits to train on. Default: train.", panel=DATA)] = []
-    images: Images = None
-    split_by: SplitBy = None
-    box_format: BoxFormat = None
-    skip_bad: SkipBad = False
-    limit: Limit = None
-    val_limit: Annotated[int | None, Option("Validate on only the first N referents of each source.", panel=DATA)] = Field(None, ge=1)
-    encoding: TextEncoding = None
-    other_objects: Annotated[float, Option("Share of the images' undescribed objects to learn in each epoch, by category and place.", panel=DATA)] = Field(0, ge=0, le=1)
+    val_limit: Annotated[
+        int | None,
+        Option("Validate on only the first N referents of each source.", panel=DATA),
+        Field(ge=1),
+    ] = None
+    other_objects: Annotated[
+        float,
+        Option(
+            "Share of the images' undescribed objects to learn in each epoch, by category and "
+            "place.",
+            panel=DATA,
+        ),
+        Field(ge=0, le=1),
+    ] = 0
 
     output: Annotated[Path, Option("Folder for the best epoch and the logs.")]
     overwrite: Annotated[bool, Option("Replace an earlier run.")] = False
     resume: Annotated[bool, Option("Go on with a finished run too.")] = False
-    save_every: Annotated[float, Option("Seconds between saves within an epoch.", panel=MACHINE)] = Field(600, ge=0)
-    report_to: Annotated[list[str], Option("A tracker of Accelerate's, e.g. wandb, besides TensorBoard. Repeatable.")] = []
-    push_to_hub: Annotated[bool, Option("Upload each best epoch to --hub-model-id.", panel=HUB)] = False
+    save_every: Annotated[
+        float, Option("Seconds between saves within an epoch.", panel=MACHINE), Field(ge=0)
+    ] = 600
+    report_to: Annotated[
+        list[str], Option("A tracker of Accelerate's, e.g. wandb, besides TensorBoard. Repeatable.")
+    ] = []
+    push_to_hub: Annotated[bool, Option("Upload each best epoch to --hub-model-id.", panel=HUB)] = (
+        False
+    )
     hub_model_id: Annotated[str | None, Option("USER/NAME.", panel=HUB)] = None
     hub_private_repo: Annotated[bool, Option("Create it as private.", panel=HUB)] = False
 
-    preset: Annotated[Preset | None, Option("Shape and training values. Default: small.", panel=MODEL)] = None
-    start_from: Annotated[str | None, Option("Fine-tune a folder, a Hub id or a bundle. A vision-language model gets a LoRA adapter.", "--from", MODEL)] = None
-    model: dict[str, Any] = {}
-    pretrained: Annotated[bool, Option("Fetch the backbone's weights.", "--pretrained/--no-pretrained", MODEL)] = True
-    min_word_count: Annotated[int, Option("Rarer words stay out of the vocabulary.", panel=MODEL)] = Field(1, ge=1)
-    plain_people: Annotated[bool, Option("Never say a person's role, character or origin.", "--plain-people", MODEL)] = False
+    preset: Annotated[
+        Preset | None, Option("Shape and training values. Default: small.", panel=MODEL)
+    ] = None
+    start_from: Annotated[
+        str | None,
+        Option(
+            "Fine-tune a folder, a Hub id or a bundle. A vision-language model gets a LoRA "
+            "adapter.",
+            "--from",
+            MODEL,
+        ),
+    ] = None
+    model: Annotated[
+        dict[str, Any],
+        Option(
+            "Any field of RegConfig, as NAME=VALUE. Repeatable.",
+            "--set",
+            MODEL,
+            parse=_parse_fields,
+            repeats=True,
+        ),
+    ] = {}
+    pretrained: Annotated[
+        bool, Option("Fetch the backbone's weights.", "--pretrained/--no-pretrained", MODEL)
+    ] = True
+    min_word_count: Annotated[
+        int, Option("Rarer words stay out of the vocabulary.", panel=MODEL), Field(ge=1)
+    ] = 1
+    plain_people: Annotated[
+        bool, Option("Never say a person's role, character or origin.", "--plain-people", MODEL)
+    ] = False
     plugin: Annotated[list[Path], PLUGIN] = []
 
     prompt: Annotated[str | None, _SPEAKER["prompt"]] = None
     processor_options: Annotated[dict[str, Any] | None, _SPEAKER["processor_options"]] = None
-    precision: Annotated[str, Option("Of the model under an adapter. The last two halve the memory.", panel=PANEL, choices=("float32", "bfloat16", "float16"))] = "float32"
+    precision: Annotated[
+        str,
+        Option(
+            "Of the model under an adapter. The last two halve the memory.",
+            panel=VLM,
+            choices=("float32", "bfloat16", "float16"),
+        ),
+    ] = "float32"
     revision: Annotated[str | None, Option("A branch, tag or commit of --from.", panel=HUB)] = None
     trust_remote_code: Annotated[bool, _SPEAKER["trust_remote_code"]] = False
-    lora_rank: Annotated[int, Option("Of a new adapter. Default: 16.", panel=PANEL)] = Field(16, ge=1)
+    lora_rank: Annotated[int, Option("Of a new adapter. Default: 16.", panel=VLM), Field(ge=1)] = 16
 
     protocol: Protocol = "default"
-    objective: Annotated[Objective, Option("Cross-entropy; or with --from a margin, CIDEr, or speaker, listener and reinforcer.", panel=OBJECTIVE)] = "ce"
-    ce_weight: Annotated[float, Option("Weight of the cross-entropy. Default: 1, under scst 0.", panel=OBJECTIVE)] = Field(1.0, ge=0)
-    margin: Annotated[float, Option("mmi and slr: in log-probability.", panel=OBJECTIVE)] = Field(1.0, ge=0)
-    mmi_weight: Annotated[float, Option("mmi and slr: weight of the margin's loss.", panel=OBJECTIVE)] = Field(1.0, ge=0)
-    samples: Annotated[int, Option("scst and slr: expressions drawn per referent.", panel=OBJECTIVE)] = Field(4, ge=2)
-    scst_baseline: Annotated[Literal["greedy", "samples"], Option("scst and slr: the greedy expression, or the other samples.", panel=OBJECTIVE)] = "greedy"
+    objective: Annotated[
+        Objective,
+        Option(
+            "Cross-entropy; or with --from a margin, CIDEr, or speaker, listener and reinforcer.",
+            panel=OBJECTIVE,
+        ),
+    ] = "ce"
+    ce_weight: Annotated[
+        float,
+        Option("Weight of the cross-entropy. Default: 1, under scst 0.", panel=OBJECTIVE),
+        Field(ge=0),
+    ] = 1.0
+    margin: Annotated[
+        float, Option("mmi and slr: in log-probability.", panel=OBJECTIVE), Field(ge=0)
+    ] = 1.0
+    mmi_weight: Annotated[
+        float, Option("mmi and slr: weight of the margin's loss.", panel=OBJECTIVE), Field(ge=0)
+    ] = 1.0
+    samples: Annotated[
+        int, Option("scst and slr: expressions drawn per referent.", panel=OBJECTIVE), Field(ge=2)
+    ] = 4
+    scst_baseline: Annotated[
+        Literal["greedy", "samples"],
+        Option("scst and slr: the greedy expression, or the other samples.", panel=OBJECTIVE),
+    ] = "greedy"
 
-    epochs: Annotated[int, Option("At most this many.", panel=OPTIMISER)] = Field(30, ge=1)
-    max_steps: Annotated[int | None, Option("Validate and stop after this many steps.", panel=OPTIMISER)] = Field(None, ge=1)
-    patience: Annotated[int, Option("Stop when worse than this many epochs before; 0: never.", panel=OPTIMISER)] = Field(5, ge=0)
-    batch_size: Annotated[int, Option("Sentences per step, over all processes together.", panel=OPTIMISER)] = Field(32, ge=1)
-    gradient_accumulation: Annotated[int, Option("Split each step into this many passes, to save memory.", panel=OPTIMISER)] = Field(1, ge=1)
-    learning_rate: Annotated[float, Option("Of all but the backbone.", "--learning-rate --lr", OPTIMISER)] = Field(1e-4, gt=0)
-    backbone_learning_rate: Annotated[float, Option("Of the backbone.", panel=OPTIMISER)] = Field(1e-5, ge=0)
-    weight_decay: Annotated[float, Option("AdamW's.", panel=OPTIMISER)] = Field(1e-4, ge=0)
-    warmup_epochs: Annotated[float, Option("Length of the linear warm-up.", panel=OPTIMISER)] = Field(0, ge=0)
-    lr_drop_epoch: Annotated[int, Option("After it the rates fall to a tenth.", panel=OPTIMISER)] = Field(20, ge=1)
-    max_grad_norm: Annotated[float, Option("Gradients are clipped to this norm.", panel=OPTIMISER)] = Field(0.1, gt=0)
-    average_decay: Annotated[float, Option("Save a moving average of the weights; 0: don't.", panel=OPTIMISER)] = Field(0, ge=0, lt=1)
+    epochs: Annotated[int, Option("At most this many.", panel=OPTIMISER), Field(ge=1)] = 30
+    max_steps: Annotated[
+        int | None, Option("Validate and stop after this many steps.", panel=OPTIMISER), Field(ge=1)
+    ] = None
+    patience: Annotated[
+        int,
+        Option("Stop when worse than this many epochs before; 0: never.", panel=OPTIMISER),
+        Field(ge=0),
+    ] = 5
+    batch_size: Annotated[
+        int,
+        Option("Sentences per step, over all processes together.", panel=OPTIMISER),
+        Field(ge=1),
+    ] = 32
+    gradient_accumulation: Annotated[
+        int,
+        Option("Split each step into this many passes, to save memory.", panel=OPTIMISER),
+        Field(ge=1),
+    ] = 1
+    learning_rate: Annotated[
+        float, Option("Of all but the backbone.", "--learning-rate --lr", OPTIMISER), Field(gt=0)
+    ] = 1e-4
+    backbone_learning_rate: Annotated[
+        float, Option("Of the backbone.", panel=OPTIMISER), Field(ge=0)
+    ] = 1e-5
+    weight_decay: Annotated[float, Option("AdamW's.", panel=OPTIMISER), Field(ge=0)] = 1e-4
+    warmup_epochs: Annotated[
+        float, Option("Length of the linear warm-up.", panel=OPTIMISER), Field(ge=0)
+    ] = 0
+    lr_drop_epoch: Annotated[
+        int, Option("After it the rates fall to a tenth.", panel=OPTIMISER), Field(ge=1)
+    ] = 20
+    max_grad_norm: Annotated[
+        float, Option("Gradients are clipped to this norm.", panel=OPTIMISER), Field(gt=0)
+    ] = 0.1
+    average_decay: Annotated[
+        float,
+        Option("Save a moving average of the weights; 0: don't.", panel=OPTIMISER),
+        Field(ge=0, lt=1),
+    ] = 0
 
-    label_smoothing: Annotated[float, Option("From 0 to 1.", panel=OBJECTIVE)] = Field(0, ge=0, lt=1)
-    partition_dropout: Annotated[float, Option("Share of referents with partitions hidden.", panel=OBJECTIVE)] = Field(0, ge=0, le=1)
-    token_dropout: Annotated[float, Option("Share of visual tokens hidden.", panel=OBJECTIVE)] = Field(0, ge=0, lt=1)
-    colour_jitter: Annotated[bool, Option("The authors' augmentation.", "--colour-jitter/--no-colour-jitter", OBJECTIVE)] = True
-    seed: Annotated[int, Option("Seed of everything random. Default: 0.")] = Field(0, ge=0)
+    label_smoothing: Annotated[
+        float, Option("From 0 to 1.", panel=OBJECTIVE), Field(ge=0, lt=1)
+    ] = 0
+    partition_dropout: Annotated[
+        float,
+        Option("Share of referents with partitions hidden.", panel=OBJECTIVE),
+        Field(ge=0, le=1),
+    ] = 0
+    token_dropout: Annotated[
+        float, Option("Share of visual tokens hidden.", panel=OBJECTIVE), Field(ge=0, lt=1)
+    ] = 0
+    colour_jitter: Annotated[
+        bool, Option("The authors' augmentation.", "--colour-jitter/--no-colour-jitter", OBJECTIVE)
+    ] = True
+    seed: Annotated[int, Option("Seed of everything random. Default: 0."), Field(ge=0)] = 0
 
     device: Device = None
-    mixed_precision: Annotated[Precision, Option("auto: on CUDA. bf16: also on CPUs that have it.", panel=MACHINE)] = "auto"
+    mixed_precision: Annotated[
+        MixedPrecision, Option("auto: on CUDA. bf16: also on CPUs that have it.", panel=MACHINE)
+    ] = "auto"
     compile: Annotated[bool, Option("torch.compile the encoder.", "--compile", MACHINE)] = False
-    workers: Annotated[int | None, Option("Threads that load images beside the model.", panel=MACHINE)] = Field(None, ge=0)
-    cache_features: Annotated[bool, Option("Keep a frozen backbone's features on disk.", "--cache-features/--no-cache-features", MACHINE)] = True
+    workers: Annotated[
+        int | None, Option("Threads that load images beside the model.", panel=MACHINE), Field(ge=0)
+    ] = None
+    cache_features: Annotated[
+        bool,
+        Option(
+            "Keep a frozen backbone's features on disk.",
+            "--cache-features/--no-cache-features",
+            MACHINE,
+        ),
+    ] = True
     cache_dir: Annotated[Path | None, Option("Where those features go.", panel=MACHINE)] = None
 
     @field_validator("data", "name", "split", "plugin", "report_to", mode="before")
@@ -193,58 +338,101 @@ class TrainOptions(BaseModel):
     def _yaml_no(cls, value: Any) -> Any:
         return "no" if value is False else value  # YAML reads a bare `no` as false
 
-    @field_validator("output", "images", "cache_dir", "start_from", "data", "plugin")
+    @field_validator("output", "cache_dir", "start_from", "data", "plugin")
     @classmethod
     def _home(cls, value: Any) -> Any:
-        """No shell has expanded the paths of a YAML file."""
-        if isinstance(value, list):
-            return [cls._home(item) for item in value]
-        return type(value)(Path(value).expanduser()) if str(value).startswith("~") else value
+        return [*map(_expanded, value)] if isinstance(value, list) else _expanded(value)
 
-    def with_preset(self, preset: str) -> "TrainOptions":
-        """The preset's values for every option that was not given."""
-        values = dict(PRESET_VALUES[preset])
+    def __init__(self, **values: Any) -> None:
+        reading = {name: values.pop(name) for name in _READING_NAMES if name in values}
+        super().__init__(**values)
+        self._check_combinations()
         if self.start_from:
-            for rate in ("learning_rate", "backbone_learning_rate"):
-                values[rate] = (
-                    values.get(rate, getattr(self, rate)) * FINE_TUNING_RATE[self.objective]
-                )
-        if self.start_from and self.objective == "ce":
-            values |= FINE_TUNING
-        if self.objective == "scst":
-            values |= {"ce_weight": 0.0, "token_dropout": 0.0}
-        return self.model_validate(
-            values | self.model_dump(exclude_unset=True) | {"preset": preset}
-        )
+            checked_model(self.start_from)
+        check_device(self.device)
+        plugin_files(self.plugin)
+        self._specs = self._data_specs(reading | {"images": _expanded(reading.get("images"))})
+        for spec in self._specs:
+            spec.check_places()
 
-    def for_adapter(self) -> "TrainOptions":
-        return self.model_validate(ADAPTER_VALUES | self.model_dump(exclude_unset=True))
+    def _check_combinations(self) -> None:
+        if self.push_to_hub != bool(self.hub_model_id) or self.hub_private_repo > self.push_to_hub:
+            raise InputError("To upload, give both --push-to-hub and --hub-model-id USER/NAME.")
+        if self.precision != "float32" and not self.start_from:
+            raise InputError(
+                "--precision is for --from a vision-language model. Use --mixed-precision."
+            )
+        if self.objective != "ce" and not self.start_from:
+            raise InputError(f"--objective {self.objective} refines a trained model. Pass --from.")
+        if self.objective != "ce" and self.protocol == "original":
+            raise InputError("--protocol original trains by cross-entropy. Leave out --objective.")
 
-    def refuse(self, names: Iterable[str], reason: str) -> None:
-        """Options that would have no effect, if they were changed."""
-        for name in names:
-            if getattr(self, name) != type(self).model_fields[name].default:
-                own = options_of(type(self)).get(name)
-                flag = own.flag(name).partition("/")[0] if own else "--set, like any option of the model's shape,"
-                raise InputError(f"{flag} {reason}. Leave it out.")
+    def _data_specs(self, reading: Mapping[str, Any]) -> list[DataSpec]:
+        sources = self.data
+        names: list[str | None] = [*self.name] or [None]
+        count = max(len(sources), len(names))
+        if {len(sources), len(names)} - {1, count}:
+            raise InputError(
+                f"Got {len(sources)} --data and {len(names)} --name. Give one name for each "
+                "source, or one source with several names."
+            )
+        return [
+            DataSpec(sources[i % len(sources)], names[i % len(names)], tuple(self.split), **reading)
+            for i in range(count)
+        ]
+
+    @property
+    def specs(self) -> list[DataSpec]:
+        """One for each dataset to train on."""
+        return self._specs
 
     @property
     def needs_rivals(self) -> bool:
         return self.objective in ("mmi", "slr")
 
+    def check_output(self) -> None:
+        RunFolder(self.output).check(self.resume, self.overwrite)
+
+    def refuse_changed(self, names: Iterable[str], reason: str) -> None:
+        """For options that would have no effect, once the kind of model is known."""
+        for name in names:
+            if getattr(self, name) != type(self).model_fields[name].default:
+                flag = options_of(type(self))[name].flag(name).partition("/")[0]
+                others = ", like any option of the model's shape," * (name == "model")
+                raise InputError(f"{flag}{others} {reason}. Leave it out.")
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> "TrainOptions":
+        """Those values, for the options that were not given."""
+        unset = defaults.keys() - self.model_fields_set
+        return self.model_copy(update={name: defaults[name] for name in unset})
+
+    def with_preset(self, preset: str) -> "TrainOptions":
+        values = dict(PRESET_VALUES[preset])
+        if self.start_from:
+            factor = FINE_TUNING_RATE[self.objective]
+            for rate in ("learning_rate", "backbone_learning_rate"):
+                values[rate] = values.get(rate, getattr(self, rate)) * factor
+        if self.start_from and self.objective == "ce":
+            values |= FINE_TUNING
+        if self.objective == "scst":
+            values |= {"ce_weight": 0.0, "token_dropout": 0.0}
+        return self.with_defaults(values).model_copy(update={"preset": preset})
+
     def settings(self) -> dict[str, Any]:
         """What shapes the result, as plain values."""
-        return self.model_dump(mode="json", exclude=FREE_ON_RESUME)
-# fmt: on
+        values = self.model_dump(mode="json")
+        reading = {name: getattr(self.specs[0], name) for name in _READING_NAMES}
+        if not reading["all_objects"]:  # the records of released runs lack it, and must be equal
+            del reading["all_objects"]
+        ordered = {"name": self.name, "split": self.split} | reading | values
+        return {name: value for name, value in ordered.items() if name not in FREE_ON_RESUME}
 
 
 def read_options(file: Path | None, flags: Mapping[str, Any]) -> TrainOptions:
-    values, flags = (
-        _with_model_gathered(_read_yaml(file) if file else {}),
-        _with_model_gathered(flags),
-    )
+    values = _with_model_gathered(_read_yaml(file) if file else {})
+    flags = _with_model_gathered(flags)
     try:
-        options = TrainOptions(**{**values, **flags, "model": values["model"] | flags["model"]})
+        return TrainOptions(**{**values, **flags, "model": values["model"] | flags["model"]})
     except ValidationError as error:
         first = error.errors()[0]
         name = str(first["loc"][0])
@@ -253,31 +441,17 @@ def read_options(file: Path | None, flags: Mapping[str, Any]) -> TrainOptions:
             raise InputError(f"Missing option {flag}. Give it as a flag or in --config.") from None
         where = flag if name in flags else f"'{name}' in {file}"
         raise InputError(f"{where}: {first['msg']}. See `refexp train --help`.") from None
-    if (
-        options.push_to_hub != bool(options.hub_model_id)
-        or options.hub_private_repo > options.push_to_hub
-    ):
-        raise InputError("To upload, give both --push-to-hub and --hub-model-id USER/NAME.")
-    if options.precision != "float32" and not options.start_from:
-        raise InputError(
-            "--precision is for --from a vision-language model. Use --mixed-precision."
-        )
-    if options.objective != "ce" and not options.start_from:
-        raise InputError(f"--objective {options.objective} refines a trained model. Pass --from.")
-    if options.objective != "ce" and options.protocol == "original":
-        raise InputError("--protocol original trains by cross-entropy. Leave out --objective.")
-    return options
 
 
 def _with_model_gathered(given: Mapping[str, Any]) -> dict[str, Any]:
     """The options that shape the model move under `model`."""
-    rest, own = dict(given), given.get("model") or {}
-    if not isinstance(own, dict):
+    rest, fields = dict(given), given.get("model") or {}
+    if not isinstance(fields, dict):
         raise InputError("`model` holds the model's fields. To start from a checkpoint use `from`.")
     model = {name: rest.pop(name) for name in options_of(ShapeOptions) if name in rest}
     if "dropout" in model:
         model |= dict.fromkeys(DROPOUTS, model["dropout"])
-    return rest | {"model": model | own}
+    return rest | {"model": model | fields}
 
 
 def _read_yaml(file: Path) -> dict[str, Any]:

@@ -14,16 +14,16 @@ _COLUMNS = ("ann_id", "bbox", "category")
 _CLEAR = 0.5  # of the box's own side: a lead over its neighbours that a reader would see
 _AFTER_NOUN = {"left": "on", "right": "on", "top": "on", "bottom": "on", "middle": "in"}
 
-Object = dict[str, Any]
+ObjectColumns = dict[str, Any]
 
 
-def _own(row: Mapping[str, Any]) -> Object:
+def _target_columns(row: Mapping[str, Any]) -> ObjectColumns:
     return {name: row[name] for name in _COLUMNS}
 
 
-def row_of(other: Object, row: Referent) -> Referent:
+def row_of(other: ObjectColumns, row: Referent) -> Referent:
     """One of a referent's `objects`, as a referent."""
-    around = [_own(row), *(one for one in row["objects"] if one != other)]
+    around = [_target_columns(row), *(listed for listed in row["objects"] if listed != other)]
     box = check_box(other["bbox"], row["width"], row["height"])
     changes = {"bbox": [*box], "ref_id": None, "sentences": [], "objects": around}
     return cast(Referent, {**row, **other, **changes})
@@ -51,22 +51,24 @@ def place_of(box: Box, rivals: Sequence[Box], width: int, height: int) -> str:
     return f"{row} {column}".strip() or "middle"
 
 
-def made_up(row: Mapping[str, Any]) -> Iterator[tuple[Object, Box, str]]:
+def made_up(row: Mapping[str, Any]) -> Iterator[tuple[ObjectColumns, Box, str]]:
     """Each of a referent's `objects` that is large enough, with its box and a sentence."""
     size, large = (row["width"], row["height"]), []
-    for one in (_own(row), *(row["objects"] or ())):
-        if one["category"] and min(one["bbox"][2:]) >= SMALLEST_SIDE:
+    for other in (_target_columns(row), *(row["objects"] or ())):
+        if other["category"] and min(other["bbox"][2:]) >= SMALLEST_SIDE:
             try:
-                large.append((one, check_box(one["bbox"], *size)))
+                large.append((other, check_box(other["bbox"], *size)))
             except InputError:  # it lies outside the picture
                 continue
-    for one, box in large:
-        if one == _own(row):
+    for other, box in large:
+        if other == _target_columns(row):
             continue
-        category = one["category"]
-        rivals = [own for o, own in large if o is not one and o["category"] == category]
+        category = other["category"]
+        rivals = [
+            bbox for near, bbox in large if near is not other and near["category"] == category
+        ]
         noun, place = (*words_for(category), category)[0], place_of(box, rivals, *size)
         if place in _AFTER_NOUN and zlib.crc32(repr(box).encode()) % 3 == 0:
-            yield one, box, f"{noun} {_AFTER_NOUN[place]} {place}"
+            yield other, box, f"{noun} {_AFTER_NOUN[place]} {place}"
         else:
-            yield one, box, f"{place} {noun}".strip()
+            yield other, box, f"{place} {noun}".strip()

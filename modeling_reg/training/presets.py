@@ -51,21 +51,13 @@ PRESETS: dict[str, dict[str, Any]] = {
         "dropout": 0.0,
     },
 }
-SETTABLE: dict[str, Any] = {field.name: field.type for field in fields(RegConfig)}
-for _derived in (
+_DERIVED = {
     *(field.name for field in fields(PreTrainedConfig)),
-    *("format_version", "backbone_type", "extra_partitions", "vocab_size", "styles", "use_cache"),
-    *("pad_token_id", "decoder_start_token_id", "eos_token_id"),
-    *(
-        "training_protocol",
-        "partition_dropout",
-        "smallest_box_share",
-        "kinds",
-        "namings",
-        "listener_size",
-    ),
-):
-    del SETTABLE[_derived]
+    "format_version", "backbone_type", "extra_partitions", "vocab_size", "styles", "use_cache",
+    "pad_token_id", "decoder_start_token_id", "eos_token_id", "training_protocol",
+    "partition_dropout", "smallest_box_share", "kinds", "namings", "listener_size",
+}  # fmt: skip
+SETTABLE: dict[str, Any] = {f.name: f.type for f in fields(RegConfig) if f.name not in _DERIVED}
 
 
 def checked_changes(changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -92,7 +84,6 @@ def new_model(
     changes: Mapping[str, Any] | None = None,
     pretrained: bool = True,
     min_word_count: int = 1,
-    spacing: bool = True,
 ) -> tuple[RegForConditionalGeneration, RegProcessor]:
     """`paper` has BERT's tokens; the others take their vocabulary from `sentences`."""
     shape = PRESETS[preset] | checked_changes(changes or {})
@@ -107,7 +98,7 @@ def new_model(
         tokenizer = bert_tokenizer()
     else:
         nouns = [word for kind in kinds() for word in kind.words] if preset == "open" else []
-        tokenizer = word_tokenizer(sentences, min_word_count, spacing=spacing, nouns=nouns)
+        tokenizer = word_tokenizer(sentences, min_word_count, nouns=nouns)
         shape |= {"kinds": len(kinds()), "namings": len(nouns)} if nouns else {}
     config = RegConfig(**shape, extra_partitions=extras, styles=list(styles))
     model, processor = assemble(config, tokenizer)

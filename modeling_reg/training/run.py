@@ -9,8 +9,7 @@ from typing import Any
 from accelerate import Accelerator
 from accelerate.utils import gather_object
 
-from modeling_reg.checkpoints.card_data import History, dataset_id, hub_id
-from modeling_reg.checkpoints.cards import training_notes
+from modeling_reg.checkpoints.cards import TrainingSummary, dataset_id, hub_id, training_notes
 from modeling_reg.checkpoints.finding import locate
 from modeling_reg.checkpoints.loading import is_ours, saved_config
 from modeling_reg.checkpoints.saving import checkpoint_files
@@ -22,33 +21,32 @@ from modeling_reg.speakers.options import load_plugins
 from modeling_reg.training.corpus import read_corpus
 from modeling_reg.training.folder import Progress, RunFolder
 from modeling_reg.training.hardware import loading_threads, start_accelerator
-from modeling_reg.training.loop import Loop
+from modeling_reg.training.loop import TrainingLoop
 from modeling_reg.training.optimiser import Optimiser
 from modeling_reg.training.options import TrainOptions
 from modeling_reg.training.presets import checked_changes
-from modeling_reg.training.reg import RegTrainee
-from modeling_reg.training.trackers import further_trackers
-from modeling_reg.training.trainee import Trainee
-from modeling_reg.training.validation import validate
+from modeling_reg.training.reg import RegTask
+from modeling_reg.training.task import TrainingTask, validate
+from modeling_reg.training.trackers import extra_trackers
 
 logger = logging.getLogger(__name__)
 
 
 def train(options: TrainOptions, push: Callable[[bool], None] | None = None) -> Progress:
     """`push` is called for each best epoch, and with True once all is written."""
-    further_trackers(options.report_to)
+    extra_trackers(options.report_to)
+    options.check_output()
     folder = RunFolder(options.output)
-    folder.check(options.resume, options.overwrite)
     options = options.model_copy(update={"model": checked_changes(options.model)})
     begun = {} if options.overwrite else folder.begun_with()
-    if "partition_dropout" in begun.keys() - options.model_fields_set:  # a preset's may differ
-        options = options.model_copy(update={"partition_dropout": begun["partition_dropout"]})
+    if "partition_dropout" in begun:  # a preset's may have changed since
+        options = options.with_defaults({"partition_dropout": begun["partition_dropout"]})
     _refuse_own_inputs(options, folder)
     load_plugins(options.plugin)
-    trainee = _trainee(options)
-    accelerator = start_accelerator(trainee.options)
+    task = _task_for(options)
+    accelerator = start_accelerator(task.options)
     try:
-        return _run(trainee, folder, accelerator, push or (lambda _: None))
+        return _run(task, folder, accelerator, push or (lambda _: None))
     finally:
         folder.lock.release(force=True)
 
@@ -62,29 +60,35 @@ def _refuse_own_inputs(options: TrainOptions, folder: RunFolder) -> None:
         refuse_inputs(file, inputs)
 
 
-def _trainee(options: TrainOptions) -> Trainee:
+def _task_for(options: TrainOptions) -> TrainingTask:
     source = (
         at_revision(locate(options.start_from), options.revision) if options.start_from else None
     )
     if source is None or is_ours(saved_config(source)):
-        return RegTrainee(options, source)
-    from modeling_reg.training.adapter.trainee import AdapterTrainee
+        return RegTask(options, source)
+    from modeling_reg.training.adapter import AdapterTask
 
-    return AdapterTrainee(options, source)
+    return AdapterTask(options, source)
 
 
 def _run(
-    trainee: Trainee, folder: RunFolder, accelerator: Accelerator, push: Callable[[bool], None]
+    task: TrainingTask, folder: RunFolder, accelerator: Accelerator, push: Callable[[bool], None]
 ) -> Progress:
-    options, inherited = trainee.options, trainee.inherited_images
+    options, inherited = task.options, task.inherited_images
     with accelerator.local_main_process_first():
-        corpus = read_corpus(options, inherited, any_coco=folder.version == 1)
-    identity: dict[str, Any] = {"data": corpus.fingerprints, **options.settings(), **trainee.origin}
+        corpus = read_corpus(options, inherited)
+    identity: dict[str, Any] = {
+        "data": corpus.fingerprints,
+        **options.settings(),
+        **task.starting_point,
+    }
     images = inherited | {example.image for example in corpus.train}
     if not options.overwrite:
-        folder.refuse_other(identity)
+        folder.refuse_other_run(identity)
 
-    loss, training, validation = trainee.prepare(corpus, accelerator, folder.version)
+    loss, training, validation = task.prepare(corpus, accelerator)
+    if isinstance(task, RegTask) and not options.overwrite:
+        folder.check_format_1(task.processor.tokenizer.get_vocab(), images)
     saved = _open(folder, identity, options.overwrite, accelerator)  # nothing can refuse after it
     optimiser = Optimiser(loss, training, accelerator)
     progress = saved[0] if saved else Progress()
@@ -95,22 +99,22 @@ def _run(
     def card(progress: Progress) -> str:
         best = progress.best["epoch"] if progress.best else 0
         data = corpus.counts, corpus.other_objects
-        history = History(
+        summary = TrainingSummary(
             training_notes(*data, progress.history, best, options.settings()),
             options.hub_model_id or folder.path.resolve().name,
             hub_id(options.start_from),
             {style: dataset_id(style, source) for style, source in corpus.sources.items()},
             (progress.best or {}).get("val_cider_by_source", {}),
         )
-        return trainee.card(history)
+        return task.card(summary)
 
     def save_best(progress: Progress) -> None:
-        folder.save_best(lambda scratch: trainee.save(scratch, card(progress), images))
+        folder.save_best(lambda scratch: task.save(scratch, card(progress), images))
         push(False)
 
     workers = loading_threads(options, accelerator.device)
-    check = partial(validate, trainee.assess, validation, accelerator, workers)
-    Loop(optimiser, folder, identity, progress, check, save_best, workers).run()
+    validate_epoch = partial(validate, task, validation, accelerator, workers)
+    TrainingLoop(optimiser, folder, identity, progress, validate_epoch, save_best, workers).run()
     if accelerator.is_main_process:
         folder.save_card(card(progress))
         folder.write_record(identity, progress, finished=True)
@@ -128,7 +132,7 @@ def _open(
     if accelerator.is_main_process:
         folder.claim()
         if not overwrite:
-            folder.refuse_other(identity)  # another job may have come and gone meanwhile
+            folder.refuse_other_run(identity)  # another job may have come and gone meanwhile
         if not folder.state_file.exists() or (overwrite and not folder.is_interrupted(identity)):
             folder.clear()
             folder.write_record(identity, Progress(), finished=False)

@@ -10,59 +10,71 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from modeling_reg.training.corpus import Example
+from modeling_reg.training.corpus import TrainingExample
 from modeling_reg.training.options import TrainOptions
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 
-class Sentence(NamedTuple):
+class TokenizedSentence(NamedTuple):
     style_id: int
     ids: list[int]  # with the end token
 
 
-class Item(NamedTuple):
+class BatchItem(NamedTuple):
     """What is encoded once: an example with all its sentences, or with one under `original`."""
 
     example: int
-    sentences: list[Sentence]
+    sentences: list[TokenizedSentence]
     number: int
 
 
-class Counts(NamedTuple):
+class ReferenceGroup(NamedTuple):
+    """An example's sentences in one style, against which an expression in that style is scored."""
+
+    row: int  # in the batch
+    example: int
+    style_id: int
+
+
+class StepCounts(NamedTuple):
+    """Over all batches and processes of an optimiser step: what its losses are divided by."""
+
     tokens: int
     sentences: int
-    voices: int  # pairs of an example and a style, each with its own references
+    reference_groups: int
 
 
 class Schedule(ABC):
     def __init__(
         self,
-        examples: Sequence[Example],
-        tokenized: Iterable[list[Sentence]],
+        examples: Sequence[TrainingExample],
+        tokenized: Iterable[list[TokenizedSentence]],
         options: TrainOptions,
         training: bool,
-        singly: bool = False,
+        one_sentence_each: bool = False,
     ) -> None:
         self.examples, self.options, self.training = examples, options, training
-        self.items: list[Item] = []
+        self.items: list[BatchItem] = []
         for index, sentences in enumerate(tokenized):
-            for group in [[one] for one in sentences] if singly else [sentences]:
-                self.items.append(Item(index, group, len(self.items)))
+            for group in (
+                [[sentence] for sentence in sentences] if one_sentence_each else [sentences]
+            ):
+                self.items.append(BatchItem(index, group, len(self.items)))
 
     @abstractmethod
-    def batch(self, items: Sequence[Item], epoch: int = 0) -> Any:
+    def batch(self, items: Sequence[BatchItem], epoch: int = 0) -> Any:
         """What the loss takes. It has `to(device)`, and its tensors for the model as `inputs`."""
 
-    def steps(self, epoch: int) -> list[list[Item]]:
+    def steps(self, epoch: int) -> list[list[BatchItem]]:
         """The items of each optimiser step: as many as reach `batch_size` sentences."""
         random = np.random.default_rng([self.options.seed, epoch])
         order = random.permutation(len(self.items))
         described = [self.examples[item.example].other_object is None for item in self.items]
         drawn = described | (random.random(len(order)) < self.options.other_objects)
         order = order[drawn[order]]
-        steps: list[list[Item]] = []
+        steps: list[list[BatchItem]] = []
         room = 0
         for item in (self.items[index] for index in order) if self.training else self.items:
             if room <= 0:
@@ -72,15 +84,15 @@ class Schedule(ABC):
             room -= len(item.sentences)
         return steps
 
-    def counts(self, items: Sequence[Item]) -> Counts:
+    def counts(self, items: Sequence[BatchItem]) -> StepCounts:
         sentences = [sentence for item in items for sentence in item.sentences]
         tokens = sum(len(s.ids) for s in sentences)
-        return Counts(tokens, len(sentences), len(voices_of(items)))
+        return StepCounts(tokens, len(sentences), len(reference_groups_of(items)))
 
 
-def voices_of(items: Sequence[Item]) -> list[tuple[int, int, int]]:
+def reference_groups_of(items: Sequence[BatchItem]) -> list[ReferenceGroup]:
     return [
-        (row, item.example, style_id)
+        ReferenceGroup(row, item.example, style_id)
         for row, item in enumerate(items)
         for style_id in dict.fromkeys(sentence.style_id for sentence in item.sentences)
     ]
@@ -99,3 +111,11 @@ def prefetched(make: Callable[[T], R], plans: Iterable[T], workers: int) -> Iter
                 yield ahead.popleft().result()
         while ahead:
             yield ahead.popleft().result()
+
+
+def dropped_partitions(
+    names: Sequence[str], chance: float, random: np.random.Generator
+) -> tuple[str, ...]:
+    """With that chance any non-empty set of them, all equally likely."""
+    bits = int(random.integers(1, 2 ** len(names))) if random.random() < chance else 0
+    return tuple(name for i, name in enumerate(names) if bits >> i & 1)

@@ -13,11 +13,11 @@ from modeling_reg.core.errors import InputError
 PROJECT = "refexp"
 
 
-def further_trackers(asked: Sequence[str]) -> list[str]:
+def extra_trackers(asked: Sequence[str]) -> list[str]:
     """Accelerate would pass over one that is not installed."""
     absent = set(LoggerType.list()) - {*map(str, get_available_trackers())}
     known = [*LOGGER_TYPE_TO_CLASS]
-    names = [name for own in asked for name in own.split(",")]
+    names = [name for listed in asked for name in listed.split(",")]
     for name in names:
         if name not in (*known, "all", "none"):
             raise InputError(f"Unknown --report-to {name}. Choose from: {', '.join(known)}, all.")

@@ -4,7 +4,8 @@ import shutil
 import numpy as np
 import pytest
 
-from modeling_reg import load_pipeline
+from modeling_reg import RegConfig, load_pipeline
+from modeling_reg.checkpoints.fingerprint import HASHED_FIELDS
 from modeling_reg.checkpoints.saving import checkpoint_files
 from modeling_reg.inference.models import load_speaker
 
@@ -41,5 +42,23 @@ def test_using_and_saving_a_checkpoint_of_the_first_release_changes_no_fingerpri
     assert load_speaker(frozen / "saved").fingerprint == before.fingerprint
 
 
-def test_the_code_that_the_first_release_saved_counts_as_the_checkpoints(frozen):
-    assert set((frozen / "checkpoint").glob("*.py")) <= set(checkpoint_files(frozen / "checkpoint"))
+@pytest.mark.parametrize("release", ["f35214b", "bac094a"])
+def test_the_code_that_a_release_saved_counts_as_the_checkpoints(thaw, release):
+    folder = thaw(release) / "checkpoint"
+    assert set(folder.glob("*.py")) <= set(checkpoint_files(folder))
+
+
+def test_every_field_of_the_configuration_is_hashed():
+    assert sorted(HASHED_FIELDS) == sorted(RegConfig.__annotations__)
+
+
+@pytest.mark.parametrize(
+    ("release", "name", "fingerprint"),
+    [
+        ("f35214b", "checkpoint", "51ddbbb131d4db4b"),
+        ("bac094a", "checkpoint", "4f0ac4ceca0e6e36"),
+        ("bac094a", "listening", "560f8b6593703519"),  # of format 2
+    ],
+)
+def test_a_released_checkpoint_keeps_its_fingerprint(thaw, release, name, fingerprint):
+    assert load_speaker(thaw(release) / name).model_fingerprint == fingerprint

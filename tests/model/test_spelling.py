@@ -8,13 +8,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
+from transformers import PreTrainedTokenizerFast
 
 from modeling_reg import RegConfig, RegProcessor, load_pipeline
 from modeling_reg.checkpoints.assembly import assemble, bert_tokenizer
 from modeling_reg.model.image_processing_reg import RegImageProcessor
 from modeling_reg.speakers.reg.decoding import tokenized_from_ids, tokenized_from_text
-from modeling_reg.training.extension import extend
-from modeling_reg.training.vocabulary import word_tokenizer
+from modeling_reg.training.reg import extend
+from modeling_reg.training.vocabulary import SPECIAL, word_tokenizer
 
 USUAL = {
     "Man's T-shirt": ["man's", "t-shirt"],
@@ -27,6 +29,16 @@ USUAL = {
     "black/white snowboarder": ["black/white", "snowboarder"],
     "中国人": ["中", "国", "人"],
 }
+
+
+def released_tokenizer(sentences):
+    """As release f35214b made one: its tokens do not hold the spaces around punctuation."""
+    backend = Tokenizer(models.WordLevel(unk_token=SPECIAL["unk_token"]))
+    backend.normalizer = normalizers.BertNormalizer(lowercase=True, strip_accents=False)
+    backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    trainer = trainers.WordLevelTrainer(special_tokens=[*SPECIAL.values()], show_progress=False)
+    backend.train_from_iterator(sentences, trainer)
+    return PreTrainedTokenizerFast(tokenizer_object=backend, **SPECIAL)
 
 
 def processor_of(tokenizer):
@@ -46,7 +58,7 @@ def test_usual_spellings_come_back_from_every_vocabulary(kind):
     makers = {
         "ours": lambda: word_tokenizer(USUAL),
         "bert": bert_tokenizer,
-        "released": lambda: word_tokenizer(USUAL, spacing=False),
+        "released": lambda: released_tokenizer(USUAL),
     }
     processor = processor_of(makers[kind]())
     for text, expected in USUAL.items():
@@ -70,7 +82,7 @@ def test_any_spelling_comes_back_from_our_vocabulary(parts):
 @pytest.mark.parametrize("taught", ["NFC", "NFD"])
 @pytest.mark.parametrize("typed", ["NFC", "NFD"])
 def test_a_released_vocabulary_knows_its_words_in_either_form(taught, typed):
-    processor = processor_of(word_tokenizer([unicodedata.normalize(taught, "grün")], spacing=False))
+    processor = processor_of(released_tokenizer([unicodedata.normalize(taught, "grün")]))
     wording = tokenized_from_text(unicodedata.normalize(typed, "grün"), processor)
     assert (wording.text, wording.ids[0]) == ("grün", 4)
     assert tokenized_from_ids(wording.ids, processor.tokenizer).text == "grün"
@@ -78,7 +90,7 @@ def test_a_released_vocabulary_knows_its_words_in_either_form(taught, typed):
 
 def test_fine_tuning_a_released_vocabulary_keeps_the_ids_of_its_marks():
     text, config = "man's t-shirt, left", RegConfig(partitions=["location"], decoder_layers=1)
-    model, old = assemble(config, word_tokenizer([text], spacing=False))
+    model, old = assemble(config, released_tokenizer([text]))
     _, new = extend(model, old, ["a - b"], [], {})
     assert new.labels([text]).tolist() == old.labels([text]).tolist()
     assert [said(own, new).text for own in (text, "a - b")] == [text, "a - b"]

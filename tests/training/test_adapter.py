@@ -132,7 +132,7 @@ def test_the_tower_sees_a_box_once(tune, tmp_path, monkeypatch):
 TWO_PROCESSES = """
 import sys
 from accelerate import debug_launcher
-import modeling_reg.training.adapter.trainee
+import modeling_reg.training.adapter
 from modeling_reg.training.options import TrainOptions
 from modeling_reg.training.run import train
 options = TrainOptions.model_validate_json(sys.argv[1])

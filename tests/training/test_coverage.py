@@ -1,5 +1,3 @@
-import json
-
 import pytest
 
 
@@ -34,21 +32,6 @@ def test_berts_tokens_are_said_to_drop_accents(run, table, caplog):
     data = table(reword=lambda _: ["grüne Tasse"])
     run(data=data, preset="paper", model=shape, max_steps=1)
     assert "“grüne Tasse” comes back as “grune tasse”" in caplog.text
-
-
-def test_an_unfinished_run_of_the_release_keeps_its_vocabulary(run, table, monkeypatch):
-    data = table(reword=lambda _: ["red, big - one"])
-    with monkeypatch.context() as patch:
-        patch.setattr("modeling_reg.training.folder.FORMAT_VERSION", 1)
-        folder = run(data=data, epochs=1)
-    before = (folder / "tokenizer.json").read_bytes()
-    run(data=data, epochs=3, resume=True)
-    assert "," in json.loads(before)["model"]["vocab"]
-    assert (folder / "tokenizer.json").read_bytes() == before
-    assert (
-        ", "
-        in json.loads((run("new", data=data) / "tokenizer.json").read_bytes())["model"]["vocab"]
-    )
 
 
 def test_markers_in_the_sentences_draw_a_warning(run, table, caplog):

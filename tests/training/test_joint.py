@@ -12,9 +12,8 @@ from modeling_reg.speakers.base import EncodingOptions
 from modeling_reg.speakers.stimuli import open_stimuli
 from modeling_reg.training.batching import Batcher
 from modeling_reg.training.corpus import read_corpus
-from modeling_reg.training.objectives import Loss
+from modeling_reg.training.objectives import Loss, trained_reinforcer
 from modeling_reg.training.options import TrainOptions
-from modeling_reg.training.reinforcer import trained_reinforcer
 from modeling_reg.training.run import train
 
 
@@ -28,7 +27,8 @@ def joint(scenes_folder, tmp_path_factory):
 
 def batcher_of(folder, data, training=True, **options):
     model, processor = load_checkpoint(str(folder))
-    given = TrainOptions(data=data, output="unused", colour_jitter=False, **options)
+    options |= {"start_from": str(folder), "colour_jitter": False}
+    given = TrainOptions(data=data, output="unused", **options)
     return model, processor, Batcher(read_corpus(given).train, processor, given, training)
 
 

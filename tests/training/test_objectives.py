@@ -12,8 +12,7 @@ from modeling_reg.inference.settings import Settings
 from modeling_reg.metrics.cider import CiderScorer
 from modeling_reg.speakers.reg.speaker import RegSpeaker
 from modeling_reg.training import objectives
-from modeling_reg.training.augmentation import dropped_positions
-from modeling_reg.training.batching import Batcher
+from modeling_reg.training.batching import Batcher, dropped_positions
 from modeling_reg.training.corpus import read_corpus
 from modeling_reg.training.objectives import Loss
 from modeling_reg.training.options import TrainOptions
@@ -24,7 +23,8 @@ class Case:
 
     def __init__(self, folder, **options):
         self.model, self.processor = load_checkpoint(str(folder))
-        given = TrainOptions(data="scenes:3", output="unused", colour_jitter=False, **options)
+        options |= {"start_from": str(folder), "colour_jitter": False}
+        given = TrainOptions(data="scenes:3", output="unused", **options)
         self.examples = read_corpus(given).train
         self.examples[0].sentences["scenes"].append("red")  # uneven counts and lengths
         batcher = Batcher(self.examples, self.processor, given)

@@ -129,6 +129,47 @@ def test_resuming_with_something_else_is_refused_by_name(run, change, name):
         run(resume=True, **change)
 
 
+def rewrite(file, change):
+    change(content := json.loads(file.read_bytes()))
+    file.write_text(json.dumps(content))
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def test_a_run_of_format_1_goes_on_where_that_format_made_no_difference(run):
+    record = run(epochs=1) / "training.json"
+    rewrite(record, lambda content: content.update(format_version=1, finished=False))
+    assert_same(run(), run("whole"))
+    assert json.loads(record.read_bytes())["format_version"] == 2
+
+
+def respell_the_comma(tokenizer):
+    words = tokenizer["model"]["vocab"]
+    words[","] = words.pop(", ")
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "remedy"),
+    [
+        ("tokenizer.json", respell_the_comma, "--from"),
+        ("training_images.json", lambda keys: keys.append("coco:1"), "--from"),
+        ("training.json", lambda record: record.update(history=[]), "saved no epoch"),
+    ],
+)
+def test_another_run_of_format_1_is_refused_and_left_whole(run, table, name, change, remedy):
+    data = table(reword=lambda _: ["red, big one"])
+    folder = run(data=data, epochs=1)
+    rewrite(folder / "training.json", lambda r: r.update(format_version=1, finished=False))
+    rewrite(folder / name, change)
+    before = contents(folder)
+    with pytest.raises(InputError, match=f"An earlier release began.*{remedy}"):
+        run(data=data)
+    assert contents(folder) == before
+    run("tuned", start_from=str(folder), data="scenes:2", epochs=1)
+
+
 def test_results_are_not_replaced_unasked(run, tmp_path):
     weights = (run(epochs=1) / "model.safetensors").read_bytes()
     with pytest.raises(InputError, match="--overwrite"):

@@ -21,9 +21,9 @@ from modeling_reg.inference.settings import Settings
 from modeling_reg.metrics.cider import cider
 from modeling_reg.model.backbone import Backbone
 from modeling_reg.training.corpus import read_corpus
-from modeling_reg.training.extension import extend
 from modeling_reg.training.loop import has_stalled
-from modeling_reg.training.options import TrainOptions, read_options
+from modeling_reg.training.options import TrainOptions
+from modeling_reg.training.reg import extend
 
 FROZEN = {"freeze_backbone": True}
 
@@ -43,7 +43,7 @@ def test_the_folder_holds_the_best_epoch_with_its_card_and_logs(scenes_folder):
 
 def test_an_earlier_epoch_is_kept_when_later_ones_are_worse(run, monkeypatch):
     scores = iter([50, 50, 40, 30, 60])
-    monkeypatch.setattr("modeling_reg.training.validation.cider", lambda *_: next(scores))
+    monkeypatch.setattr("modeling_reg.training.task.cider", lambda *_: next(scores))
     first, longer = run("first", epochs=1), run("longer", epochs=9, patience=2)
     assert len(record(longer)["history"]) == 3
     kept, expected = (load_file(folder / "model.safetensors") for folder in (longer, first))
@@ -117,6 +117,23 @@ def test_a_table_without_splits_is_divided_by_image(table, tmp_path, caplog):
     assert (len(train), len(val), len(train & val)) == (9, 1, 0)
     assert len(corpus.train) + len(corpus.val) == 39
     assert "left out 1 referents" in caplog.text
+
+
+def test_all_objects_lets_a_tables_rows_without_sentences_be_learned(refexp, tmp_path):
+    rows = []
+    for number in range(3):
+        Image.new("RGB", (80, 40), (80 * number, 0, 0)).save(tmp_path / f"{number}.png")
+        for x, sentences in ((0, ["the cup"]), (40, [])):
+            box = {"bbox_xywh": [x, 5, 30, 30], "category": "cup", "sentences": sentences}
+            rows.append({"image": f"{number}.png"} | box)
+    (tmp_path / "cups.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    command = "train", "--data", tmp_path / "cups.jsonl", "--output", tmp_path / "run"
+    command += "--preset", "tiny", "--epochs", 1, "--other-objects", 1
+    assert "lists no further `objects`" in refexp(*command).said
+    assert refexp(*command, "--all-objects").status == 0
+    card = (tmp_path / "run/README.md").read_text(encoding="utf-8")
+    assert "2 further objects" in card
+    assert "all_objects: true" in card
 
 
 def test_val_limit_cuts_each_sources_validation_and_nothing_else(table, tmp_path):
@@ -261,17 +278,3 @@ def test_other_ways_of_training_lower_the_loss(run, options):
     assert load_checkpoint(str(folder))[0].config.training_protocol == options.get(
         "protocol", "default"
     )
-
-
-def test_flags_win_over_the_file_and_the_file_over_the_preset(tmp_path):
-    file = tmp_path / "run.yaml"
-    file.write_text(
-        "data: scenes\nlearning-rate: 1e-2\nseed: 3\nmodel: {hidden_size: 32}\ngrid-size: 3\n"
-    )
-    flags = {"output": tmp_path, "seed": 4, "model": {"dropout": 0.0}}
-    options = read_options(file, flags).with_preset("small")
-    assert (options.learning_rate, options.seed, options.label_smoothing) == (0.01, 4, 0.1)
-    assert options.model == {"hidden_size": 32, "dropout": 0.0, "grid_size": 3}
-    file.write_text("data: scenes\nepoch: 3\n")
-    with pytest.raises(InputError, match=r"'epoch' in .*run\.yaml"):
-        read_options(file, flags)

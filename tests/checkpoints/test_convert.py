@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from modeling_reg import InputError
-from modeling_reg.checkpoints.original import convert, read_weights, rename
+from modeling_reg.checkpoints.convert import convert, read_weights, rename
 from modeling_reg.inference.describer import Describer
 from modeling_reg.inference.models import load_speaker
 from modeling_reg.inference.settings import Settings

@@ -1,1 +1,0 @@
-"""A LoRA adapter for a vision-language model, in training."""
