@@ -1,6 +1,5 @@
 """A LoRA adapter on a vision-language model's language layers: new, or trained further."""
 
-import hashlib
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -23,6 +22,7 @@ from modeling_reg.checkpoints.assembly import MAX_NEW_TOKENS
 from modeling_reg.checkpoints.cards import TrainingSummary, adapter_card
 from modeling_reg.checkpoints.loading import saved_config
 from modeling_reg.checkpoints.provenance import weights_digest, write_training_images
+from modeling_reg.core.cache import has_entry, pixel_digest, read_array, write_array
 from modeling_reg.core.devices import pick_device
 from modeling_reg.core.errors import InputError
 from modeling_reg.speakers.base import EncodingOptions
@@ -34,7 +34,7 @@ from modeling_reg.speakers.vlm.inputs import PromptInputs
 from modeling_reg.speakers.vlm.loading import load_vlm
 from modeling_reg.speakers.vlm.speaker import VlmSpeaker, running
 from modeling_reg.speakers.vlm.tower import Features, Tower
-from modeling_reg.training.array_cache import ArrayCache, is_whole, read_array, write_array
+from modeling_reg.training.array_cache import ArrayCache
 from modeling_reg.training.corpus import Corpus, TrainingExample
 from modeling_reg.training.options import ADAPTER_OPTIONS, ADAPTER_VALUES, REG_OPTIONS, TrainOptions
 from modeling_reg.training.schedule import (
@@ -133,11 +133,8 @@ class CachedTower(Tower):
         self.arrays = ArrayCache("Features", settings, 4 * self.like.rows.numel(), root)
 
     def features(self, encoded: PromptInputs) -> Features:
-        digests = [
-            (picture.size, hashlib.sha256(picture.tobytes()).hexdigest())
-            for picture in encoded.pictures
-        ]
-        if not is_whole(path := self.arrays.path(repr(digests))):
+        path = self.arrays.path(repr([*map(pixel_digest, encoded.pictures)]))
+        if not has_entry(path):
             self.kept.clear()  # so that the rows do not depend on what was seen before
             write_array(path, super().features(encoded).rows.float().cpu().numpy())
         return Features(torch.from_numpy(read_array(path)).to(self.like.rows), self.like.restore)

@@ -11,13 +11,13 @@ from PIL import Image, ImageEnhance
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from modeling_reg.core.cache import read_array
 from modeling_reg.core.images import open_image
 from modeling_reg.core.layout import PartitionLayout
 from modeling_reg.model.comparison import NEIGHBOURS
 from modeling_reg.model.modeling_reg import IGNORED
 from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.text.nouns import words_for
-from modeling_reg.training.array_cache import read_array
 from modeling_reg.training.corpus import TrainingExample
 from modeling_reg.training.options import TrainOptions
 from modeling_reg.training.schedule import (

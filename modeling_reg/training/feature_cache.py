@@ -11,11 +11,12 @@ from torch import Tensor
 
 from modeling_reg.checkpoints.provenance import image_digest, weights_digest
 from modeling_reg.checkpoints.siglip import TextTower
+from modeling_reg.core.cache import read_array
 from modeling_reg.core.images import open_image
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.speakers.reg.encoding import VIEW_INPUTS
-from modeling_reg.training.array_cache import ArrayCache, read_array
+from modeling_reg.training.array_cache import ArrayCache
 from modeling_reg.training.corpus import TrainingExample
 
 CACHE_VERSION = 1  # raise it when the code that makes features changes their values

@@ -15,8 +15,8 @@ from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
 from modeling_reg.checkpoints.names import ADAPTER_CONFIG, RUN_RECORD
-from modeling_reg.core.cache import is_whole_zip
 from modeling_reg.core.errors import InputError
+from modeling_reg.core.files import is_whole_zip
 from modeling_reg.core.limits import load_json
 from modeling_reg.core.outputs import atomic_file
 

@@ -19,6 +19,7 @@ from modeling_reg.checkpoints.backbones import load_siglip
 from modeling_reg.checkpoints.provenance import weights_digest
 from modeling_reg.checkpoints.siglip import TextTower
 from modeling_reg.core.boxes import box_numbers
+from modeling_reg.core.cache import read_array
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.outputs import atomic_folder
 from modeling_reg.listeners.embedding.head import (
@@ -32,7 +33,6 @@ from modeling_reg.listeners.embedding.head import (
 from modeling_reg.listeners.embedding.listener import caption_of
 from modeling_reg.model.geometry import target_cells
 from modeling_reg.text.tokenizer import tokenize
-from modeling_reg.training.array_cache import read_array
 from modeling_reg.training.corpus import TrainingExample, read_corpus
 from modeling_reg.training.feature_cache import FeatureCache, text_vectors
 from modeling_reg.training.hardware import start_accelerator

@@ -12,10 +12,10 @@ from accelerate import Accelerator
 from torch import Tensor
 
 from modeling_reg.checkpoints.siglip import TextTower
+from modeling_reg.core.cache import read_array
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.text.nouns import kind_of, kinds, unsaid_phrases
-from modeling_reg.training.array_cache import read_array
 from modeling_reg.training.corpus import TrainingExample
 from modeling_reg.training.feature_cache import FeatureCache, text_vectors
 
