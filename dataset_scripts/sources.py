@@ -2,10 +2,10 @@
 
 import logging
 import os
-import sqlite3
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ import datasets
 from dataset_scripts import conventions
 from dataset_scripts.boxes import SizedBox, parse_format
 from dataset_scripts.coco_names import coco_id, is_named_coco
-from dataset_scripts.images.check import check_images, create_verdict_table
+from dataset_scripts.images.check import check_split
 from dataset_scripts.images.finder import ImageFinder
 from dataset_scripts.readers.arrow import as_folder, is_from_python
 from dataset_scripts.readers.locate import locate
@@ -22,9 +22,9 @@ from dataset_scripts.readers.text import text_encoding
 from dataset_scripts.records import UNSPLIT, Id, Source, counted
 from dataset_scripts.spec import DataSpec
 from dataset_scripts.splits import Default, choose_splits
-from dataset_scripts.store.builder import BuildOptions, Notes, build_split, checked_rows, sized_box
+from dataset_scripts.store.builder import BuildOptions, Notes, build_split
 from dataset_scripts.store.reviews import refuse_reviewed
-from dataset_scripts.store.staging import Stage, first_rows, staged
+from dataset_scripts.store.staging import Stage, staged
 from dataset_scripts.summary import left_out, refuse_bad_rows, summary
 from modeling_reg.core.cache import digest
 from modeling_reg.core.errors import InputError
@@ -100,17 +100,13 @@ def pictures_of(
     No more is fetched than for training on `spec`, and a doubtful split is passed over.
     """
     whole = replace(spec, limit=spec.limit if spec.streaming else None)
-    query = (
-        "SELECT DISTINCT split, path, real_width, real_height FROM referents "
-        "JOIN verdicts USING (folder, image) WHERE real_width"
-    )
     with text_encoding(spec.encoding), quietly():
         source = locate(os.fspath(spec.source), spec.name, spec.split_by, spec.wanted("train"))
         with staged(source, spec.encoding) as stage:
             splits = [s for s in stage.facts.splits if is_wanted(s) and s not in source.doubtful]
             _check_images(stage, splits, whole, None)
-            found = stage.database.execute(query).fetchall()
-    return ((split, path, (w, h)) for split, path, w, h in found if split in splits)
+            images = stage.sound_images()
+    return (image for image in images if image[0] in splits)
 
 
 @contextmanager
@@ -254,40 +250,38 @@ def load_referents(
 def _check_images(
     stage: Stage, splits: list[str], spec: DataSpec, need_images: bool | None
 ) -> dict[str, str | None]:
-    create_verdict_table(stage)
     if need_images is False:
         return dict.fromkeys(splits)
     finder = ImageFinder(spec.images, stage.source)
-    checked = {split: check_images(stage, split, spec.limit, finder) for split in splits}
+    keys, counts = dict[str, str | None](), []
+    for split in splits:
+        keys[split], count = check_split(stage, split, spec.limit, finder)
+        counts.append(count)
     if finder.moved:
-        everything = "SELECT DISTINCT folder, image FROM main.referents WHERE image IS NOT NULL"
-        finder.refuse_namesakes(stage.database.execute(everything))
+        finder.refuse_namesakes(stage.all_images())
         path, written = next(iter(finder.moved.items()))
-        count = counted(len(finder.moved), "image")
-        logger.info(f"{count} found in another folder than written, such as {path} for {written}.")
-    has_rows = any(stage.database.execute(first_rows(1), (split,)).fetchone() for split in splits)
-    if has_rows and not any(result.found for result in checked.values()):
-        first = stage.database.execute("SELECT image FROM verdicts").fetchone()
+        moved = counted(len(finder.moved), "image")
+        logger.info(f"{moved} found in another folder than written, such as {path} for {written}.")
+    if not any(counts) and any(map(stage.count_sound_records, splits)):
+        example = stage.any_checked_image()
         place = f"in {spec.images}" if spec.images else "beside it"
         lack = f"No image of {spec.source} was found {place}"
-        lack += f"; one is {first[0]}." if first else ", since it names none."
+        lack += f"; one is {example}." if example is not None else ", since it names none."
         if need_images:
             raise InputError(f"{lack} Pass --images with the folder or zip that holds them.")
         logger.warning(f"{lack} Only the annotations are read.")
         return dict.fromkeys(splits)
-    return {split: result.key for split, result in checked.items()}
+    return keys
 
 
 def _evidence(stage: Stage, splits: list[str], limit: int | None) -> conventions.Evidence:
     def sized_boxes() -> Iterator[SizedBox]:
         for split in splits:
-            rows = checked_rows(stage, split, limit)
-            yield from (sized_box(row) for row in rows if not row["is_derived"])
+            yield from (
+                row.sized_box for row in stage.referents(split, limit) if not row.is_derived
+            )
 
-    def sample() -> list[sqlite3.Row]:
-        query = f"SELECT DISTINCT a, b, c, d FROM main.referents LIMIT {_SAMPLED_BOXES}"
-        return stage.database.execute(query).fetchall()
-
+    sample = partial(stage.distinct_boxes, _SAMPLED_BOXES)
     name = stage.source.files[0].name if len(stage.source.files) == 1 else stage.source.name
     from_python = any(map(is_from_python, stage.source.files[:1]))
     return conventions.Evidence(name, stage.facts, sized_boxes, sample, from_python)

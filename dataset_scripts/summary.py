@@ -48,7 +48,7 @@ def _prevailing_problem(stage: Stage, notes: dict[str, Notes]) -> str | None:
     unread = list(dict.fromkeys(line for split in notes for line in stage.problems(split)))
     refused = [line for part in notes.values() for line in part.causes]
     for problems, others in (
-        (unread, sum(map(stage.sound_rows, notes))),
+        (unread, sum(map(stage.count_sound_records, notes))),
         (refused, sum(part.referents for part in notes.values())),
     ):
         by_cause = defaultdict(list)

@@ -16,7 +16,7 @@ from dataset_scripts.records import BENCHMARKS, Id, Source, dataset_name
 from dataset_scripts.sources import Selection, read_source
 from dataset_scripts.spec import DataSpec
 from dataset_scripts.splits import choose_splits
-from dataset_scripts.store.staging import EMBEDDED, first_rows, staged
+from dataset_scripts.store.staging import EMBEDDED, staged
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import as_stored
 from modeling_reg.core.outputs import output_folder, refuse_inputs
@@ -130,13 +130,14 @@ def _read(
 def _download_missing(
     source: Source, spec: DataSpec, mirrors: Sequence[str], ids: Set[Id] | None
 ) -> None:
-    finder, sizes = ImageFinder(spec.images, source), {}
+    images = {}
     with staged(source, spec.encoding, ids) as stage:
         for split in choose_splits(source, stage.facts.splits, spec.splits, "all"):
-            query = f"SELECT DISTINCT folder, image, width, height FROM ({first_rows(spec.limit)})"
-            for folder, image, width, height in stage.database.execute(query, (split,)):
-                number = coco_id(image) if image and folder != EMBEDDED else None
-                if number is not None and not finder.find(folder, image):
-                    sizes[number] = width, height
+            for row in stage.referents(split, spec.limit):
+                image = row.image if row.folder != EMBEDDED else None
+                if image and (number := coco_id(image)) is not None:
+                    images[row.folder, image] = number, (row.width, row.height)
+    finder = ImageFinder(spec.images, source)
+    sizes = dict(needed for image, needed in images.items() if not finder.find(*image))
     download.fetch_images(sizes, mirrors, spec.skip_bad)
     source.downloads = download.images_folder()

@@ -45,9 +45,7 @@ class Subset:
     def compare(self, stage: Stage) -> None:
         """With the images of a stage that was cut to `ids`."""
         name, ids = stage.source.name, self.ids(stage.source.name)
-        held = {
-            plain_id(own) for (own,) in stage.database.execute("SELECT image_id FROM referents")
-        }
+        held = set(map(plain_id, stage.image_ids()))
         lacking = {own for own in ids if plain_id(own) not in held}
         if lacking == ids:
             raise InputError(

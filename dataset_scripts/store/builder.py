@@ -2,10 +2,10 @@
 
 import hashlib
 import json
-import sqlite3
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +13,18 @@ import datasets
 import pyarrow as pa
 from datasets.builder import Key
 
-from dataset_scripts.boxes import SizedBox, pixel_box
+from dataset_scripts.boxes import pixel_box
 from dataset_scripts.neighbours import MOST_OBJECTS, Neighbours, Object
 from dataset_scripts.store.features import further_features, referent_features, with_text_ids
 from dataset_scripts.store.further import columns_text
 from dataset_scripts.store.outlines import Outlines, has_sound_outline
-from dataset_scripts.store.staging import Stage, first_rows
+from dataset_scripts.store.staging import Stage, StagedReferent
 from modeling_reg.core.boxes import Box
 from modeling_reg.core.cache import cached_folder, digest
 from modeling_reg.core.errors import InputError
 
 _NOTES = "notes.json"
+_BATCH = 256  # rows. Batches are hashed, so another size would change every fingerprint
 _FURTHER_BYTES = 16 << 20  # written at a time, or one row
 
 
@@ -45,17 +46,6 @@ class Notes:
     outline_example: str = ""
     # Pictures with an EXIF rotation, where no stated size shows that the boxes follow it.
     rotated: list[str] = field(default_factory=list)
-
-
-def checked_rows(stage: Stage, split: str, limit: int | None) -> sqlite3.Cursor:
-    # SQLite keeps the left side's order in an outer join.
-    query = f"SELECT * FROM ({first_rows(limit)}) LEFT JOIN verdicts USING (folder, image)"
-    return stage.database.execute(query, (split,))
-
-
-def sized_box(row: sqlite3.Row) -> SizedBox:
-    box = row["a"], row["b"], row["c"], row["d"]
-    return box, row["real_width"] or row["width"], row["real_height"] or row["height"]
 
 
 @dataclass(frozen=True)
@@ -125,16 +115,16 @@ class _ReferentBuilder(datasets.ArrowBasedBuilder):
 
     def _generate_tables(self) -> Iterator[tuple[Key, pa.Table]]:
         content, notes, schema = hashlib.sha256(), self._notes, self._features.arrow_schema
-        cursor, number = checked_rows(self.stage, self.options.split, self.options.limit), 0
-        while rows := cursor.fetchmany(256):
+        staged, number = self.stage.referents(self.options.split, self.options.limit), 0
+        while rows := list(islice(staged, _BATCH)):
             referents, pixels = [], []
             for row in rows:
                 try:
                     referents.append(with_text_ids(self._referent(row), self.stage.facts.text_ids))
-                    pixels.append(row["content"] if self.with_images else None)
+                    pixels.append(row.check.content if self.with_images else None)
                 except InputError as error:
-                    notes.problems.append(f"{row['place']}: {error}")
-                    if not self.with_images or (row["path"] and not row["fault"]):
+                    notes.problems.append(f"{row.where}: {error}")
+                    if not self.with_images or (row.check.path and not row.check.fault):
                         notes.causes.append(notes.problems[-1])
             table = pa.Table.from_pylist(referents, schema)
             for batch in table.drop_columns("image").to_batches():
@@ -156,7 +146,7 @@ class _ReferentBuilder(datasets.ArrowBasedBuilder):
         schema, notes = self.info.features.arrow_schema, self._notes
         start, size, rows = 0, 0, []
         for end, referent in enumerate(referents, 1):
-            columns = columns_text(referent["further"], self.stage.facts.columns)
+            columns = columns_text(referent["extra_cells"], self.stage.facts.columns)
             objects = [referent, *referent["objects"]]
             outlines = self._outlines.of(referent, objects) if self._outlines else []
             if columns != "{}" or outlines:
@@ -168,64 +158,65 @@ class _ReferentBuilder(datasets.ArrowBasedBuilder):
                 yield pa.table([*table[start:end].columns, *added], schema=schema)
                 start, size, rows = end, 0, []
 
-    def _referent(self, row: sqlite3.Row) -> dict[str, Any]:
+    def _referent(self, row: StagedReferent) -> dict[str, Any]:
         """With staged values for `_with_further`, which Arrow passes over: they are no features."""
         if self.with_images:
             _check_image(row)
-        notes, (values, width, height) = self._notes, sized_box(row)
+        notes, (values, width, height) = self._notes, row.sized_box
         try:
-            box = pixel_box(values, self.options.box_format, width, height, row["is_derived"])
+            box = pixel_box(values, self.options.box_format, width, height, row.is_derived)
         except InputError as error:
             notes.bad_boxes += 1
-            notes.bad_box = notes.bad_box or f"{row['place']}: {error}"
+            notes.bad_box = notes.bad_box or f"{row.where}: {error}"
             raise
-        sentences = json.loads(f"[{row['sentences'][:-1]}]")
-        if self.with_images and _may_ignore_rotation(row) and notes.rotated[-1:] != [row["path"]]:
-            notes.rotated.append(row["path"])
+        sentences = row.sentences
+        path = row.check.path if self.with_images else None
+        if path and _may_ignore_rotation(row) and notes.rotated[-1:] != [path]:
+            notes.rotated.append(path)
         notes.referents += 1
         notes.sentences += len(sentences)
         notes.without_sentences += not sentences
         objects, as_listed = self._objects(row, box, width, height)
         return {
-            "ref_id": row["ref_id"],
-            "image_id": row["image_id"],
-            "ann_id": row["ann_id"],
-            "image": {"bytes": None, "path": row["path"]} if self.with_images else None,
+            "ref_id": row.ref_id,
+            "image_id": row.image_id,
+            "ann_id": row.ann_id,
+            "image": {"bytes": None, "path": path} if path else None,
             "width": width,
             "height": height,
             "bbox": box,
             "sentences": sentences,
-            "category": row["category"],
+            "category": row.category,
             "objects": objects,
-            "segmentation": row["segmentation"] or as_listed.get("segmentation"),
-            "further": row["further"],
+            "segmentation": row.segmentation or as_listed.get("segmentation"),
+            "extra_cells": row.extra_cells,
         }
 
     def _objects(
-        self, row: sqlite3.Row, box: Box, width: int | None, height: int | None
+        self, row: StagedReferent, box: Box, width: int | None, height: int | None
     ) -> tuple[list[Object], Object]:
         """The others, and the target's own entry if the row lists it among them."""
 
         def is_target(other: dict[str, Any]) -> bool:
             if other["ann_id"] is None or "ann_id" in self.stage.facts.assigned_ids:
                 return bool(other["bbox"] == box)
-            return bool(other["ann_id"] == row["ann_id"])
+            return bool(other["ann_id"] == row.ann_id)
 
-        facts, listed = self.stage.facts, json.loads(row["objects"] or "[]")
+        facts, listed = self.stage.facts, row.objects
         if not facts.lists_all_objects and (listed or not self.options.all_objects):
             usable = _usable(listed, "xywh", width, height)
             return [o for o in usable if not is_target(o)], next(filter(is_target, usable), {})
-        if self._siblings[0] != row["first"]:
+        if self._siblings[0] != row.image_number:
             splits = facts.splits if self.options.all_objects else [self.options.split]
             listed = [
-                {"ann_id": o["ann_id"], "bbox": [o[v] for v in "abcd"], "category": o["category"]}
-                | {"segmentation": o["segmentation"], "is_derived": o["is_derived"]}
-                for o in self.stage.objects(splits, row["first"])
+                {"ann_id": other.ann_id, "bbox": other.box, "category": other.category}
+                | {"segmentation": other.segmentation, "is_derived": other.is_derived}
+                for other in self.stage.objects(splits, row.image_number)
             ]
             usable = _usable(listed, self.options.box_format, width, height)
-            self._siblings = row["first"], Neighbours(usable)
+            self._siblings = row.image_number, Neighbours(usable)
         self._notes.objects_cut += len(self._siblings[1].objects) > MOST_OBJECTS + 1
-        return self._siblings[1].around(box, row["category"], is_target), {}
+        return self._siblings[1].around(box, row.category, is_target), {}
 
 
 def _usable(
@@ -244,29 +235,30 @@ def _usable(
     return kept
 
 
-def _may_ignore_rotation(row: sqlite3.Row) -> bool:
+def _may_ignore_rotation(row: StagedReferent) -> bool:
     """A quarter turn swaps the sides, so `_check_image` finds a tool that did not apply it."""
-    is_shown = row["orientation"] > 4 and row["real_width"] != row["real_height"]
-    return bool(row["orientation"] > 1 and not (is_shown and (row["width"] or row["height"])))
+    orientation = row.check.orientation or 1
+    is_shown = orientation > 4 and row.check.real_width != row.check.real_height
+    return orientation > 1 and not (is_shown and (row.width or row.height))
 
 
-def _check_image(row: sqlite3.Row) -> None:
-    if row["image"] is None:
+def _check_image(row: StagedReferent) -> None:
+    if row.image is None:
         raise InputError("It names no image. Add a column `image` with the file's path.")
-    if row["path"] is None:
+    if row.check.path is None:
         raise InputError(
-            f"The image {row['image']} was not found. Pass --images with the folder or zip that "
+            f"The image {row.image} was not found. Pass --images with the folder or zip that "
             "holds this path, or correct the path."
         )
-    if row["fault"]:
-        raise InputError(row["fault"])
-    real = row["real_width"], row["real_height"]
-    stated = row["width"] or real[0], row["height"] or real[1]
+    if row.check.fault:
+        raise InputError(row.check.fault)
+    real = row.check.real_width, row.check.real_height
+    stated = row.width or real[0], row.height or real[1]
     if real != stated:
         remedy = "Use the copy that was annotated, or correct the size and the box."
         if real == stated[::-1]:
             remedy = "The box was probably drawn without its EXIF rotation; draw it upright."
         raise InputError(
-            f"The image {row['path']} is {real[0]}x{real[1]}, but its annotation says "
+            f"The image {row.check.path} is {real[0]}x{real[1]}, but its annotation says "
             f"{stated[0]}x{stated[1]}. {remedy}"
         )

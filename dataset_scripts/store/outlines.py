@@ -3,7 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any
 
 from dataset_scripts.segmentations import checked_text
@@ -12,11 +12,10 @@ from modeling_reg.core.errors import InputError
 
 
 def has_sound_outline(stage: Stage) -> bool:
-    with closing(stage.database.execute("SELECT text FROM outlines")) as rows:
-        for (text,) in rows:
-            with suppress(InputError):
-                if checked_text(text, None, None):
-                    return True
+    for text in stage.segmentations():
+        with suppress(InputError):
+            if checked_text(text, None, None):
+                return True
     return False
 
 
@@ -24,7 +23,7 @@ class Outlines:
     """For the referents of one split, which come image by image."""
 
     def __init__(self, stage: Stage) -> None:
-        self._database = stage.database
+        self._stage = stage
         self._checked = functools.lru_cache(OUTLINES_AT_HAND)(self._check)
         self._image = None
         self._counted: set[tuple[int | None, int]] = set()  # of this image
@@ -53,9 +52,7 @@ class Outlines:
         return found
 
     def _check(self, number: int, width: int | None, height: int | None) -> tuple[str | None, str]:
-        query = "SELECT text FROM outlines WHERE rowid = ?"
-        (text,) = self._database.execute(query, (number,)).fetchone()
         try:
-            return checked_text(text, width, height), ""
+            return checked_text(self._stage.segmentation(number), width, height), ""
         except InputError as error:
             return None, str(error)

@@ -1,4 +1,7 @@
-"""Records to referents, in an SQLite file so that memory stays flat: merged, numbered, ordered."""
+"""Records to referents, in an SQLite file so that memory stays flat: merged, numbered, ordered.
+
+All SQL is here. Others ask a `Stage`, and get plain values.
+"""
 
 import functools
 import hashlib
@@ -12,10 +15,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
+from dataset_scripts.boxes import SizedBox
 from dataset_scripts.coco_names import coco_id
 from dataset_scripts.records import ID_COLUMNS, UNSPLIT, USUAL_ORDER, Id, Record, Source, plain_id
 from dataset_scripts.store.further import FurtherColumns
@@ -30,19 +34,19 @@ from modeling_reg.core.cache import (
 from modeling_reg.core.errors import InputError
 
 EMBEDDED = "<embedded>"  # the folder of images that came inside their table
-OUTLINES_AT_HAND = 256  # more than a referent has, so that those of one image share theirs
+OUTLINES_AT_HAND = 256  # more than a referent has, so those of one image share theirs
 
 # `picture` is the same for every mention of one image, and `first` is its first row. `place` is
 # for messages. `sentences` holds JSON strings, each followed by a comma, so that rows can join.
-# A `segmentation`, also within `objects`, is the number of a row of `outlines`. `merged` counts
-# the records that became this referent.
+# A `segmentation`, also within `objects`, is the number of a row of `segmentations`. `merged`
+# counts the records that became this referent.
 _TABLES = """
 PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
 CREATE TABLE problems (split, place, problem, image_id);
-CREATE TABLE outlines (text);
+CREATE TABLE segmentations (text);
 CREATE TABLE referents (
     key UNIQUE, split, picture, place, folder, image, a, b, c, d, width, height,
-    sentences, category, ref_id, row_id, image_id, ann_id, objects, segmentation, further,
+    sentences, category, ref_id, row_id, image_id, ann_id, objects, segmentation, extra_cells,
     is_derived, merged, first
 );
 """
@@ -51,9 +55,13 @@ INSERT INTO referents VALUES ({"?, " * 22} 1, NULL) ON CONFLICT (key) DO UPDATE 
     sentences = sentences || excluded.sentences, category = coalesce(category, excluded.category),
     merged = merged + 1, row_id = CASE WHEN row_id = excluded.row_id THEN row_id END,
     segmentation = coalesce(segmentation, excluded.segmentation),
-    further = iif(further IS excluded.further, further, merged(further, excluded.further))
+    extra_cells = iif(extra_cells IS excluded.extra_cells, extra_cells,
+        merged(extra_cells, excluded.extra_cells))
 """
 _SAME_BOX = "picture, round(a, 4), round(b, 4), round(c, 4), round(d, 4)"
+# Takes a split and a limit. The referents of one image stand together.
+_FIRST_ROWS = "SELECT * FROM referents WHERE split = ? ORDER BY first, rowid LIMIT coalesce(?, -1)"
+_IMAGES = f"SELECT DISTINCT folder, image FROM ({_FIRST_ROWS}) WHERE image IS NOT NULL"
 
 
 @dataclass
@@ -82,13 +90,62 @@ class Facts:
     columns: list[str] = field(default_factory=list)  # the titles of the further ones
 
 
-@dataclass
+class ImageCheck(NamedTuple):
+    """What an image's file turned out to be."""
+
+    path: str | None = None  # None if it was not found, or not looked for
+    real_width: int | None = None
+    real_height: int | None = None
+    orientation: int | None = None  # EXIF's
+    content: str | None = None  # a digest of the file
+    fault: str | None = None
+
+
+class StagedReferent(NamedTuple):
+    """With its box and its image's size as the source gives them."""
+
+    where: str
+    image_number: int  # the same for all referents of one image
+    folder: str
+    image: str | None
+    width: int | None
+    height: int | None
+    category: str | None
+    ref_id: Id
+    image_id: Id
+    ann_id: Id
+    is_derived: bool
+    segmentation: int | None  # for `Stage.segmentation`, as are those within `objects`
+    extra_cells: str | None  # from `FurtherColumns.pack`
+    sentences_json: str
+    objects_json: str | None
+    box: Sequence[float]
+    check: ImageCheck
+
+    @property
+    def sentences(self) -> list[str]:
+        return json.loads(f"[{self.sentences_json[:-1]}]")
+
+    @property
+    def objects(self) -> list[dict[str, Any]]:
+        return json.loads(self.objects_json or "[]")
+
+    @property
+    def sized_box(self) -> SizedBox:
+        return self.box, self.check.real_width or self.width, self.check.real_height or self.height
+
+
 class Stage:
-    source: Source
-    folder: Path
-    database: sqlite3.Connection
-    facts: Facts
-    subset: str = ""  # stands for the images that it was cut to
+    """A source that has been read. Nothing that is done with it changes its file."""
+
+    def __init__(self, source: Source, folder: Path, database: sqlite3.Connection) -> None:
+        self.source, self.folder, self.database = source, folder, database
+        self.facts = Facts(**json.loads((folder / "facts.json").read_bytes()))
+        self.subset = ""  # stands for the images that it was cut to
+        database.execute(
+            f"CREATE TEMP TABLE image_checks (folder, image, {', '.join(ImageCheck._fields)}, "
+            "PRIMARY KEY (folder, image))"
+        )
 
     def cut_to(self, image_ids: Collection[Id]) -> None:
         """Temporary tables hide those of the same name, so the file and its ids stay whole."""
@@ -105,45 +162,105 @@ class Stage:
         """)
         self.subset = digest(ids)
 
+    def referents(self, split: str, limit: int | None) -> Iterator[StagedReferent]:
+        """The first `limit`, with those of one image together."""
+        return self._referents(_FIRST_ROWS, split, limit)
+
+    def embedded_referents(self) -> Iterator[StagedReferent]:
+        """Those whose image came inside their table. Its path counts from `folder`."""
+        return self._referents("SELECT * FROM referents WHERE folder = ?", EMBEDDED)
+
+    def objects(self, splits: Sequence[str], image_number: int) -> list[StagedReferent]:
+        """Those of one image. An object that several referents share comes once."""
+        query = "SELECT * FROM referents WHERE split = ? AND first = ?"
+        distinct: dict[tuple[Any, ...], StagedReferent] = {}
+        for split in splits:
+            for referent in self._referents(query, split, image_number):
+                distinct.setdefault((referent.ann_id, *referent.box), referent)
+        return list(distinct.values())
+
     def problems(self, split: str) -> list[str]:
         """Rows that could not be read, of this split or of no known one."""
         query = "SELECT place, problem FROM problems WHERE split = ? OR split IS NULL"
-        return [f"{place}: {problem}" for place, problem in self.database.execute(query, (split,))]
+        return [f"{where}: {problem}" for where, problem in self._rows(query, split)]
 
-    def sound_rows(self, split: str) -> int:
-        query = "SELECT total(merged) FROM referents WHERE split = ?"
-        return int(self.database.execute(query, (split,)).fetchone()[0])
+    def count_sound_records(self, split: str) -> int:
+        return int(self._value("SELECT total(merged) FROM referents WHERE split = ?", split))
 
-    def objects(self, splits: Sequence[str], first: int) -> list[sqlite3.Row]:
-        """Those of one image. An object that several referents share comes once."""
-        query = "SELECT * FROM referents WHERE split = ? AND first = ?"
-        found: dict[tuple[Any, ...], sqlite3.Row] = {}
-        for split in splits:
-            for row in self.database.execute(query, (split, first)):
-                found.setdefault((row["ann_id"], *(row[value] for value in "abcd")), row)
-        return list(found.values())
+    def distinct_boxes(self, most: int) -> list[Sequence[float]]:
+        """Of the whole source, even if it was cut."""
+        return list(self._rows("SELECT DISTINCT a, b, c, d FROM main.referents LIMIT ?", most))
 
+    def segmentation(self, number: int) -> str:
+        return self._value("SELECT text FROM segmentations WHERE rowid = ?", number)
 
-def first_rows(limit: int | None) -> str:
-    """SQL for a split's referents, with those of one image together."""
-    return f"SELECT * FROM referents WHERE split = ? ORDER BY first, rowid LIMIT {int(limit or -1)}"
+    def segmentations(self) -> Iterator[str]:
+        return (text for (text,) in self._rows("SELECT text FROM segmentations"))
+
+    def image_ids(self) -> set[Id]:
+        return {image_id for (image_id,) in self._rows("SELECT image_id FROM referents")}
+
+    def images(self, split: str, limit: int | None) -> Iterator[tuple[str, str]]:
+        """The folder and the name of each image that `referents` name."""
+        return self._rows(_IMAGES, split, limit)
+
+    def count_images(self, split: str, limit: int | None) -> int:
+        return self._value(f"SELECT count(*) FROM ({_IMAGES})", split, limit)
+
+    def all_images(self) -> Iterator[tuple[str, str]]:
+        """As `images`, of the whole source, even if it was cut."""
+        return self._rows("SELECT DISTINCT folder, image FROM main.referents WHERE image NOT NULL")
+
+    def add_checks(self, images: Sequence[tuple[str, str]], checks: Sequence[ImageCheck]) -> None:
+        self.database.executemany(
+            "INSERT OR REPLACE INTO image_checks VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            [(*image, *check) for image, check in zip(images, checks, strict=True)],
+        )
+
+    def any_checked_image(self) -> str | None:
+        return self._value("SELECT (SELECT image FROM image_checks)")
+
+    def sound_images(self) -> list[tuple[str, str, tuple[int, int]]]:
+        """The split, path and size of each that was checked and found sound."""
+        rows = self._rows(
+            "SELECT DISTINCT split, path, real_width, real_height FROM referents "
+            "JOIN image_checks USING (folder, image) WHERE real_width"
+        )
+        return [(split, path, (width, height)) for split, path, width, height in rows]
+
+    def _referents(self, query: str, *values: object) -> Iterator[StagedReferent]:
+        # SQLite keeps the left side's order in an outer join.
+        for row in self._rows(
+            "SELECT place, first, folder, image, width, height, category, ref_id, image_id, "
+            "ann_id, is_derived, segmentation, extra_cells, sentences, objects, a, b, c, d, "
+            f"{', '.join(ImageCheck._fields)} FROM ({query}) "
+            "LEFT JOIN image_checks USING (folder, image)",
+            *values,
+        ):
+            yield StagedReferent._make((*row[:15], row[15:19], ImageCheck._make(row[19:])))
+
+    def _rows(self, query: str, *values: object) -> Iterator[Any]:
+        return self.database.execute(query, values)
+
+    def _value(self, query: str, *values: object) -> Any:
+        return next(self._rows(query, *values))[0]
 
 
 @contextmanager
 def staged(
     source: Source, encoding: str | None, image_ids: Collection[Id] | None = None
 ) -> Iterator[Stage]:
-    """Read the source unless this very content was read before. One process works at a time."""
+    """Read the source unless this very content was read before.
+
+    One process has it at a time, so that the others find its images checked.
+    """
     key = digest(code_digest(), source.name, source.variant, encoding, files_digest(source.files))
     folder = cached_folder(cache_folder("sources") / key, functools.partial(_write, source))
-    with folder_lock(folder):
-        facts = Facts(**json.loads((folder / "facts.json").read_text(encoding="utf-8")))
-        with closing(sqlite3.connect(folder / "rows.sqlite")) as database:
-            database.row_factory = sqlite3.Row
-            stage = Stage(source, folder, database, facts)
-            if image_ids is not None:
-                stage.cut_to(image_ids)
-            yield stage
+    with folder_lock(folder), closing(sqlite3.connect(folder / "rows.sqlite")) as database:
+        stage = Stage(source, folder, database)
+        if image_ids is not None:
+            stage.cut_to(image_ids)
+        yield stage
 
 
 def _write(source: Source, folder: Path) -> None:
@@ -193,7 +310,7 @@ def _rows(
         if text is None:
             return None
         facts.has_outlines = True
-        return database.execute("INSERT INTO outlines VALUES (?)", (text,)).lastrowid
+        return database.execute("INSERT INTO segmentations VALUES (?)", (text,)).lastrowid
 
     is_first = True
     for record in records:

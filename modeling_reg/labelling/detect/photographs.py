@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from dataset_scripts.images.check import judge_images
+from dataset_scripts.images.check import check_image_files
 from dataset_scripts.images.finder import IMAGE_SUFFIXES
 from dataset_scripts.records import Record, Source, counted
 from dataset_scripts.sources import Selection, read_source
@@ -44,12 +44,14 @@ class Photographs:
             raise InputError(f"--{flag} does not apply to a folder of photographs. Leave it out.")
         self.spec, self.place = spec, as_stored(spec.source).absolute()
         self.paths, self.content, faults = [], "", []
-        for verdict in judge_images(_listed(self.place, {p.resolve() for p in ignored}, written)):
-            if verdict.fault:
-                faults.append(verdict.fault)
+        for check in check_image_files(
+            _listed(self.place, {p.resolve() for p in ignored}, written)
+        ):
+            if check.fault:
+                faults.append(check.fault)
             else:
-                self.paths.append(str(verdict.path))
-                self.content = digest(self.content, verdict)
+                self.paths.append(str(check.path))
+                self.content = digest(self.content, check)
         listing = "".join(f"\n  {fault}" for fault in faults[:_LISTED])
         listing += f"\n  ... and {len(faults) - _LISTED:,} more" * (len(faults) > _LISTED)
         count = f"{len(faults):,} bad photograph{'s' * (len(faults) != 1)}"
