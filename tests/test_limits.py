@@ -66,6 +66,7 @@ def test_bombs_are_refused_at_a_stated_limit_under_a_cap_on_memory(tmp_path):
         "circle.yaml": "names: &a [*a]",
         "deep.yaml": "names: " + "[" * 5000 + "]" * 5000,
         "card/README.md": f"---\n{multiplying()}---\n",
+        "long/README.md": "---\n" + "# comment\n" * 300_000 + "---\n",
         "refer/refs(unc).p": pickle.dumps([{"sentences": nest}]),
         "refer/instances.json": '{"images": [], "annotations": [{}]}',
     }
@@ -78,7 +79,7 @@ def test_bombs_are_refused_at_a_stated_limit_under_a_cap_on_memory(tmp_path):
 
     levels, packed, aliases = "100 levels", "100 times its size", "1,048,576 characters"
     expected = {"data:card": aliases, "data:refer": "10,000 values", "data:refcoco.zip": packed}
-    expected["classes:array.json"] = levels
+    expected |= {"classes:array.json": levels, "data:long": aliases}
     for name in files:
         if name.endswith(".yaml"):
             limit = levels if name == "deep.yaml" else aliases

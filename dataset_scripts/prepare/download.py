@@ -6,8 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import httpx2
+import tenacity
 from filelock import FileLock
 from tqdm import tqdm
 
@@ -29,7 +31,9 @@ ANNOTATION_MIRRORS = {
 }
 IMAGE_MIRROR = "https://s3.amazonaws.com/images.cocodataset.org/train2014"
 
-WAITS = (0.5, 1, 2, 4, 8)  # seconds between rounds over the mirrors
+RETRIES = 5  # further rounds over the mirrors
+FIRST_WAIT = 0.5  # seconds before the first of them; it doubles each time
+_LONGEST_ASKED_WAIT = 60  # seconds, of those that a server asks for
 _WORKERS = 16
 _GIVE_UP_AFTER = 32  # images in a row that failed: the server is down, so stop asking
 
@@ -97,15 +101,16 @@ def _fetch(
 ) -> str | None:
     """`target` appears only once verified. Returns why it did not."""
     part = target.with_name(f"{target.name}.part")
-    hopeful, reasons, asked_wait = list(urls), {}, 0.0
-    for wait in (0, *WAITS):
-        if not hopeful or stop.wait(max(wait, min(asked_wait, 60))):
-            break
-        asked_wait = 0
+    hopeful, reasons = list(urls), {}
+
+    def try_each_mirror() -> None:
+        if stop.is_set():
+            raise _Failure("not tried", lasting=True)
+        asked_wait = 0.0
         for url in list(hopeful):
             try:
                 _transfer(client, url, part, progress)
-                verify(part)
+                return verify(part)
             except (httpx2.HTTPError, httpx2.InvalidURL) as error:  # what came so far is kept
                 reasons[url] = str(error) or type(error).__name__
             except _Failure as failure:
@@ -115,10 +120,29 @@ def _fetch(
             except InputError as error:
                 reasons[url] = str(error).replace(str(part), "that came").partition(". ")[0]
                 part.unlink(missing_ok=True)
-            else:
-                part.replace(target)
-                return None
-    return "; ".join(f"{url}: {reason}" for url, reason in reasons.items()) or "not tried"
+        listing = "; ".join(f"{url}: {reason}" for url, reason in reasons.items())
+        raise _Failure(listing, lasting=not hopeful, wait=asked_wait)
+
+    try:
+        _retrying(stop)(try_each_mirror)
+    except _Failure as failure:
+        return str(failure)
+    part.replace(target)
+    return None
+
+
+def _retrying(stop: threading.Event) -> tenacity.Retrying:
+    def wait(state: Any) -> float:
+        asked = min(state.outcome.exception().wait, _LONGEST_ASKED_WAIT)
+        return max(asked, tenacity.wait_exponential(FIRST_WAIT)(state))
+
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception(lambda e: isinstance(e, _Failure) and not e.lasting),
+        stop=tenacity.stop_after_attempt(1 + RETRIES),
+        wait=wait,
+        sleep=tenacity.sleep_using_event(stop),
+        reraise=True,
+    )
 
 
 def _verify_zip(path: Path) -> None:

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
-import yaml
+from huggingface_hub import DatasetCardData
 from tqdm import tqdm
 
 from dataset_scripts.images.metadata import for_any_reader
@@ -181,16 +181,16 @@ def _write_split(dataset: datasets.Dataset, start: Path, label: str) -> list[Pat
 
 def _card(selections: Sequence[Selection], configs: list[dict[str, Any]], credit: str) -> str:
     title = ", ".join(config["config_name"] for config in configs)
-    header = {
-        "pretty_name": title,
-        "task_categories": ["image-to-text"],
-        "tags": ["referring-expressions"],
-        **({"annotations_creators": ["machine-generated"]} if credit else {}),
-        "configs": configs,
-    }
+    header = DatasetCardData(
+        pretty_name=title,
+        task_categories=["image-to-text"],
+        tags=["referring-expressions"],
+        annotations_creators=["machine-generated"] if credit else None,
+        configs=configs,
+    )
     first, split = configs[0]["config_name"], configs[0]["data_files"][0]["split"]
     lines = [
-        f"---\n{yaml.safe_dump(header, sort_keys=False)}---\n\n# {title}\n",
+        f"---\n{header.to_yaml()}\n---\n\n# {title}\n",
         *[f"{credit}\n"] * bool(credit),
         "```python\nfrom datasets import load_dataset\n",
         f'referents = load_dataset(folder_or_hub_id, "{first}", split="{split}")\n```\n',

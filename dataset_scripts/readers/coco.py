@@ -14,8 +14,9 @@ from dataset_scripts.coco_names import coco_id
 from dataset_scripts.readers import cells
 from dataset_scripts.readers.column_names import SCORES, TEXT, columns_of
 from dataset_scripts.readers.columns import attributes_of, refuse_linked_sentences
+from dataset_scripts.readers.json_stream import json_items
 from dataset_scripts.readers.outlines import outline_text
-from dataset_scripts.readers.tables import by_key, json_items
+from dataset_scripts.readers.tables import by_key
 from dataset_scripts.readers.text import BLOCK, errors_named, open_text
 from dataset_scripts.records import NO_TARGET, SEVERAL_TARGETS, Record, split_name
 from modeling_reg.core.errors import InputError

@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 from dataset_scripts.neighbours import MOST_OBJECTS, Neighbours, Object
 from dataset_scripts.readers import cells
 from dataset_scripts.readers.coco import read_instances
-from dataset_scripts.readers.tables import json_items
+from dataset_scripts.readers.json_stream import json_items
 from dataset_scripts.records import NO_TARGET, SEVERAL_TARGETS, Record, Source, split_name
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.limits import MAX_DEPTH, check_expansion

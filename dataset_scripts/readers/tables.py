@@ -6,23 +6,19 @@ import json
 import re
 import unicodedata
 from collections import deque
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any, NamedTuple, cast
-
-import ijson
+from typing import IO, Any, NamedTuple
 
 from dataset_scripts.readers.cells import is_picture_name
+from dataset_scripts.readers.json_stream import COMMENTS, json_items, read_json
 from dataset_scripts.readers.text import (
-    BLOCK,
     EncodingError,
-    Utf8Stream,
     errors_named,
     open_bytes,
     open_text,
 )
-from modeling_reg.core.cache import file_status
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.limits import MAX_DEPTH, check_depth
 
@@ -30,7 +26,6 @@ MAX_LINE_CHARACTERS = 16 << 20
 _PARQUET_BYTES = 16 << 20  # read at a time, or one row
 _TITLE_ROWS = 50  # how far down a header is looked for
 _NUMBER = re.compile(r"[\s\[(]*-?\d[\d.,\s\])-]*$")
-_COMMENTS = ("#", "//", "```")
 _NOT_TABLES = {
     b"PK\x03\x04": "is a zip or an Excel workbook. Unpack it, or save the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "is an Excel workbook. Save the sheet as CSV",
@@ -83,7 +78,7 @@ def read_rows(
         elif kind == "xml":
             raise InputError(f"{path} is XML, not a table. Give CSV or JSON.")
         else:
-            content = items = json_items(path) if kind == "array" else _load_json(path)
+            content = items = json_items(path) if kind == "array" else read_json(path)
             if isinstance(content, dict) and (items := entries(content)) is None:
                 items = _unwrap(content, known)
             is_whole = isinstance(items, list) and len(items) == 1 and items[0] is content
@@ -124,30 +119,6 @@ def table_kind(path: Path) -> str:
     return "lines" if is_lines and len(first) < MAX_LINE_CHARACTERS else "object"
 
 
-def json_items(path: Path, key: str | None = None) -> Generator[Any, None, None]:
-    """Stream the items of the file's top array, or of the array under `key`."""
-    done = 0
-    with errors_named(path):
-        _check_depth(path, file_status(path))
-        try:
-            with Utf8Stream(path) as file:
-                for item in ijson.items(file, f"{key}.item" if key else "item", use_float=True):
-                    yield item
-                    done += 1
-            return
-        except ijson.JSONError:
-            pass  # Python's parser takes the NaN that Python writes, and names a line
-        content = _load_json(path)
-        items = content.get(key) if key and isinstance(content, dict) else content
-        yield from items[done:] if isinstance(items, list) else ()
-
-
-@functools.lru_cache(maxsize=8)
-def _check_depth(path: Path, status: tuple[int, ...]) -> None:
-    with open_text(path) as text:
-        check_depth(path, map(str.encode, iter(lambda: text.read(BLOCK), "")))
-
-
 def _lines(text: IO[str], path: Path) -> Iterator[str]:
     for line in iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1), ""):
         if len(line) > MAX_LINE_CHARACTERS:
@@ -159,7 +130,7 @@ def _lines(text: IO[str], path: Path) -> Iterator[str]:
 
 
 def _is_filler(line: str) -> bool:
-    return not line.strip(" \t\r\n\x1a\ufeff") or line.lstrip().startswith(_COMMENTS)
+    return not line.strip(" \t\r\n\x1a\ufeff") or line.lstrip().startswith(COMMENTS)
 
 
 def object_row(where: str, item: Any) -> Row:
@@ -185,25 +156,6 @@ def _json_lines(path: Path) -> Iterator[Row]:
             else:
                 if item != {}:
                     yield object_row(where, item)
-
-
-def _load_json(path: Path) -> Any:
-    """Several objects in a row, as `jq` prints them, give a list."""
-    _check_depth(path, file_status(path))
-    with open_text(path) as file:
-        text = "".join("\n" if _is_filler(line) else line for line in file)
-    decoder, gap, values = json.JSONDecoder(), re.compile(r"\s*"), []
-    position = len(text) - len(text.lstrip())
-    try:
-        while position < len(text):
-            value, position = decoder.raw_decode(text, position)
-            values.append(value)
-            position = cast(re.Match[str], gap.match(text, position)).end()
-    except ValueError as error:
-        raise InputError(f"{path} is not valid JSON: {error}. Mend it, or get it again.") from None
-    if len(values) > 1 and all(isinstance(value, list) for value in values):
-        return [item for value in values for item in value]
-    return values[0] if len(values) == 1 else values
 
 
 def _unwrap(content: dict[str, Any], known: Collection[str]) -> Iterable[Any]:

@@ -73,7 +73,7 @@ def _check_expansion(path: Path, status: tuple[int, ...]) -> None:
             check_expansion(path, packed.tell(), unpacked.tell())
 
 
-class Utf8Stream(io.RawIOBase):
+class _Utf8Stream(io.RawIOBase):
     """A text file's content as UTF-8 without a byte order mark, whatever it was saved in."""
 
     def __init__(self, path: Path) -> None:
@@ -123,4 +123,4 @@ def read_text(path: Path, most: int = -1) -> str:
 
 
 def open_text(path: Path) -> IO[str]:
-    return io.TextIOWrapper(io.BufferedReader(Utf8Stream(path)), encoding="utf-8", newline="")
+    return io.TextIOWrapper(io.BufferedReader(_Utf8Stream(path)), encoding="utf-8", newline="")

@@ -78,12 +78,16 @@ def load_yaml(content: str | bytes, name: object, as_text: bool = False) -> Any:
 
 
 def card_header(card: Path) -> Any:
-    """The YAML at the top of a card."""
+    """The YAML at the top of a card, found as the Hub finds it. Its own reader has no limits."""
+    from huggingface_hub.repocard import REGEX_YAML_BLOCK
+
     if not card.is_file():
         return {}
     with card.open(encoding="utf-8-sig", errors="replace") as file:
         text = file.read(2 * MAX_YAML_CHARACTERS)
-    return load_yaml(text[3:].partition("\n---")[0], card) if text.startswith("---") else {}
+        is_cut = bool(file.read(1))
+    header = REGEX_YAML_BLOCK.search(text + "\n---" * is_cut)  # so that an endless one is refused
+    return load_yaml(header[1] + header[2], card) if header else {}
 
 
 def _check_yaml(content: str | bytes, name: object) -> None:

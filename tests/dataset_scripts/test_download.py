@@ -93,6 +93,16 @@ def test_a_zip_that_never_comes_names_the_ways_out(run, server):
         run()
 
 
+def test_waits_double_unless_the_server_asks_for_longer(server, monkeypatch):
+    waits = []
+    monkeypatch.setattr(download, "FIRST_WAIT", 0.5)
+    monkeypatch.setattr(download.tenacity, "sleep_using_event", lambda stop: waits.append)
+    server.faults[image(1)], server.headers[image(1)] = ["503"] * 9, {"Retry-After": "1"}
+    with pytest.raises(InputError, match="HTTP 503"):
+        download.fetch_images({1: (200, 100)}, [server.url], skip_bad=False)
+    assert waits == [1, 1, 2, 4]
+
+
 def test_a_dead_server_is_not_asked_for_every_image(server):
     sizes = dict.fromkeys(range(2000), (200, 100))
     with pytest.raises(InputError, match="could not be downloaded"):
