@@ -11,6 +11,6 @@ __all__ = ["load_referents"]
 def __getattr__(name: str) -> Any:
     if name != "load_referents":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from dataset_scripts.sources import load_referents  # importing `datasets` takes a second
+    from dataset_scripts.sources import load_referents
 
     return load_referents

@@ -16,7 +16,7 @@ from dataset_scripts.boxes import (
     scale_of,
     shape_of,
 )
-from dataset_scripts.store.staging import Facts
+from dataset_scripts.store.staging import SourceFacts
 from modeling_reg.core.boxes import overlap
 from modeling_reg.core.errors import InputError
 
@@ -31,17 +31,17 @@ _SAME_EDGE = 2  # pixels, by which they differ at most for a box at the origin
 _LOOK = "`refexp preview` draws the boxes either way."
 
 
-class Convention(NamedTuple):
+class FormatChoice(NamedTuple):
     box_format: str
     reason: str
 
-    def needs_sizes(self, facts: Facts) -> bool:
+    def needs_sizes(self, facts: SourceFacts) -> bool:
         return facts.fractions or any(map(scale_of, self.box_format.split(EITHER)))
 
 
-class Evidence(NamedTuple):
+class FormatEvidence(NamedTuple):
     name: str  # of the source
-    facts: Facts
+    facts: SourceFacts
     boxes: Callable[[], Iterable[SizedBox]]  # those that are read
     sample: Callable[[], Sequence[Sequence[float]]]  # distinct ones, whatever --split and --limit
     from_python: bool  # a `Dataset`, and no file
@@ -59,8 +59,8 @@ def _options(formats: Iterable[str]) -> str:
     return " or ".join(f"--box-format {name}" for name in formats)
 
 
-def stated_convention(evidence: Evidence, asked: str | None) -> Convention:
-    """From the option and the source's own words. It may leave a choice, for `settled`."""
+def stated_format(evidence: FormatEvidence, asked: str | None) -> FormatChoice:
+    """From the option and the source's own words. It may leave a choice, for `settle_format`."""
     stated = evidence.facts.box_format
     if asked:
         if not agrees(asked, stated):
@@ -68,33 +68,33 @@ def stated_convention(evidence: Evidence, asked: str | None) -> Convention:
                 f"--box-format {asked} contradicts {evidence.name}, whose columns say {stated}. "
                 "Leave the option out, or rename the columns."
             )
-        return Convention(asked, ASKED)
+        return FormatChoice(asked, ASKED)
     if stated is None:
-        return Convention("xywh", ASSUMED)
+        return FormatChoice("xywh", ASSUMED)
     if evidence.facts.fractions and scale_of(stated) != 1:
         formats = dict.fromkeys(f"{shape_of(name)}-norm" for name in stated.split(EITHER))
-        return Convention(EITHER.join(formats), "as the source says, with values from 0 to 1")
-    return Convention(stated, "as the source says")
+        return FormatChoice(EITHER.join(formats), "as the source says, with values from 0 to 1")
+    return FormatChoice(stated, "as the source says")
 
 
-def settled(evidence: Evidence, convention: Convention) -> Convention:
+def settle_format(evidence: FormatEvidence, choice: FormatChoice) -> FormatChoice:
     """Of two formats, the one in which the boxes fit. The first is the likelier."""
-    if EITHER not in convention.box_format:
-        return convention
-    first, second = formats = convention.box_format.split(EITHER)
+    if EITHER not in choice.box_format:
+        return choice
+    first, second = formats = choice.box_format.split(EITHER)
     total = against_first = clearly_against_first = against_second = 0
     for box in evidence.boxes():
         as_first, as_second = fits(box, first), fits(box, second)
         if as_first or as_second:
-            larger = _at_most_resized(box) if convention.box_format == QWEN else box
+            larger = _at_most_resized(box) if choice.box_format == QWEN else box
             total += 1
             against_first += not as_first
             clearly_against_first += not as_first and not fits(larger, first)
             against_second += not as_second
     if not against_second and total and clearly_against_first * 3 >= total:
-        return Convention(second, f"the boxes do not fit as {first}")
+        return FormatChoice(second, f"the boxes do not fit as {first}")
     is_first = against_first * 5 < against_second
-    if convention.box_format == QWEN and total:
+    if choice.box_format == QWEN and total:
         raise FormatError(
             f"{evidence.name}: the boxes {'are' if is_first else 'may be'} pixels, which "
             "Qwen2.5-VL counts in its resized copy of a picture, of a size that the file does not "
@@ -104,7 +104,7 @@ def settled(evidence: Evidence, convention: Convention) -> Convention:
             formats[:1] if is_first else formats,
         )
     if is_first or not total:
-        return Convention(first, f"the boxes do not fit as {second}")
+        return FormatChoice(first, f"the boxes do not fit as {second}")
     doubt = f"the boxes may be {first} or {second}, and neither the file nor the images tell which"
     raise _undecided(evidence, doubt, formats)
 
@@ -118,7 +118,9 @@ def _at_most_resized(box: SizedBox) -> SizedBox:
     return values, round(width * factor) + _RESIZING, round(height * factor) + _RESIZING
 
 
-def question(evidence: Evidence, used: Convention, bad: int, example: str) -> Iterator[str]:
+def check_fit(
+    evidence: FormatEvidence, used: FormatChoice, bad: int, example: str
+) -> Iterator[str]:
     """Refuse a format that the boxes speak against. A doubt of one that was asked for is yielded.
 
     `bad` counts the boxes that do not fit, and `example` says what is wrong with one.
@@ -127,7 +129,7 @@ def question(evidence: Evidence, used: Convention, bad: int, example: str) -> It
         yield from _contradiction(evidence, used, bad, example)
 
 
-def refuse_ambiguity(evidence: Evidence, used: Convention) -> None:
+def refuse_ambiguity(evidence: FormatEvidence, used: FormatChoice) -> None:
     """Refuse boxes that fit as they were read, but are as likely to be in another format."""
     facts = evidence.facts
     if facts.fixed_format or used.reason == ASKED:
@@ -135,7 +137,7 @@ def refuse_ambiguity(evidence: Evidence, used: Convention) -> None:
     if facts.format_doubt:
         raise FormatError(f"{evidence.name}: {facts.format_doubt}", [used.box_format])
     if facts.unit_unsaid and not scale_of(used.box_format):
-        _refuse_huddle(evidence, used)
+        _refuse_crowded_corner(evidence, used)
     is_bare = facts.unit_unsaid and facts.box_format == "xywh" and used.box_format == "xywh-norm"
     if is_bare and all(fits(box, "cxcywh-norm") for box in evidence.boxes()):
         doubt = "x and y may be the centre, as YOLO's are, or the top-left corner"
@@ -147,7 +149,7 @@ def refuse_ambiguity(evidence: Evidence, used: Convention) -> None:
         raise _undecided(evidence, doubt, ["xywh", "xyxy"])
 
 
-def _undecided(evidence: Evidence, doubt: str, formats: Sequence[str]) -> FormatError:
+def _undecided(evidence: FormatEvidence, doubt: str, formats: Sequence[str]) -> FormatError:
     return FormatError(f"{evidence.name}: {doubt}. Pass {_options(formats)}. {_LOOK}", formats)
 
 
@@ -184,13 +186,15 @@ def _are_many(wrong: int, total: int) -> bool:
     return wrong == total or wrong >= max(2, total / 3)
 
 
-def _contradiction(evidence: Evidence, used: Convention, bad: int, example: str) -> Iterator[str]:
+def _contradiction(
+    evidence: FormatEvidence, used: FormatChoice, bad: int, example: str
+) -> Iterator[str]:
     """Leaving out the boxes that fail would leave the others misread, so --skip-bad cannot help."""
-    facts, own = evidence.facts, used.box_format
-    misfits = _Misfits(evidence.boxes(), own, bad)
+    facts, current = evidence.facts, used.box_format
+    misfits = _Misfits(evidence.boxes(), current, bad)
     total, failures = misfits.among(_USUAL)
-    usual = [name for name in _USUAL if failures[name] * 5 < failures[own]]
-    is_wrong = bool(usual) and (_are_many(failures[own], total) or used.reason == ASSUMED)
+    usual = [name for name in _USUAL if failures[name] * 5 < failures[current]]
+    is_wrong = bool(usual) and (_are_many(failures[current], total) or used.reason == ASSUMED)
     rare = [
         name
         for name in FORMATS
@@ -200,7 +204,7 @@ def _contradiction(evidence: Evidence, used: Convention, bad: int, example: str)
         and misfits.highest[name] * 2 >= (scale_of(name) or 0)
     ]
     total, failures = misfits.among([*_USUAL, *rare])
-    wrong = failures[own]
+    wrong = failures[current]
     rare = [name for name in rare if failures[name] * 5 < wrong]
     as_models_write = "xyxy-1000" in rare and wrong >= max(2, total / 10)
     is_doubted = bool(rare) and wrong * 10 >= total
@@ -214,7 +218,7 @@ def _contradiction(evidence: Evidence, used: Convention, bad: int, example: str)
     named = [name for name in best if name in usual] or best
     allowed = [name for name in named if agrees(name, facts.box_format)]
     message = (
-        f"{evidence.name}: as {own}, {wrong:,} of {total:,} boxes do not fit their image; as "
+        f"{evidence.name}: as {current}, {wrong:,} of {total:,} boxes do not fit their image; as "
         f"{' or '.join(named)} {f'all but {fewest:,}' if fewest else 'they'} fit. "
     )
     if used.reason == ASSUMED:
@@ -223,7 +227,7 @@ def _contradiction(evidence: Evidence, used: Convention, bad: int, example: str)
         remedy = f"Convert them to {facts.kind}'s." if facts.kind else "Correct the column names."
         message += f"Pass {_options(allowed)}." if allowed else remedy
     if used.reason != ASKED and not _are_many(wrong, total) and (rare or used.reason == ASSUMED):
-        message += f" If they are {own} after all, say so with {_options([own])}."
+        message += f" If they are {current} after all, say so with {_options([current])}."
     if others := [name for name in best if name not in named]:
         message += f" They would also fit as {' or '.join(others)}."
     for name in usual:
@@ -234,7 +238,7 @@ def _contradiction(evidence: Evidence, used: Convention, bad: int, example: str)
     raise FormatError(f"{message}{look}\n  {example.removesuffix(' Mend or remove it.')}", offered)
 
 
-def _refuse_huddle(evidence: Evidence, used: Convention) -> None:
+def _refuse_crowded_corner(evidence: FormatEvidence, used: FormatChoice) -> None:
     """Percentages and thousandths that are taken for pixels crowd into one corner of the image."""
     shape = shape_of(used.box_format)
     shapes = [shape, "xyxy"] if used.reason == ASSUMED else [shape]

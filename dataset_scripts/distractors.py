@@ -38,7 +38,7 @@ def distractors_of(referent: Referent, width: float, height: float) -> list[Refe
         rivals = [known.get(_numbers(box), {"bbox": box}) for box in _listed(given)]
 
     known_boxes = {_rounded(check_box(referent["bbox"], width, height))}
-    found: list[Referent] = []
+    distractors: list[Referent] = []
     target = {name: referent.get(name) for name in _OBJECT}
     for rival in rivals:
         box = clipped_box(_numbers(rival["bbox"]), width, height)
@@ -53,12 +53,12 @@ def distractors_of(referent: Referent, width: float, height: float) -> list[Refe
             around = [target if other is rival else other for other in objects]
             changes = {"ref_id": None, "ann_id": None, "sentences": [], **rival}
             changes |= {"bbox": box, "objects": around, "distractors": None}
-            found.append(cast(Referent, {**referent, **changes}))
+            distractors.append(cast(Referent, {**referent, **changes}))
     if given is not None:  # and a comparison reads these
-        boxes = [referent["bbox"], *(rival["bbox"] for rival in found)]
-        for index, rival in enumerate(found, 1):
+        boxes = [referent["bbox"], *(rival["bbox"] for rival in distractors)]
+        for index, rival in enumerate(distractors, 1):
             rival["distractors"] = boxes[:index] + boxes[index + 1 :]
-    return found
+    return distractors
 
 
 def _rounded(box: Box) -> tuple[float, ...]:

@@ -23,7 +23,7 @@ def with_other_box(referent: Referent, box: Sequence[float]) -> Referent:
     }
 
 
-class Place(NamedTuple):
+class ReferentPosition(NamedTuple):
     split: str
     row: int
     ref_id: Any
@@ -37,9 +37,9 @@ class Lookup:
         self.splits = splits
 
     @cached_property
-    def places(self) -> list[Place]:
+    def places(self) -> list[ReferentPosition]:
         return [
-            Place(split, row, *ids)
+            ReferentPosition(split, row, *ids)
             for split, rows in self.splits.items()
             for row, ids in enumerate(zip(rows["ref_id"][:], rows["image_id"][:], strict=True))
         ]

@@ -8,7 +8,7 @@ from typing import Any
 MOST_OBJECTS = 128  # no image of COCO has as many
 SAME_OBJECT = 0.5  # the `overlap` from which two boxes count as one object's, as in detection
 
-Object = dict[str, Any]
+ObjectEntry = dict[str, Any]
 
 
 def _centre(box: Sequence[float]) -> tuple[float, float]:
@@ -18,12 +18,12 @@ def _centre(box: Sequence[float]) -> tuple[float, float]:
 class Neighbours:
     """The objects of one image."""
 
-    def __init__(self, objects: list[Object]) -> None:
+    def __init__(self, objects: list[ObjectEntry]) -> None:
         self.objects = objects
 
     def around(
-        self, box: Sequence[float], category: str | None, is_target: Callable[[Object], bool]
-    ) -> list[Object]:
+        self, box: Sequence[float], category: str | None, is_target: Callable[[ObjectEntry], bool]
+    ) -> list[ObjectEntry]:
         """The others, in the source's order. Of too many, the nearest of the target's category,
         which are its distractors, and then the nearest of the rest.
         """

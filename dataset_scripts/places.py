@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-from dataset_scripts.builtin.source import is_built_in
 from dataset_scripts.records import BENCHMARKS, dataset_name
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import as_stored
@@ -34,3 +33,7 @@ def check_images_place(images: Path | None) -> Path | None:
     if images is not None and not images.exists():
         raise InputError(f"--images {images}: there is no such folder or zip. Check the path.")
     return images
+
+
+def is_built_in(text: str) -> bool:
+    return text in ("scenes", "examples") or text.startswith("scenes:")

@@ -38,7 +38,7 @@ class Referent(TypedDict, total=False):
     category: str | None
     objects: Sequence[SceneObject]  # the picture's others
     distractors: Sequence[Sequence[float]] | None  # boxes. Default: the objects of its category
-    columns: str | None  # the source's further cells, as JSON
+    columns: str | None  # the source's extra cells, as JSON
     segmentations: Sequence[Mapping[str, Any]]  # by `ann_id`, for it and its objects
     detector_score: float  # where box and category are a detector's
 
@@ -59,7 +59,7 @@ _SPLITS = {
 
 
 @dataclass(slots=True)
-class Record:
+class BoxRecord:
     """A box as its source has it. Records of one image and box become one referent."""
 
     where: str  # for messages: "boxes.csv, line 3"
@@ -82,7 +82,7 @@ class Record:
     objects_cut: bool = False  # the image has too many to list
     crowd: bool = False
     segmentation: str | None = None  # should be JSON, but is not checked yet
-    # A table's further cells, by title: text, None where missing, or else what is no scalar.
+    # A table's extra cells, by title: text, None where missing, or else what is no scalar.
     columns: Mapping[str, Any] | None = None
     left_out: str | None = None  # what it is, if it is sound but no referent; such as `NO_TARGET`
     is_derived: bool = False  # the box of a turned or round shape, which is cut at the border
@@ -94,14 +94,14 @@ class Source:
 
     name: str
     files: Sequence[Path]  # everything that `read` depends on
-    read: Callable[[], Iterator[Record]]
+    read: Callable[[], Iterator[BoxRecord]]
     image_roots: Sequence[Path] = ()  # where its images may lie
     variant: str = ""  # whatever else changes what `read` yields
     downloads: Path | None = None  # where images are looked for last, even with --images
     split_by: str | None = None  # the official layout's choice of splits
     lone_split: str | None = None  # what its file's name calls a source that names no splits
     assigned_ids: Sequence[str] = ()  # ids that an earlier reading had to assign
-    columns: Sequence[str] = ()  # the further columns that an earlier reading found
+    columns: Sequence[str] = ()  # the extra columns that an earlier reading found
     fixed_format: bool = False  # --box-format does not apply. `read` may set it
     from_coco: bool | None = None  # whether its images are COCO's, where an earlier reading knew
     doubtful: dict[str, str] = field(default_factory=dict)  # by split: why it is not held out
@@ -153,7 +153,3 @@ def counted(number: int, what: str) -> str:
     return f"{number:,} " + re.sub(
         r"(?= (?:with|without|of|that) )|$", "s" * (number != 1), what, count=1
     )
-
-
-def file_stem(path: Path) -> str:
-    return Path(path.name.removesuffix(".gz")).stem

@@ -2,6 +2,8 @@
 
 import logging
 import os
+import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -11,21 +13,28 @@ from typing import Any
 
 import datasets
 
-from dataset_scripts import conventions
 from dataset_scripts.boxes import SizedBox, parse_format
 from dataset_scripts.coco_names import coco_id, is_named_coco
+from dataset_scripts.conventions import (
+    FormatChoice,
+    FormatEvidence,
+    check_fit,
+    refuse_ambiguity,
+    settle_format,
+    stated_format,
+)
 from dataset_scripts.images.check import check_split
 from dataset_scripts.images.finder import ImageFinder
-from dataset_scripts.readers.arrow import as_folder, is_from_python
+from dataset_scripts.neighbours import MOST_OBJECTS
+from dataset_scripts.readers.in_memory import as_folder, is_from_python
 from dataset_scripts.readers.locate import locate
 from dataset_scripts.readers.text import text_encoding
 from dataset_scripts.records import UNSPLIT, Id, Source, counted
 from dataset_scripts.spec import DataSpec
-from dataset_scripts.splits import Default, choose_splits
-from dataset_scripts.store.builder import BuildOptions, Notes, build_split
+from dataset_scripts.splits import DefaultSplits, choose_splits
+from dataset_scripts.store.builder import BuildOptions, SplitReport, build_split
 from dataset_scripts.store.reviews import refuse_reviewed
 from dataset_scripts.store.staging import Stage, staged
-from dataset_scripts.summary import left_out, refuse_bad_rows, summary
 from modeling_reg.core.cache import digest
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.hub import HubAccess, at_revision
@@ -33,6 +42,9 @@ from modeling_reg.core.hub import HubAccess, at_revision
 logger = logging.getLogger(__name__)
 
 _SAMPLED_BOXES = 1000
+_LISTED = 10  # bad rows that are named on the console
+# What differs between two messages of one cause: values, numbers and the names of files.
+_PARTICULAR = re.compile(r"""\[.*\]|\{.*\}|'[^']*'|"[^"]*"|\S*[\d/]\S*|\S+\.\w+|\b[xy]\b""")
 
 
 @dataclass
@@ -62,7 +74,7 @@ def select(
     spec: DataSpec,
     *,
     need_images: bool | None = True,
-    default: Default = "test",
+    default: DefaultSplits = "test",
     outlines: bool = False,
     need_sentences: bool = True,
 ) -> Selection:
@@ -86,7 +98,7 @@ def select(
         )
 
 
-def select_quietly(spec: DataSpec, default: Default = "test") -> Selection:
+def select_quietly(spec: DataSpec, default: DefaultSplits = "test") -> Selection:
     """Annotations that are only looked up, so that their summary and bad rows would mislead."""
     with quietly():
         return select(replace(spec, skip_bad=True), need_images=False, default=default)
@@ -123,7 +135,7 @@ def read_source(
     spec: DataSpec,
     *,
     need_images: bool | None,
-    default: Default,
+    default: DefaultSplits,
     outlines: bool = False,
     image_ids: Collection[Id] | None = None,
     need_boxes: bool = True,
@@ -145,34 +157,34 @@ def read_source(
             asked_format = None
         chosen = choose_splits(source, facts.splits, spec.splits, default)
         evidence = _evidence(stage, chosen, spec.limit)
-        convention = conventions.stated_convention(evidence, asked_format)
-        if need_images is False and convention.needs_sizes(facts) and not facts.sizes_known:
+        choice = stated_format(evidence, asked_format)
+        if need_images is False and choice.needs_sizes(facts) and not facts.sizes_known:
             need_images = None
         image_keys = _check_images(stage, chosen, spec, need_images)
-        convention = conventions.settled(evidence, convention)
-        splits, notes = {}, {}
+        choice = settle_format(evidence, choice)
+        splits, reports = {}, {}
         for split, key in image_keys.items():
             options = BuildOptions(
-                split, spec.limit, convention.box_format, key, outlines, spec.all_objects
+                split, spec.limit, choice.box_format, key, outlines, spec.all_objects
             )
-            referents, notes[split] = build_split(stage, options)
+            referents, reports[split] = build_split(stage, options)
             if referents is not None:
                 splits[split] = referents
-        overview, warnings = _report(stage, notes, evidence, convention, spec.skip_bad, need_boxes)
+        overview, warnings = _conclude(stage, reports, evidence, choice, spec.skip_bad, need_boxes)
         kept = list(splits)
         if not kept:
-            rest = f" Left out: {left_out(stage)}." if facts.left_out else ""
+            rest = f" Left out: {_left_out(stage)}." if facts.left_out else ""
             bad = [
-                line for split in chosen for line in stage.problems(split) + notes[split].problems
+                line for split in chosen for line in stage.problems(split) + reports[split].problems
             ]
             rest += f" The first bad row is {bad[0]}" if bad else ""
             raise InputError(f"{spec.source} has no usable referent in {', '.join(chosen)}.{rest}")
-        further = [(split, notes[split].further) for split in kept if notes[split].further]
+        further = [(split, reports[split].extras) for split in kept if reports[split].extras]
         return Selection(
             name=source.name,
             splits=splits,
             available=tuple(source.all_splits(facts.splits)),
-            fingerprint=digest(source.name, [(split, notes[split].content) for split in kept]),
+            fingerprint=digest(source.name, [(split, reports[split].content) for split in kept]),
             assigned_ids=tuple(dict.fromkeys(facts.assigned_ids)),
             lone_split=source.lone_split,
             from_coco=_is_from_coco(stage, splits[kept[0]][0]["image"]),
@@ -274,7 +286,7 @@ def _check_images(
     return keys
 
 
-def _evidence(stage: Stage, splits: list[str], limit: int | None) -> conventions.Evidence:
+def _evidence(stage: Stage, splits: list[str], limit: int | None) -> FormatEvidence:
     def sized_boxes() -> Iterator[SizedBox]:
         for split in splits:
             yield from (
@@ -284,27 +296,128 @@ def _evidence(stage: Stage, splits: list[str], limit: int | None) -> conventions
     sample = partial(stage.distinct_boxes, _SAMPLED_BOXES)
     name = stage.source.files[0].name if len(stage.source.files) == 1 else stage.source.name
     from_python = any(map(is_from_python, stage.source.files[:1]))
-    return conventions.Evidence(name, stage.facts, sized_boxes, sample, from_python)
+    return FormatEvidence(name, stage.facts, sized_boxes, sample, from_python)
 
 
-def _report(
+def _conclude(
     stage: Stage,
-    notes: dict[str, Notes],
-    evidence: conventions.Evidence,
-    convention: conventions.Convention,
+    reports: dict[str, SplitReport],
+    evidence: FormatEvidence,
+    choice: FormatChoice,
     skip_bad: bool,
     need_boxes: bool,
 ) -> tuple[str, list[str]]:
     """Refuse what was read, or else log and return its overview and its warnings."""
-    bad = sum(part.bad_boxes for part in notes.values())
-    example = next((part.bad_box for part in notes.values() if part.bad_box), "")
-    warnings = list(conventions.question(evidence, convention, bad, example))
-    warnings += refuse_bad_rows(stage, notes, skip_bad)
+    bad = sum(part.bad_boxes for part in reports.values())
+    example = next((part.bad_box for part in reports.values() if part.bad_box), "")
+    warnings = list(check_fit(evidence, choice, bad, example))
+    warnings += _refuse_bad_rows(stage, reports, skip_bad)
     if need_boxes:
-        conventions.refuse_ambiguity(evidence, convention)
-    overview, noted = summary(stage, notes, convention)
-    warnings += [*noted, *_doubts(stage.source, notes).values()]
+        refuse_ambiguity(evidence, choice)
+    overview, noted = _overview(stage, reports, choice)
+    warnings += [*noted, *_doubts(stage.source, reports).values()]
     logger.info(overview)
     for warning in warnings:
         logger.warning(warning)
     return overview, warnings
+
+
+def _refuse_bad_rows(stage: Stage, reports: dict[str, SplitReport], skip_bad: bool) -> list[str]:
+    """The warning that they were skipped, if there are any and that is allowed."""
+    name = stage.source.name
+    lines = [
+        line for split in reports for line in (*stage.problems(split), *reports[split].problems)
+    ]
+    problems = list(dict.fromkeys(lines))
+    if not problems:
+        return []
+    count = counted(len(problems), "bad row")
+    listing = "".join(f"\n  {line}" for line in problems[:_LISTED])
+    if len(problems) > _LISTED:
+        file = stage.folder / f"bad-rows-{digest(problems)}.txt"
+        file.write_text("\n".join(problems) + "\n", encoding="utf-8")
+        listing += f"\n  ... and {len(problems) - _LISTED:,} more; all are listed in {file}"
+    if example := _prevailing_problem(stage, reports):
+        raise InputError(
+            f"{name} has {count}:{listing}\nMost rows are bad for one cause, as in {example}\n"
+            "The others may be misread too, so --skip-bad does not go on with them."
+        )
+    if not skip_bad:
+        raise InputError(
+            f"{name} has {count}:{listing}\nMend, or pass --skip-bad to go on without."
+        )
+    return [f"skipped {count} of {name}:{listing}"]
+
+
+def _prevailing_problem(stage: Stage, reports: dict[str, SplitReport]) -> str | None:
+    """Lost images do not count: with a part of a dataset's images, the rest is read rightly."""
+    # Apart, since all rows were read, but only those within --limit were checked.
+    unread = list(dict.fromkeys(line for split in reports for line in stage.problems(split)))
+    refused = [line for report in reports.values() for line in report.causes]
+    for problems, others in (
+        (unread, sum(map(stage.count_sound_records, reports))),
+        (refused, sum(report.referents for report in reports.values())),
+    ):
+        by_cause = defaultdict(list)
+        for line in problems:
+            by_cause[_PARTICULAR.sub("", line.partition(": ")[2])].append(line)
+        most = max(by_cause.values(), key=len, default=[])
+        if len(most) > max(1, (len(problems) + others) / 2):
+            return most[0]
+    return None
+
+
+def _left_out(stage: Stage) -> str:
+    return ", ".join(counted(number, what) for what, number in stage.facts.left_out.items())
+
+
+def _overview(
+    stage: Stage, reports: dict[str, SplitReport], choice: FormatChoice
+) -> tuple[str, list[str]]:
+    """The overview, and the warnings."""
+    name, facts = stage.source.name, stage.facts
+    scheme = f" (split by {stage.source.split_by})" if stage.source.split_by else ""
+    kind = f" ({facts.kind})" if facts.kind else ""
+    lines = [f"Read {name}{scheme}{kind}, with boxes as {choice.box_format} ({choice.reason})."]
+    for split, report in reports.items():
+        counts = f"{counted(report.referents, 'referent')}, {counted(report.sentences, 'sentence')}"
+        bare = (
+            f", {report.without_sentences:,} without sentences" if report.without_sentences else ""
+        )
+        lines.append(f"  {split}: {counts}{bare}")
+    if facts.crowds:
+        lines.append(f"  Crowd boxes left out: {facts.crowds:,}")
+    warnings = [f"left out of {name}: {_left_out(stage)}."] if facts.left_out else []
+    if cut := facts.objects_cut + sum(report.objects_cut for report in reports.values()):
+        warnings.append(
+            f"{counted(cut, 'referent')} of {name} share an image with more than "
+            f"{MOST_OBJECTS} others. Their `objects`, and so their distractors, are the nearest "
+            f"{MOST_OBJECTS}, those of their own category first."
+        )
+    rotated = list(dict.fromkeys(path for report in reports.values() for path in report.rotated))
+    if rotated and (facts.kind or not facts.fixed_format):  # else this package wrote the boxes
+        warnings.append(
+            f"{counted(len(rotated), 'picture')} of {name} {'have' if rotated[1:] else 'has'} an "
+            f"EXIF rotation, such as {rotated[0]}, and the annotations do not tell whether their "
+            "tool applied it. The boxes are read on the upright picture; `refexp preview` shows "
+            "whether they lie right."
+        )
+    return "\n".join(lines), [
+        *warnings,
+        *_segmentation_warnings(name, reports.values()),
+        *facts.warnings,
+    ]
+
+
+def _segmentation_warnings(name: str, reports: Collection[SplitReport]) -> Iterator[str]:
+    if malformed := sum(report.segmentation_faults.get("malformed", 0) for report in reports):
+        example = next(
+            report.segmentation_example for report in reports if report.segmentation_example
+        )
+        count = counted(malformed, "malformed segmentation")
+        yield f"left out {count} of {name}, such as that of {example}"
+    if unnamed := sum(report.segmentation_faults.get("unnamed", 0) for report in reports):
+        yield (
+            f"left out {counted(unnamed, 'segmentation')} of {name} for want of an ann_id that "
+            "tells the object from the others. Give the referent and each of its `objects` one."
+        )

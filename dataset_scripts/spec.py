@@ -6,7 +6,7 @@ from typing import Annotated
 
 from dataset_scripts.boxes import parse_format
 from dataset_scripts.places import check_images_place, check_source
-from dataset_scripts.splits import Default, Wanted
+from dataset_scripts.splits import DefaultSplits, Wanted
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.options import Option, check_options
 
@@ -62,5 +62,5 @@ class DataSpec:
         check_source(self.source)
         check_images_place(self.images)
 
-    def wanted(self, default: Default) -> Wanted:
+    def wanted(self, default: DefaultSplits) -> Wanted:
         return Wanted(self.splits, default, self.limit if self.streaming else None)

@@ -10,7 +10,7 @@ from modeling_reg.core.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-Default = Literal["test", "train", "all"]
+DefaultSplits = Literal["test", "train", "all"]
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Wanted:
     """What will be read of a source, as far as that is known before it is fetched."""
 
     splits: Sequence[str] = ()
-    default: Default = "all"
+    default: DefaultSplits = "all"
     first: int | None = None  # stream, and stop after so many referents of each split
 
     def among(self, listed: Sequence[str | None], place: str) -> set[str | None]:
@@ -33,7 +33,7 @@ class Wanted:
         return set(asked) if asked and asked <= {*known} and all(listed) else set(listed)
 
 
-def _usual(splits: Collection[str], default: Default) -> list[str]:
+def _usual(splits: Collection[str], default: DefaultSplits) -> list[str]:
     if default == "all":
         return list(splits)
     if default == "train":
@@ -48,7 +48,7 @@ def _no_split(name: str, split: str, available: Sequence[str]) -> InputError:
 
 
 def choose_splits(
-    source: Source, read: Sequence[str], asked: Sequence[str], default: Default
+    source: Source, read: Sequence[str], asked: Sequence[str], default: DefaultSplits
 ) -> list[str]:
     """`read` are the splits that the source's rows turned out to have."""
     name, asked = source.name, list(dict.fromkeys(map(split_name, asked)))

@@ -18,7 +18,7 @@ PREFIX = "examples:"
 
 
 @dataclass(frozen=True)
-class Example:
+class ExamplePhotograph:
     file: str
     credit: str
     objects: tuple[tuple[str, Box], ...]  # category and pixel xywh
@@ -38,7 +38,7 @@ class Example:
 
 
 EXAMPLES = {
-    "coffee": Example(
+    "coffee": ExamplePhotograph(
         "coffee.png",
         "Rachel Michetti, courtesy of Pikolo Espresso Bar; CC0",
         (
@@ -47,13 +47,15 @@ EXAMPLES = {
             ("saucer", (76, 70, 405, 320)),
         ),
     ),
-    "camera": Example(
+    "camera": ExamplePhotograph(
         "camera.png",
         "Lav Varshney; CC0",
         (("person", (0, 63, 332, 449)), ("tripod", (232, 138, 175, 374))),
     ),
-    "cat": Example("chelsea.png", "Stefan van der Walt; CC0", (("cat", (0, 0, 400, 300)),)),
-    "astronaut": Example(
+    "cat": ExamplePhotograph(
+        "chelsea.png", "Stefan van der Walt; CC0", (("cat", (0, 0, 400, 300)),)
+    ),
+    "astronaut": ExamplePhotograph(
         "astronaut.png",
         "Eileen Collins, by NASA; public domain",
         (
@@ -62,7 +64,7 @@ EXAMPLES = {
             ("model", (355, 0, 110, 290)),
         ),
     ),
-    "rocket": Example(
+    "rocket": ExamplePhotograph(
         "rocket.jpg",
         "SpaceX; public domain",
         (
@@ -95,9 +97,12 @@ def referents_in(name: str) -> list[dict[str, Any]]:
     }
     return [
         photograph
-        | own
-        | {"ref_id": own["ann_id"], "objects": [other for other in objects if other is not own]}
-        for own in objects
+        | target
+        | {
+            "ref_id": target["ann_id"],
+            "objects": [other for other in objects if other is not target],
+        }
+        for target in objects
     ]
 
 

@@ -48,7 +48,9 @@ def pair_referents(split: str, pictures: int | None = None) -> Iterator[dict[str
         for square in squares:
             scenes.paint(ImageDraw.Draw(image), shape, square, scenes.COLOURS[colour])
         image.save(png := io.BytesIO(), "PNG")
-        objects = [scenes.object_of(one.ann_id, shape, one.square) for one in truths(image_id)]
-        for word, own in zip(SIZE_WORDS, objects, strict=True):
+        objects = [
+            scenes.object_of(truth.ann_id, shape, truth.square) for truth in truths(image_id)
+        ]
+        for word, target in zip(SIZE_WORDS, objects, strict=True):
             sentences = [f"the {word} one", f"the {word} {colour} {shape}"]
-            yield scenes.referent_of(own, objects, image_id, png.getvalue(), sentences)
+            yield scenes.referent_of(target, objects, image_id, png.getvalue(), sentences)

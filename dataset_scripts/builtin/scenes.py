@@ -70,14 +70,16 @@ def _thing(quarter: int, draw: random.Random) -> Thing:
     half, size, small = SIDE // 2, draw.randint(18, 22), 16
     left = quarter % 2 * half + draw.randint(2, half - size - small - 4)
     top = quarter // 2 * half + draw.randint(6, half - size - 6)
-    own, other = (left, left + size + 2) if draw.random() < 0.5 else (left + small + 2, left)
+    shape_left, neighbour_left = (
+        (left, left + size + 2) if draw.random() < 0.5 else (left + small + 2, left)
+    )
     return Thing(
         PLACES[quarter],
         draw.choice(list(COLOURS)),
         draw.choice(SHAPES),
         draw.choice(NEIGHBOURS),
-        (own, top, size),
-        (other, top + (size - small) // 2, small),
+        (shape_left, top, size),
+        (neighbour_left, top + (size - small) // 2, small),
     )
 
 
@@ -154,16 +156,16 @@ def object_of(ann_id: int, shape: str, square: Square) -> dict[str, Any]:
 
 
 def referent_of(
-    own: dict[str, Any], objects: list[Any], image_id: int, png: bytes, sentences: list[str]
+    target: dict[str, Any], objects: list[Any], image_id: int, png: bytes, sentences: list[str]
 ) -> dict[str, Any]:
-    return own | {
-        "ref_id": own["ann_id"],
+    return target | {
+        "ref_id": target["ann_id"],
         "image_id": image_id,
         "image": {"bytes": png, "path": None},
         "width": SIDE,
         "height": SIDE,
         "sentences": sentences,
-        "objects": [other for other in objects if other is not own],
+        "objects": [other for other in objects if other is not target],
     }
 
 
@@ -172,8 +174,8 @@ def scene_referents(split: str, pictures: int | None = None) -> Iterator[dict[st
     for image_id in image_ids(split, pictures):
         things = scene(image_id)
         png = picture(things)
-        drawn = [(thing.shape, thing.square) for thing in things]
-        drawn += [(thing.neighbour, thing.neighbour_square) for thing in things]
-        objects = [object_of(_ann_id(image_id, index), *one) for index, one in enumerate(drawn)]
-        for thing, own in zip(things, objects, strict=False):
-            yield referent_of(own, objects, image_id, png, thing.sentences)
+        shapes = [(thing.shape, thing.square) for thing in things]
+        shapes += [(thing.neighbour, thing.neighbour_square) for thing in things]
+        objects = [object_of(_ann_id(image_id, index), *pair) for index, pair in enumerate(shapes)]
+        for thing, target in zip(things, objects, strict=False):
+            yield referent_of(target, objects, image_id, png, thing.sentences)

@@ -55,7 +55,7 @@ def write_mdetr(pictures: AnnotatedImages, file: TextIO, credit: str) -> None:
     categories = _Categories()
 
     def each() -> Iterator[tuple[int, tuple[AnnotatedImage, AnnotatedBox, str]]]:
-        return enumerate((one, *pair) for one in pictures() for pair in one.sentences())
+        return enumerate((image, *pair) for image in pictures() for pair in image.sentences())
 
     images = (
         {"id": n, **_image(picture), "original_id": picture.image_id, "caption": sentence}
@@ -95,8 +95,8 @@ def write_official(pictures: AnnotatedImages, folder: Path, credit: str) -> None
     annotations: dict[Any, dict[str, Any]] = {}
     categories, refs, sent_ids = _Categories(), [], count()
     for picture in pictures():
-        own = {"id": picture.image_id if keeps_ids else len(images), **_image(picture)}
-        image_id = images.setdefault(picture.path, own)["id"]
+        image = {"id": picture.image_id if keeps_ids else len(images), **_image(picture)}
+        image_id = images.setdefault(picture.path, image)["id"]
         for box in picture.boxes:
             ann_id = box.ann_id if keeps_ids else len(annotations)
             annotations[ann_id] = {"id": ann_id, "image_id": image_id, "segmentation": []}
@@ -112,7 +112,7 @@ def write_official(pictures: AnnotatedImages, folder: Path, credit: str) -> None
                 "category_id": annotations[ann_id]["category_id"],
                 "file_name": picture.path,
                 "split": "train" if picture.split == UNSPLIT else picture.split,
-                "sent_ids": [one["sent_id"] for one in sentences],
+                "sent_ids": [sentence["sent_id"] for sentence in sentences],
                 "sentences": sentences,
             }
             refs += [ref] if sentences else []

@@ -6,7 +6,7 @@ from pathlib import Path
 from dataset_scripts.exports.annotations import AnnotatedImages
 from dataset_scripts.neighbours import Neighbours
 from dataset_scripts.prepare.export import write_prepared
-from dataset_scripts.records import UNSPLIT, Record, Source
+from dataset_scripts.records import UNSPLIT, BoxRecord, Source
 from dataset_scripts.sources import quietly, read_source
 from dataset_scripts.spec import DataSpec
 from modeling_reg.core.cache import digest
@@ -17,22 +17,22 @@ NAME = "expressions"  # never the source's, which might pass for RefCOCO itself
 def write_dataset(pictures: AnnotatedImages, folder: Path, credit: str) -> None:
     """The pictures' paths are absolute."""
 
-    def records() -> Iterator[Record]:
+    def records() -> Iterator[BoxRecord]:
         for picture in pictures():
             objects = [
                 {"ann_id": box.ann_id, "bbox": box.bbox, "category": box.category}
                 for box in picture.boxes
             ]
             neighbours = Neighbours(objects)
-            for box, own in zip(picture.boxes, objects, strict=True):
+            for box, target in zip(picture.boxes, objects, strict=True):
                 if box.sentences:
-                    yield Record(
+                    yield BoxRecord(
                         f"ref_id {box.ref_id}", None if picture.split == UNSPLIT else picture.split,
                         box=box.bbox, box_format="xywh", image=picture.path,
                         width=picture.width, height=picture.height,
                         sentences=box.sentences, category=box.category,
                         ref_id=box.ref_id, image_id=picture.image_id, ann_id=box.ann_id,
-                        objects=neighbours.around(box.bbox, box.category, own.__eq__),
+                        objects=neighbours.around(box.bbox, box.category, target.__eq__),
                     )  # fmt: skip
 
     content = ""

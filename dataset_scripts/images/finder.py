@@ -93,10 +93,12 @@ class _Folder:
                 return path
             if os.path.isabs(name):  # noqa: PTH117
                 return _existing(str(as_stored(name)))
-        found: str | None = self.root
+        reached: str | None = self.root
         for part in name.split("/"):
-            found = found and (f"{found}/.." if part == ".." else self._child(found, part, exactly))
-        return found and _existing(found)
+            reached = reached and (
+                f"{reached}/.." if part == ".." else self._child(reached, part, exactly)
+            )
+        return reached and _existing(reached)
 
 
 class _Archive:
@@ -135,15 +137,15 @@ class ImageFinder:
 
     def _places_for(self, folder: str) -> list[_Folder | _Archive]:
         if folder not in self._places:
-            own = [Path(folder)] if folder and Path(folder).is_dir() else []
-            found = [*([self._images] if self._images else []), *own]
-            for root in [self._images] if self._images else [*own, *self._source.image_roots]:
+            named = [Path(folder)] if folder and Path(folder).is_dir() else []
+            paths = [*([self._images] if self._images else []), *named]
+            for root in [self._images] if self._images else [*named, *self._source.image_roots]:
                 nearby = [root / parent / part for parent in _PARENTS for part in _COCO_PARTS]
                 zips = [path.with_name(f"{path.name}.zip") for path in nearby[1:]]
-                found += [root, *filter(Path.is_dir, nearby), *filter(Path.is_file, zips)]
-            found += [self._source.downloads] if self._source.downloads else []
+                paths += [root, *filter(Path.is_dir, nearby), *filter(Path.is_file, zips)]
+            paths += [self._source.downloads] if self._source.downloads else []
             self._places[folder] = [
-                _Folder(path) if path.is_dir() else _Archive(path) for path in dict.fromkeys(found)
+                _Folder(path) if path.is_dir() else _Archive(path) for path in dict.fromkeys(paths)
             ]
         return self._places[folder]
 
@@ -173,8 +175,8 @@ class ImageFinder:
     def find(self, folder: str, name: str) -> str | None:
         if name.startswith(ZIP_PREFIX) and self._images is None:
             return name
-        found = (pair for pair in self._candidates(folder, name.partition("::")[0]) if pair[0])
-        path, shortened = next(found, (None, False))
+        matches = (pair for pair in self._candidates(folder, name.partition("::")[0]) if pair[0])
+        path, shortened = next(matches, (None, False))
         if path and coco_id(name) is None:
             # a/1.jpg and b/1.jpg cannot both be the one 1.jpg that is at hand.
             parent, _, base = name.rpartition("/")

@@ -35,13 +35,13 @@ def leaks(pictures: Iterable[Picture]) -> dict[str, list[str]]:
         rough = _digests(_rough_digest, of_a_size)
         for alike in _on_both_sides(of_a_size, rough) if all(rough) else [of_a_size]:
             groups += _on_both_sides(alike, _digests(_exact_digest, alike))
-    found = defaultdict[str, set[str]](set)
+    held_out = defaultdict[str, set[str]](set)
     for group in groups:
         splits = {picture.held_out_in for picture in group} - {""}
         for picture in group:
             if not picture.held_out_in:
-                found[picture.path] |= splits
-    return {path: sorted(splits) for path, splits in found.items()}
+                held_out[picture.path] |= splits
+    return {path: sorted(splits) for path, splits in held_out.items()}
 
 
 def _on_both_sides(pictures: Sequence[Picture], keys: Sequence[Hashable]) -> list[list[Picture]]:

@@ -37,7 +37,7 @@ _LONGEST_ASKED_WAIT = 60  # seconds, of those that a server asks for
 _WORKERS = 16
 _GIVE_UP_AFTER = 32  # images in a row that failed: the server is down, so stop asking
 
-Size = tuple[int | None, int | None]
+StatedSize = tuple[int | None, int | None]
 
 
 class _Failure(Exception):
@@ -150,7 +150,7 @@ def _verify_zip(path: Path) -> None:
         raise InputError("what came is not the whole official zip")
 
 
-def _verify_image(stated: Size, path: Path) -> None:
+def _verify_image(stated: StatedSize, path: Path) -> None:
     size = verified_size(path.read_bytes(), str(path))
     if None not in stated and size != stated:
         raise InputError(f"the image is {size[0]}x{size[1]}, not {stated[0]}x{stated[1]}")
@@ -180,7 +180,7 @@ def fetch_annotations(name: str, mirrors: Sequence[str]) -> Path:
     return target
 
 
-def fetch_images(sizes: Mapping[int, Size], mirrors: Sequence[str], skip_bad: bool) -> None:
+def fetch_images(sizes: Mapping[int, StatedSize], mirrors: Sequence[str], skip_bad: bool) -> None:
     """Bring the train2014 images with these ids into `images_folder`, unless they are there."""
     folder = images_folder()
     folder.mkdir(parents=True, exist_ok=True)

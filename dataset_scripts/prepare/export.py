@@ -15,8 +15,8 @@ from tqdm import tqdm
 from dataset_scripts.images.metadata import for_any_reader
 from dataset_scripts.readers.cards import CARD, FORMAT_VERSION, MANIFEST, read_manifest
 from dataset_scripts.records import BENCHMARKS, UNSPLIT
+from dataset_scripts.schema import EXTRA_FEATURES
 from dataset_scripts.sources import Selection
-from dataset_scripts.store.features import FURTHER_COLUMNS
 from modeling_reg.core.cache import digest
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import read_image_bytes
@@ -36,10 +36,10 @@ A row is a referent: one object in one image, with the sentences that refer to i
 | `sentences` | The referring expressions |
 | `category` | The object's class |
 | `objects` | `ann_id`, `bbox` and `category` of the image's other objects, without crowds |
-{further}
+{extras}
 What the source lacks is null or empty. Written by refexp-partitions.
 """
-_FURTHER = {
+_EXTRAS = {
     "columns": "The source table's further columns, as JSON text of {title: value as text}",
     "segmentations": "`ann_id` and `segmentation` of the object and of its `objects`, where they "
     "have one: JSON text of COCO's polygons or run-length mask",
@@ -73,7 +73,7 @@ def write_prepared(selections: Sequence[Selection], folder: Path, credit: str = 
                 shards[part] = part.with_name(f"{label}-{number:05d}-of-{len(parts):05d}.parquet")
             files.append({"split": label, "path": f"{place.as_posix()}/{label}-*.parquet"})
         # `datasets` caches a local folder by its card, so the card must change with the rows.
-        content = digest(selection.fingerprint, selection.further, _further_names([selection]))
+        content = digest(selection.fingerprint, selection.further, _extra_features([selection]))
         description = f"Content {content}"
         configs.append({"config_name": name, "description": description, "data_files": files})
         entries[name] = {
@@ -84,7 +84,7 @@ def write_prepared(selections: Sequence[Selection], folder: Path, credit: str = 
         } | ({"columns": list(selection.columns)} if selection.columns else {})
     for part, shard in shards.items():
         part.rename(shard)
-    version = FORMAT_VERSION if _further_names(selections) else 1  # which earlier releases read
+    version = FORMAT_VERSION if _extra_features(selections) else 1  # which earlier releases read
     manifest = {"format_version": version, "datasets": entries}
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
     (folder / CARD).write_text(_card(selections, configs, credit), encoding="utf-8")
@@ -106,9 +106,9 @@ def prepared_files(folder: Path) -> Iterator[Path]:
             yield file
 
 
-def _further_names(selections: Sequence[Selection]) -> list[str]:
+def _extra_features(selections: Sequence[Selection]) -> list[str]:
     parts = [rows for selection in selections for rows in selection.splits.values()]
-    return [name for name in FURTHER_COLUMNS if any(name in rows.features for rows in parts)]
+    return [name for name in EXTRA_FEATURES if any(name in rows.features for rows in parts)]
 
 
 def _place(name: str) -> Path:
@@ -153,7 +153,7 @@ def _row_groups(dataset: datasets.Dataset, schema: pa.Schema) -> Iterator[pa.Tab
             rows.append(row)
             size += 400 * len(row["objects"])  # as Python objects
             size += len(row.get("columns", ""))
-            size += sum(len(one["segmentation"]) for one in row.get("segmentations", ()))
+            size += sum(len(entry["segmentation"]) for entry in row.get("segmentations", ()))
             if size >= _GROUP_BYTES or len(rows) == GROUP_ROWS:
                 yield pa.Table.from_pylist(rows, schema)
                 rows, size = [], 0
@@ -202,7 +202,5 @@ def _card(selections: Sequence[Selection], configs: list[dict[str, Any]], credit
             cells = config["config_name"], _split_label(name), f"{len(rows):,}", images
             lines.append(f"| {' | '.join(cells)} |")
     is_refcoco = any(selection.name in BENCHMARKS for selection in selections)
-    further = "".join(f"| `{name}` | {_FURTHER[name]} |\n" for name in _further_names(selections))
-    return (
-        "\n".join(lines) + "\n" + _ABOUT.format(further=further) + (_CREDIT if is_refcoco else "")
-    )
+    extras = "".join(f"| `{name}` | {_EXTRAS[name]} |\n" for name in _extra_features(selections))
+    return "\n".join(lines) + "\n" + _ABOUT.format(extras=extras) + (_CREDIT if is_refcoco else "")

@@ -95,12 +95,12 @@ def _gather(
             with staged(source, spec.encoding, subset.ids(source.name)) as stage:
                 subset.compare(stage)
     selections = {}
-    for source, own in sources:
+    for source, source_spec in sources:
         ids = subset.ids(source.name) if subset else None
-        fetches = download_images or own.source != spec.source
+        fetches = download_images or source_spec.source != spec.source
         if with_images and fetches:
-            _download_missing(source, own, mirrors.images, ids)
-        selections[source.name] = _read(source, own, with_images, fetches, ids)
+            _download_missing(source, source_spec, mirrors.images, ids)
+        selections[source.name] = _read(source, source_spec, with_images, fetches, ids)
     return list(selections.values())
 
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from dataset_scripts.readers.table_sets import (
+from dataset_scripts.readers.table_sources import (
     TABLE_NAME,
     doubtful_splits,
     name_and_split,
     table_source,
 )
-from dataset_scripts.records import BENCHMARKS, Record, Source, split_name
+from dataset_scripts.records import BENCHMARKS, BoxRecord, Source, split_name
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.limits import card_header, load_json
 
@@ -19,10 +19,10 @@ CARD = "README.md"
 MANIFEST = "refexp_dataset.json"  # marks a prepared folder, and holds what a card cannot
 FORMAT_VERSION = 2  # of a folder with `columns` or `segmentations`; any other is written as 1
 
-Patterns = list[tuple[str | None, str]]  # a split, and a glob of its files
+SplitPatterns = list[tuple[str | None, str]]  # a split, and a glob of its files
 
 
-def card_configs(folder: Path) -> dict[str, Patterns]:
+def card_configs(folder: Path) -> dict[str, SplitPatterns]:
     """Empty unless the folder has a card that says where its tables are."""
     card = folder / CARD
     try:
@@ -36,7 +36,7 @@ def card_configs(folder: Path) -> dict[str, Patterns]:
         raise InputError(f"The `configs` of {card} cannot be read ({error}). Mend them.") from None
 
 
-def _patterns(files: Any, split: str | None = None) -> Patterns:
+def _patterns(files: Any, split: str | None = None) -> SplitPatterns:
     if isinstance(files, str):
         return [(split, files)]
     if isinstance(files, dict):
@@ -66,7 +66,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return entries
 
 
-def splits_of(folder: Path, config: str, patterns: Patterns) -> list[str | None]:
+def splits_of(folder: Path, config: str, patterns: SplitPatterns) -> list[str | None]:
     """Each pattern's split, as we call it."""
     originals = read_manifest(folder).get(config, {}).get("splits", {})
     return [originals.get(split) or (split and split_name(split)) for split, _ in patterns]
@@ -76,7 +76,7 @@ def card_source(
     folder: Path,
     config: str,
     name: str,
-    patterns: Patterns | None = None,
+    patterns: SplitPatterns | None = None,
     unread: Sequence[str] = (),
 ) -> Source:
     """`patterns` replace the card's, where the `unread` splits were not fetched."""
@@ -110,7 +110,7 @@ def _mark_as_prepared(source: Source, entry: dict[str, Any]) -> None:
     elif source.name in BENCHMARKS and "ref_id" in source.assigned_ids:  # as from lmms-lab alone
         source.doubtful = doubtful_splits(source.name, set(entry["splits"].values()))
 
-    def read() -> Iterator[Record]:
+    def read() -> Iterator[BoxRecord]:
         for record in read_tables():
             record.box_format = "xywh"
             if record.image_bytes is None and "image_id" in source.assigned_ids:

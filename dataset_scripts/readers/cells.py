@@ -12,6 +12,7 @@ from urllib.parse import unquote
 from uuid import UUID
 
 from dataset_scripts.coco_names import coco_id, without_count
+from dataset_scripts.masks import segmentation_json
 from dataset_scripts.records import Id
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.limits import MAX_SENTENCE_CHARACTERS
@@ -109,8 +110,12 @@ def identifier(value: Any) -> Id | None:
 
 def image_identifier(value: Any) -> Id | None:
     """COCO's file name stands for the number within it, which is taken from the image's name."""
-    found = identifier(value)
-    return None if isinstance(found, str) and coco_id(found) is not None and "_" in found else found
+    image_id = identifier(value)
+    return (
+        None
+        if isinstance(image_id, str) and coco_id(image_id) is not None and "_" in image_id
+        else image_id
+    )
 
 
 def image_side(value: Any) -> int | None:
@@ -229,7 +234,7 @@ def sentences(value: Any) -> list[str]:
         else:  # item by item, since NumPy prints no commas and Python would join the items
             value = [nested(f"[{item}]") for item in re.findall(_QUOTED, value, re.DOTALL)]
             value = [item[0] if isinstance(item, list) else item[2:-2] for item in value]
-    found = []
+    texts = []
     for item in value if isinstance(value, list) else [value]:
         sentence = text(item if type(item) is str else _sentence_in(item)).replace("\xa0", " ")
         if len(sentence) > MAX_SENTENCE_CHARACTERS:
@@ -238,5 +243,14 @@ def sentences(value: Any) -> list[str]:
                 f"{MAX_SENTENCE_CHARACTERS:,}. Shorten it, or look for an unclosed quotation mark."
             )
         if sentence:
-            found.append(sentence)
-    return found
+            texts.append(sentence)
+    return texts
+
+
+def segmentation(value: Any) -> str | None:
+    """As JSON. It is taken as it is, and checked only on demand."""
+    if is_missing(value) or value == []:
+        return None
+    if isinstance(value, str) and ("'" in value or "(" in value):  # as Python prints it
+        value = nested(value)
+    return value if isinstance(value, str) and value.isascii() else segmentation_json(value)

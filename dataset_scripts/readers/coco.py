@@ -8,17 +8,18 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from dataset_scripts import shapes
+from dataset_scripts.boxes import (
+    around_corners,
+)
 from dataset_scripts.categories import COCO_CATEGORIES
 from dataset_scripts.coco_names import coco_id
 from dataset_scripts.readers import cells
 from dataset_scripts.readers.column_names import SCORES, TEXT, columns_of
-from dataset_scripts.readers.columns import attributes_of, refuse_linked_sentences
+from dataset_scripts.readers.flat_rows import attributes_of, refuse_linked_sentences
 from dataset_scripts.readers.json_stream import json_items
-from dataset_scripts.readers.outlines import outline_text
 from dataset_scripts.readers.tables import by_key
 from dataset_scripts.readers.text import BLOCK, errors_named, open_text
-from dataset_scripts.records import NO_TARGET, SEVERAL_TARGETS, Record, split_name
+from dataset_scripts.records import NO_TARGET, SEVERAL_TARGETS, BoxRecord, split_name
 from modeling_reg.core.errors import InputError
 
 _IMAGE_FIELDS = ("file_name", "coco_url", "width", "height", "original_id", "caption", "split")
@@ -52,7 +53,7 @@ def refuse_linked_lists(path: Path) -> None:
             )
 
 
-def read_instances(path: Path) -> Iterator[Record]:
+def read_instances(path: Path) -> Iterator[BoxRecord]:
     """A record for each annotation."""
     images, listed = {}, Counter[str]()
     for image in json_items(path, "images"):
@@ -68,10 +69,10 @@ def read_instances(path: Path) -> Iterator[Record]:
     targets = _targets(path, images)
     for count in targets.values():
         if count != 1:
-            yield Record(path.name, left_out=SEVERAL_TARGETS if count else NO_TARGET)
+            yield BoxRecord(path.name, left_out=SEVERAL_TARGETS if count else NO_TARGET)
     name, folder, number = path.name, str(path.parent), 0
     for number, annotation in enumerate(json_items(path, "annotations"), 1):
-        record = Record(f"{name}, annotation {number}", folder=folder, box_format="xywh")
+        record = BoxRecord(f"{name}, annotation {number}", folder=folder, box_format="xywh")
         try:
             if not isinstance(annotation, dict):
                 raise InputError("It is not an object. Remove it.")
@@ -96,7 +97,7 @@ def _targets(path: Path, images: dict[str, dict[str, Any]]) -> dict[str, int]:
     counts = {key: 0 for key, image in images.items() if "caption" in image}
     for annotation in json_items(path, "annotations") if counts else ():
         if isinstance(annotation, dict) and (key := _key(annotation.get("image_id"))) in counts:
-            if _own_sentences(annotation) is not None:  # so the caption is the picture's
+            if _annotation_sentences(annotation) is not None:  # so the caption is the picture's
                 del counts[key]
             else:
                 counts[key] += not _is_stand_in(annotation)
@@ -116,11 +117,13 @@ def _attributes(annotation: dict[str, Any]) -> dict[str, Any]:
     return by_key(attributes_of(annotation["attributes"])) if "attributes" in annotation else {}
 
 
-def _own_sentences(annotation: dict[str, Any]) -> Any:
-    own = [annotation[key] for key in ("sentences", "caption", "expression") if key in annotation]
+def _annotation_sentences(annotation: dict[str, Any]) -> Any:
+    candidates = [
+        annotation[key] for key in ("sentences", "caption", "expression") if key in annotation
+    ]
     for values in (_attributes(annotation), by_key(annotation)):
-        own += [values[key] for key in columns_of(tuple(values)).text if values[key]]
-    return own[0] if own else None
+        candidates += [values[key] for key in columns_of(tuple(values)).text if values[key]]
+    return candidates[0] if candidates else None
 
 
 def _key(value: Any) -> str:
@@ -129,7 +132,7 @@ def _key(value: Any) -> str:
 
 
 def _fill(
-    record: Record, annotation: dict[str, Any], image: dict[str, Any], categories: dict[str, str]
+    record: BoxRecord, annotation: dict[str, Any], image: dict[str, Any], categories: dict[str, str]
 ) -> None:
     has_caption = "caption" in image  # MDETR lists an image once for each sentence
     record.split = split_name(cells.text(image["split"])) if image.get("split") else None
@@ -144,13 +147,17 @@ def _fill(
     record.box = cells.four_numbers(annotation.get("bbox"))
     if degrees := cells.number(_attributes(annotation).get("rotation") or 0):
         x, y, w, h = record.box
-        a, b, c, d = shapes.around_corners((x, y, x + w, y + h), math.radians(degrees))
+        a, b, c, d = around_corners((x, y, x + w, y + h), math.radians(degrees))
         record.box, record.is_derived = [a, b, c - a, d - b], True
-    record.segmentation = None if record.crowd else outline_text(annotation.get("segmentation"))
-    own = _own_sentences(annotation)
-    if own is None and not has_caption:
+    record.segmentation = (
+        None if record.crowd else cells.segmentation(annotation.get("segmentation"))
+    )
+    sentences = _annotation_sentences(annotation)
+    if sentences is None and not has_caption:
         refuse_linked_sentences(by_key(annotation))
-    record.sentences = cells.sentences(cells.literal(image.get("caption")) if own is None else own)
+    record.sentences = cells.sentences(
+        cells.literal(image.get("caption")) if sentences is None else sentences
+    )
     scores = SCORES.intersection(annotation)  # a detector's
     record.columns = {key: cells.text(annotation[key]) or None for key in sorted(scores)}
     category = annotation.get("category_id")

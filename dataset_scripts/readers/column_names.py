@@ -87,10 +87,11 @@ KNOWN_COLUMNS = frozenset(
         _BOX_NAMES,
     )
 )
+SEGMENTATION_COLUMNS = ("segmentation", "segmentations")
 
 
 @dataclass(frozen=True)
-class Columns:
+class ColumnRoles:
     roles: dict[str, str]
     box: tuple[str, ...]  # one column, four, or eight for four corners; none if it has no box
     box_format: str | None
@@ -128,7 +129,7 @@ def _tools_format(keys: Collection[str]) -> str:
 
 
 @functools.lru_cache(maxsize=256)
-def columns_of(keys: tuple[str, ...]) -> Columns:
+def columns_of(keys: tuple[str, ...]) -> ColumnRoles:
     box, box_format = _box_parts(keys)
     whole = [name for name in _BOX_NAMES if name in keys]
     # Beside a `bbox`, x and y may be a point, and width and height the image's.
@@ -140,9 +141,9 @@ def columns_of(keys: tuple[str, ...]) -> Columns:
     free = set(keys) - set(box)
     roles = {}
     for role, names in ROLES.items():
-        if found := [name for name in names.split() if name in free]:
-            roles[role] = found[0]
+        if present := [name for name in names.split() if name in free]:
+            roles[role] = present[0]
     numbered = ([key for key in keys if re.fullmatch(rf"{name}\d*", key)] for name in TEXT)
     angles = ((key, match[1]) for key in keys if (match := _ANGLE.fullmatch(key)))
     text = tuple(next(filter(None, numbered), ()))
-    return Columns(roles, box, box_format, text, next(angles, None))
+    return ColumnRoles(roles, box, box_format, text, next(angles, None))

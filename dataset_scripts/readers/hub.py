@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from dataset_scripts.readers import cards
-from dataset_scripts.readers.table_sets import name_and_split
+from dataset_scripts.readers.table_sources import name_and_split
 from dataset_scripts.records import Source
 from dataset_scripts.splits import Wanted
 from modeling_reg.core.cache import cache_folder, cached_folder, digest
@@ -35,8 +35,8 @@ class HubDataset:
         from huggingface_hub import snapshot_download
 
         with self._explained():
-            own = {"repo_type": "dataset", "allow_patterns": patterns, **self.keywords}
-            return Path(snapshot_download(self.repository, **own))
+            keywords = {"repo_type": "dataset", "allow_patterns": patterns, **self.keywords}
+            return Path(snapshot_download(self.repository, **keywords))
 
     @cached_property
     def files(self) -> list[str]:
@@ -44,10 +44,10 @@ class HubDataset:
 
         with self._explained():
             api = HfApi(token=access().token)
-            own = {"repo_type": "dataset", "revision": self.folder.name}
-            return sorted(api.list_repo_files(self.repository, **own))
+            keywords = {"repo_type": "dataset", "revision": self.folder.name}
+            return sorted(api.list_repo_files(self.repository, **keywords))
 
-    def configs(self) -> dict[str, cards.Patterns]:
+    def configs(self) -> dict[str, cards.SplitPatterns]:
         """The card's. Without any, Parquet files that are named by split alone are one config."""
         if configs := cards.card_configs(self.folder):
             return configs
@@ -56,7 +56,7 @@ class HubDataset:
         except InputError:  # `fetch` has answered from the cache
             logger.warning(f"the Hub does not answer, so {self.name} may lack splits.")
             paths = [PurePosixPath(p.relative_to(self.folder)) for p in self.folder.rglob("*.*")]
-        found: cards.Patterns = []
+        patterns: cards.SplitPatterns = []
         for path in sorted(p for p in paths if p.name[0] != "." and p.suffix != ".md"):
             name, split = name_and_split(path.stem)
             if (
@@ -66,13 +66,15 @@ class HubDataset:
                 or path.parent.name not in ("", "data")
             ):
                 return {}
-            found.append((split, str(path)))
-        return {"default": found} if found else {}
+            patterns.append((split, str(path)))
+        return {"default": patterns} if patterns else {}
 
-    def source(self, config: str, name: str, patterns: cards.Patterns, wanted: Wanted) -> Source:
+    def source(
+        self, config: str, name: str, patterns: cards.SplitPatterns, wanted: Wanted
+    ) -> Source:
         splits = cards.splits_of(self.folder, config, patterns)
         needed = wanted.among(splits, self.name)
-        kept = [one for one, split in zip(patterns, splits, strict=True) if split in needed]
+        kept = [entry for entry, split in zip(patterns, splits, strict=True) if split in needed]
         if wanted.first:
             folder, kept = self._beginnings(kept, wanted.first)
         else:
@@ -86,9 +88,11 @@ class HubDataset:
             )
         return source
 
-    def _beginnings(self, patterns: cards.Patterns, count: int) -> tuple[Path, cards.Patterns]:
+    def _beginnings(
+        self, patterns: cards.SplitPatterns, count: int
+    ) -> tuple[Path, cards.SplitPatterns]:
         """A folder like the dataset's, with each split's first referents."""
-        from dataset_scripts.readers.arrow import first_referents, write_tables
+        from dataset_scripts.readers.in_memory import first_referents, write_tables
 
         splits = list(dict.fromkeys(split for split, _ in patterns))
 
@@ -105,7 +109,7 @@ class HubDataset:
         return folder, [(split, f"part{number}_*") for number, split in enumerate(splits)]
 
     def _parquet(self, patterns: list[str]) -> list[str]:
-        files = [file for file in self.files if any(fnmatchcase(file, own) for own in patterns)]
+        files = [file for file in self.files if any(fnmatchcase(file, glob) for glob in patterns)]
         if not files or not all(file.endswith(".parquet") for file in files):
             raise self.cannot_stream()
         return files

@@ -1,32 +1,39 @@
-"""From what the user typed after --data to one recognised source."""
+"""From what the user typed after --data to one recognised source.
+
+That is a file, a folder, a dataset on the Hub, `scenes[:pairs][:N]` or `examples`.
+"""
 
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from dataset_scripts.builtin.source import built_in_source, is_built_in
-from dataset_scripts.places import check_source, is_hub_id
-from dataset_scripts.readers import cards, official, yolo, yolo_layout
+from dataset_scripts.places import check_source, is_built_in, is_hub_id
+from dataset_scripts.readers import cards, official, yolo
 from dataset_scripts.readers.cells import is_picture_name
 from dataset_scripts.readers.hub import HubDataset
-from dataset_scripts.readers.sidecars import SplitFiles, sidecars_in
-from dataset_scripts.readers.table_sets import (
+from dataset_scripts.readers.per_image_files import SplitFiles, per_image_files
+from dataset_scripts.readers.table_sources import (
     holds_boxes,
     name_and_split,
-    sidecar_source,
+    per_image_source,
     table_source,
     tables_in,
 )
-from dataset_scripts.records import BENCHMARKS, Source, dataset_name, file_stem
+from dataset_scripts.readers.text import file_stem
+from dataset_scripts.records import BENCHMARKS, BoxRecord, Source, dataset_name
 from dataset_scripts.splits import Wanted
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import as_stored
 
 logger = logging.getLogger(__name__)
 
+
 _ALL = Wanted()
+
+_COPIED = ("ref_id", "image_id", "ann_id", "width", "height", "sentences", "category", "objects")
 
 
 @dataclass
@@ -45,11 +52,11 @@ def locate(text: str, name: str | None, split_by: str | None, wanted: Wanted = _
     if is_built_in(text):
         if Path(text).exists():
             logger.warning(f"{text} is built in. For the one here, write ./{text}.")
-        source = built_in_source(text)
+        source = _built_in_source(text)
     else:
         offers = _offers(text, split_by, wanted)
-        own, label = _choose(offers, name, text)
-        source = offers[own].open(label)
+        offered_name, label = _choose(offers, name, text)
+        source = offers[offered_name].open(label)
     if split_by and not source.split_by:
         logger.warning(f"{text} is not in the official layout; --split-by is ignored.")
     return source
@@ -113,7 +120,7 @@ def _file_offers(path: Path, split_by: str | None) -> dict[str, _Offer]:
     if refs := official.REFS.fullmatch(path.name):
         return _folder_offers(path.parent, split_by or refs[1])
     if path.suffix.lower() in (".yaml", ".yml"):
-        layout = yolo_layout.named_layout(path)
+        layout = yolo.named_layout(path)
         return {dataset_name(layout.root.name): _Offer(partial(yolo.yolo_source, layout))}
     if official.is_pickle(path):
         official.load_refs(path)  # says so if it names code
@@ -149,11 +156,11 @@ def _card_offers(
     }
 
 
-def _folder_offers(folder: Path, split_by: str | None, own: str = "") -> dict[str, _Offer]:
-    own = dataset_name(own or folder.name)
+def _folder_offers(folder: Path, split_by: str | None, default_name: str = "") -> dict[str, _Offer]:
+    default_name = dataset_name(default_name or folder.name)
     is_prepared = cards.read_manifest(folder)
     if configs := cards.card_configs(folder):
-        return _card_offers(configs, own, partial(cards.card_source, folder))
+        return _card_offers(configs, default_name, partial(cards.card_source, folder))
     if is_prepared:
         raise InputError(f"{folder} lacks its card, {cards.CARD}. Run `refexp prepare` again.")
 
@@ -161,43 +168,45 @@ def _folder_offers(folder: Path, split_by: str | None, own: str = "") -> dict[st
         return _Offer(partial(official.official_folder, place, split_by=split_by))
 
     if official.holds_refs(folder):
-        return {own: refer(folder)}
-    sidecars = {suffix: sidecars_in(folder, suffix) for suffix in ("xml", "json")}
-    taken = {file for files in sidecars.values() for _, file in files}
+        return {default_name: refer(folder)}
+    per_image = {suffix: per_image_files(folder, suffix) for suffix in ("xml", "json")}
+    taken = {file for files in per_image.values() for _, file in files}
     offers = {
         name: _Offer(
             partial(table_source, files=files, root=folder),
             is_real=partial(_any_holds_boxes, [file for _, file in files]),
         )
-        for name, files in tables_in(folder, own, taken).items()
+        for name, files in tables_in(folder, default_name, taken).items()
     }
     for archive in sorted(folder.glob("[Rr]ef*.zip")):
         offers |= _zip_offers(archive, split_by)
     for pattern in ("data/*/instances.json", "*/instances.json"):
         places = [file.parent for file in sorted(folder.glob(pattern))]
         offers |= {dataset_name(p.name): refer(p) for p in places if official.holds_refs(p)}
-    if not set(offers) & set(BENCHMARKS) and (labels := yolo_layout.label_files(folder)):
-        name = dataset_name(folder.parent.name) if own == "labels" else own
+    if not set(offers) & set(BENCHMARKS) and (labels := yolo.label_files(folder)):
+        name = dataset_name(folder.parent.name) if default_name == "labels" else default_name
         offers[name] = _Offer(
-            lambda name: yolo.yolo_source(yolo_layout.found_layout(folder, labels), name)
+            lambda name: yolo.yolo_source(yolo.found_layout(folder, labels), name)
         )
     for inner in () if offers or taken else sorted(folder.glob("VOC*/Annotations")):
         offers |= _folder_offers(inner.parent, split_by)
     if taken and not any(offer.is_real() for offer in offers.values()):
-        return _sidecar_offers(folder, own, sidecars) or offers
+        return _per_image_offers(folder, default_name, per_image) or offers
     return offers
 
 
-def _sidecar_offers(folder: Path, own: str, sidecars: dict[str, SplitFiles]) -> dict[str, _Offer]:
+def _per_image_offers(
+    folder: Path, default_name: str, per_image: dict[str, SplitFiles]
+) -> dict[str, _Offer]:
     """Cameras and photo services also put JSON beside each picture."""
     kinds = {
         suffix: files
-        for suffix, files in sidecars.items()
+        for suffix, files in per_image.items()
         if files and (suffix == "xml" or _any_holds_boxes([file for _, file in files]))
     }
     return {
-        own if len(kinds) == 1 else suffix: _Offer(
-            partial(sidecar_source, files=files, root=folder)
+        default_name if len(kinds) == 1 else suffix: _Offer(
+            partial(per_image_source, files=files, root=folder)
         )
         for suffix, files in kinds.items()
     }
@@ -209,13 +218,62 @@ def _any_holds_boxes(files: list[Path]) -> bool:
 
 def _hub_offers(text: str, split_by: str | None, wanted: Wanted) -> dict[str, _Offer]:
     dataset = HubDataset(text)
-    own, configs = dataset.repository.partition("/")[2], dataset.configs()
+    default_name, configs = dataset.repository.partition("/")[2], dataset.configs()
     if not configs and wanted.first:
         raise dataset.cannot_stream()
     if not configs:
-        return _folder_offers(dataset.fetch(None), split_by, own)
+        return _folder_offers(dataset.fetch(None), split_by, default_name)
 
     def open_config(config: str, name: str) -> Source:
         return dataset.source(config, name, configs[config], wanted)
 
-    return _card_offers(configs, dataset_name(own), open_config)
+    return _card_offers(configs, dataset_name(default_name), open_config)
+
+
+def _built_in_source(text: str) -> Source:
+    return _examples_source() if text == "examples" else _scenes_source(text)
+
+
+def _built_in_record(name: str, split: str | None, row: Mapping[str, Any]) -> BoxRecord:
+    return BoxRecord(
+        f"{name}, ref_id {row['ref_id']}",
+        split,
+        box=[float(value) for value in row["bbox"]],
+        box_format="xywh",
+        image_bytes=row["image"]["bytes"],
+        **{column: row[column] for column in _COPIED},
+    )
+
+
+def _scenes_source(text: str) -> Source:
+    from dataset_scripts.builtin import pairs, scenes
+
+    variant = text.partition(":")[2]
+    of_pairs = variant.partition(":")[0] == "pairs"
+    _, is_sized, size = (variant if of_pairs else text).partition(":")
+    if is_sized and not (size.isdecimal() and int(size) > 0):
+        raise InputError(
+            f"--data {text}: give the number of training pictures, as in scenes:500 or "
+            "scenes:pairs:500."
+        )
+    name, referents = (
+        ("pairs", pairs.pair_referents) if of_pairs else ("scenes", scenes.scene_referents)
+    )
+
+    def read() -> Iterator[BoxRecord]:
+        for split in scenes.SPLITS:
+            for row in referents(split, int(size) if size else None):
+                yield _built_in_record(name, split, row)
+
+    files = [Path(scenes.__file__), Path(pairs.__file__)]
+    return Source(name, files, read, variant=variant, fixed_format=True)
+
+
+def _examples_source() -> Source:
+    from dataset_scripts.builtin.examples import EXAMPLES, example_referents
+
+    def read() -> Iterator[BoxRecord]:
+        return (_built_in_record("examples", None, row) for row in example_referents())
+
+    files = [example.path for example in EXAMPLES.values()]
+    return Source("examples", files, read, fixed_format=True)

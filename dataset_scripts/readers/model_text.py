@@ -11,7 +11,7 @@ from typing import Any
 from dataset_scripts.readers import cells
 from modeling_reg.core.errors import InputError
 
-Found = dict[str, Any]  # by title, with one box or a list of them
+_WrittenBoxes = dict[str, Any]  # by title, with one box or a list of them
 
 _BOX = "bbox_xyxy_1000"
 _CUT_OFF = "The answer is cut off. Let the model write more tokens, or remove the unfinished part."
@@ -52,11 +52,11 @@ def written_boxes(text: str) -> Any:
         if with_boxes and (len(with_boxes) > 1 or _boxes_in(answer) != _boxes_in(block)):
             return [_unreadable(_SEVERAL_BLOCKS)]
         answer = block
-    found = "<" in answer and (_paligemma(answer) or _florence(answer) or _tagged(answer))
-    return found or _json(answer)
+    objects = "<" in answer and (_paligemma(answer) or _florence(answer) or _tagged(answer))
+    return objects or _json(answer)
 
 
-def _unreadable(why: str) -> Found:
+def _unreadable(why: str) -> _WrittenBoxes:
     return {_BOX: InputError(why)}
 
 
@@ -82,22 +82,24 @@ def _json(text: str) -> Any:
     return [*finished, _unreadable(_CUT_OFF)]
 
 
-def _paligemma(text: str) -> list[Found]:
-    found = [
+def _paligemma(text: str) -> list[_WrittenBoxes]:
+    objects = [
         {"bbox_yxyx_1000": [n * 1000 / _PALIGEMMA_STEPS for n in _numbers(box)], "label": label}
         for box, label in _PALIGEMMA.findall(text)
     ]
-    is_cut = re.search(r"<loc\d", _PALIGEMMA.sub("", text)) or (found and _OPEN_TOKEN.search(text))
-    return [*found, _unreadable(_CUT_OFF)] if is_cut else found
+    is_cut = re.search(r"<loc\d", _PALIGEMMA.sub("", text)) or (
+        objects and _OPEN_TOKEN.search(text)
+    )
+    return [*objects, _unreadable(_CUT_OFF)] if is_cut else objects
 
 
-def _florence(text: str) -> list[Found]:
-    found = [item for run in _FLORENCE.finditer(text) for item in _florence_run(run)]
-    is_cut = found and _OPEN_TOKEN.search(text) and not isinstance(found[-1][_BOX], InputError)
-    return [*found, _unreadable(_CUT_OFF)] if is_cut else found
+def _florence(text: str) -> list[_WrittenBoxes]:
+    objects = [item for run in _FLORENCE.finditer(text) for item in _florence_run(run)]
+    is_cut = objects and _OPEN_TOKEN.search(text) and not isinstance(objects[-1][_BOX], InputError)
+    return [*objects, _unreadable(_CUT_OFF)] if is_cut else objects
 
 
-def _florence_run(run: re.Match[str]) -> Iterator[Found]:
+def _florence_run(run: re.Match[str]) -> Iterator[_WrittenBoxes]:
     """The points of a polygon lead back to the left or upwards, and so make an inverted box."""
     label, fours = run[1], _fours(run[2])
     boxes = [box for box in fours if len(box) == 4]
@@ -112,21 +114,21 @@ def _florence_run(run: re.Match[str]) -> Iterator[Found]:
         yield from [_unreadable(_CUT_OFF)] * (boxes != fours)
 
 
-def _tagged(text: str) -> list[Found]:
-    found: list[Found] = []
+def _tagged(text: str) -> list[_WrittenBoxes]:
+    objects: list[_WrittenBoxes] = []
     for match in _TAGGED.finditer(text):
         if match["name"] is not None:
             is_cut = match.end() == len(text)
-            found.append({"sentence": match["name"], _BOX: []})
+            objects.append({"sentence": match["name"], _BOX: []})
         else:
             boxes = match["boxes"].rstrip()
             is_closed = boxes.endswith((")", "]")) and not cells.has_open_bracket(boxes)
             is_cut = not (match["end"] or (is_closed and len(_numbers(boxes)) % 4 == 0))
-            found = found or [{_BOX: []}]
-            found[-1][_BOX] += _fours(boxes)
+            objects = objects or [{_BOX: []}]
+            objects[-1][_BOX] += _fours(boxes)
         if is_cut:  # a name may have had further boxes, but boxes without a name stand alone
-            last = found.pop()
+            last = objects.pop()
             if "sentence" not in last and len(last[_BOX]) > 1:
-                found.append({_BOX: last[_BOX][:-1]})
-            return [*found, _unreadable(_CUT_OFF)]
-    return found
+                objects.append({_BOX: last[_BOX][:-1]})
+            return [*objects, _unreadable(_CUT_OFF)]
+    return objects

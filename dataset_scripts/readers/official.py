@@ -15,11 +15,11 @@ from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Any, NoReturn
 
-from dataset_scripts.neighbours import MOST_OBJECTS, Neighbours, Object
+from dataset_scripts.neighbours import MOST_OBJECTS, Neighbours, ObjectEntry
 from dataset_scripts.readers import cells
 from dataset_scripts.readers.coco import read_instances
 from dataset_scripts.readers.json_stream import json_items
-from dataset_scripts.records import NO_TARGET, SEVERAL_TARGETS, Record, Source, split_name
+from dataset_scripts.records import NO_TARGET, SEVERAL_TARGETS, BoxRecord, Source, split_name
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.limits import MAX_DEPTH, check_expansion
 
@@ -123,17 +123,17 @@ def zipped_datasets(archive: Path) -> dict[str, list[str]]:
             members = sorted(PurePosixPath(name) for name in opened.namelist())
     except zipfile.BadZipFile:
         raise InputError(f"{archive} is not a whole zip. Download it again.") from None
-    found = defaultdict(list)
+    by_folder = defaultdict(list)
     for member in members:
         if REFS.fullmatch(member.name) and member.with_name("instances.json") in members:
-            found[str(member.parent)].append(member.name)
-    return dict(found)
+            by_folder[str(member.parent)].append(member.name)
+    return dict(by_folder)
 
 
 def official_zip(archive: Path, inner: str, name: str, split_by: str | None) -> Source:
     scheme, refs = _choose(zipped_datasets(archive)[inner], split_by, archive)
 
-    def read() -> Iterator[Record]:
+    def read() -> Iterator[BoxRecord]:
         with TemporaryDirectory() as scratch, zipfile.ZipFile(archive) as opened:
             try:
                 for file in (refs, "instances.json"):
@@ -155,12 +155,12 @@ def official_zip(archive: Path, inner: str, name: str, split_by: str | None) -> 
     )
 
 
-def _object(instance: Record) -> Object:
-    own = {"ann_id": instance.ann_id, "bbox": instance.box, "category": instance.category}
-    return own | {"segmentation": instance.segmentation} if instance.segmentation else own
+def _object(instance: BoxRecord) -> ObjectEntry:
+    entry = {"ann_id": instance.ann_id, "bbox": instance.box, "category": instance.category}
+    return entry | {"segmentation": instance.segmentation} if instance.segmentation else entry
 
 
-def _records(refs_file: Path, instances_file: Path) -> Iterator[Record]:
+def _records(refs_file: Path, instances_file: Path) -> Iterator[BoxRecord]:
     refs = load_refs(refs_file)
     boxes, by_image = {}, defaultdict(list)
     for instance in read_instances(instances_file):
@@ -169,13 +169,15 @@ def _records(refs_file: Path, instances_file: Path) -> Iterator[Record]:
             by_image[instance.image_id].append(_object(instance))
     neighbours = {image: Neighbours(objects) for image, objects in by_image.items()}
     for number, raw in enumerate(refs, 1):
-        record = Record(f"{refs_file.name}, entry {number}")
+        record = BoxRecord(f"{refs_file.name}, entry {number}")
         try:
             ref = _decoded(raw, refs_file)
             split, ref_id = split_name(ref["split"]), cells.identifier(ref["ref_id"])
-            record = Record(f"{refs_file.name}, ref_id {ref_id}", split)
+            record = BoxRecord(f"{refs_file.name}, ref_id {ref_id}", split)
             listed = ref["ann_id"] if isinstance(ref["ann_id"], list) else [ref["ann_id"]]
-            targets = list(dict.fromkeys(cells.identifier(one) for one in listed if one != -1))
+            targets = list(
+                dict.fromkeys(cells.identifier(ann_id) for ann_id in listed if ann_id != -1)
+            )
             if len(targets) != 1 or ref.get("no_target"):
                 record.sentences = cells.sentences(ref["sentences"])
                 record.left_out = SEVERAL_TARGETS if len(targets) > 1 else NO_TARGET
@@ -187,15 +189,17 @@ def _records(refs_file: Path, instances_file: Path) -> Iterator[Record]:
                     f"instances.json has no annotation {ref['ann_id']} in image "
                     f"{ref['image_id']}. Use the one from the same zip."
                 )
-            record = Record(
+            record = BoxRecord(
                 record.where, split, box.problem, box.box, "xywh", box.image,
                 width=box.width, height=box.height, sentences=cells.sentences(ref["sentences"]),
                 category=box.category, ref_id=ref_id, image_id=box.image_id, ann_id=box.ann_id,
                 crowd=box.crowd, segmentation=box.segmentation,
             )  # fmt: skip
             if not (box.problem or box.crowd):
-                own = _object(box)
-                record.objects = neighbours[box.image_id].around(box.box, box.category, own.__eq__)
+                target = _object(box)
+                record.objects = neighbours[box.image_id].around(
+                    box.box, box.category, target.__eq__
+                )
                 record.objects_cut = len(by_image[box.image_id]) > MOST_OBJECTS + 1
         except OverflowError as error:
             raise InputError(str(error)) from None

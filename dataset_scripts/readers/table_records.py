@@ -1,20 +1,40 @@
-"""A table's rows to records, whether a row is a box, a picture's boxes or a tool's entry."""
+"""A table's rows to records, whether a row is a box, a picture's boxes or a tool's entry.
 
-from collections.abc import Generator, Iterable, Iterator
+Categories that it gives by number or by code get their names.
+"""
+
+import csv
+import functools
+import json
+from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from dataset_scripts.readers import cells, nesting
-from dataset_scripts.readers.class_names import class_namer, listed_classes
-from dataset_scripts.readers.column_names import KNOWN_COLUMNS, ROLES, SCORES, TEXT, columns_of
-from dataset_scripts.readers.columns import fill_record, with_attributes
-from dataset_scripts.readers.outlines import OUTLINE_COLUMNS
-from dataset_scripts.readers.sidecars import picture_of
-from dataset_scripts.readers.tables import Row, by_key, object_row, read_rows
+from dataset_scripts.readers import cells, nested_rows
+from dataset_scripts.readers.column_names import (
+    KNOWN_COLUMNS,
+    ROLES,
+    SCORES,
+    SEGMENTATION_COLUMNS,
+    TEXT,
+    columns_of,
+)
+from dataset_scripts.readers.flat_rows import fill_record, with_attributes
+from dataset_scripts.readers.per_image_files import picture_of
+from dataset_scripts.readers.tables import (
+    Row,
+    by_key,
+    column_key,
+    object_row,
+    read_rows,
+    table_kind,
+)
+from dataset_scripts.readers.text import errors_named, open_text
 from dataset_scripts.readers.tools import label_studio, labelme, via
-from dataset_scripts.records import NO_TARGET, Record, Source
+from dataset_scripts.records import NO_TARGET, BoxRecord, Source
 from modeling_reg.core.errors import InputError
+from modeling_reg.core.limits import card_header
 
 _TOOLS = (label_studio, labelme, via)
 _HEAD = 500  # rows by which a file is judged
@@ -22,16 +42,23 @@ _TOTALS = ("total", "totals", "grand total", "sum")
 _SAY_THE_UNIT = frozenset((*ROLES["box_format"].split(), "modelfingerprint"))
 _KNOWN = KNOWN_COLUMNS | via.COLUMNS
 
+_CLASS_FILES = (
+    "*class-descriptions*.csv",
+    "../*class-descriptions*.csv",
+    "../metadata/classes.csv",
+)
+_CLASS_LISTS = ("categories", "classes", "classnames", "labels", "labelnames", "names", "id2label")
 
-def table_records(path: Path, source: Source) -> Generator[Record, None, None]:
+
+def table_records(path: Path, source: Source) -> Generator[BoxRecord, None, None]:
     """Also tells `source` what the rows show of it."""
     classes: dict[str, str] = {}
 
     def entries(content: dict[str, Any]) -> Iterable[Any] | None:
         _refuse_datumaro(path, content)
-        if (found := _entries(content)) is None:
-            classes.update(listed_classes(content))
-        return found
+        if (items := _entries(content)) is None:
+            classes.update(_listed_classes(content))
+        return items
 
     rows = read_rows(path, _KNOWN, "image,x,y,w,h,sentence", entries)
     # Embedded photographs are large, and Parquet's numbers need no decimal mark.
@@ -49,9 +76,9 @@ def table_records(path: Path, source: Source) -> Generator[Record, None, None]:
                     raise InputError(row.problem)
                 yield from tool.records(row, path, source)
             except InputError as error:
-                yield Record(row.where, problem=str(error))
+                yield BoxRecord(row.where, problem=str(error))
             except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
-                yield Record(row.where, problem=cells.misshapen(tool.NAME, error))
+                yield BoxRecord(row.where, problem=cells.misshapen(tool.NAME, error))
     else:
         yield from _Table(path, source, sound, classes).records(chain(head, rows))
 
@@ -81,7 +108,7 @@ def _entries(content: dict[str, Any]) -> Iterable[Any] | None:
             for name, held in content.items()
         )
     row = object_row("", content)
-    is_one = any(tool.is_entry(row) for tool in _TOOLS) or nesting.is_one_picture(content)
+    is_one = any(tool.is_entry(row) for tool in _TOOLS) or nested_rows.is_one_picture(content)
     return [content] if is_one else None
 
 
@@ -90,25 +117,29 @@ class _Table:
         self, path: Path, source: Source, head: list[Row], classes: dict[str, str]
     ) -> None:
         self._path, self._source, self._folder = path, source, str(path.parent)
-        self._class_name = class_namer(path, classes, source.warn)
+        self._class_name = _class_namer(path, classes, source.warn)
         layouts = [(row, columns_of(tuple(with_attributes(row).cells))) for row in head]
-        flat = [(row, own) for row, own in layouts if nesting.is_flat(row.cells, own)]
-        self._holders = {_holder(row) for row, own in layouts if not own.box} - {None}
-        if layouts and not (self._holders or any(own.box for _, own in layouts)):
+        flat = [
+            (row, columns) for row, columns in layouts if nested_rows.is_flat(row.cells, columns)
+        ]
+        self._holders = {_holder(row) for row, columns in layouts if not columns.box} - {None}
+        if layouts and not (self._holders or any(columns.box for _, columns in layouts)):
             raise InputError(
                 f"{path} has no box among its columns ({', '.join(head[0].cells)[:200]}). "
                 "Name them x, y, w, h or xmin, ymin, xmax, ymax, or give one column bbox."
             )
         self._mark = cells.decimal_mark(
-            row.cells[key] for row, own in flat if len(own.box) > 1 for key in own.box
+            row.cells[key] for row, columns in flat if len(columns.box) > 1 for key in columns.box
         )
         self._picture = picture_of(path)
-        if flat and not any(own.text for _, own in layouts):
+        if flat and not any(columns.text for _, columns in layouts):
             self._without_sentences(*flat[0][0].cells)
 
     def _without_sentences(self, *keys: str) -> None:
         is_detected = not SCORES.isdisjoint(keys) or self._path.name.startswith("_annotations.")
-        unknown = [key for key in keys if key and key not in {*KNOWN_COLUMNS, *OUTLINE_COLUMNS}]
+        unknown = [
+            key for key in keys if key and key not in {*KNOWN_COLUMNS, *SEGMENTATION_COLUMNS}
+        ]
         if is_detected or not {"box2d", "bbox2d"}.isdisjoint(keys):
             self._source.lists_all_objects |= "objects" not in keys
         elif unknown:
@@ -117,31 +148,31 @@ class _Table:
                 f"{', '.join(unknown)[:200]} holds them, name it `sentence`."
             )
 
-    def records(self, rows: Iterable[Row]) -> Iterator[Record]:
+    def records(self, rows: Iterable[Row]) -> Iterator[BoxRecord]:
         for row in rows:
             if _is_total(row):
                 self._source.warn(f"{row.where} is a row of totals, and was left out.")
             elif row.problem:
                 yield self._record(row)
             elif cells.is_true(row.cells.get("notarget")):
-                yield Record(row.where, left_out=NO_TARGET)
-            elif nesting.is_flat(row.cells, columns_of(tuple(row.cells))):
+                yield BoxRecord(row.where, left_out=NO_TARGET)
+            elif nested_rows.is_flat(row.cells, columns_of(tuple(row.cells))):
                 yield self._record(row)
             else:
                 try:
                     yield from self._nested(row)
                 except InputError as error:
-                    yield Record(row.where, problem=str(error))
+                    yield BoxRecord(row.where, problem=str(error))
 
-    def _nested(self, row: Row) -> Iterator[Record]:
-        nest = nesting.nest_of(dict(zip(row.titles, row.values, strict=False)))
+    def _nested(self, row: Row) -> Iterator[BoxRecord]:
+        nest = nested_rows.nested_boxes(dict(zip(row.titles, row.values, strict=False)))
         if nest is None:
             held = (row.cells.get(holder or "") for holder in self._holders)
             if not (self._holders and all(map(_is_empty, held))):  # else a picture without boxes
                 yield self._record(row)
             return
         for what, count in nest.left_out:
-            yield from [Record(row.where, left_out=what)] * count
+            yield from [BoxRecord(row.where, left_out=what)] * count
         self._source.lists_all_objects |= nest.lists_objects
         for number, item in enumerate(nest.items, 1):
             where = f"{row.where}, box {number}" if len(nest.items) > 1 else row.where
@@ -149,8 +180,8 @@ class _Table:
                 item = {"image": self._picture or self._path.stem} | item
             yield self._record(object_row(where, item))
 
-    def _record(self, row: Row) -> Record:
-        record = Record(row.where, problem=row.problem, folder=self._folder)
+    def _record(self, row: Row) -> BoxRecord:
+        record = BoxRecord(row.where, problem=row.problem, folder=self._folder)
         if not row.problem:
             try:
                 fill_record(record, row, self._mark, self._class_name, self._source.warn)
@@ -164,7 +195,7 @@ class _Table:
 
 def _holder(row: Row) -> str | None:
     try:
-        nest = nesting.nest_of(dict(zip(row.titles, row.values, strict=False)))
+        nest = nested_rows.nested_boxes(dict(zip(row.titles, row.values, strict=False)))
     except InputError:
         return "?"  # its boxes are there, and the row will say what is wrong with them
     return nest.holder if nest else None
@@ -182,3 +213,90 @@ def _names_image(item: dict[str, Any]) -> bool:
 def _is_total(row: Row) -> bool:
     key, value = next(iter(row.cells.items()), ("", None))
     return isinstance(value, str) and value.lower() in _TOTALS and key not in TEXT
+
+
+def class_lists(table: Path) -> list[Path]:
+    """Open Images keeps the names of its codes, such as /m/01g317, in a file of their own."""
+    if ".csv" not in table.name.lower():
+        return []
+    return [file for pattern in _CLASS_FILES for file in sorted(table.parent.glob(pattern))]
+
+
+def _listed_classes(content: dict[str, Any]) -> dict[str, str]:
+    """By number, from the top of a JSON file whose rows lie under another key."""
+    for key, listed in by_key(content).items():
+        if key in _CLASS_LISTS and isinstance(listed, list | dict):
+            names = {}
+            for number, entry in enumerate(listed) if isinstance(listed, list) else listed.items():
+                if isinstance(entry, dict):
+                    names[str(entry.get("id", number))] = entry.get("name")
+                else:
+                    names[str(number)] = entry
+            if names and all(n.isdecimal() and isinstance(v, str) for n, v in names.items()):
+                return cast(dict[str, str], names)
+    return {}
+
+
+def _class_namer(
+    table: Path, listed: dict[str, str], warn: Callable[[str], None]
+) -> Callable[[str], str]:
+    """No file is opened until a category needs it."""
+    numbered = functools.cache(lambda: _hub_labels(table))
+    coded = functools.cache(lambda: dict(_descriptions(table)))
+
+    def name(category: str) -> str:
+        if category.isdecimal() and listed:
+            if category not in listed:
+                raise InputError(
+                    f"Its class {category} is not among the file's {len(listed)}, whose list "
+                    "counts from 0. Give each box the name of its class."
+                )
+            return listed[category]
+        if category.isdecimal():
+            return numbered().get(category, category)
+        if category.startswith(("/m/", "/g/")):
+            if category not in coded():
+                warn(
+                    "Some categories are codes of Open Images, and stay so. For their names, put "
+                    f"its class-descriptions file beside {table.name}."
+                )
+            return coded().get(category, category)
+        return category
+
+    return name
+
+
+def _descriptions(table: Path) -> Iterator[tuple[str, str]]:
+    for file in class_lists(table):
+        with errors_named(file), open_text(file) as text:
+            yield from ((row[0], row[1]) for row in csv.reader(text) if len(row) > 1)
+
+
+def _hub_labels(table: Path) -> dict[str, str]:
+    """A `ClassLabel` of `datasets` lies in a Parquet file's schema, or else in the card."""
+    label_lists = []
+    if table_kind(table) == "parquet":
+        import pyarrow.parquet as pq
+
+        described = (pq.read_schema(table).metadata or {}).get(b"huggingface", b"{}")
+        label_lists = list(_class_labels(json.loads(described)))
+    for folder in table.parents[:2]:
+        label_lists = label_lists or list(_class_labels(card_header(folder / "README.md")))
+    if not label_lists or any(names != label_lists[0] for names in label_lists):
+        return {}
+    return label_lists[0]
+
+
+def _class_labels(features: Any, name: str = "") -> Iterator[dict[str, str]]:
+    if isinstance(features, list):
+        for feature in features:
+            yield from _class_labels(feature, name)
+    elif isinstance(features, dict):
+        name = column_key(str(features.get("name", name)))
+        names = features.get("names")
+        if isinstance(names, list | dict) and name in ROLES["category"].split():
+            pairs = enumerate(names) if isinstance(names, list) else names.items()
+            yield {str(number): str(label) for number, label in pairs}
+        for key, inner in features.items():
+            is_wrapper = key in ("feature", "dtype", "list", "sequence", "class_label")
+            yield from _class_labels(inner, name if is_wrapper else str(key))

@@ -13,12 +13,7 @@ from typing import IO, Any, NamedTuple
 
 from dataset_scripts.readers.cells import is_picture_name
 from dataset_scripts.readers.json_stream import COMMENTS, json_items, read_json
-from dataset_scripts.readers.text import (
-    EncodingError,
-    errors_named,
-    open_bytes,
-    open_text,
-)
+from dataset_scripts.readers.text import EncodingError, errors_named, open_bytes, open_text
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.limits import MAX_DEPTH, check_depth
 
@@ -212,25 +207,25 @@ def _find_header(path: Path, known: Collection[str], example: str) -> tuple[str,
     """The separator, and the number of lines above the header."""
     with open_text(path) as text:
         lines = [line[:20_000].rstrip("\r\n") for line in islice(_lines(text, path), _TITLE_ROWS)]
-    best, found = 1, None
+    best, header = 1, None
     for number, line in enumerate(lines):
         for separator in ",;\t| ":
             if separator == " " and re.search(r"[,;\t|:]", line):
                 continue
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
             count = len({column_key(cell) for cell in cells}.intersection(known))
-            if found and any(is_picture_name(cell) or _NUMBER.match(cell) for cell in cells):
+            if header and any(is_picture_name(cell) or _NUMBER.match(cell) for cell in cells):
                 continue  # a row, in which `left` and `top` are sentences
             # Prose can hold column names, so spaces count only if most words are such.
             if count > best and (separator != " " or count > 0.7 * len(cells)):
-                best, found = count, (separator, number)
-    if found is None:
+                best, header = count, (separator, number)
+    if header is None:
         first = next((line for line in lines if line.strip()), "")
         raise InputError(
             f"{path} has no header row with known column names; it starts with {first[:100]!r}. "
             f"Add a header, or rename the columns{f', as in: {example}' if example else '.'}"
         )
-    return found
+    return header
 
 
 def _parses(path: Path, skipped: int, dialect: dict[str, Any]) -> bool:

@@ -124,3 +124,7 @@ def read_text(path: Path, most: int = -1) -> str:
 
 def open_text(path: Path) -> IO[str]:
     return io.TextIOWrapper(io.BufferedReader(_Utf8Stream(path)), encoding="utf-8", newline="")
+
+
+def file_stem(path: Path) -> str:
+    return Path(path.name.removesuffix(".gz")).stem

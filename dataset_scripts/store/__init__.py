@@ -1,1 +1,1 @@
-"""What is kept on disk: outputs, the cache, and the rows that a source gave."""
+"""From records to referents on disk: staged, checked with their images, and built."""

@@ -2,9 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,22 +16,22 @@ import pyarrow as pa
 from datasets.builder import Key
 
 from dataset_scripts.boxes import pixel_box
-from dataset_scripts.neighbours import MOST_OBJECTS, Neighbours, Object
-from dataset_scripts.store.features import further_features, referent_features, with_text_ids
-from dataset_scripts.store.further import columns_text
-from dataset_scripts.store.outlines import Outlines, has_sound_outline
-from dataset_scripts.store.staging import Stage, StagedReferent
+from dataset_scripts.masks import checked_segmentation
+from dataset_scripts.neighbours import MOST_OBJECTS, Neighbours, ObjectEntry
+from dataset_scripts.readers.extra_columns import columns_text
+from dataset_scripts.schema import EXTRA_FEATURES, referent_features, with_text_ids
+from dataset_scripts.store.staging import SEGMENTATIONS_AT_HAND, Stage, StagedReferent
 from modeling_reg.core.boxes import Box
 from modeling_reg.core.cache import cached_folder, digest
 from modeling_reg.core.errors import InputError
 
-_NOTES = "notes.json"
+_REPORT = "report.json"
 _BATCH = 256  # rows. Batches are hashed, so another size would change every fingerprint
-_FURTHER_BYTES = 16 << 20  # written at a time, or one row
+_EXTRAS_BYTES = 16 << 20  # written at a time, or one row
 
 
 @dataclass
-class Notes:
+class SplitReport:
     """What became of a split's rows."""
 
     referents: int = 0
@@ -41,9 +43,9 @@ class Notes:
     objects_cut: int = 0  # referents whose image has too many objects to list
     problems: list[str] = field(default_factory=list)
     content: str = ""  # a hash of the rows and their images, wherever those lie
-    further: str = ""  # a hash of their `columns` and `segmentations`, if they have any
-    outline_faults: dict[str, int] = field(default_factory=dict)
-    outline_example: str = ""
+    extras: str = ""  # a hash of their `columns` and `segmentations`, if they have any
+    segmentation_faults: dict[str, int] = field(default_factory=dict)
+    segmentation_example: str = ""
     # Pictures with an EXIF rotation, where no stated size shows that the boxes follow it.
     rotated: list[str] = field(default_factory=list)
 
@@ -56,40 +58,43 @@ class BuildOptions:
     limit: int | None
     box_format: str
     images_key: str | None  # stands for the checked images; None leaves the image column empty
-    outlines: bool
+    segmentations: bool
     all_objects: bool
 
 
-def build_split(stage: Stage, options: BuildOptions) -> tuple[datasets.Dataset | None, Notes]:
+def build_split(stage: Stage, options: BuildOptions) -> tuple[datasets.Dataset | None, SplitReport]:
     """Bad rows are left out and noted; the caller decides whether that is acceptable.
 
     There is no dataset if no row is left.
     """
-    options = replace(options, outlines=options.outlines and stage.facts.has_outlines)
+    options = replace(
+        options, segmentations=options.segmentations and stage.facts.has_segmentations
+    )
     key = digest(options, stage.subset)
     builder_in = partial(_ReferentBuilder, stage, options, key)
     folder = cached_folder(stage.folder / "splits" / key, lambda new: builder_in(new).write())
-    notes = Notes(**json.loads((folder / _NOTES).read_bytes()))
-    return builder_in(folder).read() if notes.referents else None, notes
+    report = SplitReport(**json.loads((folder / _REPORT).read_bytes()))
+    return builder_in(folder).read() if report.referents else None, report
 
 
 class _ReferentBuilder(datasets.ArrowBasedBuilder):
     def __init__(self, stage: Stage, options: BuildOptions, key: str, folder: Path) -> None:
-        self._outlines = Outlines(stage) if options.outlines else None
+        self._segmentations = _Segmentations(stage) if options.segmentations else None
         has = {
             "columns": bool(stage.facts.columns),
-            "segmentations": options.outlines and has_sound_outline(stage),
+            "segmentations": options.segmentations and _has_sound_segmentation(stage),
         }
-        self._features = referent_features(stage.facts.text_ids)
-        further = further_features(stage.facts.text_ids)
-        self._further = datasets.Features({k: v for k, v in further.items() if has[k]})
+        features = referent_features(stage.facts.text_ids)
+        extras = {name: features.pop(name) for name in EXTRA_FEATURES}
+        self._features = datasets.Features(features)
+        self._extras = datasets.Features({name: extras[name] for name in extras if has[name]})
         super().__init__(cache_dir=str(folder), dataset_name="arrow", config_name=key)
         self.stage, self.options, self.folder = stage, options, folder
         self.with_images = options.images_key is not None
         # `datasets` reserves "all" and allows few characters.
         is_allowed = options.split.isalnum() and options.split.lower() != "all"
         self.label = options.split if is_allowed else "whole"
-        self._notes = Notes()
+        self._report = SplitReport()
         self._siblings = -1, Neighbours([])
 
     def write(self) -> None:
@@ -102,19 +107,19 @@ class _ReferentBuilder(datasets.ArrowBasedBuilder):
         finally:
             if not was_quiet:
                 datasets.enable_progress_bars()
-        (self.folder / _NOTES).write_text(json.dumps(asdict(self._notes)), encoding="utf-8")
+        (self.folder / _REPORT).write_text(json.dumps(asdict(self._report)), encoding="utf-8")
 
     def read(self) -> datasets.Dataset:
         return self.as_dataset(self.label)
 
     def _info(self) -> datasets.DatasetInfo:
-        return datasets.DatasetInfo(features=datasets.Features({**self._features, **self._further}))
+        return datasets.DatasetInfo(features=datasets.Features({**self._features, **self._extras}))
 
     def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
         return [datasets.SplitGenerator(self.label)]
 
     def _generate_tables(self) -> Iterator[tuple[Key, pa.Table]]:
-        content, notes, schema = hashlib.sha256(), self._notes, self._features.arrow_schema
+        content, report, schema = hashlib.sha256(), self._report, self._features.arrow_schema
         staged, number = self.stage.referents(self.options.split, self.options.limit), 0
         while rows := list(islice(staged, _BATCH)):
             referents, pixels = [], []
@@ -123,59 +128,59 @@ class _ReferentBuilder(datasets.ArrowBasedBuilder):
                     referents.append(with_text_ids(self._referent(row), self.stage.facts.text_ids))
                     pixels.append(row.check.content if self.with_images else None)
                 except InputError as error:
-                    notes.problems.append(f"{row.where}: {error}")
+                    report.problems.append(f"{row.where}: {error}")
                     if not self.with_images or (row.check.path and not row.check.fault):
-                        notes.causes.append(notes.problems[-1])
+                        report.causes.append(report.problems[-1])
             table = pa.Table.from_pylist(referents, schema)
             for batch in table.drop_columns("image").to_batches():
                 content.update(batch.serialize())
             content.update(repr(pixels).encode())
-            for part in self._with_further(table, referents):
+            for part in self._with_extras(table, referents):
                 yield Key(0, number), part
                 number += 1
-        notes.content = content.hexdigest()
-        if self._outlines:
-            notes.outline_faults = dict(self._outlines.faults)
-            notes.outline_example = self._outlines.example
+        report.content = content.hexdigest()
+        if self._segmentations:
+            report.segmentation_faults = dict(self._segmentations.faults)
+            report.segmentation_example = self._segmentations.example
 
-    def _with_further(self, table: pa.Table, referents: list[dict[str, Any]]) -> Iterator[pa.Table]:
+    def _with_extras(self, table: pa.Table, referents: list[dict[str, Any]]) -> Iterator[pa.Table]:
         """In parts, since masks can outweigh all else a thousand times."""
-        if not self._further and not self._outlines:
+        if not self._extras and not self._segmentations:
             yield table
             return
-        schema, notes = self.info.features.arrow_schema, self._notes
+        schema, report = self.info.features.arrow_schema, self._report
         start, size, rows = 0, 0, []
         for end, referent in enumerate(referents, 1):
             columns = columns_text(referent["extra_cells"], self.stage.facts.columns)
             objects = [referent, *referent["objects"]]
-            outlines = self._outlines.of(referent, objects) if self._outlines else []
-            if columns != "{}" or outlines:
-                notes.further = digest(notes.further, referent["ref_id"], columns, outlines)
-            rows.append({"columns": columns, "segmentations": outlines})
-            size += len(columns) + sum(len(one["segmentation"]) for one in outlines)
-            if size >= _FURTHER_BYTES or end == len(referents):
-                added = pa.Table.from_pylist(rows, self._further.arrow_schema).columns
+            segmentations = self._segmentations.of(referent, objects) if self._segmentations else []
+            if columns != "{}" or segmentations:
+                report.extras = digest(report.extras, referent["ref_id"], columns, segmentations)
+            rows.append({"columns": columns, "segmentations": segmentations})
+            size += len(columns) + sum(len(entry["segmentation"]) for entry in segmentations)
+            if size >= _EXTRAS_BYTES or end == len(referents):
+                added = pa.Table.from_pylist(rows, self._extras.arrow_schema).columns
                 yield pa.table([*table[start:end].columns, *added], schema=schema)
                 start, size, rows = end, 0, []
 
     def _referent(self, row: StagedReferent) -> dict[str, Any]:
-        """With staged values for `_with_further`, which Arrow passes over: they are no features."""
+        """With staged values for `_with_extras`, which Arrow passes over: they are no features."""
         if self.with_images:
             _check_image(row)
-        notes, (values, width, height) = self._notes, row.sized_box
+        report, (values, width, height) = self._report, row.sized_box
         try:
             box = pixel_box(values, self.options.box_format, width, height, row.is_derived)
         except InputError as error:
-            notes.bad_boxes += 1
-            notes.bad_box = notes.bad_box or f"{row.where}: {error}"
+            report.bad_boxes += 1
+            report.bad_box = report.bad_box or f"{row.where}: {error}"
             raise
         sentences = row.sentences
         path = row.check.path if self.with_images else None
-        if path and _may_ignore_rotation(row) and notes.rotated[-1:] != [path]:
-            notes.rotated.append(path)
-        notes.referents += 1
-        notes.sentences += len(sentences)
-        notes.without_sentences += not sentences
+        if path and _may_ignore_rotation(row) and report.rotated[-1:] != [path]:
+            report.rotated.append(path)
+        report.referents += 1
+        report.sentences += len(sentences)
+        report.without_sentences += not sentences
         objects, as_listed = self._objects(row, box, width, height)
         return {
             "ref_id": row.ref_id,
@@ -194,7 +199,7 @@ class _ReferentBuilder(datasets.ArrowBasedBuilder):
 
     def _objects(
         self, row: StagedReferent, box: Box, width: int | None, height: int | None
-    ) -> tuple[list[Object], Object]:
+    ) -> tuple[list[ObjectEntry], ObjectEntry]:
         """The others, and the target's own entry if the row lists it among them."""
 
         def is_target(other: dict[str, Any]) -> bool:
@@ -215,7 +220,7 @@ class _ReferentBuilder(datasets.ArrowBasedBuilder):
             ]
             usable = _usable(listed, self.options.box_format, width, height)
             self._siblings = row.image_number, Neighbours(usable)
-        self._notes.objects_cut += len(self._siblings[1].objects) > MOST_OBJECTS + 1
+        self._report.objects_cut += len(self._siblings[1].objects) > MOST_OBJECTS + 1
         return self._siblings[1].around(box, row.category, is_target), {}
 
 
@@ -262,3 +267,50 @@ def _check_image(row: StagedReferent) -> None:
             f"The image {row.check.path} is {real[0]}x{real[1]}, but its annotation says "
             f"{stated[0]}x{stated[1]}. {remedy}"
         )
+
+
+def _has_sound_segmentation(stage: Stage) -> bool:
+    for text in stage.segmentations():
+        with suppress(InputError):
+            if checked_segmentation(text, None, None):
+                return True
+    return False
+
+
+class _Segmentations:
+    """For the referents of one split, which come image by image."""
+
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._checked = lru_cache(SEGMENTATIONS_AT_HAND)(self._check)
+        self._image = None
+        self._counted: set[tuple[int | None, int]] = set()  # of this image
+        self.faults = Counter[str]()  # objects whose segmentation is "malformed" or "unnamed"
+        self.example = ""
+
+    def of(
+        self, referent: Mapping[str, Any], objects: Sequence[Mapping[str, Any]]
+    ) -> list[dict[str, Any]]:
+        """`objects` are the referent's own and the others, with the staged `segmentation`."""
+        if referent["image_id"] != self._image:
+            self._image, self._counted = referent["image_id"], set()
+        bearers, segmentations = Counter(entry["ann_id"] for entry in objects), []
+        for entry in objects:
+            ann_id, number = entry["ann_id"], entry.get("segmentation")
+            if number is None:
+                continue
+            text, fault = self._checked(number, referent["width"], referent["height"])
+            if text and ann_id is not None and bearers[ann_id] == 1:
+                segmentations.append({"ann_id": ann_id, "segmentation": text})
+            elif (text or fault) and (ann_id, number) not in self._counted:
+                self._counted.add((ann_id, number))
+                self.faults["malformed" if fault else "unnamed"] += 1
+                if fault and not self.example:
+                    self.example = f"ann_id {ann_id} in image {self._image}: {fault}"
+        return segmentations
+
+    def _check(self, number: int, width: int | None, height: int | None) -> tuple[str | None, str]:
+        try:
+            return checked_segmentation(self._stage.segmentation(number), width, height), ""
+        except InputError as error:
+            return None, str(error)

@@ -21,8 +21,16 @@ from tqdm import tqdm
 
 from dataset_scripts.boxes import SizedBox
 from dataset_scripts.coco_names import coco_id
-from dataset_scripts.records import ID_COLUMNS, UNSPLIT, USUAL_ORDER, Id, Record, Source, plain_id
-from dataset_scripts.store.further import FurtherColumns
+from dataset_scripts.readers.extra_columns import ExtraColumns
+from dataset_scripts.records import (
+    ID_COLUMNS,
+    UNSPLIT,
+    USUAL_ORDER,
+    BoxRecord,
+    Id,
+    Source,
+    plain_id,
+)
 from modeling_reg.core.cache import (
     cache_folder,
     cached_folder,
@@ -34,7 +42,7 @@ from modeling_reg.core.cache import (
 from modeling_reg.core.errors import InputError
 
 EMBEDDED = "<embedded>"  # the folder of images that came inside their table
-OUTLINES_AT_HAND = 256  # more than a referent has, so those of one image share theirs
+SEGMENTATIONS_AT_HAND = 256  # more than a referent has, so those of one image share theirs
 
 # `picture` is the same for every mention of one image, and `first` is its first row. `place` is
 # for messages. `sentences` holds JSON strings, each followed by a comma, so that rows can join.
@@ -65,7 +73,7 @@ _IMAGES = f"SELECT DISTINCT folder, image FROM ({_FIRST_ROWS}) WHERE image IS NO
 
 
 @dataclass
-class Facts:
+class SourceFacts:
     """What is known of a whole source once it has been read."""
 
     assigned_ids: list[str]
@@ -81,13 +89,13 @@ class Facts:
     format_doubt: str = ""
     lists_all_objects: bool = False
     crowds: int = 0
-    left_out: dict[str, int] = field(default_factory=dict)  # by `Record.left_out`
+    left_out: dict[str, int] = field(default_factory=dict)  # by `BoxRecord.left_out`
     objects_cut: int = 0
     coco_names: int = 0  # rows whose image is surely COCO's
     frames: int = 0  # rows whose image is numbered like COCO's, and surely not one of them
     text_ids: list[str] = field(default_factory=list)  # the id columns that int64 cannot hold
-    has_outlines: bool = False  # sound or not
-    columns: list[str] = field(default_factory=list)  # the titles of the further ones
+    has_segmentations: bool = False  # sound or not
+    columns: list[str] = field(default_factory=list)  # the titles of the extra ones
 
 
 class ImageCheck(NamedTuple):
@@ -116,7 +124,7 @@ class StagedReferent(NamedTuple):
     ann_id: Id
     is_derived: bool
     segmentation: int | None  # for `Stage.segmentation`, as are those within `objects`
-    extra_cells: str | None  # from `FurtherColumns.pack`
+    extra_cells: str | None  # from `ExtraColumns.pack`
     sentences_json: str
     objects_json: str | None
     box: Sequence[float]
@@ -140,7 +148,7 @@ class Stage:
 
     def __init__(self, source: Source, folder: Path, database: sqlite3.Connection) -> None:
         self.source, self.folder, self.database = source, folder, database
-        self.facts = Facts(**json.loads((folder / "facts.json").read_bytes()))
+        self.facts = SourceFacts(**json.loads((folder / "facts.json").read_bytes()))
         self.subset = ""  # stands for the images that it was cut to
         database.execute(
             f"CREATE TEMP TABLE image_checks (folder, image, {', '.join(ImageCheck._fields)}, "
@@ -264,16 +272,16 @@ def staged(
 
 
 def _write(source: Source, folder: Path) -> None:
-    facts = Facts(list(source.assigned_ids), source.warnings)
-    further = FurtherColumns(source.columns)
+    facts = SourceFacts(list(source.assigned_ids), source.warnings)
+    extra_columns = ExtraColumns(source.columns)
     with closing(sqlite3.connect(folder / "rows.sqlite")) as database:
         try:
             database.executescript(_TABLES)
-            database.create_function("merged", 2, further.merge)
+            database.create_function("merged", 2, extra_columns.merge)
             records = tqdm(source.read(), f"Reading {source.name}", delay=2, disable=None)
-            database.executemany(_INSERT, _rows(records, database, facts, folder, further))
-            facts.columns = further.titles
-            facts.warnings += further.warnings()
+            database.executemany(_INSERT, _rows(records, database, facts, folder, extra_columns))
+            facts.columns = extra_columns.titles
+            facts.warnings += extra_columns.warnings()
             facts.lists_all_objects, facts.kind = source.lists_all_objects, source.kind
             facts.fixed_format, facts.unit_unsaid = source.fixed_format, source.unit_unsaid
             facts.format_doubt = source.format_doubt
@@ -299,17 +307,17 @@ def _write(source: Source, folder: Path) -> None:
 
 
 def _rows(
-    records: Iterable[Record],
+    records: Iterable[BoxRecord],
     database: sqlite3.Connection,
-    facts: Facts,
+    facts: SourceFacts,
     folder: Path,
-    further: FurtherColumns,
+    extra_columns: ExtraColumns,
 ) -> Iterator[tuple[Any, ...]]:
-    @functools.lru_cache(OUTLINES_AT_HAND)
-    def outline(text: str | None) -> int | None:
+    @functools.lru_cache(SEGMENTATIONS_AT_HAND)
+    def store_segmentation(text: str | None) -> int | None:
         if text is None:
             return None
-        facts.has_outlines = True
+        facts.has_segmentations = True
         return database.execute("INSERT INTO segmentations VALUES (?)", (text,)).lastrowid
 
     is_first = True
@@ -337,7 +345,7 @@ def _rows(
             isinstance(other["ann_id"], str) for other in record.objects or ()
         ):
             facts.text_ids.append("ann_id")
-        picture = _picture(record, folder, facts)
+        picture = _image_identity(record, folder, facts)
         identity = repr((record.split, picture, record.ref_id, record.ann_id)).encode()
         key = hashlib.blake2b(identity + struct.pack("4d", *record.box), digest_size=12).digest()
         yield (
@@ -345,22 +353,27 @@ def _rows(
             *record.box, record.width, record.height,
             json.dumps(record.sentences)[1:-1] + "," if record.sentences else "",
             record.category, record.ref_id, record.row_id, record.image_id, record.ann_id,
-            None if record.objects is None else _objects_text(record.objects, outline),
-            outline(record.segmentation), further.pack(record.columns) if record.columns else None,
+            None if record.objects is None else _objects_text(record.objects, store_segmentation),
+            store_segmentation(record.segmentation),
+            extra_columns.pack(record.columns) if record.columns else None,
             record.is_derived,
         )  # fmt: skip
 
 
-def _objects_text(objects: list[dict[str, Any]], outline: Callable[[str], int | None]) -> str:
+def _objects_text(
+    objects: list[dict[str, Any]], store_segmentation: Callable[[str], int | None]
+) -> str:
     return json.dumps(
         [
-            one | {"segmentation": outline(one["segmentation"])} if "segmentation" in one else one
-            for one in objects
+            entry | {"segmentation": store_segmentation(entry["segmentation"])}
+            if "segmentation" in entry
+            else entry
+            for entry in objects
         ]
     )
 
 
-def _picture(record: Record, folder: Path, facts: Facts) -> str | None:
+def _image_identity(record: BoxRecord, folder: Path, facts: SourceFacts) -> str | None:
     """The image's identity. An embedded image moves into a file, once however many rows hold it."""
     # Pure text, since this runs for every row and must not touch the disk.
     joined = record.image and os.path.join(record.folder, record.image)  # noqa: PTH118
@@ -383,13 +396,13 @@ def _picture(record: Record, folder: Path, facts: Facts) -> str | None:
     return f"coco:{number}" if is_coco else picture
 
 
-def _settle_splits(database: sqlite3.Connection, facts: Facts) -> None:
+def _settle_splits(database: sqlite3.Connection, facts: SourceFacts) -> None:
     query = "SELECT split FROM {} WHERE split IS NOT NULL GROUP BY split ORDER BY min(rowid)"
-    found = [
+    named = [
         row[0] for name in ("referents", "problems") for row in database.execute(query.format(name))
     ]
-    facts.splits = [name for name in USUAL_ORDER if name in found]
-    facts.splits += [name for name in dict.fromkeys(found) if name not in USUAL_ORDER]
+    facts.splits = [name for name in USUAL_ORDER if name in named]
+    facts.splits += [name for name in dict.fromkeys(named) if name not in USUAL_ORDER]
     if facts.splits:
         database.executescript("""
             INSERT INTO problems
@@ -408,7 +421,7 @@ def _settle_splits(database: sqlite3.Connection, facts: Facts) -> None:
     """)
 
 
-def _assign_ids(database: sqlite3.Connection, facts: Facts) -> None:
+def _assign_ids(database: sqlite3.Connection, facts: SourceFacts) -> None:
     """Missing ids count on from the highest given one that leaves room, in the source's order."""
 
     def holds(query: str) -> bool:
@@ -458,7 +471,7 @@ def _assign_ids(database: sqlite3.Connection, facts: Facts) -> None:
     ]
 
 
-def _find_leaks(database: sqlite3.Connection, facts: Facts) -> None:
+def _find_leaks(database: sqlite3.Connection, facts: SourceFacts) -> None:
     for noun, group in (("referent", _SAME_BOX), ("image", "picture")):
         shared: dict[str, list[Any]] = {}
         for splits, place in database.execute(

@@ -21,7 +21,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from filelock import BaseFileLock, FileLock
 
-from modeling_reg.core.files import is_whole_zip as is_whole_zip
 from modeling_reg.core.outputs import atomic_file, atomic_folder
 
 if TYPE_CHECKING:

@@ -80,18 +80,18 @@ def split_revision(name: str | Path) -> tuple[str, str | None]:
 
 
 def at_revision(name: str, revision: str | None) -> str:
-    repository, own = split_revision(name)
-    if revision and own and own != revision:
+    repository, in_name = split_revision(name)
+    if revision and in_name and in_name != revision:
         raise InputError(f"{name} names a revision, and {revision} is another. Give one of them.")
-    if (revision or own) and os.path.exists(repository):  # noqa: PTH110
+    if (revision or in_name) and os.path.exists(repository):  # noqa: PTH110
         raise InputError(f"A revision is for the Hub, and {repository} is here. Leave it out.")
     return f"{repository}@{revision}" if revision else name
 
 
 def on_hub(name: str | Path, revision: str | None = None) -> tuple[str, dict[str, Any]]:
     """The first argument and the keywords for a `from_pretrained`. `revision` is the default."""
-    repository, own = split_revision(name)
-    keywords = {"revision": own or revision, **vars(access())}
+    repository, in_name = split_revision(name)
+    keywords = {"revision": in_name or revision, **vars(access())}
     return repository, {key: value for key, value in keywords.items() if value is not None}
 
 

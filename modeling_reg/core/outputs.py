@@ -93,9 +93,9 @@ def refuse_existing(path: Path, overwrite: bool, written: Written | None = None)
     if written:
         if all(entry.name in _LITTER for entry in real.iterdir()):
             return
-        own = set(written(real))
-        above = {parent for file in own for parent in file.parents}
-        if other := next(_others(real, own, above), None):
+        ours = set(written(real))
+        above = {parent for file in ours for parent in file.parents}
+        if other := next(_others(real, ours, above), None):
             raise InputError(
                 f"{path} holds other things, such as {other.relative_to(real)}, which this command "
                 "did not write and will not delete. Move those, or choose another output, such as "
@@ -107,16 +107,16 @@ def refuse_existing(path: Path, overwrite: bool, written: Written | None = None)
         raise InputError(f"{path} already exists. Choose another output, or pass --overwrite.")
 
 
-def _others(folder: Path, own: set[Path], above: set[Path]) -> Iterator[Path]:
+def _others(folder: Path, ours: set[Path], above: set[Path]) -> Iterator[Path]:
     for entry in sorted(folder.iterdir()):
         if entry.is_dir():
-            is_ours = not entry.is_symlink() and (entry in above or entry in own)
+            is_ours = not entry.is_symlink() and (entry in above or entry in ours)
         else:
-            is_ours = entry in own
+            is_ours = entry in ours
         if not is_ours and entry.name not in _LITTER:
             yield entry
         elif is_ours and entry.is_dir():
-            yield from _others(entry, own, above)
+            yield from _others(entry, ours, above)
 
 
 @contextmanager

@@ -210,12 +210,12 @@ def run_chunks(
         total, to_do = sum(len(c.rows) for c in plan), sum(len(plan[i].rows) for i in remaining)
         if to_do < total:
             logger.info(f"Continuing: {total - to_do:,} of {total:,} referents are already done.")
-        own = [plan[i] for i in remaining[processes.index :: processes.count]]
-        count = sum(len(chunk.rows) for chunk in own)
+        share = [plan[i] for i in remaining[processes.index :: processes.count]]
+        count = sum(len(chunk.rows) for chunk in share)
         if foresee and processes.is_main:
             work = _foreseeing(work, count, foresee)
         with _progress_bar(label, count, processes) as bar:
-            for chunk in own:
+            for chunk in share:
                 _do(chunk, splits[chunk.split], work, batch_size, bar)
         processes.wait()
     except BaseException as error:

@@ -16,7 +16,7 @@ from modeling_reg.core.cache import cache_folder
 from modeling_reg.core.errors import InputError
 from modeling_reg.jobs.processes import join_processes
 from modeling_reg.labelling.detect.detector import Detector, detections_in, with_detected
-from modeling_reg.labelling.detect.photographs import Photographs, is_photographs
+from modeling_reg.labelling.detect.photographs import PhotographFolder, is_photographs
 from modeling_reg.labelling.options import DetectOptions
 from modeling_reg.labelling.review.export import has_credit
 from modeling_reg.report.ownership import report_files
@@ -42,18 +42,21 @@ class DetectedData:
         """`ignored` are the folders that the command writes."""
         if not self.finds_boxes:
             return select(self.spec)
-        photographs, own = Photographs(self.spec, ignored, _earlier_outputs), self.processes
-        photographs.detect(self.detector, slice(own.index, None, own.count))
-        own.wait()
+        photographs, processes = (
+            PhotographFolder(self.spec, ignored, _earlier_outputs),
+            self.processes,
+        )
+        photographs.detect(self.detector, slice(processes.index, None, processes.count))
+        processes.wait()
         return photographs.select(self.detector)
 
     def completed(self, referent: Referent) -> Referent:
         """With its `detector_score`, or else with all that was detected among its `objects`."""
-        found = detections_in(referent["image"]["path"], self.detector)
+        detections = detections_in(referent["image"]["path"], self.detector)
         if not self.finds_boxes:
-            return with_detected(referent, found)
-        own = max(found, key=lambda one: overlap(one.bbox, referent["bbox"]))
-        return {**referent, "detector_score": own.score}
+            return with_detected(referent, detections)
+        same = max(detections, key=lambda detection: overlap(detection.bbox, referent["bbox"]))
+        return {**referent, "detector_score": same.score}
 
 
 def _earlier_outputs(folder: Path) -> Iterator[Path]:

@@ -10,7 +10,7 @@ import pytest
 
 from dataset_scripts import load_referents
 from dataset_scripts.builtin.scenes import scene_referents
-from dataset_scripts.readers import cells, table_sets
+from dataset_scripts.readers import cells, table_sources
 from dataset_scripts.sources import select
 from dataset_scripts.spec import DataSpec
 from dataset_scripts.store import staging
@@ -115,7 +115,7 @@ def test_the_summary_counts_and_warns_of_leaks_on_every_read(table, read, caplog
 def test_an_unchanged_source_is_not_read_again(table, read, monkeypatch):
     path = table([row()])
     first = read(path)
-    monkeypatch.setattr(table_sets, "table_records", None)
+    monkeypatch.setattr(table_sources, "table_records", None)
     assert read(path) == first
 
 

@@ -6,28 +6,37 @@ from functools import partial
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from dataset_scripts import shapes
+from dataset_scripts.boxes import (
+    around_corners,
+    around_ellipse,
+)
 from dataset_scripts.readers import cells
-from dataset_scripts.readers.tools.drawn import Shape, around, blank, numbers, shape_records
-from dataset_scripts.readers.tools.markup import texts
-from dataset_scripts.records import Record, Source, split_name, usual_split
+from dataset_scripts.readers.tools.shapes import (
+    Shape,
+    around_pairs,
+    child_texts,
+    image_record,
+    numbers,
+    shape_records,
+)
+from dataset_scripts.records import BoxRecord, Source, split_name, usual_split
 from modeling_reg.core.boxes import Corners
 from modeling_reg.core.errors import InputError
 
 NAME, ROOT = "CVAT", "annotations"
 
 
-def records(children: Iterable[Element], file: Path, source: Source) -> Iterator[Record]:
+def records(children: Iterable[Element], file: Path, source: Source) -> Iterator[BoxRecord]:
     size: dict[str, str] = {}
     subsets: list[str] = []
     for child in children:
         if child.tag == "meta":
-            size = texts(child.find(".//original_size"))
+            size = child_texts(child.find(".//original_size"))
             subsets = child.findtext(".//subsets", "").strip().splitlines()
         elif child.tag == "image":
             yield from _records(child, child.attrib, list(child), subsets, file, source)
         elif child.tag == "track":
-            for shape in (one for one in child if one.get("outside") != "1"):
+            for shape in (element for element in child if element.get("outside") != "1"):
                 shape.set("label", child.get("label", ""))
                 name = f"frame_{shape.get('frame', '').zfill(6)}"
                 frame = size | {"name": name, "subset": child.get("subset", "")}
@@ -37,24 +46,26 @@ def records(children: Iterable[Element], file: Path, source: Source) -> Iterator
 def _records(
     element: Element,
     image: dict[str, str],
-    drawn: list[Element],
+    shapes: list[Element],
     subsets: list[str],
     file: Path,
     source: Source,
-) -> Iterator[Record]:
+) -> Iterator[BoxRecord]:
     where, subset = f"{file.name}, {element.tag} {element.get('id')}", image.get("subset", "")
     try:
-        picture = blank(where, file, image.get("name"), image.get("width"), image.get("height"))
+        picture = image_record(
+            where, file, image.get("name"), image.get("width"), image.get("height")
+        )
     except InputError as error:
-        return iter([Record(where, problem=str(error))])
+        return iter([BoxRecord(where, problem=str(error))])
     picture.split = split_name(subset) if subset and len(subsets) > 1 else usual_split(subset)
-    if subset and (own := file.parent / "images" / subset).is_dir():
-        picture.folder = str(own)
-    return shape_records(picture, (_shape(one) for one in drawn if one.tag != "tag"), source)
+    if subset and (subset_folder := file.parent / "images" / subset).is_dir():
+        picture.folder = str(subset_folder)
+    return shape_records(picture, (_shape(shape) for shape in shapes if shape.tag != "tag"), source)
 
 
 def _shape(element: Element) -> Shape:
-    attributes = {one.get("name", ""): one.text for one in element.iterfind("attribute")}
+    attributes = {child.get("name", ""): child.text for child in element.iterfind("attribute")}
     group = element.get("group_id") if element.tag in ("polygon", "mask") else None
     is_plain = element.tag == "box" and not element.get("rotation", "").strip("0.")
     corners = partial(_corners, element.tag, element.attrib)
@@ -65,12 +76,12 @@ def _corners(kind: str, values: dict[str, str]) -> Corners | None:
     radians = math.radians(cells.number(values.get("rotation") or 0))
     if kind == "box":
         left, top, right, bottom = numbers(values, "xtl ytl xbr ybr")
-        return shapes.around_corners((left, top, right, bottom), radians)
+        return around_corners((left, top, right, bottom), radians)
     if kind == "ellipse":
-        return shapes.around_ellipse(*numbers(values, "cx cy rx ry"), *[radians])
+        return around_ellipse(*numbers(values, "cx cy rx ry"), *[radians])
     if kind == "mask":
         left, top, width, height = numbers(values, "left top width height")
         return left, top, left + width, top + height
     if kind == "polygon":
-        return around([point.split(",") for point in values["points"].split(";")])
+        return around_pairs([point.split(",") for point in values["points"].split(";")])
     return None

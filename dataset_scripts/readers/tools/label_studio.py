@@ -7,13 +7,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dataset_scripts import shapes
+from dataset_scripts.boxes import (
+    around_ellipse,
+    around_hinged,
+)
 from dataset_scripts.neighbours import SAME_OBJECT
 from dataset_scripts.readers import cells
 from dataset_scripts.readers.column_names import ROLES, TEXT
 from dataset_scripts.readers.tables import Row, by_key, column_key
-from dataset_scripts.readers.tools.drawn import Shape, around, blank, numbers, shape_records
-from dataset_scripts.records import NO_TARGET, SEVERAL_TARGETS, Record, Source
+from dataset_scripts.readers.tools.shapes import (
+    Shape,
+    around_pairs,
+    image_record,
+    numbers,
+    shape_records,
+)
+from dataset_scripts.records import NO_TARGET, SEVERAL_TARGETS, BoxRecord, Source
 from modeling_reg.core.boxes import Corners, overlap
 from modeling_reg.core.errors import InputError
 
@@ -24,7 +33,7 @@ _ANNOTATIONS = ("annotations", "completions")
 _TEXT = (*TEXT, "transcription")
 _MOST_PERCENT = 150  # a box may reach past the border, but not so far
 
-Region = dict[str, Any]  # a result's `value`, with the picture's size and its `attributes`
+_RegionValue = dict[str, Any]  # a result's `value`, with the picture's size and its `attributes`
 
 
 def _is_region(value: Any) -> bool:
@@ -35,7 +44,8 @@ def _short_regions(value: Any) -> list[Any]:
     """In a cell of JSON-MIN or CSV, which has only the values of the results."""
     listed = cells.nested(value)
     is_ours = isinstance(listed, list) and any(
-        _is_region(one) and ("original_width" in one or _labels(one, plain=False)) for one in listed
+        _is_region(item) and ("original_width" in item or _labels(item, plain=False))
+        for item in listed
     )
     return listed if is_ours else []
 
@@ -44,55 +54,60 @@ def is_entry(row: Row) -> bool:
     values = row.cells
     if isinstance(values.get("data"), dict):
         lists = [values.get(key) for key in (*_ANNOTATIONS, "predictions")]
-        lists = [own for own in lists if isinstance(own, list)]
-        entries = [one for own in lists for one in own or () if isinstance(one, dict)]
-        return bool(lists) and (not entries or any("result" in one for one in entries))
+        lists = [listed for listed in lists if isinstance(listed, list)]
+        entries = [entry for listed in lists for entry in listed or () if isinstance(entry, dict)]
+        return bool(lists) and (not entries or any("result" in entry for entry in entries))
     if isinstance(values.get("task"), dict):  # one annotation, as a cloud storage gets it
         return isinstance(values.get("result"), list)
     return any(map(_short_regions, values.values()))
 
 
-def records(row: Row, file: Path, source: Source) -> Iterator[Record]:
+def records(row: Row, file: Path, source: Source) -> Iterator[BoxRecord]:
     values = row.cells
     if isinstance(values.get("task"), dict):
         values = {"data": values["task"]["data"], "annotations": [values]}
     if isinstance(values.get("data"), dict):
         data = by_key(values["data"])
-        said = [line for key in TEXT if key in data for line in cells.sentences(data[key])]
-        found = [_of_results(one["result"], said) for one in _annotations(values, source)]
+        task_sentences = [
+            line for key in TEXT if key in data for line in cells.sentences(data[key])
+        ]
+        annotations = [
+            _of_results(annotation["result"], task_sentences)
+            for annotation in _annotations(values, source)
+        ]
     else:
-        data, found = values, [_of_cells(values, source)]
-    objects: list[Record] = []
-    for regions, sentences in found:
+        data, annotations = values, [_of_cells(values, source)]
+    objects: list[BoxRecord] = []
+    for regions, sentences in annotations:
         if len(regions) == 1 and sentences:
             regions[0]["attributes"].setdefault("sentences", sentences)
         elif sentences:
             what = SEVERAL_TARGETS if regions else NO_TARGET
-            yield Record(row.where, sentences=sentences, left_out=what)
+            yield BoxRecord(row.where, sentences=sentences, left_out=what)
         by_picture = defaultdict(list)
         for region in regions:
             by_picture[_image(data, region)].append(region)
-        drawn: list[Record] = []
+        drawn_records: list[BoxRecord] = []
         for image, shown in by_picture.items():
             size = (shown[0].get(f"original_{side}") for side in ("width", "height"))
-            picture = blank(row.where, file, image, *size)
+            picture = image_record(row.where, file, image, *size)
             picture.box_format = "xyxy-percent"
-            drawn += shape_records(picture, map(_shape, shown), source)
-        objects += _new_objects(drawn, objects)
+            drawn_records += shape_records(picture, map(_shape, shown), source)
+        objects += _new_objects(drawn_records, objects)
     yield from objects
 
 
-def _new_objects(drawn: list[Record], earlier: list[Record]) -> list[Record]:
+def _new_objects(drawn_records: list[BoxRecord], earlier: list[BoxRecord]) -> list[BoxRecord]:
     """An object that an earlier annotation of the task has only gains the sentences."""
 
-    def shared_area(record: Record, other: Record) -> float:
+    def shared_area(record: BoxRecord, other: BoxRecord) -> float:
         is_alike = (record.image, record.category) == (other.image, other.category)
         if not (is_alike and record.box and other.box):
             return 0
         return overlap(*((a, b, c - a, d - b) for a, b, c, d in (record.box, other.box)))
 
     new, free = [], list(earlier)
-    for record in drawn:
+    for record in drawn_records:
         same = max(free, key=partial(shared_area, record), default=None)
         if same and not record.problem and shared_area(record, same) >= SAME_OBJECT:
             same.sentences = [*same.sentences, *record.sentences]
@@ -103,17 +118,23 @@ def _new_objects(drawn: list[Record], earlier: list[Record]) -> list[Record]:
 
 
 def _annotations(task: dict[str, Any], source: Source) -> list[Any]:
-    given = [one for key in _ANNOTATIONS for one in task.get(key) or ()]
+    given = [annotation for key in _ANNOTATIONS for annotation in task.get(key) or ()]
     if not given and (made := [p for p in task.get("predictions") or () if isinstance(p, dict)]):
         source.warn("Tasks that nobody has annotated were read from their last prediction.")
         return made[-1:]
-    kept = [one for one in given if not (one.get("was_cancelled") or one.get("skipped"))]
-    return [one for one in kept if one.get("ground_truth")] or kept
+    kept = [
+        annotation
+        for annotation in given
+        if not (annotation.get("was_cancelled") or annotation.get("skipped"))
+    ]
+    return [annotation for annotation in kept if annotation.get("ground_truth")] or kept
 
 
-def _of_results(results: list[Any], said: list[str]) -> tuple[list[Region], list[str]]:
+def _of_results(
+    results: list[Any], task_sentences: list[str]
+) -> tuple[list[_RegionValue], list[str]]:
     """The regions, and the sentences that belong to none. A region's results share its id."""
-    regions: dict[Any, Region] = {}
+    regions: dict[Any, _RegionValue] = {}
     texts: dict[Any, dict[str, list[str]]] = defaultdict(dict)
     for number, result in enumerate(results):
         value, name = result.get("value") or {}, str(result.get("from_name", ""))
@@ -138,27 +159,29 @@ def _of_results(results: list[Any], said: list[str]) -> tuple[list[Region], list
         else:
             loose += sentences
     is_described = any("sentences" in region["attributes"] for region in regions.values())
-    return list(regions.values()), [] if is_described else loose or said
+    return list(regions.values()), [] if is_described else loose or task_sentences
 
 
-def _of_cells(values: dict[str, Any], source: Source) -> tuple[list[Region], list[str]]:
+def _of_cells(values: dict[str, Any], source: Source) -> tuple[list[_RegionValue], list[str]]:
     """Here a region's results share only their place, and its text is a bare entry of a list."""
-    regions: dict[str, Region] = {}
+    regions: dict[str, _RegionValue] = {}
     for value in values.values():
-        for one in filter(_is_region, _short_regions(value)):
-            region = regions.setdefault(repr([one.get(key) for key in _PLACE]), {"attributes": {}})
-            region |= one
-            if "text" in one:
-                region["attributes"]["sentences"] = cells.sentences(one["text"])
+        for item in filter(_is_region, _short_regions(value)):
+            region = regions.setdefault(repr([item.get(key) for key in _PLACE]), {"attributes": {}})
+            region |= item
+            if "text" in item:
+                region["attributes"]["sentences"] = cells.sentences(item["text"])
     listed = list(regions.values())
     key = next((key for key in _TEXT if not cells.is_missing(values.get(key))), "?")
     if values.keys().isdisjoint(_TEXT):
         for name in values:
-            if isinstance(own := cells.nested(values[name]), list) and str in map(type, own):
+            if isinstance(cell := cells.nested(values[name]), list) and str in map(type, cell):
                 source.warn(f"If {name:.60} holds the boxes' sentences, name it `sentence`.")
     texts = cells.nested(values.get(key))
     if not (isinstance(texts, list) and len(texts) == len(listed)):
-        bare = [one for one in texts if not _is_region(one)] if isinstance(texts, list) else texts
+        bare = (
+            [item for item in texts if not _is_region(item)] if isinstance(texts, list) else texts
+        )
         return listed, cells.sentences(bare)
     for region, text in zip(listed, texts, strict=True):
         if not _is_region(text):
@@ -166,7 +189,7 @@ def _of_cells(values: dict[str, Any], source: Source) -> tuple[list[Region], lis
     return listed, []
 
 
-def _image(data: dict[str, Any], region: Region) -> Any:
+def _image(data: dict[str, Any], region: _RegionValue) -> Any:
     """A task's keys are the project's own choice. Of several pictures, a region names its own."""
     pictures = {
         key: names
@@ -196,20 +219,20 @@ def _picture_names(value: Any, is_named_so: bool) -> list[str]:
     return names if is_text and (is_named_so or all(map(cells.is_picture_name, names))) else []
 
 
-def _labels(region: Region, plain: bool = True) -> list[Any]:
+def _labels(region: _RegionValue, plain: bool = True) -> list[Any]:
     """Under `rectanglelabels`, `polygonlabels` and the like, or under plain `labels`."""
     keys = [key for key in region if key.endswith("labels") and (plain or key != "labels")]
     return [region[key] for key in keys if region[key]]
 
 
-def _shape(region: Region) -> Shape:
+def _shape(region: _RegionValue) -> Shape:
     label = next(iter(_labels(region)), None)
     return Shape(partial(_corners, region), label, region["attributes"])
 
 
-def _corners(region: Region) -> Corners | None:
+def _corners(region: _RegionValue) -> Corners | None:
     if "points" in region:
-        return around(region["points"])
+        return around_pairs(region["points"])
     if "radiusX" not in region and "height" not in region:  # a key point, or a brush's strokes
         return None
     angle = math.radians(cells.number(region.get("rotation") or 0))
@@ -222,10 +245,10 @@ def _corners(region: Region) -> Corners | None:
         aspect = cells.number(height) / cells.number(width)
     if "radiusX" in region:
         x, y, across, down = numbers(region, "x y radiusX radiusY")
-        a, b, c, d = shapes.around_ellipse(x, y * aspect, across, down * aspect, angle)
+        a, b, c, d = around_ellipse(x, y * aspect, across, down * aspect, angle)
     else:
         x, y, across, down = numbers(region, "x y width height")
-        a, b, c, d = shapes.around_hinged(x, y * aspect, across, down * aspect, angle)
+        a, b, c, d = around_hinged(x, y * aspect, across, down * aspect, angle)
     if max(x, y, across, down) > _MOST_PERCENT:
         raise InputError("Its numbers are no percentages, as Label Studio's are. Convert them.")
     return a, b / aspect, c, d / aspect

@@ -7,10 +7,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dataset_scripts import shapes
+from dataset_scripts.boxes import (
+    around_ellipse,
+)
 from dataset_scripts.readers.tables import Row
-from dataset_scripts.readers.tools.drawn import Shape, around, beside, blank, shape_records
-from dataset_scripts.records import Record, Source
+from dataset_scripts.readers.tools.shapes import (
+    Shape,
+    around_pairs,
+    image_record,
+    shape_records,
+    with_own_image,
+)
+from dataset_scripts.records import BoxRecord, Source
 from modeling_reg.core.boxes import Corners
 
 NAME = "LabelMe"
@@ -21,12 +29,12 @@ def is_entry(row: Row) -> bool:
     return "imagepath" in row.cells and isinstance(row.cells.get("shapes"), list)
 
 
-def records(row: Row, file: Path, source: Source) -> Iterator[Record]:
+def records(row: Row, file: Path, source: Source) -> Iterator[BoxRecord]:
     values = row.cells
     size = values.get("imagewidth"), values.get("imageheight")
-    picture = blank(row.where, file, values["imagepath"], *size)
+    picture = image_record(row.where, file, values["imagepath"], *size)
     if row.where == file.name:
-        picture = beside(picture, file, source)
+        picture = with_own_image(picture, file, source)
     if values.get("imagedata") and not Path(picture.folder, picture.image or "").is_file():
         picture.image_bytes = base64.b64decode(values["imagedata"])
     return shape_records(picture, map(_shape, values["shapes"]), source)
@@ -45,5 +53,5 @@ def _corners(kind: str, points: Any) -> Corners | None:
     if kind == "circle":
         centre, edge = ([float(value) for value in point] for point in points)
         radius = math.dist(centre, edge)
-        return shapes.around_ellipse(centre[0], centre[1], radius, radius)
-    return None if kind in _WITHOUT_AREA else around(points)
+        return around_ellipse(centre[0], centre[1], radius, radius)
+    return None if kind in _WITHOUT_AREA else around_pairs(points)

@@ -6,12 +6,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dataset_scripts import shapes
+from dataset_scripts.boxes import (
+    around_ellipse,
+)
 from dataset_scripts.readers import cells
 from dataset_scripts.readers.column_names import ROLES, columns_of
 from dataset_scripts.readers.tables import Row, column_key
-from dataset_scripts.readers.tools.drawn import Shape, around, blank, numbers, shape_records
-from dataset_scripts.records import Record, Source
+from dataset_scripts.readers.tools.shapes import (
+    Shape,
+    around_pairs,
+    image_record,
+    numbers,
+    shape_records,
+)
+from dataset_scripts.records import BoxRecord, Source
 from modeling_reg.core.boxes import Corners
 from modeling_reg.core.errors import InputError
 
@@ -27,9 +35,11 @@ def entries(content: dict[str, Any]) -> Iterable[Any] | None:
     if all(isinstance(content.get(key), dict) for key in ("project", "file", "metadata")):
         return _of_version_3(content)
     pictures = content.get("_via_img_metadata", content)
-    found = list(pictures.values()) if isinstance(pictures, dict) else []
-    is_via = any(isinstance(one, dict) and {"filename", "regions"} <= set(one) for one in found)
-    return found if is_via else None
+    values = list(pictures.values()) if isinstance(pictures, dict) else []
+    is_via = any(
+        isinstance(entry, dict) and {"filename", "regions"} <= set(entry) for entry in values
+    )
+    return values if is_via else None
 
 
 def _of_version_3(project: dict[str, Any]) -> Iterator[Any]:
@@ -47,7 +57,7 @@ def _of_version_3(project: dict[str, Any]) -> Iterator[Any]:
                 regions[name].append(_region_of_3(item, project.get("attribute", {})))
     except (AttributeError, IndexError, KeyError, TypeError) as error:
         raise InputError(cells.misshapen(NAME, error)) from None
-    return ({"filename": name, "regions": own} for name, own in regions.items())
+    return ({"filename": name, "regions": listed} for name, listed in regions.items())
 
 
 def _region_of_3(item: dict[str, Any], known: dict[str, Any]) -> dict[str, Any]:
@@ -80,9 +90,11 @@ def is_entry(row: Row) -> bool:
     return isinstance(first, dict) and "shape_attributes" in first
 
 
-def records(row: Row, file: Path, source: Source) -> Iterator[Record]:
-    picture = blank(row.where, file, row.cells["filename"])
-    return shape_records(picture, (_shape(one, source) for one in _regions(row) if one), source)
+def records(row: Row, file: Path, source: Source) -> Iterator[BoxRecord]:
+    picture = image_record(row.where, file, row.cells["filename"])
+    return shape_records(
+        picture, (_shape(region, source) for region in _regions(row) if region), source
+    )
 
 
 def _shape(region: dict[str, Any], source: Source) -> Shape:
@@ -107,9 +119,9 @@ def _corners(shape: dict[str, Any]) -> Corners | None:
         x, y, width, height = numbers(shape, "x y width height")
         return x, y, x + width, y + height
     if shape["name"] == "circle":
-        return shapes.around_ellipse(*numbers(shape, "cx cy r r"))
+        return around_ellipse(*numbers(shape, "cx cy r r"))
     if shape["name"] == "ellipse":
-        return shapes.around_ellipse(*numbers({"theta": 0} | shape, "cx cy rx ry theta"))
+        return around_ellipse(*numbers({"theta": 0} | shape, "cx cy rx ry theta"))
     if shape["name"] == "polygon":
-        return around(list(zip(shape["all_points_x"], shape["all_points_y"], strict=True)))
+        return around_pairs(list(zip(shape["all_points_x"], shape["all_points_y"], strict=True)))
     return None

@@ -40,21 +40,21 @@ class Detector:
     def __init__(self, options: DetectOptions, device: Any = None) -> None:
         self.options, name = options, options.detector
         self.name = Path(name).resolve().name if Path(name).is_dir() else name
-        repository, how = on_hub(name)
-        how["trust_remote_code"] = False
+        repository, keywords = on_hub(name)
+        keywords["trust_remote_code"] = False
         with fetching(name), without_progress_bars(), without_warnings():
-            config = AutoConfig.from_pretrained(repository, **how)
+            config = AutoConfig.from_pretrained(repository, **keywords)
             if config.model_type not in MODEL_FOR_OBJECT_DETECTION_MAPPING_NAMES:
                 raise InputError(
                     f"--detector {name} is a {config.model_type} model, not a detector with "
                     f"classes of its own. Choose one such as {DETECTOR}."
                 )
             self.classes = {*self._chosen(sorted({*config.id2label.values()} - {"N/A"}))}
-            self.processor = AutoImageProcessor.from_pretrained(repository, **how)
-            model, found = AutoModelForObjectDetection.from_pretrained(
-                repository, dtype=torch.float32, output_loading_info=True, **how
+            self.processor = AutoImageProcessor.from_pretrained(repository, **keywords)
+            model, loading = AutoModelForObjectDetection.from_pretrained(
+                repository, dtype=torch.float32, output_loading_info=True, **keywords
             )
-        if missing := sorted(found["missing_keys"]):
+        if missing := sorted(loading["missing_keys"]):
             raise InputError(
                 f"The weights of --detector {name} lack {missing[0]}, which would be random. "
                 "Choose a checkpoint that was trained to detect."
@@ -104,10 +104,10 @@ class Detector:
             outputs = self.model(**inputs)
         finally:
             kernels.enabled = was_enabled
-        (found,) = self.processor.post_process_object_detection(
+        (result,) = self.processor.post_process_object_detection(
             outputs, threshold=self.options.threshold, target_sizes=[image.size[::-1]]
         )
-        corners, scores, labels = (found[key].cpu() for key in ("boxes", "scores", "labels"))
+        corners, scores, labels = (result[key].cpu() for key in ("boxes", "scores", "labels"))
         detections = []
         for index in nms(corners, scores, SAME_OBJECT).tolist():
             x1, y1, x2, y2 = corners[index].tolist()
@@ -138,35 +138,35 @@ def detections_in(path: str, detector: Detector) -> list[Detection]:
 
 
 def detected_referents(
-    found: Sequence[Detection], detector: Detector, first_id: int = 0
+    detections: Sequence[Detection], detector: Detector, first_id: int = 0
 ) -> Iterator[dict[str, Any]]:
     """Those of the wanted classes, with all others as their `objects`."""
     objects = [
-        {"ann_id": number, "bbox": one.bbox, "category": one.category}
-        for number, one in enumerate(found, first_id)
+        {"ann_id": number, "bbox": detection.bbox, "category": detection.category}
+        for number, detection in enumerate(detections, first_id)
     ]
     neighbours = Neighbours(objects)
-    for one, own in zip(found, objects, strict=True):
-        if detector.is_wanted(one):
-            around = neighbours.around(one.bbox, one.category, own.__eq__)
-            yield own | {"objects": around, "detector_score": one.score}
+    for detection, target in zip(detections, objects, strict=True):
+        if detector.is_wanted(detection):
+            around = neighbours.around(detection.bbox, detection.category, target.__eq__)
+            yield target | {"objects": around, "detector_score": detection.score}
 
 
-def with_detected(referent: Referent, found: Sequence[Detection]) -> Referent:
+def with_detected(referent: Referent, detections: Sequence[Detection]) -> Referent:
     """The detector's classes need not be the user's, so the class that it gives the target itself
     counts as the target's category.
     """
     box, objects = referent["bbox"], list(referent["objects"])
-    same = max(found, key=lambda one: overlap(one.bbox, box), default=None)
+    same = max(detections, key=lambda detection: overlap(detection.bbox, box), default=None)
     alike = same.category if same and overlap(same.bbox, box) >= MATCH else None
     added: list[SceneObject] = [
         {
             "ann_id": None,
-            "bbox": one.bbox,
-            "category": referent["category"] if one.category == alike else one.category,
+            "bbox": detection.bbox,
+            "category": referent["category"] if detection.category == alike else detection.category,
         }
-        for one in found
-        if all(overlap(one.bbox, known["bbox"]) < MATCH for known in (referent, *objects))
+        for detection in detections
+        if all(overlap(detection.bbox, known["bbox"]) < MATCH for known in (referent, *objects))
     ]
     return {**referent, "objects": objects + added}
 
@@ -175,24 +175,24 @@ def in_picture(given: Sequence[Referent], detector: Detector, name: str) -> list
     """For referents of one opened picture, which have `distractors`: the detections of their
     kind join those. If the first has no `bbox`, the detections are the referents.
     """
-    found = detector.find(given[0]["image"])
+    detections = detector.find(given[0]["image"])
     if given[0]["bbox"] is None:
         targets = [
             cast(Referent, {**given[0], **detected, "distractors": None})
-            for detected in detected_referents(found, detector)
+            for detected in detected_referents(detections, detector)
         ]
         if not targets:
             raise detector.found_nothing(name)
         return targets
     rows: list[Referent] = []
     for referent in given:
-        objects = with_detected(referent, found)["objects"]
+        objects = with_detected(referent, detections)["objects"]
         distractors = referent["distractors"] or ()
         alike = [
-            one["bbox"]
-            for one in objects
-            if is_distractor(one["category"], referent["category"])
-            and all(overlap(one["bbox"], box) < MATCH for box in distractors)
+            other["bbox"]
+            for other in objects
+            if is_distractor(other["category"], referent["category"])
+            and all(overlap(other["bbox"], box) < MATCH for box in distractors)
         ]
         rows.append({**referent, "objects": objects, "distractors": [*distractors, *alike]})
     return rows

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from dataset_scripts.images.check import check_image_files
 from dataset_scripts.images.finder import IMAGE_SUFFIXES
-from dataset_scripts.records import Record, Source, counted
+from dataset_scripts.records import BoxRecord, Source, counted
 from dataset_scripts.sources import Selection, read_source
 from dataset_scripts.spec import DataSpec
 from modeling_reg.core.cache import digest
@@ -30,7 +30,7 @@ def is_photographs(source: str) -> bool:
     return as_stored(source).is_dir() or source.lower().endswith(IMAGE_SUFFIXES)
 
 
-class Photographs:
+class PhotographFolder:
     """Each is decoded here, so that a bad one is found before any model is loaded."""
 
     def __init__(self, spec: DataSpec, ignored: Sequence[Path], written: Written) -> None:
@@ -38,8 +38,10 @@ class Photographs:
         commands left in a folder.
         """
         spec = replace(spec, all_objects=False)  # detections are each other's objects anyway
-        own = DataSpec(spec.source, spec.name, skip_bad=spec.skip_bad, limit=spec.limit)
-        if unused := [name for name, value in vars(spec).items() if value != getattr(own, name)]:
+        applicable = DataSpec(spec.source, spec.name, skip_bad=spec.skip_bad, limit=spec.limit)
+        if unused := [
+            name for name, value in vars(spec).items() if value != getattr(applicable, name)
+        ]:
             flag = unused[0].removesuffix("s" * (unused[0] == "splits")).replace("_", "-")
             raise InputError(f"--{flag} does not apply to a folder of photographs. Leave it out.")
         self.spec, self.place = spec, as_stored(spec.source).absolute()
@@ -65,25 +67,25 @@ class Photographs:
 
     def detect(self, detector: Detector, share: slice) -> None:
         """One process's part of the long work, which `select` then finds done."""
-        own, boxes = self.paths[share], 0
-        for path in tqdm(own, "Detecting", unit=" photographs", delay=2, disable=None):
+        paths, boxes = self.paths[share], 0
+        for path in tqdm(paths, "Detecting", unit=" photographs", delay=2, disable=None):
             boxes += sum(map(detector.is_wanted, detections_in(path, detector)))
             if self.spec.limit and boxes >= self.spec.limit:
                 break
 
     def select(self, detector: Detector) -> Selection:
-        def records() -> Iterator[Record]:
+        def records() -> Iterator[BoxRecord]:
             count = bare = 0
             for path in self.paths:
-                found, where = detections_in(path, detector), Path(path)
-                bare += not any(map(detector.is_wanted, found))
-                for one in detected_referents(found, detector, count):
-                    yield Record(
-                        path, box=one["bbox"], box_format="xywh", image=where.name,
-                        folder=str(where.parent), category=one["category"], ref_id=one["ann_id"],
-                        ann_id=one["ann_id"], objects=one["objects"],
+                detections, where = detections_in(path, detector), Path(path)
+                bare += not any(map(detector.is_wanted, detections))
+                for target in detected_referents(detections, detector, count):
+                    yield BoxRecord(
+                        path, box=target["bbox"], box_format="xywh", image=where.name,
+                        folder=str(where.parent), category=target["category"],
+                        ref_id=target["ann_id"], ann_id=target["ann_id"], objects=target["objects"],
                     )  # fmt: skip
-                count += len(found)
+                count += len(detections)
             if bare == len(self.paths):
                 raise detector.found_nothing(self.spec.source)
             if bare:

@@ -12,18 +12,18 @@ from dataset_scripts.readers.column_names import (
     NUMBERED_CATEGORY,
     ROLES,
     SCORES,
+    SEGMENTATION_COLUMNS,
     TEXT,
-    Columns,
+    ColumnRoles,
     columns_of,
 )
 from dataset_scripts.readers.model_text import written_boxes
-from dataset_scripts.readers.outlines import OUTLINE_COLUMNS
 from dataset_scripts.readers.tables import by_key, column_key
 from dataset_scripts.records import NO_TARGET, SEVERAL_TARGETS, usual_split
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.limits import MAX_DEPTH, too_deep
 
-Item = dict[str, Any]  # by title
+TitledCells = dict[str, Any]  # by title
 
 # Boxes are looked for under any key. These also say so when they are empty.
 _HOLDERS = frozenset(
@@ -31,13 +31,13 @@ _HOLDERS = frozenset(
 )
 _OF_ONE_BOX = ("category", "ann_id", "ref_id", "crowd")
 _OF_A_PICTURE = ("caption", "captions", "description", "descriptions")
-_NOT_INHERITED = frozenset((*TEXT, *OUTLINE_COLUMNS, "objects"))
+_NOT_INHERITED = frozenset((*TEXT, *SEGMENTATION_COLUMNS, "objects"))
 _ODVG = ("grounding", "detection")
 _FLORENCE_TASK = re.compile(r"<[A-Z_]+>")  # the key of a parsed answer, whose boxes are corners
 
 
 @dataclass
-class Nest:
+class NestedBoxes:
     holder: str  # the key under which the boxes lay
     items: list[Any] = field(default_factory=list)  # with what they inherit
     left_out: list[tuple[str, int]] = field(default_factory=list)  # what, and how many
@@ -49,7 +49,7 @@ class Nest:
         return len(self.items) > 1 and (self.holder == "objects" or not has_phrases)
 
 
-def is_flat(values: dict[str, Any], columns: Columns) -> bool:
+def is_flat(values: dict[str, Any], columns: ColumnRoles) -> bool:
     """Whether the row, by key, has a box of its own, sound or not."""
     if not columns.box:
         return False
@@ -72,7 +72,7 @@ def _is_box(value: Any) -> bool:
     return isinstance(value, dict)
 
 
-def _is_one_box(item: Item) -> bool:
+def _is_one_box(item: TitledCells) -> bool:
     values = by_key(item)
     return is_flat(values, columns_of(tuple(values)))
 
@@ -92,7 +92,7 @@ def _holds_boxes(value: Any, depth: int = 1) -> bool:
     return any(_holds_boxes(item, depth + 1) for item in inner)
 
 
-def is_one_picture(content: Item) -> bool:
+def is_one_picture(content: TitledCells) -> bool:
     """For a whole JSON file: whether it is one row, and its lists that picture's boxes."""
     values = by_key(content)
     columns = columns_of(tuple(values))
@@ -107,20 +107,20 @@ def is_one_picture(content: Item) -> bool:
     return names_it or any(_holds_boxes(values.get(key)) for key in ("predictions", "regions"))
 
 
-def _pictures_named(row: Item) -> set[str]:
+def _pictures_named(row: TitledCells) -> set[str]:
     """Under whatever key, also of an object within the row."""
     inner = (cell for value in row.values() if isinstance(value, dict) for cell in value.values())
     return set(filter(cells.is_picture_name, (*row.values(), *inner)))
 
 
-def nest_of(row: Item) -> Nest | None:
+def nested_boxes(row: TitledCells) -> NestedBoxes | None:
     """For a row that is not flat. None if it has no place for boxes."""
     values = by_key(row)
     columns = columns_of(tuple(values))
     titles = {column_key(str(title)): title for title in row}
-    own = _parsed(values[columns.box[0]]) if columns.box else None
-    if isinstance(own, list) and not (own and isinstance(own[0], dict)):
-        return _side_by_side(row, columns, len(own))
+    box_cell = _parsed(values[columns.box[0]]) if columns.box else None
+    if isinstance(box_cell, list) and not (box_cell and isinstance(box_cell[0], dict)):
+        return _side_by_side(row, columns, len(box_cell))
     holders = {key: held for key, held in values.items() if _holds_boxes(held)} or {
         key: held for key in values if _holds_boxes(held := _parsed(values[key]))
     }
@@ -129,7 +129,7 @@ def nest_of(row: Item) -> Nest | None:
         raise InputError(f"It has boxes under both {first} and {second}. Remove one of them.")
     if not holders:
         empty = (key for key in values if key in _HOLDERS and _parsed(values[key]) in ([], {}))
-        return next(map(Nest, empty), None)
+        return next(map(NestedBoxes, empty), None)
     ((holder, held),) = holders.items()
     nest = _opened(holder, held)
     outer = {title: value for title, value in row.items() if title != titles[holder]}
@@ -149,24 +149,24 @@ def nest_of(row: Item) -> Nest | None:
     return nest
 
 
-def _first_keys(nest: Nest) -> KeysView[str]:
+def _first_keys(nest: NestedBoxes) -> KeysView[str]:
     first = next(iter(nest.items), None)
     return (by_key(first) if isinstance(first, dict) else {}).keys()
 
 
-def _opened(holder: str, held: Any) -> Nest:
-    nest = Nest(holder)
+def _opened(holder: str, held: Any) -> NestedBoxes:
+    nest = NestedBoxes(holder)
     for item in held if isinstance(held, list) else [held]:
         if isinstance(item, list) and _holds_boxes(item):
-            inner: Nest | None = _opened(holder, item)
+            inner: NestedBoxes | None = _opened(holder, item)
         else:
-            inner = nest_of(item) if isinstance(item, dict) and not _is_one_box(item) else None
+            inner = nested_boxes(item) if isinstance(item, dict) and not _is_one_box(item) else None
         nest.items += inner.items if inner else [item]
         nest.left_out += inner.left_out if inner else []
     return nest
 
 
-def _side_by_side(row: Item, columns: Columns, count: int) -> Nest:
+def _side_by_side(row: TitledCells, columns: ColumnRoles, count: int) -> NestedBoxes:
     """Lists that have an entry for each box."""
     listed: dict[str, list[Any]] = {}
     for title, value in row.items():
@@ -182,13 +182,13 @@ def _side_by_side(row: Item, columns: Columns, count: int) -> Nest:
     outer = {title: value for title, value in row.items() if title not in listed}
     items = [{title: value[n] for title, value in listed.items()} for n in range(count)]
     if count == 1:
-        return Nest(columns.box[0], [outer | items[0]])
-    nest = Nest(columns.box[0], items)
+        return NestedBoxes(columns.box[0], [outer | items[0]])
+    nest = NestedBoxes(columns.box[0], items)
     _inherit(nest, outer)
     return nest
 
 
-def _are_one_referent_s(key: str, row: Item, columns: Columns) -> bool:
+def _are_one_referent_s(key: str, row: TitledCells, columns: ColumnRoles) -> bool:
     """A referent's sentences are all of its boxes', even where they are as many."""
     keys = by_key(row).keys()
     is_a_referent = key == "sentences" and "bbox" in keys and "image" in columns.roles
@@ -200,7 +200,7 @@ def _sentences(item: Any) -> list[str]:
     return [line for key in columns_of(tuple(values)).text for line in cells.sentences(values[key])]
 
 
-def _drop_shared_phrases(nest: Nest, caption: str) -> None:
+def _drop_shared_phrases(nest: NestedBoxes, caption: str) -> None:
     """Regions that point at the same words of the caption are one phrase's several targets."""
     boxes, keys = defaultdict(set), []
     for item in nest.items:
@@ -211,32 +211,32 @@ def _drop_shared_phrases(nest: Nest, caption: str) -> None:
             boxes[keys[-1]].add(repr(region.get("bbox")))
     shared = [
         (phrase, span)
-        for (phrase, span), found in boxes.items()
-        if len(found) > (max(1, caption.casefold().count(phrase)) if span == "None" else 1)
+        for (phrase, span), targets in boxes.items()
+        if len(targets) > (max(1, caption.casefold().count(phrase)) if span == "None" else 1)
     ]
     nest.items = [item for item, key in zip(nest.items, keys, strict=True) if key not in shared]
     nest.left_out += [(SEVERAL_TARGETS, len(shared))] * bool(shared)
 
 
-def _inherit(nest: Nest, outer: Item) -> None:
+def _inherit(nest: NestedBoxes, outer: TitledCells) -> None:
     """Gives each box what its row says of the picture, and the row's sentence to a lone box."""
     values = by_key(outer)
     columns, inner = columns_of(tuple(values)), columns_of(tuple(_first_keys(nest)))
-    said = [] if inner.text else _sentences(outer)
+    row_sentences = [] if inner.text else _sentences(outer)
     is_bare = "category" not in inner.roles and "name" not in _first_keys(nest)
-    is_caption = bool(said) and columns.text[0] in _OF_A_PICTURE
+    is_caption = bool(row_sentences) and columns.text[0] in _OF_A_PICTURE
     shared = dict(_of_the_picture(outer, columns, inner))
     is_named = "image" in inner.roles or "image" in columns_of(tuple(by_key(shared))).roles
     if not is_named and len(pictures := _pictures_named(outer)) == 1:
         shared["image"] = pictures.pop()
-    if said and not (is_caption and (nest.holder in _HOLDERS or not is_bare)):
+    if row_sentences and not (is_caption and (nest.holder in _HOLDERS or not is_bare)):
         if len(nest.items) == 1:
-            shared["sentences"] = said
+            shared["sentences"] = row_sentences
             shared |= (
                 {"ref_id": values[columns.roles["ref_id"]]} if "ref_id" in columns.roles else {}
             )
         else:
-            nest.left_out.append((SEVERAL_TARGETS if nest.items else NO_TARGET, len(said)))
+            nest.left_out.append((SEVERAL_TARGETS if nest.items else NO_TARGET, len(row_sentences)))
             if is_bare or "ref_id" in columns.roles:  # they are listed only as its targets
                 nest.items = []
     ids = [repr(item.get("id")) for item in nest.items if isinstance(item, dict)]
@@ -253,7 +253,9 @@ def _inherit(nest: Nest, outer: Item) -> None:
     ]
 
 
-def _of_the_picture(outer: Item, columns: Columns, inner: Columns) -> Iterator[tuple[str, Any]]:
+def _of_the_picture(
+    outer: TitledCells, columns: ColumnRoles, inner: ColumnRoles
+) -> Iterator[tuple[str, Any]]:
     """Under names that cannot be taken for the box's own."""
     names = {"width": "image_width", "height": "image_height"}
     if "image_id" not in columns.roles and "image" not in columns.roles:

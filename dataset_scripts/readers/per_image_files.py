@@ -21,7 +21,7 @@ _UNLISTED = "unlisted"
 def picture_folders(file: Path) -> list[Path]:
     """Where tools keep the picture that a file is about."""
     here = file.parent
-    near = [place / name for place in (here.parent, here) for name in _PICTURES]
+    near = [inner / name for inner in (here.parent, here) for name in _PICTURES]
     near += [here.parent.parent / name / here.name for name in _PICTURES]  # annotations/train
     return [here, *filter(Path.is_dir, near)]
 
@@ -30,8 +30,8 @@ def picture_of(file: Path) -> str | None:
     """The path of the picture that has the file's name: a.jpg for a.xml or a.jpg.json."""
     endings = ("", *IMAGE_SUFFIXES, *map(str.upper, IMAGE_SUFFIXES[:3]))
     names = [n for end in endings if (n := file.stem + end).lower().endswith(IMAGE_SUFFIXES)]
-    found = (folder / name for folder in picture_folders(file) for name in names)
-    return next((path.as_posix() for path in found if path.is_file()), None)
+    paths = (folder / name for folder in picture_folders(file) for name in names)
+    return next((path.as_posix() for path in paths if path.is_file()), None)
 
 
 def starts_with(file: Path, mark: re.Pattern[str]) -> bool:
@@ -41,34 +41,34 @@ def starts_with(file: Path, mark: re.Pattern[str]) -> bool:
     return False
 
 
-def _is_sidecar(file: Path) -> bool:
+def _is_about_one_image(file: Path) -> bool:
     return starts_with(file, _MARK) or (file.suffix.lower() == ".json" and bool(picture_of(file)))
 
 
-def _places(folder: Path, depth: int = 2) -> Iterator[Path]:
+def _folders(folder: Path, depth: int = 2) -> Iterator[Path]:
     yield folder
     for child in sorted(folder.glob("*/")) if depth else ():
         if child.name.lower() in (*_HOMES, "images") or usual_split(child.name):
-            yield from _places(child, depth - 1)
+            yield from _folders(child, depth - 1)
 
 
-def sidecars_in(folder: Path, suffix: str) -> SplitFiles:
+def per_image_files(folder: Path, suffix: str) -> SplitFiles:
     """Where most files of the ending are such, all count, so that a damaged one is named."""
-    found: list[Path] = []
+    files: list[Path] = []
     pattern = "[!.]*." + "".join(f"[{letter}{letter.upper()}]" for letter in suffix)
-    for place in _places(folder):
-        alike = sorted(filter(Path.is_file, place.glob(pattern)))
-        marked = list(filter(_is_sidecar, alike))
-        is_home = len(marked) * 2 > len(alike) and place.name.lower() in _HOMES
-        found += alike if is_home else marked
-    listed = _image_sets(folder) if found else {}
+    for inner in _folders(folder):
+        alike = sorted(filter(Path.is_file, inner.glob(pattern)))
+        marked = list(filter(_is_about_one_image, alike))
+        is_home = len(marked) * 2 > len(alike) and inner.name.lower() in _HOMES
+        files += alike if is_home else marked
+    listed = _image_sets(folder) if files else {}
 
     def split(file: Path) -> str | None:
         if listed:
             return listed.get(file.stem, _UNLISTED)
         return next(filter(None, map(usual_split, file.relative_to(folder).parts[:-1])), None)
 
-    return [(split(file), file) for file in found]
+    return [(split(file), file) for file in files]
 
 
 def _image_sets(folder: Path) -> dict[str, str]:

@@ -4,14 +4,15 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import Element
 
-from dataset_scripts import shapes
+from dataset_scripts.boxes import around_points
 from dataset_scripts.readers import cells
 from dataset_scripts.readers.column_names import columns_of
-from dataset_scripts.readers.further import further_cells
-from dataset_scripts.readers.sidecars import picture_folders, picture_of
+from dataset_scripts.readers.extra_columns import extra_cells
+from dataset_scripts.readers.per_image_files import picture_folders, picture_of
 from dataset_scripts.readers.tables import object_row
-from dataset_scripts.records import NO_BOX, Record, Source
+from dataset_scripts.records import NO_BOX, BoxRecord, Source
 from modeling_reg.core.boxes import Corners
 from modeling_reg.core.errors import InputError
 
@@ -29,36 +30,40 @@ def numbers(values: Mapping[str, Any], names: str) -> list[float]:
     return [cells.number(values.get(name)) for name in names.split()]
 
 
-def around(points: Sequence[Sequence[Any]]) -> Corners:
+def around_pairs(points: Sequence[Sequence[Any]]) -> Corners:
     xs, ys = ([cells.number(point[axis]) for point in points] for axis in (0, 1))
-    return shapes.around_points(xs, ys)
+    return around_points(xs, ys)
 
 
-def blank(where: str, file: Path, image: Any, width: Any = None, height: Any = None) -> Record:
+def image_record(
+    where: str, file: Path, image: Any, width: Any = None, height: Any = None
+) -> BoxRecord:
     """What the shapes of one picture share."""
-    record = Record(where, folder=str(file.parent), box_format="xyxy")
+    record = BoxRecord(where, folder=str(file.parent), box_format="xyxy")
     record.image = cells.image_name(image) or None
     record.width, record.height = cells.image_side(width), cells.image_side(height)
     return record
 
 
-def beside(picture: Record, file: Path, source: Source) -> Record:
+def with_own_image(picture: BoxRecord, file: Path, source: Source) -> BoxRecord:
     """For a file about one picture. Tools go by the file's name, and leave the one within stale."""
     named = Path(picture.image or file.stem)
     for folder in picture_folders(file) if named.stem == file.stem else ():
         if (folder / named.name).is_file():
             return replace(picture, folder=str(folder), image=named.name)
-    if (found := picture_of(file)) is None:
+    if (namesake := picture_of(file)) is None:
         return replace(picture, image=named.as_posix())
     if file.stem not in (named.stem, named.name):
         source.warn("Some files name another picture than their namesake, which was taken.")
-    return replace(picture, folder=str(Path(found).parent), image=Path(found).name)
+    return replace(picture, folder=str(Path(namesake).parent), image=Path(namesake).name)
 
 
-def shape_records(picture: Record, drawn: Iterable[Shape], source: Source) -> Iterator[Record]:
-    records: list[Record] = []
-    groups: dict[Hashable, Record] = {}
-    for number, shape in enumerate(drawn, 1):
+def shape_records(
+    picture: BoxRecord, shapes: Iterable[Shape], source: Source
+) -> Iterator[BoxRecord]:
+    records: list[BoxRecord] = []
+    groups: dict[Hashable, BoxRecord] = {}
+    for number, shape in enumerate(shapes, 1):
         record = replace(picture, where=f"{picture.where}, shape {number}")
         try:
             _fill(record, shape, source)
@@ -73,12 +78,12 @@ def shape_records(picture: Record, drawn: Iterable[Shape], source: Source) -> It
             records.append(record)
         else:
             both = [*first.box, *record.box]
-            first.box = shapes.around_points(both[::2], both[1::2])
+            first.box = around_points(both[::2], both[1::2])
             first.sentences = list(dict.fromkeys([*first.sentences, *record.sentences]))
     return iter(records)
 
 
-def _fill(record: Record, shape: Shape, source: Source) -> None:
+def _fill(record: BoxRecord, shape: Shape, source: Source) -> None:
     if (corners := shape.corners()) is None:
         record.left_out = NO_BOX
         return
@@ -91,4 +96,10 @@ def _fill(record: Record, shape: Shape, source: Source) -> None:
     record.ref_id = cells.identifier(row.cells.get(roles["ref_id"]))
     record.ann_id = cells.identifier(row.cells.get(roles["ann_id"]))
     record.crowd = cells.is_true(row.cells.get(roles["crowd"]))
-    record.columns = further_cells(row, frozenset((*columns.text, *roles.values())), source.warn)
+    record.columns = extra_cells(row, frozenset((*columns.text, *roles.values())), source.warn)
+
+
+def child_texts(element: Element | None) -> dict[str, str]:
+    """Of the children that hold nothing but text, by tag."""
+    children = () if element is None else element
+    return {child.tag: (child.text or "").strip() for child in children if not len(child)}

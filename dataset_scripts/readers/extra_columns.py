@@ -1,9 +1,28 @@
-"""A source's further columns: which there are, and what becomes of them where rows merge."""
+"""A table's extra columns: those that play no role, and are carried along in `columns`.
 
+Messages and docs call them further columns.
+"""
+
+import datetime
+import functools
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from numbers import Number
 from typing import Any
+from uuid import UUID
+
+from dataset_scripts.readers import cells
+from dataset_scripts.readers.column_names import SEGMENTATION_COLUMNS
+from dataset_scripts.readers.tables import Row, column_key
+from modeling_reg.core.errors import InputError
+
+_SCALARS = (str, Number, datetime.date, datetime.time, datetime.timedelta, UUID)
+# What pandas, R, Spark and spreadsheets call a column that has no name or counts the rows.
+_INDEX = re.compile(r"#?|unnamed: ?[\d.]+|index|level_0|__index_level_\d+__|\.\.\.\d+|_c\d+", re.I)
+_JXU124 = "rawimageinfo rawanns rawsentences sentids captions filename globalimageid annsid"
+_LMMS = "questionid question filename"
+_LEVELS = ("none", "-")  # missing in a number's place, but here as in `occlusion` or `polarity`
 
 MOST_COLUMNS = 256
 MOST_CHARACTERS = 2_000  # in a title or a cell
@@ -13,7 +32,44 @@ _OF_A_SENTENCE = re.compile(
 )
 
 
-class FurtherColumns:
+@functools.lru_cache(maxsize=64)
+def _extra_titles(titles: tuple[str, ...], used: frozenset[str]) -> list[tuple[int, str]]:
+    keys, excluded = [column_key(title) for title in titles], {*used, *SEGMENTATION_COLUMNS}
+    if "rawimageinfo" in keys:
+        excluded.update(_JXU124.split())
+    elif "questionid" in keys and "answer" in keys:
+        excluded.update(_LMMS.split())
+    return [
+        (index, title)
+        for index, title in enumerate(titles)
+        if keys[index] not in excluded and not _INDEX.fullmatch(title.strip())
+    ]
+
+
+def extra_cells(row: Row, used: frozenset[str], warn: Callable[[str], None]) -> dict[str, Any]:
+    """By title, as `BoxRecord.columns`. `used` holds the keys of the columns that play a role."""
+    by_title: dict[str, Any] = {}
+    for index, title in _extra_titles(row.titles, used):
+        value = row.values[index]
+        if title == "columns" and isinstance(inner := cells.nested(value), dict):  # our own
+            by_title |= {str(name): _cell(cell) for name, cell in inner.items()}
+        elif title not in by_title:
+            by_title[title] = _cell(value)
+        else:
+            warn(f"Two columns are called {title!a:.60}, and only the first is kept. Rename one.")
+    return by_title
+
+
+def _cell(value: Any) -> Any:
+    if cells.is_missing(value) and str(value if value else "").strip().lower() not in _LEVELS:
+        return None
+    try:
+        return (cells.text(value) or None) if isinstance(value, _SCALARS) else value
+    except InputError:  # half of a character, which is no reason to refuse the row
+        return [value]
+
+
+class ExtraColumns:
     """Collects while a source is read. `known` are the titles that an earlier reading found."""
 
     def __init__(self, known: Sequence[str]) -> None:

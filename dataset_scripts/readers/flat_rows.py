@@ -1,27 +1,41 @@
-"""A row with one box, to a record."""
+"""A row with one box, to a record.
 
+The box may be four numbers, named parts, a polygon, or a box with an angle.
+"""
+
+import math
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from dataset_scripts.boxes import SHAPES
+from dataset_scripts.boxes import (
+    EITHER,
+    SHAPES,
+    agrees,
+    around_hinged,
+    around_points,
+    around_turned,
+    parse_format,
+    scale_of,
+    shape_of,
+)
 from dataset_scripts.categories import COCO_CATEGORIES
 from dataset_scripts.coco_names import coco_file_name, coco_id
 from dataset_scripts.readers import cells
-from dataset_scripts.readers.column_names import TEXT_IDS, Columns, columns_of
-from dataset_scripts.readers.further import further_cells
-from dataset_scripts.readers.outlines import fill_outlines, outline_text
-from dataset_scripts.readers.row_boxes import named_format, row_box
+from dataset_scripts.readers.column_names import TEXT_IDS, ColumnRoles, columns_of
+from dataset_scripts.readers.extra_columns import extra_cells
 from dataset_scripts.readers.tables import Row, by_key, column_key
-from dataset_scripts.records import Record, split_name
+from dataset_scripts.records import BoxRecord, split_name
 from modeling_reg.core.errors import InputError
 
 _OUR_COLUMNS = frozenset(("refid", "annid", "bbox", "sentences", "objects", "width", "height"))
 
+_DETECTRON_MODES = {"0": "xyxy", "1": "xywh"}
+
 
 def fill_record(
-    record: Record,
+    record: BoxRecord,
     row: Row,
     mark: str | None,
     class_name: Callable[[str], str],
@@ -42,13 +56,13 @@ def fill_record(
     record.crowd = cells.is_true(given.get("crowd"))
     named = None
     if "box_format" in given:
-        named = named_format(given["box_format"], columns.roles["box_format"])
+        named = _named_format(given["box_format"], columns.roles["box_format"])
         if not named:
             raise InputError(
                 f"Its box format {cells.text(given['box_format'])!r:.40} is unknown. Name one such "
                 f"as {', '.join(SHAPES)}, or remove the column and pass --box-format."
             )
-    record.box, record.box_format, record.is_derived, size = row_box(values, columns, mark, named)
+    record.box, record.box_format, record.is_derived, size = _row_box(values, columns, mark, named)
     record.sentences = [line for key in columns.text for line in cells.sentences(values[key])]
     has_bar = len(record.sentences) == 1 and "|" in record.sentences[0]
     if has_bar and not any(isinstance(cells.nested(values[key]), list) for key in columns.text):
@@ -84,8 +98,8 @@ def fill_record(
         category_id = cells.whole_number(record.category)
         record.category = COCO_CATEGORIES.get(category_id or 0, record.category)
     if "segmentation" in values or "segmentations" in values or "rawanns" in values:
-        fill_outlines(record, values)
-    record.columns = further_cells(row, used, warn)
+        _fill_segmentations(record, values)
+    record.columns = extra_cells(row, used, warn)
 
 
 def with_attributes(row: Row) -> Row:
@@ -128,7 +142,7 @@ def refuse_linked_sentences(values: Mapping[str, Any]) -> None:
         )
 
 
-def _fill_image(record: Record, given: dict[str, Any], columns: Columns) -> None:
+def _fill_image(record: BoxRecord, given: dict[str, Any], columns: ColumnRoles) -> None:
     image = given.get("image")
     if isinstance(image, dict):
         record.image_bytes = image["bytes"] if isinstance(image.get("bytes"), bytes) else None
@@ -155,13 +169,17 @@ def _objects(value: Any) -> list[dict[str, Any]]:
             "bbox": cells.four_numbers(item.get("bbox")),
             "category": cells.text(item.get("category")) or None,
         }
-        | ({"segmentation": outline_text(item["segmentation"])} if "segmentation" in item else {})
+        | (
+            {"segmentation": cells.segmentation(item["segmentation"])}
+            if "segmentation" in item
+            else {}
+        )
         for item in items
         if not item.get("iscrowd")
     ]
 
 
-def _fill_from_generated(record: Record, values: dict[str, Any]) -> None:
+def _fill_from_generated(record: BoxRecord, values: dict[str, Any]) -> None:
     """The rows of `refexp generate`, and of its export for chat."""
     is_ours = "modelfingerprint" in values or "messages" in values
     if cells.is_missing(values.get("expressions")) and (is_ours or not record.sentences):
@@ -173,7 +191,7 @@ def _fill_from_generated(record: Record, values: dict[str, Any]) -> None:
             record.image = cells.image_name(unpacked)
 
 
-def _fill_from_hub_copy(record: Record, values: dict[str, Any]) -> None:
+def _fill_from_hub_copy(record: BoxRecord, values: dict[str, Any]) -> None:
     """What the Hub's two common copies of RefCOCO hold under names of their own."""
     if isinstance(info := cells.nested(values.get("rawimageinfo")), dict):  # jxu124
         record.box_format = "xyxy"
@@ -185,3 +203,141 @@ def _fill_from_hub_copy(record: Record, values: dict[str, Any]) -> None:
         image_id = coco_id(cells.text(values.get("filename")))
         if image_id is not None and record.image_bytes is not None:
             record.image = coco_file_name(image_id)
+
+
+def _fill_segmentations(record: BoxRecord, values: dict[str, Any]) -> None:
+    """For a table's row whose `ann_id` and `objects` have been read."""
+    segmentation, listed = values.get("segmentation"), cells.nested(values.get("segmentations"))
+    if segmentation is None and isinstance(annotation := cells.nested(values.get("rawanns")), dict):
+        segmentation = annotation.get("segmentation")
+    record.segmentation = cells.segmentation(segmentation)
+    if isinstance(listed, list) and all(isinstance(o, dict) and "ann_id" in o for o in listed):
+        by_id = {cells.identifier(o["ann_id"]): o.get("segmentation") for o in listed}
+        by_id.pop(None, None)
+        for other in record.objects or ():
+            if other["ann_id"] in by_id:
+                other["segmentation"] = cells.segmentation(by_id[other["ann_id"]])
+        listed = by_id.get(record.ann_id)
+    record.segmentation = record.segmentation or cells.segmentation(listed)
+
+
+class _RowBox(NamedTuple):
+    values: list[float]
+    box_format: str | None
+    is_derived: bool = False
+    size: tuple[int | None, int | None] = (None, None)  # of the image, if the box's cell says it
+
+
+def _named_format(value: Any, column: str) -> str | None:
+    """What a column of box formats says, if that is known."""
+    name = cells.text(value)
+    try:
+        name = _DETECTRON_MODES.get(name, name) if "mode" in column else name
+        return EITHER.join(map(parse_format, name.split(EITHER, 1)))
+    except InputError:
+        return None
+
+
+def _row_box(
+    values: Mapping[str, Any], columns: ColumnRoles, mark: str | None, named: str | None
+) -> _RowBox:
+    """`named` is the format that the row gives in a column of its own."""
+    if len(columns.box) > 1:
+        given: Any = [values[key] for key in columns.box]
+    else:
+        given = values[columns.box[0]] if columns.box else None
+        if isinstance(given, InputError):  # from `written_boxes`
+            raise given
+        if isinstance(given, str) and (":" in given or given.count("[") > 3):
+            given = cells.nested(given)
+        if isinstance(given, dict) and (inner := columns_of(tuple(by_key(given)))).box:
+            return _named_parts(values, columns, by_key(given), inner, mark, named)
+    stated = columns.box_format
+    box_format = named if named and agrees(named, stated) else stated
+    if points := _polygon(given, mark):
+        corners = re.sub("|".join(SHAPES), "xyxy", box_format or "xyxy")
+        return _RowBox(list(around_points(*points)), corners)
+    box = _RowBox(cells.four_numbers(given, mark), box_format)
+    return _upright(box, values, columns, mark) if columns.angle else box
+
+
+def _named_parts(
+    values: Mapping[str, Any],
+    columns: ColumnRoles,
+    parts: dict[str, Any],
+    inner: ColumnRoles,
+    mark: str | None,
+    named: str | None,
+) -> _RowBox:
+    if columns.box == ("coordinates",) and inner.box == ("x", "y", "width", "height"):
+        named = named or f"xywh{EITHER}cxcywh"  # Create ML's are centres
+    if columns.angle and not inner.angle:
+        parts = parts | {columns.angle[0]: values[columns.angle[0]]}
+    for side in ("width", "height"):
+        if side in columns.roles and side not in inner.roles:
+            key = columns.roles[side]
+            parts = parts | {key if key != side else f"image{side}": values[key]}
+    inner = columns_of(tuple(parts))
+    return _row_box(parts, inner, mark, named)._replace(size=_size(parts, inner))
+
+
+def _size(values: Mapping[str, Any], columns: ColumnRoles) -> tuple[int | None, int | None]:
+    width, height = (values.get(columns.roles.get(side, "?")) for side in ("width", "height"))
+    return cells.image_side(width), cells.image_side(height)
+
+
+def _polygon(given: Any, mark: str | None) -> tuple[list[float], list[float]] | None:
+    """Four corners as eight numbers, or three or more points."""
+    if not isinstance(given, list) or len(given) < 3:
+        return None
+    if all(isinstance(point, list) and len(point) == 2 for point in given):
+        given = [value for point in given for value in point]
+    elif len(given) != 8:
+        return None
+    numbers = [cells.number(value, mark) for value in given]
+    return numbers[::2], numbers[1::2]
+
+
+def _upright(
+    box: _RowBox, values: Mapping[str, Any], columns: ColumnRoles, mark: str | None
+) -> _RowBox:
+    assert columns.angle
+    column, unit = columns.angle
+    try:
+        angle = cells.number(values[column], mark)
+    except InputError:  # empty, or a word such as `frontal`
+        return box
+    if not angle or math.isnan(angle):
+        return box
+    box_format = box.box_format or EITHER
+    is_label_studio = box_format == "xywh-percent" and column == "rotation"
+    if not is_label_studio and (EITHER in box_format or shape_of(box_format) in ("xywh", "yxyx")):
+        raise InputError(
+            f"Its {column} is {angle:g}, but tools turn a box about different points. Give cx, cy, "
+            "w, h and angle_degrees; or rename the column if it is no turn of the box."
+        )
+    if not (unit or is_label_studio or "xtl" in columns.box or abs(angle) > 2 * math.pi):
+        raise InputError(
+            f"Its {column}, {angle:g}, may be degrees or radians. Name the column angle_degrees or "
+            "angle_radians."
+        )
+    # A turn keeps lengths in pixels, not in fractions of two unequal sides.
+    across = down = 1.0
+    if scale := scale_of(box_format) or int(max(box.values) <= 1.05):
+        width, height = _size(values, columns)
+        if not (width and height):
+            raise InputError("It is turned, so it needs the columns image_width and image_height.")
+        across, down = width / scale, height / scale
+    a, b, c, d = (v * side for v, side in zip(box.values, (across, down) * 2, strict=True))
+    radians, shape = angle if unit == "rad" else math.radians(angle), shape_of(box_format)
+    if shape == "xyxy":
+        a, b, c, d = (a + c) / 2, (b + d) / 2, c - a, d - b
+    upright_box = around_hinged if shape == "xywh" else around_turned
+    a, b, c, d = upright_box(a, b, c, d, radians)
+    pixels = {
+        "xyxy": (a, b, c, d),
+        "xywh": (a, b, c - a, d - b),
+        "cxcywh": ((a + c) / 2, (b + d) / 2, c - a, d - b),
+    }[shape]
+    upright = [v / side for v, side in zip(pixels, (across, down) * 2, strict=True)]
+    return _RowBox(upright, box_format, is_derived=True)

@@ -7,14 +7,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from dataset_scripts.readers.class_names import class_lists
 from dataset_scripts.readers.coco import coco_kind, read_instances, refuse_linked_lists
-from dataset_scripts.readers.sidecars import SplitFiles, picture_of, starts_with
-from dataset_scripts.readers.table_records import NoBoxes, table_records
+from dataset_scripts.readers.per_image_files import SplitFiles, picture_of, starts_with
+from dataset_scripts.readers.table_records import NoBoxes, class_lists, table_records
 from dataset_scripts.readers.tables import column_key, table_kind
-from dataset_scripts.readers.text import EncodingError
+from dataset_scripts.readers.text import EncodingError, file_stem
 from dataset_scripts.readers.tools.xml_files import xml_records
-from dataset_scripts.records import BENCHMARKS, Record, Source, dataset_name, file_stem, usual_split
+from dataset_scripts.records import BENCHMARKS, BoxRecord, Source, dataset_name, usual_split
 from modeling_reg.core.cache import digest, files_digest
 from modeling_reg.core.errors import InputError
 
@@ -42,7 +41,7 @@ def tables_in(folder: Path, unnamed: str, others: Collection[Path] = ()) -> dict
     """Tables by dataset, judged by their names. Those named by split alone belong to `unnamed`."""
     children = sorted(filter(Path.is_dir, folder.iterdir()))
     inner = [c for c in children if c.name in ("data", "annotations") or usual_split(c.name)]
-    found = defaultdict(list)
+    by_dataset = defaultdict(list)
     for place in (folder, *inner):
         for file in sorted(place.iterdir()):
             is_xml = file.suffix.lower() == ".xml" and file.name[0] != "."
@@ -51,8 +50,8 @@ def tables_in(folder: Path, unnamed: str, others: Collection[Path] = ()) -> dict
                 name, split = name_and_split(file_stem(file))
                 if place != folder and usual_split(place.name):
                     name, split = "", usual_split(place.name)
-                found[name or unnamed].append((split, file))
-    return dict(found)
+                by_dataset[name or unnamed].append((split, file))
+    return dict(by_dataset)
 
 
 def holds_boxes(path: Path) -> bool:
@@ -65,7 +64,7 @@ def holds_boxes(path: Path) -> bool:
         return isinstance(error, EncodingError)  # it may, and reading it will name the remedy
 
 
-def _file_records(path: Path, source: Source) -> Generator[Record, None, None]:
+def _file_records(path: Path, source: Source) -> Generator[BoxRecord, None, None]:
     kind = table_kind(path)
     if kind == "xml":
         yield from xml_records(path, source)
@@ -77,10 +76,10 @@ def _file_records(path: Path, source: Source) -> Generator[Record, None, None]:
         yield from table_records(path, source)
 
 
-def sidecar_source(name: str, files: SplitFiles, root: Path) -> Source:
+def per_image_source(name: str, files: SplitFiles, root: Path) -> Source:
     """Of a file for each picture, so that a damaged file is only a bad row."""
 
-    def read() -> Iterator[Record]:
+    def read() -> Iterator[BoxRecord]:
         for split, file in files:
             try:
                 records = list(_file_records(file, source))
@@ -89,7 +88,7 @@ def sidecar_source(name: str, files: SplitFiles, root: Path) -> Source:
             except EncodingError:
                 raise
             except InputError as error:
-                records = [Record(file.name, problem=str(error).replace(str(file), "It"))]
+                records = [BoxRecord(file.name, problem=str(error).replace(str(file), "It"))]
             for record in records:
                 record.split = record.split or split
                 yield record
@@ -110,7 +109,7 @@ def table_source(name: str, files: SplitFiles, root: Path, unread: Sequence[str]
         has_test_a = "testB" in splits or name in ("refcoco", "refcoco+")
         return "testA" if split == "test" and has_test_a and copies[file] == "jxu124" else split
 
-    def read() -> Iterator[Record]:
+    def read() -> Iterator[BoxRecord]:
         for split, file in files:
             for record in _file_records(file, source):
                 record.split = mended(record.split or split, file)

@@ -31,12 +31,14 @@ def first_referents(rows: Iterable[pa.Table], count: int) -> Iterator[pa.Table]:
     last = None
     for number, row in enumerate(rows):
         cells = by_key(row.to_pylist()[0])
-        own = columns_of(tuple(cells))
-        names = [cells[own.roles[role]] for role in ("image", "image_id") if role in own.roles]
+        columns = columns_of(tuple(cells))
+        names = [
+            cells[columns.roles[role]] for role in ("image", "image_id") if role in columns.roles
+        ]
         picture = digest(*names) if names else str(number)
         if picture != last and len(boxes) >= count:
             return
-        boxes.add(digest(last := picture, [cells[key] for key in own.box] or number))
+        boxes.add(digest(last := picture, [cells[key] for key in columns.box] or number))
         yield row
 
 
