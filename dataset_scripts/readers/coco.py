@@ -56,14 +56,14 @@ def refuse_linked_lists(path: Path) -> None:
 def read_instances(path: Path) -> Iterator[BoxRecord]:
     """A record for each annotation."""
     images, listed = {}, Counter[str]()
-    for image in json_items(path, "images"):
+    for image in json_items(path, "images", to_end=False):
         if isinstance(image, dict):
             key = _key(image.get("id"))
             images[key] = {name: image[name] for name in _IMAGE_FIELDS if name in image}
             listed[key] += 1
     categories = {
         _key(category.get("id")): cells.text(category.get("name"))
-        for category in json_items(path, "categories")
+        for category in json_items(path, "categories", to_end=False)
         if isinstance(category, dict)
     }
     targets = _targets(path, images)

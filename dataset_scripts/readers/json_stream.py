@@ -24,14 +24,21 @@ _NOT_SPACE = re.compile(r"[^\s\x1a\ufeff]")  # DOS ends a file in 1A, and joined
 _DECODER = json.JSONDecoder()
 
 
-def json_items(path: Path, key: str | None = None) -> Generator[Any, None, None]:
-    """Stream the items of the file's top array, or of the array under `key`."""
+def json_items(
+    path: Path, key: str | None = None, *, to_end: bool = True
+) -> Generator[Any, None, None]:
+    """Stream the items of the file's top array, or of the array under `key`.
+
+    Without `to_end`, what follows the key's array is not read, for a file that is read again.
+    """
     with _opened(path, BLOCK) as cursor:
         while start := cursor.peek():
             if key and start == "{":
                 for name in cursor.keys():  # noqa: SIM118
                     is_wanted = name == key and cursor.peek() == "["
                     yield from (item for item in cursor.items() if is_wanted)
+                    if is_wanted and not to_end:
+                        return
             else:
                 yield from (item for item in cursor.items() if not key)
 

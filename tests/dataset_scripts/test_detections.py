@@ -37,6 +37,11 @@ def test_coco_crowds_are_neither_targets_nor_distractors(table, read, caplog, en
     assert "Crowd boxes left out: 1" in caplog.text
 
 
+def test_a_coco_file_that_is_cut_after_its_lists_is_refused(table, read):
+    with pytest.raises(InputError, match="not valid JSON"):
+        read(table(json.dumps(coco() | {"info": "about"})[:-4], "boxes.json"))
+
+
 def test_a_bad_coco_box_is_named_and_is_no_distractor(table, read):
     path = table(json.dumps(coco(right=[1, 2, float("nan"), 4])), "boxes.json")
     with pytest.raises(InputError, match=r"annotation 3 \(id 3\): .*not finite"):

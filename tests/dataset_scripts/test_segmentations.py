@@ -42,7 +42,7 @@ EXPECTED = [{10: POLYGON, 11: RUNS}] * 2 + [{20: PACKED}] * 2 + [{}] * 4
 
 @pytest.mark.parametrize("file", ["", "instances.json"])
 def test_the_official_layout_and_coco_keep_own_and_others(outlined, file, caplog, monkeypatch):
-    monkeypatch.setattr(builder, "_FURTHER_BYTES", 100)
+    monkeypatch.setattr(builder, "_EXTRAS_BYTES", 100)
     assert outlines(outlined / file, images=outlined.parent) == EXPECTED
     assert caplog.text.count("malformed") == 1
     assert "left out 1 malformed segmentation of" in caplog.text

@@ -129,7 +129,7 @@ REFUSED = {
     ),
     "line 2: It is not valid JSON": LINES[:-9],
     "line 2: .*half of a character": LINES.replace('"15"', r'"\ud83d"'),
-    "not valid JSON.*line 11": json.dumps(ROWS, indent=1)[:75],
+    "not valid JSON.*line 10": json.dumps(ROWS, indent=1)[:75],
     "truncated or damaged": gzip.compress(CLEAN.encode())[:-12],
     "boxes.csv is truncated": FRAME.to_parquet()[:-40],
     "line 2: The box .* is cut off": 'image,bbox\na.jpg,"[60, 20, 50, 4"',

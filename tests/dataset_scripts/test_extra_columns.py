@@ -52,7 +52,7 @@ def test_rows_that_merge_keep_only_what_they_agree_on(table, caplog):
         {"kind": "x", "late": "y"},
         {"who": "c"},
     ]
-    assert caplog.text.count("Warning") == 1
+    assert caplog.text.count("WARNING") == 1
     assert "differ in the column 'who'." in caplog.text
 
 
