@@ -137,7 +137,7 @@ def test_the_test_split_of_lmms_refcoco_is_read_only_when_asked_for(tmp_path, ph
         (folder / "refexp_dataset.json").write_text(json.dumps(manifest))
     caplog.clear()
     assert list(select(DataSpec(str(folder))).splits) == ["testA", "testB"]
-    assert "Warning" not in caplog.text
+    assert "WARNING" not in caplog.text
     assert list(select(DataSpec(str(folder), splits=("test",))).splits) == ["test"]
     assert re.search("WARNING .* The test split of lmms-lab's RefCOCO", caplog.text)
 
@@ -145,6 +145,6 @@ def test_the_test_split_of_lmms_refcoco_is_read_only_when_asked_for(tmp_path, ph
 def test_the_val_split_of_lmms_refcocog_draws_a_warning(tmp_path, photo, caplog):
     folder = str(lmms(tmp_path / "RefCOCOg", photo, "val", "test"))
     assert list(select(DataSpec(folder)).splits) == ["test"]
-    assert "Warning" not in caplog.text
+    assert "WARNING" not in caplog.text
     select(DataSpec(folder, splits=("val",)))
     assert re.search("WARNING .* The val split of lmms-lab's RefCOCOg", caplog.text)
