@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from modeling_reg.analysis.bootstrap import Bootstrap
-from modeling_reg.analysis.folder import SIDES, Run, Samples, has_roles
+from modeling_reg.analysis.folder import SIDES, Run, Samples
 from modeling_reg.analysis.statistic import Statistics, mean_measures, plain_means, under
 from modeling_reg.analysis.word_classes import built_in_classes
 
@@ -57,7 +57,7 @@ def word_classes(run: Run, bootstrap: Bootstrap) -> Statistics:
 def parts_of_speech(run: Run, bootstrap: Bootstrap) -> Statistics:
     """Keys: method, tag, measure. The commonest tag comes first."""
     found: Statistics = {}
-    for method, words in _words(run) if has_roles(run.info) else ():
+    for method, words in _words(run) if run.info.has_roles else ():
         for tag in words.rows["pos"].value_counts().index:
             chosen = words.where(words.rows["pos"] == tag)
             found |= under((method, tag), mean_measures(bootstrap, run.partitions, chosen))

@@ -29,7 +29,7 @@ class Estimate(NamedTuple):
 class Bootstrap:
     """Resamples of a set of images. They depend on the set and the seed, not on the row order."""
 
-    def __init__(self, images: ArrayLike, resamples: int = RESAMPLES, seed: int = 0) -> None:
+    def __init__(self, images: ArrayLike, resamples: int = RESAMPLES, seed: int | None = 0) -> None:
         distinct = pd.Index(images).unique()
         is_mixed = distinct.inferred_type.startswith("mixed")  # one run's ids may be text
         self.images = distinct.sort_values(key=(lambda ids: ids.astype(str)) if is_mixed else None)

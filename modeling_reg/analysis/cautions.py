@@ -2,98 +2,98 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from dataset_scripts.records import counted
 from modeling_reg.analysis.comparison import knows_pictures, shared_objects
 from modeling_reg.analysis.findings import FEWEST_IMAGES
-from modeling_reg.analysis.folder import SIDES, Run, has_roles
+from modeling_reg.analysis.folder import SIDES, Run
 from modeling_reg.analysis.listening import JUDGES_ITSELF, listener_cautions
 from modeling_reg.analysis.parsers import unavailable
 from modeling_reg.analysis.roles import ROLES_VERSION
+from modeling_reg.analysis.run_info import ListenerInfo, RunInfo
 from modeling_reg.inference.flags import FLAGS
 from modeling_reg.text.language import ENGLISH
 from modeling_reg.text.spelling import word_spans
 
+T = TypeVar("T")
+
 _ALIKE: dict[str, Callable[[Run], Any]] = {
-    "protocol": lambda run: run.info["settings"]["protocol"],
-    "expressions": lambda run: run.info["settings"]["expressions"],
-    "precision": lambda run: run.precision,
+    "protocol": lambda run: run.info.settings.protocol,
+    "expressions": lambda run: run.info.settings.expressions,
+    "precision": lambda run: run.info.model.precision,
     "layers": lambda run: ",".join(map(str, run.layers or ())) or "all",
     "end token": lambda run: "counted" if run.counts_end else "left out",
-    "parser": lambda run: run.parser,
+    "parser": lambda run: run.info.parser.label,
     "partition sizes, on which α-norm and chance depend": lambda run: "+".join(
         run.size_ranges().values()
     ),
 }
 _ALIKE_IF_PROMPTED: dict[str, Callable[[Run], Any]] = {
     "prompt": lambda run: run.prompt,
-    "processor options": lambda run: run.info["model"]["processor_options"] or "none",
-    "maps": lambda run: "relative" if run.info["settings"]["relative_maps"] else "plain",
+    "processor options": lambda run: run.info.model.processor_options or "none",
+    "maps": lambda run: "relative" if run.info.settings.relative_maps else "plain",
 }
-_ALIKE_IF_HEARD: dict[str, Callable[[Run], Any]] = {
-    "the listener's prompt": lambda run: run.info["listener"].get("prompt_name"),
-    "listener": lambda run: run.info["listener"]["fingerprint"],
-    "the listener's style": lambda run: run.info["listener"]["style"],
+_ALIKE_IN_LISTENERS: dict[str, Callable[[ListenerInfo], Any]] = {
+    "the listener's prompt": lambda listener: listener.prompt_name,
+    "listener": lambda listener: listener.fingerprint,
+    "the listener's style": lambda listener: listener.style,
 }
 _ALIKE_IN_SEEDS: dict[str, Callable[[Run], Any]] = {
-    "dataset": lambda run: run.info["dataset"],
-    "style": lambda run: run.info["settings"]["style"],
+    "dataset": lambda run: run.info.dataset,
+    "style": lambda run: run.info.settings.style,
     "prompt": lambda run: run.prompt,
-    "decoding": lambda run: "/".join(
-        str(value) for value in run.info["settings"]["decoding"].values() if value is not None
-    ),
-    "having a listener": lambda run: "yes" if run.info.get("listener") else "no",
+    "decoding": lambda run: "/".join(map(str, run.info.settings.decoding_values.values())),
+    "having a listener": lambda run: "yes" if run.info.listener else "no",
     "methods": lambda run: "+".join(sorted(run.methods)),
 }
 
 
-def setting_cautions(info: Mapping[str, Any]) -> list[str]:
+def setting_cautions(info: RunInfo) -> list[str]:
     """Those that are known before the model runs."""
-    settings, model, found = info["settings"], info["model"], []
-    if settings["protocol"] == "original":
-        if "attention" in settings["methods"] and model["training_protocol"] != "original":
+    settings, model, found = info.settings, info.model, []
+    if settings.protocol == "original":
+        if "attention" in settings.methods and model.training_protocol != "original":
             found.append(
                 "The original protocol averages padding queries, which this model was never "
                 "trained on, so its decoder figures say little. Use the default protocol, or a "
                 "model trained with --protocol original."
             )
-        if others := [method for method in settings["methods"] if method != "attention"]:
+        if others := [method for method in settings.methods if method != "attention"]:
             found.append(
                 "The original protocol changes the shares of attention only; those of "
                 f"{', '.join(others)} follow the default."
             )
-    if model.get("nouns_from_attention"):
+    if model.nouns_from_attention:
         found.append(
             "This model must favour the target by design, most of all for nouns, so two findings "
             "of Schüz and Zarrieß are not testable with it. To test those, use --model "
             "bundled-small, or train one with --preset small or --preset paper."
         )
-    hides = "shapley" in settings["methods"] or any(i["hide"] for i in info["interventions"])
-    if hides and not model["partition_dropout"]:
+    hides = "shapley" in settings.methods or any(condition.hide for condition in info.conditions)
+    if hides and not model.partition_dropout:
         found.append(
             "The model was trained without partition dropout, so hiding a partition, as shapley "
             "and --hide do, gives it input of a kind that it has never seen."
         )
-    if alone := info.get("without_distractors"):
-        name = info.get("needs_distractors", settings["decoding"]["name"])
+    if alone := info.without_distractors:
         found.append(
             f"{alone:,} referents have no distractor among the data's `objects`, so they were "
-            f"decoded plainly and not by {name}."
+            f"decoded plainly and not by {info.needs_distractors}."
         )
-    if (info.get("listener") or {}).get("judges_itself"):
+    if info.is_own_listener:
         found.append(JUDGES_ITSELF)
     return found + _prompt_cautions(info) + _parser_cautions(info)
 
 
-def _prompt_cautions(info: Mapping[str, Any]) -> list[str]:
+def _prompt_cautions(info: RunInfo) -> list[str]:
     found = []
-    if info.get("has_orders") and not (info.get("other_order") or info.get("is_twin")):
+    if info.has_orders and not (info.other_order or info.is_other_order):
         found.append(
             "Only one order of the pictures was run, and the order moves shares a great deal. "
             "Leave out --one-order before you call anything a finding."
         )
-    if info.get("reversed_blindly"):
+    if info.reversed_blindly:
         found.append(
             "The other order's prompt was made by swapping sentences, and may say something "
             "untrue of its pictures. Read it, and if so write your own with --reversed-prompt."
@@ -104,7 +104,7 @@ def _prompt_cautions(info: Mapping[str, Any]) -> list[str]:
 def _headless(run: Run) -> list[str]:
     """Answers of a prompted model in which no phrase that refers was found."""
     words = run.samples("decoder", run.methods[0])
-    if not (run.prompt and words and run.is_generated and has_roles(run.info)):
+    if not (run.prompt and words and run.is_generated and run.info.has_roles):
         return []
     count = len(run.referents) - words.rows.loc[words.rows["role"] == "head", "referent"].nunique()
     message = (
@@ -114,19 +114,19 @@ def _headless(run: Run) -> list[str]:
     return [message] * bool(count)
 
 
-def _parser_cautions(info: Mapping[str, Any]) -> list[str]:
-    parser = info["parser"]
-    if not parser["version"]:
+def _parser_cautions(info: RunInfo) -> list[str]:
+    parser = info.parser
+    if not parser.version:
         return [
             "The finding on nouns, word roles and parts of speech are unavailable: "
-            f"{unavailable(parser['name'])} Then analyse again."
+            f"{unavailable(parser.name)} Then analyse again."
         ]
-    own = parser.get("language", ENGLISH)
-    language = info.get("language") or own
-    if not has_roles(info):
+    own = parser.language
+    language = info.language or own
+    if not info.has_roles:
         return [
             f"Word roles and parts of speech are unavailable for sentences in the language "
-            f"'{language}', since {parser['name']} parses '{own}'. Give --spacy-model one for that "
+            f"'{language}', since {parser.name} parses '{own}'. Give --spacy-model one for that "
             f"language, or pass --language {own} if that is what they are."
         ]
     if own != ENGLISH:
@@ -134,7 +134,7 @@ def _parser_cautions(info: Mapping[str, Any]) -> list[str]:
             f"Sentences in the language '{own}' are parsed bare, which finds fewer head nouns, and "
             "a noun that names a place is subordinate. The built-in word classes are English."
         ]
-    if info["settings"]["protocol"] == "default" and parser.get("roles", 1) < ROLES_VERSION:
+    if info.settings.protocol == "default" and parser.roles < ROLES_VERSION:
         return [
             "An earlier release tagged these words. It missed some head nouns and counted places, "
             "such as “right”, as subordinate nouns. Analyse again for the figures on nouns."
@@ -159,9 +159,9 @@ def run_cautions(run: Run) -> list[str]:
             f"{referents['image_id'].nunique():,} images analysed ({len(seen):,} of "
             f"{len(referents):,} referents), so these are not held-out figures."
         )
-    if run.info.get("listener"):
+    if run.info.listener:
         found += listener_cautions(referents)
-        if run.version < 5 and run.info["listener"].get("prompt_name"):
+        if run.info.listener.counted_end_token:
             found.append(
                 "An earlier release let this listener count each sentence's end token. Analyse "
                 "again for its accuracy."
@@ -178,7 +178,7 @@ def run_cautions(run: Run) -> list[str]:
         for name, flag in FLAGS.items()
         if flags[name] and flag.counted
     ]
-    return found + [note for split in run.info["splits"].values() for note in split["notes"]]
+    return found + [note for split in run.info.splits.values() for note in split.notes]
 
 
 def _object_cautions(run: Run) -> list[str]:
@@ -215,7 +215,7 @@ def _unrestricted(run: Run, layers: Sequence[int]) -> list[str]:
 
 
 def cautions(groups: Mapping[str, list[Run]]) -> list[str]:
-    runs = [run for seeds in groups.values() for run in seeds if not run.info.get("is_twin")]
+    runs = [run for seeds in groups.values() for run in seeds if not run.info.is_other_order]
     found = _unlike("The runs", runs, _ALIKE)
     found += _unlike("The runs", [run for run in runs if run.prompt], _ALIKE_IF_PROMPTED)
     if len({bool(run.prompt) for run in runs}) > 1:
@@ -223,7 +223,8 @@ def cautions(groups: Mapping[str, list[Run]]) -> list[str]:
             "A prompted model's shares are of the weight that is not `outside`, while all of the "
             "paper's model's weight goes to partitions. Compare Δ and α-norm rather than α."
         )
-    found += _unlike("The runs", [run for run in runs if run.info.get("listener")], _ALIKE_IF_HEARD)
+    listeners = [run.info.listener for run in runs if run.info.listener]
+    found += _unlike("The runs", listeners, _ALIKE_IN_LISTENERS)
     counts = [len(run.referents) for run in runs]
     shared = [len(run.referents) for run in shared_objects(runs)] if len(runs) > 1 else counts
     if shared != counts and not all(map(knows_pictures, runs)):
@@ -241,27 +242,22 @@ def cautions(groups: Mapping[str, list[Run]]) -> list[str]:
     for label, seeds in groups.items():
         subject = f"The runs labelled {label} are averaged as seeds, but"
         found += _unlike(subject, seeds, _ALIKE_IN_SEEDS)
-        if len(seeds) > len({(r.info["model"]["fingerprint"], _seed(r)) for r in seeds}):
+        speakers = {(run.info.model.fingerprint, run.info.settings.sampling_seed) for run in seeds}
+        if len(seeds) > len(speakers):
             found.append(f"{subject} some come from the same model, which understates the SD.")
         for caution in dict.fromkeys(c for run in seeds for c in run_cautions(run)):
             labels.setdefault(caution, []).append(label)
-    of_one_run = sum(not seeds[0].info.get("is_twin") for seeds in groups.values()) == 1
+    of_one_run = sum(not seeds[0].info.is_other_order for seeds in groups.values()) == 1
     return found + [
         caution if of_one_run and len(names) == len(groups) else f"{', '.join(names)}: {caution}"
         for caution, names in labels.items()
     ]
 
 
-def _seed(run: Run) -> int | None:
-    """The seed, where it changes the expressions."""
-    settings = run.info["settings"]
-    return settings["seed"] if settings["decoding"]["name"] == "sample" else None
-
-
-def _unlike(subject: str, runs: list[Run], aspects: dict[str, Callable[[Run], Any]]) -> list[str]:
+def _unlike(subject: str, items: list[T], aspects: dict[str, Callable[[T], Any]]) -> list[str]:
     found = []
     for name, aspect in aspects.items():
-        values = list(dict.fromkeys(str(aspect(run)) for run in runs))
+        values = list(dict.fromkeys(str(aspect(item)) for item in items))
         if len(values) > 1:
             found.append(f"{subject} differ in {name}: {' against '.join(values)}.")
     return found

@@ -20,7 +20,7 @@ _BENCHMARK_IMAGES = 25_799  # RefCOCOg's, the most: a larger id was not counted 
 
 def bootstrap_over(runs: Sequence[Run]) -> Bootstrap:
     images = pd.concat([run.referents["image_id"] for run in runs])
-    return Bootstrap(images, seed=runs[0].info["settings"]["seed"])
+    return Bootstrap(images, seed=runs[0].info.settings.seed)
 
 
 def by_seed(
@@ -36,12 +36,12 @@ def by_seed(
 
 def knows_pictures(run: Run) -> bool:
     """Whether they can be recognised in other data than the run's own."""
-    return run.version >= 5 or _has_coco_ids(run)
+    return run.info.records_pixels or _has_coco_ids(run)
 
 
 def _has_coco_ids(run: Run) -> bool:
     ids = pd.to_numeric(run.referents["image_id"], errors="coerce")
-    return run.info["dataset"].lower() in BENCHMARKS and bool(ids.max() > _BENCHMARK_IMAGES)
+    return run.info.dataset.lower() in BENCHMARKS and bool(ids.max() > _BENCHMARK_IMAGES)
 
 
 def _pictures(runs: Sequence[Run]) -> list[list[Hashable]]:
@@ -53,9 +53,9 @@ def _pictures(runs: Sequence[Run]) -> list[list[Hashable]]:
     same, keys = DisjointSet(), []
     for run in runs:
         ids = run.referents["image_id"].astype(str).tolist()
-        keys.append([("data", run.info.get("data"), image_id) for image_id in ids])
+        keys.append([("data", run.info.data, image_id) for image_id in ids])
         aliases = {"coco": ids} if _has_coco_ids(run) else {}
-        if run.version >= 5:
+        if run.info.records_pixels:
             aliases["content"] = run.referents["image_digest"].tolist()
         for key in keys[-1]:
             same.add(key)
@@ -69,7 +69,7 @@ def _pictures(runs: Sequence[Run]) -> list[list[Hashable]]:
 
 def with_common_ids(runs: Sequence[Run]) -> list[Run]:
     """The runs with one `image_id` for each picture, so that they can be resampled together."""
-    if len({run.info.get("data") for run in runs}) == 1:
+    if len({run.info.data for run in runs}) == 1:
         return list(runs)
     ids: dict[Hashable, Hashable] = {}
     taken, renamed = set(), []
@@ -129,38 +129,29 @@ class Pair:
     def scored_alike(self) -> bool:
         """Scores depend on the references and, through CIDEr's word weights, on the referents."""
         runs = [*self.first, *self.second]
-        kinds = {(run.info["dataset"], run.info["settings"]["protocol"]) for run in runs}
+        kinds = {(run.info.dataset, run.info.settings.protocol) for run in runs}
         return self.complete and len(kinds) == 1
 
     @property
     def heard_alike(self) -> bool:
         """Accuracy depends on the listener and the style in which it hears."""
-        listeners = [run.info.get("listener") or {} for run in (*self.first, *self.second)]
-        kinds = {
-            (about.get("fingerprint"), about.get("style"), about.get("precision", "float32"))
-            for about in listeners
-        }
-        # Earlier releases recorded none for a listener in float32 that is not prompted.
-        setups = {about.get("speaker_fingerprint") for about in listeners} - {None}
+        listeners = [run.info.listener for run in (*self.first, *self.second)]
+        kinds = {info and (info.fingerprint, info.style, info.precision) for info in listeners}
+        setups = {info.speaker_fingerprint for info in listeners if info} - {None}  # where known
         return self.paired and len(kinds) == 1 and len(setups) <= 1
 
     @property
     def speaks_alike(self) -> bool:
         """Both labels generated their words with the same speakers, in the same style."""
         first, second = (
-            {
-                (r.info["model"].get("speaker_fingerprint"), r.info["settings"]["style"])
-                for r in runs
-            }
+            {(r.info.model.speaker_fingerprint, r.info.settings.style) for r in runs}
             for runs in (self.first, self.second)
         )
         is_generated = all(run.is_generated for run in (*self.first, *self.second))
         return is_generated and first == second and all(speaker for speaker, _ in first)
 
     def models(self) -> list[list[str]]:
-        return [
-            [run.info["model"]["fingerprint"] for run in own] for own in (self.first, self.second)
-        ]
+        return [[run.info.model.fingerprint for run in own] for own in (self.first, self.second)]
 
     def differences(self, measure: Measure) -> Statistics:
         first, second = (by_seed(r, measure, self.bootstrap) for r in (self.first, self.second))

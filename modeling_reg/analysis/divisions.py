@@ -32,9 +32,9 @@ class Division:
 
     @classmethod
     def named(cls, asked: str, runs: Sequence[Run]) -> "Division":
-        names = [resolved(asked, run.info.get("columns", {})) for run in runs]
+        names = [resolved(asked, run.info.columns) for run in runs]
         parts = {run.folder: _parts(run, name) for run, name in zip(runs, names, strict=True)}
-        is_built_in = names[0] not in runs[0].info.get("columns", {})
+        is_built_in = names[0] not in runs[0].info.columns
         return cls(names[0], is_built_in and names[0] in OF_WORDS, parts)
 
     @property
@@ -83,7 +83,7 @@ def _among(column: str, values: Any) -> Test:
 
 def _parts(run: Run, name: str) -> Parts:
     rows = run.referents
-    if saved := run.info.get("columns", {}).get(name):
+    if saved := run.info.columns.get(name):
         return parts_by_value(rows[saved])
     if name == "word-position":
         places = {"1": 0, "2": 1, "3": 2, "4 or later": 3, "end": -1}

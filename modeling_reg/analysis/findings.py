@@ -8,7 +8,7 @@ from typing import Any
 from dataset_scripts.records import BENCHMARKS
 from modeling_reg.analysis.bootstrap import Bootstrap
 from modeling_reg.analysis.comparison import Pair, bootstrap_over
-from modeling_reg.analysis.folder import SIDES, Run, Samples, Test, has_roles
+from modeling_reg.analysis.folder import SIDES, Run, Samples, Test, has_delta
 from modeling_reg.analysis.statistic import NOT_TESTABLE, ONE_SIDED, Statistic, means, record
 from modeling_reg.attribution.methods import METHODS
 
@@ -68,9 +68,9 @@ class Claim:
         """Why the data cannot decide this finding; empty if it can."""
         if self.pair:
             return SAME_WORDS * self.pair.speaks_alike
-        if any(run.info["model"].get("nouns_from_attention") for run in self.runs):
+        if any(run.info.model.nouns_from_attention for run in self.runs):
             return BUILT_IN
-        if self.finding == "head_nouns" and not any(has_roles(run.info) for run in self.runs):
+        if self.finding == "head_nouns" and not any(run.info.has_roles for run in self.runs):
             return NO_ROLES
         sampled = ((run, run.samples(self.side, self.method)) for run in self.runs)
         return ONE_SIDED * any(
@@ -114,7 +114,7 @@ class Claim:
 def claims(groups: Mapping[str, list[Run]]) -> Iterator[Claim]:
     """All that these runs can test."""
     for label, runs in groups.items():
-        runs = [run for run in runs if {"target", "context"} <= set(run.partitions)]
+        runs = [run for run in runs if has_delta(run.partitions)]
         bootstrap = bootstrap_over(groups[label])
         for method in runs[0].methods if runs else ():
             for side in SIDES:
@@ -134,10 +134,10 @@ def claims(groups: Mapping[str, list[Run]]) -> Iterator[Claim]:
 
 def wording(run: Run) -> str:
     """Whose language was analysed: the style that the model wrote in, else the dataset's."""
-    settings = run.info["settings"]
-    if run.is_generated and settings["style"] in BENCHMARKS:
-        return settings["style"]
-    return run.info["dataset"].lower()
+    settings = run.info.settings
+    if run.is_generated and settings.style in BENCHMARKS:
+        return str(settings.style)
+    return run.info.dataset.lower()
 
 
 def location_pairs(groups: Mapping[str, list[Run]]) -> list[tuple[str, str]]:
@@ -149,8 +149,8 @@ def location_pairs(groups: Mapping[str, list[Run]]) -> list[tuple[str, str]]:
     kinds: dict[str | None, dict[str, list[Run]]] = {}
     for label, runs in groups.items():
         info, is_prompted = runs[0].info, runs[0].prompt
-        if not is_prompted or info["settings"]["expressions"] == "references":
-            kind = info["model"]["speaker_fingerprint"] if is_prompted else None
+        if not is_prompted or not info.is_generated:
+            kind = info.model.speaker_fingerprint if is_prompted else None
             kinds.setdefault(kind, {})[label] = runs
     return [pair for own in kinds.values() for pair in _location_pairs(own)]
 

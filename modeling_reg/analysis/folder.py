@@ -1,8 +1,8 @@
 """Reading an analysis folder: its samples, under a choice of referents, layers and words."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,34 +11,24 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from numpy.typing import ArrayLike
 
-from modeling_reg.analysis.layouts import GRIDS, from_format_1, saved_layout
-from modeling_reg.attribution.measures import equal_shares, hardly_affected, measures
+from modeling_reg.analysis import migrations
+from modeling_reg.analysis.layouts import GRIDS, saved_layout
+from modeling_reg.analysis.migrations import FORMAT_VERSION
+from modeling_reg.analysis.run_info import RunInfo
+from modeling_reg.attribution.measures import equal_shares, measures
 from modeling_reg.attribution.methods import MEASURES, METHODS
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.layout import PartitionLayout, normalise
 from modeling_reg.core.limits import load_json
-from modeling_reg.core.private_paths import anonymous
-from modeling_reg.text.language import ENGLISH
-from modeling_reg.text.tokenized import closing_length
 
-FORMAT_VERSION = 5
 SUMMARY = "summary.json"
 REFERENTS, WORDS = "referents.parquet", "words.parquet"
 SIDES = ("encoder", "decoder")
 POOLED = "pooled"
 OTHER_ORDER = "other-order"
 _REMEDY = "Give the --output folder of `refexp analyze`."
-_RUN_KEYS = {
-    "dataset",
-    "model",
-    "layout",
-    "settings",
-    "interventions",
-    "parser",
-    "splits",
-    "gallery",
-}
 OBJECTS = "objects"
 Test = Callable[[pd.DataFrame], Any]
 """Rows of words or of referents -> a mask of those that count."""
@@ -71,48 +61,40 @@ class Samples:
         """Each sample's α, α-norm and Δ, and the same under chance. NaN where not measured."""
         shares = np.where(self.shares.any(1, keepdims=True), self.shares, np.nan)
         values, chance = (measures(part, names, self.sizes) for part in (shares, self.chance))
-        values["delta"][~self.has_delta(names)] = np.nan
+        values["delta"][~has_delta(names, self.chance > 0)] = np.nan
         return values, chance
-
-    def has_delta(self, names: Sequence[str]) -> np.ndarray:
-        """[samples]. Unless target and context are both visible, Δ is ±1 by construction."""
-        return (self.chance[:, np.isin(names, ("target", "context"))] > 0).sum(1) == 2
 
     def is_one_sided(self, names: Sequence[str]) -> bool:
         """The model has a target and a context, and none of these samples saw both."""
-        is_defined = {"target", "context"} <= set(names) and not self.rows.empty
-        return is_defined and not self.has_delta(names).any()
+        is_defined = bool(has_delta(names)) and not self.rows.empty
+        return is_defined and not has_delta(names, self.chance > 0).any()
 
 
 @dataclass(frozen=True)
 class Run:
-    """The saved tables of one run, or of one of its interventions. `info` is summary's `run`."""
+    """The saved tables of one run, or of one of its conditions."""
 
     folder: Path
-    info: dict[str, Any]
+    info: RunInfo
     view: View
     referents: pd.DataFrame  # those in use, indexed by the other tables' `referent`
-    version: int = FORMAT_VERSION
+    version: int = FORMAT_VERSION  # of the files, for `migrations` alone
     only_words: Test | None = None  # the encoder, which sees no words, then has no samples
-    hidden: Sequence[str] = ()  # by its intervention
+    hidden: Sequence[str] = ()  # by its condition
     _samples: dict[tuple[str, str], Samples | None] = field(default_factory=dict, init=False)
 
     @classmethod
     def of_tables(
-        cls, folder: Path, info: dict[str, Any], view: View, version: int = FORMAT_VERSION
+        cls, folder: Path, info: RunInfo, view: View, version: int = FORMAT_VERSION
     ) -> "Run":
-        referents = _referents(folder, info, version).drop_columns(GRIDS).to_pandas()
-        referents = _without_paths(referents, info.get("columns", {}).values())
-        run = cls(folder, info, view, referents.set_index("referent"), version)
-        if version < 5 and run.prompt:  # its log-probabilities include each answer's closing
-            words = run.saved_words(run.methods[0]).query("is_counted")
-            sums = words.groupby(["referent", "sentence"])["log_prob"].sum().astype(float)
-            run.referents["log_prob"] = sums.groupby("referent").mean()
-        return run
+        saved = _read_referents(folder, info, version).drop_columns(GRIDS).to_pandas()
+        words = partial(_read_words, folder, info, version, info.settings.methods[0])
+        referents = migrations.referents(saved.set_index("referent"), info, version, words)
+        return cls(folder, info, view, referents, version)
 
-    @cached_property
+    @property
     def partitions(self) -> tuple[str, ...]:
-        return tuple(part["name"] for part in self.info["layout"])
+        return self.info.partitions
 
     def size_ranges(self) -> dict[str, str]:
         """Each partition's tokens, as "64" or "16 to 80"."""
@@ -123,27 +105,26 @@ class Run:
         }
 
     def layouts(self, referents: Sequence[int]) -> dict[int, PartitionLayout]:
-        saved = _referents(self.folder, self.info, self.version)
+        saved = _read_referents(self.folder, self.info, self.version)
         rows = saved.filter(pc.field("referent").isin(referents)).to_pylist()
         return {row["referent"]: saved_layout(self.partitions, row) for row in rows}
 
     @property
     def methods(self) -> list[str]:
-        return self.info["settings"]["methods"]
+        return self.info.settings.methods
 
     @property
     def is_generated(self) -> bool:
-        """Else the dataset's sentences were analysed."""
-        return self.info["settings"]["expressions"] == "generated"
+        return self.info.is_generated
 
     @property
     def splits(self) -> list[str]:
-        return list(self.info["splits"])
+        return list(self.info.splits)
 
     @property
     def layers(self) -> Sequence[int] | None:
         """The layers that shares are averaged over; None for all."""
-        return self.view.layers or self.info["settings"]["layers"]
+        return self.view.layers or self.info.settings.layers
 
     def where(self, mask: Any) -> "Run":
         return replace(self, referents=self.referents[np.asarray(mask, dtype=bool)])
@@ -157,42 +138,22 @@ class Run:
         )
         referents = run.referents.loc[self.referents.index]
         referents = referents.assign(image_id=self.referents["image_id"])
-        hidden = self.info["interventions"][number]["hide"]
+        hidden = self.info.conditions[number].hide
         return replace(run, referents=referents, only_words=self.only_words, hidden=hidden)
 
     def twin(self) -> "Run":
         """The same referents with the prompt's pictures in the other order."""
-        info = self.info | self.info["other_order"] | {"other_order": None, "is_twin": True}
+        info = self.info.in_other_order()
         return Run.of_tables(self.folder / OTHER_ORDER, info, self.view, self.version)
 
     @property
     def prompt(self) -> str | None:
         """Its name, if the model was prompted."""
-        return self.info["model"].get("prompt_name")
-
-    @property
-    def precision(self) -> str:
-        return self.info["model"].get("precision", "float32")
+        return self.info.model.prompt_name
 
     @property
     def counts_end(self) -> bool:
         return self.view.end_token and not self.prompt
-
-    @property
-    def parser(self) -> str:
-        parser = self.info["parser"]
-        return "{name} {version}".format(**parser) if parser["version"] else "none"
-
-    def saved_words(self, method: str) -> pd.DataFrame:
-        """Its rows of words.parquet, with the columns that formats before 5 lack."""
-        rows = _read(self.folder / WORDS, without="regions", method=method).to_pandas()
-        if self.version < 5:
-            rows["is_counted"] = _before_closing(rows) if self.prompt else True
-            if METHODS[method].signed:
-                signed = rows[self._columns("signed")].to_numpy(float)
-                rows["baseline"] = rows["log_prob"] - signed.sum(1)
-                rows["hardly_affected"] = hardly_affected(signed)
-        return rows
 
     def samples(self, side: str, method: str) -> Samples | None:
         """None where the method says nothing about that side."""
@@ -234,7 +195,7 @@ class Run:
         owners = saved["referent"].take(pc.list_parent_indices(saved["regions"]))
         flat = pa.table({"": pc.list_flatten(saved["regions"])}).flatten()
         flat = flat.rename_columns([name.lstrip(".") for name in flat.column_names])
-        return _without_paths(flat.append_column("referent", owners).to_pandas())
+        return migrations.regions(flat.append_column("referent", owners).to_pandas(), self.version)
 
     def region_shares(self, method: str) -> tuple[np.ndarray, np.ndarray]:
         """Every saved word's share on each of its regions, end to end, and the word of each."""
@@ -248,20 +209,18 @@ class Run:
 
     def object_effects(self) -> pd.DataFrame:
         """Empty unless the run measured them."""
-        if not self.info.get("object_effects"):
+        if not self.info.object_effects:
             return pd.DataFrame()
-        rows = _without_paths(read_frame(self.folder / f"{OBJECTS}.parquet"))
-        if self.version < 5:  # nothing was repainted within the target's box
-            rows["on_target"] = rows["area"] == 0
-            rows["effect"] = rows["effect"].mask(rows["on_target"])
-        return rows
+        return migrations.object_effects(
+            read_frame(self.folder / f"{OBJECTS}.parquet"), self.version
+        )
 
     def _columns(self, prefix: str) -> list[str]:
         return [f"{prefix}_{name}" for name in self.partitions]
 
     def _read_samples(self, side: str, method: str) -> Samples | None:
         if side == "decoder":
-            rows = self.saved_words(method)
+            rows = _read_words(self.folder, self.info, self.version, method)
         else:
             rows = _read(self.folder / "encoder.parquet", method=method).to_pandas()
         if rows.empty or (self.only_words and side == "encoder"):
@@ -291,25 +250,11 @@ class Run:
         )
 
 
-def _without_paths(rows: pd.DataFrame, further: Iterable[str] = ()) -> pd.DataFrame:
-    """Formats before 5 hold the data's cells as they were written."""
-    for name in rows.columns.intersection(["ref_id", "image_id", "ann_id", "category", *further]):
-        if (cells := rows[name].dropna().unique().tolist()) != (cleaned := anonymous(cells)):
-            rows[name] = rows[name].map(dict(zip(cells, cleaned, strict=True)))
-    return rows
-
-
-def _before_closing(words: pd.DataFrame) -> pd.Series:
-    answers = words.groupby(["referent", "sentence"])["word"]
-    closing = np.array([closing_length(texts.tolist()) for _, texts in answers])
-    return answers.cumcount(ascending=False) >= closing[answers.ngroup()]
-
-
-def has_roles(info: Mapping[str, Any]) -> bool:
-    """Whether a parser for their language tagged the run's words."""
-    parser = info["parser"]
-    is_parsed = info.get("language") in (None, parser.get("language", ENGLISH))
-    return bool(parser["version"]) and is_parsed
+def has_delta(names: Sequence[str], is_visible: ArrayLike = True) -> np.ndarray:
+    """[..., partitions] -> [...]. Unless target and context are both visible, Δ is ±1 whatever the
+    model does, and so counts as undefined.
+    """
+    return np.logical_and(np.isin(names, ("target", "context")), is_visible).sum(-1) == 2
 
 
 def leading_first(methods: Iterable[str]) -> list[str]:
@@ -354,23 +299,27 @@ def open_run(folder: Path) -> Run:
     summary = read_summary(folder)
     if "runs" in summary:
         raise InputError(f"{folder} is a joined report, which holds no samples. {_REMEDY}")
+    version = int(summary["format_version"])
     try:
-        view = View(None, summary["end_token"], summary["word_classes"], (*summary.get("by", ()),))
-        is_whole = summary["run"].keys() >= _RUN_KEYS
-    except (KeyError, AttributeError):
-        is_whole = False
-    if not is_whole:
-        raise InputError(f"{folder / SUMMARY} is damaged. Copy it again, or analyse again.")
-    return Run.of_tables(folder, summary["run"], view, int(summary["format_version"]))
+        summary = migrations.summary(summary, version)
+        view = View(None, summary["end_token"], summary["word_classes"], (*summary["by"],))
+    except (KeyError, TypeError, ValueError):
+        raise InputError(
+            f"{folder / SUMMARY} is damaged. Copy it again, or analyse again."
+        ) from None
+    return Run.of_tables(folder, summary["run"], view, version)
 
 
-def _referents(folder: Path, info: dict[str, Any], version: int) -> pa.Table:
-    table = _read(folder / REFERENTS, without="regions")
-    if GRIDS in table.column_names:
-        return table
-    if version > 1:
+def _read_referents(folder: Path, info: RunInfo, version: int) -> pa.Table:
+    table = migrations.layouts(_read(folder / REFERENTS, without="regions"), info, version)
+    if GRIDS not in table.column_names:
         raise InputError(f"{folder / REFERENTS} is not of this analysis. Copy the whole folder.")
-    return from_format_1(table, info["layout"])
+    return table
+
+
+def _read_words(folder: Path, info: RunInfo, version: int, method: str) -> pd.DataFrame:
+    rows = _read(folder / WORDS, without="regions", method=method).to_pandas()
+    return migrations.words(rows, info, version, method)
 
 
 def read_frame(path: Path) -> pd.DataFrame:

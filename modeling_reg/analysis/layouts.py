@@ -1,4 +1,4 @@
-"""Each referent's layout as columns of referents.parquet, and those columns for format 1.
+"""Each referent's layout as columns of referents.parquet.
 
 Saved maps hold the partitions' positions alone, one partition after another, so sizes and grids
 are all that is needed to read them.
@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from modeling_reg.analysis.run_info import PartitionInfo
 from modeling_reg.attribution.measures import by_partition
 from modeling_reg.core.layout import Grid, PartitionLayout
 
@@ -47,10 +48,8 @@ def saved_layout(names: Sequence[str], row: Mapping[str, Any]) -> PartitionLayou
     return PartitionLayout.contiguous(counts, grids)
 
 
-def common_layout(names: Sequence[str], referents: pa.Table) -> list[dict[str, Any]]:
-    """The `layout` of summary.json: each partition's size, and the side of its one square grid,
-    where those are the same for all referents.
-    """
+def common_layout(names: Sequence[str], referents: pa.Table) -> list[PartitionInfo]:
+    """The `layout` of summary.json."""
     grids = referents[GRIDS].combine_chunks().flatten()
     found = []
     for name in names:
@@ -59,19 +58,6 @@ def common_layout(names: Sequence[str], referents: pa.Table) -> list[dict[str, A
         sides = {*own.field("rows").to_pylist(), *own.field("columns").to_pylist()}
         size = sizes[0] if len(sizes) == 1 else None
         side = sides.pop() if len(sides) == 1 else None
-        found.append(
-            {"name": name, "size": size, "grid": side if side and side**2 == size else None}
-        )
+        grid = side if side and side**2 == size else None
+        found.append(PartitionInfo(name=name, size=size, grid=grid))
     return found
-
-
-def from_format_1(referents: pa.Table, common: Sequence[Mapping[str, Any]]) -> pa.Table:
-    """There all referents have the summary's layout, and a grid's place in the image is lost."""
-    layout = PartitionLayout.contiguous(
-        {part["name"]: part["size"] for part in common},
-        {part["name"]: [Grid(part["grid"], part["grid"])] for part in common if part["grid"]},
-    )
-    columns = pa.table(layout_columns([layout])).take(np.zeros(len(referents), dtype=int))
-    for name in columns.column_names:
-        referents = referents.append_column(name, columns[name])
-    return referents

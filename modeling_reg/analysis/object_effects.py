@@ -10,7 +10,7 @@ import pyarrow as pa
 from dataset_scripts.distractors import is_distractor
 from modeling_reg.analysis.bootstrap import Bootstrap
 from modeling_reg.analysis.context_objects import CATEGORIES
-from modeling_reg.analysis.folder import Run, has_roles
+from modeling_reg.analysis.folder import Run
 from modeling_reg.analysis.roles import WordTag
 from modeling_reg.analysis.statistic import Statistics, commonest_first, means, under
 from modeling_reg.analysis.tidy import Described
@@ -90,7 +90,7 @@ def object_effects(run: Run, bootstrap: Bootstrap) -> Statistics:
     groups["apart", "on the target"] = measured[measured["on_target"]]
     found: Statistics = {}
     for key, own in groups.items():
-        if key[0] != "named" or has_roles(run.info):
+        if key[0] != "named" or run.info.has_roles:
             found |= under(key, _means(own, bootstrap))
     return found
 

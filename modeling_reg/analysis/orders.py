@@ -19,7 +19,7 @@ def with_twins(groups: Mapping[str, list[Run]]) -> dict[str, list[Run]]:
     found = {}
     for label, runs in groups.items():
         found[label] = runs
-        if all(run.info.get("other_order") for run in runs):
+        if all(run.info.other_order for run in runs):
             found[twin_label(label)] = [run.twin() for run in runs]
     return found
 
@@ -34,7 +34,7 @@ def across_orders(
     judged = []
     for (*what, label, against), finding in by_key.items():
         own = verdict = finding["verdict"]
-        if not any(run.info.get("has_orders") for run in groups[label]):
+        if not any(run.info.has_orders for run in groups[label]):
             judged.append(finding)
             continue
         other = by_key.get((*what, twins.get(label), twins.get(against)))

@@ -52,17 +52,17 @@ def paper_values(dataset: str) -> dict[tuple[str, str | None, str], float]:
 
 def differences_from_paper(run: Run, split: str) -> list[str]:
     """Why the run's figures for a split, or pooled, are not comparable. Empty if they are."""
-    dataset, settings = run.info["dataset"].lower(), run.info["settings"]
+    dataset, settings = run.info.dataset.lower(), run.info.settings
     official = REFERENTS[dataset]
     wanted = official if split == POOLED else {split: official[split]}
     counts = run.split(split).referents["split"].value_counts().to_dict()
     reasons = {
         "a prompted model": run.prompt,
-        "not the original protocol": settings["protocol"] != "original",
+        "not the original protocol": settings.protocol != "original",
         "not the complete test splits": counts != wanted,
-        "human expressions": settings["expressions"] != "generated",
-        "decoding that is not greedy": settings["decoding"]["name"] != "greedy",
-        "another dataset's style": settings["style"] in set(BENCHMARKS) - {dataset},
+        "human expressions": not run.is_generated,
+        "decoding that is not greedy": settings.decoding_name != "greedy",
+        "another dataset's style": settings.style in set(BENCHMARKS) - {dataset},
         "images that the model was trained on": run.split(split).referents["in_training"].any(),
         "chosen layers only": run.layers is not None,
         "no end token": not run.counts_end,
@@ -72,16 +72,14 @@ def differences_from_paper(run: Run, split: str) -> list[str]:
 
 def paper_records(runs: list[Run]) -> list[dict[str, Any]]:
     """The paper's values for the dataset of a label's runs."""
-    dataset = runs[0].info["dataset"]
-    values, same = paper_values(dataset), [run for run in runs if run.info["dataset"] == dataset]
+    dataset = runs[0].info.dataset
+    values, same = paper_values(dataset), [run for run in runs if run.info.dataset == dataset]
     reasons = {
         split: list(dict.fromkeys(r for run in same for r in differences_from_paper(run, split)))
         for split in {key[0] for key in values}
     }
-    resized = any(tuple(part["size"] for part in run.info["layout"]) != _SIZES for run in same)
-    untrained = any(
-        r.info["model"]["training_protocol"] != "original" and not r.prompt for r in same
-    )
+    resized = any(tuple(part.size for part in run.info.layout) != _SIZES for run in same)
+    untrained = any(r.info.model.training_protocol != "original" and not r.prompt for r in same)
     records = []
     for (split, group, measure), value in values.items():
         because = list(reasons[split])

@@ -46,15 +46,15 @@ def listener_accuracy(run: Run, bootstrap: Bootstrap) -> Statistics:
 
 def interventions(run: Run, bootstrap: Bootstrap) -> Statistics:
     """Keys: intervention, kind (value, or change from none), method, group, measure."""
-    if not run.info["interventions"]:
+    if not run.info.conditions:
         return {}
     baseline = _outcomes(run, run, bootstrap)
     found: Statistics = {(BASELINE, "value", *key): value for key, value in baseline.items()}
-    for number, intervention in enumerate(run.info["interventions"]):
+    for number, condition in enumerate(run.info.conditions):
         for key, statistic in _outcomes(run.intervention(number), run, bootstrap).items():
-            found[(intervention["name"], "value", *key)] = statistic
+            found[(condition.name, "value", *key)] = statistic
             if key in baseline:
-                found[(intervention["name"], "change", *key)] = statistic - baseline[key]
+                found[(condition.name, "change", *key)] = statistic - baseline[key]
     return found
 
 

@@ -64,13 +64,13 @@ class Analysis:
 
     @cached_property
     def objects(self) -> pd.DataFrame:
-        if not self._run.info.get("object_effects"):
+        if not self._run.info.object_effects:
             raise InputError(f"{self.folder} has no {OBJECTS}. Analyse with --object-effects.")
         return self._run.object_effects()
 
     def under(self, condition: str, table: str = "referents") -> pd.DataFrame:
         """`referents`, `words` or `encoder`, under one of the run's conditions."""
-        names = [own["name"] for own in self._run.info["interventions"]]
+        names = [info.name for info in self._run.info.conditions]
         _check("condition", condition, names)
         _check("table", table, ["referents", "words", "encoder"])
         return read_frame(
@@ -82,7 +82,7 @@ class Analysis:
     ) -> pd.DataFrame:
         """A table for each part. `what` is as for `--by`, or a value for each of `referents`."""
         _check("table", table, [FINDINGS, *TABLES])
-        groups = with_twins({self._run.info["dataset"]: [self._run]})
+        groups = with_twins({self._run.info.dataset: [self._run]})
         runs = [run for own in groups.values() for run in own]
         if isinstance(what, str):
             division = Division.named(what, runs)

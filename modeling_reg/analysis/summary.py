@@ -13,7 +13,8 @@ from modeling_reg.analysis.dependence import dependence
 from modeling_reg.analysis.divisions import Division
 from modeling_reg.analysis.findings import Claim, Record, claims, location_pairs
 from modeling_reg.analysis.firmness import across_methods, firmness, statement
-from modeling_reg.analysis.folder import FORMAT_VERSION, POOLED, Run, splits_of
+from modeling_reg.analysis.folder import POOLED, Run, splits_of
+from modeling_reg.analysis.migrations import FORMAT_VERSION
 from modeling_reg.analysis.object_effects import object_effects
 from modeling_reg.analysis.orders import across_orders
 from modeling_reg.analysis.paper import paper_records

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from dataset_scripts.distractors import is_distractor
 from dataset_scripts.records import Referent
+from modeling_reg.analysis.folder import has_delta
 from modeling_reg.analysis.layouts import layout_columns
 from modeling_reg.analysis.regions import context_regions
 from modeling_reg.attribution.measures import by_partition, hardly_affected, measures
@@ -38,7 +39,7 @@ class Described:
     descriptions: Sequence[Description]
     tags: Sequence[Sequence[Any]]  # a WordTag for each word of each description
     in_training: bool = False
-    hidden: Sequence[str] = ()  # by an intervention
+    hidden: Sequence[str] = ()  # by a condition
     image_digest: str | None = None  # of its picture's pixels
     knows_objects: bool = True  # the data lists pictures' other objects
 
@@ -149,12 +150,13 @@ def _add_samples(
     key = {"referent": item.index, "method": method}
     ids = {"split": item.split, "ref_id": item.referent["ref_id"]}
 
-    is_repainted = result.signed is not None and {"target", "context"} & set(item.hidden)
-    has_delta = description.has_delta and not is_repainted
+    # A partition that was hidden by repainting keeps its tokens, which a signed method ignores.
+    hidden = [*description.hidden, *(item.hidden if result.signed is not None else ())]
+    is_defined = has_delta(layout.names, [name not in hidden for name in layout.names])
 
     def measured(readout: Readout) -> Columns:
         columns = measures(readout.shares, layout.names, layout.sizes)
-        return columns if has_delta else columns | {"delta": None}
+        return columns if is_defined else columns | {"delta": None}
 
     blocks["words"].append(
         {

@@ -16,10 +16,19 @@ from dataset_scripts.sources import source_text
 from modeling_reg import __version__
 from modeling_reg.analysis.cautions import setting_cautions
 from modeling_reg.analysis.divisions import resolved
-from modeling_reg.analysis.folder import OTHER_ORDER, POOLED, Run, View, has_roles
+from modeling_reg.analysis.folder import OTHER_ORDER, POOLED, Run, View
 from modeling_reg.analysis.parsers import fetched, load_parser
-from modeling_reg.analysis.paths import with_short_names
 from modeling_reg.analysis.roles import ROLES_VERSION
+from modeling_reg.analysis.run_info import (
+    ConditionInfo,
+    ListenerInfo,
+    ModelInfo,
+    OtherOrderInfo,
+    ParserInfo,
+    RunInfo,
+    SettingsInfo,
+    recorded_source,
+)
 from modeling_reg.analysis.saved import Analysis, load_analysis
 from modeling_reg.analysis.tidy import saved_name
 from modeling_reg.core.errors import InputError
@@ -42,7 +51,6 @@ from modeling_reg.jobs.job import Job
 from modeling_reg.jobs.listening import about_listener
 from modeling_reg.jobs.options import AnalyzeOptions
 from modeling_reg.report.ownership import analysis_files
-from modeling_reg.report.photographs import recorded_source
 from modeling_reg.report.write import log_outcome, write_report
 from modeling_reg.speakers.abilities import Prompted
 from modeling_reg.speakers.base import Speaker
@@ -76,18 +84,8 @@ def run_analysis(options: AnalyzeOptions) -> dict[str, Any] | None:
     view = View(None, options.end_token, options.user_classes, (*by,))
     work = _work(options, job)
     selection = job.selection
-    sentences = (
-        text for rows in selection.splits.values() for own in rows["sentences"] for text in own
-    )
-    info = _info(options, work)
-    info["language"] = options.language or language_of(sentences)
-    decodings = (own.decoding for own in (job.settings, *variants))
-    if work.generated and (names := {own.name for own in decodings if own.uses_distractors}):
-        info["needs_distractors"] = " or ".join(sorted(names))
-        info["without_distractors"] = job.processes.from_main(
-            lambda: sum(map(_without_distractors, selection.splits.values()))
-        )
-    cautions = tuple(setting_cautions(with_short_names(info)))
+    info = _run_info(options, work)
+    cautions = tuple(setting_cautions(info.with_short_names()))
     for caution in cautions:
         logger.warning(caution)
     scoring = None
@@ -98,16 +96,16 @@ def run_analysis(options: AnalyzeOptions) -> dict[str, Any] | None:
             job.settings.protocol,
             options.meteor,
             whole,
-            info["language"],
+            info.language,
             job.speaker.prompt_name,
             job.speaker.precision,
         )
 
-    identity = {key: info[key] for key in ("parser", "interventions")}
+    identity = {key: info.to_json()[key] for key in ("parser", "interventions")}
     identity |= {"expressions": options.expressions, "gallery": sorted(work.gallery)}
     identity |= {"object effects": options.object_effects, "further data": selection.further}
-    if info["has_orders"]:
-        identity["other order"] = info["other_order"] and info["other_order"]["model"]["prompt"]
+    if info.has_orders:
+        identity["other order"] = info.other_order and info.other_order.model.prompt
     chunks = job.run(work, "Analysing", identity)
     if chunks is None:
         return None
@@ -115,20 +113,21 @@ def run_analysis(options: AnalyzeOptions) -> dict[str, Any] | None:
         logger.info("Scoring and drawing.")
         with output_folder(output, options.overwrite, analysis_files) as scratch:
             if work.generated and not options.language:  # the model's need not be the data's
-                info["language"] = spoken_language(chunks) or info["language"]
-            tagged, count = has_roles(info), len(options.all_conditions)
-            info["splits"] = save_tables(chunks, scratch, Path(), count, scoring, tagged)
-            if other := info["other_order"]:
-                scoring = scoring and replace(scoring, prompt=other["model"]["prompt_name"])
-                other["splits"] = save_tables(
+                info.language = spoken_language(chunks) or info.language
+            tagged, count = info.has_roles, len(options.all_conditions)
+            info.splits = save_tables(chunks, scratch, Path(), count, scoring, tagged)
+            if other := info.other_order:
+                scoring = scoring and replace(scoring, prompt=other.model.prompt_name)
+                other.splits = save_tables(
                     chunks, scratch, Path(OTHER_ORDER), count, scoring, tagged
                 )
-            info["layout"] = saved_common_layout(scratch, job.speaker.info.partitions)
-            info["processes"] = job.processes.count
-            info = with_short_names(info)
+            info.layout = saved_common_layout(scratch, job.speaker.info.partitions)
+            info = info.with_short_names()
             about = {"end_token": view.end_token, "word_classes": view.word_classes, "by": view.by}
             run = Run.of_tables(scratch, info, view)
-            summary = write_report({selection.name: [run]}, scratch, {"run": info, **about})
+            summary = write_report(
+                {selection.name: [run]}, scratch, {"run": info.to_json(), **about}
+            )
         chunks.discard()
     log_outcome(summary, output, cautions)
     return summary
@@ -199,13 +198,6 @@ def _prompted(speaker: Speaker, conditions: Sequence[Condition]) -> dict[str, Sp
     return found
 
 
-def _about_condition(condition: Condition, describers: Describers) -> dict[str, Any]:
-    """With the text of its prompt, since a file may change."""
-    prompt = condition.changes.get("prompt")
-    template = prompt and describers[prompt].speaker.about()["prompt"]
-    return asdict(condition) | ({"prompt": template} if prompt else {})
-
-
 def _with_sentences(splits: Mapping[str, Dataset]) -> dict[str, Dataset]:
     kept = {}
     for name, rows in splits.items():
@@ -231,49 +223,86 @@ def _gallery(asked: tuple[str, ...], ref_ids: list[str]) -> set[int]:
     return {number for number, ref_id in enumerate(ref_ids) if ref_id in wanted}
 
 
-def _model(speaker: Speaker, job: Job) -> dict[str, Any]:
-    return {
-        "name": speaker.name,
-        "fingerprint": speaker.model_fingerprint,
-        "speaker_fingerprint": speaker.fingerprint,
-        "training_protocol": speaker.info.training_protocol,
-        "partition_dropout": speaker.info.partition_dropout,
-        "nouns_from_attention": speaker.info.nouns_from_attention,
-        "records_training_images": bool(job.trained_images),
+def _model_info(speaker: Speaker, job: Job) -> ModelInfo:
+    return ModelInfo(
+        name=speaker.name,
+        fingerprint=speaker.model_fingerprint,
+        speaker_fingerprint=speaker.fingerprint,
+        training_protocol=speaker.info.training_protocol,
+        partition_dropout=speaker.info.partition_dropout,
+        nouns_from_attention=speaker.info.nouns_from_attention,
+        records_training_images=bool(job.trained_images),
         **speaker.about(),
-    }
+    )
 
 
-def _info(options: AnalyzeOptions, work: BatchWork) -> dict[str, Any]:
-    """The `run` of summary.json, but for what is known only at the end."""
-    job, speaker, settings = work.job, work.job.speaker, asdict(work.job.settings)
+def _condition_info(condition: Condition, describers: Describers) -> ConditionInfo:
+    info = ConditionInfo(**asdict(condition))
+    if prompt := condition.changes.get("prompt"):
+        info.prompt = describers[prompt].speaker.about()["prompt"]
+    return info
+
+
+def _settings_info(options: AnalyzeOptions, job: Job) -> SettingsInfo:
+    settings = asdict(job.settings)
     for unused in ("hide", "noise", "head_maps"):
         del settings[unused]
-    speakers = job.choosers if work.generated else []
     if job.reranker:
         settings["decoding"]["rerank_listener"] = job.reranker.name
-    twin = work.other_order[None] if work.other_order else None
-    is_sure = options.reversed_prompt or speaker.about().get("reverses_safely")
+    return SettingsInfo(**settings, expressions=options.expressions)
+
+
+def _run_info(options: AnalyzeOptions, work: BatchWork) -> RunInfo:
+    """Its splits and its layout are known only at the end, and are empty until then."""
+    job, parser, speaker, splits = (
+        work.job,
+        work.parser,
+        work.job.speaker,
+        work.job.selection.splits,
+    )
+    other_order = listener = None
+    if work.other_order:
+        reordered = work.other_order[None].speaker
+        other_order = OtherOrderInfo(model=_model_info(reordered, job), splits={})
+    if job.listener:
+        choosers = job.choosers if work.generated else []
+        listener = ListenerInfo(**about_listener(job.listener, choosers))
+    model = _model_info(speaker, job)
+    sentences = (text for rows in splits.values() for texts in rows["sentences"] for text in texts)
     libraries = ("torch", "transformers", "datasets", "spacy", "numpy")
-    return {
-        "dataset": job.selection.name,
-        "data": job.selection.fingerprint,
-        "source": recorded_source(options.data, options.output),
-        "model": _model(speaker, job),
-        "has_orders": bool(twin or _reordered(speaker)),
-        "other_order": twin and {"model": _model(twin.speaker, job)},
-        "reversed_blindly": bool(twin and not is_sure),
-        "listener": job.listener and about_listener(job.listener, speakers),
-        "settings": settings | {"expressions": options.expressions},
-        "interventions": [_about_condition(own, work.describers) for own in work.conditions],
-        "object_effects": options.object_effects,
-        "columns": {title: saved_name(title) for title in job.selection.columns},
-        "parser": {
-            "name": options.spacy_model,
-            "version": work.parser and work.parser.version,
-            "language": work.parser and work.parser.language,
-            "roles": ROLES_VERSION,
-        },
-        "gallery": bool(work.gallery),
-        "versions": {"refexp-partitions": __version__} | {n: version(n) for n in libraries},
-    }
+    info = RunInfo(
+        dataset=job.selection.name,
+        data=job.selection.fingerprint,
+        source=recorded_source(options.data, options.output),
+        model=model,
+        has_orders=bool(other_order or _reordered(speaker)),
+        other_order=other_order,
+        reversed_blindly=bool(
+            other_order and not (options.reversed_prompt or model.reverses_safely)
+        ),
+        listener=listener,
+        settings=_settings_info(options, job),
+        conditions=[_condition_info(condition, work.describers) for condition in work.conditions],
+        object_effects=options.object_effects,
+        columns={title: saved_name(title) for title in job.selection.columns},
+        parser=ParserInfo(
+            name=options.spacy_model,
+            version=parser.version if parser else None,
+            language=parser.language if parser else None,
+            roles=ROLES_VERSION,
+        ),
+        gallery=bool(work.gallery),
+        versions={"refexp-partitions": __version__} | {name: version(name) for name in libraries},
+        language=options.language or language_of(sentences),
+        splits={},
+        layout=[],
+        processes=job.processes.count,
+    )
+    decodings = [settings.decoding for settings in (job.settings, *options.variants)]
+    names = {decoding.name for decoding in decodings if decoding.uses_distractors}
+    if work.generated and names:
+        info.needs_distractors = " or ".join(sorted(names))
+        info.without_distractors = job.processes.from_main(
+            lambda: sum(map(_without_distractors, splits.values()))
+        )
+    return info

@@ -19,6 +19,7 @@ from modeling_reg.analysis.folder import OBJECTS, OTHER_ORDER, REFERENTS, interv
 from modeling_reg.analysis.layouts import GRIDS, common_layout
 from modeling_reg.analysis.object_effects import objects_table
 from modeling_reg.analysis.roles import Parser, WordTag
+from modeling_reg.analysis.run_info import PartitionInfo, SplitInfo
 from modeling_reg.analysis.tidy import SAMPLE_TABLES, Described, tidy_tables, users_columns
 from modeling_reg.core.private_paths import anonymous_referent
 from modeling_reg.inference.describer import Describer
@@ -206,7 +207,7 @@ def save_tables(
     conditions: int,
     scoring: Scoring | None,
     tagged: bool,
-) -> dict[str, dict[str, Any]]:
+) -> dict[str, SplitInfo]:
     """Write one order's tables. Gives each split's size, and its scores' signature and notes.
 
     Unless `tagged`, there was no parser for the words' language, and their tags are blank.
@@ -218,22 +219,22 @@ def save_tables(
     return _save_samples(chunks, folder, order, scoring, tagged)
 
 
-def saved_common_layout(folder: Path, names: Sequence[str]) -> list[dict[str, Any]]:
+def saved_common_layout(folder: Path, names: Sequence[str]) -> list[PartitionInfo]:
     columns = [GRIDS, *(f"size_{name}" for name in names)]
     return common_layout(names, pq.read_table(folder / REFERENTS, columns=columns))
 
 
 def _save_samples(
     chunks: Chunks, folder: Path, within: Path, scoring: Scoring | None, tagged: bool
-) -> dict[str, dict[str, Any]]:
+) -> dict[str, SplitInfo]:
     for name in SAMPLE_TABLES:
         tables = chunks.tables((within / name).as_posix())
         if name == "words" and not tagged:
             tables = map(_untagged, tables)
         _write(tables, folder / within / f"{name}.parquet")
     referents = pa.concat_tables(chunks.tables((within / "referents").as_posix()))
-    splits: dict[str, dict[str, Any]] = {
-        row["values"]: {"referents": row["counts"], "signature": None, "notes": []}
+    splits = {
+        row["values"]: SplitInfo(referents=row["counts"], signature=None, notes=[])
         for row in referents["split"].value_counts().to_pylist()
     }
     if scoring:
@@ -241,7 +242,7 @@ def _save_samples(
         for name, column in pd.concat([own.items for own in scores.values()]).items():
             referents = referents.append_column(name, pa.array(column.to_numpy()))
         for split, own in scores.items():
-            splits[split] |= {"signature": str(own.signature), "notes": list(own.notes)}
+            splits[split].signature, splits[split].notes = str(own.signature), list(own.notes)
     pq.write_table(referents, folder / within / REFERENTS, **_PARQUET)
     return splits
 

@@ -148,8 +148,8 @@ def _repeated_encoders(groups: Groups) -> dict[str, str]:
     def encoders(runs: Sequence[Run]) -> set[tuple[Any, ...]]:
         return {
             (
-                run.info["model"]["fingerprint"],
-                run.info["settings"]["protocol"],
+                run.info.model.fingerprint,
+                run.info.settings.protocol,
                 *(run.layers or ()),
             )
             for run in runs

@@ -5,6 +5,7 @@ from typing import Any
 
 from dataset_scripts.records import counted
 from modeling_reg.analysis.folder import leading
+from modeling_reg.analysis.run_info import ConditionInfo
 from modeling_reg.decoding.settings import DECODINGS, tuning_options
 from modeling_reg.report.answers import measure_name
 from modeling_reg.report.cast import Member
@@ -19,22 +20,22 @@ def condition_notes(
 ) -> list[dict[str, Any]]:
     """`pictured` are the gallery's objects, which are the first to serve as examples."""
     return [
-        {"run": member.name, "name": own["name"], "done": _done(own)}
+        {"run": member.name, "name": own.name, "done": _done(own)}
         | _outcome(member, number, pictured)
-        | {"shift": _shift(member, own["name"], source)}
+        | {"shift": _shift(member, own.name, source)}
         for member in cast
         if member.is_first_seed
-        for number, own in enumerate(member.run.info["interventions"])
+        for number, own in enumerate(member.run.info.conditions)
     ]
 
 
-def _done(condition: Mapping[str, Any]) -> str:
-    parts = [f"the {listed(condition['hide'])} hidden from the model"] if condition["hide"] else []
+def _done(condition: ConditionInfo) -> str:
+    parts = [f"the {listed(condition.hide)} hidden from the model"] if condition.hide else []
     parts += [
         f"noise in place of {percent(level)} of the {view}'s pixels"
-        for view, level in condition["noise"]
+        for view, level in condition.noise
     ]
-    return f"With {listed([*parts, *_changes(condition.get('changes') or {})])}"
+    return f"With {listed([*parts, *_changes(condition.changes)])}"
 
 
 def _changes(changes: Mapping[str, Any]) -> Iterator[str]:

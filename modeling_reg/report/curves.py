@@ -1,6 +1,5 @@
 """Quality and shares against a condition's level. None where there is nothing to draw."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -22,9 +21,9 @@ def noise_figure(groups: Groups, source: Source, method: str) -> Figure | None:
     """CIDEr against the level of noise, and the decoder's share of the view that is noised."""
     curves: dict[tuple[str, str], Levels] = {}
     for label, runs in groups.items():
-        for own in filter(_is_noise_alone, runs[0].info["interventions"]):
-            ((view, level),) = own["noise"]
-            curves.setdefault((label, view), {BASELINE: 0.0})[own["name"]] = level
+        for condition in (info for info in runs[0].info.conditions if info.is_noise_alone):
+            ((view, level),) = condition.noise
+            curves.setdefault((label, view), {BASELINE: 0.0})[condition.name] = level
     if not curves:
         return None
     figure = Figure(figsize=(WIDTH, 2.4 + 0.2 * len(curves)), layout="constrained")
@@ -54,10 +53,12 @@ def sweep_figure(groups: Groups, source: Source, method: str) -> Figure | None:
     """A row for each option that a condition gives several numbers: the paired changes."""
     options: dict[str, dict[tuple[str, str], Levels]] = {}
     for label, runs in groups.items():
-        for own in runs[0].info["interventions"]:
-            if own.get("sweep") and not _is_noise_alone(own):
-                fixed, option, value = own["sweep"]
-                options.setdefault(option, {}).setdefault((label, fixed), {})[own["name"]] = value
+        for condition in runs[0].info.conditions:
+            if condition.sweep and not condition.is_noise_alone:
+                fixed, option, value = condition.sweep
+                options.setdefault(option, {}).setdefault((label, fixed), {})[condition.name] = (
+                    value
+                )
     if not options:
         return None
     score, name = _score(source)
@@ -78,10 +79,6 @@ def sweep_figure(groups: Groups, source: Source, method: str) -> Figure | None:
                 _curve(axes, own, levels, wanted, {"marker": "o", "label": names})
         add_legend(row, axes.get_legend_handles_labels()[0], columns=2)
     return figure
-
-
-def _is_noise_alone(condition: Mapping[str, Any]) -> bool:
-    return len(condition["noise"]) == 1 and not (condition["hide"] or condition.get("changes"))
 
 
 def _score(source: Source) -> tuple[str, str]:

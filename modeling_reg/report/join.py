@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from modeling_reg.analysis.divisions import resolved
-from modeling_reg.analysis.folder import REFERENTS, SIDES, Run, open_run
-from modeling_reg.analysis.paths import way_from, with_short_names
+from modeling_reg.analysis.folder import REFERENTS, SIDES, Run, View, open_run
+from modeling_reg.analysis.run_info import portable_path
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.outputs import output_folder, refuse_existing, refuse_inputs
 from modeling_reg.report.gallery import Choice
@@ -38,24 +38,20 @@ def join_runs(
         run = open_run(folder)
         if layers is not None:
             _check_layers(run, layers)
-        view = replace(
-            run.view,
+        columns = [resolved(name, run.info.columns) for name in by]
+        view = View(
             layers=layers,
             end_token=run.view.end_token if end_token is None else end_token,
             word_classes=run.view.word_classes | (word_classes or {}),
-            by=(
-                *dict.fromkeys(
-                    [*run.view.by, *(resolved(n, run.info.get("columns", ())) for n in by)]
-                ),
-            ),
+            by=tuple(dict.fromkeys([*run.view.by, *columns])),
         )
-        return replace(run, info=with_short_names(run.info), view=view)
+        return replace(run, info=run.info.with_short_names(), view=view)
 
     groups = {label: [load(folder) for folder in own] for label, own in folders.items()}
     runs = [
-        {"label": label, "folder": way_from(output, run.folder), "layers": run.layers}
+        {"label": label, "folder": portable_path(output, run.folder), "layers": run.layers}
         | {"end_token": run.view.end_token, "word_classes": run.view.word_classes}
-        | {"run": {key: value for key, value in run.info.items() if key != "source"}}
+        | {"run": {key: value for key, value in run.info.to_json().items() if key != "source"}}
         for label, seeds in groups.items()
         for run in seeds
     ]

@@ -1,30 +1,14 @@
 """Which files of a report's or an analysis's folder we wrote, so that no other is replaced."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from modeling_reg.analysis import migrations
 from modeling_reg.analysis.folder import REFERENTS, SUMMARY
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.limits import load_json
 
 PAGE = "report.html"
-
-# What release f35214b could write. Its summaries have no list of `files`.
-_METHOD = "(attention|norm|rollout|alti|value-zeroing|shapley)"
-_FIRST_NAMES = re.compile(
-    rf"""summary\.json | report\.html
-    | (interventions/\d+/)?(referents|words|encoder|layers|heads)\.parquet
-    | gallery/(pictures|maps)\.parquet
-    | figures/(methods | (figure2_deltas|figure3_deltas_by_split|layers|noise)_{_METHOD})\.(png|pdf)
-    | tables/(findings | table1_quality | listener | variety | agreement | interventions
-        | differences_quality
-        | (table[23]_(shares|deltas) | table[45]_(shares|deltas)_by_split | word_(classes|terms)
-            | parts_of_speech | layers | heads | context_(kind|position|category)
-            | intervention_(shares|shifts) | differences)_{_METHOD}
-        )\.(csv|tex)""",
-    re.VERBOSE,
-)
 
 
 def file_names(folder: Path) -> list[str]:
@@ -42,7 +26,7 @@ def report_files(folder: Path) -> Iterator[Path]:
     else:
         is_ours = isinstance(summary, dict) and {"format_version", "findings"} <= summary.keys()
     if is_ours:
-        names = summary.get("files") or filter(_FIRST_NAMES.fullmatch, file_names(folder))
+        names = migrations.written_files(summary, lambda: file_names(folder))
         yield from (folder / name for name in names)
 
 

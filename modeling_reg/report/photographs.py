@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,41 +9,23 @@ import numpy as np
 from PIL import Image
 
 from dataset_scripts.lookup import Lookup
-from dataset_scripts.records import BENCHMARKS
 from dataset_scripts.spec import DataSpec
 from modeling_reg.analysis.folder import Run
-from modeling_reg.analysis.paths import way_from
+from modeling_reg.analysis.run_info import SOURCE_PATHS
 from modeling_reg.core.cache import pixel_digest
 from modeling_reg.core.errors import InputError
-from modeling_reg.core.files import as_stored
 from modeling_reg.core.images import open_image
-from modeling_reg.core.private_paths import anonymous, short_name
+from modeling_reg.core.private_paths import anonymous
 
-_PATHS = ("source", "images")
 _REMEDY = "Give the data that was analysed, with --data and its other options."
 
 
-def recorded_source(spec: DataSpec, folder: Path) -> dict[str, Any]:
-    """The data options as the summary in `folder` keeps them: files by the way from there."""
-    record = asdict(spec)
-    for name in _PATHS:
-        if record[name] is not None:
-            path = as_stored(str(record[name]))
-            record[name] = (
-                way_from(folder, path) if path.exists() else short_name(str(record[name]))
-            )
-    return record
-
-
 def _spec(run: Run, given: Mapping[str, Any]) -> DataSpec:
-    name = run.info["dataset"]
-    options: dict[str, Any] = dict(
-        run.info.get("source") or {"name": name if name in BENCHMARKS else None}
-    )
-    for key in _PATHS:
+    options = dict(run.info.source)
+    for key in SOURCE_PATHS:
         if (options.get(key) or "").startswith(".."):
             options[key] = os.path.normpath(run.folder.resolve() / options[key])
-    options |= dict(given) | {"splits": (*options.get("splits", run.splits),)}
+    options |= dict(given) | {"splits": tuple(options["splits"])}
     if not options.get("source"):
         raise InputError(f"--gallery: {run.folder} does not say where its data is. {_REMEDY}")
     options["images"] = options.get("images") and Path(options["images"])
@@ -69,7 +50,7 @@ def read_photographs(
         number = numbers.get((own["split"], str(own["ref_id"])))
         row = None if number is None else lookup[number]
         is_same = row and anonymous(str(row["image_id"])) == str(own["image_id"])
-        if row and is_same and run.version >= 5:  # ids may be no more than row numbers
+        if row and is_same and run.info.records_pixels:  # ids may be no more than row numbers
             is_same = pixel_digest(open_image(row["image"])) == own["image_digest"]
         if not (row and is_same and np.allclose(row["bbox"], own["bbox"])):
             raise InputError(

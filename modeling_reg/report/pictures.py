@@ -80,14 +80,14 @@ def _map_rows(item: Described, is_shown: bool) -> Iterator[dict[str, Any]]:
 
 def saved_thumbnails(run: Run) -> dict[int, Thumbnails]:
     found: dict[int, Thumbnails] = {}
-    for row in read_rows(run.folder / f"{PICTURES}.parquet") if run.info["gallery"] else ():
+    for row in read_rows(run.folder / f"{PICTURES}.parquet") if run.info.gallery else ():
         found.setdefault(row["referent"], {})[row["view"]] = row["jpeg"]
     return found
 
 
 def saved_maps(run: Run, method: str, referents: list[int]) -> dict[tuple[int, int], np.ndarray]:
     """[words, positions] over the layers in view, by referent and sentence, as far as saved."""
-    if not run.info["gallery"]:
+    if not run.info.gallery:
         return {}
     layers = run.chosen_layers("decoder", method)
     maps: dict[tuple[int, int], list[Any]] = {}

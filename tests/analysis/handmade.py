@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow.parquet as pq
 from PIL import Image
 
-from modeling_reg.analysis.folder import FORMAT_VERSION, intervention_folder, open_run
+from modeling_reg.analysis.folder import intervention_folder, open_run
+from modeling_reg.analysis.migrations import FORMAT_VERSION
 from modeling_reg.analysis.roles import ROLES_VERSION, WordTag
 from modeling_reg.analysis.tidy import Described, tidy_tables
 from modeling_reg.attribution.result import Attribution, Description, Readout, Word
@@ -105,38 +106,68 @@ def _save_tables(folder, items):
 
 
 def save_run(folder, items, dataset="mine", model=None, interventions=(), **settings):
-    """An analysis folder without its report. `interventions` pairs each one's facts and items."""
+    """An analysis folder without its report. `interventions` pairs each one's record and items."""
     _save_tables(folder, items)
     for number, (_, changed) in enumerate(interventions):
         _save_tables(intervention_folder(folder, number), changed)
     first, splits = items[0].descriptions[0], [item.split for item in items]
     info = {
         "dataset": dataset,
+        "data": "handmade",
+        "source": {"source": None, "splits": []},
+        **dict.fromkeys(("has_orders", "reversed_blindly", "object_effects"), False),
+        **dict.fromkeys(("other_order", "listener", "language")),
+        "columns": {},
+        "versions": {},
+        "processes": 1,
         "model": {
             "name": "handmade",
             "fingerprint": folder.name,
+            "speaker_fingerprint": None,
+            "nouns_from_attention": False,
+            "precision": "float32",
             "training_protocol": "default",
             "partition_dropout": 0.1,
             "records_training_images": True,
         }
         | (model or {}),
-        "layout": saved_common_layout(folder, first.layout.names),
+        "layout": [part.to_json() for part in saved_common_layout(folder, first.layout.names)],
         "settings": {
             "methods": list(first.attributions),
             "style": None,
             "protocol": "default",
             "decoding": {"name": "greedy"},
             "layers": None,
+            "max_new_tokens": 20,
+            "relative_maps": False,
+            "faithfulness": False,
+            "region_controls": 3,
             "seed": 0,
             "expressions": "generated",
         }
         | settings,
-        "interventions": [{"hide": [], "noise": []} | facts for facts, _ in interventions],
-        "parser": {"name": "hand", "version": "1", "roles": ROLES_VERSION},
+        "interventions": [
+            {"hide": [], "noise": [], "changes": {}, "sweep": None} | fields
+            for fields, _ in interventions
+        ],
+        "parser": {"name": "hand", "version": "1", "language": "en", "roles": ROLES_VERSION},
         "gallery": True,
         "splits": {s: {"referents": splits.count(s), "signature": "", "notes": []} for s in splits},
     }
-    summary = {"format_version": FORMAT_VERSION, "run": info, "end_token": True, "word_classes": {}}
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "run": info,
+        "end_token": True,
+        "word_classes": {},
+        "by": [],
+    }
+    (folder / "summary.json").write_text(json.dumps(summary), encoding="utf-8")
+    return open_run(folder)
+
+
+def as_format_4(folder):
+    """Marks an analysis as one of release bac094a, and opens it."""
+    summary = json.loads((folder / "summary.json").read_bytes()) | {"format_version": 4}
     (folder / "summary.json").write_text(json.dumps(summary), encoding="utf-8")
     return open_run(folder)
 

@@ -48,11 +48,11 @@ def test_roles_are_those_of_the_phrase_that_refers(parser, answer, heads, subord
     assert end.pos == "END"
 
 
-def run_of(folder, target, **info):
+def run_of(folder, target, dataset="mine"):
     run = save_run(
-        folder, [described(n, [Said("dog", [target, 0, 1 - target])]) for n in range(20)]
+        folder, [described(n, [Said("dog", [target, 0, 1 - target])]) for n in range(20)], dataset
     )
-    run.info.update(has_orders=True, **info)
+    run.info.has_orders = True
     return run
 
 
@@ -82,7 +82,7 @@ def test_a_prompted_model_is_compared_across_datasets_under_one_prompt_on_people
             for prompt in ("a", "b") if dataset == "refcoco" else ("b", "a"):
                 label = f"{expressions} {dataset} {prompt}"
                 groups[label] = [run := run_of(tmp_path / label, 0.5, dataset=dataset)]
-                run.info["settings"] |= {"expressions": expressions, "style": None}
-                run.info["model"] |= {"prompt_name": prompt, "speaker_fingerprint": prompt}
+                run.info.settings.expressions = expressions
+                run.info.model.prompt_name = run.info.model.speaker_fingerprint = prompt
     expected = [(f"references refcoco {own}", f"references refcoco+ {own}") for own in "ab"]
     assert location_pairs(groups) == expected

@@ -10,7 +10,7 @@ from pytest import approx
 
 from modeling_reg.analysis.summary import summarise
 from modeling_reg.report.cast import cast_of
-from tests.analysis.handmade import Said, described, one, save_run
+from tests.analysis.handmade import Said, as_format_4, described, one, save_run
 
 LOCATIONS = np.random.default_rng(0).uniform(0.1, 0.6, size=30)
 
@@ -23,7 +23,7 @@ def counted_out(folder, pictures, shift=0.0, dataset="mine", first_id=0):
         item = described(row, [Said("dog", shares)], image_id=first_id + row)
         items.append(replace(item, image_digest=f"picture {picture}"))
     run = save_run(folder, items, dataset)
-    run.info["data"] = f"{dataset} {list(pictures)}"
+    run.info.data = f"{dataset} {list(pictures)}"
     return run
 
 
@@ -65,7 +65,9 @@ def test_an_earlier_format_is_paired_only_where_its_ids_name_pictures(
     tmp_path, pictures, datasets, first_id, shared
 ):
     old = counted_out(tmp_path / "a", range(6), 0, datasets[0], first_id)
-    old = replace(old, version=4, referents=old.referents.drop(columns="image_digest"))
+    data, old = old.info.data, as_format_4(old.folder)
+    old.info.data = data
+    old = replace(old, referents=old.referents.drop(columns="image_digest"))
     found = difference(old, counted_out(tmp_path / "b", pictures, 0, datasets[1], first_id))
     assert found["shared_objects"] == shared
     assert ("did not record which pictures" in found["warnings"]) == (not shared)

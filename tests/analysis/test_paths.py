@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from tests.analysis.handmade import described, save_run
+from tests.analysis.handmade import as_format_4, described, save_run
 
 
 def naming(folder, secret):
@@ -93,6 +93,7 @@ def test_paths_in_a_tables_cells_lose_their_folders_and_still_find_referents(
         cells = [[row[name] for row in rows]]
         table = table.set_column(table.column_names.index(name), name, cells)
     pq.write_table(table, run / "referents.parquet")
+    as_format_4(run)
     chosen = f"{saved['ref_id'][0]},{rows[1]['ref_id']}"
     done = refexp("report", run, "--gallery", chosen, "--output", again)
     assert done.status == 0, done.said

@@ -109,7 +109,7 @@ def test_objects_on_the_target_stand_apart_from_the_context(tmp_path):
     beside, upon = (Effect(np.full(2, size), None, 0.1) for size in (0.5, 4.0))
     item.descriptions[0].regions = {"0": beside, "1": replace(upon, on_target=True)}
     run = save_run(tmp_path, [item])
-    run.info["object_effects"] = True
+    run.info.object_effects = True
     pq.write_table(objects_table([item]), tmp_path / "objects.parquet")
     records = matching(summarise({"run": [run]})["tables"]["object_effects"], measure="effect")
     effects = {record["objects"]: record["value"] for record in records}

@@ -119,6 +119,7 @@ def test_joined_runs_are_compared_only_under_one_listener(runs, untrained_folder
     earlier = shutil.copytree(folder / "es", tmp_path / "earlier")
     for key in ("precision", "speaker_fingerprint"):  # which no release recorded in float32
         del summary["run"]["listener"][key]
+    summary["format_version"] = 4
     (earlier / "summary.json").write_text(json.dumps(summary), encoding="utf-8")
     joined = join_runs([str(folder / "greedy"), str(earlier)], tmp_path / "alike")
     assert expected == estimate(values(joined, "differences")["listener_accuracy"])

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from modeling_reg.analysis.folder import FORMAT_VERSION, View
+from modeling_reg.analysis.folder import View
+from modeling_reg.analysis.migrations import FORMAT_VERSION
 from modeling_reg.analysis.summary import summarise
 from modeling_reg.core.errors import InputError
 from modeling_reg.report import figures

@@ -1,4 +1,4 @@
-"""The first release's analysis folders had one layout, in the summary."""
+"""Folders of earlier formats. The first release's had one layout, in the summary."""
 
 import json
 import re
@@ -9,6 +9,7 @@ import pytest
 
 from modeling_reg.analysis.folder import open_run
 from modeling_reg.core.errors import InputError
+from tests.analysis.handmade import described, save_run
 
 
 def heat_maps(page):
@@ -50,3 +51,25 @@ def test_both_formats_stand_side_by_side_and_say_the_same(refexp, frozen, monkey
     pq.write_table(pq.read_table("analysis/referents.parquet"), "now/referents.parquet")
     with pytest.raises(InputError, match="not of this analysis"):
         open_run(Path("now"))
+
+
+@pytest.mark.parametrize(
+    "place", ["f35214b/analysis", "bac094a/analysis", "bac094a/conditions", "bac094a/prompted"]
+)
+def test_what_is_filled_in_is_read_but_not_passed_on(place):
+    folder = Path(__file__).parents[1] / "release" / place
+    info = open_run(folder).info
+    assert (info.model.precision, info.records_pixels) == ("float32", False)
+    stored = json.loads((folder / "summary.json").read_bytes())["run"]
+    assert json.loads(json.dumps(info.with_short_names().to_json())) == stored
+
+
+@pytest.mark.parametrize("damage", [{"settings": {}}, {"model": None}, {"layout": "target"}])
+@pytest.mark.parametrize("version", [1, 5])
+def test_a_damaged_record_of_the_run_is_refused(tmp_path, damage, version):
+    save_run(tmp_path, [described(0)])
+    summary = json.loads((tmp_path / "summary.json").read_bytes()) | {"format_version": version}
+    summary["run"] |= damage
+    (tmp_path / "summary.json").write_text(json.dumps(summary), encoding="utf-8")
+    with pytest.raises(InputError, match="is damaged"):
+        open_run(tmp_path)
