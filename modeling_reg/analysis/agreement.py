@@ -5,7 +5,7 @@ from scipy.stats import rankdata
 
 from modeling_reg.analysis.bootstrap import Bootstrap
 from modeling_reg.analysis.folder import Run
-from modeling_reg.analysis.statistic import Statistics, means, under
+from modeling_reg.analysis.statistic import Statistics, means, prefixed
 
 
 def ranks(values: np.ndarray) -> np.ndarray:
@@ -26,12 +26,12 @@ def agreement_measures(
     """Each argument is [words, partitions]; each result is [words]."""
     top, others = shares.argmax(1), shares.shape[1] - 1
     # How much further the word falls without the top partition than without each one.
-    further = hidden_log_probs - np.take_along_axis(hidden_log_probs, top[:, None], axis=1)
+    extra_fall = hidden_log_probs - np.take_along_axis(hidden_log_probs, top[:, None], axis=1)
     return {
         "rank_correlation": rank_correlation(shares, shapley),
         "same_top": (top == shapley.argmax(1)).astype(float),
-        "hiding_wins": 0.5 + np.sign(further).sum(1) / (2 * others),
-        "hiding_margin": further.sum(1) / others,
+        "hiding_wins": 0.5 + np.sign(extra_fall).sum(1) / (2 * others),
+        "hiding_margin": extra_fall.sum(1) / others,
     }
 
 
@@ -54,11 +54,11 @@ def agreement(run: Run, bootstrap: Bootstrap) -> Statistics:
         return {}
     hidden = reference.rows[[f"hidden_{name}" for name in run.partitions]].to_numpy(float)
     baseline = best_constant(reference.shares, hidden)
-    found: Statistics = {}
+    table: Statistics = {}
     for method in run.methods:
         if words := run.samples("decoder", method):
             values = agreement_measures(words.shares, reference.shares, hidden)
             if method == "shapley":  # it agrees with itself
                 del values["rank_correlation"], values["same_top"]
-            found |= under((method,), means(bootstrap, words.rows["image_id"], values, baseline))
-    return found
+            table |= prefixed((method,), means(bootstrap, words.rows["image_id"], values, baseline))
+    return table

@@ -5,8 +5,10 @@ from dataclasses import replace
 
 from modeling_reg.analysis.bootstrap import Bootstrap
 from modeling_reg.analysis.folder import SIDES, Run, Samples
-from modeling_reg.analysis.statistic import Statistics, mean_measures, plain_means, under
+from modeling_reg.analysis.statistic import Statistics, mean_measures, means, plain_means, prefixed
 from modeling_reg.analysis.word_classes import built_in_classes
+from modeling_reg.attribution.measures import looked_elsewhere
+from modeling_reg.attribution.methods import METHODS
 
 GROUPS = ("encoder", "decoder", "head_nouns", "subordinate_nouns")
 NOUN_CONTRAST = "head_minus_subordinate"
@@ -14,7 +16,7 @@ NOUN_CONTRAST = "head_minus_subordinate"
 
 def sample_groups(run: Run, method: str) -> dict[str, Samples]:
     """The rows of the paper's Table 3, less those that the method does not define."""
-    groups = {side: found for side in SIDES if (found := run.samples(side, method))}
+    groups = {side: samples for side in SIDES if (samples := run.samples(side, method))}
     if words := groups.get("decoder"):
         for role in ("head", "subordinate"):
             groups[f"{role}_nouns"] = words.where(words.rows["role"] == role)
@@ -23,7 +25,7 @@ def sample_groups(run: Run, method: str) -> dict[str, Samples]:
 
 def shares(run: Run, bootstrap: Bootstrap) -> Statistics:
     """Keys: method, group, measure."""
-    found: Statistics = {}
+    table: Statistics = {}
     for method in run.methods:
         groups = {}
         for name, samples in sample_groups(run, method).items():
@@ -32,8 +34,8 @@ def shares(run: Run, bootstrap: Bootstrap) -> Statistics:
         head, other = groups.get("head_nouns", {}), groups.get("subordinate_nouns", {})
         groups[NOUN_CONTRAST] = {name: head[name] - other[name] for name in head if name in other}
         for name, statistics in groups.items():
-            found |= under((method, name), statistics)
-    return found
+            table |= prefixed((method, name), statistics)
+    return table
 
 
 def classes_of(run: Run) -> dict[str, list[str]]:
@@ -45,32 +47,32 @@ def classes_of(run: Run) -> dict[str, list[str]]:
 def word_classes(run: Run, bootstrap: Bootstrap) -> Statistics:
     """Keys: method, class, measure."""
     classes = classes_of(run)
-    found: Statistics = {}
+    table: Statistics = {}
     for method, words in _words(run):
         lowered = words.rows["word"].str.lower()
         for name, members in classes.items():
             chosen = words.where(lowered.isin(members) & ~words.rows["is_end"])
-            found |= under((method, name), mean_measures(bootstrap, run.partitions, chosen))
-    return found
+            table |= prefixed((method, name), mean_measures(bootstrap, run.partitions, chosen))
+    return table
 
 
 def parts_of_speech(run: Run, bootstrap: Bootstrap) -> Statistics:
     """Keys: method, tag, measure. The commonest tag comes first."""
-    found: Statistics = {}
+    table: Statistics = {}
     for method, words in _words(run) if run.info.has_roles else ():
         for tag in words.rows["pos"].value_counts().index:
             chosen = words.where(words.rows["pos"] == tag)
-            found |= under((method, tag), mean_measures(bootstrap, run.partitions, chosen))
-    return found
+            table |= prefixed((method, tag), mean_measures(bootstrap, run.partitions, chosen))
+    return table
 
 
 def faithfulness(run: Run, bootstrap: Bootstrap) -> Statistics:
     """Keys: method, group, measure. Empty unless the run tested its maps."""
-    found: Statistics = {}
+    table: Statistics = {}
     for method in run.methods:
         for name, samples in sample_groups(run, method).items():
-            found |= under((method, name), plain_means(bootstrap, samples, "^faithfulness$"))
-    return found
+            table |= prefixed((method, name), plain_means(bootstrap, samples, "^faithfulness$"))
+    return table
 
 
 def layers(run: Run, bootstrap: Bootstrap) -> Statistics:
@@ -92,7 +94,7 @@ def _words(run: Run) -> Iterator[tuple[str, Samples]]:
 
 
 def _by_head(run: Run, bootstrap: Bootstrap, table: str) -> Statistics:
-    found: Statistics = {}
+    by_head: Statistics = {}
     for method in run.methods:
         for side in SIDES:
             if not (samples := run.samples(side, method)):
@@ -101,10 +103,36 @@ def _by_head(run: Run, bootstrap: Bootstrap, table: str) -> Statistics:
                 saved = run.layer_shares(side, method, layer, table)[samples.rows.index]
                 outside = run.layer_outside(method, layer, table) if run.prompt else None
                 for head in range(saved.shape[1]):
-                    own = replace(samples, shares=saved[:, head])
+                    head_samples = replace(samples, shares=saved[:, head])
                     if outside is not None:
                         rows = samples.rows[["image_id"]]
-                        own = replace(own, rows=rows.assign(outside=outside[rows.index, head]))
-                    statistics = mean_measures(bootstrap, run.partitions, own)
-                    found |= under((method, side, layer, head), statistics)
-    return found
+                        head_samples = replace(
+                            head_samples, rows=rows.assign(outside=outside[rows.index, head])
+                        )
+                    statistics = mean_measures(bootstrap, run.partitions, head_samples)
+                    by_head |= prefixed((method, side, layer, head), statistics)
+    return by_head
+
+
+def dependence(run: Run, bootstrap: Bootstrap) -> Statistics:
+    """Keys: method, group, measure. `hardly_affected` is a rate of all words, and the other
+    measures are of the rest. `disagree` is the rate at which the model looked elsewhere.
+    """
+    table: Statistics = {}
+    attention = sample_groups(run, "attention") if "attention" in run.methods else {}
+    for method in (name for name in run.methods if METHODS[name].signed):
+        for group, words in sample_groups(run, method).items():
+            is_affected = ~words.rows["hardly_affected"].to_numpy(bool)
+            affected = words.where(is_affected)
+            measured = mean_measures(bootstrap, run.partitions, affected)
+            statistics = {name: s for name, s in measured.items() if not name.startswith("norm_")}
+            statistics |= plain_means(bootstrap, affected, "^(signed_|baseline$)")
+            statistics |= plain_means(bootstrap, words, "^hardly_affected$")
+            if group in attention:
+                signed = affected.rows[[f"signed_{name}" for name in run.partitions]].to_numpy()
+                differs = looked_elsewhere(signed, attention[group].shares[is_affected]) >= 0
+                statistics |= means(
+                    bootstrap, affected.rows["image_id"], {"disagree": 1.0 * differs}
+                )
+            table |= prefixed((method, group), statistics)
+    return table

@@ -1,16 +1,20 @@
-"""Differences between two labels' runs, paired on the objects that they share."""
+"""Runs side by side: which of their pictures and objects are the same, and the differences between
+two labels' runs, paired on the objects that they share.
+"""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import count
 from operator import sub
 
+import numpy as np
 import pandas as pd
 from scipy.cluster.hierarchy import DisjointSet
 
 from dataset_scripts.records import BENCHMARKS
 from modeling_reg.analysis.bootstrap import Bootstrap
-from modeling_reg.analysis.folder import Run
+from modeling_reg.analysis.folder import Groups, ReportView, Run, Samples
 from modeling_reg.analysis.statistic import Statistic, Statistics, seed_mean
 
 Measure = Callable[[Run, Bootstrap], Statistics]
@@ -27,11 +31,11 @@ def by_seed(
     runs: Sequence[Run], measure: Measure, bootstrap: Bootstrap
 ) -> dict[tuple, list[Statistic]]:
     """Each statistic from every run that has it."""
-    found: dict[tuple, list[Statistic]] = {}
+    seeds: dict[tuple, list[Statistic]] = {}
     for run in runs:
         for key, statistic in measure(run, bootstrap).items():
-            found.setdefault(key, []).append(statistic)
-    return found
+            seeds.setdefault(key, []).append(statistic)
+    return seeds
 
 
 def knows_pictures(run: Run) -> bool:
@@ -93,7 +97,7 @@ def shared_objects(runs: Sequence[Run]) -> list[Run]:
 def object_numbers(runs: Sequence[Run]) -> list[pd.Series]:
     """For each run's referents a number from 1, which is one picture's and box's in all runs."""
     known: dict[Hashable, list[tuple[list[float], int]]] = {}
-    fresh, found = count(1), []
+    fresh, by_run = count(1), []
     for run, pictures in zip(runs, _pictures(runs), strict=True):
         numbers = []
         for picture, box in zip(pictures, map(list, run.referents["bbox"]), strict=True):
@@ -102,12 +106,12 @@ def object_numbers(runs: Sequence[Run]) -> list[pd.Series]:
             if not (number := next(same, 0)):
                 alike.append((box, number := next(fresh)))
             numbers.append(number)
-        found.append(pd.Series(numbers, index=run.referents.index, dtype=int))
-    return found
+        by_run.append(pd.Series(numbers, index=run.referents.index, dtype=int))
+    return by_run
 
 
 @dataclass(frozen=True)
-class Pair:
+class RunPair:
     """Two labels' runs on their shared objects or, where they share none, on their own."""
 
     first: list[Run]
@@ -117,7 +121,7 @@ class Pair:
     bootstrap: Bootstrap
 
     @classmethod
-    def of(cls, first: Sequence[Run], second: Sequence[Run]) -> "Pair":
+    def of(cls, first: Sequence[Run], second: Sequence[Run]) -> "RunPair":
         runs = [*first, *second]
         shared = shared_objects(runs)
         paired = not shared[0].referents.empty
@@ -126,14 +130,14 @@ class Pair:
         return cls(used[: len(first)], used[len(first) :], paired, complete, bootstrap_over(used))
 
     @property
-    def scored_alike(self) -> bool:
+    def has_same_references(self) -> bool:
         """Scores depend on the references and, through CIDEr's word weights, on the referents."""
         runs = [*self.first, *self.second]
         kinds = {(run.info.dataset, run.info.settings.protocol) for run in runs}
         return self.complete and len(kinds) == 1
 
     @property
-    def heard_alike(self) -> bool:
+    def has_one_listener(self) -> bool:
         """Accuracy depends on the listener and the style in which it hears."""
         listeners = [run.info.listener for run in (*self.first, *self.second)]
         kinds = {info and (info.fingerprint, info.style, info.precision) for info in listeners}
@@ -141,7 +145,7 @@ class Pair:
         return self.paired and len(kinds) == 1 and len(setups) <= 1
 
     @property
-    def speaks_alike(self) -> bool:
+    def has_one_speaker(self) -> bool:
         """Both labels generated their words with the same speakers, in the same style."""
         first, second = (
             {(r.info.model.speaker_fingerprint, r.info.settings.style) for r in runs}
@@ -151,17 +155,53 @@ class Pair:
         return is_generated and first == second and all(speaker for speaker, _ in first)
 
     def models(self) -> list[list[str]]:
-        return [[run.info.model.fingerprint for run in own] for own in (self.first, self.second)]
+        return [[run.info.model.fingerprint for run in runs] for runs in (self.first, self.second)]
 
     def differences(self, measure: Measure) -> Statistics:
         first, second = (by_seed(r, measure, self.bootstrap) for r in (self.first, self.second))
-        return {key: self.less(first[key], second[key]) for key in first if key in second}
+        return {key: self.difference(first[key], second[key]) for key in first if key in second}
 
-    def less(self, first: Sequence[Statistic], second: Sequence[Statistic]) -> Statistic:
+    def difference(self, first: Sequence[Statistic], second: Sequence[Statistic]) -> Statistic:
         """The first's mean over seeds less the second's. The same models are paired too."""
-        ours, theirs = self.models()
-        is_whole = len(first) == len(second) == len(ours) == len(set(ours))
-        if is_whole and sorted(ours) == sorted(theirs):
-            pairs = zip(first, ours, strict=True)
-            return seed_mean([own - second[theirs.index(model)] for own, model in pairs])
+        first_models, second_models = self.models()
+        is_whole = len(first) == len(second) == len(first_models) == len(set(first_models))
+        if is_whole and sorted(first_models) == sorted(second_models):
+            pairs = zip(first, first_models, strict=True)
+            return seed_mean(
+                [statistic - second[second_models.index(model)] for statistic, model in pairs]
+            )
         return seed_mean(first) - seed_mean(second, stream=1)
+
+
+@dataclass(frozen=True)
+class NamedRun:
+    """One of a report's runs, with its objects numbered as in the others."""
+
+    label: str
+    name: str  # its label, and its number if that has several seeds
+    run: Run
+    is_first_seed: bool
+    objects: pd.Series  # each referent's object, by a number that all runs give it
+
+    @property
+    def words(self) -> Samples:
+        """Under its first method; they are the same under all."""
+        words = self.run.samples("decoder", self.run.methods[0])
+        assert words
+        return words
+
+    @cached_property
+    def confidence(self) -> pd.Series:
+        """Each referent's, as `refexp generate` defines it: always with the end token."""
+        words = replace(self, run=replace(self.run, view=ReportView())).words
+        return np.exp(words.rows.groupby("referent")["log_prob"].mean().astype(float))
+
+
+def name_runs(groups: Groups) -> list[NamedRun]:
+    named = [
+        (label, label + f" #{number}" * (len(runs) > 1), run, number == 1)
+        for label, runs in groups.items()
+        for number, run in enumerate(runs, 1)
+    ]
+    numbers = object_numbers([run for *_, run, _ in named])
+    return [NamedRun(*fields, objects) for fields, objects in zip(named, numbers, strict=True)]

@@ -1,4 +1,8 @@
-"""How the context's share divides among its objects, beside the area that they cover."""
+"""A picture's other objects: how the context's share divides among them, beside the area that they
+cover, and what repainting each does to the expression, beside its control.
+"""
+
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -7,7 +11,7 @@ from modeling_reg.analysis.allocation import sample_groups
 from modeling_reg.analysis.bootstrap import Bootstrap
 from modeling_reg.analysis.folder import Run
 from modeling_reg.analysis.regions import KINDS, POSITIONS
-from modeling_reg.analysis.statistic import Statistics, commonest_first, means, under
+from modeling_reg.analysis.statistic import Statistics, commonest_first, means, prefixed
 
 CATEGORIES = 12  # the commonest are reported
 
@@ -25,7 +29,7 @@ def context_objects(run: Run, bootstrap: Bootstrap) -> Statistics:
     commonest = commonest_first(present)
     labels = {"kind": KINDS, "position": POSITIONS, "category": tuple(commonest[:CATEGORIES])}
 
-    found: Statistics = {}
+    table: Statistics = {}
     for method in run.methods:
         groups = sample_groups(run, method)
         groups.pop("encoder", None)
@@ -55,8 +59,8 @@ def context_objects(run: Run, bootstrap: Bootstrap) -> Statistics:
                     dict(zip(names, parts[chosen].T, strict=True)),
                     dict(zip(names, areas[chosen].T, strict=True)),
                 )
-                found |= under((method, group, by), statistics)
-    return found
+                table |= prefixed((method, group, by), statistics)
+    return table
 
 
 def _parts(
@@ -67,3 +71,41 @@ def _parts(
     np.add.at(sums, (sample, label), amounts)
     with np.errstate(invalid="ignore"):
         return sums[:, :-1] / sums.sum(1, keepdims=True)
+
+
+def object_effects(run: Run, bootstrap: Bootstrap) -> Statistics:
+    """Keys: group (all, kind, named, category or apart), objects, measure.
+
+    A sample is an object with a sentence, summed over its words. The chance level is the control.
+    Repainting an object that lies on the target changes the target, so those stand apart.
+    """
+    saved, words = run.object_effects(), run.samples("decoder", run.methods[0])
+    if saved.empty or not words:
+        return {}
+    key = ["referent", "sentence", "position"]
+    measured = saved[saved["effect"].notna()].merge(words.rows[[*key, "image_id"]], on=key)
+    rows = measured[~measured["on_target"]]
+    commonest = commonest_first(rows.drop_duplicates(["referent", "object"])["category"])
+    groups = {
+        ("all", "all"): rows,
+        ("kind", "distractor"): rows[rows["is_distractor"]],
+        ("kind", "other"): rows[~rows["is_distractor"]],
+        ("named", "named"): rows[rows["is_named"]],
+        ("named", "named, on its word alone"): rows[rows["names_it"]],
+        ("named", "not named"): rows[~rows["is_named"]],
+    } | {("category", name): rows[rows["category"] == name] for name in commonest[:CATEGORIES]}
+    groups["apart", "on the target"] = measured[measured["on_target"]]
+    table: Statistics = {}
+    for group, group_rows in groups.items():
+        if group[0] != "named" or run.info.has_roles:
+            table |= prefixed(group, _effect_means(group_rows, bootstrap))
+    return table
+
+
+def _effect_means(rows: pd.DataFrame, bootstrap: Bootstrap) -> dict[str, Any]:
+    samples = rows.groupby(["image_id", "referent", "sentence", "object"], as_index=False)
+    sums = samples[["effect", "control"]].sum(min_count=1)
+    images, (effect, control) = sums["image_id"], sums[["effect", "control"]].to_numpy(float).T
+    controlled = {"controlled": np.where(np.isnan(control), np.nan, effect)}
+    statistics = means(bootstrap, images, {"effect": effect, "beyond_control": effect - control})
+    return statistics | means(bootstrap, images, controlled, {"controlled": control})

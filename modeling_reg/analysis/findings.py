@@ -7,13 +7,19 @@ from typing import Any
 
 from dataset_scripts.records import BENCHMARKS
 from modeling_reg.analysis.bootstrap import Bootstrap
-from modeling_reg.analysis.comparison import Pair, bootstrap_over
-from modeling_reg.analysis.folder import SIDES, Run, Samples, Test, has_delta
-from modeling_reg.analysis.statistic import NOT_TESTABLE, ONE_SIDED, Statistic, means, record
+from modeling_reg.analysis.comparison import RunPair, bootstrap_over
+from modeling_reg.analysis.folder import SIDES, Groups, RowFilter, Run, Samples, has_delta
+from modeling_reg.analysis.statistic import (
+    NOT_TESTABLE,
+    ONE_SIDED,
+    Statistic,
+    SummaryRecord,
+    means,
+    record,
+)
 from modeling_reg.attribution.methods import METHODS
 
-Record = dict[str, Any]
-Keep = Callable[[Run], Test]
+RunFilter = Callable[[Run], RowFilter]
 
 FEWEST_IMAGES = 20  # on fewer, intervals are so narrow that noise would often hold
 TOO_FEW = "too few data"
@@ -37,10 +43,10 @@ def direction(record: Mapping[str, Any]) -> str:
     return "not shown"
 
 
-def judged(seeds: Sequence[Statistic]) -> Record:
-    found = record(seeds) if seeds else {}
-    numbers: Record = {key: found.get(key) for key in _NUMBERS}
-    numbers |= {key: found.get(key, 0) for key in ("samples", "images")}
+def judged(seeds: Sequence[Statistic]) -> SummaryRecord:
+    estimates = record(seeds) if seeds else {}
+    numbers: SummaryRecord = {key: estimates.get(key) for key in _NUMBERS}
+    numbers |= {key: estimates.get(key, 0) for key in ("samples", "images")}
     return numbers | {
         "verdict": direction(numbers) if numbers["images"] >= FEWEST_IMAGES else TOO_FEW
     }
@@ -57,17 +63,17 @@ class Claim:
     side: str
     runs: Sequence[Run]
     bootstrap: Bootstrap
-    pair: Pair | None = None
+    pair: RunPair | None = None
 
     @property
-    def names(self) -> Record:
+    def names(self) -> SummaryRecord:
         return {name: getattr(self, name) for name in KEY}
 
     @property
     def untestable(self) -> str:
         """Why the data cannot decide this finding; empty if it can."""
         if self.pair:
-            return SAME_WORDS * self.pair.speaks_alike
+            return SAME_WORDS * self.pair.has_one_speaker
         if any(run.info.model.nouns_from_attention for run in self.runs):
             return BUILT_IN
         if self.finding == "head_nouns" and not any(run.info.has_roles for run in self.runs):
@@ -77,31 +83,31 @@ class Claim:
             samples and samples.is_one_sided(run.partitions) for run, samples in sampled
         )
 
-    def judged(self, seeds: Sequence[Statistic]) -> Record:
-        found = judged(seeds)
+    def judged(self, seeds: Sequence[Statistic]) -> SummaryRecord:
+        judgement = judged(seeds)
         reason = self.untestable
-        return found | {"verdict": NOT_TESTABLE, "reason": reason} if reason else found
+        return judgement | {"verdict": NOT_TESTABLE, "reason": reason} if reason else judgement
 
-    def seeds(self, keep: Keep | None = None) -> list[Statistic]:
+    def seeds(self, keep: RunFilter | None = None) -> list[Statistic]:
         """The difference in each run that has it, on all samples or those kept."""
         if not self.pair:
             return self._of(self.runs, keep)
         first, second = self._of(self.pair.first, keep), self._of(self.pair.second, keep)
-        return [self.pair.less(first, second)] if first and second else []
+        return [self.pair.difference(first, second)] if first and second else []
 
-    def _of(self, runs: Sequence[Run], keep: Keep | None) -> list[Statistic]:
-        found = []
+    def _of(self, runs: Sequence[Run], keep: RunFilter | None) -> list[Statistic]:
+        statistics = []
         for run in runs:
             if not (samples := run.samples(self.side, self.method)):
                 continue
             samples = samples.where(keep(run)(samples.rows)) if keep else samples
             if self.finding != "head_nouns":
-                found.append(self._mean(run, samples))
+                statistics.append(self._mean(run, samples))
                 continue
             roles = (samples.rows["role"] == role for role in ("head", "subordinate"))
-            head, other = (self._mean(run, samples.where(own)) for own in roles)
-            found.append(head - other if head and other else None)
-        return [own for own in found if own]
+            head, other = (self._mean(run, samples.where(has_role)) for has_role in roles)
+            statistics.append(head - other if head and other else None)
+        return [statistic for statistic in statistics if statistic]
 
     def _mean(self, run: Run, samples: Samples) -> Statistic | None:
         # A partition's signed value does not grow with its number of tokens, as attention does.
@@ -111,7 +117,7 @@ class Claim:
         return means(self.bootstrap, samples.rows["image_id"], values, chance).get(name)
 
 
-def claims(groups: Mapping[str, list[Run]]) -> Iterator[Claim]:
+def claims(groups: Groups) -> Iterator[Claim]:
     """All that these runs can test."""
     for label, runs in groups.items():
         runs = [run for run in runs if has_delta(run.partitions)]
@@ -122,17 +128,17 @@ def claims(groups: Mapping[str, list[Run]]) -> Iterator[Claim]:
                     yield Claim("target_bias", label, None, method, side, runs, bootstrap)
             yield Claim("head_nouns", label, None, method, "decoder", runs, bootstrap)
     for labels in location_pairs(groups):
-        pair = Pair.of(groups[labels[0]], groups[labels[1]])
-        runs, (ours, theirs) = [*pair.first, *pair.second], map(set, pair.models())
+        pair = RunPair.of(groups[labels[0]], groups[labels[1]])
+        runs, (first_models, second_models) = [*pair.first, *pair.second], map(set, pair.models())
         # One model has one encoder, whichever style it writes.
-        sides = ("decoder",) if ours == theirs else SIDES
+        sides = ("decoder",) if first_models == second_models else SIDES
         if all("location" in run.partitions for run in runs):
             for method, side in product(runs[0].methods, sides):
                 claim = Claim("location", *labels, method, side, runs, pair.bootstrap, pair)
                 yield from [claim] if claim.seeds() else []
 
 
-def wording(run: Run) -> str:
+def analysed_style(run: Run) -> str:
     """Whose language was analysed: the style that the model wrote in, else the dataset's."""
     settings = run.info.settings
     if run.is_generated and settings.style in BENCHMARKS:
@@ -140,7 +146,7 @@ def wording(run: Run) -> str:
     return run.info.dataset.lower()
 
 
-def location_pairs(groups: Mapping[str, list[Run]]) -> list[tuple[str, str]]:
+def location_pairs(groups: Groups) -> list[tuple[str, str]]:
     """RefCOCO labels with RefCOCO+ labels: in order where there are as many of each.
 
     A prompted model is paired with itself under the same prompt, and on people's sentences alone:
@@ -152,12 +158,12 @@ def location_pairs(groups: Mapping[str, list[Run]]) -> list[tuple[str, str]]:
         if not is_prompted or not info.is_generated:
             kind = info.model.speaker_fingerprint if is_prompted else None
             kinds.setdefault(kind, {})[label] = runs
-    return [pair for own in kinds.values() for pair in _location_pairs(own)]
+    return [pair for of_kind in kinds.values() for pair in _location_pairs(of_kind)]
 
 
-def _location_pairs(groups: Mapping[str, list[Run]]) -> list[tuple[str, str]]:
+def _location_pairs(groups: Groups) -> list[tuple[str, str]]:
     plain, plus = (
-        [label for label, runs in groups.items() if {wording(run) for run in runs} == {name}]
+        [label for label, runs in groups.items() if {analysed_style(run) for run in runs} == {name}]
         for name in ("refcoco", "refcoco+")
     )
     return list(zip(plain, plus, strict=True) if len(plain) == len(plus) else product(plain, plus))

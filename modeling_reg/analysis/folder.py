@@ -1,6 +1,6 @@
 """Reading an analysis folder: its samples, under a choice of referents, layers and words."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -30,12 +30,12 @@ POOLED = "pooled"
 OTHER_ORDER = "other-order"
 _REMEDY = "Give the --output folder of `refexp analyze`."
 OBJECTS = "objects"
-Test = Callable[[pd.DataFrame], Any]
+RowFilter = Callable[[pd.DataFrame], Any]
 """Rows of words or of referents -> a mask of those that count."""
 
 
 @dataclass(frozen=True)
-class View:
+class ReportView:
     """Choices that are made after the model has run, so `refexp report` can change them."""
 
     layers: tuple[int, ...] | None = None  # None: those that the run averaged
@@ -76,16 +76,16 @@ class Run:
 
     folder: Path
     info: RunInfo
-    view: View
+    view: ReportView
     referents: pd.DataFrame  # those in use, indexed by the other tables' `referent`
     version: int = FORMAT_VERSION  # of the files, for `migrations` alone
-    only_words: Test | None = None  # the encoder, which sees no words, then has no samples
+    only_words: RowFilter | None = None  # the encoder, which sees no words, then has no samples
     hidden: Sequence[str] = ()  # by its condition
     _samples: dict[tuple[str, str], Samples | None] = field(default_factory=dict, init=False)
 
     @classmethod
     def of_tables(
-        cls, folder: Path, info: RunInfo, view: View, version: int = FORMAT_VERSION
+        cls, folder: Path, info: RunInfo, view: ReportView, version: int = FORMAT_VERSION
     ) -> "Run":
         saved = _read_referents(folder, info, version).drop_columns(GRIDS).to_pandas()
         words = partial(_read_words, folder, info, version, info.settings.methods[0])
@@ -100,8 +100,8 @@ class Run:
         """Each partition's tokens, as "64" or "16 to 80"."""
         sizes = {name: self.referents[f"size_{name}"] for name in self.partitions}
         return {
-            name: " to ".join(map(str, sorted({round(own.min()), round(own.max())})))
-            for name, own in sizes.items()
+            name: " to ".join(map(str, sorted({round(counts.min()), round(counts.max())})))
+            for name, counts in sizes.items()
         }
 
     def layouts(self, referents: Sequence[int]) -> dict[int, PartitionLayout]:
@@ -132,16 +132,16 @@ class Run:
     def split(self, name: str) -> "Run":
         return self if name == POOLED else self.where(self.referents["split"] == name)
 
-    def intervention(self, number: int) -> "Run":
+    def under_condition(self, number: int) -> "Run":
         run = Run.of_tables(
-            intervention_folder(self.folder, number), self.info, self.view, self.version
+            condition_folder(self.folder, number), self.info, self.view, self.version
         )
         referents = run.referents.loc[self.referents.index]
         referents = referents.assign(image_id=self.referents["image_id"])
         hidden = self.info.conditions[number].hide
         return replace(run, referents=referents, only_words=self.only_words, hidden=hidden)
 
-    def twin(self) -> "Run":
+    def in_other_order(self) -> "Run":
         """The same referents with the prompt's pictures in the other order."""
         info = self.info.in_other_order()
         return Run.of_tables(self.folder / OTHER_ORDER, info, self.view, self.version)
@@ -250,6 +250,10 @@ class Run:
         )
 
 
+Groups = Mapping[str, list[Run]]
+"""A report's runs by label. Those of one label are its seeds."""
+
+
 def has_delta(names: Sequence[str], is_visible: ArrayLike = True) -> np.ndarray:
     """[..., partitions] -> [...]. Unless target and context are both visible, Δ is ±1 whatever the
     model does, and so counts as undefined.
@@ -274,7 +278,7 @@ def splits_of(runs: Sequence[Run]) -> list[str]:
     return list(dict.fromkeys(split for run in runs for split in run.splits))
 
 
-def intervention_folder(folder: Path, number: int) -> Path:
+def condition_folder(folder: Path, number: int) -> Path:
     return folder / "interventions" / str(number)
 
 
@@ -302,7 +306,7 @@ def open_run(folder: Path) -> Run:
     version = int(summary["format_version"])
     try:
         summary = migrations.summary(summary, version)
-        view = View(None, summary["end_token"], summary["word_classes"], (*summary["by"],))
+        view = ReportView(None, summary["end_token"], summary["word_classes"], (*summary["by"],))
     except (KeyError, TypeError, ValueError):
         raise InputError(
             f"{folder / SUMMARY} is damaged. Copy it again, or analyse again."

@@ -23,12 +23,16 @@ _GRID = pa.struct({"partition": pa.string(), "rows": pa.int32(), "columns": pa.i
 
 def layout_columns(layouts: Sequence[PartitionLayout]) -> dict[str, Any]:
     grids = [
-        [{"partition": part.name} | asdict(grid) for part in own.partitions for grid in part.grids]
-        for own in layouts
+        [
+            {"partition": part.name} | asdict(grid)
+            for part in layout.partitions
+            for grid in part.grids
+        ]
+        for layout in layouts
     ]
-    sizes = by_partition("size", layouts[0].names, np.array([own.sizes for own in layouts]))
+    sizes = by_partition("size", layouts[0].names, np.array([layout.sizes for layout in layouts]))
     if any(part.parts for part in layouts[0].partitions):  # a size is then no number of positions
-        counts = [[len(part.positions) for part in own.partitions] for own in layouts]
+        counts = [[len(part.positions) for part in layout.partitions] for layout in layouts]
         sizes |= by_partition("positions", layouts[0].names, np.array(counts))
     return {**sizes, GRIDS: pa.array(grids, pa.list_(_GRID))}
 
@@ -51,13 +55,16 @@ def saved_layout(names: Sequence[str], row: Mapping[str, Any]) -> PartitionLayou
 def common_layout(names: Sequence[str], referents: pa.Table) -> list[PartitionInfo]:
     """The `layout` of summary.json."""
     grids = referents[GRIDS].combine_chunks().flatten()
-    found = []
+    partitions = []
     for name in names:
         sizes = referents[f"size_{name}"].unique().to_pylist()
-        own = grids.filter(pc.equal(grids.field("partition"), name))
-        sides = {*own.field("rows").to_pylist(), *own.field("columns").to_pylist()}
+        of_partition = grids.filter(pc.equal(grids.field("partition"), name))
+        sides = {
+            *of_partition.field("rows").to_pylist(),
+            *of_partition.field("columns").to_pylist(),
+        }
         size = sizes[0] if len(sizes) == 1 else None
         side = sides.pop() if len(sides) == 1 else None
         grid = side if side and side**2 == size else None
-        found.append(PartitionInfo(name=name, size=size, grid=grid))
-    return found
+        partitions.append(PartitionInfo(name=name, size=size, grid=grid))
+    return partitions

@@ -16,7 +16,7 @@ MEASURES = {
     "largest": "Largest box",
     "chance": "Chance",
 }
-_HEARD = {  # columns that say whether the listener lacked a word of these
+_UNKNOWN_WORDS = {  # columns that say whether the listener lacked a word of these
     "unknown": "the expressions",
     "human_unknown": "the human sentences",
 }
@@ -27,27 +27,27 @@ JUDGES_ITSELF = (
 
 
 def listener_columns(
-    hearings: Sequence[ListenerResult], spoken: bool = True
+    results: Sequence[ListenerResult], has_expression: bool = True
 ) -> dict[str, np.ndarray]:
-    """A hearing's verdicts are on the system's expression, if `spoken`, and then the human ones.
+    """A result's verdicts are on the system's expression, if it has one, and then the human ones.
 
     Values run from 0 to 1, and are NaN for a referent without distractors.
     """
-    names = ("probability", *MEASURES, *_HEARD)
-    columns = {name: np.full(len(hearings), np.nan) for name in names}
-    for row, hearing in enumerate(hearings):
-        if len(hearing.boxes) == 1:
+    names = ("probability", *MEASURES, *_UNKNOWN_WORDS)
+    columns = {name: np.full(len(results), np.nan) for name in names}
+    for row, result in enumerate(results):
+        if len(result.boxes) == 1:
             continue
-        verdicts = [verdict for verdict in hearing.verdicts if verdict is not None]
-        unknown = list(hearing.unknown or [False] * len(verdicts))
-        if spoken:
+        verdicts = [verdict for verdict in result.verdicts if verdict is not None]
+        unknown = list(result.unknown or [False] * len(verdicts))
+        if has_expression:
             columns["unknown"][row] = unknown.pop(0)
             columns["probability"][row], columns["accuracy"][row] = verdicts.pop(0)
         if verdicts:
             columns["human"][row] = np.mean([verdict.correct for verdict in verdicts])
             columns["human_unknown"][row] = any(unknown)
-        columns["largest"][row] = hearing.target_is_largest
-        columns["chance"][row] = 1 / len(hearing.boxes)
+        columns["largest"][row] = result.target_is_largest
+        columns["chance"][row] = 1 / len(result.boxes)
     return {f"{PREFIX}{name}": values for name, values in columns.items()}
 
 
@@ -61,20 +61,20 @@ def accuracies(referents: pd.DataFrame, bootstrap: Bootstrap) -> dict[str, Stati
     return means(bootstrap, referents["image_id"], columns)
 
 
-def listener_cautions(referents: pd.DataFrame) -> list[str]:
+def listener_warnings(referents: pd.DataFrame) -> list[str]:
     seen = referents.loc[referents[f"{PREFIX}chance"].notna(), f"{PREFIX}in_training"]
     judged, in_training = len(seen), int(seen.sum())
-    found = {
+    warnings = {
         "No referent has a distractor, so listener accuracy is undefined. It needs data with "
         "categories and the images' other objects.": not judged,
         f"The listener was trained on the images of {in_training:,} of the {judged:,} referents "
         "that it judged, so its accuracy there is not a held-out figure.": in_training,
     }
-    for name, what in {**_HEARD, "baseline_unknown": "the baseline's expressions"}.items():
+    for name, what in {**_UNKNOWN_WORDS, "baseline_unknown": "the baseline's expressions"}.items():
         count = int(np.nansum(referents.get(f"{PREFIX}{name}", 0)))
-        caution = (
+        warning = (
             f"The listener meets unknown words in {what} of {count:,} of the {judged:,} referents "
             "that it judged. It cannot tell such words apart, so those may count as misunderstood."
         )
-        found[caution] = count
-    return [caution for caution, applies in found.items() if applies]
+        warnings[warning] = count
+    return [warning for warning, applies in warnings.items() if applies]

@@ -8,20 +8,20 @@ from typing import Any
 
 import pandas as pd
 
-from modeling_reg.analysis.divisions import Division, parts_by_value
+from modeling_reg.analysis.breakdown import Breakdown, parts_by_value
 from modeling_reg.analysis.folder import (
     OBJECTS,
     REFERENTS,
     WORDS,
     Run,
-    intervention_folder,
+    condition_folder,
     leading_first,
     open_run,
     read_frame,
     read_summary,
 )
-from modeling_reg.analysis.orders import with_twins
-from modeling_reg.analysis.summary import FINDINGS, TABLES, divided
+from modeling_reg.analysis.robustness import with_other_orders
+from modeling_reg.analysis.summary import FINDINGS, TABLES, breakdown_records
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import as_stored
 
@@ -35,7 +35,7 @@ class Analysis:
         self.folder, self.summary = folder.absolute(), read_summary(folder)
         self.warnings: list[str] = self.summary.get("warnings", [])
         records = self.summary.get("tables", {}) | {FINDINGS: self.summary.get(FINDINGS, [])}
-        self.tables = {name: pd.DataFrame(own) for name, own in records.items()}
+        self.tables = {name: pd.DataFrame(rows) for name, rows in records.items()}
 
     def __getattr__(self, name: str) -> pd.DataFrame:
         tables = vars(self).get("tables", {})
@@ -74,7 +74,7 @@ class Analysis:
         _check("condition", condition, names)
         _check("table", table, ["referents", "words", "encoder"])
         return read_frame(
-            intervention_folder(self.folder, names.index(condition)) / f"{table}.parquet"
+            condition_folder(self.folder, names.index(condition)) / f"{table}.parquet"
         )
 
     def by(
@@ -82,15 +82,15 @@ class Analysis:
     ) -> pd.DataFrame:
         """A table for each part. `what` is as for `--by`, or a value for each of `referents`."""
         _check("table", table, [FINDINGS, *TABLES])
-        groups = with_twins({self._run.info.dataset: [self._run]})
-        runs = [run for own in groups.values() for run in own]
+        groups = with_other_orders({self._run.info.dataset: [self._run]})
+        runs = [run for seeds in groups.values() for run in seeds]
         if isinstance(what, str):
-            division = Division.named(what, runs)
+            breakdown = Breakdown.named(what, runs)
         else:
             values = self._for_each_referent(what(self.referents) if callable(what) else what)
             parts = {run.folder: parts_by_value(values) for run in runs}
-            division = Division(str(values.name or "values"), False, parts)
-        rows = pd.DataFrame(divided(groups, division, [table]))
+            breakdown = Breakdown(str(values.name or "values"), False, parts)
+        rows = pd.DataFrame(breakdown_records(groups, breakdown, [table]))
         return rows.drop(columns="table", errors="ignore")
 
     def _for_each_referent(self, given: Any) -> pd.Series:
@@ -108,12 +108,12 @@ class Analysis:
     def _repr_html_(self) -> str:
         records = self.summary.get(FINDINGS, [])
         methods = leading_first(record["method"] for record in records)
-        found = pd.DataFrame(sorted(records, key=lambda record: methods.index(record["method"])))
-        shown = found.reindex(columns=_SHOWN).assign(
-            verdict=found.get("statement", found.get("verdict"))
+        findings = pd.DataFrame(sorted(records, key=lambda record: methods.index(record["method"])))
+        shown = findings.reindex(columns=_SHOWN).assign(
+            verdict=findings.get("statement", findings.get("verdict"))
         )
         frames = [shown, *[pd.DataFrame({"warnings": self.warnings})] * bool(self.warnings)]
-        return "".join(own.to_html(index=False, float_format="{:.2f}".format) for own in frames)
+        return "".join(frame.to_html(index=False, float_format="{:.2f}".format) for frame in frames)
 
 
 def _check(what: str, given: str, known: list[str]) -> None:

@@ -15,6 +15,7 @@ from modeling_reg.analysis.folder import Samples
 
 NOT_TESTABLE = "not testable"
 ONE_SIDED = "Without a visible target or context, Δ is ±1 by construction."
+SummaryRecord = dict[str, Any]  # a row of one of the tables of summary.json
 
 
 @dataclass(frozen=True)
@@ -68,11 +69,11 @@ def means(
 def mean_measures(
     bootstrap: Bootstrap, names: Sequence[str], samples: Samples
 ) -> dict[str, Statistic]:
-    found = means(bootstrap, samples.rows["image_id"], *samples.measures(names))
+    statistics = means(bootstrap, samples.rows["image_id"], *samples.measures(names))
     if samples.is_one_sided(names):
         draws = bootstrap.means(samples.rows["image_id"], np.full(len(samples.rows), np.nan))
-        found["delta"] = Statistic(draws, None, 0, untestable=ONE_SIDED)
-    return found | plain_means(bootstrap, samples, "^outside$")
+        statistics["delta"] = Statistic(draws, None, 0, untestable=ONE_SIDED)
+    return statistics | plain_means(bootstrap, samples, "^outside$")
 
 
 def plain_means(bootstrap: Bootstrap, samples: Samples, pattern: str) -> dict[str, Statistic]:
@@ -87,7 +88,7 @@ def commonest_first(values: pd.Series) -> pd.Index:
     return values.value_counts().sort_index().sort_values(ascending=False, kind="stable").index
 
 
-def under(prefix: tuple[Any, ...], statistics: Mapping[str, Statistic]) -> Statistics:
+def prefixed(prefix: tuple[Any, ...], statistics: Mapping[str, Statistic]) -> Statistics:
     return {(*prefix, name): statistic for name, statistic in statistics.items()}
 
 

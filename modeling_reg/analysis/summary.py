@@ -1,33 +1,40 @@
 """Every number of a report, as the records of summary.json. One run is one label with one seed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from modeling_reg.analysis import allocation
 from modeling_reg.analysis.agreement import agreement
+from modeling_reg.analysis.allocation import dependence
 from modeling_reg.analysis.bootstrap import RESAMPLES, Bootstrap
-from modeling_reg.analysis.cautions import cautions
-from modeling_reg.analysis.comparison import Measure, Pair, bootstrap_over, by_seed, with_common_ids
-from modeling_reg.analysis.context_objects import context_objects
-from modeling_reg.analysis.dependence import dependence
-from modeling_reg.analysis.divisions import Division
-from modeling_reg.analysis.findings import Claim, Record, claims, location_pairs
-from modeling_reg.analysis.firmness import across_methods, firmness, statement
-from modeling_reg.analysis.folder import POOLED, Run, splits_of
+from modeling_reg.analysis.breakdown import Breakdown
+from modeling_reg.analysis.comparison import (
+    Measure,
+    RunPair,
+    bootstrap_over,
+    by_seed,
+    with_common_ids,
+)
+from modeling_reg.analysis.context_objects import context_objects, object_effects
+from modeling_reg.analysis.findings import Claim, claims, location_pairs
+from modeling_reg.analysis.folder import POOLED, Groups, Run, splits_of
 from modeling_reg.analysis.migrations import FORMAT_VERSION
-from modeling_reg.analysis.object_effects import object_effects
-from modeling_reg.analysis.orders import across_orders
 from modeling_reg.analysis.paper import paper_records
 from modeling_reg.analysis.quality import (
-    interventions,
+    conditions,
     listener,
     listener_accuracy,
     quality,
     variety,
 )
-from modeling_reg.analysis.statistic import Statistic, record
-
-Groups = Mapping[str, list[Run]]
+from modeling_reg.analysis.robustness import (
+    across_methods,
+    across_orders,
+    check_robustness,
+    statement,
+)
+from modeling_reg.analysis.statistic import Statistic, SummaryRecord, record
+from modeling_reg.analysis.warnings import report_warnings
 
 # A table is a function and the names of its keys' parts. All are computed pooled.
 TABLES: dict[str, tuple[Measure, tuple[str, ...]]] = {
@@ -44,24 +51,24 @@ TABLES: dict[str, tuple[Measure, tuple[str, ...]]] = {
     "object_effects": (object_effects, ("group", "objects", "measure")),
     "faithfulness": (allocation.faithfulness, ("method", "group", "measure")),
     "agreement": (agreement, ("method", "measure")),
-    "interventions": (interventions, ("intervention", "kind", "method", "group", "measure")),
+    "interventions": (conditions, ("intervention", "kind", "method", "group", "measure")),
 }
 OF_EXPRESSIONS = ("quality", "listener", "variety")
 ALSO_BY_SPLIT = (*OF_EXPRESSIONS, "shares")
 FINDINGS = "findings"
-_UNDIVIDED = ("heads", "dependence")  # by --by
+_NOT_BROKEN_DOWN = ("heads", "dependence")  # by --by
 
 
 def summarise(groups: Groups) -> dict[str, Any]:
-    tables: dict[str, list[Record]] = {name: [] for name in (*TABLES, "paper")}
+    tables: dict[str, list[SummaryRecord]] = {name: [] for name in (*TABLES, "paper")}
     groups = {label: with_common_ids(runs) for label, runs in groups.items()}
     for label, runs in groups.items():
         for split in (POOLED, *splits_of(runs)):
             chosen = [run.split(split) for run in runs if split in (POOLED, *run.splits)]
             bootstrap = bootstrap_over(chosen)
             for name in TABLES if split == POOLED else ALSO_BY_SPLIT:
-                own = _records(name, chosen, bootstrap)
-                tables[name] += [{"label": label, "split": split} | found for found in own]
+                records = _records(name, chosen, bootstrap)
+                tables[name] += [{"label": label, "split": split} | row for row in records]
         tables["paper"] += [{"label": label} | value for value in paper_records(runs)]
 
     location = location_pairs(groups)
@@ -69,65 +76,67 @@ def summarise(groups: Groups) -> dict[str, Any]:
     pairs = [(label, first) for label in others if (first, label) not in location] + location
     tables["differences"] = [d for pair in dict.fromkeys(pairs) for d in _differences(groups, pair)]
 
-    tested = [firmness(claim) for claim in claims(groups)]
-    found = across_orders(across_methods([finding for finding, _ in tested]), groups)
+    tested = [check_robustness(claim) for claim in claims(groups)]
+    findings = across_orders(across_methods([finding for finding, _ in tested]), groups)
     tables["firmness"] = [part for _, parts in tested for part in parts]
     tables["by"] = []
     for name in dict.fromkeys(name for runs in groups.values() for name in runs[0].view.by):
         asked = {label: runs for label, runs in groups.items() if name in runs[0].view.by}
-        division = Division.named(name, [run for runs in asked.values() for run in runs])
-        tables["by"] += divided(
-            asked, division, [FINDINGS, *(t for t in TABLES if t not in _UNDIVIDED)]
+        breakdown = Breakdown.named(name, [run for runs in asked.values() for run in runs])
+        tables["by"] += breakdown_records(
+            asked, breakdown, [FINDINGS, *(t for t in TABLES if t not in _NOT_BROKEN_DOWN)]
         )
     return {
         "format_version": FORMAT_VERSION,
         "resamples": RESAMPLES,
-        "warnings": cautions(groups),
-        "findings": [finding | {"statement": statement(finding)} for finding in found],
+        "warnings": report_warnings(groups),
+        "findings": [finding | {"statement": statement(finding)} for finding in findings],
         "tables": tables,
     }
 
 
-def divided(groups: Groups, division: Division, tables: Sequence[str]) -> list[Record]:
+def breakdown_records(
+    groups: Groups, breakdown: Breakdown, tables: Sequence[str]
+) -> list[SummaryRecord]:
     """The records of these tables, or of the findings, for each part."""
-    found, tested = [], list(claims(groups)) if FINDINGS in tables else []
-    left_out = (FINDINGS, *OF_EXPRESSIONS * division.of_words)
+    rows, tested = [], list(claims(groups)) if FINDINGS in tables else []
+    left_out = (FINDINGS, *OF_EXPRESSIONS * breakdown.of_words)
     names = [name for name in tables if name not in left_out]
-    for part in division.part_names:
-        where = {"by": division.name, "part": part}
-        within = (_within(claim, division, part) for claim in tested)
+    for part in breakdown.part_names:
+        where = {"by": breakdown.name, "part": part}
+        within = (_within(claim, breakdown, part) for claim in tested)
         verdicts = across_orders(filter(None, within), groups)
-        found += [{"table": FINDINGS} | where | verdict for verdict in verdicts]
+        rows += [{"table": FINDINGS} | where | verdict for verdict in verdicts]
         for label, runs in groups.items():
-            cut = [division.cut(run, part) for run in runs]
+            cut = [breakdown.cut(run, part) for run in runs]
             cut = [run for run in cut if len(run.referents)]
             if not (cut and names):
                 continue
             bootstrap = bootstrap_over(cut)
             for name in names:
                 records = _records(name, cut, bootstrap)
-                for own in records:
-                    if "by" in own:  # the context's objects have a division of their own
-                        own["region_by"] = own.pop("by")
-                if division.of_words:  # an intervention's scores are of whole expressions too
-                    records = [own for own in records if own.get("method", name)]
-                found += [{"table": name} | where | {"label": label} | own for own in records]
-    return found
+                for row in records:
+                    if "by" in row:  # the context's objects have a `by` of their own
+                        row["region_by"] = row.pop("by")
+                if breakdown.of_words:  # a condition's scores are of whole expressions too
+                    records = [row for row in records if row.get("method", name)]
+                rows += [{"table": name} | where | {"label": label} | row for row in records]
+    return rows
 
 
-def _within(claim: Claim, division: Division, part: str) -> Record | None:
+def _within(claim: Claim, breakdown: Breakdown, part: str) -> SummaryRecord | None:
     """The finding in one part, and how far that exceeds the finding in all the rest."""
-    if division.of_words and claim.side != "decoder":
+    if breakdown.of_words and claim.side != "decoder":
         return None
-    if not (inside := claim.seeds(lambda run: division.test(run, part))):
+    if not (inside := claim.seeds(lambda run: breakdown.test(run, part))):
         return None
-    rest = claim.seeds(lambda run: lambda rows: ~division.test(run, part)(rows))
+    rest = claim.seeds(lambda run: lambda rows: ~breakdown.test(run, part)(rows))
     gap = record([*map(Statistic.__sub__, inside, rest)]) if len(rest) == len(inside) else {}
     gaps = {"over_rest": gap.get("value")} | {f"over_rest_{e}": gap.get(e) for e in ("low", "high")}
     return claim.names | claim.judged(inside) | gaps
 
 
-def _records(table: str, runs: Sequence[Run], bootstrap: Bootstrap) -> list[Record]:
+def _records(table: str, runs: Sequence[Run], bootstrap: Bootstrap) -> list[SummaryRecord]:
     measure, fields = TABLES[table]
     return [
         dict(zip(fields, key, strict=True)) | record(seeds)
@@ -135,12 +144,12 @@ def _records(table: str, runs: Sequence[Run], bootstrap: Bootstrap) -> list[Reco
     ]
 
 
-def _differences(groups: Groups, labels: tuple[str, str]) -> list[Record]:
-    pair = Pair.of(groups[labels[0]], groups[labels[1]])
+def _differences(groups: Groups, labels: tuple[str, str]) -> list[SummaryRecord]:
+    pair = RunPair.of(groups[labels[0]], groups[labels[1]])
     differences = pair.differences(allocation.shares)
     for measure, comparable in (
-        (quality, pair.scored_alike),
-        (listener_accuracy, pair.heard_alike),
+        (quality, pair.has_same_references),
+        (listener_accuracy, pair.has_one_listener),
     ):
         if comparable:
             differences |= {(None, None, *key): d for key, d in pair.differences(measure).items()}

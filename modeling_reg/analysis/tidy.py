@@ -15,29 +15,38 @@ from modeling_reg.analysis.folder import has_delta
 from modeling_reg.analysis.layouts import layout_columns
 from modeling_reg.analysis.regions import context_regions
 from modeling_reg.attribution.measures import by_partition, hardly_affected, measures
-from modeling_reg.attribution.result import Description, Readout
+from modeling_reg.attribution.region_masks import outline_of
+from modeling_reg.attribution.result import Description, Readout, Word
 from modeling_reg.core.layout import PartitionLayout, normalise
+from modeling_reg.text.roles import WordTag
+from modeling_reg.text.word_lists import COLOUR_WORDS, SYNONYMS
 
 SAMPLE_TABLES = ("words", "encoder", "layers", "heads")
-Columns = dict[str, Any]
-_OURS = re.compile(
+ColumnValues = dict[str, Any]
+_RESERVED_COLUMNS = re.compile(
     "referent|split|(ref|image|ann)_id|bbox|width|height|category|distractors|sentences|expression"
     "|image_digest|log_prob|flags|in_training|grids|regions|(visible|chance|size|positions|stat|listener|column)_.*"
 )
 _REGION = pa.struct(
     {"kind": pa.string(), "category": pa.string(), "position": pa.string(), "area": pa.float64()}
 )
+_OBJECTS_SCHEMA = pa.schema(
+    dict.fromkeys(("referent", "sentence", "position", "object"), pa.int32())
+    | {"word": pa.string(), "ann_id": pa.int64(), "category": pa.string()}
+    | dict.fromkeys(("is_distractor", "is_named", "names_it", "outlined", "on_target"), pa.bool_())
+    | dict.fromkeys(("area", "effect", "control"), pa.float32())
+)
 
 
 @dataclass(frozen=True)
-class Described:
+class DescribedReferent:
     """A referent with its generated expression, or with each of its human sentences."""
 
     index: int  # its row in referents.parquet
     split: str
     referent: Referent
     descriptions: Sequence[Description]
-    tags: Sequence[Sequence[Any]]  # a WordTag for each word of each description
+    tags: Sequence[Sequence[WordTag]]  # for each word of each description
     in_training: bool = False
     hidden: Sequence[str] = ()  # by a condition
     image_digest: str | None = None  # of its picture's pixels
@@ -45,11 +54,11 @@ class Described:
 
 
 def tidy_tables(
-    batch: Sequence[Described], generated: bool = True, prompted: bool = False
+    batch: Sequence[DescribedReferent], generated: bool = True, prompted: bool = False
 ) -> dict[str, pa.Table]:
     """`referents` and the SAMPLE_TABLES for one batch. Layouts may differ in all but names."""
     names = batch[0].descriptions[0].layout.names
-    blocks: dict[str, list[Columns]] = {name: [] for name in SAMPLE_TABLES}
+    blocks: dict[str, list[ColumnValues]] = {name: [] for name in SAMPLE_TABLES}
     regions = []
     for item in batch:
         listed, cover = _regions(item, prompted)
@@ -66,7 +75,9 @@ def tidy_tables(
     }
 
 
-def _referents(batch: Sequence[Described], names: Sequence[str], generated: bool) -> pa.Table:
+def _referents(
+    batch: Sequence[DescribedReferent], names: Sequence[str], generated: bool
+) -> pa.Table:
     first = [item.descriptions[0] for item in batch]
     visible = np.stack([description.layout.sums(description.visible) for description in first])
     flags = [sorted({f for text in item.descriptions for f in text.flags}) for item in batch]
@@ -99,7 +110,7 @@ def _referents(batch: Sequence[Described], names: Sequence[str], generated: bool
     )
 
 
-def _distractors(item: Described) -> int | None:
+def _distractors(item: DescribedReferent) -> int | None:
     if not item.knows_objects:
         return None
     others, category = item.referent.get("objects") or (), item.referent.get("category")
@@ -108,16 +119,18 @@ def _distractors(item: Described) -> int | None:
 
 def saved_name(title: str) -> str:
     """Of a user's column in referents.parquet: its title, unless that could be one of ours."""
-    return f"column_{title}" if _OURS.fullmatch(title) else title
+    return f"column_{title}" if _RESERVED_COLUMNS.fullmatch(title) else title
 
 
-def users_columns(batch: Sequence[Described], titles: Sequence[str]) -> dict[str, pa.Array]:
+def users_columns(batch: Sequence[DescribedReferent], titles: Sequence[str]) -> dict[str, pa.Array]:
     values = [json.loads(item.referent.get("columns") or "{}") for item in batch]
-    return {saved_name(t): pa.array([own.get(t) for own in values], pa.string()) for t in titles}
+    return {
+        saved_name(t): pa.array([cells.get(t) for cells in values], pa.string()) for t in titles
+    }
 
 
 def _regions(
-    item: Described, prompted: bool
+    item: DescribedReferent, prompted: bool
 ) -> tuple[list[dict[str, Any]] | None, np.ndarray | None]:
     """The context's regions with their areas, and [positions, regions] to sum a map over them."""
     referent, description = item.referent, item.descriptions[0]
@@ -139,8 +152,8 @@ def _regions(
 
 
 def _add_samples(
-    blocks: dict[str, list[Columns]],
-    item: Described,
+    blocks: dict[str, list[ColumnValues]],
+    item: DescribedReferent,
     sentence: int,
     method: str,
     cover: np.ndarray | None,
@@ -154,7 +167,7 @@ def _add_samples(
     hidden = [*description.hidden, *(item.hidden if result.signed is not None else ())]
     is_defined = has_delta(layout.names, [name not in hidden for name in layout.names])
 
-    def measured(readout: Readout) -> Columns:
+    def measured(readout: Readout) -> ColumnValues:
         columns = measures(readout.shares, layout.names, layout.sizes)
         return columns if is_defined else columns | {"delta": None}
 
@@ -192,8 +205,8 @@ def _add_samples(
 
 
 def _add_layers(
-    blocks: dict[str, list[Columns]],
-    key: Columns,
+    blocks: dict[str, list[ColumnValues]],
+    key: ColumnValues,
     layout: PartitionLayout,
     readout: Readout,
     cover: np.ndarray | None,
@@ -224,7 +237,7 @@ def _region_shares(maps: np.ndarray | None, cover: np.ndarray | None) -> list[np
 def _schemas(names: Sequence[str], id_type: pa.DataType, prompted: bool) -> dict[str, pa.Schema]:
     text, whole, real = pa.string(), pa.int32(), pa.float32()
 
-    def each(*prefixes: str) -> Columns:
+    def each(*prefixes: str) -> ColumnValues:
         return {f"{prefix}_{name}": real for prefix in prefixes for name in names}
 
     named = {"referent": whole, "split": text, "ref_id": id_type, "method": text}
@@ -234,20 +247,20 @@ def _schemas(names: Sequence[str], id_type: pa.DataType, prompted: bool) -> dict
     measured = each("share", "norm") | {"delta": real}
     layer = {"referent": whole, "method": text, "side": text, **place, "layer": whole}
     regions = {"regions": pa.list_(real)}
-    further = each("signed", "hidden") | {"prefix": real} | regions
-    further |= {"baseline": real, "hardly_affected": pa.bool_()}
-    further |= {"from_baseline": real, "sums_up": pa.bool_(), "faithfulness": real}
+    optional = each("signed", "hidden") | {"prefix": real} | regions
+    optional |= {"baseline": real, "hardly_affected": pa.bool_()}
+    optional |= {"from_baseline": real, "sums_up": pa.bool_(), "faithfulness": real}
     outside = {"outside": real} if prompted else {}
-    further |= outside | each("sinks") if prompted else {}
+    optional |= outside | each("sinks") if prompted else {}
     return {
-        "words": pa.schema(named | place | word | measured | further),
+        "words": pa.schema(named | place | word | measured | optional),
         "encoder": pa.schema(named | measured),
         "layers": pa.schema(layer | each("share") | regions | outside),
         "heads": pa.schema(layer | {"head": whole} | each("share") | outside),
     }
 
 
-def _stack(blocks: list[Columns], schema: pa.Schema) -> pa.Table:
+def _stack(blocks: list[ColumnValues], schema: pa.Schema) -> pa.Table:
     """Blocks of rows as one table. A scalar fills its block's column; what is absent is null."""
     counted = next(name for name in schema.names if name.startswith("share_"))
     columns = []
@@ -260,3 +273,47 @@ def _stack(blocks: list[Columns], schema: pa.Schema) -> pa.Table:
             values += value if isinstance(value, list) else [value] * len(block[counted])
         columns.append(pa.array(values, field.type, from_pandas=True))
     return pa.Table.from_arrays(columns, schema=schema)
+
+
+def naming_words(
+    category: str | None, is_rival: bool, words: Sequence[Word], tags: Sequence[WordTag]
+) -> list[int]:
+    """The words for an object's category, but for those that name the target itself."""
+    category = (category or "").lower()
+    names = {*category.split()[-1:], *SYNONYMS.get(category, "").split()}
+    names |= {name + ending for name in names for ending in ("s", "es", "'s")}
+    places = [index for index, word in enumerate(words) if word.text.lower() in names]
+    return [
+        index
+        for index in places[is_rival:]
+        if tags[index].role != "head"
+        and (words[index].text.lower() not in COLOUR_WORDS or tags[index].role == "subordinate")
+    ]
+
+
+def objects_table(batch: Sequence[DescribedReferent]) -> pa.Table:
+    """A row for each word and each of its picture's other objects."""
+    rows = []
+    for item in batch:
+        for sentence, (description, tags) in enumerate(
+            zip(item.descriptions, item.tags, strict=True)
+        ):
+            pairs = zip(item.referent["objects"], (description.regions or {}).values(), strict=True)
+            for number, (other, effects) in enumerate(pairs):
+                is_rival = is_distractor(other["category"], item.referent["category"])
+                naming = naming_words(other["category"], is_rival, description.words, tags)
+                about = {"referent": item.index, "sentence": sentence, "object": number, **other}
+                about |= {"is_distractor": is_rival, "is_named": bool(naming), "area": effects.area}
+                about["outlined"] = bool(outline_of(other, item.referent))
+                about["on_target"] = effects.on_target
+                rows += [
+                    about
+                    | {"position": i, "word": word.text, "names_it": i in naming}
+                    | {"effect": effects.effect[i]}
+                    | {"control": None if effects.control is None else effects.control[i]}
+                    for i, word in enumerate(description.words)
+                ]
+    ann_id = pa.field("ann_id", pa.scalar(batch[0].referent["ann_id"]).type)
+    return pa.Table.from_pylist(
+        rows, _OBJECTS_SCHEMA.set(_OBJECTS_SCHEMA.get_field_index("ann_id"), ann_id)
+    )

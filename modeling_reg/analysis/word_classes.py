@@ -7,33 +7,8 @@ from pathlib import Path
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import as_stored
 from modeling_reg.core.limits import load_json, load_yaml
+from modeling_reg.text.word_lists import COLOUR_WORDS, LOCATION_WORDS, SYNONYMS
 
-_LOCATION = """left right top bottom middle center centre front back upper lower leftmost rightmost
-topmost bottommost far farthest furthest near nearest closest closer corner side edge foreground
-background rear"""
-_COLOUR = """black white gray grey red green blue yellow orange purple pink brown tan beige gold
-golden silver maroon navy teal cyan magenta violet turquoise blond blonde"""
-_GENDERED = """man men guy dude boy male gentleman he his woman women lady girl female she her mom
-mother dad father"""
-LOCATION_WORDS, COLOUR_WORDS = frozenset(_LOCATION.split()), frozenset(_COLOUR.split())
-GENDERED_WORDS = frozenset(_GENDERED.split())
-# What people call COCO's categories besides their names.
-SYNONYMS = {
-    "person": "man woman guy girl boy lady kid child baby dude player people",
-    "bicycle": "bike",
-    "motorcycle": "bike motorbike",
-    "airplane": "plane",
-    "couch": "sofa",
-    "dining table": "table",
-    "cell phone": "phone",
-    "donut": "doughnut",
-    "hot dog": "hotdog",
-    "teddy bear": "teddy",
-    "wine glass": "glass",
-    "tv": "screen monitor",
-    "laptop": "computer",
-    "refrigerator": "fridge",
-}
 _SHAPE = "Write one class a line, such as: size: [big, small]"
 
 

@@ -14,11 +14,8 @@ from datasets import Dataset
 from dataset_scripts.distractors import distractors_of
 from dataset_scripts.sources import source_text
 from modeling_reg import __version__
-from modeling_reg.analysis.cautions import setting_cautions
-from modeling_reg.analysis.divisions import resolved
-from modeling_reg.analysis.folder import OTHER_ORDER, POOLED, Run, View
-from modeling_reg.analysis.parsers import fetched, load_parser
-from modeling_reg.analysis.roles import ROLES_VERSION
+from modeling_reg.analysis.breakdown import resolve_column
+from modeling_reg.analysis.folder import OTHER_ORDER, POOLED, ReportView, Run
 from modeling_reg.analysis.run_info import (
     ConditionInfo,
     ListenerInfo,
@@ -31,6 +28,7 @@ from modeling_reg.analysis.run_info import (
 )
 from modeling_reg.analysis.saved import Analysis, load_analysis
 from modeling_reg.analysis.tidy import saved_name
+from modeling_reg.analysis.warnings import setting_warnings
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.hub import HubAccess
 from modeling_reg.core.options import as_list, build_options, values_by_path
@@ -41,9 +39,9 @@ from modeling_reg.jobs.analyze_tables import (
     BatchWork,
     Describers,
     Scoring,
+    generated_language,
     save_tables,
     saved_common_layout,
-    spoken_language,
     whole_splits,
 )
 from modeling_reg.jobs.conditions import Condition
@@ -55,6 +53,7 @@ from modeling_reg.report.write import log_outcome, write_report
 from modeling_reg.speakers.abilities import Prompted
 from modeling_reg.speakers.base import Speaker
 from modeling_reg.text.language import language_of
+from modeling_reg.text.roles import ROLES_VERSION, ensure_installed, load_parser
 
 logger = logging.getLogger(__name__)
 
@@ -80,14 +79,14 @@ def run_analysis(options: AnalyzeOptions) -> dict[str, Any] | None:
     """Write the folder whole, and give its summary (None on all but the main process)."""
     output, variants = options.output, options.variants
     job = Job(options, options.settings, options.check_output, variants, options.object_effects)
-    by = dict.fromkeys(resolved(name, job.selection.columns) for name in options.by)
-    view = View(None, options.end_token, options.user_classes, (*by,))
+    by = dict.fromkeys(resolve_column(name, job.selection.columns) for name in options.by)
+    view = ReportView(None, options.end_token, options.user_classes, (*by,))
     work = _work(options, job)
     selection = job.selection
     info = _run_info(options, work)
-    cautions = tuple(setting_cautions(info.with_short_names()))
-    for caution in cautions:
-        logger.warning(caution)
+    warnings = tuple(setting_warnings(info.with_short_names()))
+    for warning in warnings:
+        logger.warning(warning)
     scoring = None
     if work.generated and any(any(rows["sentences"]) for rows in selection.splits.values()):
         whole = whole_splits(options.data, selection.splits)
@@ -113,7 +112,7 @@ def run_analysis(options: AnalyzeOptions) -> dict[str, Any] | None:
         logger.info("Scoring and drawing.")
         with output_folder(output, options.overwrite, analysis_files) as scratch:
             if work.generated and not options.language:  # the model's need not be the data's
-                info.language = spoken_language(chunks) or info.language
+                info.language = generated_language(chunks) or info.language
             tagged, count = info.has_roles, len(options.all_conditions)
             info.splits = save_tables(chunks, scratch, Path(), count, scoring, tagged)
             if other := info.other_order:
@@ -129,7 +128,7 @@ def run_analysis(options: AnalyzeOptions) -> dict[str, Any] | None:
                 {selection.name: [run]}, scratch, {"run": info.to_json(), **about}
             )
         chunks.discard()
-    log_outcome(summary, output, cautions)
+    log_outcome(summary, output, warnings)
     return summary
 
 
@@ -139,7 +138,7 @@ def _without_distractors(rows: Dataset) -> int:
 
 
 def _work(options: AnalyzeOptions, job: Job) -> BatchWork:
-    has_parser = job.processes.from_main(lambda: fetched(options.spacy_model))
+    has_parser = job.processes.from_main(lambda: ensure_installed(options.spacy_model))
     parser = load_parser(options.spacy_model) if has_parser else None
     generated = options.expressions == "generated"
     if POOLED in job.selection.splits:
@@ -151,9 +150,11 @@ def _work(options: AnalyzeOptions, job: Job) -> BatchWork:
     gallery = (
         set() if options.no_images else _gallery(options.gallery, [str(id_) for _, id_ in keys])
     )
-    twin = None if options.one_order else _reordered(job.speaker, options.reversed_prompt)
-    if twin:
-        logger.info(f"The other order is run too, as it moves shares: {twin.about()['prompt']!r}")
+    reordered = None if options.one_order else _reordered(job.speaker, options.reversed_prompt)
+    if reordered:
+        logger.info(
+            f"The other order is run too, as it moves shares: {reordered.about()['prompt']!r}"
+        )
     elif options.reversed_prompt:
         raise InputError("--reversed-prompt is for vision-language models. Leave it out.")
     knows_objects = any(any(rows["objects"]) for rows in job.selection.splits.values())
@@ -163,16 +164,21 @@ def _work(options: AnalyzeOptions, job: Job) -> BatchWork:
             "COCO JSON, the official layout, YOLO, or a table with a column `objects`."
         )
     prompted = _prompted(job.speaker, options.all_conditions)
-    own: Describers = {None: job.describer} | {
+    describers: Describers = {None: job.describer} | {
         p: Describer(s, job.reranker) for p, s in prompted.items()
     }
     other: Describers | None = None
-    if twin:
-        twins = {None: twin} | {prompt: _reordered(s) or s for prompt, s in prompted.items()}
-        other = {prompt: Describer(speaker, job.reranker) for prompt, speaker in twins.items()}
+    if reordered:
+        reordered_speakers = {None: reordered} | {
+            prompt: _reordered(s) or s for prompt, s in prompted.items()
+        }
+        other = {
+            prompt: Describer(speaker, job.reranker)
+            for prompt, speaker in reordered_speakers.items()
+        }
     asked = options.all_conditions, numbers, gallery
     return BatchWork(
-        job, parser, generated, *asked, own, other, options.object_effects, knows_objects
+        job, parser, generated, *asked, describers, other, options.object_effects, knows_objects
     )
 
 
@@ -181,8 +187,8 @@ def _reordered(speaker: Speaker, prompt: str | None = None) -> Speaker | None:
 
 
 def _prompted(speaker: Speaker, conditions: Sequence[Condition]) -> dict[str, Speaker]:
-    found = {}
-    for prompt in filter(None, (own.changes.get("prompt") for own in conditions)):
+    speakers = {}
+    for prompt in filter(None, (condition.changes.get("prompt") for condition in conditions)):
         if not isinstance(speaker, Prompted):
             raise InputError(
                 f"A condition has a prompt, and {speaker.name} takes none. Leave it out."
@@ -194,8 +200,8 @@ def _prompted(speaker: Speaker, conditions: Sequence[Condition]) -> dict[str, Sp
                 "unlike the run's, so their shares cannot be paired. Analyse it with --prompt, and "
                 "join the two with `refexp report`."
             )
-        found[prompt] = other
-    return found
+        speakers[prompt] = other
+    return speakers
 
 
 def _with_sentences(splits: Mapping[str, Dataset]) -> dict[str, Dataset]:

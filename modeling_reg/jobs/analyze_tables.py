@@ -15,12 +15,16 @@ import pyarrow.parquet as pq
 from dataset_scripts.records import Referent
 from dataset_scripts.sources import select_quietly
 from dataset_scripts.spec import DataSpec
-from modeling_reg.analysis.folder import OBJECTS, OTHER_ORDER, REFERENTS, intervention_folder
+from modeling_reg.analysis.folder import OBJECTS, OTHER_ORDER, REFERENTS, condition_folder
 from modeling_reg.analysis.layouts import GRIDS, common_layout
-from modeling_reg.analysis.object_effects import objects_table
-from modeling_reg.analysis.roles import Parser, WordTag
 from modeling_reg.analysis.run_info import PartitionInfo, SplitInfo
-from modeling_reg.analysis.tidy import SAMPLE_TABLES, Described, tidy_tables, users_columns
+from modeling_reg.analysis.tidy import (
+    SAMPLE_TABLES,
+    DescribedReferent,
+    objects_table,
+    tidy_tables,
+    users_columns,
+)
 from modeling_reg.core.private_paths import anonymous_referent
 from modeling_reg.inference.describer import Describer
 from modeling_reg.inference.requests import Request
@@ -34,6 +38,7 @@ from modeling_reg.report.pictures import MAPS, PICTURES, gallery_tables
 from modeling_reg.speakers.abilities import caching_views
 from modeling_reg.speakers.stimuli import Stimulus, open_stimuli
 from modeling_reg.text.language import language_of
+from modeling_reg.text.roles import Parser, WordTag
 
 Describers = Mapping[str | None, Describer]
 """By the prompt of a condition, and under None the run's own."""
@@ -63,8 +68,8 @@ class BatchWork:
         with caching_views(self.job.speaker) if is_repeated else nullcontext():
             tables = self._in_order(split, stimuli, self.describers)
         if self.other_order:
-            twins = self._in_order(split, stimuli, self.other_order)
-            tables |= {f"{OTHER_ORDER}/{name}": table for name, table in twins.items()}
+            reordered = self._in_order(split, stimuli, self.other_order)
+            tables |= {f"{OTHER_ORDER}/{name}": table for name, table in reordered.items()}
         return tables
 
     def _in_order(
@@ -86,22 +91,26 @@ class BatchWork:
             describer = describers[condition.changes.get("prompt")]
             batch = self._describe(split, stimuli, settings, describer)
             for name, table in self._tables(batch, humans=False).items():
-                tables[(intervention_folder(Path(), number) / name).as_posix()] = table
+                tables[(condition_folder(Path(), number) / name).as_posix()] = table
         return tables
 
     @property
     def is_prompted(self) -> bool:
         return self.job.speaker.info.answers_in_sentences
 
-    def _tables(self, batch: list[Described], humans: bool = True) -> dict[str, pa.Table]:
+    def _tables(self, batch: list[DescribedReferent], humans: bool = True) -> dict[str, pa.Table]:
         """The listener sees the image as it is, whatever a condition showed the speaker."""
         tables = tidy_tables(batch, self.generated, self.is_prompted)
         for name, column in users_columns(batch, self.job.selection.columns).items():
             tables["referents"] = tables["referents"].append_column(name, column)
         if self.job.listener:
-            said = [item.descriptions[0].expression for item in batch] if self.generated else None
-            heard = judge(self.job.listener, [item.referent for item in batch], said, humans)
-            for name, values in heard.items():
+            expressions = (
+                [item.descriptions[0].expression for item in batch] if self.generated else None
+            )
+            verdicts = judge(
+                self.job.listener, [item.referent for item in batch], expressions, humans
+            )
+            for name, values in verdicts.items():
                 column = pa.array(values, from_pandas=True)  # NaN becomes null
                 tables["referents"] = tables["referents"].append_column(name, column)
         return tables
@@ -113,7 +122,7 @@ class BatchWork:
         settings: Settings,
         describer: Describer,
         object_effects: bool = False,
-    ) -> list[Described]:
+    ) -> list[DescribedReferent]:
         referents = [stimulus.referent for stimulus in stimuli]
         requests = [
             Request(
@@ -126,7 +135,7 @@ class BatchWork:
         described = describer.run(requests, settings, stimuli)
         for referent, descriptions in zip(referents, described, strict=True):
             self.job.check_finite(referent, descriptions)
-        flat = [description for own in described for description in own]
+        flat = [description for descriptions in described for description in descriptions]
         spans = [[(word.start, word.end) for word in description.words] for description in flat]
         texts = [description.expression for description in flat]
         if self.parser is None:
@@ -136,7 +145,7 @@ class BatchWork:
         else:
             tags = iter(self.parser.tag(texts, spans, settings.protocol))
         return [
-            Described(
+            DescribedReferent(
                 self.numbers[split, stimulus.referent["ref_id"]],
                 split,
                 anonymous_referent(stimulus.referent),
@@ -162,13 +171,13 @@ class Scoring:
 
     def of_splits(self, referents: pa.Table) -> Iterator[tuple[str, Scores]]:
         for split in referents["split"].unique().to_pylist():
-            own = referents.filter(pc.field("split") == split)
+            rows = referents.filter(pc.field("split") == split)
             total, fewest = self.whole.get(split, (None, None))
             yield (
                 split,
                 score(
-                    own["expression"].to_pylist(),
-                    own["sentences"].to_pylist(),
+                    rows["expression"].to_pylist(),
+                    rows["sentences"].to_pylist(),
                     dataset=self.dataset,
                     split=split,
                     total=total,
@@ -195,7 +204,7 @@ def whole_splits(spec: DataSpec, splits: Iterable[str]) -> dict[str, tuple[int, 
     }
 
 
-def spoken_language(chunks: Chunks) -> str | None:
+def generated_language(chunks: Chunks) -> str | None:
     tables = chunks.tables("referents")
     return language_of(text for table in tables for text in table["expression"].to_pylist())
 
@@ -215,7 +224,7 @@ def save_tables(
     for name in (PICTURES, MAPS, OBJECTS):
         _write(chunks.tables((order / name).as_posix()), folder / order / f"{name}.parquet")
     for number in range(conditions):
-        _save_samples(chunks, folder, intervention_folder(order, number), scoring, tagged)
+        _save_samples(chunks, folder, condition_folder(order, number), scoring, tagged)
     return _save_samples(chunks, folder, order, scoring, tagged)
 
 
@@ -239,10 +248,13 @@ def _save_samples(
     }
     if scoring:
         scores = dict(scoring.of_splits(referents))
-        for name, column in pd.concat([own.items for own in scores.values()]).items():
+        for name, column in pd.concat([of_split.items for of_split in scores.values()]).items():
             referents = referents.append_column(name, pa.array(column.to_numpy()))
-        for split, own in scores.items():
-            splits[split].signature, splits[split].notes = str(own.signature), list(own.notes)
+        for split, of_split in scores.items():
+            splits[split].signature, splits[split].notes = (
+                str(of_split.signature),
+                list(of_split.notes),
+            )
     pq.write_table(referents, folder / within / REFERENTS, **_PARQUET)
     return splits
 

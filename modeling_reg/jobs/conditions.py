@@ -11,7 +11,7 @@ from modeling_reg.core.options import as_list
 from modeling_reg.decoding.settings import Decoding, tuning_options
 from modeling_reg.inference.settings import Noise, Settings, parse_names, parse_noise
 
-_FLAGS = {own.flag(name).lstrip("-"): name for name, own in tuning_options().items()}
+_FLAGS = {option.flag(name).lstrip("-"): name for name, option in tuning_options().items()}
 _KEYS = ("decoding", *_FLAGS, "style", "prompt", "hide", "noise")
 _EXAMPLE = "as in --condition 'decoding=es lambda=0.3,0.5'"
 
@@ -29,7 +29,7 @@ class Condition:
         return bool(self.changes.keys() - {"style", "prompt"})
 
     def applied_to(self, settings: Settings) -> Settings:
-        tuning = {name: own for name, own in self.changes.items() if name in tuning_options()}
+        tuning = {name: value for name, value in self.changes.items() if name in tuning_options()}
         if name := self.changes.get("decoding"):
             decoding = Decoding(name, **tuning)
         else:
@@ -50,21 +50,23 @@ def parse_conditions(
     """One for each --hide, whose partitions are hidden together, for each noise level, and for
     each combination of a condition's values.
     """
-    found = []
+    parsed = []
     for text in hide:
         names = parse_names([text])
-        found.append(Condition(f"hide {'+'.join(names)}", hide=names))
-    found += [
+        parsed.append(Condition(f"hide {'+'.join(names)}", hide=names))
+    parsed += [
         Condition(f"{view} noise {n:g}", noise=((view, n),)) for view, n in parse_noise(noise)
     ]
-    for own in conditions:
-        found += _combinations(_from_text(own) if isinstance(own, str) else _from_keywords(own))
-    return tuple({condition.name: condition for condition in found}.values())
+    for condition in conditions:
+        parsed += _combinations(
+            _from_text(condition) if isinstance(condition, str) else _from_keywords(condition)
+        )
+    return tuple({condition.name: condition for condition in parsed}.values())
 
 
 def noise_texts(levels: Mapping[str, Any]) -> list[str]:
     """{"target": [0.25, 0.5]} as the flag has it."""
-    return [f"{view}={','.join(map(str, as_list(own)))}" for view, own in levels.items()]
+    return [f"{view}={','.join(map(str, as_list(of_view)))}" for view, of_view in levels.items()]
 
 
 def _from_text(text: str) -> list[tuple[str, Any]]:
@@ -73,16 +75,18 @@ def _from_text(text: str) -> list[tuple[str, Any]]:
     except ValueError as error:
         raise InputError(f"--condition {text}: {error}. Write it {_EXAMPLE}.") from None
     whole = ("hide", "noise")  # and a template, whose commas are its own
-    return [(key, own if key in whole or "{" in own else own.split(",")) for key, own in pairs]
+    return [
+        (key, value if key in whole or "{" in value else value.split(",")) for key, value in pairs
+    ]
 
 
 def _from_keywords(given: Mapping[str, Any]) -> list[tuple[str, Any]]:
     pairs = []
-    for key, own in given.items():
-        if key == "noise" and isinstance(own, Mapping):
-            pairs += [(key, text) for text in noise_texts(own)]
+    for key, value in given.items():
+        if key == "noise" and isinstance(value, Mapping):
+            pairs += [(key, text) for text in noise_texts(value)]
         else:
-            pairs.append((key, ",".join(as_list(own)) if key == "hide" else own))
+            pairs.append((key, ",".join(as_list(value)) if key == "hide" else value))
     return pairs
 
 
@@ -90,15 +94,15 @@ def _axes(pairs: Sequence[tuple[str, Any]]) -> dict[str, list[Any]]:
     """The values of each option, under its flag's name."""
     axes: dict[str, list[Any]] = {}
     spelled = {name: flag for flag, name in _FLAGS.items()}
-    for given, own in pairs:
-        key, values = spelled.get(given, given), as_list(own)
+    for given, value in pairs:
+        key, values = spelled.get(given, given), as_list(value)
         if key not in _KEYS or not values or "" in values:
             raise InputError(
-                f"A condition cannot be {given}={own!r:.40}. Give values for any of "
+                f"A condition cannot be {given}={value!r:.40}. Give values for any of "
                 f"{', '.join(_KEYS)}, {_EXAMPLE}."
             )
         if key == "noise":
-            levels = parse_noise([str(own)])
+            levels = parse_noise([str(value)])
             key, values = f"{levels[0][0]} noise", [level for _, level in levels]
         elif key in _FLAGS:
             values = [_number(key, value) for value in values]
@@ -122,12 +126,14 @@ def _number(key: str, value: Any) -> float:
 
 def _combinations(pairs: Sequence[tuple[str, Any]]) -> Iterator[Condition]:
     axes = _axes(pairs)
-    swept = [key for key, own in axes.items() if len(own) > 1 and not isinstance(own[0], str)]
+    swept = [
+        key for key, values in axes.items() if len(values) > 1 and not isinstance(values[0], str)
+    ]
     for chosen in product(*axes.values()):
         values = dict(zip(axes, chosen, strict=True))
-        names = {key: f"{key} {own}" for key, own in values.items()}
-        noise = {key.removesuffix(" noise"): own for key, own in values.items() if " " in key}
-        changes = {_FLAGS.get(k, k): own for k, own in values.items() if " " not in k}
+        names = {key: f"{key} {value}" for key, value in values.items()}
+        noise = {key.removesuffix(" noise"): level for key, level in values.items() if " " in key}
+        changes = {_FLAGS.get(k, k): value for k, value in values.items() if " " not in k}
         hide, sweep = parse_names([changes.pop("hide")]) if "hide" in changes else (), None
         if swept:
             fixed = ", ".join(name for key, name in names.items() if key != swept[-1])

@@ -35,8 +35,12 @@ def judge(
     """The `listener_` columns of one batch. Without `expressions`, only people are heard."""
     texts = [list(referent.get("sentences") or []) if humans else [] for referent in referents]
     if expressions is not None:
-        texts = [[own, *others] for own, others in zip(expressions, texts, strict=True)]
-    columns = listener_columns(listener.hear(referents, texts), spoken=expressions is not None)
+        texts = [
+            [expression, *others] for expression, others in zip(expressions, texts, strict=True)
+        ]
+    columns = listener_columns(
+        listener.hear(referents, texts), has_expression=expressions is not None
+    )
     seen = [False] * len(referents)
     if listener.trained_images:
         from modeling_reg.checkpoints.provenance import image_key

@@ -21,7 +21,7 @@ from modeling_reg.analysis.listening import (
     MEASURES,
     PREFIX,
     accuracies,
-    listener_cautions,
+    listener_warnings,
 )
 from modeling_reg.core.errors import InputError
 from modeling_reg.inference.models import load_models
@@ -32,7 +32,7 @@ from modeling_reg.listeners.exact import EXACT
 from modeling_reg.metrics.diversity import diversity
 from modeling_reg.metrics.markers import marker_note
 from modeling_reg.metrics.matching import ReferenceRow, Splits, match, referent_rows
-from modeling_reg.metrics.predictions import read_predictions
+from modeling_reg.metrics.predictions import Predictions, read_predictions
 from modeling_reg.metrics.scoring import Scores, aggregate, fewest_sentences, pool, score
 from modeling_reg.text.language import language_of
 from modeling_reg.text.tokenizer import tokenize
@@ -73,8 +73,8 @@ def score_file(path: Path, options: ScoreOptions) -> dict[str, Any]:
             return splits
         return referent_rows(select_quietly(replace(whole, splits=()), "all"))
 
-    ours = match(predictions, selection, all_splits, bool(spec.splits))
-    theirs = match(other, selection, all_splits, bool(spec.splits)) if other else None
+    predicted = match(predictions, selection, all_splits, bool(spec.splits))
+    baseline_texts = match(other, selection, all_splits, bool(spec.splits)) if other else None
     if spec.encoding:
         sentences = (s for part in splits.values() for r in part for s in r["sentences"])
         _refuse_garbled(spec.source, sentences, spec.encoding)
@@ -84,8 +84,8 @@ def score_file(path: Path, options: ScoreOptions) -> dict[str, Any]:
     chosen = {}
     for split, referents in splits.items():
         wanted = referents[: spec.limit]
-        covered = [r for r in wanted if r["row"] in ours[split] and r["sentences"]]
-        notes += _notes(split, wanted, covered, ours[split])
+        covered = [r for r in wanted if r["row"] in predicted[split] and r["sentences"]]
+        notes += _notes(split, wanted, covered, predicted[split])
         if covered:
             chosen[split] = covered
         elif spec.splits:
@@ -93,32 +93,23 @@ def score_file(path: Path, options: ScoreOptions) -> dict[str, Any]:
     if not chosen:
         raise InputError(_nothing_to_score(path, selection.name, splits))
 
-    if seen := sum(row.in_training and row.split in (None, *chosen) for row in predictions.rows):
-        notes.append(
-            f"{seen:,} rows are flagged in_training: the model was trained on their images, so "
-            "these are not held-out figures."
-        )
+    notes += _flag_notes(predictions, other, chosen)
 
-    for file in filter(None, (predictions, other)):
-        if named := sum(row.use_category and row.split in (None, *chosen) for row in file.rows):
-            notes.append(
-                f"{named:,} rows of {file.path.name} are flagged use_category: their nouns were "
-                "given, so the scores are not comparable with the paper's."
-            )
-
-    heard: dict[str, pd.DataFrame] = {}
+    verdicts: dict[str, pd.DataFrame] = {}
     if listener := load_models(options.models).listener:
         listener = listener.for_data(selection.name, selection.from_coco)
-        heard = _hear_splits(listener, spec, chosen, ours, theirs)
+        verdicts = _listen_to_splits(listener, spec, chosen, predicted, baseline_texts)
         rows = [*predictions.rows, *(other.rows if other else ())]
         rerankers = {row.rerank_fingerprint for row in rows} - {None}
-        facts = about_listener(listener, [*{row.model_fingerprint for row in rows}, *rerankers])
+        listener_info = about_listener(
+            listener, [*{row.model_fingerprint for row in rows}, *rerankers]
+        )
 
     if options.meteor and not language:  # from all splits, so that they agree
         language = language_of(s for part in splits.values() for r in part for s in r["sentences"])
 
     def scores_of(split: str, referents: list[ReferenceRow], texts: Mapping[int, str]) -> Scores:
-        rows = (other if other and texts is not ours[split] else predictions).rows
+        rows = (other if other and texts is not predicted[split] else predictions).rows
         sentences = [referent["sentences"] for referent in splits[split]]
         return score(
             [texts[referent["row"]] for referent in referents],
@@ -136,39 +127,41 @@ def score_file(path: Path, options: ScoreOptions) -> dict[str, Any]:
 
     parts = {}
     for split, referents in chosen.items():
-        scores, paired = scores_of(split, referents, ours[split]), None
-        if theirs is not None:
+        scores, paired = scores_of(split, referents, predicted[split]), None
+        if baseline_texts is not None:
             # CIDEr's word weights come from the referents scored, so both get the same ones.
-            both = [referent for referent in referents if referent["row"] in theirs[split]]
+            both = [referent for referent in referents if referent["row"] in baseline_texts[split]]
             if not both:
                 raise InputError(
                     f"{baseline} and {path} have no referent of {split} in common. "
                     "Choose a --split that both cover."
                 )
-            own = scores
+            system_scores = scores
             if len(both) < len(referents):
-                own = scores_of(split, both, ours[split])
+                system_scores = scores_of(split, both, predicted[split])
                 notes.append(
                     f"{split}: the comparison uses the {len(both):,} of these "
                     f"{len(referents):,} referents that the baseline covers too."
                 )
-            compared = [theirs[split][referent["row"]] for referent in both]
+            compared = [baseline_texts[split][referent["row"]] for referent in both]
             if note := marker_note(compared, "baseline's expressions"):
                 notes.append(f"{split}: {note}")
-            paired = both, own, scores_of(split, both, theirs[split])
+            paired = both, system_scores, scores_of(split, both, baseline_texts[split])
         parts[split] = ScoredSplit(
-            referents, [ours[split][r["row"]] for r in referents], scores, paired
+            referents, [predicted[split][r["row"]] for r in referents], scores, paired
         )
 
     by_split = {split: _result([part], seed) for split, part in parts.items()}
     pooled = _result(list(parts.values()), seed) if len(parts) > 1 else by_split[next(iter(parts))]
     notes += pooled["notes"]
-    if heard:
-        for split, table in heard.items():
-            by_split[split]["listener"] = facts | _listener_result(table, seed)
-        everything = pd.concat(heard.values())
-        pooled["listener"] = facts | _listener_result(everything, seed)
-        notes += [JUDGES_ITSELF] * bool(facts["judges_itself"]) + listener_cautions(everything)
+    if verdicts:
+        for split, table in verdicts.items():
+            by_split[split]["listener"] = listener_info | _listener_result(table, seed)
+        everything = pd.concat(verdicts.values())
+        pooled["listener"] = listener_info | _listener_result(everything, seed)
+        notes += [JUDGES_ITSELF] * bool(listener_info["judges_itself"]) + listener_warnings(
+            everything
+        )
     for note in notes:
         logger.warning(note)
     return {**pooled, "notes": notes, "splits": by_split, "format_version": FORMAT_VERSION}
@@ -210,6 +203,24 @@ def _notes(
     return [f"{split}: {note}." for note, applies in notes.items() if applies]
 
 
+def _flag_notes(
+    predictions: Predictions, baseline: Predictions | None, splits: Splits
+) -> list[str]:
+    notes = []
+    if seen := sum(row.in_training and row.split in (None, *splits) for row in predictions.rows):
+        notes.append(
+            f"{seen:,} rows are flagged in_training: the model was trained on their images, so "
+            "these are not held-out figures."
+        )
+    for file in filter(None, (predictions, baseline)):
+        if named := sum(row.use_category and row.split in (None, *splits) for row in file.rows):
+            notes.append(
+                f"{named:,} rows of {file.path.name} are flagged use_category: their nouns were "
+                "given, so the scores are not comparable with the paper's."
+            )
+    return notes
+
+
 def _nothing_to_score(path: Path, name: str, splits: Splits) -> str:
     where = f"{name} {' or '.join(splits)}"
     if not any(referent["sentences"] for referents in splits.values() for referent in referents):
@@ -235,16 +246,22 @@ def _result(parts: Sequence[ScoredSplit], seed: int) -> dict[str, Any]:
 def _comparison(
     pairs: list[tuple[list[ReferenceRow], Scores, Scores]], seed: int
 ) -> dict[str, Any]:
-    referents, own, other = zip(*pairs, strict=True)
+    referents, system_scores, other = zip(*pairs, strict=True)
     images = [referent["image_id"] for part in referents for referent in part]
     bootstrap, baseline = Bootstrap(images, seed=seed), pool(other)
-    ours, theirs = _draws(bootstrap, images, pool(own)), _draws(bootstrap, images, baseline)
+    system_draws, baseline_draws = (
+        _draws(bootstrap, images, pool(system_scores)),
+        _draws(bootstrap, images, baseline),
+    )
     with np.errstate(divide="ignore", invalid="ignore"):
-        ratio = ours["cider"] / theirs["cider"]
+        ratio = system_draws["cider"] / baseline_draws["cider"]
     return {
         **baseline.to_dict(),
         "referents": len(images),
-        "difference": {name: estimate(ours[name] - theirs[name])._asdict() for name in ours},
+        "difference": {
+            name: estimate(system_draws[name] - baseline_draws[name])._asdict()
+            for name in system_draws
+        },
         "cider_ratio": estimate(ratio)._asdict(),
     }
 
@@ -258,18 +275,18 @@ def _interval(draws: np.ndarray) -> list[float | None] | None:
     return None if low is None else [low, high]
 
 
-def _hear_splits(
+def _listen_to_splits(
     listener: Listener,
     spec: DataSpec,
     chosen: Splits,
-    ours: Mapping[str, Mapping[int, str]],
-    theirs: Mapping[str, Mapping[int, str]] | None,
+    predicted: Mapping[str, Mapping[int, str]],
+    baseline_texts: Mapping[str, Mapping[int, str]] | None,
 ) -> dict[str, pd.DataFrame]:
     """A row for each chosen referent, less those whose image --skip-bad left out."""
     # Scoring reads the data without its images.
     selection = select(replace(spec, splits=tuple(chosen)), need_images=listener.name != EXACT)
     data, listener = selection.splits, listener.for_data(selection.name, selection.from_coco)
-    heard = {}
+    verdicts = {}
     for split, referents in chosen.items():
         places = {ref_id: place for place, ref_id in enumerate(data[split]["ref_id"])}
         wanted = [referent for referent in referents if referent["ref_id"] in places]
@@ -277,40 +294,45 @@ def _hear_splits(
         for start in tqdm(starts, desc=f"Listening to {split}", disable=None, leave=False):
             batch = wanted[start : start + BATCH_SIZE]
             full = [data[split][places[referent["ref_id"]]] for referent in batch]
-            table = pd.DataFrame(judge(listener, full, [ours[split][r["row"]] for r in batch]))
-            if theirs is not None:
-                table = table.join(_hear_baseline(listener, batch, full, theirs[split]))
+            table = pd.DataFrame(judge(listener, full, [predicted[split][r["row"]] for r in batch]))
+            if baseline_texts is not None:
+                table = table.join(
+                    _listen_to_baseline(listener, batch, full, baseline_texts[split])
+                )
             tables.append(table.assign(image_id=[referent["image_id"] for referent in batch]))
         columns = ["image_id", *(f"{PREFIX}{name}" for name in (*MEASURES, "in_training"))]
-        heard[split] = pd.concat(tables or [pd.DataFrame(columns=columns)], ignore_index=True)
-    return heard
+        verdicts[split] = pd.concat(tables or [pd.DataFrame(columns=columns)], ignore_index=True)
+    return verdicts
 
 
-def _hear_baseline(
+def _listen_to_baseline(
     listener: Listener, batch: Sequence[ReferenceRow], full: Sequence[Any], texts: Mapping[int, str]
 ) -> pd.DataFrame:
-    said = [texts.get(referent["row"], "") for referent in batch]
-    heard = pd.DataFrame(judge(listener, full, said, humans=False))
+    expressions = [texts.get(referent["row"], "") for referent in batch]
+    verdicts = pd.DataFrame(judge(listener, full, expressions, humans=False))
     names = {"accuracy": f"{BASELINE}accuracy", "unknown": f"{PREFIX}{BASELINE}unknown"}
-    covered = heard[[referent["row"] in texts for referent in batch]]
+    covered = verdicts[[referent["row"] in texts for referent in batch]]
     return pd.DataFrame({new: covered[f"{PREFIX}{name}"] for name, new in names.items()})
 
 
-def _listener_result(heard: pd.DataFrame, seed: int) -> dict[str, Any]:
+def _listener_result(verdicts: pd.DataFrame, seed: int) -> dict[str, Any]:
     """Percentages as `value`, `low` and `high`, over the `referents` that have distractors."""
-    judged = heard[heard[f"{PREFIX}chance"].notna()]
-    bootstrap = Bootstrap(heard["image_id"], seed=seed)
-    found = accuracies(heard, bootstrap) if len(judged) else {}
+    judged = verdicts[verdicts[f"{PREFIX}chance"].notna()]
+    bootstrap = Bootstrap(verdicts["image_id"], seed=seed)
+    statistics = accuracies(verdicts, bootstrap) if len(judged) else {}
     result: dict[str, Any] = {
         "referents": len(judged),
-        **{name: estimate(found[name].draws)._asdict() if found else None for name in MEASURES},
+        **{
+            name: estimate(statistics[name].draws)._asdict() if statistics else None
+            for name in MEASURES
+        },
     }
     if f"{BASELINE}accuracy" in judged:
         both = judged[judged[f"{BASELINE}accuracy"].notna()]
         result["baseline"] = {"referents": len(both), "accuracy": None, "difference": None}
         if len(both):
             correct = 100 * both[[f"{PREFIX}accuracy", f"{BASELINE}accuracy"]].to_numpy(float)
-            own, other = bootstrap.means(both["image_id"], correct).T
+            system, other = bootstrap.means(both["image_id"], correct).T
             result["baseline"]["accuracy"] = estimate(other)._asdict()
-            result["baseline"]["difference"] = estimate(own - other)._asdict()
+            result["baseline"]["difference"] = estimate(system - other)._asdict()
     return result

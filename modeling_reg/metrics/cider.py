@@ -41,8 +41,8 @@ class CiderScorer:
         references = self._references[index]
         if not references or not self.is_defined:
             return math.nan
-        ours = self._weigh(tokenize(candidate))
-        total = sum(_similarity(ours, self._weigh(words)) for words in references)
+        weighed = self._weigh(tokenize(candidate))
+        total = sum(_similarity(weighed, self._weigh(words)) for words in references)
         return SCALE * total / len(references)
 
     def _weigh(self, words: list[str]) -> _Sentence:
@@ -58,21 +58,27 @@ def _weighed(words: list[str], weight: Callable[[tuple[str, ...]], float]) -> _S
     return _Sentence(weights, norms, max(0, len(words) - 1))  # coco-caption counts bigrams
 
 
-def _similarity(ours: _Sentence, theirs: _Sentence) -> float:
+def _similarity(candidate: _Sentence, reference: _Sentence) -> float:
     """The mean over orders of a clipped cosine, lowered for a difference in length."""
     total = 0.0
     for a, b, norm_a, norm_b in zip(
-        ours.weights, theirs.weights, ours.norms, theirs.norms, strict=True
+        candidate.weights, reference.weights, candidate.norms, reference.norms, strict=True
     ):
         if norm_a and norm_b:
             total += sum(min(a[g], b[g]) * b[g] for g in a if g in b) / (norm_a * norm_b)
-    return total / len(ORDERS) * math.exp(-((ours.length - theirs.length) ** 2) / (2 * SIGMA**2))
+    return (
+        total
+        / len(ORDERS)
+        * math.exp(-((candidate.length - reference.length) ** 2) / (2 * SIGMA**2))
+    )
 
 
 def likeness(texts: Sequence[str]) -> list[list[float]]:
     """Each text against each as its reference, from 0 to 1, with all n-grams weighing alike."""
     sentences = [_weighed(tokenize(text), lambda _: 1.0) for text in texts]
-    return [[_similarity(ours, theirs) for theirs in sentences] for ours in sentences]
+    return [
+        [_similarity(candidate, reference) for reference in sentences] for candidate in sentences
+    ]
 
 
 def cider(expressions: Sequence[str], references: Sequence[Sequence[str]]) -> float | None:

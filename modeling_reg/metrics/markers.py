@@ -19,11 +19,11 @@ _SCORED = (
 
 
 def marker_note(texts: Iterable[str], what: str, remedy: str = _SCORED) -> str | None:
-    found = [own for text in texts if (own := _MARKER.findall(text))]
-    if not found:
+    by_text = [markers for text in texts if (markers := _MARKER.findall(text))]
+    if not by_text:
         return None
-    common = Counter(marker for own in found for marker in own).most_common(6)
+    common = Counter(marker for markers in by_text for marker in markers).most_common(6)
     return (
-        f"{len(found):,} of the {what} hold markers such as {', '.join(m for m, _ in common)}. "
+        f"{len(by_text):,} of the {what} hold markers such as {', '.join(m for m, _ in common)}. "
         f"{remedy}"
     )

@@ -68,22 +68,22 @@ def match(
     # Ids that were assigned in reading differ from the real ones, which the file may well have.
     clues = [c for c in CLUES if c != key and (key in assigned or c not in assigned)]
     find = partial(_find, predictions, selection)
-    found = {
+    by_split = {
         split: [(r, row) for r in referents if (row := find(r, split))]
         for split, referents in splits.items()
     }
-    pairs = [pair for part in found.values() for pair in part]
+    pairs = [pair for part in by_split.values() for pair in part]
     has_evidence = any(_evidence(clues, *pair) for pair in pairs)
     _check_names(predictions, name, has_evidence)
     _check_rows(predictions, name, clues, pairs)
     named = Counter(row.split for row in predictions.rows if row.split)
     if not pairs and named:
         listed = ", ".join(f"{split} ({count:,})" for split, count in named.most_common())
-        own = selection.lone_split if UNSPLIT in splits else " or ".join(splits)
-        if not named.keys() & splits.keys() and own:
+        wanted = selection.lone_split if UNSPLIT in splits else " or ".join(splits)
+        if not named.keys() & splits.keys() and wanted:
             raise InputError(
-                f"{predictions.path} has no prediction for {name} {own}. Its rows name the splits "
-                f"{listed}. Choose that with --split, or check --data."
+                f"{predictions.path} has no prediction for {name} {wanted}. Its rows name the "
+                f"splits {listed}. Choose that with --split, or check --data."
             )
     if not pairs:
         raise InputError(
@@ -94,7 +94,7 @@ def match(
         if key == "ref_id" and not any(row.dataset for _, row in pairs):
             _check_bare_ids(predictions, name, splits, all_splits)
         if not (_benchmark(name) or is_split_named or any(row.split for _, row in pairs)):
-            _refuse_shared_ids(predictions, name, found, all_splits())
+            _refuse_shared_ids(predictions, name, by_split, all_splits())
         if key in assigned:
             _refuse_foreign_numbers(predictions, name, splits, all_splits)
     if (unused := len(predictions.rows) - len(pairs)) > 0:
@@ -102,7 +102,9 @@ def match(
             f"{predictions.path.name}: {unused:,} of {len(predictions.rows):,} predictions are for "
             f"referents outside {' and '.join(splits)}, and are not used."
         )
-    return {split: {r["row"]: row.expression for r, row in part} for split, part in found.items()}
+    return {
+        split: {r["row"]: row.expression for r, row in part} for split, part in by_split.items()
+    }
 
 
 def _spelt_as(predictions: Predictions, referents: list[ReferenceRow]) -> Predictions:
@@ -110,18 +112,24 @@ def _spelt_as(predictions: Predictions, referents: list[ReferenceRow]) -> Predic
 
     def speller(column: str) -> Callable[[Id], Id | None]:
         known = {referent[column] for referent in referents}
-        if not any(isinstance(own, str) for own in known):
+        if not any(isinstance(known_id, str) for known_id in known):
             # A column of text beside numbers is another's name for the image or the object.
             return whole_number if column != predictions.key else _number_if_any
         uses = Counter(map(plain_id, known))
-        padded = {plain_id(own): own for own in known if uses[plain_id(own)] == 1}
-        return lambda own: padded.get(own_text := str(own), own_text)
+        padded = {
+            plain_id(known_id): known_id for known_id in known if uses[plain_id(known_id)] == 1
+        }
+        return lambda given_id: padded.get(text := str(given_id), text)
 
     spellers = {column: speller(column) for column in ID_COLUMNS}
     rows = []
     for row in predictions.rows:
-        given = {column: own for column in ID_COLUMNS if (own := getattr(row, column)) is not None}
-        spelt: dict[str, Any] = {column: spellers[column](own) for column, own in given.items()}
+        given = {
+            column: value for column in ID_COLUMNS if (value := getattr(row, column)) is not None
+        }
+        spelt: dict[str, Any] = {
+            column: spellers[column](given_id) for column, given_id in given.items()
+        }
         rows.append(row if spelt == given else replace(row, **spelt))
     return Predictions(predictions.path, predictions.key, rows)
 
@@ -133,21 +141,21 @@ def _realigned(predictions: Predictions, splits: Splits, assigned: Sequence[str]
     rows = list(predictions.rows)
     for split, referents in splits.items():
         boxes = {referent["ref_id"]: referent["bbox"] for referent in referents}
-        own: dict[int, Any] = {n: row for n, row in enumerate(rows) if row.split == split}
-        numbers = [*boxes, *(row.ref_id for row in own.values())]
-        has_boxes = own and all(row.bbox for row in own.values())
+        of_split: dict[int, Any] = {n: row for n, row in enumerate(rows) if row.split == split}
+        numbers = [*boxes, *(row.ref_id for row in of_split.values())]
+        has_boxes = of_split and all(row.bbox for row in of_split.values())
         if not has_boxes or not all(isinstance(number, int) for number in numbers):
             continue
-        first = next(iter(own.values()))
+        first = next(iter(of_split.values()))
         shifts = [
             shift
             for shift in (number - first.ref_id for number in boxes)
             if all(
                 row.ref_id + shift in boxes and _same_box(row.bbox, boxes[row.ref_id + shift])
-                for row in own.values()
+                for row in of_split.values()
             )
         ]
-        for n, row in own.items() if len(shifts) == 1 and shifts[0] else ():
+        for n, row in of_split.items() if len(shifts) == 1 and shifts[0] else ():
             ids: dict[str, Any] = dict.fromkeys(assigned) | {"ref_id": row.ref_id + shifts[0]}
             rows[n] = replace(row, **ids)
     return Predictions(predictions.path, predictions.key, rows)
@@ -161,8 +169,11 @@ def _find(
     predictions: Predictions, selection: Selection, referent: ReferenceRow, split: str
 ) -> Prediction | None:
     """Some tables number each split apart, so a row that names another split is another's."""
-    number, own = referent[predictions.key], selection.lone_split if split == UNSPLIT else split
-    if row := predictions.find(number, own):
+    number, split_name = (
+        referent[predictions.key],
+        selection.lone_split if split == UNSPLIT else split,
+    )
+    if row := predictions.find(number, split_name):
         return row
     # Copies name splits differently: one calls testA `test`, and RefCOCOg has two schemes.
     row = predictions.find(number, None)
@@ -174,10 +185,10 @@ def _find(
 
 
 def _refuse_shared_ids(
-    predictions: Predictions, name: str, found: Mapping[str, list[Any]], splits: Splits
+    predictions: Predictions, name: str, by_split: Mapping[str, list[Any]], splits: Splits
 ) -> None:
     key = predictions.key
-    for split, pairs in found.items():
+    for split, pairs in by_split.items():
         used = {referent[key] for referent, _ in pairs}
         others = [s for s, rows in splits.items() if s != split and used & {r[key] for r in rows}]
         if others:
@@ -217,8 +228,8 @@ def _refuse(predictions: Predictions, name: str, reason: str, otherwise: str = "
 
 def _benchmark(name: str) -> str | None:
     """`RefCOCOplus_testA` is refcoco+."""
-    found = {dataset_name(part[0]) for part in _BENCHMARK.finditer(name)}
-    return found.pop() if len(found) == 1 else None
+    benchmarks = {dataset_name(part[0]) for part in _BENCHMARK.finditer(name)}
+    return benchmarks.pop() if len(benchmarks) == 1 else None
 
 
 def _check_names(predictions: Predictions, name: str, has_evidence: bool) -> None:
@@ -226,8 +237,8 @@ def _check_names(predictions: Predictions, name: str, has_evidence: bool) -> Non
     for given, row in {row.dataset: row for row in reversed(predictions.rows)}.items():
         if given is None or given.lower() == name.lower():
             continue
-        ours, theirs = _benchmark(name), _benchmark(given)
-        if ours != theirs if ours and theirs else not has_evidence:
+        of_data, of_file = _benchmark(name), _benchmark(given)
+        if of_data != of_file if of_data and of_file else not has_evidence:
             _refuse(predictions, name, f"{row.where} names the dataset {given}")
 
 
@@ -265,8 +276,8 @@ def _check_rows(
                     f"but in the data it has {known}",
                     f", or remove the column {column} if it means something else",
                 )
-        own = referent["image_id"], referent["bbox"]
-        if objects.setdefault(prediction.where, own) != own:
+        identity = referent["image_id"], referent["bbox"]
+        if objects.setdefault(prediction.where, identity) != identity:
             raise InputError(
                 f"{prediction.where}: several referents of {name} have the {key} {referent[key]}. "
                 "Give each prediction a `ref_id`, and score one --split at a time."
@@ -274,8 +285,8 @@ def _check_rows(
 
 
 def _coverage(predictions: Predictions, referents: Iterable[ReferenceRow]) -> float:
-    found = [r["ref_id"] in predictions.by_id for r in referents if r["sentences"]]
-    return sum(found) / len(found) if found else 1.0
+    is_covered = [r["ref_id"] in predictions.by_id for r in referents if r["sentences"]]
+    return sum(is_covered) / len(is_covered) if is_covered else 1.0
 
 
 def _covers_whole_images(predictions: Predictions, referents: list[ReferenceRow]) -> bool:
@@ -290,10 +301,10 @@ def _check_bare_ids(
     predictions: Predictions, name: str, splits: Splits, all_splits: Callable[[], Splits]
 ) -> None:
     """With ids alone, the clue is where they fall: foreign ones scatter, mostly over train."""
-    ids, ours = predictions.by_id, _benchmark(name)
+    ids, benchmark = predictions.by_id, _benchmark(name)
     otherwise = f'; if they are right, give each row an `ann_id`, or "dataset": "{name}"'
     for other, size in BENCHMARK_SIZES.items():
-        if ours not in (None, other) and len(ids) == size and ids.keys() == set(range(size)):
+        if benchmark not in (None, other) and len(ids) == size and ids.keys() == set(range(size)):
             reason = f"it has exactly the {size:,} ids of {other}"
             _refuse(predictions, name, reason, otherwise)
 
@@ -312,7 +323,7 @@ def _check_bare_ids(
             _refuse(predictions, name, reason, otherwise)
 
     suggested = _benchmark(predictions.path.name)
-    if ours and suggested not in (None, ours):
+    if benchmark and suggested not in (None, benchmark):
         _refuse(predictions, name, f"its name says {suggested}, and it has ids alone", otherwise)
 
 

@@ -156,20 +156,22 @@ def _refuse_repeated_keys(path: Path) -> None:
 
 def _choose_columns(path: Path, rows: list[Row]) -> dict[str, str]:
     present = dict.fromkeys(key for row in rows for key in row.cells)
-    found = {role: [name for name in names if name in present] for role, names in _COLUMNS.items()}
+    candidates = {
+        role: [name for name in names if name in present] for role, names in _COLUMNS.items()
+    }
     listed = ", ".join(present)[:200]
-    if not (found["ref_id"] or found["ann_id"]):
-        found["ref_id"] = found["id"]
-    if not (found["ref_id"] or found["ann_id"]):
+    if not (candidates["ref_id"] or candidates["ann_id"]):
+        candidates["ref_id"] = candidates["id"]
+    if not (candidates["ref_id"] or candidates["ann_id"]):
         raise InputError(
             f"{path} does not say which referent each row is for (columns: {listed}). "
             "Give each row a `ref_id`, or an `ann_id`."
         )
-    if not found["expression"]:
+    if not candidates["expression"]:
         raise InputError(
             f"{path} has no column of predictions (columns: {listed}). Name it `expression`."
         )
-    chosen, *others = found["expression"]
+    chosen, *others = candidates["expression"]
     if chosen in _SURELY_PREDICTED:
         others = [key for key in others if key in _SURELY_PREDICTED and chosen != "prediction"]
     elif "modelfingerprint" in present:  # the rows of `refexp generate`
@@ -182,7 +184,7 @@ def _choose_columns(path: Path, rows: list[Row]) -> dict[str, str]:
             f"{path} has several columns of text: `{'`, `'.join([chosen, *others])}`. Name the one "
             "to score `prediction`."
         )
-    return {role: names[0] for role, names in found.items() if names}
+    return {role: names[0] for role, names in candidates.items() if names}
 
 
 def _check_id(value: Any, role: str) -> None:

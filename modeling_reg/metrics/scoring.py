@@ -13,8 +13,7 @@ from modeling_reg.metrics import bleu
 from modeling_reg.metrics.cider import CiderScorer
 from modeling_reg.metrics.markers import marker_note
 from modeling_reg.metrics.meteor import STATISTICS as METEOR_STATISTICS
-from modeling_reg.metrics.meteor import meteor_from_sums, meteor_statistics
-from modeling_reg.metrics.meteor_java import MeteorUnavailable
+from modeling_reg.metrics.meteor import MeteorUnavailable, meteor_from_sums, meteor_statistics
 from modeling_reg.metrics.rouge import rouge_l
 from modeling_reg.text.language import ENGLISH, checked_language, language_of
 from modeling_reg.text.tokenizer import TOKENIZER, tokenizer_name
@@ -143,20 +142,20 @@ def score(
         if len(item)
     }
     total = len(scored) if total is None else total
-    said = [expression for expression, _ in scored.values()]
+    predicted = [expression for expression, _ in scored.values()]
     wanted = [sentence for _, item in scored.values() for sentence in item]
-    used, tokenizer = f"first-{first}" if first else "all", tokenizer_name([*said, *wanted])
+    used, tokenizer = f"first-{first}" if first else "all", tokenizer_name([*predicted, *wanted])
     signature = Signature(
         dataset, split, len(scored), total, used, False, tokenizer, prompt, precision
     )
     notes = _coverage_notes(signature, left_out=len(expressions) - len(scored))
     notes += [PROMPTED] * bool(prompt)
-    for own, what in ((said, "expressions"), (wanted, "reference sentences")):
-        if note := marker_note(own, what):
+    for checked, what in ((predicted, "expressions"), (wanted, "reference sentences")):
+        if note := marker_note(checked, what):
             notes.append(f"{split}: {note}")
     language = checked_language(language)
     if meteor:
-        language = language or language_of(wanted) or language_of(said) or ENGLISH
+        language = language or language_of(wanted) or language_of(predicted) or ENGLISH
         meteor = language == ENGLISH
         notes += [] if meteor else [_NOT_ENGLISH.format(language)]
 

@@ -143,9 +143,11 @@ def _draw_method(
         _draw_signed(axes, result, colours, top)
         return
     shares = np.array([*result.decoder.shares, description.chance])
-    for column, own in enumerate(shares_norm(shares, layout.sizes) if focus.per_token else shares):
-        texts = [f"{share:.0%}" for share in own]
-        _draw_bars(axes, own * (BARS - LINE), texts, colours, column, top + BARS)
+    for column, values in enumerate(
+        shares_norm(shares, layout.sizes) if focus.per_token else shares
+    ):
+        texts = [f"{share:.0%}" for share in values]
+        _draw_bars(axes, values * (BARS - LINE), texts, colours, column, top + BARS)
     for column, outside in enumerate(
         () if result.decoder.outside is None else result.decoder.outside
     ):
@@ -175,9 +177,9 @@ def _caption(axes: Axes, text: str, column: int, top: float) -> None:
 
 
 def _draw_effects(axes: Axes, description: Description, top: float) -> None:
-    for row, (name, own) in enumerate((description.regions or {}).items(), 1):
+    for row, (name, effects) in enumerate((description.regions or {}).items(), 1):
         axes.text(LEFT - GAP, top + row * LINE, name[:40], ha="right", color="0.35")
-        for column, text in enumerate(own.texts()):
+        for column, text in enumerate(effects.texts()):
             x = LEFT + column * (CELL + GAP) + CELL / 2
             axes.text(x, top + row * LINE, text.replace("-", "−"), ha="center", size=7)
 

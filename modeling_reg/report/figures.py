@@ -10,12 +10,14 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.ticker import PercentFormatter
 
 from modeling_reg.analysis.allocation import GROUPS, sample_groups
-from modeling_reg.analysis.folder import POOLED, Run, leading_first, splits_of
-from modeling_reg.analysis.summary import Groups
+from modeling_reg.analysis.folder import POOLED, Groups, Run, leading_first, splits_of
+from modeling_reg.analysis.quality import BASELINE
+from modeling_reg.analysis.statistic import SummaryRecord
 from modeling_reg.report.maps import partition_colours
-from modeling_reg.report.pivot import GREY, GROUP_NAMES, Record, Source
+from modeling_reg.report.pivot import GREY, GROUP_NAMES, SummaryTables
 from modeling_reg.report.prose import percent
 
 WIDTH = 6.3  # inches: the text width of the ACL template
@@ -24,6 +26,9 @@ TICK_LETTERS, LEGEND_LETTERS, TITLE_LETTERS = 14, 34, 70  # to a line, so that l
 _FILLS = dict(zip(GROUPS, ("#B8C4D0", "#5E81A2", "#E69F00", "#F6DFAE"), strict=True))
 _MEAN: Any = {"marker": "o", "color": "black", "markersize": 3.5, "linestyle": "none"}
 _CHANCE: Any = {"marker": "x", "color": "#B00020", "markersize": 4.5, "linestyle": "none"}
+
+Levels = dict[str, float]  # by the condition's name
+_MARKERS = "os^vDP"
 
 
 def delta_figure(groups: Groups, method: str, by_split: bool) -> Figure | None:
@@ -78,12 +83,12 @@ def add_legend(figure: Figure | SubFigure, handles: Sequence, columns: int = 6) 
 
 def _deltas(runs: list[Run], split: str, method: str) -> dict[str, tuple[np.ndarray, float]]:
     """Each group's values of Δ, and their mean under chance."""
-    found: dict[str, list[np.ndarray]] = {}
+    by_group: dict[str, list[np.ndarray]] = {}
     for run in runs:
         for name, samples in sample_groups(run.split(split), method).items():
             both = np.stack([part["delta"] for part in samples.measures(run.partitions)], axis=1)
-            found.setdefault(name, []).append(both[~np.isnan(both).any(1)])
-    joined = {name: np.concatenate(parts) for name, parts in found.items()}
+            by_group.setdefault(name, []).append(both[~np.isnan(both).any(1)])
+    joined = {name: np.concatenate(parts) for name, parts in by_group.items()}
     return {name: (both[:, 0], both[:, 1].mean()) for name, both in joined.items() if len(both)}
 
 
@@ -104,15 +109,15 @@ def _half_violin(
     axes.plot(x + sign * 0.06, chance, **_CHANCE)
 
 
-def layer_figure(source: Source, method: str) -> Figure | None:
+def layer_figure(stats: SummaryTables, method: str) -> Figure | None:
     """Heat maps of each share and Δ: a row a layer, and a column for each head and their mean."""
-    blocks: dict[tuple[str, str], list[Record]] = {}
-    for record in source.records("layers", method=method) + source.records("heads", method=method):
+    blocks: dict[tuple[str, str], list[SummaryRecord]] = {}
+    for record in stats.records("layers", method=method) + stats.records("heads", method=method):
         if record["value"] is not None:
             blocks.setdefault((record["label"], record["side"]), []).append(record)
     if not blocks:
         return None
-    colours = partition_colours(source.partitions)
+    colours = partition_colours(stats.partitions)
     scales = {f"share_{name}": ["white", colour] for name, colour in colours.items()}
     if any(record["measure"] == "delta" for block in blocks.values() for record in block):
         scales["delta"] = [colours["context"], "white", colours["target"]]
@@ -132,7 +137,7 @@ def layer_figure(source: Source, method: str) -> Figure | None:
     return figure
 
 
-def _heat_map(axes: Axes, records: list[Record], scale: list[str]) -> None:
+def _heat_map(axes: Axes, records: list[SummaryRecord], scale: list[str]) -> None:
     if not records:
         axes.set_axis_off()
         return
@@ -173,15 +178,17 @@ def _short(delta: float) -> str:
     return f"{delta:z.2f}".replace("0.", ".").replace("1.00", "1").replace("-", "−")
 
 
-def with_errors(axes: Axes, xs: Sequence[float], records: list[Record], **style: Any) -> None:
+def with_errors(
+    axes: Axes, xs: Sequence[float], records: list[SummaryRecord], **style: Any
+) -> None:
     (line,) = axes.plot(xs, [record["value"] for record in records], markersize=4, **style)
     lows, highs = (np.array([r[end] for r in records], dtype=float) for end in ("low", "high"))
     axes.vlines(xs, lows, highs, color=line.get_color(), linewidth=1)
 
 
-def method_figure(source: Source) -> Figure | None:
+def method_figure(stats: SummaryTables) -> Figure | None:
     """Δ of head and subordinate nouns under each method, where there are several."""
-    records = source.records("shares", split=POOLED, group=GROUPS[2:], measure="delta")
+    records = stats.records("shares", split=POOLED, group=GROUPS[2:], measure="delta")
     records = [record for record in records if record["value"] is not None]
     labels = list(dict.fromkeys(record["label"] for record in records))
     methods = leading_first(record["method"] for record in records)
@@ -194,13 +201,97 @@ def method_figure(source: Source) -> Figure | None:
         for group, shift, marker, colour in zip(
             GROUPS[2:], (-0.1, 0.1), "os", (_FILLS["head_nouns"], "#333333"), strict=True
         ):
-            own = [r for r in records if (r["label"], r["group"]) == (label, group)]
-            xs = [methods.index(record["method"]) + shift for record in own]
+            points = [r for r in records if (r["label"], r["group"]) == (label, group)]
+            xs = [methods.index(record["method"]) + shift for record in points]
             name = GROUP_NAMES[group]
-            with_errors(axes, xs, own, marker=marker, color=colour, linestyle="none", label=name)
-            axes.plot(xs, [record["chance"] for record in own], **_CHANCE)
+            with_errors(axes, xs, points, marker=marker, color=colour, linestyle="none", label=name)
+            axes.plot(xs, [record["chance"] for record in points], **_CHANCE)
         axes.set_xticks(range(len(methods)), methods)
         axes.set(title=wrapped(label, TITLE_LETTERS), ylabel="Δ", xlim=(-0.5, len(methods) - 0.5))
     chance = Line2D([], [], label="Chance", **_CHANCE)
     add_legend(figure, [*panels[0].get_legend_handles_labels()[0], chance])
     return figure
+
+
+def noise_figure(groups: Groups, stats: SummaryTables, method: str) -> Figure | None:
+    """CIDEr against the level of noise, and the decoder's share of the view that is noised."""
+    curves: dict[tuple[str, str], Levels] = {}
+    for label, runs in groups.items():
+        for condition in (info for info in runs[0].info.conditions if info.is_noise_alone):
+            ((view, level),) = condition.noise
+            curves.setdefault((label, view), {BASELINE: 0.0})[condition.name] = level
+    if not curves:
+        return None
+    figure = Figure(figsize=(WIDTH, 2.4 + 0.2 * len(curves)), layout="constrained")
+    (quality, share), (score, name) = figure.subplots(1, 2), _score(stats)
+    quality.set(xlabel="share of pixels replaced", ylabel=name)
+    share.set(xlabel="share of pixels replaced", ylabel="decoder's α of the noised view")
+    for axis in (quality.xaxis, share.xaxis, share.yaxis):
+        axis.set_major_formatter(PercentFormatter(1, decimals=0))
+    colours = partition_colours(stats.partitions)
+    for (label, view), levels in curves.items():
+        style = {
+            "color": colours.get(view, "black"),
+            "marker": _MARKERS[list(groups).index(label) % len(_MARKERS)],
+            "label": f"noise on the {view}" + (f", {label}" if len(groups) > 1 else ""),
+        }
+        records = stats.records("interventions", label=label, kind="value")
+        _curve(quality, records, levels, {"measure": score}, style)
+        wanted = {"measure": f"share_{view}", "method": method, "group": "decoder"}
+        xs, drawn = _curve(share, records, levels, wanted, style)
+        share.plot(xs, [r["chance"] for r in drawn], ":", color=style["color"], linewidth=1)
+    chance = Line2D([], [], linestyle=":", color="0.3", linewidth=1, label="chance")
+    add_legend(figure, [*quality.get_legend_handles_labels()[0], chance], columns=2)
+    return figure
+
+
+def sweep_figure(groups: Groups, stats: SummaryTables, method: str) -> Figure | None:
+    """A row for each option that a condition gives several numbers: the paired changes."""
+    options: dict[str, dict[tuple[str, str], Levels]] = {}
+    for label, runs in groups.items():
+        for condition in runs[0].info.conditions:
+            if condition.sweep and not condition.is_noise_alone:
+                fixed, option, value = condition.sweep
+                options.setdefault(option, {}).setdefault((label, fixed), {})[condition.name] = (
+                    value
+                )
+    if not options:
+        return None
+    score, name = _score(stats)
+    panels: dict[str, dict[str, Any]] = {name: {"measure": score}}
+    if stats.records("interventions", measure="listener_accuracy"):
+        panels["listener accuracy"] = {"measure": "listener_accuracy"}
+    panels["decoder's Δ"] = {"measure": "delta", "method": method, "group": "decoder"}
+    height = 2.4 + 0.2 * max(map(len, options.values()))
+    figure = Figure(figsize=(WIDTH, height * len(options)), layout="constrained")
+    rows = figure.subfigures(len(options), squeeze=False)[:, 0]
+    for row, (option, curves) in zip(rows, options.items(), strict=True):
+        for axes, (title, wanted) in zip(row.subplots(1, len(panels)), panels.items(), strict=True):
+            axes.axhline(0, color="0.75", linewidth=0.6, zorder=0)
+            axes.set(xlabel=option, ylabel=f"change in {title}")
+            for (label, fixed), levels in curves.items():
+                names = ", ".join(filter(None, (label * (len(groups) > 1), fixed))) or label
+                records = stats.records("interventions", label=label, kind="change")
+                _curve(axes, records, levels, wanted, {"marker": "o", "label": names})
+        add_legend(row, axes.get_legend_handles_labels()[0], columns=2)
+    return figure
+
+
+def _score(stats: SummaryTables) -> tuple[str, str]:
+    is_scored = stats.records("interventions", measure="cider")
+    return ("cider", "CIDEr") if is_scored else ("log_prob", "log-probability")
+
+
+def _curve(
+    axes: Axes,
+    records: list[SummaryRecord],
+    levels: Levels,
+    wanted: SummaryRecord,
+    style: SummaryRecord,
+) -> tuple[list[float], list[SummaryRecord]]:
+    drawn = [r for r in records if r["intervention"] in levels and wanted.items() <= r.items()]
+    drawn = [record for record in drawn if record["value"] is not None]
+    drawn.sort(key=lambda record: levels[record["intervention"]])
+    xs = [levels[record["intervention"]] for record in drawn]
+    with_errors(axes, xs, drawn, linewidth=1, **style)
+    return xs, drawn

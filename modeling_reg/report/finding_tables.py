@@ -1,4 +1,4 @@
-"""The findings as tables: whole, in the parts that show how firm they are, and by `--by`."""
+"""The findings as tables: whole, in the parts that show how robust they are, and by `--by`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,8 +6,9 @@ from typing import Any
 
 from modeling_reg.analysis.findings import FEWEST_IMAGES, KEY
 from modeling_reg.analysis.folder import leading_first
-from modeling_reg.report.pivot import DELTA, Record
-from modeling_reg.report.table import Cell, Column, Row, Table
+from modeling_reg.analysis.statistic import SummaryRecord
+from modeling_reg.report.pivot import DELTA
+from modeling_reg.report.table import Cell, Column, Table, TableRow
 
 FINDING_NAMES = {
     "target_bias": "Target bias",
@@ -24,15 +25,15 @@ _COLUMNS = [
 ]
 
 
-def _names(found: Record) -> tuple[str, ...]:
-    label = " = ".join([found["label"], *found.get("also", ())])  # those of one encoder
-    label += f" − {found['against']}" if found["against"] else ""
-    return FINDING_NAMES[found["finding"]], label, found["method"], found["side"]
+def _names(finding: SummaryRecord) -> tuple[str, ...]:
+    label = " = ".join([finding["label"], *finding.get("also", ())])  # those of one encoder
+    label += f" − {finding['against']}" if finding["against"] else ""
+    return FINDING_NAMES[finding["finding"]], label, finding["method"], finding["side"]
 
 
-def difference_in_words(found: Record) -> str:
-    cell = _difference(found)
-    column = replace(_DIFFERENCE, digits=3 if _rate(found) else 2).on_page(cell)
+def difference_in_words(finding: SummaryRecord) -> str:
+    cell = _difference(finding)
+    column = replace(_DIFFERENCE, digits=3 if _rate(finding) else 2).on_page(cell)
     column = replace(column, unit=" points" * bool(column.unit))
     return (
         f"{column.value(cell)} {column.interval(cell)}".strip()
@@ -40,37 +41,42 @@ def difference_in_words(found: Record) -> str:
     )
 
 
-def _difference(found: Record) -> dict[str, Any]:
-    return {key: found[key] for key in ("value", "low", "high", "sd", "chance")} | _rate(found)
+def _difference(finding: SummaryRecord) -> dict[str, Any]:
+    return {key: finding[key] for key in ("value", "low", "high", "sd", "chance")} | _rate(finding)
 
 
-def _rate(found: Record) -> dict[str, str]:
+def _rate(finding: SummaryRecord) -> dict[str, str]:
     """The finding on location is a difference of shares, and the others are of Δ."""
-    return {"rate": "fraction"} if found["finding"] == "location" else {}
+    return {"rate": "fraction"} if finding["finding"] == "location" else {}
 
 
-def _estimate(found: Record, name: str) -> Cell:
-    ends = {end: found[f"{name}_{end}"] for end in ("low", "high")}
-    return {"value": found[name]} | ends | _rate(found)
+def _estimate(finding: SummaryRecord, name: str) -> Cell:
+    ends = {end: finding[f"{name}_{end}"] for end in ("low", "high")}
+    return {"value": finding[name]} | ends | _rate(finding)
 
 
-def _cells(found: Record) -> list[Cell]:
-    verdict = {"value": found["verdict"], "caveats": found.get("caveats")}
-    return [_difference(found), _estimate(found, "excess"), verdict, {"value": found["images"]}]
+def _cells(finding: SummaryRecord) -> list[Cell]:
+    verdict = {"value": finding["verdict"], "caveats": finding.get("caveats")}
+    return [
+        _difference(finding),
+        _estimate(finding, "excess"),
+        verdict,
+        {"value": finding["images"]},
+    ]
 
 
-def in_order(findings: Sequence[Record]) -> list[Record]:
+def in_order(findings: Sequence[SummaryRecord]) -> list[SummaryRecord]:
     """By finding, then by run, with the leading methods first."""
     orders = {
         "finding": list(FINDING_NAMES),
-        "label": list(dict.fromkeys(found["label"] for found in findings)),
-        "method": leading_first(found["method"] for found in findings),
+        "label": list(dict.fromkeys(finding["label"] for finding in findings)),
+        "method": leading_first(finding["method"] for finding in findings),
     }
     return sorted(findings, key=lambda f: [order.index(f[key]) for key, order in orders.items()])
 
 
-def findings_table(findings: list[Record]) -> Table:
-    has_orders = any("verdict_in_this_order" in found for found in findings)
+def findings_table(findings: list[SummaryRecord]) -> Table:
+    has_orders = any("verdict_in_this_order" in finding for finding in findings)
     return Table(
         "findings",
         "Findings",
@@ -82,34 +88,36 @@ def findings_table(findings: list[Record]) -> Table:
         _HEADINGS,
         [*_COLUMNS, Column("caveats", "But")],
         [
-            Row(_names(found), [*_cells(found), {"value": _reservation(found)}])
-            for found in in_order(findings)
+            TableRow(_names(finding), [*_cells(finding), {"value": _reservation(finding)}])
+            for finding in in_order(findings)
         ],
     )
 
 
-def _reservation(found: Record) -> str:
-    return found.get("reason") or "; ".join(found["caveats"])
+def _reservation(finding: SummaryRecord) -> str:
+    return finding.get("reason") or "; ".join(finding["caveats"])
 
 
-def firmness_table(parts: list[Record]) -> Table:
+def robustness_table(parts: list[SummaryRecord]) -> Table:
     return Table(
         "firmness",
         "How firm the findings are",
         "Each finding for first and later words, in each split, and without its commonest word.",
         (*_HEADINGS, "Part"),
         _COLUMNS,
-        [Row((*_names(own), _part_name(own)), _cells(own)) for own in in_order(parts)],
+        [TableRow((*_names(part), _part_name(part)), _cells(part)) for part in in_order(parts)],
     )
 
 
-def _part_name(part: Record) -> str:
+def _part_name(part: SummaryRecord) -> str:
     is_word = part["by"].startswith("commonest")
     return f"{part['part']}, the {part['by']}" if is_word else part["part"]
 
 
-def divided_findings(name: str, by: str, parts: list[Record]) -> Table:
-    places = {own: place for place, own in enumerate(dict.fromkeys(map(_names, in_order(parts))))}
+def breakdown_findings(name: str, by: str, parts: list[SummaryRecord]) -> Table:
+    places = {
+        names: place for place, names in enumerate(dict.fromkeys(map(_names, in_order(parts))))
+    }
     return Table(
         name,
         f"Findings by {by}",
@@ -117,53 +125,63 @@ def divided_findings(name: str, by: str, parts: list[Record]) -> Table:
         (*_HEADINGS, "Part"),
         [*_COLUMNS, Column("over_rest", "Over the rest", digits=3, signed=True)],
         [
-            Row((*_names(own), own["part"]), [*_cells(own), _estimate(own, "over_rest")])
-            for own in sorted(parts, key=lambda own: places[_names(own)])
+            TableRow((*_names(part), part["part"]), [*_cells(part), _estimate(part, "over_rest")])
+            for part in sorted(parts, key=lambda part: places[_names(part)])
         ],
     )
 
 
-def evidence(findings: list[Record], firmness: list[Record]) -> dict[str, Any]:
+def evidence(findings: list[SummaryRecord], subsets: list[SummaryRecord]) -> dict[str, Any]:
     """What the page tabulates of one finding, from its records."""
-    rows = [Row(_names(found)[1:], _cells(found)) for found in findings]
-    tested = {tuple(found[name] for name in KEY) for found in findings}
-    parts = [part for part in firmness if tuple(part[name] for name in KEY) in tested]
-    has_methods = len({found["method"] for found in findings}) > 1
+    rows = [TableRow(_names(finding)[1:], _cells(finding)) for finding in findings]
+    tested = {tuple(finding[name] for name in KEY) for finding in findings}
+    parts = [part for part in subsets if tuple(part[name] for name in KEY) in tested]
+    has_methods = len({finding["method"] for finding in findings}) > 1
     return {
         "table": Table("", "", "", _HEADINGS[1:], _COLUMNS, rows),
         "overview": _side_by_side(findings, "method") if has_methods else None,
-        "firmness": _side_by_side(parts, "part") if parts else None,
+        "robustness": _side_by_side(parts, "part") if parts else None,
         "caveats": _caveats(findings),
     }
 
 
-def _caveats(findings: list[Record]) -> list[tuple[str, str]]:
+def _caveats(findings: list[SummaryRecord]) -> list[tuple[str, str]]:
     """Each statement that has a caveat, once for all the methods under which it is made."""
     methods: dict[tuple[str, str], list[str]] = {}
-    for found in filter(lambda own: own["caveats"], findings):
-        _, label, method, side = _names(found)
-        methods.setdefault((f"{label}, {side}", found["statement"]), []).append(method)
-    return [(f"{who}, under {', '.join(own)}", said) for (who, said), own in methods.items()]
+    for finding in filter(lambda finding: finding["caveats"], findings):
+        _, label, method, side = _names(finding)
+        methods.setdefault((f"{label}, {side}", finding["statement"]), []).append(method)
+    return [
+        (f"{who}, under {', '.join(names)}", statement)
+        for (who, statement), names in methods.items()
+    ]
 
 
-def _side_by_side(records: list[Record], across: str) -> Table:
+def _side_by_side(records: list[SummaryRecord], across: str) -> Table:
     """One finding with a column for each method, or for each part."""
     cells: dict[tuple[str, ...], dict[str, Cell]] = {}
-    for found in records:
-        _, label, method, side = _names(found)
-        cell = _difference(found) | {"verdict": found["verdict"], "caveats": found.get("caveats")}
+    for record in records:
+        _, label, method, side = _names(record)
+        cell = _difference(record) | {
+            "verdict": record["verdict"],
+            "caveats": record.get("caveats"),
+        }
         names, column = (
             ((label, side), method)
             if across == "method"
-            else ((label, method, side), found["part"])
+            else ((label, method, side), record["part"])
         )
-        if found.get("by", "").startswith("commonest"):
-            cell["note"], column = column, f"without the {found['by']}"
+        if record.get("by", "").startswith("commonest"):
+            cell["note"], column = column, f"without the {record['by']}"
         cells.setdefault(names, {})[column] = cell
-    headings = list(dict.fromkeys(column for own in cells.values() for column in own))
-    headings.sort(key=lambda own: own.startswith("without the") - own.endswith(" words"))
-    columns = [replace(_DIFFERENCE, heading=own) for own in headings]
-    rows = [Row(names, [own.get(name, {}) for name in headings]) for names, own in cells.items()]
+    headings = list(dict.fromkeys(column for row in cells.values() for column in row))
+    headings.sort(
+        key=lambda heading: heading.startswith("without the") - heading.endswith(" words")
+    )
+    columns = [replace(_DIFFERENCE, heading=heading) for heading in headings]
+    rows = [
+        TableRow(names, [row.get(name, {}) for name in headings]) for names, row in cells.items()
+    ]
     return Table(
         "", "", "", ("Run", "Side") if across == "method" else _HEADINGS[1:], columns, rows
     )

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from modeling_reg.analysis.comparison import NamedRun
 from modeling_reg.analysis.folder import Run, leading
-from modeling_reg.analysis.word_classes import GENDERED_WORDS
 from modeling_reg.attribution.measures import depended_on, looked_elsewhere
 from modeling_reg.attribution.methods import MEASURES, METHODS
 from modeling_reg.attribution.result import END_LABEL
@@ -15,24 +15,24 @@ from modeling_reg.core.errors import InputError
 from modeling_reg.core.layout import PartitionLayout
 from modeling_reg.core.private_paths import anonymous
 from modeling_reg.inference.flags import flag_messages
-from modeling_reg.report.cast import Member
 from modeling_reg.report.maps import heat_layers
-from modeling_reg.report.photographs import read_photographs
 from modeling_reg.report.pictures import (
-    Thumbnails,
+    Jpegs,
     data_url,
     encoded,
+    read_photographs,
     saved_maps,
     saved_thumbnails,
     thumbnails,
 )
 from modeling_reg.text.spelling import word_spans
+from modeling_reg.text.word_lists import GENDERED_WORDS
 
-Sentence = dict[str, Any]
+GallerySentence = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Choice:
+class GalleryChoice:
     """Each of `ref_ids` names an object in the first run that has it."""
 
     ref_ids: Sequence[str] = ()
@@ -40,22 +40,22 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Account:
+class GalleryEntry:
     """One run's referent. A picture is the name of its CSS class, and so is embedded once."""
 
-    member: Member
+    named_run: NamedRun
     referent: dict[str, Any]
     pictures: dict[str | None, str]
-    sentences: dict[str, list[Sentence]]  # by method
+    sentences: dict[str, list[GallerySentence]]  # by method
 
     @property
-    def first_sentence(self) -> dict[str, Sentence]:
+    def first_sentence(self) -> dict[str, GallerySentence]:
         """Under each leading method."""
         return {m: self.sentences[m][0] for m in leading(self.sentences) if self.sentences[m]}
 
     @property
     def caveats(self) -> list[str]:
-        text = self.referent["expression"] if self.member.run.is_generated else ""
+        text = self.referent["expression"] if self.named_run.run.is_generated else ""
         words = dict.fromkeys(text[start:end].lower() for start, end in word_spans(text))
         guesses = [
             f"“{w}” is a guess from looks, not a fact." for w in words if w in GENDERED_WORDS
@@ -65,117 +65,129 @@ class Account:
 
 @dataclass(frozen=True)
 class Gallery:
-    objects: dict[int, list[Account]]
+    objects: dict[int, list[GalleryEntry]]
     pictures: dict[str, str]  # data URLs, by class
     is_chosen: bool
 
     @property
-    def example(self) -> tuple[int, Account] | None:
+    def example(self) -> tuple[int, GalleryEntry] | None:
         """The first of several words that has no caveat, if there is one."""
 
-        def drawbacks(example: tuple[int, Account]) -> tuple[bool, bool]:
+        def drawbacks(example: tuple[int, GalleryEntry]) -> tuple[bool, bool]:
             sentence, *_ = example[1].first_sentence.values()
             return bool(example[1].caveats), " " not in sentence["text"]
 
-        found = ((number, accounts[0]) for number, accounts in self.objects.items())
-        return min((pair for pair in found if pair[1].first_sentence), key=drawbacks, default=None)
+        examples = ((number, entries[0]) for number, entries in self.objects.items())
+        return min(
+            (pair for pair in examples if pair[1].first_sentence), key=drawbacks, default=None
+        )
 
     def photograph(self, number: int) -> str:
-        return next(own.pictures[None] for own in self.objects[number] if own.pictures)
+        return next(entry.pictures[None] for entry in self.objects[number] if entry.pictures)
 
 
-def read_gallery(cast: Sequence[Member], choice: Choice) -> Gallery:
+def read_gallery(named_runs: Sequence[NamedRun], choice: GalleryChoice) -> Gallery:
     """Of each label's first seed. Without a choice: the objects whose pictures were saved."""
-    cast = [member for member in cast if member.is_first_seed]
-    saved = [saved_thumbnails(member.run) for member in cast]
+    named_runs = [named_run for named_run in named_runs if named_run.is_first_seed]
+    saved = [saved_thumbnails(named_run.run) for named_run in named_runs]
     if choice.ref_ids:
-        numbers = [n for ref_id in choice.ref_ids for n in _objects_named(cast, ref_id)]
-        _add_thumbnails(cast, saved, numbers, choice.data)
+        numbers = [n for ref_id in choice.ref_ids for n in _objects_named(named_runs, ref_id)]
+        _add_thumbnails(named_runs, saved, numbers, choice.data)
     else:
-        numbers = [n for m, own in zip(cast, saved, strict=True) for n in m.objects[list(own)]]
+        numbers = [
+            n for m, jpegs in zip(named_runs, saved, strict=True) for n in m.objects[list(jpegs)]
+        ]
 
-    objects: dict[int, list[Account]] = {number: [] for number in numbers}
+    objects: dict[int, list[GalleryEntry]] = {number: [] for number in numbers}
     classes: dict[bytes, str] = {}
-    for member, pictures in zip(cast, saved, strict=True):
-        run, shown = member.run, member.objects[member.objects.isin(numbers)]
+    for named_run, pictures in zip(named_runs, saved, strict=True):
+        run, shown = named_run.run, named_run.objects[named_run.objects.isin(numbers)]
         if shown.empty:
             continue
         layouts = run.layouts([referent for referent in shown.index if referent in pictures])
-        said = {method: _sentences(run, method, shown.index, layouts) for method in run.methods}
+        by_method = {
+            method: _sentences(run, method, shown.index, layouts) for method in run.methods
+        }
         for referent, number in shown.items():
-            facts = run.referents.loc[referent].to_dict()
-            facts |= {"confidence": member.confidence[referent]}
-            own = {
+            details = run.referents.loc[referent].to_dict()
+            details |= {"confidence": named_run.confidence[referent]}
+            picture_classes = {
                 view: classes.setdefault(jpeg, f"p{len(classes)}")
                 for view, jpeg in pictures.get(referent, {}).items()
             }
-            sentences = {method: found.get(referent, []) for method, found in said.items()}
+            sentences = {
+                method: by_referent.get(referent, []) for method, by_referent in by_method.items()
+            }
             _mark_disagreements(sentences, run.partitions)
-            objects[number].append(Account(member, facts, own, sentences))
+            objects[number].append(GalleryEntry(named_run, details, picture_classes, sentences))
     urls = {name: data_url(jpeg, "jpeg") for jpeg, name in classes.items()}
     return Gallery(objects, urls, bool(choice.ref_ids))
 
 
-def _mark_disagreements(sentences: Mapping[str, list[Sentence]], names: Sequence[str]) -> None:
+def _mark_disagreements(
+    sentences: Mapping[str, list[GallerySentence]], names: Sequence[str]
+) -> None:
     """Where the model looked most, for each word that depended most on another partition."""
     for explained, attended in zip(*(sentences.get(m, ()) for m in MEASURES), strict=False):
         signed = np.array([word["signed"] for word in explained["words"]])
-        sights = looked_elsewhere(signed, np.array([word["shares"] for word in attended["words"]]))
-        for word, sight in zip(explained["words"], sights, strict=True):
-            word["looked_at"] = names[sight] if sight >= 0 else None
+        looked_at_places = looked_elsewhere(
+            signed, np.array([word["shares"] for word in attended["words"]])
+        )
+        for word, looked_at in zip(explained["words"], looked_at_places, strict=True):
+            word["looked_at"] = names[looked_at] if looked_at >= 0 else None
 
 
-def _objects_named(cast: Sequence[Member], ref_id: str) -> list[int]:
-    for member in cast:
-        is_named = member.run.referents["ref_id"].astype(str) == anonymous(ref_id)
-        if found := member.objects[is_named].tolist():
-            return found
-    some = ", ".join(map(str, cast[0].run.referents["ref_id"][:5]))
+def _objects_named(named_runs: Sequence[NamedRun], ref_id: str) -> list[int]:
+    for named_run in named_runs:
+        is_named = named_run.run.referents["ref_id"].astype(str) == anonymous(ref_id)
+        if numbers := named_run.objects[is_named].tolist():
+            return numbers
+    some = ", ".join(map(str, named_runs[0].run.referents["ref_id"][:5]))
     raise InputError(f"--gallery: no run has the ref_id {ref_id}. Some that one has: {some}.")
 
 
 def _add_thumbnails(
-    cast: Sequence[Member],
-    saved: Sequence[dict[int, Thumbnails]],
+    named_runs: Sequence[NamedRun],
+    saved: Sequence[dict[int, Jpegs]],
     numbers: Sequence[int],
     data: Mapping[str, Any],
 ) -> None:
     """An object's photograph is read once, from the data of the first run that lacks it."""
     photographs: dict[int, Any] = {}
-    for member, own in zip(cast, saved, strict=True):
-        run, objects = member.run, member.objects
-        lacking = objects[objects.isin(numbers) & ~objects.index.isin(own)]
+    for named_run, jpegs in zip(named_runs, saved, strict=True):
+        run, objects = named_run.run, named_run.objects
+        lacking = objects[objects.isin(numbers) & ~objects.index.isin(jpegs)]
         if unread := lacking.index[~lacking.isin(photographs)].tolist():
             read = read_photographs(run, unread, data)
             photographs |= {objects[referent]: image for referent, image in read.items()}
         for referent, layout in run.layouts(lacking.index.tolist()).items():
             box = tuple(run.referents.loc[referent, "bbox"])
-            own[referent] = thumbnails(photographs[objects[referent]], box, layout)
+            jpegs[referent] = thumbnails(photographs[objects[referent]], box, layout)
 
 
 def _sentences(
     run: Run, method: str, referents: Sequence[int], layouts: Mapping[int, PartitionLayout]
-) -> dict[int, list[Sentence]]:
+) -> dict[int, list[GallerySentence]]:
     """Only those with a layout get heat maps."""
     if not (words := run.samples("decoder", method)):
         return {}
     words = words.where(words.rows["referent"].isin(referents))
     maps = saved_maps(run, method, list(layouts)) if layouts else {}
     is_signed = bool(METHODS[method].signed)
-    found: dict[int, dict[int, Sentence]] = {}
+    sentences: dict[int, dict[int, GallerySentence]] = {}
     for word, shares, chance in zip(
         words.rows.to_dict("records"), words.shares, words.chance, strict=True
     ):
         referent, place = key = word["referent"], word["sentence"]
-        if place not in found.setdefault(referent, {}):
+        if place not in sentences.setdefault(referent, {}):
             row = run.referents.loc[referent]
             text = row["expression"] if run.is_generated else row["sentences"][place]
             about = {"text": text, "chance": chance, "has_maps": key in maps}
-            found[referent][place] = about | {"largest": 1, "words": []}
-        sentence = found[referent][place]
+            sentences[referent][place] = about | {"largest": 1, "words": []}
+        sentence = sentences[referent][place]
         signed = np.array([word[f"signed_{name}"] for name in run.partitions], dtype=float)
         sentence["largest"] = np.nanmax([sentence["largest"], *np.abs(signed)])
-        cause = int(depended_on(signed))
+        depended_most = int(depended_on(signed))
         heat, is_negligible = {}, is_signed and word["hardly_affected"]
         if key in maps and not is_negligible:
             heat = heat_layers(layouts[referent], maps[key][word["position"]], is_signed)
@@ -189,9 +201,9 @@ def _sentences(
                 "signed": signed if is_signed else None,
                 "baseline": word["baseline"] if is_signed else None,
                 "hardly_affected": is_negligible,
-                "depended_on": run.partitions[cause] if cause >= 0 else None,
+                "depended_on": run.partitions[depended_most] if depended_most >= 0 else None,
                 "looked_at": None,
                 "heat": {view: data_url(encoded(h, "PNG"), "png") for view, h in heat.items()},
             }
         )
-    return {referent: list(own.values()) for referent, own in found.items()}
+    return {referent: list(by_place.values()) for referent, by_place in sentences.items()}

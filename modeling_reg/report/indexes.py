@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from modeling_reg.analysis.comparison import NamedRun
 from modeling_reg.analysis.folder import Samples
 from modeling_reg.attribution.methods import METHODS
 from modeling_reg.attribution.result import END_LABEL
-from modeling_reg.report.cast import Member
 from modeling_reg.report.pivot import DELTA, UNAFFECTED, rate_column
 from modeling_reg.report.table import Column
 
-_FACTS = {
-    own.key: own
-    for own in (
+_DETAILS = {
+    column.key: column
+    for column in (
         Column("run", "Run"),
         Column("object", "Object", digits=0),
         Column("ref_id", "ref_id", digits=0),
@@ -37,30 +37,31 @@ _FACTS = {
 @dataclass(frozen=True)
 class Index:
     name: str
-    facts: pd.DataFrame
-    shares: dict[str, pd.DataFrame]  # by method, with a row for each of `facts`
+    details: pd.DataFrame
+    shares: dict[str, pd.DataFrame]  # by method, with a row for each of `details`
     words: list[tuple[str, list[int]]] | None = None  # the rows in which each was said
 
     def rows(self, method: str) -> Iterator[Sequence[Any]]:
         """Of the runs that have the method, under a header."""
-        own = self.facts.join(self.shares[method].dropna(how="all"), how="inner")
-        yield list(own.columns)
-        yield from own.astype(object).where(own.notna(), None).itertuples(index=False)
+        rows = self.details.join(self.shares[method].dropna(how="all"), how="inner")
+        yield list(rows.columns)
+        yield from rows.astype(object).where(rows.notna(), None).itertuples(index=False)
 
     def on_page(self) -> dict[str, Any]:
         """Columns, for report.js to filter and sort. One that says nothing is left out."""
-        idle = ["run", "object"] if self.facts["run"].nunique() == 1 else []
-        facts = self.facts.drop(columns=idle, errors="ignore").replace("", None)
+        idle = ["run", "object"] if self.details["run"].nunique() == 1 else []
+        details = self.details.drop(columns=idle, errors="ignore").replace("", None)
         return {
             "facts": [
-                _packed(_FACTS[key], own) for key, own in facts.dropna(axis=1, how="all").items()
+                _packed(_DETAILS[key], values)
+                for key, values in details.dropna(axis=1, how="all").items()
             ],
             "shares": {
-                method: [_packed(_share_column(key), own) for key, own in frame.items()]
+                method: [_packed(_share_column(key), values) for key, values in frame.items()]
                 for method, frame in self.shares.items()
             },
             "words": self.words,
-            "objects": self.facts["object"].tolist() if "object" in self.facts else None,
+            "objects": self.details["object"].tolist() if "object" in self.details else None,
         }
 
 
@@ -92,42 +93,42 @@ def _order(value: Any) -> tuple[bool, Any]:
     return (True, value.casefold()) if isinstance(value, str) else (False, value)
 
 
-def referent_index(cast: Sequence[Member]) -> Index:
-    def facts(member: Member) -> pd.DataFrame:
-        rows = member.run.referents
+def referent_index(named_runs: Sequence[NamedRun]) -> Index:
+    def details(named_run: NamedRun) -> pd.DataFrame:
+        rows = named_run.run.referents
         return pd.DataFrame(
             {
-                "object": member.objects,
+                "object": named_run.objects,
                 "ref_id": rows["ref_id"].astype(object),
                 **{name: rows[name] for name in ("split", "category", "expression")},
                 "sentences": rows["sentences"].map(" | ".join),
-                "confidence": member.confidence,
+                "confidence": named_run.confidence,
                 "flags": rows["flags"].map(", ".join).str.replace("_", " "),
             }
         )
 
     rows: dict[str, dict[int, None]] = {}
     start = 0
-    for member in cast:
-        places = start + member.objects.index.get_indexer(member.words.rows["referent"])
-        for word, place in zip(_spelled(member.words), places.tolist(), strict=True):
+    for named_run in named_runs:
+        places = start + named_run.objects.index.get_indexer(named_run.words.rows["referent"])
+        for word, place in zip(_spelled(named_run.words), places.tolist(), strict=True):
             rows.setdefault(word, {})[place] = None
-        start += len(member.objects)
-    index = _index("referents", cast, facts, lambda words: words.rows["referent"])
-    return replace(index, words=[(word, list(own)) for word, own in rows.items()])
+        start += len(named_run.objects)
+    index = _index("referents", named_runs, details, lambda words: words.rows["referent"])
+    return replace(index, words=[(word, list(word_rows)) for word, word_rows in rows.items()])
 
 
-def word_index(cast: Sequence[Member]) -> Index:
-    def facts(member: Member) -> pd.DataFrame:
-        found = member.words.rows.groupby(_spelled(member.words)).agg(
+def word_index(named_runs: Sequence[NamedRun]) -> Index:
+    def details(named_run: NamedRun) -> pd.DataFrame:
+        counts = named_run.words.rows.groupby(_spelled(named_run.words)).agg(
             count=("referent", "size"),
             referents=("referent", "nunique"),
             images=("image_id", "nunique"),
         )
-        found.insert(0, "word", found.index)
-        return found.sort_values("count", ascending=False, kind="stable")
+        counts.insert(0, "word", counts.index)
+        return counts.sort_values("count", ascending=False, kind="stable")
 
-    return _index("words", cast, facts, _spelled)
+    return _index("words", named_runs, details, _spelled)
 
 
 def _spelled(words: Samples) -> pd.Series:
@@ -136,16 +137,18 @@ def _spelled(words: Samples) -> pd.Series:
 
 def _index(
     name: str,
-    cast: Sequence[Member],
-    facts: Callable[[Member], pd.DataFrame],
+    named_runs: Sequence[NamedRun],
+    details: Callable[[NamedRun], pd.DataFrame],
     group: Callable[[Samples], pd.Series],
 ) -> Index:
-    """`group` gives each word the key under which it stands in `facts`."""
-    frames = [facts(member) for member in cast]
+    """`group` gives each word the key under which it stands in `details`."""
+    frames = [details(named_run) for named_run in named_runs]
 
-    def means(member: Member, method: str) -> pd.DataFrame:
-        names = member.run.partitions
-        if method not in member.run.methods or not (words := member.run.samples("decoder", method)):
+    def means(named_run: NamedRun, method: str) -> pd.DataFrame:
+        names = named_run.run.partitions
+        if method not in named_run.run.methods or not (
+            words := named_run.run.samples("decoder", method)
+        ):
             return pd.DataFrame()
         measured, _ = words.measures(names)
         values = {key: column for key, column in measured.items() if not key.startswith("norm_")}
@@ -154,9 +157,14 @@ def _index(
         return pd.DataFrame(values).groupby(group(words).to_numpy()).mean()
 
     shares = {}
-    for method in dict.fromkeys(method for member in cast for method in member.run.methods):
-        own = (means(m, method).reindex(frame.index) for m, frame in zip(cast, frames, strict=True))
-        shares[method] = pd.concat(own, ignore_index=True)
-    for member, frame in zip(cast, frames, strict=True):
-        frame.insert(0, "run", member.name)
+    for method in dict.fromkeys(
+        method for named_run in named_runs for method in named_run.run.methods
+    ):
+        by_run = (
+            means(m, method).reindex(frame.index)
+            for m, frame in zip(named_runs, frames, strict=True)
+        )
+        shares[method] = pd.concat(by_run, ignore_index=True)
+    for named_run, frame in zip(named_runs, frames, strict=True):
+        frame.insert(0, "run", named_run.name)
     return Index(name, pd.concat(frames, ignore_index=True), shares)

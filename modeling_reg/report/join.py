@@ -1,45 +1,43 @@
 """`refexp report`: labelled analysis folders, side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from modeling_reg.analysis.divisions import resolved
-from modeling_reg.analysis.folder import REFERENTS, SIDES, Run, View, open_run
+from modeling_reg.analysis.breakdown import resolve_column
+from modeling_reg.analysis.folder import REFERENTS, SIDES, ReportView, Run, open_run
 from modeling_reg.analysis.run_info import portable_path
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.outputs import output_folder, refuse_existing, refuse_inputs
-from modeling_reg.report.gallery import Choice
-from modeling_reg.report.labels import labelled_folders
+from modeling_reg.report.gallery import GalleryChoice
 from modeling_reg.report.ownership import report_files
 from modeling_reg.report.write import log_outcome, write_report
 
 
 def join_runs(
-    arguments: Sequence[str],
+    folders: Mapping[str, Sequence[Path]],
     output: Path,
     *,
     layers: tuple[int, ...] | None = None,
     end_token: bool | None = None,
     word_classes: dict[str, list[str]] | None = None,
     by: Sequence[str] = (),
-    gallery: Choice | None = None,
+    gallery: GalleryChoice | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Write the report and return its summary. None keeps what each run was analysed with."""
-    folders = labelled_folders(arguments)
     if (output.resolve() / REFERENTS).exists():
         raise InputError(f"{output} holds an analysis, which would be lost. Choose another output.")
     refuse_existing(output, overwrite, report_files)
-    refuse_inputs(output, [folder for own in folders.values() for folder in own])
+    refuse_inputs(output, [folder for seeds in folders.values() for folder in seeds])
 
     def load(folder: Path) -> Run:
         run = open_run(folder)
         if layers is not None:
             _check_layers(run, layers)
-        columns = [resolved(name, run.info.columns) for name in by]
-        view = View(
+        columns = [resolve_column(name, run.info.columns) for name in by]
+        view = ReportView(
             layers=layers,
             end_token=run.view.end_token if end_token is None else end_token,
             word_classes=run.view.word_classes | (word_classes or {}),
@@ -47,7 +45,7 @@ def join_runs(
         )
         return replace(run, info=run.info.with_short_names(), view=view)
 
-    groups = {label: [load(folder) for folder in own] for label, own in folders.items()}
+    groups = {label: [load(folder) for folder in seeds] for label, seeds in folders.items()}
     runs = [
         {"label": label, "folder": portable_path(output, run.folder), "layers": run.layers}
         | {"end_token": run.view.end_token, "word_classes": run.view.word_classes}

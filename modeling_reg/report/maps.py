@@ -12,14 +12,14 @@ from modeling_reg.core.thumbnails import frame, reduced
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS = {"target": "#D55E00", "location": "#009E73", "context": "#0072B2"}
-_FURTHER_COLOURS = ("#CC79A7", "#E69F00", "#56B4E9", "#777777")
+_OTHER_COLOURS = ("#CC79A7", "#E69F00", "#56B4E9", "#777777")
 RASTER = 128  # the side of a heat layer whose cells do not fill its square evenly
 
 
 def partition_colours(names: Sequence[str]) -> dict[str, str]:
     """A hex colour for each partition; target, location and context always keep theirs."""
-    further = cycle(_FURTHER_COLOURS)
-    return {name: _COLOURS.get(name) or next(further) for name in names}
+    others = cycle(_OTHER_COLOURS)
+    return {name: _COLOURS.get(name) or next(others) for name in names}
 
 
 def boxed_photograph(image: Image.Image, box: Box, size: int = 480) -> Image.Image:
@@ -62,13 +62,13 @@ def _raster(part: Partition, weights: np.ndarray) -> np.ndarray:
     left, top, side = frame(part.grids)
     middles = (np.arange(RASTER) + 0.5) * side / RASTER
     raster = np.full((RASTER, RASTER), np.nan)
-    for grid, own in zip(part.grids, cells, strict=True):
+    for grid, grid_cells in zip(part.grids, cells, strict=True):
         x1, y1, x2, y2 = grid.extent or (0, 0, 1, 1)
         rows = np.floor((top + middles - y1) / (y2 - y1) * grid.rows).astype(int)
         columns = np.floor((left + middles - x1) / (x2 - x1) * grid.columns).astype(int)
         ys, xs = (rows >= 0) & (rows < grid.rows), (columns >= 0) & (columns < grid.columns)
         covered = np.ix_(ys, xs)
-        raster[covered] = np.nan_to_num(raster[covered]) + own[np.ix_(rows[ys], columns[xs])]
+        raster[covered] = np.nan_to_num(raster[covered]) + grid_cells[np.ix_(rows[ys], columns[xs])]
     return raster
 
 

@@ -13,22 +13,98 @@ from PIL import Image
 
 from dataset_scripts.records import counted
 from modeling_reg import __version__
+from modeling_reg.analysis.comparison import NamedRun
 from modeling_reg.analysis.findings import FEWEST_IMAGES
-from modeling_reg.analysis.folder import leading
-from modeling_reg.analysis.summary import Groups
+from modeling_reg.analysis.folder import Groups, Run, leading
+from modeling_reg.analysis.run_info import ListenerInfo, ModelInfo
 from modeling_reg.attribution.methods import METHODS
-from modeling_reg.report.answers import finding_answers, measure_name, share_answers
-from modeling_reg.report.cast import Member
-from modeling_reg.report.changes import condition_notes
-from modeling_reg.report.facts import brief, facts_of
 from modeling_reg.report.gallery import Gallery
 from modeling_reg.report.indexes import Index
 from modeling_reg.report.maps import partition_colours
+from modeling_reg.report.narrative import (
+    condition_notes,
+    finding_summaries,
+    measure_name,
+    share_summaries,
+)
 from modeling_reg.report.pictures import data_url
-from modeling_reg.report.pivot import DELTA, Source
+from modeling_reg.report.pivot import DELTA, SummaryTables
 from modeling_reg.report.prose import listed, percent
 from modeling_reg.report.remarks import HARDLY_AFFECTED
 from modeling_reg.report.table import Cell, Column, Table
+
+
+def settings_summary(seeds: list[Run]) -> str:
+    """In a few words, what a label's figures rest on."""
+    run, settings = seeds[0], seeds[0].info.settings
+    parts = [
+        f"{settings.decoding_name} decoding" if run.is_generated else "human expressions",
+        run.info.is_own_listener and "the speaker as its own listener",
+        f"{settings.protocol} protocol",
+        settings.style not in (None, run.info.dataset) and f"style {settings.style}",
+        run.prompt and f"prompt {run.prompt}",
+        run.info.model.precision != "float32" and run.info.model.precision,
+        settings.relative_maps and "relative maps",
+        run.layers and f"layers {'+'.join(map(str, run.layers))}",
+        not run.counts_end and f"without the {'closing' if run.prompt else 'end token'}",
+        len(seeds) > 1 and f"mean ± SD of {len(seeds)} seeds",
+    ]
+    return ", ".join(part for part in parts if isinstance(part, str))
+
+
+def _listener_details(listener: ListenerInfo | None) -> str:
+    if not listener:
+        return "none"
+    parts = [
+        listener.fingerprint != listener.name and listener.fingerprint,
+        listener.style and f"style {listener.style}",
+        listener.prompt_name and f"prompt {listener.prompt_name}",
+        listener.precision != "float32" and listener.precision,
+        listener.judges_itself and "the speaker itself",
+    ]
+    return ", ".join(part for part in (listener.name, *parts) if isinstance(part, str) and part)
+
+
+def _prompt_details(model: ModelInfo) -> dict[str, str]:
+    if model.prompt is None:
+        return {}
+    options = [f"{name}={value}" for name, value in model.processor_options.items()]
+    return {
+        "Prompt": f"{model.prompt_name}: {model.prompt}",
+        "Revision": model.revision or "unknown",
+        "Processor options": ", ".join(options) or "none",
+    }
+
+
+def run_details(run: Run) -> dict[str, str]:
+    info, settings = run.info, run.info.settings
+    decoding = [f"{key} {v}" for key, v in settings.decoding_values.items()]
+    seen = run.referents.loc[run.referents["in_training"], "image_id"].nunique()
+    overlap = f"{seen:,} of {run.referents['image_id'].nunique():,} images"
+    return {
+        "Model": f"{info.model.name} ({info.model.fingerprint})",
+        **_prompt_details(info.model),
+        "Precision": info.model.precision,
+        "Data": f"{info.dataset}: "
+        + ", ".join(f"{name} ({split.referents:,})" for name, split in info.splits.items()),
+        "Seen in training": overlap
+        if info.model.records_training_images
+        else "unknown: the checkpoint does not list its training images",
+        "Expressions": ", ".join(decoding).removeprefix("name ")
+        if run.is_generated
+        else "the dataset's sentences",
+        "Listener": _listener_details(info.listener),
+        "Style": settings.style or "none",
+        "Protocol": settings.protocol,
+        "Partitions": ", ".join(f"{name} ({size})" for name, size in run.size_ranges().items()),
+        "Layers": ", ".join(map(str, run.layers or ())) or "all",
+        "End token": "counted"
+        if run.counts_end
+        else "left out" + ", as is final punctuation" * bool(run.prompt),
+        "Parser": info.parser.label,
+        "Signatures": " ".join(split.signature or "" for split in info.splits.values()).strip()
+        or "not scored",
+    }
 
 
 @dataclass(frozen=True)
@@ -40,8 +116,8 @@ class Section:
 @dataclass(frozen=True)
 class Contents:
     groups: Groups
-    cast: list[Member]
-    source: Source
+    named_runs: list[NamedRun]
+    stats: SummaryTables
     common: Section
     methods: dict[str, Section]
     gallery: Gallery
@@ -82,9 +158,9 @@ def _environment() -> Environment:
     environment.filters |= {"measure_name": measure_name, "nats": DELTA.format}
     environment.globals |= {
         "bar": _bar,
-        "brief": brief,
+        "settings_summary": settings_summary,
         "colours": partition_colours,
-        "facts_of": facts_of,
+        "run_details": run_details,
         "embedded": _embedded,
         "known_methods": METHODS,
         "hardly_affected": HARDLY_AFFECTED,
@@ -95,16 +171,18 @@ def _environment() -> Environment:
 def render_page(summary: Mapping[str, Any], contents: Contents) -> str:
     environment = _environment()
     script = environment.get_template("report.js").render()
-    groups, source, gallery = contents.groups, contents.source, contents.gallery
+    groups, stats, gallery = contents.groups, contents.stats, contents.gallery
     return environment.get_template("report.html.jinja").render(
         vars(contents),
         summary=summary,
         leading=leading(contents.methods),
-        shares=share_answers(source),
-        findings=finding_answers(groups, source, summary["findings"]),
-        conditions=condition_notes(contents.cast, source, gallery.objects),
-        object_count=max(member.objects.max() for member in contents.cast),
-        has_sentences=any(own.run.referents["sentences"].map(len).any() for own in contents.cast),
+        shares=share_summaries(stats),
+        findings=finding_summaries(groups, stats, summary["findings"]),
+        conditions=condition_notes(contents.named_runs, stats, gallery.objects),
+        object_count=max(named_run.objects.max() for named_run in contents.named_runs),
+        has_sentences=any(
+            named_run.run.referents["sentences"].map(len).any() for named_run in contents.named_runs
+        ),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         fewest_images=FEWEST_IMAGES,

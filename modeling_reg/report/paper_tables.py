@@ -5,16 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from modeling_reg.analysis.folder import POOLED, SIDES
+from modeling_reg.analysis.statistic import SummaryRecord
 from modeling_reg.attribution.methods import METHODS
-from modeling_reg.report.pivot import (
-    DELTA,
-    GROUP_NAMES,
-    SCORES,
-    Record,
-    Source,
-    count_column,
-    pivot,
-)
+from modeling_reg.report.pivot import DELTA, GROUP_NAMES, SCORES, SummaryTables, count_column, pivot
 from modeling_reg.report.table import Table
 
 _SHARES = (
@@ -32,7 +25,7 @@ _OUTSIDE = (
 _DELTAS = "Mean Δ: +1 is all target and no context, −1 the reverse."
 
 
-def quality_table(source: Source) -> Table:
+def quality_table(stats: SummaryTables) -> Table:
     table = Table(
         "table1_quality",
         "Table 1. Quality of the expressions",
@@ -40,32 +33,34 @@ def quality_table(source: Source) -> Table:
         ("Run", "Split"),
         [*SCORES, count_column("Referents")],
     )
-    own = [record for record in source.records("quality") if record["split"] != POOLED]
-    paper = source.records("paper", group=None)
-    return _with_paper(table, own, paper, lambda record: (record["split"],))
+    measured = [record for record in stats.records("quality") if record["split"] != POOLED]
+    paper = stats.records("paper", group=None)
+    return _with_paper(table, measured, paper, lambda record: (record["split"],))
 
 
-def paper_tables(source: Source, method: str) -> dict[str, Table]:
+def paper_tables(stats: SummaryTables, method: str) -> dict[str, Table]:
     """Tables 2 to 5 under one method. The paper's values belong to `attention`."""
-    own = source.records("shares", method=method)
-    analysed = {(record["label"], record["split"]) for record in own}
-    paper = source.records("paper") if method == "attention" else []
+    measured = stats.records("shares", method=method)
+    analysed = {(record["label"], record["split"]) for record in measured}
+    paper = stats.records("paper") if method == "attention" else []
     paper = [r for r in paper if r["group"] and (r["label"], r["split"]) in analysed]
 
-    shares, about = source.share_columns(), _SIGNED_SHARES
+    shares, about = stats.share_columns(), _SIGNED_SHARES
     if not METHODS[method].signed:
-        shares += source.share_columns("norm", "α-norm")
-        about = _SHARES + _OUTSIDE * any(record["measure"] == "outside" for record in own)
+        shares += stats.share_columns("norm", "α-norm")
+        about = _SHARES + _OUTSIDE * any(record["measure"] == "outside" for record in measured)
     deltas = [replace(DELTA, key=key, heading=name) for key, name in GROUP_NAMES.items()]
     tables = {}
     for pooled, share_number, delta_number in ((True, 2, 3), (False, 5, 4)):
         suffix, by, caption = ("", "", "") if pooled else ("_by_split", ", by split", " By split.")
         headings = ("Run",) if pooled else ("Run", "Split")
 
-        def scope(record: Record, pooled: bool = pooled) -> tuple[str, ...]:
+        def scope(record: SummaryRecord, pooled: bool = pooled) -> tuple[str, ...]:
             return () if pooled else (record["split"],)
 
-        ours, theirs = ([r for r in rs if (r["split"] == POOLED) == pooled] for rs in (own, paper))
+        of_runs, of_paper = (
+            [r for r in rs if (r["split"] == POOLED) == pooled] for rs in (measured, paper)
+        )
         tables[f"table{share_number}"] = _with_paper(
             Table(
                 f"table{share_number}_shares{suffix}_{method}",
@@ -74,8 +69,8 @@ def paper_tables(source: Source, method: str) -> dict[str, Table]:
                 (*headings, "Side"),
                 shares,
             ),
-            [record for record in ours if record["group"] in SIDES],
-            [record for record in theirs if record["group"] in SIDES],
+            [record for record in of_runs if record["group"] in SIDES],
+            [record for record in of_paper if record["group"] in SIDES],
             lambda record: (*scope(record), GROUP_NAMES[record["group"]]),
         )
         tables[f"table{delta_number}"] = _with_paper(
@@ -86,8 +81,8 @@ def paper_tables(source: Source, method: str) -> dict[str, Table]:
                 headings,
                 deltas,
             ),
-            [record for record in ours if record["measure"] == "delta"],
-            [record for record in theirs if record["measure"] == "delta"],
+            [record for record in of_runs if record["measure"] == "delta"],
+            [record for record in of_paper if record["measure"] == "delta"],
             scope,
             column="group",
         )
@@ -96,14 +91,14 @@ def paper_tables(source: Source, method: str) -> dict[str, Table]:
 
 def _with_paper(
     table: Table,
-    own: list[Record],
-    paper: list[Record],
-    names: Callable[[Record], tuple[Any, ...]],
+    measured: list[SummaryRecord],
+    paper: list[SummaryRecord],
+    names: Callable[[SummaryRecord], tuple[Any, ...]],
     column: str = "measure",
 ) -> Table:
-    if not own:
+    if not measured:
         return table
-    keys = {record[column] for record in own}
+    keys = {record[column] for record in measured}
     paper = [record for record in paper if record[column] in keys]
     # Labels of one dataset share the paper's rows, which are comparable only if all labels are.
     reasons: dict[tuple[str, str], dict[str, None]] = {}
@@ -111,7 +106,7 @@ def _with_paper(
         scope = reasons.setdefault((record["dataset"], record["split"]), {})
         scope |= dict.fromkeys(record["because"])
 
-    def row_names(record: Record) -> tuple[Any, ...]:
+    def row_names(record: SummaryRecord) -> tuple[Any, ...]:
         if "comparable" not in record:
             return record["label"], *names(record)
         mark = " †" if reasons[record["dataset"], record["split"]] else ""
@@ -120,4 +115,4 @@ def _with_paper(
     caption = table.caption + (" “Paper” is Schüz and Zarrieß (2023)." if paper else "")
     if because := dict.fromkeys(reason for scope in reasons.values() for reason in scope):
         caption += f" † For reference only and not comparable: {'; '.join(because)}."
-    return pivot(replace(table, caption=caption), own + paper, row_names, column)
+    return pivot(replace(table, caption=caption), measured + paper, row_names, column)

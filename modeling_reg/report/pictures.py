@@ -1,25 +1,35 @@
-"""The thumbnails and per-position maps that an analysis folder keeps for its gallery."""
+"""The gallery's pictures: the thumbnails and per-position maps that an analysis folder keeps, and
+for `refexp report --gallery` the photographs that it did not keep, from its data.
+"""
 
 import base64
 import io
-from collections.abc import Collection, Iterator, Sequence
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from PIL import Image
 
+from dataset_scripts.lookup import Lookup
+from dataset_scripts.spec import DataSpec
 from modeling_reg.analysis.folder import Run, read_rows
 from modeling_reg.analysis.layouts import saved_positions
-from modeling_reg.analysis.tidy import Described
+from modeling_reg.analysis.run_info import SOURCE_PATHS
+from modeling_reg.analysis.tidy import DescribedReferent
 from modeling_reg.core.boxes import Box
+from modeling_reg.core.cache import pixel_digest
+from modeling_reg.core.errors import InputError
 from modeling_reg.core.images import open_image
 from modeling_reg.core.layout import PartitionLayout
+from modeling_reg.core.private_paths import anonymous
 from modeling_reg.core.thumbnails import partition_views
 from modeling_reg.report.maps import boxed_photograph
 
 PICTURES, MAPS = "gallery/pictures", "gallery/maps"
-Thumbnails = dict[str | None, bytes]
+Jpegs = dict[str | None, bytes]
 """JPEGs of what each partition shows, and under None of the photograph with its box."""
 
 _PICTURES = pa.schema({"referent": pa.int32(), "view": pa.string(), "jpeg": pa.binary()})
@@ -27,6 +37,8 @@ _MAPS = pa.schema(
     {"referent": pa.int32(), "method": pa.string(), "sentence": pa.int32(), "layer": pa.int32()}
     | {"maps": pa.list_(pa.list_(pa.float32()))}  # [words, positions]
 )
+
+_REMEDY = "Give the data that was analysed, with --data and its other options."
 
 
 def encoded(image: Image.Image, kind: str) -> bytes:
@@ -39,7 +51,7 @@ def data_url(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def thumbnails(image: Image.Image, box: Box, layout: PartitionLayout) -> Thumbnails:
+def thumbnails(image: Image.Image, box: Box, layout: PartitionLayout) -> Jpegs:
     views = [
         (None, boxed_photograph(image, box, 360)),
         *partition_views(image, layout, 160).items(),
@@ -47,13 +59,15 @@ def thumbnails(image: Image.Image, box: Box, layout: PartitionLayout) -> Thumbna
     return {name: encoded(picture, "JPEG") for name, picture in views}
 
 
-def gallery_tables(items: Sequence[Described], shown: Collection[int]) -> dict[str, pa.Table]:
+def gallery_tables(
+    items: Sequence[DescribedReferent], shown: Collection[int]
+) -> dict[str, pa.Table]:
     """Those that are not `shown` keep only what `refexp report --gallery` needs of the model."""
     pictures = []
     for item in (item for item in items if item.index in shown):
         first = item.descriptions[0]
-        own = thumbnails(open_image(item.referent["image"]), first.box, first.layout)
-        pictures += [{"referent": item.index, "view": k, "jpeg": v} for k, v in own.items()]
+        jpegs = thumbnails(open_image(item.referent["image"]), first.box, first.layout)
+        pictures += [{"referent": item.index, "view": k, "jpeg": v} for k, v in jpegs.items()]
     maps = [row for item in items for row in _map_rows(item, item.index in shown)]
     return {
         PICTURES: pa.Table.from_pylist(pictures, _PICTURES),
@@ -61,7 +75,7 @@ def gallery_tables(items: Sequence[Described], shown: Collection[int]) -> dict[s
     }
 
 
-def _map_rows(item: Described, is_shown: bool) -> Iterator[dict[str, Any]]:
+def _map_rows(item: DescribedReferent, is_shown: bool) -> Iterator[dict[str, Any]]:
     """A null `layer` is the mean over the run's layers."""
     for sentence, description in enumerate(item.descriptions):
         for method, result in description.attributions.items():
@@ -78,11 +92,11 @@ def _map_rows(item: Described, is_shown: bool) -> Iterator[dict[str, Any]]:
                 yield key | {"layer": layer, "maps": maps}
 
 
-def saved_thumbnails(run: Run) -> dict[int, Thumbnails]:
-    found: dict[int, Thumbnails] = {}
+def saved_thumbnails(run: Run) -> dict[int, Jpegs]:
+    by_referent: dict[int, Jpegs] = {}
     for row in read_rows(run.folder / f"{PICTURES}.parquet") if run.info.gallery else ():
-        found.setdefault(row["referent"], {})[row["view"]] = row["jpeg"]
-    return found
+        by_referent.setdefault(row["referent"], {})[row["view"]] = row["jpeg"]
+    return by_referent
 
 
 def saved_maps(run: Run, method: str, referents: list[int]) -> dict[tuple[int, int], np.ndarray]:
@@ -94,4 +108,45 @@ def saved_maps(run: Run, method: str, referents: list[int]) -> dict[tuple[int, i
     for row in read_rows(run.folder / f"{MAPS}.parquet", method=method, referent=referents):
         if (row["layer"] in layers) if layers else (row["layer"] is None):
             maps.setdefault((row["referent"], row["sentence"]), []).append(row["maps"])
-    return {key: np.mean(own, axis=0) for key, own in maps.items()}
+    return {key: np.mean(by_layer, axis=0) for key, by_layer in maps.items()}
+
+
+def _spec(run: Run, given: Mapping[str, Any]) -> DataSpec:
+    options = dict(run.info.source)
+    for key in SOURCE_PATHS:
+        if (options.get(key) or "").startswith(".."):
+            options[key] = os.path.normpath(run.folder.resolve() / options[key])
+    options |= dict(given) | {"splits": tuple(options["splits"])}
+    if not options.get("source"):
+        raise InputError(f"--gallery: {run.folder} does not say where its data is. {_REMEDY}")
+    options["images"] = options.get("images") and Path(options["images"])
+    return DataSpec(**options)
+
+
+def read_photographs(
+    run: Run, referents: Sequence[int], given: Mapping[str, Any]
+) -> dict[int, Image.Image]:
+    """`given` are data options, which replace those that the run recorded."""
+    from dataset_scripts.sources import quietly, select
+
+    spec, photographs = _spec(run, given), {}
+    try:
+        with quietly():
+            lookup = Lookup(select(spec, need_sentences=False).splits)
+    except InputError as error:
+        raise InputError(f"--gallery needs the photographs. {error} {_REMEDY}") from None
+    numbers = {(at.split, anonymous(str(at.ref_id))): n for n, at in enumerate(lookup.places)}
+    for referent in referents:
+        saved = run.referents.loc[referent]
+        number = numbers.get((saved["split"], str(saved["ref_id"])))
+        row = None if number is None else lookup[number]
+        is_same = row and anonymous(str(row["image_id"])) == str(saved["image_id"])
+        if row and is_same and run.info.records_pixels:  # ids may be no more than row numbers
+            is_same = pixel_digest(open_image(row["image"])) == saved["image_digest"]
+        if not (row and is_same and np.allclose(row["bbox"], saved["bbox"])):
+            raise InputError(
+                f"--gallery: in {spec.source}, ref_id {saved['ref_id']} of {saved['split']} is "
+                f"not the object that {run.folder} analysed. {_REMEDY}"
+            )
+        photographs[referent] = open_image(row["image"])
+    return photographs

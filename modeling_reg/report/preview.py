@@ -44,7 +44,7 @@ def write_preview(spec: DataSpec, output: Path, overwrite: bool = False) -> None
         source=short_name(spec.source),
         limit=spec.limit,
         doubt=doubt,
-        readings=[(name, own, _pictures(own)) for name, own in readings.items()],
+        readings=[(name, selection, _pictures(selection)) for name, selection in readings.items()],
     )
     with atomic_file(output) as scratch:
         scratch.write_text(page, encoding="utf-8", errors="xmlcharrefreplace")
@@ -78,7 +78,7 @@ def _pictures(selection: Selection) -> list[dict[str, Any]]:
             image.thumbnail((_SIDE, _SIDE))
             image.save(buffer := io.BytesIO(), "JPEG", quality=80)
             drawn = {tuple(row["bbox"]) for row in referents}
-            others = {tuple(one["bbox"]) for row in referents for one in row["objects"]} - drawn
+            others = {tuple(other["bbox"]) for row in referents for other in row["objects"]} - drawn
             pictures.append(
                 {
                     "name": Path(path.partition("::")[0]).name,

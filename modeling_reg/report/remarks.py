@@ -36,10 +36,13 @@ def foil_note(description: Description) -> str:
 def disagreement(description: Description, positions: list[int]) -> str:
     """Of words that depended on one partition while the model looked at another."""
     words = listed(dict.fromkeys(f"“{description.words[i].label}”" for i in positions))
-    cause, sight = description.depended_on(positions[0]), description.looked_elsewhere(positions[0])
+    cause, looked_at = (
+        description.depended_on(positions[0]),
+        description.looked_elsewhere(positions[0]),
+    )
     return (
         f"The two measures disagree: {words} depended most on the {cause}, but the model looked "
-        f"most at the {sight}."
+        f"most at the {looked_at}."
     )
 
 
@@ -47,8 +50,8 @@ def notes_on(description: Description) -> list[str]:
     """What is particular to these words."""
     groups = defaultdict(list)
     for position, word in enumerate(description.words):
-        if word.is_counted and (sight := description.looked_elsewhere(position)):
-            groups[description.depended_on(position), sight].append(position)
+        if word.is_counted and (looked_at := description.looked_elsewhere(position)):
+            groups[description.depended_on(position), looked_at].append(position)
     notes = [disagreement(description, positions) for positions in groups.values()]
     if description.foil:
         notes.append(foil_note(description))

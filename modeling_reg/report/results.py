@@ -28,7 +28,10 @@ class Result(dict[str, Any]):
     @classmethod
     def of(cls, description: Description, conditions: str) -> "Result":
         result = cls(description.to_dict())
-        drawn = {method: _as_drawn(own) for method, own in description.attributions.items()}
+        drawn = {
+            method: _as_drawn(attribution)
+            for method, attribution in description.attributions.items()
+        }
         result._description = replace(description, attributions=drawn)
         result._conditions = conditions
         return result
@@ -36,11 +39,13 @@ class Result(dict[str, Any]):
     @property
     def maps(self) -> dict[str, np.ndarray]:
         """[words, rows, columns] for each grid, of `method`. Empty if that has no maps."""
-        own = self._description.attributions[self["method"]]
-        if own.maps is None:
+        attribution = self._description.attributions[self["method"]]
+        if attribution.maps is None:
             return {}
         parts = self._description.layout.partitions
-        words = ([cells for part in parts for cells in part.cells(word)] for word in own.maps)
+        words = (
+            [cells for part in parts for cells in part.cells(word)] for word in attribution.maps
+        )
         return dict(zip(self._grids(), map(np.stack, zip(*words, strict=True)), strict=True))
 
     @property
@@ -73,7 +78,11 @@ class Result(dict[str, Any]):
             row = {"position": position}
             for key, value in word.items():
                 if key == "regions":
-                    row |= {f"{k}_{name}": v for name, own in value.items() for k, v in own.items()}
+                    row |= {
+                        f"{k}_{name}": v
+                        for name, effects in value.items()
+                        for k, v in effects.items()
+                    }
                 elif isinstance(value, dict):
                     row |= {f"{_PREFIXES.get(key, key)}_{name}": v for name, v in value.items()}
                 elif value is not None or key == "delta":
@@ -105,7 +114,9 @@ class Results(list[Result]):
 
     def _repr_html_(self) -> str | None:
         more = f"<p>The first {SHOWN} of {len(self):,} results.</p>" * (len(self) > SHOWN)
-        return "".join(f"<div>{own._repr_html_()}</div>" for own in self[:SHOWN]) + more or None
+        return (
+            "".join(f"<div>{result._repr_html_()}</div>" for result in self[:SHOWN]) + more or None
+        )
 
 
 def _as_drawn(result: Attribution) -> Attribution:

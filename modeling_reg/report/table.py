@@ -40,8 +40,8 @@ class Column:
         """
         if not (rate := cell.get("rate", self.rate)):
             return self
-        own = replace(self, unit="\N{NO-BREAK SPACE}pt" if self.signed else "%")
-        return replace(own, scale=100, digits=self.digits - 2) if rate == "fraction" else own
+        shown = replace(self, unit="\N{NO-BREAK SPACE}pt" if self.signed else "%")
+        return replace(shown, scale=100, digits=self.digits - 2) if rate == "fraction" else shown
 
     def format(self, value: float | None) -> str:
         if value is None:
@@ -67,7 +67,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     names: tuple[str, ...]
     cells: list[Cell]
     from_paper: bool = False
@@ -80,13 +80,15 @@ class Table:
     caption: str
     name_headings: tuple[str, ...]
     columns: list[Column]
-    rows: list[Row] = field(default_factory=list)
+    rows: list[TableRow] = field(default_factory=list)
     chance_name: str = "chance"
 
     @property
     def column_groups(self) -> list[tuple[str, int]]:
         """Each heading with the number of columns under it; empty if there are no headings."""
-        groups = [(name, len(list(own))) for name, own in groupby(c.group for c in self.columns)]
+        groups = [
+            (name, len(list(columns))) for name, columns in groupby(c.group for c in self.columns)
+        ]
         return groups if any(name for name, _ in groups) else []
 
     def shown_names(self) -> list[tuple[str, ...]]:

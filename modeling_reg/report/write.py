@@ -13,57 +13,58 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from modeling_reg.analysis.folder import SUMMARY, leading_first
-from modeling_reg.analysis.orders import with_twins
-from modeling_reg.analysis.summary import Groups, summarise
-from modeling_reg.report import curves, figures
-from modeling_reg.report.answers import share_answers
-from modeling_reg.report.cast import cast_of
-from modeling_reg.report.divided_tables import divided_tables
-from modeling_reg.report.facts import brief
-from modeling_reg.report.finding_tables import findings_table, firmness_table, in_order
-from modeling_reg.report.further_tables import common_tables, method_tables
-from modeling_reg.report.gallery import Choice, read_gallery
+from modeling_reg.analysis.comparison import name_runs
+from modeling_reg.analysis.folder import SUMMARY, Groups, leading_first
+from modeling_reg.analysis.robustness import with_other_orders
+from modeling_reg.analysis.summary import summarise
+from modeling_reg.report import figures
+from modeling_reg.report import figures as curves
+from modeling_reg.report.finding_tables import findings_table, in_order, robustness_table
+from modeling_reg.report.gallery import GalleryChoice, read_gallery
 from modeling_reg.report.indexes import referent_index, word_index
+from modeling_reg.report.narrative import share_summaries
 from modeling_reg.report.ownership import PAGE, file_names
-from modeling_reg.report.page import Contents, Section, render_page
+from modeling_reg.report.page import Contents, Section, render_page, settings_summary
 from modeling_reg.report.paper_tables import paper_tables, quality_table
-from modeling_reg.report.pivot import Source
+from modeling_reg.report.pivot import SummaryTables
 from modeling_reg.report.style import figure_style, save_figure
+from modeling_reg.report.supplementary_tables import breakdown_tables, common_tables, method_tables
 from modeling_reg.report.table import Table, to_latex, write_csv, write_rows
 
 logger = logging.getLogger(__name__)
 
 
 def write_report(
-    groups: Groups, folder: Path, about: Mapping[str, Any], choice: Choice | None = None
+    groups: Groups, folder: Path, about: Mapping[str, Any], choice: GalleryChoice | None = None
 ) -> dict[str, Any]:
     """Fill `folder`. `about` joins the summary, which is returned."""
-    groups = with_twins(groups)
-    cast = cast_of(groups)
-    gallery = read_gallery(cast, choice or Choice())  # first, since it may refuse
+    groups = with_other_orders(groups)
+    named_runs = name_runs(groups)
+    gallery = read_gallery(named_runs, choice or GalleryChoice())  # first, since it may refuse
     summary = summarise(groups)
     summary = {"format_version": summary["format_version"], **about, **summary}
 
     runs = [run for seeds in groups.values() for run in seeds]
     partitions = list(dict.fromkeys(name for run in runs for name in run.partitions))
-    source = Source(summary["tables"], partitions)
-    files = _Files(folder, _conditions(groups))
-    findings = {"findings": findings_table(summary["findings"]), "table1": quality_table(source)}
-    findings["firmness"] = firmness_table(summary["tables"]["firmness"])
+    stats = SummaryTables(summary["tables"], partitions)
+    files = _Files(folder, _settings_note(groups))
+    findings = {"findings": findings_table(summary["findings"]), "table1": quality_table(stats)}
+    findings["firmness"] = robustness_table(summary["tables"]["firmness"])
     with figure_style():
         common = Section(
-            files.tables(findings | common_tables(source) | divided_tables(source)),
-            {"methods": files.figure("methods", figures.method_figure(source))},
+            files.tables(findings | common_tables(stats) | breakdown_tables(stats)),
+            {"methods": files.figure("methods", figures.method_figure(stats))},
         )
         methods = {
-            method: _method_section(files, groups, source, method)
+            method: _method_section(files, groups, stats, method)
             for method in leading_first(method for run in runs for method in run.methods)
         }
-    indexes = [referent_index(cast), word_index(cast)]
+    indexes = [referent_index(named_runs), word_index(named_runs)]
     for index, method in product(indexes, methods):
         write_rows(index.rows(method), files.path("tables", f"{index.name}_{method}", ".csv"))
-    page = render_page(summary, Contents(groups, cast, source, common, methods, gallery, indexes))
+    page = render_page(
+        summary, Contents(groups, named_runs, stats, common, methods, gallery, indexes)
+    )
     (folder / PAGE).write_text(page, encoding="utf-8", newline="\n")
     summary["files"] = [SUMMARY, *file_names(folder)]
     text = json.dumps(summary, indent=1, ensure_ascii=False, allow_nan=False)
@@ -71,14 +72,14 @@ def write_report(
     return summary
 
 
-def _method_section(files: "_Files", groups: Groups, source: Source, method: str) -> Section:
-    tables = files.tables(paper_tables(source, method) | method_tables(source, method))
+def _method_section(files: "_Files", groups: Groups, stats: SummaryTables, method: str) -> Section:
+    tables = files.tables(paper_tables(stats, method) | method_tables(stats, method))
     pooled = files.figure(f"figure2_deltas_{method}", figures.delta_figure(groups, method, False))
     drawn = {
         "figure2": pooled,
-        "layers": files.figure(f"layers_{method}", figures.layer_figure(source, method)),
-        "noise": files.figure(f"noise_{method}", curves.noise_figure(groups, source, method)),
-        "sweeps": files.figure(f"sweeps_{method}", curves.sweep_figure(groups, source, method)),
+        "layers": files.figure(f"layers_{method}", figures.layer_figure(stats, method)),
+        "noise": files.figure(f"noise_{method}", curves.noise_figure(groups, stats, method)),
+        "sweeps": files.figure(f"sweeps_{method}", curves.sweep_figure(groups, stats, method)),
     }
     name = f"figure3_deltas_by_split_{method}"
     if any(len(run.splits) > 1 for runs in groups.values() for run in runs):
@@ -89,21 +90,22 @@ def _method_section(files: "_Files", groups: Groups, source: Source, method: str
     return Section(tables, drawn)
 
 
-def _conditions(groups: Groups) -> str:
+def _settings_note(groups: Groups) -> str:
     """What a LaTeX caption must say once its table has left the report."""
     labels: dict[str, list[str]] = {}
     for label, runs in groups.items():
-        labels.setdefault(brief(runs), []).append(label)
+        labels.setdefault(settings_summary(runs), []).append(label)
     seeds = ", and include the spread of seeds" * any(len(runs) > 1 for runs in groups.values())
     parts = [
-        text if len(labels) == 1 else f"{', '.join(own)}: {text}" for text, own in labels.items()
+        text if len(labels) == 1 else f"{', '.join(names)}: {text}"
+        for text, names in labels.items()
     ]
     return f"Intervals are bootstrapped over images{seeds}. Settings: {'; '.join(parts)}."
 
 
 class _Files:
-    def __init__(self, folder: Path, conditions: str) -> None:
-        self.folder, self.conditions = folder, conditions
+    def __init__(self, folder: Path, settings_note: str) -> None:
+        self.folder, self.settings_note = folder, settings_note
 
     def path(self, kind: str, name: str, suffix: str) -> Path:
         (self.folder / kind).mkdir(exist_ok=True)
@@ -115,7 +117,7 @@ class _Files:
         for key, table in kept.items():
             write_csv(table, self.path("tables", table.name, ".csv"))
             if key not in ("heads", "firmness"):  # they would not fit on a page
-                latex = to_latex(replace(table, caption=f"{table.caption} {self.conditions}"))
+                latex = to_latex(replace(table, caption=f"{table.caption} {self.settings_note}"))
                 self.path("tables", table.name, ".tex").write_text(latex, encoding="utf-8")
         return kept
 
@@ -132,13 +134,13 @@ class _Files:
         return png
 
 
-def log_outcome(summary: Mapping[str, Any], folder: Path, said: tuple[str, ...] = ()) -> None:
-    """The mean shares, the findings, the warnings not yet `said`, and where the page is."""
-    answers = share_answers(Source(summary["tables"], ()))
-    for answer in answers:
-        lines = [f"{measure['heading']}: {measure['text']}" for measure in answer["measures"]]
-        for line in filter(None, [*lines, answer["disagreement"]]):
-            logger.info(f"{answer['label']}: " * (len(answers) > 1) + line)
+def log_outcome(summary: Mapping[str, Any], folder: Path, logged: tuple[str, ...] = ()) -> None:
+    """The mean shares, the findings, the warnings not yet `logged`, and where the page is."""
+    summaries = share_summaries(SummaryTables(summary["tables"], ()))
+    for mean_word in summaries:
+        lines = [f"{measure['heading']}: {measure['text']}" for measure in mean_word["measures"]]
+        for line in filter(None, [*lines, mean_word["disagreement"]]):
+            logger.info(f"{mean_word['label']}: " * (len(summaries) > 1) + line)
     table = findings_table(summary["findings"])
     for row, finding in zip(table.rows, in_order(summary["findings"]), strict=True):
         column, cell = table.columns[0], row.cells[0]
@@ -150,6 +152,6 @@ def log_outcome(summary: Mapping[str, Any], folder: Path, said: tuple[str, ...] 
     for reason in dict.fromkeys(f["reason"] for f in summary["findings"] if "reason" in f):
         logger.info(f"Why a finding is not testable: {reason}")
     for warning in summary["warnings"]:
-        if warning not in said:
+        if warning not in logged:
             logger.warning(warning)
     logger.info(f"The report is {folder / PAGE}")

@@ -1,1 +1,1 @@
-"""Tokens, words and English word lists."""
+"""Tokens, English word lists, nouns and phrases."""

@@ -23,13 +23,13 @@ def _listed() -> dict[str, Any]:
 
 @cache
 def kinds() -> tuple[Kind, ...]:
-    found = []
+    parsed = []
     for entry in ",".join(_listed()["kinds"].values()).split(","):
         names = [name.strip() for name in entry.split("=")]
         article = "an" if names[0][0] in "aeiou" else "a"
         words = tuple(re.sub(r" \(.*\)", "", name) for name in names)
-        found.append(Kind(words, f"a photo of {article} {names[0]}"))
-    return tuple(found)
+        parsed.append(Kind(words, f"a photo of {article} {names[0]}"))
+    return tuple(parsed)
 
 
 @cache
@@ -63,3 +63,27 @@ def unsaid_phrases(spared: Iterable[str] = ()) -> list[tuple[str, ...]]:
     people = [word for word in words_for(PERSON) if word != "baby"]  # "brown baby cow"
     pairs = [(colour, word) for colour in _listed()["unsaid_of_people"].split() for word in people]
     return [*((word,) for word in sorted(words)), *pairs]
+
+
+@cache
+def _kinds_of() -> dict[str, frozenset[int]]:
+    places: dict[str, set[int]] = {}
+    for number, kind in enumerate(kinds()):
+        for word in kind.words:
+            for form in (word, f"{word}s", f"{word}es"):
+                places.setdefault(form, set()).add(number)
+    return {word: frozenset(numbers) for word, numbers in places.items()}
+
+
+def are_alike(noun: str, other: str) -> bool:
+    """Whether they are two words for one kind."""
+    known = _kinds_of()
+    return noun == other or not known.get(noun, frozenset()).isdisjoint(known.get(other, ()))
+
+
+def is_noun(word: str) -> bool:
+    return word in _kinds_of()
+
+
+def is_person(noun: str | None) -> bool:
+    return noun in words_for(PERSON)

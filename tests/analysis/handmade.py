@@ -7,16 +7,16 @@ import numpy as np
 import pyarrow.parquet as pq
 from PIL import Image
 
-from modeling_reg.analysis.folder import intervention_folder, open_run
+from modeling_reg.analysis.folder import condition_folder, open_run
 from modeling_reg.analysis.migrations import FORMAT_VERSION
-from modeling_reg.analysis.roles import ROLES_VERSION, WordTag
-from modeling_reg.analysis.tidy import Described, tidy_tables
+from modeling_reg.analysis.tidy import DescribedReferent, tidy_tables
 from modeling_reg.attribution.result import Attribution, Description, Readout, Word
 from modeling_reg.core.layout import PartitionLayout, normalise
 from modeling_reg.jobs.analyze_tables import saved_common_layout
 from modeling_reg.metrics.scoring import score
 from modeling_reg.model.geometry import view_grids
 from modeling_reg.report.pictures import gallery_tables
+from modeling_reg.text.roles import ROLES_VERSION, WordTag
 
 BOX = [10.0, 10.0, 20.0, 20.0]
 SIZES = {"target": 4, "location": 2, "context": 4}
@@ -90,7 +90,7 @@ def described(index, words=PHRASE, encoder=(0.5, 0.2, 0.3), sizes=SIZES, hidden=
     tags = [
         WordTag("NOUN" if w.role != "other" else "ADJ" if w.text else "END", w.role) for w in words
     ]
-    return Described(index, referent.get("split", "val"), referent, [description], [tags])
+    return DescribedReferent(index, referent.get("split", "val"), referent, [description], [tags])
 
 
 def _save_tables(folder, items):
@@ -105,11 +105,11 @@ def _save_tables(folder, items):
         pq.write_table(table, folder / f"{name}.parquet")
 
 
-def save_run(folder, items, dataset="mine", model=None, interventions=(), **settings):
-    """An analysis folder without its report. `interventions` pairs each one's record and items."""
+def save_run(folder, items, dataset="mine", model=None, conditions=(), **settings):
+    """An analysis folder without its report. `conditions` pairs each one's record and items."""
     _save_tables(folder, items)
-    for number, (_, changed) in enumerate(interventions):
-        _save_tables(intervention_folder(folder, number), changed)
+    for number, (_, changed) in enumerate(conditions):
+        _save_tables(condition_folder(folder, number), changed)
     first, splits = items[0].descriptions[0], [item.split for item in items]
     info = {
         "dataset": dataset,
@@ -148,7 +148,7 @@ def save_run(folder, items, dataset="mine", model=None, interventions=(), **sett
         | settings,
         "interventions": [
             {"hide": [], "noise": [], "changes": {}, "sweep": None} | fields
-            for fields, _ in interventions
+            for fields, _ in conditions
         ],
         "parser": {"name": "hand", "version": "1", "language": "en", "roles": ROLES_VERSION},
         "gallery": True,

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from modeling_reg.analysis.folder import View
+from modeling_reg.analysis.folder import ReportView
 from modeling_reg.analysis.summary import summarise
 from modeling_reg.metrics.scoring import score
 from tests.analysis.handmade import Said, described, matching, one, save_run
 
 
 def summary_of(run, **view):
-    return summarise({"run": [replace(run, view=View(**view))]})
+    return summarise({"run": [replace(run, view=ReportView(**view))]})
 
 
 def test_shares_norms_and_deltas_are_the_papers_formulas(tmp_path):
@@ -109,7 +109,7 @@ def test_an_intervention_is_rescored_and_its_shift_is_paired(tmp_path):
         described(i, [Said("dog" if i < 3 else "cat", [t - 0.1, 0, 1.1 - t])])
         for i, t in enumerate(targets)
     ]
-    summary = summary_of(save_run(tmp_path, before, interventions=[({"name": "noise"}, after)]))
+    summary = summary_of(save_run(tmp_path, before, conditions=[({"name": "noise"}, after)]))
 
     def record(kind, measure, **fields):
         names = {"intervention": "noise", "kind": kind, "measure": measure}

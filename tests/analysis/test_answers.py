@@ -3,9 +3,9 @@
 import pytest
 
 from modeling_reg.analysis.findings import location_pairs
-from modeling_reg.analysis.orders import twin_label
-from modeling_reg.analysis.parsers import load_parser
+from modeling_reg.analysis.robustness import other_order_label
 from modeling_reg.analysis.summary import summarise
+from modeling_reg.text.roles import load_parser
 from modeling_reg.text.spelling import word_spans
 from tests.analysis.handmade import Said, described, matching, save_run
 
@@ -67,7 +67,7 @@ def run_of(folder, target, dataset="mine"):
     ],
 )
 def test_nothing_is_a_finding_unless_both_orders_show_it(tmp_path, targets, expected):
-    labels = ("run", twin_label("run"))
+    labels = ("run", other_order_label("run"))
     groups = {
         label: [run_of(tmp_path / label, t)] for label, t in zip(labels, targets, strict=False)
     }

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from pytest import approx
 
+from modeling_reg.analysis.comparison import name_runs
 from modeling_reg.analysis.folder import open_run
 from modeling_reg.analysis.summary import summarise
-from modeling_reg.report.cast import cast_of
 from tests.analysis.handmade import Said, described, one, save_run
 
 
@@ -20,7 +20,7 @@ def test_words_that_do_not_count_are_saved_and_left_out(tmp_path):
     groups = {"run": [save_run(tmp_path, [item])]}
     delta = one(summarise(groups), "shares", group="decoder", measure="delta")
     assert (delta["value"], delta["samples"]) == (approx(0.6), 1)
-    assert cast_of(groups)[0].confidence[0] == approx(np.exp(-1))
+    assert name_runs(groups)[0].confidence[0] == approx(np.exp(-1))
     assert pd.read_parquet(tmp_path / "words.parquet")["is_counted"].tolist() == [
         True,
         False,

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 from pytest import approx
 
-from modeling_reg.analysis.folder import View
+from modeling_reg.analysis.folder import ReportView
 from modeling_reg.analysis.regions import context_regions, relative_position
 from modeling_reg.analysis.summary import summarise
 from modeling_reg.core.layout import Grid
@@ -74,7 +74,7 @@ def test_position_is_that_of_the_centre(box, position):
 
 
 def context_values(run, by, group="decoder", **view):
-    summary = summarise({"run": [replace(run, view=View(**view))]})
+    summary = summarise({"run": [replace(run, view=ReportView(**view))]})
     records = matching(summary["tables"]["context_objects"], by=by, group=group)
     return {r["region"]: approx((r["value"], r["chance"])) for r in records}
 

@@ -19,7 +19,7 @@ def heat_maps(page):
 def test_every_referent_gets_the_summarys_layout_and_the_gallery_is_the_same(refexp, frozen):
     before = {file: file.read_bytes() for file in (frozen / "analysis").rglob("*.*")}
     run = open_run(frozen / "analysis")
-    for own in (run, run.intervention(0)):
+    for own in (run, run.under_condition(0)):
         assert own.samples("decoder", "attention").sizes.tolist()[-1] == [36, 5, 36]
     assert refexp("report", frozen / "analysis", "--output", frozen / "again").status == 0
     drawn = heat_maps(frozen / "again/report.html")

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 from pytest import approx
 
+from modeling_reg.analysis.comparison import name_runs
 from modeling_reg.analysis.summary import summarise
-from modeling_reg.report.cast import cast_of
 from tests.analysis.handmade import Said, as_format_4, described, one, save_run
 
 LOCATIONS = np.random.default_rng(0).uniform(0.1, 0.6, size=30)
@@ -39,7 +39,7 @@ def test_rows_in_another_order_are_paired_and_resampled_by_picture(tmp_path):
     found = difference(first, second)
     assert found["shared_objects"] == 9
     assert [found[key] for key in ("value", "low", "high")] == approx([0.02] * 3, abs=1e-6)
-    numbers = cast_of({"a": [first], "b": [second]})[1].objects.tolist()
+    numbers = name_runs({"a": [first], "b": [second]})[1].objects.tolist()
     assert numbers == [13, 14, 15, *range(12, 3, -1)]
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from modeling_reg.analysis import paper
-from modeling_reg.analysis.folder import View
+from modeling_reg.analysis.folder import ReportView
 from tests.analysis.handmade import described, save_run
 
 
@@ -54,7 +54,7 @@ def test_only_original_figures_on_complete_splits_are_comparable(
     monkeypatch.setitem(paper.REFERENTS, "refcoco", {"testA": 2, "testB": 1})
     items = [described(i, split=f"test{letter}") for i, letter in enumerate(splits)]
     run = save_run(tmp_path, items, "refcoco", **{"protocol": "original"} | settings)
-    records = paper.paper_records([replace(run, view=View(**view))])
+    records = paper.paper_records([replace(run, view=ReportView(**view))])
     assert {record["split"] for record in records if record["comparable"]} == comparable
     # The handmade partitions are not of the paper's sizes.
     assert not any(record["comparable"] for record in records if "norm" in record["measure"])

@@ -48,7 +48,7 @@ def test_redrawing_copies_no_path_of_an_earlier_release(refexp, tmp_path):
     items, prompts = [described(0)], ("/home/j.doe/a/p.txt", r"C:\Users\j.doe\p.txt")
     conditions = [({"name": f"prompt {p}", "changes": {"prompt": p}}, items) for p in prompts]
     first = tmp_path / "j.doe/a/run"
-    save_run(first, items, model={"name": "/home/j.doe/model"}, interventions=conditions)
+    save_run(first, items, model={"name": "/home/j.doe/model"}, conditions=conditions)
     summary = json.loads((first / "summary.json").read_bytes())
     run = summary["run"]
     run["source"] = {"source": "/home/j.doe/boxes.csv", "images": "/home/j.doe/photos"}

@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 from pytest import approx
 
 from modeling_reg import load_analysis
-from modeling_reg.analysis.folder import View
-from modeling_reg.analysis.object_effects import objects_table
+from modeling_reg.analysis.folder import ReportView
 from modeling_reg.analysis.summary import summarise
+from modeling_reg.analysis.tidy import objects_table
 from modeling_reg.attribution.result import Effect
 from modeling_reg.report.write import write_report
 from tests.analysis.handmade import Said, described, matching, one, save_run
@@ -34,7 +34,7 @@ def test_a_bias_that_is_built_in_is_not_testable_but_the_location_is(tmp_path):
         words = [*WORDS, Said("left", [0.9 - location, location, 0.1], signed=[1, 9 * location, 1])]
         items = [described(i, words, [0.9 - location, location, 0.1]) for i in range(20)]
         run = save_run(tmp_path / name, items, name, model)
-        groups[name] = [replace(run, view=View(by=("category",)))]
+        groups[name] = [replace(run, view=ReportView(by=("category",)))]
     summary = summarise(groups)
     expected = {("target_bias", "not testable"), ("head_nouns", "not testable")}
     for records in (summary["findings"], matching(summary["tables"]["by"], table="findings")):
@@ -128,7 +128,7 @@ def test_an_effect_that_an_earlier_release_never_measured_is_no_number(thaw):
 def test_without_spacys_model_only_what_needs_nouns_is_unavailable(
     refexp, untrained_folder, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("modeling_reg.analysis.parsers._is_present", lambda name: False)
+    monkeypatch.setattr("modeling_reg.text.roles._is_present", lambda name: False)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     data = ("--data", "scenes:20", "--limit", 2, "--expressions", "references", "--no-images")
     done = refexp("analyze", *data, "--model", untrained_folder, "--output", tmp_path / "out")

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from dataset_scripts.spec import DataSpec
+from modeling_reg.cli.analyze import labelled_folders
 from modeling_reg.decoding.settings import Decoding
 from modeling_reg.inference.settings import Settings
 from modeling_reg.jobs.analyze import run_analysis
@@ -97,7 +98,8 @@ def test_the_listener_sees_the_whole_image_under_an_intervention(runs, untrained
 def test_joined_runs_are_compared_only_under_one_listener(runs, untrained_folder, tmp_path):
     folder, _ = runs
     joined = join_runs(
-        [str(folder / name) for name in ("greedy", "es", "people")], tmp_path / "all"
+        labelled_folders([str(folder / name) for name in ("greedy", "es", "people")]),
+        tmp_path / "all",
     )
     expected = score_file(
         predictions(folder / "es"),
@@ -121,11 +123,11 @@ def test_joined_runs_are_compared_only_under_one_listener(runs, untrained_folder
         del summary["run"]["listener"][key]
     summary["format_version"] = 4
     (earlier / "summary.json").write_text(json.dumps(summary), encoding="utf-8")
-    joined = join_runs([str(folder / "greedy"), str(earlier)], tmp_path / "alike")
+    joined = join_runs(labelled_folders([str(folder / "greedy"), str(earlier)]), tmp_path / "alike")
     assert expected == estimate(values(joined, "differences")["listener_accuracy"])
 
     summary["run"]["listener"]["fingerprint"] = "another"
     other = shutil.copytree(folder / "es", tmp_path / "other")
     (other / "summary.json").write_text(json.dumps(summary), encoding="utf-8")
-    joined = join_runs([str(folder / "greedy"), str(other)], tmp_path / "unlike")
+    joined = join_runs(labelled_folders([str(folder / "greedy"), str(other)]), tmp_path / "unlike")
     assert "listener_accuracy" not in values(joined, "differences")

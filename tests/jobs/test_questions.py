@@ -13,13 +13,13 @@ from pytest import approx
 from dataset_scripts import load_referents
 from dataset_scripts.builtin.scenes import scene_referents
 from modeling_reg import InputError, analyze, load_analysis, load_pipeline
-from modeling_reg.analysis.divisions import parts_by_value
-from modeling_reg.analysis.object_effects import naming_words
-from modeling_reg.analysis.roles import WordTag
+from modeling_reg.analysis.breakdown import parts_by_value
+from modeling_reg.analysis.tidy import naming_words
 from modeling_reg.attribution.result import Word
 from modeling_reg.jobs.conditions import parse_conditions
 from modeling_reg.model.backbone import ConvBackbone
 from modeling_reg.speakers.vlm.tower import Tower
+from modeling_reg.text.roles import WordTag
 from tests.speakers.vlm import tiny
 
 QUICK = {"meteor": False, "max_new_tokens": 4, "no_images": True}
@@ -51,14 +51,14 @@ def table(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def divided(table, untrained_folder):
+def breakdown_records(table, untrained_folder):
     asked = {"by": BY, "hide": "context", "expressions": "references", "faithfulness": True}
     return analyze(table, model=untrained_folder, output=table.parent / "out", **asked, **QUICK)
 
 
-def test_a_part_has_the_mean_of_its_own_words(divided):
-    words = divided.words.query("method == 'attention'")
-    words = words.merge(divided.referents, on="referent", suffixes=("", "_"))
+def test_a_part_has_the_mean_of_its_own_words(breakdown_records):
+    words = breakdown_records.words.query("method == 'attention'")
+    words = words.merge(breakdown_records.referents, on="referent", suffixes=("", "_"))
     masks = {
         ("Kind of thing", "=two"): words["Kind of thing"] == "=two",
         ("Kind of thing", "(none)"): words["Kind of thing"].isna(),
@@ -70,7 +70,7 @@ def test_a_part_has_the_mean_of_its_own_words(divided):
         ("word-class", "location"): words["position"] == 0,
     }
     saved = (
-        divided.tables["by"]
+        breakdown_records.tables["by"]
         .query("group == 'decoder' and method == 'attention'")
         .set_index(["table", "measure", "by", "part"])
     )
@@ -78,37 +78,41 @@ def test_a_part_has_the_mean_of_its_own_words(divided):
         for table, measure in (("shares", "share_location"), ("faithfulness", "faithfulness")):
             (found,) = saved.loc[[(table, measure, *key)], "value"]
             assert found == approx(words.loc[mask, measure].mean(), abs=1e-6), key
-    assert divided.referents["column_size_target"].tolist() == [str(n) for n in range(24)]
-    page = (divided.folder / "report.html").read_text(encoding="utf-8")
+    assert breakdown_records.referents["column_size_target"].tolist() == [str(n) for n in range(24)]
+    page = (breakdown_records.folder / "report.html").read_text(encoding="utf-8")
     assert ("&lt;b&gt;one" in page, "<b>one" in page) == (True, False)
-    assert ",'=two," in (divided.folder / "tables/by_kind_of_thing_findings.csv").read_text("utf-8")
+    assert ",'=two," in (
+        breakdown_records.folder / "tables/by_kind_of_thing_findings.csv"
+    ).read_text("utf-8")
 
 
-def test_conditions_are_split_by_words_too(divided):
-    rows = divided.by("word-position", "interventions")
+def test_conditions_are_split_by_words_too(breakdown_records):
+    rows = breakdown_records.by("word-position", "interventions")
     assert "log_prob" not in set(rows["measure"])
     rows = rows.query("method == 'attention'")
     (found,) = rows.query("part == '1' and kind == 'change' and measure == 'share_target'")["value"]
     with_, without = (
         own.query("position == 0 and method == 'attention'")["share_target"].mean()
-        for own in (divided.under("hide context", "words"), divided.words)
+        for own in (breakdown_records.under("hide context", "words"), breakdown_records.words)
     )
     assert found == approx(with_ - without, abs=1e-6)
 
 
-def test_python_splits_by_any_values_and_sets_a_part_against_the_rest(divided):
-    is_round = divided.referents.category == "circle"
-    found = divided.by(is_round[::-1]).query("finding == 'target_bias' and side == 'encoder'")
-    means = divided.encoder.groupby(is_round)["delta"].mean()
+def test_python_splits_by_any_values_and_sets_a_part_against_the_rest(breakdown_records):
+    is_round = breakdown_records.referents.category == "circle"
+    found = breakdown_records.by(is_round[::-1]).query(
+        "finding == 'target_bias' and side == 'encoder'"
+    )
+    means = breakdown_records.encoder.groupby(is_round)["delta"].mean()
     own = found.set_index("part").loc["True"]
     assert (own["value"], own["over_rest"]) == approx(
         (means[True], means[True] - means[False]), abs=1e-6
     )
     assert own["verdict"] == "too few data"
     with pytest.raises(InputError, match="each of the 24 referents"):
-        divided.by(divided.words.is_end)
+        breakdown_records.by(breakdown_records.words.is_end)
     with pytest.raises(InputError, match="Choose from: Kind of thing, size_target, category"):
-        divided.by("colour")
+        breakdown_records.by("colour")
 
 
 @pytest.mark.parametrize(
@@ -128,7 +132,7 @@ def test_every_referent_is_in_exactly_one_part(values, parts):
 
 
 def test_report_splits_a_saved_run_and_says_what_an_old_one_lacks(
-    refexp, divided, frozen, tmp_path
+    refexp, breakdown_records, frozen, tmp_path
 ):
     assert not refexp(
         "report", frozen / "analysis", "--by", "category", "--output", tmp_path / "r"

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from modeling_reg.metrics import meteor_java
+from modeling_reg.metrics import meteor
 from modeling_reg.metrics.scoring import aggregate, score
 from modeling_reg.text.tokenizer import tokenize
 
@@ -31,17 +31,17 @@ def fake_java(tmp_path, monkeypatch):
         (tmp_path / "java").chmod(0o755)
 
     yield install
-    meteor_java.stop()
+    meteor.stop()
 
 
 @needs_java
 def test_meteor_works_where_it_is_installed_under_a_path_with_a_space(tmp_path, monkeypatch):
-    jar = meteor_java.files("pycocoevalcap.meteor") / "meteor-1.5.jar"
+    jar = meteor.files("pycocoevalcap.meteor") / "meteor-1.5.jar"
     home = shutil.copytree(jar.parent, tmp_path / "my clone")
-    monkeypatch.setattr(meteor_java, "files", lambda _: home)
-    meteor_java.stop()
+    monkeypatch.setattr(meteor, "files", lambda _: home)
+    meteor.stop()
     scores = scored(["left couch"], [["left couch"]])
-    meteor_java.stop()
+    meteor.stop()
     assert aggregate(scores.items, np.ones((1, 1)))["meteor"][0] == pytest.approx(100)
 
 
@@ -55,7 +55,7 @@ def test_meteor_equals_pycocoevalcaps():
         """Their client and the program's own formula, on the Java that is already running."""
 
         def __init__(self):
-            self.meteor_p, self.lock = meteor_java._program()._process, threading.Lock()
+            self.meteor_p, self.lock = meteor._program()._process, threading.Lock()
 
         def __del__(self):
             pass
@@ -121,7 +121,7 @@ def test_a_broken_java_is_reported_with_what_it_said(fake_java, body, cause):
 @needs_shell
 def test_a_java_that_hangs_is_ended_and_not_waited_for_again(fake_java, tmp_path, monkeypatch):
     fake_java(f'echo $$ >> "{tmp_path}/starts"; while read line; do :; done')
-    monkeypatch.setattr(meteor_java, "TIMEOUT", 0.2)
+    monkeypatch.setattr(meteor, "TIMEOUT", 0.2)
     assert "no answer in 0.2 seconds" in scored(["dog"], [["dog"]]).notes[-1]
     assert "no answer" in scored(["dog"], [["dog"]]).notes[-1]
     (process,) = (tmp_path / "starts").read_text(encoding="utf-8").split()

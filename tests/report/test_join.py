@@ -9,16 +9,16 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from modeling_reg.analysis.folder import View
+from modeling_reg.analysis.comparison import name_runs
+from modeling_reg.analysis.folder import ReportView
 from modeling_reg.analysis.migrations import FORMAT_VERSION
 from modeling_reg.analysis.summary import summarise
+from modeling_reg.cli.analyze import labelled_folders
 from modeling_reg.core.errors import InputError
 from modeling_reg.report import figures
-from modeling_reg.report.cast import cast_of
-from modeling_reg.report.gallery import Choice, read_gallery
+from modeling_reg.report.gallery import GalleryChoice, read_gallery
 from modeling_reg.report.join import join_runs
-from modeling_reg.report.labels import labelled_folders
-from modeling_reg.report.pivot import Source
+from modeling_reg.report.pivot import SummaryTables
 from tests.analysis.handmade import PHRASE, Said, described, save_run
 
 LABEL = r"x<b>$\x_1$"
@@ -104,8 +104,8 @@ def test_violins_and_heat_maps_show_the_samples(tmp_path):
     run = save_run(tmp_path, [described(0, [Said("dog", heads, "head")], hidden=[9])])
     means = figures.delta_figure({"run": [run]}, "attention", by_split=False).axes[0].lines[1:]
     assert [line.get_ydata()[0] for line in means] == approx([0.25, 1 / 7, 0.125, 1 / 7])
-    source = Source(summarise({"run": [run]})["tables"], run.partitions)
-    decoder_target = figures.layer_figure(source, "attention").subfigs[1].axes[0]
+    stats = SummaryTables(summarise({"run": [run]})["tables"], run.partitions)
+    decoder_target = figures.layer_figure(stats, "attention").subfigs[1].axes[0]
     assert decoder_target.collections[0].get_array().ravel().tolist() == approx(
         [1, 0.6, 0.8, 0, 0.2, 0.1]
     )
@@ -117,11 +117,11 @@ def test_the_gallery_follows_the_chosen_layers_and_the_end_token(tmp_path):
     last = save_run(tmp_path / "b", [described(0, [Said("dog", [0, 0, 1])])])
 
     def words(run):
-        (account,) = read_gallery(cast_of({"run": [run]}), Choice()).objects[1]
+        (account,) = read_gallery(name_runs({"run": [run]}), GalleryChoice()).objects[1]
         shown = account.sentences["attention"][0]["words"]
         return [(word["text"], word["shares"].tolist(), word["heat"]) for word in shown]
 
-    assert words(replace(both, view=View(layers=(1,), end_token=False))) == words(last)
+    assert words(replace(both, view=ReportView(layers=(1,), end_token=False))) == words(last)
     assert words(both)[0][2] != words(last)[0][2]
 
 
@@ -143,9 +143,9 @@ def test_no_output_replaces_an_analysis_or_unasked_a_report(tmp_path, joined):
     run = save_run(tmp_path / "runs" / "a", [described(0)]).folder
     for output, cause in ((run, "holds an analysis"), (run.parent, "holds other things")):
         with pytest.raises(InputError, match=cause):
-            join_runs([str(run)], output, overwrite=True)
+            join_runs(labelled_folders([str(run)]), output, overwrite=True)
     with pytest.raises(InputError, match="--overwrite"):
-        join_runs([str(run)], joined)
+        join_runs(labelled_folders([str(run)]), joined)
 
 
 def test_what_is_not_a_whole_analysis_of_this_version_is_refused(tmp_path, joined):
@@ -153,7 +153,7 @@ def test_what_is_not_a_whole_analysis_of_this_version_is_refused(tmp_path, joine
 
     def refused(folder, cause, **options):
         with pytest.raises(InputError, match=cause):
-            join_runs([str(folder)], tmp_path / "out", **options)
+            join_runs(labelled_folders([str(folder)]), tmp_path / "out", **options)
         assert list(tmp_path.iterdir()) == [run]
 
     refused(tmp_path / "typo", "no summary.json")

@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 from pypdf import PdfReader
 
 from modeling_reg.attribution.result import Attribution
+from modeling_reg.cli.analyze import labelled_folders
 from modeling_reg.report import figures, style
 from modeling_reg.report.join import join_runs
 from tests.analysis.handmade import PHRASE, Said, described, readout, save_run
@@ -46,7 +47,9 @@ def folder(tmp_path_factory):
     save_run(root / "plus", items(0.1, 500), "refcoco+", model)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("modeling_reg.report.write.save_figure", style.save_figure)
-        join_runs([f"RefCOCO={root / 'plain'}", f"{LONG}={root / 'plus'}"], root / "out")
+        join_runs(
+            labelled_folders([f"RefCOCO={root / 'plain'}", f"{LONG}={root / 'plus'}"]), root / "out"
+        )
     return root / "out"
 
 
@@ -65,7 +68,7 @@ def column(page, index, heading):
 
 def test_the_first_screen_of_a_small_run_has_the_answer_and_the_caution(visit, tmp_path):
     save_run(tmp_path / "run", [described(i, image_id=i // 2) for i in range(10)])
-    join_runs([str(tmp_path / "run")], tmp_path / "out")
+    join_runs(labelled_folders([str(tmp_path / "run")]), tmp_path / "out")
     page = visit((tmp_path / "out/report.html").as_uri(), **DESK)
     for part, text in {
         "#example": "left dog sofa",
@@ -87,7 +90,7 @@ def test_the_first_screen_of_a_small_run_has_the_answer_and_the_caution(visit, t
 def test_attention_stands_beside_shapley_values_without_a_switch(visit, tmp_path):
     words = [Said("dog", [0.1, 0.1, 0.8], "head", [3, 0, 1])]
     save_run(tmp_path / "run", [described(0, words)])
-    join_runs([str(tmp_path / "run")], tmp_path / "out")
+    join_runs(labelled_folders([str(tmp_path / "run")]), tmp_path / "out")
     page = visit((tmp_path / "out/report.html").as_uri(), **DESK)
     headings = page.locator("#mean-shares h2")
     expect(headings).to_have_text([re.compile("depended on"), re.compile("looked")])

@@ -1,13 +1,13 @@
 import csv
 
-from modeling_reg.report.table import Column, Row, Table, latex_text, to_latex, write_csv
+from modeling_reg.report.table import Column, Table, TableRow, latex_text, to_latex, write_csv
 
 CELL = {"value": -0.256, "low": -0.3, "high": -0.001, "chance": 0.05, "sd": 0.02}
 
 
 def table(*names):
     columns = [Column("delta", "Δ", "Decoder", signed=True), Column("n", "Words", digits=0)]
-    rows = [Row(("run", name), [CELL, {}]) for name in names]
+    rows = [TableRow(("run", name), [CELL, {}]) for name in names]
     return Table("name", "Title", "50% & more", ("Run", "Class"), columns, rows)
 
 

@@ -13,48 +13,34 @@ from functools import cache
 from dataset_scripts.readers.column_names import SCORES
 from dataset_scripts.readers.tables import column_key
 from dataset_scripts.records import Referent
-from modeling_reg.labelling.verify.phrases import (
-    AGES,
-    COLOURS,
-    LINKS,
-    ORDINALS,
-    PLACE_OF,
-    TIES,
-    Phrase,
-    is_noun,
-    is_person,
-)
+from modeling_reg.labelling.verify.phrases import Phrase
 from modeling_reg.listeners.embedding.listener import EmbeddingListener
 from modeling_reg.speakers.stimuli import Stimulus
-from modeling_reg.text.nouns import PERSON, kind_of, kinds, role_words, worn_words
+from modeling_reg.text.nouns import (
+    PERSON,
+    is_noun,
+    is_person,
+    kind_of,
+    kinds,
+    role_words,
+    worn_words,
+)
+from modeling_reg.text.word_lists import (
+    AGES,
+    ARTICLES,
+    BASIC_COLOURS,
+    LINKS,
+    NARROWER_KINDS,
+    ORDINALS,
+    PEOPLE_CLASSES,
+    PLACE_OF,
+    TIES,
+)
 
 _CODE = re.compile(r"/[mg]/\w+|(?:n|(?:label|class|category)\W*)?[\d\W]*", re.IGNORECASE)
-_PEOPLE = ("human", "adult", "pedestrian", "persons", "men", "women")
 
 KIND_SLACK = 3.0  # in SigLIP's logits, by which another noun may suit the crop better
 RIVALS = 3
-
-# Listed kinds of which a class is true as well, since a duck is a bird.
-_NARROWER = {
-    "ball": "baseball, basketball, football, golf ball, soccer ball, tennis ball, volleyball",
-    "bear": "polar bear, panda",
-    "bed": "bunk bed",
-    "bird": "chicken, cockatoo, crane, crow, duck, eagle, finch, flamingo, goose, grouse, gull, "
-    "hawk, heron, hummingbird, jay, kingfisher, magpie, ostrich, owl, parrot, peacock, pelican, "
-    "penguin, pheasant, pigeon, puffin, quail, robin, rooster, sandpiper, sparrow, stork, swan, "
-    "toucan, turkey, vulture, woodpecker",
-    "boat": "canoe, ferry, gondola, kayak, raft, sailboat, ship, speedboat, yacht",
-    "cake": "cupcake",
-    "car": "convertible, jeep, limousine, police car, race car, taxi",
-    "chair": "armchair, high chair, rocking chair",
-    "cow": "ox",
-    "sandwich": "burger",
-    "sheep": "ram",
-    "table": "desk",
-    "tie": "bow tie",
-    "train": "locomotive, tram",
-    "truck": "fire truck, garbage truck, tow truck",
-}
 
 
 def name_of(category: str | None) -> str | None:
@@ -67,7 +53,7 @@ def name_of(category: str | None) -> str | None:
 
 def is_someone(name: str) -> bool:
     last = name.lower().split()[-1]
-    return is_person(last) or last in role_words() or last in _PEOPLE
+    return is_person(last) or last in role_words() or last in PEOPLE_CLASSES
 
 
 def _is_on_someone(name: str) -> bool:
@@ -83,38 +69,40 @@ def _head(words: tuple[str, ...]) -> tuple[str, ...]:
     return words
 
 
-def _names_another(said: Phrase) -> bool:
+def _names_another(phrase: Phrase) -> bool:
     """As in "blue gizmo near dog", where the object's own noun is not known for one."""
-    head = _head(said.before)
-    is_tied = said.before[len(head) :][:1] not in ((), ("of",))  # unlike "half of sandwich"
-    return is_tied and not {*head} <= {*PLACE_OF, *ORDINALS, *COLOURS, "the", "far", "very"}
+    head = _head(phrase.before)
+    is_tied = phrase.before[len(head) :][:1] not in ((), ("of",))  # unlike "half of sandwich"
+    return is_tied and not {*head} <= {*PLACE_OF, *ORDINALS, *BASIC_COLOURS, "the", "far", "very"}
 
 
 def renamed(text: str, name: str) -> Phrase:
-    said = Phrase.of(text, name)
-    if (noun := said.noun) is None or _names_another(said):
-        head = _head(said.before)  # of "red thing on left", only what is surely no noun is kept
+    phrase = Phrase.of(text, name)
+    if (noun := phrase.noun) is None or _names_another(phrase):
+        head = _head(phrase.before)  # of "red thing on left", only what is surely no noun is kept
         kept = [w for w in head if w in PLACE_OF or w in ORDINALS]
-        kept += [w for w in head if w in COLOURS][:1]
-        said = Phrase(tuple(kept), name, tuple(said.text.split()[len(head) :]))
+        kept += [w for w in head if w in BASIC_COLOURS][:1]
+        phrase = Phrase(tuple(kept), name, tuple(phrase.text.split()[len(head) :]))
     elif noun in worn_words() and is_someone(name):  # "red shirt" is her who wears it
-        bare = said.without_places()
-        worn = [word for word in bare.before if word not in ("the", "a", "an")]
-        where = tuple(word for word in said.before if word in PLACE_OF)
+        bare = phrase.without_places()
+        worn = [word for word in bare.before if word not in ARTICLES]
+        where = tuple(word for word in phrase.before if word in PLACE_OF)
         wearing = ("in", *worn, noun) if worn else ()  # "person in shoe" says nothing
-        said = Phrase(where, name, (*wearing, *said.after))
+        phrase = Phrase(where, name, (*wearing, *phrase.after))
     elif _is_on_someone(noun) and is_noun(name.lower()) and not _is_on_someone(name):
-        said = said.without_looks()  # those were of someone nearby
-    own = set(name.lower().split())
-    if is_person(said.noun) and said.noun not in own:  # a "little boy" is no "little person"
-        said = replace(said, before=tuple(word for word in said.before if word not in AGES))
-    before = [word for word in said.before if word not in own]
-    while before and is_noun(before[-1]) and before[-1] not in (*COLOURS, "baby"):
+        phrase = phrase.without_looks()  # those were of someone nearby
+    name_words = set(name.lower().split())
+    if (
+        is_person(phrase.noun) and phrase.noun not in name_words
+    ):  # a "little boy" is no "little person"
+        phrase = replace(phrase, before=tuple(word for word in phrase.before if word not in AGES))
+    before = [word for word in phrase.before if word not in name_words]
+    while before and is_noun(before[-1]) and before[-1] not in (*BASIC_COLOURS, "baby"):
         before.pop()  # the rest of the old noun, as in "pizza slice"
     if before[-1:] in (["a"], ["an"]):
         before[-1] = "an" if name[0].lower() in "aeiou" else "a"
-    named = replace(said, before=tuple(before), noun=name)
-    return named.without_looks() if own.intersection(named.without_places().after) else named
+    named = replace(phrase, before=tuple(before), noun=name)
+    return named.without_looks() if name_words.intersection(named.without_places().after) else named
 
 
 def is_guessed(referent: Referent) -> bool:
@@ -141,5 +129,5 @@ def _kinds_called(name: str) -> list[int]:
     index = kind_of(PERSON if kind_of(name) is None and is_someone(name) else name)
     if index is None:
         return []
-    narrower = map(kind_of, _NARROWER.get(kinds()[index].words[0], "").split(", "))
+    narrower = map(kind_of, NARROWER_KINDS.get(kinds()[index].words[0], "").split(", "))
     return [index, *filter(None, narrower)]

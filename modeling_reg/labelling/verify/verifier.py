@@ -19,15 +19,22 @@ from modeling_reg.labelling.verify.categories import (
     name_of,
     renamed,
 )
-from modeling_reg.labelling.verify.phrases import COLOURS, Phrase, are_alike, is_noun, is_person
+from modeling_reg.labelling.verify.phrases import Phrase
 from modeling_reg.listeners.embedding.listener import EmbeddingListener
 from modeling_reg.speakers.stimuli import Stimulus
-from modeling_reg.text.nouns import PERSON, worn_words
+from modeling_reg.text.nouns import PERSON, are_alike, is_noun, is_person, worn_words
+from modeling_reg.text.word_lists import (
+    ARTICLES,
+    BASIC_COLOURS,
+    CHILD_WORDS,
+    EDGES,
+    OPPOSITES,
+    SEX_OF,
+    WORDS_OF_SEX,
+)
 
 # What counts as a clear lead: as a part of the picture, or for a size as a ratio's logarithm.
 _SIDEWAYS, _UPWARDS, _NEARER, _CENTRAL, _LARGER = 0.08, 0.1, 0.1, 0.1, 0.3
-_OPPOSITES = {"left": "right", "top": "bottom", "back": "front", "small": "big", "short": "tall"}
-_EDGES = frozenset(["left", "right", "top", "bottom"])
 
 SAME_OBJECT = 0.9  # IoU from which two boxes of one category are one object, annotated twice
 TINY = 0.1  # of the target's area: people pass over another object that is smaller
@@ -35,9 +42,6 @@ TINY = 0.1  # of the target's area: people pass over another object that is smal
 KIN_SLACK = 4.0  # an object without a category is of the target's kind unless it is so far behind
 CLAIM_SLACK = 0.5  # by which another colour or gender may suit the crop better
 FALSE_BY = 1.5  # a claim is false of another object if a different one suits it so much better
-_SEXES = {"man": "man guy dude boy", "woman": "woman lady girl"}
-_SEX_OF = {word: sex for sex, words in _SEXES.items() for word in words.split()}
-_YOUNG = ("boy", "kid", "child", "baby")  # people say "girl" of women too
 
 
 class Places:
@@ -50,8 +54,8 @@ class Places:
     def _how(self, place: str, box: Box) -> float:
         """How much the word suits the box, in clear leads. 0 is the middle of the picture."""
         x, y, w, h = (v / s for v, s in zip(box, (self.width, self.height) * 2, strict=True))
-        if place in _OPPOSITES:
-            return -self._how(_OPPOSITES[place], box)
+        if place in OPPOSITES:
+            return -self._how(OPPOSITES[place], box)
         return {
             "right": (x + w / 2 - 0.5) / _SIDEWAYS,
             "bottom": (y + h / 2 - 0.5) / _UPWARDS,
@@ -66,12 +70,10 @@ class Places:
 
     def are_true(self, box: Box, kin: Sequence[Box]) -> bool:
         """Each in the picture as a whole, or else beside all others of its kind."""
-        if any(
-            place in self.places and other in self.places for place, other in _OPPOSITES.items()
-        ):
+        if any(place in self.places and other in self.places for place, other in OPPOSITES.items()):
             return False
         if self.in_corner:
-            edges = [self._how(place, box) for place in _EDGES.intersection(self.places)]
+            edges = [self._how(place, box) for place in EDGES.intersection(self.places)]
             if len(edges) < 2 or min(edges) < 2:
                 return False
         return all(
@@ -97,9 +99,9 @@ class Verification(NamedTuple):
 
 
 class _Claim(NamedTuple):
-    """It holds where a caption of `own` suits a crop better than all of `others`."""
+    """It holds where a caption of `captions` suits a crop better than all of `others`."""
 
-    own: Sequence[str]
+    captions: Sequence[str]
     others: Sequence[str]
     slack: float = CLAIM_SLACK
 
@@ -114,35 +116,37 @@ class Verifier:
     ) -> Verification:
         """`is_unsure` is what the speaker says of the kind. The likeliest that pass are kept."""
         name = name_of(stimulus.referent.get("category")) if self.options.use_category else None
-        ranked = sorted(candidates, key=lambda one: -one.log_prob)
+        ranked = sorted(candidates, key=lambda candidate: -candidate.log_prob)
         kind, belief = name, 1.0
         if name:
-            phrases = [renamed(one.text, name) for one in ranked] + [Phrase((), name)]
+            phrases = [renamed(candidate.text, name) for candidate in ranked] + [Phrase((), name)]
             if is_guessed(stimulus.referent):
                 belief = belief_in(name, stimulus, self.listener)
         else:
-            phrases = [Phrase.of(one.text) for one in ranked]
-            odds = [math.exp(one.log_prob - ranked[0].log_prob) for one in ranked]
+            phrases = [Phrase.of(candidate.text) for candidate in ranked]
+            odds = [math.exp(candidate.log_prob - ranked[0].log_prob) for candidate in ranked]
             kind, belief = self._kind(stimulus, phrases, odds)
             phrases = _of_the_likelier_sex(phrases, odds)
         if kind and ((is_unsure and not name) or belief < self.options.threshold or not belief):
             return Verification([], "unsure_of_kind")
         others = _others(stimulus)
         kin = self._kin(stimulus, others, kind, bool(name)) if kind else []
-        heard = [stimulus, *(kin if name else others)]
-        reason, kept, said = "no_kind", [], set()
+        group = [stimulus, *(kin if name else others)]
+        reason, kept, gists = "no_kind", [], set()
         if not kin:  # it needs no place, unless only the listener says that it is alone
-            is_sure = all(one.referent.get("category") for one in (stimulus, *others)) or not others
-            phrases = phrases * (not is_sure) + [one.without_places() for one in phrases]
+            is_sure = (
+                all(member.referent.get("category") for member in (stimulus, *others)) or not others
+            )
+            phrases = phrases * (not is_sure) + [phrase.without_places() for phrase in phrases]
         for phrase in dict.fromkeys(phrases):
             is_of_kind = phrase.noun and kind and are_alike(phrase.noun, kind)
-            if not (is_of_kind and phrase.can_be_checked) or _gist(phrase) in said:
+            if not (is_of_kind and phrase.can_be_checked) or _gist(phrase) in gists:
                 continue
             fault = self._fault(phrase, stimulus, kin, bool(name))
-            sureness = 0.0 if fault else belief * self._understood(phrase, heard)
+            sureness = 0.0 if fault else belief * self._understood(phrase, group)
             if not fault and sureness >= self.options.threshold:
                 kept.append((phrase.text, round(sureness, 4)))
-                said.add(_gist(phrase))
+                gists.add(_gist(phrase))
                 if len(kept) == self.options.per_box:
                     break
             reason = max(reason, fault or "ambiguous", key=list(REASONS).index)
@@ -161,35 +165,38 @@ class Verifier:
         if not sum(mass.values()):
             return None, 0
         shares = {
-            noun: sum(own for other, own in mass.items() if are_alike(noun, other)) for noun in mass
+            noun: sum(noun_mass for other, noun_mass in mass.items() if are_alike(noun, other))
+            for noun in mass
         }
         kind = max(mass, key=lambda noun: (shares[noun], mass[noun]))
         belief = shares[kind] / sum(mass.values())
         rivals = [noun for noun in mass if not are_alike(noun, kind)][:RIVALS]
         if belief >= self.options.threshold and rivals and kind != PERSON:
             # On a person SigLIP prefers whatever they wear or hold, so it has no say there.
-            own, *logits = self.listener.logits([stimulus], [kind, *rivals])[:, 0].tolist()
-            belief *= own >= max(logits) - KIND_SLACK
+            kind_logit, *logits = self.listener.logits([stimulus], [kind, *rivals])[:, 0].tolist()
+            belief *= kind_logit >= max(logits) - KIND_SLACK
         return kind, belief
 
     def _kin(
         self, stimulus: Stimulus, others: Sequence[Stimulus], kind: str, is_named: bool
     ) -> list[Stimulus]:
         """The other objects that the noun alone might mean."""
-        own, area = stimulus.referent.get("category"), stimulus.box[2] * stimulus.box[3]
+        category, area = stimulus.referent.get("category"), stimulus.box[2] * stimulus.box[3]
         kin, unknown = [], []
         for other in others:
-            theirs = other.referent.get("category")
+            other_category = other.referent.get("category")
             if other.box[2] * other.box[3] < TINY * area:
                 continue
-            if not (own and theirs):
+            if not (category and other_category):
                 unknown.append(other)
-            elif theirs == own or _is_called(name_of(theirs) or "", kind, is_named):
+            elif other_category == category or _is_called(
+                name_of(other_category) or "", kind, is_named
+            ):
                 kin.append(other)
         if unknown:
             first, *logits = self.listener.logits([stimulus, *unknown], [kind])[0].tolist()
             least = min(first, self.listener.config.fits_above) - KIN_SLACK
-            kin += [one for one, logit in zip(unknown, logits, strict=True) if logit > least]
+            kin += [other for other, logit in zip(unknown, logits, strict=True) if logit > least]
         return kin
 
     def _fault(
@@ -209,9 +216,9 @@ class Verifier:
         return None if excluded.all() else "ambiguous"
 
     def _margins(self, claim: _Claim, group: Sequence[Stimulus]) -> Tensor:
-        logits = self.listener.logits(group, [*claim.own, *claim.others])
-        own, others = logits.split([len(claim.own), len(claim.others)])
-        return own.amax(0) - others.amax(0)
+        logits = self.listener.logits(group, [*claim.captions, *claim.others])
+        claimed, others = logits.split([len(claim.captions), len(claim.others)])
+        return claimed.amax(0) - others.amax(0)
 
     def _understood(self, phrase: Phrase, group: Sequence[Stimulus]) -> float:
         if len(group) == 1:
@@ -222,9 +229,11 @@ class Verifier:
 
 def _of_the_likelier_sex(phrases: Sequence[Phrase], odds: Sequence[float]) -> list[Phrase]:
     """A crop often shows two people, so the listener may confirm a guess but not reverse it."""
-    sexes = [_SEX_OF.get(phrase.noun or "") for phrase in phrases]
+    sexes = [SEX_OF.get(phrase.noun or "") for phrase in phrases]
     pairs = list(zip(sexes, odds, strict=True))
-    likelier = max(_SEXES, key=lambda sex: sum(weight for own, weight in pairs if own == sex))
+    likelier = max(
+        WORDS_OF_SEX, key=lambda sex: sum(weight for guess, weight in pairs if guess == sex)
+    )
     return [phrase for phrase, sex in zip(phrases, sexes, strict=True) if sex in (None, likelier)]
 
 
@@ -249,23 +258,25 @@ def _is_called(name: str, kind: str, is_named: bool) -> bool:
 def _claims(phrase: Phrase, is_named: bool) -> Iterator[_Claim]:
     bare, noun = phrase.without_places(), phrase.noun or ""
     if is_person(noun) and not is_named:
-        if sex := _SEX_OF.get(noun):
+        if sex := SEX_OF.get(noun):
             male, female = ("man", "boy"), ("woman", "girl")
             yield _Claim(male, female) if sex == "man" else _Claim(female, male)
-        if noun in _YOUNG:
+        if noun in CHILD_WORDS:
             yield _Claim(("boy", "girl", "baby"), ("man", "woman"))
         noun = PERSON
-    plain = Phrase(tuple(w for w in bare.before if w not in ("the", "a", "an")), noun, bare.after)
+    plain = Phrase(tuple(w for w in bare.before if w not in ARTICLES), noun, bare.after)
     for others in plain.recoloured():
         yield _Claim([plain.text], [other.text for other in others])
-    if set(plain.looks) - set(COLOURS):
+    if set(plain.looks) - set(BASIC_COLOURS):
         yield _Claim([plain.text], [noun], slack=-FALSE_BY)  # the words must add something
 
 
 def _gist(phrase: Phrase) -> frozenset[str]:
     """Equal for two that differ only in order, in small words or in synonyms."""
     looks = {word.replace("grey", "gray") for word in phrase.looks}
-    looks -= {word for word in looks - {*COLOURS} - worn_words() if is_noun(word)}  # "pizza slice"
-    if looks.intersection(COLOURS):
+    looks -= {
+        word for word in looks - {*BASIC_COLOURS} - worn_words() if is_noun(word)
+    }  # "pizza slice"
+    if looks.intersection(BASIC_COLOURS):
         looks -= worn_words()
     return (phrase.places - {"corner"}) | looks

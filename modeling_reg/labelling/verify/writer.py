@@ -39,13 +39,13 @@ def candidates_of(
 ) -> Iterator[list[Candidate]]:
     """The finished expressions of a beam search. "Cup" and "Cup." are one."""
     count = settings.decoding.beams
-    for part in in_parts([[one] for one in encodings], count):
-        targets, longest = [one for (one,) in part], settings.max_new_tokens
+    for part in in_parts([[encoding] for encoding in encodings], count):
+        targets, longest = [encoding for (encoding,) in part], settings.max_new_tokens
         lists = cast(BeamSearch, speaker).beam_search(
             targets, longest, num_beams=count, num_return_sequences=count
         )
-        for own, table in zip(lists, likelihoods(speaker, part, lists), strict=True):
-            pairs = zip(own, table[:, 0].tolist(), strict=True)
+        for sentences, table in zip(lists, likelihoods(speaker, part, lists), strict=True):
+            pairs = zip(sentences, table[:, 0].tolist(), strict=True)
             distinct: dict[tuple[int, ...], Candidate] = {}
             for sentence, log_prob in pairs:
                 if sentence.has_end:
@@ -93,15 +93,18 @@ class Writer:
         speaker, settings = self.describer.speaker, self.settings
         encodings = speaker.encode(stimuli, encoding_options(settings))
         lists = candidates_of(speaker, encodings, settings)
-        for stimulus, own, candidates in zip(stimuli, encodings, lists, strict=True):
-            kept, reason = verifier.choose(stimulus, candidates, own.unsure_of_kind)
+        for stimulus, encoding, candidates in zip(stimuli, encodings, lists, strict=True):
+            kept, reason = verifier.choose(stimulus, candidates, encoding.unsure_of_kind)
             texts = [text for text, _ in kept] or [""]
             utterances = [
-                Utterance(stimulus, own, speaker.tokenize(t, truncate=True)) for t in texts
+                Utterance(stimulus, encoding, speaker.tokenize(t, truncate=True)) for t in texts
             ]
             read = self.describer.reader.read(utterances, settings)
-            said = [
-                LabelExpression(t, one, sure) for (t, sure), one in zip(kept, read, strict=False)
+            expressions = [
+                LabelExpression(t, description, sure)
+                for (t, sure), description in zip(kept, read, strict=False)
             ]
             of_words = ("empty", "cut_off", "unknown_words")
-            yield BoxLabel(said, [flag for flag in read[0].flags if flag not in of_words], reason)
+            yield BoxLabel(
+                expressions, [flag for flag in read[0].flags if flag not in of_words], reason
+            )

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from modeling_reg.labelling.options import VerifyOptions
-from modeling_reg.labelling.verify.categories import _NARROWER
 from modeling_reg.labelling.verify.verifier import Candidate, Verifier
 from modeling_reg.speakers.stimuli import open_stimuli
 from modeling_reg.text.nouns import words_for
+from modeling_reg.text.word_lists import NARROWER_KINDS
 from tests.labelling.verify.doubles import ColourListener, painted, save_detector
 
 LEFT, RIGHT = (10, 30, 40, 40), (150, 30, 40, 40)
@@ -83,5 +83,5 @@ def test_the_command_names_no_box_by_a_doubted_class(
 
 
 def test_the_narrower_kinds_are_all_in_the_list_of_nouns():
-    names = [*_NARROWER, *", ".join(_NARROWER.values()).split(", ")]
+    names = [*NARROWER_KINDS, *", ".join(NARROWER_KINDS.values()).split(", ")]
     assert [words_for(name)[0] for name in names] == names

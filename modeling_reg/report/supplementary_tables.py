@@ -1,14 +1,20 @@
-"""The tables that go beyond the paper: words, layers, objects, agreement, interventions, runs."""
+"""The tables that go beyond the paper: words, layers, objects, agreement, conditions, differences
+between runs, the listener, and `--by`. summary.json has every other statistic of a part of `--by`.
+"""
 
+import re
 from dataclasses import replace
 
 from modeling_reg.analysis.allocation import GROUPS, NOUN_CONTRAST
 from modeling_reg.analysis.folder import POOLED, SIDES
+from modeling_reg.analysis.listening import MEASURES
 from modeling_reg.analysis.regions import KINDS, POSITIONS
+from modeling_reg.analysis.statistic import SummaryRecord
+from modeling_reg.analysis.summary import FINDINGS
 from modeling_reg.attribution.measures import NEGLIGIBLE
 from modeling_reg.attribution.methods import METHODS
 from modeling_reg.attribution.sinks import SINK
-from modeling_reg.report.listener_tables import ACCURACY, listener_tables
+from modeling_reg.report.finding_tables import breakdown_findings
 from modeling_reg.report.maps import partition_colours
 from modeling_reg.report.pivot import (
     DELTA,
@@ -16,8 +22,7 @@ from modeling_reg.report.pivot import (
     GROUP_NAMES,
     SCORES,
     UNAFFECTED,
-    Record,
-    Source,
+    SummaryTables,
     count_column,
     pivot,
     rate_column,
@@ -28,16 +33,18 @@ from modeling_reg.report.table import Column, Table
 _WORDS = GROUP_NAMES | {"decoder": "All words"}
 _BLUE = partition_colours(["context"])["context"]
 
+ACCURACY = Column("listener_accuracy", MEASURES["accuracy"], digits=1, rate="percent")
 
-def method_tables(source: Source, method: str) -> dict[str, Table]:
-    shares, words = [*source.share_columns(), DELTA], count_column("Words")
+
+def method_tables(stats: SummaryTables, method: str) -> dict[str, Table]:
+    shares, words = [*stats.share_columns(), DELTA], count_column("Words")
 
     def table(name: str, title: str, caption: str, *names: str, columns: list[Column]) -> Table:
         caption = f"{caption} Method: {method}."
         return Table(f"{name}_{method}", title, caption, ("Run", *names), columns)
 
-    def records(name: str, **equal: object) -> list[Record]:
-        return source.records(name, method=method, split=POOLED, **equal)
+    def records(name: str, **equal: object) -> list[SummaryRecord]:
+        return stats.records(name, method=method, split=POOLED, **equal)
 
     tables = {}
     for name, title, heading in (
@@ -49,7 +56,7 @@ def method_tables(source: Source, method: str) -> dict[str, Table]:
         tables[name] = pivot(empty, records(name), lambda r: (r["label"], r["group"]))
 
     is_signed = METHODS[method].signed
-    signed = unbarred(source.share_columns("signed", "Signed value (nats)"), signed=True, rate=None)
+    signed = unbarred(stats.share_columns("signed", "Signed value (nats)"), signed=True, rate=None)
     caption = (
         f"A word whose signed values come to under {NEGLIGIBLE} nats is hardly affected, and their "
         "proportions are noise. The other columns are of the remaining words. The baseline is the "
@@ -85,7 +92,7 @@ def method_tables(source: Source, method: str) -> dict[str, Table]:
             f"The part of each partition's share that lies on positions which get over {SINK} "
             "times their partition's mean under a neutral request, whatever the object.",
             "Words",
-            columns=source.share_columns("sinks", "Part on sinks"),
+            columns=stats.share_columns("sinks", "Part on sinks"),
         ),
         records("shares", group=GROUPS[1:]),
         lambda r: (r["label"], _WORDS[r["group"]]),
@@ -141,9 +148,9 @@ def method_tables(source: Source, method: str) -> dict[str, Table]:
             lambda r: (r["label"], r["intervention"], GROUP_NAMES[r["group"]]),
         )
 
-    norms = [] if is_signed else source.share_columns("norm", "α-norm")
+    norms = [] if is_signed else stats.share_columns("norm", "α-norm")
     caption = "Differences between runs, paired on the objects that they share."
-    columns = unbarred([*source.share_columns(), *norms, DELTA], signed=True)
+    columns = unbarred([*stats.share_columns(), *norms, DELTA], signed=True)
     empty = table("differences", "Differences in shares", caption, "Samples", columns=columns)
     tables["differences"] = pivot(
         empty,
@@ -157,7 +164,7 @@ def method_tables(source: Source, method: str) -> dict[str, Table]:
     return tables
 
 
-def common_tables(source: Source) -> dict[str, Table]:
+def common_tables(stats: SummaryTables) -> dict[str, Table]:
     """Those that belong to no single method."""
     agreement = Table(
         "agreement",
@@ -185,7 +192,7 @@ def common_tables(source: Source) -> dict[str, Table]:
     changes = [
         replace(c, key=f"{c.key}_change", group="Change", signed=True) for c in outcomes[1:4]
     ]
-    interventions = Table(
+    conditions = Table(
         "interventions",
         "Quality under each condition",
         "The same referents under another condition, here called an intervention; “none” is the "
@@ -195,7 +202,7 @@ def common_tables(source: Source) -> dict[str, Table]:
     )
     outcome_records = [
         record | {"measure": record["measure"] + ("" if record["kind"] == "value" else "_change")}
-        for record in source.records("interventions", method=None)
+        for record in stats.records("interventions", method=None)
     ]
     differences = Table(
         "differences_quality",
@@ -205,22 +212,22 @@ def common_tables(source: Source) -> dict[str, Table]:
         unbarred([*SCORES, ACCURACY], signed=True),
     )
     return {
-        **listener_tables(source),
-        "object_effects": _object_effects(source),
-        "faithfulness": _faithfulness(source),
+        **listener_tables(stats),
+        "object_effects": _object_effects(stats),
+        "faithfulness": _faithfulness(stats),
         "agreement": pivot(
-            agreement, source.records("agreement"), lambda r: (r["label"], r["method"])
+            agreement, stats.records("agreement"), lambda r: (r["label"], r["method"])
         ),
         "interventions": pivot(
-            interventions, outcome_records, lambda r: (r["label"], r["intervention"])
+            conditions, outcome_records, lambda r: (r["label"], r["intervention"])
         ),
         "differences_quality": pivot(
-            differences, source.records("differences", method=None), lambda r: (_pair_name(r),)
+            differences, stats.records("differences", method=None), lambda r: (_pair_name(r),)
         ),
     }
 
 
-def _object_effects(source: Source) -> Table:
+def _object_effects(stats: SummaryTables) -> Table:
     table = Table(
         "object_effects",
         "What the other objects do",
@@ -238,11 +245,11 @@ def _object_effects(source: Source) -> Table:
         ],
         chance_name="control",
     )
-    records = source.records("object_effects")
+    records = stats.records("object_effects")
     return pivot(table, records, lambda r: (r["label"], r["group"], r["objects"]))
 
 
-def _faithfulness(source: Source) -> Table:
+def _faithfulness(stats: SummaryTables) -> Table:
     table = Table(
         "faithfulness",
         "Faithfulness of the maps",
@@ -251,11 +258,113 @@ def _faithfulness(source: Source) -> Table:
         ("Run", "Method"),
         [Column(group, _WORDS[group], signed=True) for group in GROUPS[1:]],
     )
-    records = source.records("faithfulness")
+    records = stats.records("faithfulness")
     return pivot(table, records, lambda r: (r["label"], r["method"]), column="group")
 
 
-def _pair_name(record: Record) -> str:
+def _pair_name(record: SummaryRecord) -> str:
     shared = record["shared_objects"]
     note = f"{shared:,} objects" if shared else "unpaired"
     return f"{record['label']} − {record['against']} ({note})"
+
+
+def listener_tables(stats: SummaryTables) -> dict[str, Table]:
+    listener = Table(
+        "listener",
+        "Listener accuracy",
+        "The percentage of expressions for which the listener picks the target among the image's "
+        "objects of its category. A tie is no win, and referents without distractors are left out.",
+        ("Run", "Split"),
+        [
+            *(Column(key, name, digits=1, rate="percent") for key, name in MEASURES.items()),
+            count_column("Referents"),
+        ],
+    )
+    variety = Table(
+        "variety",
+        "Variety of the expressions",
+        "Distinct words; words per expression; and, of the referents that share their image with "
+        "another, the percentage that also share their expression with one.",
+        ("Run", "Split"),
+        [
+            Column("vocabulary_size", "Vocabulary", digits=0),
+            Column("mean_length", "Mean length"),
+            Column("same_as_neighbour", "Same as a neighbour", digits=1, rate="percent"),
+        ],
+    )
+    return {
+        table.name: pivot(
+            table,
+            _splits_then_pooled(stats.records(table.name)),
+            lambda r: (r["label"], r["split"]),
+        )
+        for table in (listener, variety)
+    }
+
+
+def _splits_then_pooled(records: list[SummaryRecord]) -> list[SummaryRecord]:
+    """Each label's splits, and then their pool if it has several."""
+    ordered = []
+    for label in dict.fromkeys(record["label"] for record in records):
+        of_label = [record for record in records if record["label"] == label]
+        ordered += [record for record in of_label if record["split"] != POOLED]
+        if len({record["split"] for record in of_label}) > 2:
+            ordered += [record for record in of_label if record["split"] == POOLED]
+    return ordered
+
+
+def breakdown_tables(stats: SummaryTables) -> dict[str, Table]:
+    """Under their files' names, which all begin with `by_`."""
+    tables: dict[str, Table] = {}
+    for number, by in enumerate(dict.fromkeys(record["by"] for record in stats.tables["by"])):
+        stem = "by_" + re.sub(r"[^a-z0-9]+", "_", by.lower())[:40]
+        stem += f"_{number}" * (f"{stem}_findings" in tables)
+        tables |= {table.name: table for table in _breakdown(stats, by, stem)}
+    return tables
+
+
+def _breakdown(stats: SummaryTables, by: str, stem: str) -> list[Table]:
+    part_stats = SummaryTables({}, stats.partitions)
+    for record in stats.records("by", by=by):
+        part_stats.tables.setdefault(record["table"], []).append(record)
+    shares = Table(
+        f"{stem}_shares",
+        f"Shares by {by}",
+        "Mean shares and Δ in each part.",
+        ("Run", "Method", "Of", "Part"),
+        [
+            *stats.share_columns(),
+            *stats.share_columns("norm", "α-norm"),
+            DELTA,
+            count_column("Samples"),
+        ],
+    )
+    records = [
+        record for record in part_stats.tables.get("shares", []) if record["group"] in GROUPS
+    ]
+    records = [r for r in records if not (METHODS[r["method"]].signed and "norm_" in r["measure"])]
+    labels = list(dict.fromkeys(record["label"] for record in records))
+    records.sort(key=lambda r: (labels.index(r["label"]), r["method"], GROUPS.index(r["group"])))
+    scores = Table(
+        f"{stem}_quality",
+        f"Quality by {by}",
+        "CIDEr's word weights stay those of the whole split.",
+        ("Run", "Part"),
+        [*SCORES, ACCURACY, count_column("Referents")],
+    )
+    accuracies = [
+        r | {"measure": ACCURACY.key}
+        for r in part_stats.tables.get("listener", [])
+        if r["measure"] == "accuracy"
+    ]
+    return [
+        breakdown_findings(f"{stem}_findings", by, part_stats.tables.get(FINDINGS, [])),
+        pivot(
+            shares, records, lambda r: (r["label"], r["method"], GROUP_NAMES[r["group"]], r["part"])
+        ),
+        pivot(
+            scores,
+            part_stats.tables.get("quality", []) + accuracies,
+            lambda r: (r["label"], r["part"]),
+        ),
+    ]

@@ -2,12 +2,14 @@
 
 import re
 
-# Words for the task and its pictures. In such a frame they name nothing in the scene.
-EMPTY_NOUNS = ("object", "objects", "image", "scene", "thing", "item", "answer")
+from modeling_reg.text.word_lists import EMPTY_NOUNS
+
 _TASK = rf"(?:{'|'.join(EMPTY_NOUNS)}|picture|photo|photograph|box|subject|name|region|area)"
-_WHERE = r"(?:in|on|at|inside|within|from|of|to|behind|shown|depicted|described|marked|that|you)\b"
+_QUALIFIER = (
+    r"(?:in|on|at|inside|within|from|of|to|behind|shown|depicted|described|marked|that|you)\b"
+)
 _SUBJECT = (
-    rf"(?:(?:the|this|that|these)\s+)?(?:[\w-]+\s+){{0,2}}?{_TASK}(?:\s+{_WHERE}.*?)??"
+    rf"(?:(?:the|this|that|these)\s+)?(?:[\w-]+\s+){{0,2}}?{_TASK}(?:\s+{_QUALIFIER}.*?)??"
     r"|it|this|that|these|they|there|here|we|i|you"
 )
 _VERB = (
@@ -17,7 +19,7 @@ _VERB = (
 _VIEW = r"(?:an?|the)\s+(?:[\w-]+\s+){0,2}?(?:close-up|view|image|photo|photograph|picture|type)"
 _FRAME = re.compile(
     rf"""[\W_]*(?:(?:{_TASK}|box)\s*:[\W_]*)*
-    (?:(?:{_WHERE}[^.]*?\s)??(?:{_SUBJECT}){_VERB}\s+(?:(?:likely|probably|called|of)\s+)*)?
+    (?:(?:{_QUALIFIER}[^.]*?\s)??(?:{_SUBJECT}){_VERB}\s+(?:(?:likely|probably|called|of)\s+)*)?
     (?:{_VIEW}\s+of\s+)?["“'*]*""",
     re.IGNORECASE | re.VERBOSE,
 )

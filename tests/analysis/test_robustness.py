@@ -132,7 +132,7 @@ def test_one_lucky_seed_makes_no_finding_but_styles_of_the_same_seeds_are_paired
     def seeds(name, sizes, measure):
         items = [planted(lambda *_, own=own: own, 24, measure) for own in sizes]
         return [
-            save_run(tmp_path / f"{name}{n}", own, name, {"fingerprint": n})
+            save_run(tmp_path / f"{name}{n}", own, name, {"fingerprint": str(n)})
             for n, own in enumerate(items)
         ]
 

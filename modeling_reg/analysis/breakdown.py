@@ -1,4 +1,4 @@
-"""`--by`: the parts into which a column, or a property of boxes or words, divides a run."""
+"""`--by`: a run broken down into parts, by a column or by a property of its boxes or words."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from modeling_reg.analysis.allocation import classes_of
-from modeling_reg.analysis.folder import Run, Test
+from modeling_reg.analysis.folder import RowFilter, Run
 from modeling_reg.analysis.statistic import commonest_first
 from modeling_reg.core.errors import InputError
 
@@ -21,27 +21,27 @@ OF_WORDS = ("word-position", "word-class")
 BUILT_IN = ("category", "split", "box-size", "distractors", *OF_WORDS)
 _SIZES = {"under 5%": 0, "5 to 10%": 0.05, "10 to 20%": 0.1, "20% or more": 0.2}  # of the picture
 
-Parts = dict[str, Test]
+PartFilters = dict[str, RowFilter]
 
 
 @dataclass(frozen=True)
-class Division:
+class Breakdown:
     name: str
     of_words: bool
-    parts: Mapping[Path, Parts]  # by each run's folder
+    parts: Mapping[Path, PartFilters]  # by each run's folder
 
     @classmethod
-    def named(cls, asked: str, runs: Sequence[Run]) -> "Division":
-        names = [resolved(asked, run.info.columns) for run in runs]
+    def named(cls, asked: str, runs: Sequence[Run]) -> "Breakdown":
+        names = [resolve_column(asked, run.info.columns) for run in runs]
         parts = {run.folder: _parts(run, name) for run, name in zip(runs, names, strict=True)}
         is_built_in = names[0] not in runs[0].info.columns
         return cls(names[0], is_built_in and names[0] in OF_WORDS, parts)
 
     @property
     def part_names(self) -> list[str]:
-        return list(dict.fromkeys(name for own in self.parts.values() for name in own))
+        return list(dict.fromkeys(name for filters in self.parts.values() for name in filters))
 
-    def test(self, run: Run, part: str) -> Test:
+    def test(self, run: Run, part: str) -> RowFilter:
         return self.parts[run.folder].get(part, lambda rows: np.zeros(len(rows), dtype=bool))
 
     def cut(self, run: Run, part: str) -> Run:
@@ -50,23 +50,26 @@ class Division:
         return run.where(self.test(run, part)(run.referents.reset_index()))
 
 
-def resolved(asked: str, columns: Iterable[str]) -> str:
+def resolve_column(asked: str, columns: Iterable[str]) -> str:
     """A column's title, or else a built-in name. Case, spaces and underscores do not matter."""
     names = [*columns, *BUILT_IN]
     spellings: tuple[Callable[[str], str], ...] = (str, lambda n: re.sub(r"[\s_-]", "", n.lower()))
     for spelled in spellings:
-        if found := [name for name in names if spelled(name) == spelled(asked)]:
-            return found[0]
+        if matches := [name for name in names if spelled(name) == spelled(asked)]:
+            return matches[0]
     raise InputError(f"--by {asked}: the data has no such column. Choose from: {', '.join(names)}.")
 
 
-def parts_by_value(values: pd.Series) -> Parts:
+def parts_by_value(values: pd.Series) -> PartFilters:
     """From a value for each referent: numbers in their order, else the commonest first."""
     texts, numbers = values.dropna().astype(str), pd.to_numeric(values.dropna(), errors="coerce")
     is_numeric = values.dtype != bool and np.isfinite(numbers.astype(float)).all()
     if is_numeric and numbers.nunique() > MOST_NUMBERS:
         quarters = numbers.groupby(pd.qcut(numbers, 4, labels=False, duplicates="drop"))
-        members = {f"{own.min():.10g} to {own.max():.10g}": own.index for _, own in quarters}
+        members = {
+            f"{quarter.min():.10g} to {quarter.max():.10g}": quarter.index
+            for _, quarter in quarters
+        }
     else:
         order = (
             texts[numbers.sort_values().index].unique() if is_numeric else commonest_first(texts)
@@ -74,14 +77,18 @@ def parts_by_value(values: pd.Series) -> Parts:
         members = {name: texts.index[texts == name] for name in order[:MOST_PARTS]}
         members[RARER] = texts.index[texts.isin(order[MOST_PARTS:])]
     members[MISSING] = values.index[values.isna()].union(members.get(MISSING, values.index[:0]))
-    return {name: _among("referent", own) for name, own in members.items() if len(own)}
+    return {
+        name: _among("referent", numbers_in_part)
+        for name, numbers_in_part in members.items()
+        if len(numbers_in_part)
+    }
 
 
-def _among(column: str, values: Any) -> Test:
+def _among(column: str, values: Any) -> RowFilter:
     return lambda rows: rows[column].isin(values)
 
 
-def _parts(run: Run, name: str) -> Parts:
+def _parts(run: Run, name: str) -> PartFilters:
     rows = run.referents
     if saved := run.info.columns.get(name):
         return parts_by_value(rows[saved])
@@ -90,7 +97,7 @@ def _parts(run: Run, name: str) -> Parts:
         return {label: _at(place) for label, place in places.items()}
     if name == "word-class":
         classes = classes_of(run)
-        listed = _spelled([word for own in classes.values() for word in own])
+        listed = _spelled([word for class_words in classes.values() for word in class_words])
         parts = {label: _spelled(words) for label, words in classes.items()}
         return parts | {MISSING: lambda words: ~listed(words) & ~words["is_end"]}
     if name in ("category", "split"):
@@ -108,9 +115,9 @@ def _parts(run: Run, name: str) -> Parts:
     return {label: _among("referent", rows.index[part == n]) for n, label in enumerate(labels)}
 
 
-def _at(place: int) -> Test:
+def _at(place: int) -> RowFilter:
     return lambda rows: rows["position"].clip(upper=3).where(~rows["is_end"], -1) == place
 
 
-def _spelled(words: Sequence[str]) -> Test:
+def _spelled(words: Sequence[str]) -> RowFilter:
     return lambda rows: rows["word"].str.lower().isin(words) & ~rows["is_end"]

@@ -5,10 +5,9 @@ import sys
 
 import pytest
 
-from modeling_reg.analysis import parsers
-from modeling_reg.analysis.parsers import load_parser
-from modeling_reg.analysis.roles import WordTag
 from modeling_reg.core.errors import InputError
+from modeling_reg.text import roles
+from modeling_reg.text.roles import WordTag, load_parser
 
 
 @pytest.fixture(scope="module")
@@ -124,7 +123,7 @@ def downloads(monkeypatch, tmp_path):
     import spacy  # noqa: F401 (imported while `subprocess` is still whole)
 
     fake = Downloads()
-    monkeypatch.setattr(parsers.subprocess, "run", fake)
+    monkeypatch.setattr(roles.subprocess, "run", fake)
     monkeypatch.setattr("huggingface_hub.constants.HF_HOME", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
     return fake

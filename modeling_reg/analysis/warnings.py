@@ -1,19 +1,18 @@
 """What a reader must know before trusting a run's figures, or setting runs side by side."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from dataset_scripts.records import counted
 from modeling_reg.analysis.comparison import knows_pictures, shared_objects
 from modeling_reg.analysis.findings import FEWEST_IMAGES
-from modeling_reg.analysis.folder import SIDES, Run
-from modeling_reg.analysis.listening import JUDGES_ITSELF, listener_cautions
-from modeling_reg.analysis.parsers import unavailable
-from modeling_reg.analysis.roles import ROLES_VERSION
+from modeling_reg.analysis.folder import SIDES, Groups, Run
+from modeling_reg.analysis.listening import JUDGES_ITSELF, listener_warnings
 from modeling_reg.analysis.run_info import ListenerInfo, RunInfo
 from modeling_reg.inference.flags import FLAGS
 from modeling_reg.text.language import ENGLISH
+from modeling_reg.text.roles import ROLES_VERSION, missing_model_message
 from modeling_reg.text.spelling import word_spans
 
 T = TypeVar("T")
@@ -49,59 +48,59 @@ _ALIKE_IN_SEEDS: dict[str, Callable[[Run], Any]] = {
 }
 
 
-def setting_cautions(info: RunInfo) -> list[str]:
+def setting_warnings(info: RunInfo) -> list[str]:
     """Those that are known before the model runs."""
-    settings, model, found = info.settings, info.model, []
+    settings, model, warnings = info.settings, info.model, []
     if settings.protocol == "original":
         if "attention" in settings.methods and model.training_protocol != "original":
-            found.append(
+            warnings.append(
                 "The original protocol averages padding queries, which this model was never "
                 "trained on, so its decoder figures say little. Use the default protocol, or a "
                 "model trained with --protocol original."
             )
         if others := [method for method in settings.methods if method != "attention"]:
-            found.append(
+            warnings.append(
                 "The original protocol changes the shares of attention only; those of "
                 f"{', '.join(others)} follow the default."
             )
     if model.nouns_from_attention:
-        found.append(
+        warnings.append(
             "This model must favour the target by design, most of all for nouns, so two findings "
             "of Schüz and Zarrieß are not testable with it. To test those, use --model "
             "bundled-small, or train one with --preset small or --preset paper."
         )
     hides = "shapley" in settings.methods or any(condition.hide for condition in info.conditions)
     if hides and not model.partition_dropout:
-        found.append(
+        warnings.append(
             "The model was trained without partition dropout, so hiding a partition, as shapley "
             "and --hide do, gives it input of a kind that it has never seen."
         )
     if alone := info.without_distractors:
-        found.append(
+        warnings.append(
             f"{alone:,} referents have no distractor among the data's `objects`, so they were "
             f"decoded plainly and not by {info.needs_distractors}."
         )
     if info.is_own_listener:
-        found.append(JUDGES_ITSELF)
-    return found + _prompt_cautions(info) + _parser_cautions(info)
+        warnings.append(JUDGES_ITSELF)
+    return warnings + _prompt_warnings(info) + _parser_warnings(info)
 
 
-def _prompt_cautions(info: RunInfo) -> list[str]:
-    found = []
+def _prompt_warnings(info: RunInfo) -> list[str]:
+    warnings = []
     if info.has_orders and not (info.other_order or info.is_other_order):
-        found.append(
+        warnings.append(
             "Only one order of the pictures was run, and the order moves shares a great deal. "
             "Leave out --one-order before you call anything a finding."
         )
     if info.reversed_blindly:
-        found.append(
+        warnings.append(
             "The other order's prompt was made by swapping sentences, and may say something "
             "untrue of its pictures. Read it, and if so write your own with --reversed-prompt."
         )
-    return found
+    return warnings
 
 
-def _headless(run: Run) -> list[str]:
+def _headless_warnings(run: Run) -> list[str]:
     """Answers of a prompted model in which no phrase that refers was found."""
     words = run.samples("decoder", run.methods[0])
     if not (run.prompt and words and run.is_generated and run.info.has_roles):
@@ -114,25 +113,25 @@ def _headless(run: Run) -> list[str]:
     return [message] * bool(count)
 
 
-def _parser_cautions(info: RunInfo) -> list[str]:
+def _parser_warnings(info: RunInfo) -> list[str]:
     parser = info.parser
     if not parser.version:
         return [
             "The finding on nouns, word roles and parts of speech are unavailable: "
-            f"{unavailable(parser.name)} Then analyse again."
+            f"{missing_model_message(parser.name)} Then analyse again."
         ]
-    own = parser.language
-    language = info.language or own
+    known = parser.language
+    language = info.language or known
     if not info.has_roles:
         return [
             f"Word roles and parts of speech are unavailable for sentences in the language "
-            f"'{language}', since {parser.name} parses '{own}'. Give --spacy-model one for that "
-            f"language, or pass --language {own} if that is what they are."
+            f"'{language}', since {parser.name} parses '{known}'. Give --spacy-model one for that "
+            f"language, or pass --language {known} if that is what they are."
         ]
-    if own != ENGLISH:
+    if known != ENGLISH:
         return [
-            f"Sentences in the language '{own}' are parsed bare, which finds fewer head nouns, and "
-            "a noun that names a place is subordinate. The built-in word classes are English."
+            f"Sentences in the language '{known}' are parsed bare, which finds fewer head nouns, "
+            "and a noun that names a place is subordinate. The built-in word classes are English."
         ]
     if info.settings.protocol == "default" and parser.roles < ROLES_VERSION:
         return [
@@ -142,11 +141,11 @@ def _parser_cautions(info: RunInfo) -> list[str]:
     return []
 
 
-def run_cautions(run: Run) -> list[str]:
+def run_warnings(run: Run) -> list[str]:
     referents = run.referents
-    found = setting_cautions(run.info)
+    warnings = setting_warnings(run.info)
     if (images := referents["image_id"].nunique()) < FEWEST_IMAGES:
-        found.insert(
+        warnings.insert(
             0,
             f"All of this rests on {counted(images, 'photograph')}, and a verdict needs "
             f"{FEWEST_IMAGES}. Read the figures as an illustration, and analyse more data before "
@@ -154,34 +153,34 @@ def run_cautions(run: Run) -> list[str]:
         )
     if referents["in_training"].any():
         seen = referents[referents["in_training"]]
-        found.append(
+        warnings.append(
             f"The model was trained on {seen['image_id'].nunique():,} of the "
             f"{referents['image_id'].nunique():,} images analysed ({len(seen):,} of "
             f"{len(referents):,} referents), so these are not held-out figures."
         )
     if run.info.listener:
-        found += listener_cautions(referents)
+        warnings += listener_warnings(referents)
         if run.info.listener.counted_end_token:
-            found.append(
+            warnings.append(
                 "An earlier release let this listener count each sentence's end token. Analyse "
                 "again for its accuracy."
             )
     if run.layers and (whole := _unrestricted(run, run.layers)):
-        found.append(
+        warnings.append(
             f"--layers {','.join(map(str, run.layers))} does not restrict {', '.join(whole)}: "
             "those have no such layers of their own, and their figures cover the whole model."
         )
-    found += _class_cautions(run) + _headless(run) + _object_cautions(run)
-    flags = Counter(flag for own in referents["flags"] for flag in own)
-    found += [
+    warnings += _class_warnings(run) + _headless_warnings(run) + _object_warnings(run)
+    flags = Counter(flag for names in referents["flags"] for flag in names)
+    warnings += [
         f"{flags[name]:,} of {len(referents):,} referents {flag.counted}."
         for name, flag in FLAGS.items()
         if flags[name] and flag.counted
     ]
-    return found + [note for split in run.info.splits.values() for note in split.notes]
+    return warnings + [note for split in run.info.splits.values() for note in split.notes]
 
 
-def _object_cautions(run: Run) -> list[str]:
+def _object_warnings(run: Run) -> list[str]:
     if (rows := run.object_effects()).empty:
         return []
     objects = rows[rows["effect"].notna()].drop_duplicates(["referent", "object"])
@@ -190,13 +189,13 @@ def _object_cautions(run: Run) -> list[str]:
         "have no control, since their shape fits nowhere else": objects["control"].isna(),
     }
     return [
-        f"{own.sum():,} of {len(objects):,} context objects {what}."
-        for what, own in counts.items()
-        if own.any()
+        f"{applies.sum():,} of {len(objects):,} context objects {what}."
+        for what, applies in counts.items()
+        if applies.any()
     ]
 
 
-def _class_cautions(run: Run) -> list[str]:
+def _class_warnings(run: Run) -> list[str]:
     return [
         f"In the word class '{name}', {', '.join(split[:5])} can match nothing: each counts as "
         "several words here, as does each character of Chinese."
@@ -214,26 +213,26 @@ def _unrestricted(run: Run, layers: Sequence[int]) -> list[str]:
     ]
 
 
-def cautions(groups: Mapping[str, list[Run]]) -> list[str]:
+def report_warnings(groups: Groups) -> list[str]:
     runs = [run for seeds in groups.values() for run in seeds if not run.info.is_other_order]
-    found = _unlike("The runs", runs, _ALIKE)
-    found += _unlike("The runs", [run for run in runs if run.prompt], _ALIKE_IF_PROMPTED)
+    warnings = _differences_in("The runs", runs, _ALIKE)
+    warnings += _differences_in("The runs", [run for run in runs if run.prompt], _ALIKE_IF_PROMPTED)
     if len({bool(run.prompt) for run in runs}) > 1:
-        found.append(
+        warnings.append(
             "A prompted model's shares are of the weight that is not `outside`, while all of the "
             "paper's model's weight goes to partitions. Compare Δ and α-norm rather than α."
         )
     listeners = [run.info.listener for run in runs if run.info.listener]
-    found += _unlike("The runs", listeners, _ALIKE_IN_LISTENERS)
+    warnings += _differences_in("The runs", listeners, _ALIKE_IN_LISTENERS)
     counts = [len(run.referents) for run in runs]
     shared = [len(run.referents) for run in shared_objects(runs)] if len(runs) > 1 else counts
     if shared != counts and not all(map(knows_pictures, runs)):
-        found.append(
+        warnings.append(
             "An earlier release did not record which pictures it analysed, so its runs are paired "
             "only with runs on the very same data. Analyse again to pair them with others."
         )
     elif shared != counts:
-        found.append(
+        warnings.append(
             f"The runs cover different referents ({', '.join(f'{n:,}' for n in counts)}), and "
             f"{min(shared):,} objects are in all of them. Each run's figures use its own; a "
             "difference uses the objects that its two labels share, and is unpaired if none."
@@ -241,23 +240,25 @@ def cautions(groups: Mapping[str, list[Run]]) -> list[str]:
     labels: dict[str, list[str]] = {}
     for label, seeds in groups.items():
         subject = f"The runs labelled {label} are averaged as seeds, but"
-        found += _unlike(subject, seeds, _ALIKE_IN_SEEDS)
+        warnings += _differences_in(subject, seeds, _ALIKE_IN_SEEDS)
         speakers = {(run.info.model.fingerprint, run.info.settings.sampling_seed) for run in seeds}
         if len(seeds) > len(speakers):
-            found.append(f"{subject} some come from the same model, which understates the SD.")
-        for caution in dict.fromkeys(c for run in seeds for c in run_cautions(run)):
-            labels.setdefault(caution, []).append(label)
+            warnings.append(f"{subject} some come from the same model, which understates the SD.")
+        for warning in dict.fromkeys(c for run in seeds for c in run_warnings(run)):
+            labels.setdefault(warning, []).append(label)
     of_one_run = sum(not seeds[0].info.is_other_order for seeds in groups.values()) == 1
-    return found + [
-        caution if of_one_run and len(names) == len(groups) else f"{', '.join(names)}: {caution}"
-        for caution, names in labels.items()
+    return warnings + [
+        warning if of_one_run and len(names) == len(groups) else f"{', '.join(names)}: {warning}"
+        for warning, names in labels.items()
     ]
 
 
-def _unlike(subject: str, items: list[T], aspects: dict[str, Callable[[T], Any]]) -> list[str]:
-    found = []
+def _differences_in(
+    subject: str, items: list[T], aspects: dict[str, Callable[[T], Any]]
+) -> list[str]:
+    warnings = []
     for name, aspect in aspects.items():
         values = list(dict.fromkeys(str(aspect(item)) for item in items))
         if len(values) > 1:
-            found.append(f"{subject} differ in {name}: {' against '.join(values)}.")
-    return found
+            warnings.append(f"{subject} differ in {name}: {' against '.join(values)}.")
+    return warnings

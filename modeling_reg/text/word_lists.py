@@ -1,0 +1,139 @@
+"""The English word lists, but for the nouns of an open vocabulary, which `nouns` has.
+
+Several lists name much the same thing, such as places. They differ on purpose: each was tuned for
+one reader, and a word more or less moves that reader's results.
+"""
+
+from dataset_scripts.categories import COCO_CATEGORIES
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# Small words
+
+ARTICLES = _words("a an the")
+DETERMINERS = ARTICLES | _words("this that these those his her their")
+_COMMON_LINKS = _words("on in at to of from that is and")
+# These join a noun to what is said of it.
+LINKS = _COMMON_LINKS | _words("with wearing which who")
+# These lead to a place, as in "on the very left", and the listener drops them with it.
+LISTENER_LINKS = _COMMON_LINKS | ARTICLES | _words("us you very one up")
+# These tie the object to another, or count others, which neither a crop nor a box can confirm.
+TIES = _words("next near behind beside between above below under over by against touching than not")
+_COMMON_ORDINALS = _words("first second third last 1st 2nd 3rd")
+ORDINALS = _COMMON_ORDINALS | _words("fourth fifth 4th other")
+
+# Places
+
+EDGES = _words("left right top bottom")
+_COMMON_PLACES = EDGES | _words(
+    "middle center centre front back upper lower leftmost rightmost far farthest furthest nearest "
+    "closest corner side edge foreground background"
+)
+# The word class `location` of an analysis.
+LOCATION_WORDS = _COMMON_PLACES | _words("topmost bottommost near closer rear")
+# These name no thing, even where the parser takes them for nouns.
+PLACE_NOUNS = LOCATION_WORDS | _words(
+    "row column end way distance forefront o'clock oclock area position quadrant spot part portion "
+    "section half rt lt lft rite"
+)
+# The listener leaves these to the boxes, since no crop shows them.
+LISTENER_PLACES = _COMMON_PLACES | _COMMON_ORDINALS | _words("most row")
+# The places and sizes that boxes can confirm, with the words for each.
+_WORDS_OF_PLACE = {
+    "left": "left leftmost",
+    "right": "right rightmost",
+    "top": "top upper topmost highest higher",
+    "bottom": "bottom lower lowest",
+    "middle": "middle center centre",
+    "corner": "corner",
+    "front": "front foreground closest closer nearest nearer",
+    "back": "back background rear farthest furthest",
+    "big": "big bigger biggest large larger largest",
+    "small": "small smaller smallest little tiny",
+    "tall": "tall taller tallest",
+    "short": "shorter shortest",
+}
+PLACE_OF = {word: place for place, words in _WORDS_OF_PLACE.items() for word in words.split()}
+OPPOSITES = {"left": "right", "top": "bottom", "back": "front", "small": "big", "short": "tall"}
+PLACE_PREPOSITIONS = dict.fromkeys(sorted(EDGES), "on") | {"middle": "in"}  # "dog on left"
+
+# Colours
+
+BASIC_COLOURS = (
+    *("black", "white", "gray", "red", "orange", "yellow"),
+    *("green", "blue", "purple", "pink", "brown"),
+)
+# The word class `colour` of an analysis.
+COLOUR_WORDS = frozenset(BASIC_COLOURS) | _words(
+    "grey tan beige gold golden silver maroon navy teal cyan magenta violet turquoise blond blonde"
+)
+COLOURS_THAT_NAME_THINGS = _words("orange blond blonde lime cream olive peach light")
+# Any of these may be a colour where the parser sees a noun.
+COLOURS_AND_SHADES = (
+    COLOUR_WORDS | COLOURS_THAT_NAME_THINGS | _words("dark khaki burgundy lavender aqua neon")
+)
+
+# People
+
+WORDS_OF_SEX = {"man": _words("man guy dude boy"), "woman": _words("woman lady girl")}
+SEX_OF = {word: sex for sex, words in WORDS_OF_SEX.items() for word in words}
+GENDERED_WORDS = frozenset(SEX_OF) | _words(
+    "men male gentleman he his women female she her mom mother dad father"
+)
+CHILD_WORDS = _words("boy kid child baby")  # people say "girl" of women too
+AGES = _words("little young younger old older")
+PEOPLE_CLASSES = _words("human adult pedestrian persons men women")  # as detectors call them
+TOP_KINDS = _words("tank halter tube crop bikini striped plaid floral")  # a "top" that is worn
+
+# Things
+
+# The last words of COCO's categories.
+COCO_NOUNS = frozenset(name.split()[-1] for name in COCO_CATEGORIES.values()) - COLOUR_WORDS
+_COMMON_PICTURES = _words("picture pic photo image frame screen")
+# The picture itself, as in "left of the picture".
+PICTURE_WORDS = _COMMON_PICTURES | _words("photograph shot")
+# What a place is seen from or lies within, as in "closest to us".
+VIEWPOINTS = _COMMON_PICTURES | _words("us you me camera")
+# A prompted model's words for its task and its pictures, which name nothing in the scene.
+EMPTY_NOUNS = ("object", "objects", "image", "scene", "thing", "item", "answer")
+# What people call COCO's categories besides their names.
+SYNONYMS = {
+    "person": "man woman guy girl boy lady kid child baby dude player people",
+    "bicycle": "bike",
+    "motorcycle": "bike motorbike",
+    "airplane": "plane",
+    "couch": "sofa",
+    "dining table": "table",
+    "cell phone": "phone",
+    "donut": "doughnut",
+    "hot dog": "hotdog",
+    "teddy bear": "teddy",
+    "wine glass": "glass",
+    "tv": "screen monitor",
+    "laptop": "computer",
+    "refrigerator": "fridge",
+}
+# Listed kinds of which a class is true as well, since a duck is a bird.
+NARROWER_KINDS = {
+    "ball": "baseball, basketball, football, golf ball, soccer ball, tennis ball, volleyball",
+    "bear": "polar bear, panda",
+    "bed": "bunk bed",
+    "bird": "chicken, cockatoo, crane, crow, duck, eagle, finch, flamingo, goose, grouse, gull, "
+    "hawk, heron, hummingbird, jay, kingfisher, magpie, ostrich, owl, parrot, peacock, pelican, "
+    "penguin, pheasant, pigeon, puffin, quail, robin, rooster, sandpiper, sparrow, stork, swan, "
+    "toucan, turkey, vulture, woodpecker",
+    "boat": "canoe, ferry, gondola, kayak, raft, sailboat, ship, speedboat, yacht",
+    "cake": "cupcake",
+    "car": "convertible, jeep, limousine, police car, race car, taxi",
+    "chair": "armchair, high chair, rocking chair",
+    "cow": "ox",
+    "sandwich": "burger",
+    "sheep": "ram",
+    "table": "desk",
+    "tie": "bow tie",
+    "train": "locomotive, tram",
+    "truck": "fire truck, garbage truck, tow truck",
+}
