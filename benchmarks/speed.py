@@ -25,7 +25,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from dataset_scripts.sources import select
 from dataset_scripts.spec import DataSpec
 from modeling_reg.pipeline import RegPipeline
-from modeling_reg.speakers.precision.int8 import Int8Linear, round_tokens
+from modeling_reg.speakers.precision.int8 import Int8Linear, quantize_tokens
 from modeling_reg.training.batching import Batcher
 from modeling_reg.training.corpus import read_corpus
 from modeling_reg.training.hardware import start_accelerator
@@ -49,8 +49,8 @@ def peak_flops(precision="float32"):
     size = 2048
     matrix = torch.randn(size, size)
     if precision == "int8":
-        packed, whole = Int8Linear(matrix, None), round_tokens(matrix)
-        ways = [lambda: packed.sums(whole)]
+        linear, quantized = Int8Linear(matrix, None), quantize_tokens(matrix)
+        ways = [lambda: linear.kernel(quantized.integers)]
     else:
         matrix = matrix.to(getattr(torch, precision))
         picture = matrix.view(1, size, 1, size).permute(0, 3, 1, 2)
@@ -104,8 +104,10 @@ def describe(arguments):
     describe_as_the_authors(plain, processor, rows[0])
     for pipe in pipes.values():
         pipe(rows[:2], **ASKED)
+    torch.backends.mkldnn.enabled = False  # the counter does not know its packed kernels
     with FlopCounterMode(display=False) as counter:
         sides["float32"]()
+    torch.backends.mkldnn.enabled = True
     times, results, peaks = {name: [] for name in sides}, {}, dict.fromkeys(precisions, 0)
     for _ in range(arguments.rounds):
         for name, side in sides.items():

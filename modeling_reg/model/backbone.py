@@ -15,6 +15,7 @@ from .configuration_reg import RegConfig
 from .folding import fold_frozen_norms
 
 UNTRAINED_RESNET_STAGES = ("conv1", "layer1")
+CPU_PICTURES_PER_EARLY_PASS = 2
 
 
 class Backbone(nn.Module):
@@ -111,11 +112,24 @@ class TimmBackbone(Backbone):
 
     def feature_map(self, pixel_values: Tensor) -> Tensor:
         pixel_values = pixel_values.contiguous(memory_format=torch.channels_last)
+        if self.is_resnet and pixel_values.is_cpu and not torch.is_grad_enabled():
+            return self._resnet_in_pieces(pixel_values)
         features = self.body.forward_features(pixel_values)  # type: ignore[operator]
         if features.ndim == 3:
             return _as_map(features[:, getattr(self.body, "num_prefix_tokens", 0) :])
         channels_last = getattr(self.body, "output_fmt", None) == "NHWC"
         return features.permute(0, 3, 1, 2) if channels_last else features
+
+    def _resnet_in_pieces(self, pixel_values: Tensor) -> Tensor:
+        """The early stages have large maps, which should stay in the processor's cache. The late
+        ones have large weights, which should be read once for all pictures.
+        """
+        body: Any = self.body
+        pieces = [
+            body.layer2(body.layer1(body.maxpool(body.act1(body.bn1(body.conv1(pictures))))))
+            for pictures in pixel_values.split(CPU_PICTURES_PER_EARLY_PASS)
+        ]
+        return body.layer4(body.layer3(torch.cat(pieces)))
 
     def freeze(self) -> None:
         super().freeze()

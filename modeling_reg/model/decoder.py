@@ -1,5 +1,6 @@
 """Words so far and the encoder's states in, a state for each next word out."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,14 @@ from modeling_reg.core.errors import InputError
 
 from .configuration_reg import VISUAL_PARTITIONS, RegConfig
 from .encoder import RegEncoderOutput
-from .layers import Attention, AttentionTrace, DecoderLayer, Observer, XavierEmbedding, sinusoids
+from .layers import (
+    AttentionTrace,
+    DecoderLayer,
+    Observer,
+    UnprojectedMemory,
+    XavierEmbedding,
+    sinusoids,
+)
 
 NOUN_DROPOUT = 0.15
 
@@ -80,9 +88,9 @@ class RegDecoder(nn.Module):
         mixer = (
             _Mixer(self.config, encoded, referent_index, observer) if self.config.kinds else None
         )
-        for layer in self.layers:
+        memories = _memories(self.layers, encoded, input_ids.numel(), referent_index, cache)
+        for layer, memory in zip(self.layers, memories, strict=True):
             history.append(states)
-            memory = _memory(layer.cross_attn, encoded, referent_index, cache)
             states = layer.self_attn(states, positions, self_mask, cache=cache, observer=observer)
             watching = mixer if mixer and layer is self.layers[-1] else observer
             states = layer.cross_attn(states, positions, cross_mask, memory, observer=watching)
@@ -91,13 +99,13 @@ class RegDecoder(nn.Module):
         return (*history, torch.cat([states, mixer.mixture.to(states)], -1) if mixer else states)
 
     def _embed(self, input_ids: Tensor) -> Tensor:
-        own = self.word_embeddings(input_ids)
+        words = self.word_embeddings(input_ids)
         if not self.config.kinds:
-            return own
+            return words
         is_noun = self.is_noun[input_ids, None]
         if self.training:
-            own = own * (1 - is_noun * (torch.rand_like(is_noun) < NOUN_DROPOUT))
-        return own + is_noun * self.noun_embedding.weight
+            words = words * (1 - is_noun * (torch.rand_like(is_noun) < NOUN_DROPOUT))
+        return words + is_noun * self.noun_embedding.weight
 
 
 class _Mixer:
@@ -124,22 +132,41 @@ class _Mixer:
             self.observer(replace(trace, embeddings=self.members @ self.views))
 
 
-def _memory(
-    block: Attention,
+def _memories(
+    layers: Any,
     encoded: RegEncoderOutput,
+    tokens: int,
     referent_index: Tensor | None,
     cache: EncoderDecoderCache | None,
-) -> tuple[Tensor, Tensor]:
-    """Cross-attention's keys and values, projected once per referent and once per generation."""
-    if cache is not None and cache.is_updated.get(block.layer):
-        kept = cache.cross_attention_cache.layers[block.layer]
-        return kept.keys, kept.values
-    layers = encoded.layer_states
-    states = encoded["last_hidden_state"] if layers is None else layers[:, block.layer]
-    keys, values = block.keys_and_values(states, sinusoids(states.shape[1], states))
-    if referent_index is not None:
-        keys, values = keys.index_select(0, referent_index), values.index_select(0, referent_index)
-    if cache is not None:
-        keys, values = cache.cross_attention_cache.update(keys, values, block.layer)
-        cache.is_updated[block.layer] = True
-    return keys, values
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """What each layer's cross-attention reads. Keys and values are projected once per referent and
+    once per generation, or not at all where the `tokens` that read them are few.
+    """
+    last = encoded["last_hidden_state"]
+    referents, length, width = last.shape
+
+    def by_sentence(tensors: tuple[Tensor, Tensor]) -> tuple[Tensor, ...]:
+        if referent_index is None:
+            return tensors
+        return tuple(tensor.index_select(0, referent_index) for tensor in tensors)
+
+    unprojected = None
+    for index, layer in enumerate(layers):
+        block = layer.cross_attn
+        if cache is not None and cache.is_updated.get(index):
+            cached = cache.cross_attention_cache.layers[index]
+            yield cached.keys, cached.values
+            continue
+        states = last if encoded.layer_states is None else encoded.layer_states[:, index]
+        # Absorbing takes as many products as projecting at `width / heads` tokens for a referent.
+        if 2 * tokens * block.heads <= referents * width and block.can_absorb():
+            if unprojected is None or encoded.layer_states is not None:
+                with_positions = states + sinusoids(length, states)
+                unprojected = UnprojectedMemory(*by_sentence((with_positions, states)))
+            yield unprojected
+            continue
+        keys, values = by_sentence(block.keys_and_values(states, sinusoids(length, states)))
+        if cache is not None:
+            keys, values = cache.cross_attention_cache.update(keys, values, index)
+            cache.is_updated[index] = True
+        yield keys, values

@@ -99,8 +99,8 @@ class RegEncoder(nn.Module):
                 present = neighbour_places[..., 4] > 0
                 if neighbour_features is None:
                     neighbour_features = self._pooled(neighbour_pixel_values, present)
-                own, others = features[:, 0].mean(1), neighbour_features.to(dtype)
-                difference = look_difference(own, others, present)[:, None]
+                target, others = features[:, 0].mean(1), neighbour_features.to(dtype)
+                difference = look_difference(target, others, present)[:, None]
                 tokens[VISUAL_COMPARISON] = self.look_projection(difference)
             if self.training and self.config.feature_dropout:
                 # Whole channels: neighbouring cells are too alike for single values to matter.
@@ -185,7 +185,7 @@ class RegEncoder(nn.Module):
             history.append(states)
 
         layerwise = self.config.layerwise_connections
-        read = [packing.unpack(self.norm(kept)) for kept in history[1 if layerwise else -1 :]]
+        read = [packing.unpack(self.norm(outputs)) for outputs in history[1 if layerwise else -1 :]]
         return RegEncoderOutput(
             last_hidden_state=read[-1],
             attention_mask=visible,

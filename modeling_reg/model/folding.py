@@ -36,18 +36,18 @@ class FoldingConv2d(nn.Conv2d):
         return weight, norm.bias - norm.running_mean * scale
 
     def forward(
-        self, features: Tensor, rectify: bool = False, added: Tensor | None = None
+        self, features: Tensor, relu: bool = False, residual: Tensor | None = None
     ) -> Tensor:
-        if has_torch_function_unary(features):  # a mode of lower precision keeps what is folded
-            given = self, features, rectify, added
-            return handle_torch_function(FoldingConv2d.forward, (features,), *given)
-        return finished(self._conv_forward(features, *self.folded()), rectify, added)
+        if has_torch_function_unary(features):  # a mode may keep what is folded
+            arguments = self, features, relu, residual
+            return handle_torch_function(FoldingConv2d.forward, (features,), *arguments)
+        return add_and_relu(self._conv_forward(features, *self.folded()), relu, residual)
 
 
-def finished(maps: Tensor, rectify: bool, added: Tensor | None) -> Tensor:
-    """A residual and a ReLU, in place."""
-    maps = maps if added is None else maps.add_(added)
-    return maps.relu_() if rectify else maps
+def add_and_relu(maps: Tensor, relu: bool, residual: Tensor | None) -> Tensor:
+    """In place."""
+    maps = maps if residual is None else maps.add_(residual)
+    return maps.relu_() if relu else maps
 
 
 class FoldingBottleneck(nn.Module):
@@ -60,7 +60,7 @@ class FoldingBottleneck(nn.Module):
 
     @staticmethod
     def stands_for(block: nn.Module) -> bool:
-        parts = [type(own) for own in block.children() if type(own) is not nn.Identity]
+        parts = [type(part) for part in block.children() if type(part) is not nn.Identity]
         plain = [FoldingConv2d, FoldedNorm, nn.ReLU] * 3
         return type(block).__name__ == "Bottleneck" and parts in (plain, [*plain, nn.Sequential])
 

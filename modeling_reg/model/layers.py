@@ -6,7 +6,8 @@ queries and keys in every layer, after the norm, and never to values.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
+from typing import Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -24,10 +25,21 @@ class AttentionTrace:
 
     block: "Attention"
     inputs: Tensor  # [batch, queries, width], the residual stream
-    values: Tensor  # [batch, heads, keys, head width]
+    get_values: Callable[[], Tensor]  # they may have to be computed, and most readouts need none
     weights: Tensor  # [batch, heads, queries, keys]
     outputs: Tensor  # [batch, queries, width]
     embeddings: Tensor | None = None  # [batch, keys, embedding]: further values, alike in all heads
+
+    @cached_property
+    def values(self) -> Tensor:  # [batch, heads, keys, head width]
+        return self.get_values()
+
+
+class UnprojectedMemory(NamedTuple):
+    """What cross-attention's keys and values are projections of, each [batch, keys, width]."""
+
+    with_positions: Tensor
+    states: Tensor
 
 
 Observer = Callable[[AttentionTrace], None]
@@ -87,12 +99,23 @@ class Attention(nn.Module):
     def keys_and_values(self, states: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
         return self.split(self.k_proj(states + positions)), self.split(self.v_proj(states))
 
+    def can_absorb(self) -> bool:
+        """Whether it takes an `UnprojectedMemory`, for which it reads two layers' weights instead
+        of calling them. An adapter's layer, or a quantised one, is more than its weight.
+        """
+        return not (self.training or torch.is_grad_enabled()) and all(
+            type(layer) is AttentionLinear
+            and type(layer.weight) is nn.Parameter
+            and (layer.weight.device.type, layer.weight.dtype) == ("cpu", torch.float32)
+            for layer in (self.k_proj, self.v_proj)
+        )
+
     def forward(
         self,
         states: Tensor,
         positions: Tensor,
         mask: Tensor,  # [batch or 1, 1, queries or 1, keys], true where a key may be seen
-        memory: tuple[Tensor, Tensor] | None = None,  # cross-attention's keys and values
+        memory: tuple[Tensor, Tensor] | None = None,  # keys and values, or `UnprojectedMemory`
         cache: EncoderDecoderCache | None = None,
         observer: Observer | None = None,
     ) -> Tensor:
@@ -106,18 +129,50 @@ class Attention(nn.Module):
         mask = mask | ~sees_any  # a softmax over nothing would be NaN
         dropout = self.attention_dropout if self.training else 0.0
         slow_when_fused = queries.is_cpu and queries.requires_grad  # measured: its backward pass
-        if observer is None and not slow_when_fused:
+        if isinstance(memory, UnprojectedMemory):
+            weights, mixed = self._attend_absorbed(queries, memory, mask, sees_any)
+        elif observer is None and not slow_when_fused:
             mixed = F.scaled_dot_product_attention(queries, keys, values, mask, dropout) * sees_any
         else:
             scores = (queries * queries.shape[-1] ** -0.5) @ keys.transpose(-1, -2)
-            weights = scores.add_(torch.where(mask, 0.0, -torch.inf)).softmax(-1)
-            if not sees_any.all():
-                weights = weights * sees_any
+            weights = _masked_softmax(scores, mask, sees_any)
             mixed = F.dropout(weights, dropout, self.training) @ values
         outputs = states + F.dropout(self.project(mixed), self.dropout, self.training)
         if observer is not None:
-            observer(AttentionTrace(self, states, values, weights, outputs))
+
+            def get_values() -> Tensor:
+                if isinstance(memory, UnprojectedMemory):
+                    return self.split(self.v_proj(memory.states))
+                return values
+
+            observer(AttentionTrace(self, states, get_values, weights, outputs))
         return outputs
+
+    def _attend_absorbed(
+        self, queries: Tensor, memory: UnprojectedMemory, mask: Tensor, sees_any: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The weights and the mixed values, by weight absorption: q·(Kx) is (Kᵀq)·x, and a mean of
+        Vx is V times the mean of x. So a few queries are projected, and not the whole memory.
+        The keys' bias adds the same to all of a query's scores, and drops out.
+        """
+        key_maps, value_maps = (
+            layer.weight.unflatten(0, (self.heads, -1)) for layer in (self.k_proj, self.v_proj)
+        )  # [heads, head width, width]
+        batch, heads, length, head_width = queries.shape
+        absorbed = torch.einsum("bhqd,hdw->bhqw", queries * head_width**-0.5, key_maps)
+        scores = absorbed.flatten(1, 2) @ memory.with_positions.mT
+        weights = _masked_softmax(scores.view(batch, heads, length, -1), mask, sees_any)
+        means = (weights.flatten(1, 2) @ memory.states).view(batch, heads, length, -1)
+        mixed = torch.einsum("bhqw,hdw->bhqd", means, value_maps)
+        return weights, mixed + self.v_proj.bias.view(heads, 1, -1) * sees_any
+
+
+def _masked_softmax(scores: Tensor, mask: Tensor, sees_any: Tensor) -> Tensor:
+    """Overwrites `scores`, which spares a CPU the page faults of a second tensor of their size."""
+    scores.add_(torch.where(mask, 0.0, -torch.inf))
+    in_place = scores.is_cpu and not torch.is_grad_enabled()
+    weights = torch.softmax(scores, -1, out=scores) if in_place else scores.softmax(-1)
+    return weights if sees_any.all() else weights * sees_any
 
 
 class FeedForward(nn.Module):

@@ -1,10 +1,10 @@
-"""Running any network's linear maps and convolutions in a lower precision, without changing it."""
+"""Running any network's costly layers in a precision, with fast kernels, without changing it."""
 
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -13,64 +13,65 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from modeling_reg.core.errors import InputError
-from modeling_reg.model.folding import FoldingConv2d, finished
-from modeling_reg.speakers.precision.half import HalfConvolution, HalfLinear
+from modeling_reg.model.folding import FoldingConv2d, add_and_relu
+from modeling_reg.speakers.precision import onednn
+from modeling_reg.speakers.precision.floating import prepare_conv2d, prepare_linear, tanh_gelu
 from modeling_reg.speakers.precision.int8 import (
-    Int8Convolution,
+    Int8Conv2d,
     Int8Linear,
-    Rounded,
-    round_pictures,
-    round_tokens,
+    Quantized,
+    quantize_pictures,
+    quantize_tokens,
 )
 
 # Smaller layers, and those that read pixels, cost too little to be worth their rounding error.
 NARROWEST_LINEAR, NARROWEST_CONVOLUTION = 256, 16
-_SAMPLE = 64
+
+Prepared = TypeVar("Prepared")
 
 
 class Arithmetic:
-    """Keeps rounded copies of the weights. The model's own stay as they are, for saving, for
-    gradients, and for the methods that measure small changes.
+    """Keeps rounded or packed copies of the weights. The model's own stay as they are, for saving,
+    for gradients, and for the methods that measure small changes.
     """
 
     def __init__(self, precision: str = "float32") -> None:
         self.precision = precision
-        self.kept = WeakIdKeyDictionary()
+        self._weights = _WeightCache()
 
     @contextmanager
     def layers(self) -> Iterator[None]:
-        """Each wide layer runs in the precision, and gives float32."""
+        """Each wide layer runs in the precision, and what lies between blocks stays in float32."""
         if self.precision == "float32":
             yield
-            return
-        with torch.no_grad(), _Int8(self) if self.precision == "int8" else _Half(self):
-            yield
+        elif self.precision == "int8":
+            with torch.no_grad(), _Int8Mode(self._weights):
+                yield
+        else:
+            dtype = getattr(torch, self.precision)
+            with torch.no_grad(), _HalfMode(self._weights, dtype, upcast=True):
+                yield
 
     @contextmanager
     def backbone(self, device: torch.device) -> Iterator[None]:
         """For a network that nothing is read from, so half precision may reach all of it."""
-        if self.precision in ("float32", "int8"):
+        if self.precision in ("bfloat16", "float16"):
+            dtype = getattr(torch, self.precision)
+            mode = _HalfMode(self._weights, dtype, upcast=False)
+            with torch.no_grad(), torch.autocast(device.type, dtype), mode:
+                yield
+        elif self.precision == "float32" and _Float32Mode.applies(device):
+            with _Float32Mode(self._weights):
+                yield
+        else:
             with self.layers():
                 yield
-            return
-        autocast = torch.autocast(device.type, getattr(torch, self.precision))
-        with torch.no_grad(), autocast, _Half(self, widen=False):
-            yield
 
     def marked(self, fingerprint: str) -> str:
         """Under float32 it stays what saved results hold."""
         if self.precision == "float32":
             return fingerprint
         return hashlib.sha256(f"{fingerprint}{self.precision}".encode()).hexdigest()[:16]
-
-    def once(self, weight: Tensor, make: Callable[[], Any]) -> Any:
-        """Made again if the weight was trained or moved. Edits of `.data` show only in values."""
-        sample = weight.detach()[:: max(1, len(weight) // _SAMPLE), 0]
-        mark = weight.device, weight.data_ptr(), weight._version
-        known = self.kept.get(weight)
-        if known is None or known[0] != mark or (weight.is_cpu and not known[1].equal(sample)):
-            known = self.kept[weight] = mark, sample.clone(), make()
-        return known[2]
 
 
 def precision_of(model: Any, asked: str) -> tuple[str, Arithmetic]:
@@ -115,21 +116,102 @@ def _is_wide(weight: Tensor, least: int) -> bool:
     return isinstance(weight, nn.Parameter) and weight.ndim > 1 and min(weight.shape[:2]) >= least
 
 
-class _Mode(TorchFunctionMode, ABC):
-    def __init__(self, arithmetic: Arithmetic) -> None:
+class _WeightCache:
+    """What was prepared from a layer's tensors, until one of them is trained, edited or moved."""
+
+    def __init__(self) -> None:
+        self.entries = WeakIdKeyDictionary()
+
+    def get(
+        self, prepare: Callable[[], Prepared], weight: Tensor, *vectors: Tensor | None
+    ) -> Prepared:
+        tensors = [weight, *(vector for vector in vectors if vector is not None)]
+        versions = [
+            (tensor.device, tensor.data_ptr(), tensor.is_inference() or tensor._version)
+            for tensor in tensors
+        ]
+        # Edits of `.data` show only in the values, for which a GPU would have to be waited for.
+        sample = _sample(weight, tensors[1:]) if weight.is_cpu else torch.empty(0, device="cpu")
+        entry = self.entries.get(weight)
+        if entry is None or entry[0] != versions or not entry[1].equal(sample):
+            entry = self.entries[weight] = versions, sample, prepare()
+        return entry[2]
+
+
+def _sample(weight: Tensor, vectors: list[Tensor]) -> Tensor:
+    """A weight of each output and of each input, and the whole of the vectors."""
+    matrix = weight[:, :, 0, 0] if weight.ndim == 4 else weight
+    return torch.cat([matrix[:, 0].contiguous(), matrix[0].contiguous(), *vectors])
+
+
+class _Conv2dCall(NamedTuple):
+    """A call to `F.conv2d` or to a `FoldingConv2d`."""
+
+    inputs: Tensor
+    tensors: tuple[Any, ...]  # the layer's weight, and its bias or its norm's statistics
+    weight_and_bias: Callable[[], tuple[Tensor, Tensor | None]]
+    options: onednn.ConvOptions
+    relu: bool = False
+    residual: Tensor | None = None
+
+    @classmethod
+    def of(cls, func: Any, args: tuple[Any, ...]) -> "_Conv2dCall | None":
+        """None for any other call, and for a narrow layer."""
+        if func is FoldingConv2d.forward and _is_wide(args[0].weight, NARROWEST_CONVOLUTION):
+            conv, inputs, relu, residual = args
+            options = onednn.ConvOptions(conv.stride, conv.padding, conv.dilation, conv.groups)
+            tensors = conv.weight, *conv.norm[0].buffers()
+            return cls(inputs, tensors, conv.folded, options, relu, residual)
+        is_plain = func is F.conv2d and len(args) == 7 and isinstance(args[4], tuple)
+        if is_plain and _is_wide(args[1], NARROWEST_CONVOLUTION):
+            return cls(args[0], args[1:3], lambda: args[1:3], onednn.ConvOptions(*args[3:]))
+        return None
+
+    def run_in(self, dtype: torch.dtype, weights: _WeightCache) -> Tensor:
+        conv2d = weights.get(
+            lambda: prepare_conv2d(*self.weight_and_bias(), dtype, self.options, self.inputs.shape),
+            *self.tensors,
+        )
+        residual = None if self.residual is None else self.residual.to(dtype)
+        return conv2d(self.inputs.to(dtype), self.relu, residual)
+
+
+class _Float32Mode(TorchFunctionMode):
+    """Linear maps are left alone: packed, they gain little, and a tower's memory would double."""
+
+    def __init__(self, weights: _WeightCache) -> None:
         super().__init__()
-        self.once = arithmetic.once
+        self.weights = weights
+
+    @staticmethod
+    def applies(device: torch.device) -> bool:
+        is_plain_inference = not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
+        return (
+            is_plain_inference
+            and bool(torch.backends.mkldnn.enabled)
+            and onednn.is_available(device)
+        )
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is F.gelu and kwargs == {"approximate": "tanh"} and args[0].dtype is torch.float32:
+            return tanh_gelu(args[0])
+        is_folded = func is FoldingConv2d.forward and args[1].dtype is torch.float32
+        call = _Conv2dCall.of(func, args) if is_folded else None
+        if call and onednn.supports(torch.float32, call.inputs.device):
+            return call.run_in(torch.float32, self.weights)
+        return func(*args, **(kwargs or {}))
+
+
+class _RoundingMode(TorchFunctionMode, ABC):
+    def __init__(self, weights: _WeightCache) -> None:
+        super().__init__()
+        self.weights = weights
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is F.linear and not kwargs and _is_wide(args[1], NARROWEST_LINEAR):
             return self.linear(*args)
-        if func is FoldingConv2d.forward and _is_wide(args[0].weight, NARROWEST_CONVOLUTION):
-            own = args[0]
-            shape = own.stride, own.padding, own.dilation, own.groups
-            return self.convolution(args[1], own.weight, own.folded, shape, args[2:])
-        is_plain = func is F.conv2d and len(args) == 7 and isinstance(args[4], tuple)
-        if is_plain and _is_wide(args[1], NARROWEST_CONVOLUTION):
-            return self.convolution(args[0], args[1], lambda: args[1:3], args[3:], (False, None))
+        if call := _Conv2dCall.of(func, args):
+            return self.conv2d(call)
         if func is F.gelu:  # within 5e-4 of the tanh form, which takes a CPU five times as long
             return F.gelu(args[0])
         return func(*args, **(kwargs or {}))
@@ -138,51 +220,47 @@ class _Mode(TorchFunctionMode, ABC):
     def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor: ...
 
     @abstractmethod
-    def convolution(
-        self, inputs: Tensor, key: Tensor, weights: Any, shape: Any, then: Any
-    ) -> Tensor:
-        """`weights` gives the weight and the bias that are made of the parameter `key`.
-        `then` are the last arguments of `finished`.
-        """
+    def conv2d(self, call: _Conv2dCall) -> Tensor: ...
 
 
-class _Half(_Mode):
+class _HalfMode(_RoundingMode):
     """Autocast alone would convert every weight again in each pass."""
 
-    def __init__(self, arithmetic: Arithmetic, widen: bool = True) -> None:
-        super().__init__(arithmetic)
-        self.dtype, self.widen = getattr(torch, arithmetic.precision), widen
+    def __init__(self, weights: _WeightCache, dtype: torch.dtype, upcast: bool) -> None:
+        super().__init__(weights)
+        self.dtype, self.upcast = dtype, upcast
 
     def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        found = self.once(weight, lambda: HalfLinear(weight, bias, self.dtype))(inputs)
-        return found.float() if self.widen else found
+        linear = self.weights.get(lambda: prepare_linear(weight, bias, self.dtype), weight, bias)
+        outputs = linear(inputs.to(self.dtype))
+        # A feed-forward block's hidden units would only be rounded again, by its second map.
+        is_hidden = outputs.shape[-1] > inputs.shape[-1]
+        return outputs.float() if self.upcast and not is_hidden else outputs
 
-    def convolution(
-        self, inputs: Tensor, key: Tensor, weights: Any, shape: Any, then: Any
-    ) -> Tensor:
-        how = {"dtype": self.dtype, "shape": shape, "like": inputs}
-        found = self.once(key, lambda: HalfConvolution(*weights(), **how))(inputs, *then)
-        return found.float() if self.widen else found
+    def conv2d(self, call: _Conv2dCall) -> Tensor:
+        outputs = call.run_in(self.dtype, self.weights)
+        return outputs.float() if self.upcast else outputs
 
 
-class _Int8(_Mode):
-    last: tuple[Tensor, int, Any, Rounded] | None = None
+class _Int8Mode(_RoundingMode):
+    last: tuple[Tensor, int, Any, Quantized] | None = None
 
-    def rounded(self, inputs: Tensor, round_off: Callable[[Tensor], Rounded]) -> Rounded:
+    def quantized(self, inputs: Tensor, quantize: Callable[[Tensor], Quantized]) -> Quantized:
         """Queries, keys and values often have one input."""
         if inputs.is_inference():  # which has no version to show a change in place
-            return round_off(inputs)
+            return quantize(inputs)
         last = self.last
-        if not (last and last[0] is inputs and last[1:3] == (inputs._version, round_off)):
-            last = self.last = inputs, inputs._version, round_off, round_off(inputs)
+        if not (last and last[0] is inputs and last[1:3] == (inputs._version, quantize)):
+            last = self.last = inputs, inputs._version, quantize, quantize(inputs)
         return last[3]
 
     def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        own = self.once(weight, lambda: Int8Linear(weight, bias))
-        return own(self.rounded(inputs, round_tokens)).view(*inputs.shape[:-1], len(weight))
+        linear = self.weights.get(lambda: Int8Linear(weight, bias), weight, bias)
+        return linear(self.quantized(inputs, quantize_tokens)).view(*inputs.shape[:-1], len(weight))
 
-    def convolution(
-        self, inputs: Tensor, key: Tensor, weights: Any, shape: Any, then: Any
-    ) -> Tensor:
-        own = self.once(key, lambda: Int8Convolution(*weights(), shape=shape))
-        return finished(own(self.rounded(inputs, round_pictures)), *then)
+    def conv2d(self, call: _Conv2dCall) -> Tensor:
+        conv2d = self.weights.get(
+            lambda: Int8Conv2d(*call.weight_and_bias(), call.options), *call.tensors
+        )
+        outputs = conv2d(self.quantized(call.inputs, quantize_pictures))
+        return add_and_relu(outputs, call.relu, call.residual)

@@ -69,11 +69,13 @@ def passes(rows: list[int], lengths: list[int]) -> Iterator[list[list[int]]]:
         return sum(lengths[sentence] for sentence in line)
 
     for sentence, row in enumerate(rows):
-        own = by_row.setdefault(row, [[]])
-        if own[-1] and tokens(own[-1]) + lengths[sentence] > TOKENS_PER_LINE:
-            own.append([])
-        own[-1].append(sentence)
-    waiting = sorted((line for own in by_row.values() for line in own), key=tokens, reverse=True)
+        lines = by_row.setdefault(row, [[]])
+        if lines[-1] and tokens(lines[-1]) + lengths[sentence] > TOKENS_PER_LINE:
+            lines.append([])
+        lines[-1].append(sentence)
+    waiting = sorted(
+        (line for lines in by_row.values() for line in lines), key=tokens, reverse=True
+    )
     while waiting:
         size = max(1, min(LINES_PER_PASS, TOKENS_PER_PASS // tokens(waiting[0])))
         yield waiting[:size]

@@ -37,7 +37,7 @@ class RegEncoding(Encoding):
     style_id: int
     arithmetic: Arithmetic  # of every run of the encoder on it
     embeds: Tensor  # [positions, width], the encoder's input
-    layer_inputs: Tensor  # [layers, positions, width], valid where visible
+    layer_inputs: Tensor  # [layers, visible positions, width]
     last_hidden_state: Tensor
     attention_mask: Tensor
     layer_states: Tensor | None = None
@@ -45,18 +45,20 @@ class RegEncoding(Encoding):
 
 
 def stacked(encodings: Sequence[RegEncoding], name: str) -> Tensor:
-    return torch.stack([getattr(one, name) for one in encodings])
+    return torch.stack([getattr(encoding, name) for encoding in encodings])
 
 
 def style_ids(encodings: Sequence[RegEncoding]) -> Tensor:
-    return torch.tensor([one.style_id for one in encodings], device=encodings[0].embeds.device)
+    return torch.tensor(
+        [encoding.style_id for encoding in encodings], device=encodings[0].embeds.device
+    )
 
 
 def distinct(encodings: Sequence[RegEncoding]) -> tuple[list[RegEncoding], Tensor]:
     """Each box once, and for every row its place among those."""
-    places = {one: place for place, one in enumerate(dict.fromkeys(encodings))}
+    places = {encoding: place for place, encoding in enumerate(dict.fromkeys(encodings))}
     return list(places), torch.tensor(
-        [places[one] for one in encodings], device=encodings[0].embeds.device
+        [places[encoding] for encoding in encodings], device=encodings[0].embeds.device
     )
 
 
@@ -65,13 +67,15 @@ def model_inputs(
 ) -> dict[str, Tensor]:
     parts = []
     for picture, run in groupby(stimuli, lambda stimulus: stimulus.picture):
-        boxes, referents = zip(*((one.box, one.referent) for one in run), strict=True)
+        boxes, referents = zip(
+            *((stimulus.box, stimulus.referent) for stimulus in run), strict=True
+        )
         parts.append(processor(picture.image, boxes, referents=referents, return_tensors="pt"))
     inputs = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
     inputs["visible"] &= ~torch.from_numpy(processor.image_processor.layout.positions(options.hide))
     for view, level in options.noise:
-        for pixels, one in zip(inputs[VIEW_INPUTS[view]], stimuli, strict=True):
-            pixels.copy_(add_noise(pixels, level, key=f"{options.seed}{view}{one.box}"))
+        for pixels, stimulus in zip(inputs[VIEW_INPUTS[view]], stimuli, strict=True):
+            pixels.copy_(add_noise(pixels, level, key=f"{options.seed}{view}{stimulus.box}"))
     return inputs
 
 
@@ -87,9 +91,9 @@ def box_layout(config: RegConfig, stimulus: Stimulus) -> PartitionLayout:
 
 def run_encoder(
     model: RegForConditionalGeneration, inputs: Mapping[str, Tensor], options: EncodingOptions
-) -> dict[str, Tensor]:
-    """The tensors of `RegEncoding`, for a batch whose views have their `features`. To the authors'
-    code hidden tokens are queries too.
+) -> list[dict[str, Any]]:
+    """The tensors of each `RegEncoding`, for a batch whose views have their `features`. To the
+    authors' code hidden tokens are queries too.
     """
     visible = inputs["visible"].bool()
     given = {name: values for name, values in inputs.items() if name != "visible"}
@@ -109,10 +113,18 @@ def run_encoder(
         observer=reduce if options.attention else None,
         output_hidden_states=True,
     )
-    layer_inputs = packing.unpack(torch.stack(outputs.hidden_states[:-1], dim=1), dim=2)
-    found = {name: value for name, value in outputs.items() if isinstance(value, Tensor)}
-    found |= {"embeds": embeds, "layer_inputs": layer_inputs}
-    return found | ({"received": torch.stack(received, dim=1)} if received else {})
+    batched = {name: value for name, value in outputs.items() if isinstance(value, Tensor)}
+    batched |= {"embeds": embeds} | ({"received": torch.stack(received, dim=1)} if received else {})
+    # Copies, since a view would keep its whole batch in memory.
+    rows = [
+        {name: values[row].clone() for name, values in batched.items()}
+        for row in range(len(visible))
+    ]
+    for row, tensors in enumerate(rows):
+        places = packing.visible[row].nonzero()[:, 0]
+        layers = [states[row].index_select(0, places) for states in outputs.hidden_states[:-1]]
+        tensors["layer_inputs"] = torch.stack(layers)
+    return rows
 
 
 def encoder_outputs(
@@ -146,7 +158,7 @@ def hide_tokens(
     mask = torch.from_numpy(visible).to(model.device)
     with encoding.arithmetic.layers():
         outputs = model.encoder(inputs_embeds=encoding.embeds[None], visible=mask[None])
-    states: Any = {name: own[0] for name, own in outputs.items() if isinstance(own, Tensor)}
+    states: Any = {name: value[0] for name, value in outputs.items() if isinstance(value, Tensor)}
     return replace(encoding, visible=visible, **states)
 
 
@@ -158,11 +170,16 @@ def trace_encoder(
     visible = stacked(encodings, "attention_mask")
 
     def read(rows: slice) -> tuple[Packing, list[Tensor]]:
-        packing, inputs = Packing(visible[rows]), stacked(encodings[rows], "layer_inputs")
+        packing = Packing(visible[rows])
+        longest, packed = (
+            packing.index.shape[1],
+            [encoding.layer_inputs for encoding in encodings[rows]],
+        )
+        inputs = torch.stack([F.pad(row, (0, 0, 0, longest - row.shape[1])) for row in packed])
         positions, layers = sinusoids(packing.length, inputs)[packing.index], []
         for index, layer in enumerate(model.encoder.layers):
             layer.self_attn(
-                packing.pack(inputs[:, index]),
+                inputs[:, index],
                 positions,
                 packing.visible[:, None, None],
                 observer=lambda trace: layers.append(
@@ -196,7 +213,7 @@ def _widened(trace: BlockTrace, embeddings: Tensor) -> BlockTrace:
         trace,
         inputs=F.pad(trace.inputs, (0, size)),
         values=torch.cat([trace.values, further[:, None].expand(-1, heads, -1, -1)], dim=-1),
-        projection=torch.cat([torch.block_diag(own, mean) for own in by_head], dim=1),
+        projection=torch.cat([torch.block_diag(head, mean) for head in by_head], dim=1),
         outputs=torch.cat([trace.outputs, trace.weights.mean(1) @ further], dim=-1),
         feed_forward=lambda states: torch.cat(
             [trace.feed_forward(states[..., :width]), states[..., width:]], dim=-1

@@ -1,7 +1,7 @@
 """`RegForConditionalGeneration` as a speaker, with every ability but those of a prompt."""
 
 import logging
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
@@ -24,6 +24,7 @@ from modeling_reg.core.packing import Packing
 from modeling_reg.model.comparison import NEIGHBOURS
 from modeling_reg.model.encoder import RegEncoderOutput
 from modeling_reg.model.extra_partitions import partition_values
+from modeling_reg.model.layers import AttentionTrace
 from modeling_reg.model.matching import LISTENER_MARGIN, pooled_partitions
 from modeling_reg.model.modeling_reg import IGNORED, RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
@@ -140,8 +141,8 @@ class RegSpeaker(
 
     @cached_property
     def fingerprint(self) -> str:
-        own = checkpoint_fingerprint(self.model_fingerprint, self.model, self.processor)
-        return self.arithmetic.marked(own)
+        unrounded = checkpoint_fingerprint(self.model_fingerprint, self.model, self.processor)
+        return self.arithmetic.marked(unrounded)
 
     def inputs(self, stimuli: Sequence[Stimulus], options: EncodingOptions) -> dict[str, Tensor]:
         return model_inputs(self.processor, stimuli, options)
@@ -152,7 +153,6 @@ class RegSpeaker(
         style_id = self.processor.style_id(options.style) if options.style else 0
         on_cpu = CPU_REFERENTS_PER_PASS if self.precision == "float32" else CPU_REFERENTS_IF_ROUNDED
         step, encodings = on_cpu if device.type == "cpu" else len(stimuli), {}
-        how = style_id, self.arithmetic
         by_length = inputs["visible"].sum(1).argsort(stable=True)  # so that passes pad little
         for rows in by_length.split(step):
             part = {name: values[rows] for name, values in inputs.items()}
@@ -160,12 +160,15 @@ class RegSpeaker(
                 part["features"] = self._features(part)
             part = {name: values.to(device) for name, values in part.items()}
             with self.arithmetic.layers():
-                found = run_encoder(self.model, part, options)
-            for place, row in enumerate(rows.tolist()):
-                # Copies, since a view would keep its whole batch in memory.
-                own: Any = {name: values[place].clone() for name, values in found.items()}
-                layout = box_layout(self.model.config, stimuli[row])
-                encodings[row] = RegEncoding(layout, inputs["visible"][row].numpy(), *how, **own)
+                encoded = run_encoder(self.model, part, options)
+            for row, tensors in zip(rows.tolist(), encoded, strict=True):
+                layout, visible = (
+                    box_layout(self.model.config, stimuli[row]),
+                    inputs["visible"][row],
+                )
+                encodings[row] = RegEncoding(
+                    layout, visible.numpy(), style_id, self.arithmetic, **tensors
+                )
                 encodings[row].unsure_of_kind = is_unsure(self.model, encodings[row])
         return [encodings[row] for row in range(len(stimuli))]
 
@@ -177,9 +180,12 @@ class RegSpeaker(
             with self.arithmetic.backbone(device):
                 return encoder.extract_view(view, pixels.to(device)).to(dtype)
 
-        if kept := self._shared:
-            views = [(view, inputs[VIEW_INPUTS[view]]) for view in encoder.views]
-            return torch.stack([kept.features(*own, partial(extract, own[0])) for own in views], 1)
+        if cache := self._shared:
+            views = [
+                cache.features(view, inputs[VIEW_INPUTS[view]], partial(extract, view))
+                for view in encoder.views
+            ]
+            return torch.stack(views, dim=1)
         with self.arithmetic.backbone(device):
             pixels = [inputs[name].to(device) for name in VIEW_INPUTS.values()]
             return encoder.extract(*pixels).to(dtype)
@@ -228,7 +234,9 @@ class RegSpeaker(
         **options: Any,
     ) -> list[list[TokenizedText]]:
         step = with_finite_check(self, logits_hook)
-        options["logits_processor"] = LogitsProcessorList([lambda ids, own: step(ids[:, 1:], own)])
+        options["logits_processor"] = LogitsProcessorList(
+            [lambda ids, logits: step(ids[:, 1:], logits)]
+        )
         encoded, styles = encoder_outputs(self.model, encodings), style_ids(encodings)
         options = {"num_beams": 1, "do_sample": False} | options
         flat = run_generate(self.model, encoded, max_new_tokens, styles, **options)
@@ -269,24 +277,40 @@ class RegSpeaker(
             log_probs[chosen] = model.token_log_probs(states, labels[chosen])
         return check_finite(self, log_probs)
 
-    @torch.no_grad()
+    def trace_weights(
+        self,
+        encodings: Sequence[RegEncoding],
+        sentences: Sequence[TokenizedText],
+        observer: Observer,
+    ) -> Tensor:
+        def show(trace: AttentionTrace) -> None:
+            observer(Trace(trace.block.kind, trace.block.layer, trace.weights))
+
+        return self._traced(encodings, sentences, show)
+
     def trace_values(
         self,
         encodings: Sequence[RegEncoding],
         sentences: Sequence[TokenizedText],
         observer: Observer,
     ) -> Tensor:
+        return self._traced(
+            encodings, sentences, lambda trace: observer(block_trace(self.model, trace))
+        )
+
+    @torch.no_grad()
+    def _traced(
+        self,
+        encodings: Sequence[RegEncoding],
+        sentences: Sequence[TokenizedText],
+        observer: Callable[[AttentionTrace], None],
+    ) -> Tensor:
         model, (encoded, labels, rows, styles) = self.model, self._forced(encodings, sentences)
+        ids = model.prepare_decoder_input_ids_from_labels(labels)
         states = model.decoder(
-            model.prepare_decoder_input_ids_from_labels(labels),
-            encoded,
-            referent_index=rows,
-            style_ids=styles,
-            observer=lambda trace: observer(block_trace(model, trace)),
+            ids, encoded, referent_index=rows, style_ids=styles, observer=observer
         )[-1]
         return check_finite(self, model.token_log_probs(states, labels))
-
-    trace_weights = trace_values  # the values are there anyway
 
     @torch.no_grad()
     def trace_slots(
@@ -320,11 +344,13 @@ class RegSpeaker(
         self, encodings: Sequence[RegEncoding], sentences: Sequence[TokenizedText]
     ) -> Tensor:
         model = self.model
-        said = model.listener.sentences(self._labels(sentences))
-        shown = model.listener.objects(
+        sentence_vectors = model.listener.sentences(self._labels(sentences))
+        object_vectors = model.listener.objects(
             pooled_partitions(model.config, encoder_outputs(model, encodings))
         )
-        return check_finite(self, said @ shown.T / LISTENER_MARGIN).cpu().double()
+        return (
+            check_finite(self, sentence_vectors @ object_vectors.T / LISTENER_MARGIN).cpu().double()
+        )
 
     def start_decoding(self, encodings: Sequence[RegEncoding]) -> RegDecodingState:
         return RegDecodingState(self.model, encodings)
@@ -368,9 +394,9 @@ class RegSpeaker(
 
 
 def _are_alike(*backbones: Any) -> bool:
-    one, other = ((type(b), b.grid_size, b.colour_bins, b.channels) for b in backbones)
+    shape, other_shape = ((type(b), b.grid_size, b.colour_bins, b.channels) for b in backbones)
     ours, theirs = (list(backbone.state_dict().values()) for backbone in backbones)
-    return (one, len(ours)) == (other, len(theirs)) and all(
+    return (shape, len(ours)) == (other_shape, len(theirs)) and all(
         (a.device, a.dtype) == (b.device, b.dtype) and a.equal(b)
         for a, b in zip(ours, theirs, strict=True)
     )
@@ -411,7 +437,7 @@ def blend(
             cells = [
                 encoding.layout.positions([view]) & encoding.visible for view in model.encoder.views
             ]
-            parts = normalise(torch.stack([torch.from_numpy(own) for own in cells]).to(tokens))
+            parts = normalise(torch.stack([torch.from_numpy(mask) for mask in cells]).to(tokens))
             moved = (amounts @ parts.T)[..., None] * (encoding.view_embeddings - views)
             encoded.view_embeddings = views + moved
         labels = rows.new_tensor([ids] * len(rows))

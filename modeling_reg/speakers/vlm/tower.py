@@ -33,7 +33,7 @@ class Tower:
         self.kept: LRUCache[Hashable, Features] = LRUCache(MEMORY_BYTES, lambda f: f.rows.nbytes)
 
     def features(self, encoded: PromptInputs) -> Features:
-        counts = [len(own.cells) + len(own.loose) for own in encoded.placed]
+        counts = [len(picture.cells) + len(picture.loose) for picture in encoded.placed]
         keys = [
             (hashlib.sha256(picture.tobytes()).digest(), picture.size, count)
             for picture, count in zip(encoded.pictures, counts, strict=True)
@@ -42,37 +42,37 @@ class Tower:
             rows = torch.cat([self.kept[key].rows for key in keys])
             return Features(rows, self.kept[keys[0]].restore)
         passes = self.passes(encoded)
-        pieces = [(self._view if len(passes) > 1 else self._compute)(own) for own in passes]
-        found = Features(torch.cat([piece.rows for piece in pieces]), pieces[0].restore)
-        if len(found.rows) != sum(counts):
+        pieces = [(self._view if len(passes) > 1 else self._compute)(inputs) for inputs in passes]
+        features = Features(torch.cat([piece.rows for piece in pieces]), pieces[0].restore)
+        if len(features.rows) != sum(counts):
             raise self._misfit()
         for key, (start, stop) in zip(keys, pairwise([0, *accumulate(counts)]), strict=True):
-            if found.rows.nbytes <= self.kept.maxsize:
-                self.kept[key] = Features(found.rows[start:stop], found.restore)
-        return found
+            if features.rows.nbytes <= self.kept.maxsize:
+                self.kept[key] = Features(features.rows[start:stop], features.restore)
+        return features
 
     def _view(self, inputs: dict[str, Tensor]) -> Features:
         """Noise on one picture, or a region repainted in it, leaves the other's views alone."""
         key = tuple(
-            (own.shape, hashlib.sha256(own.flatten().view(torch.uint8).numpy().data).digest())
-            for own in inputs.values()
+            (value.shape, hashlib.sha256(value.flatten().view(torch.uint8).numpy().data).digest())
+            for value in inputs.values()
         )
-        found = self.kept.get(key) or self._compute(inputs)
-        if found.rows.nbytes <= self.kept.maxsize:
-            self.kept[key] = found
-        return found
+        features = self.kept.get(key) or self._compute(inputs)
+        if features.rows.nbytes <= self.kept.maxsize:
+            self.kept[key] = features
+        return features
 
     def passes(self, encoded: PromptInputs) -> list[dict[str, Any]]:
         """Each one's inputs. A CPU is faster with one tile at a time, and needs far less memory."""
-        own = {name: value for name, value in encoded.inputs.items() if name in self.takes}
-        if own.keys() == {"pixel_values", "image_grid_thw"}:  # Qwen's: a picture at a time
-            grids = own["image_grid_thw"]
-            pictures = zip(own["pixel_values"].split(grids.prod(1).tolist()), grids, strict=True)
+        inputs = {name: value for name, value in encoded.inputs.items() if name in self.takes}
+        if inputs.keys() == {"pixel_values", "image_grid_thw"}:  # Qwen's: a picture at a time
+            grids = inputs["image_grid_thw"]
+            pictures = zip(inputs["pixel_values"].split(grids.prod(1).tolist()), grids, strict=True)
             return [{"pixel_values": p, "image_grid_thw": grid[None]} for p, grid in pictures]
         if self.axis is None or self.model.device.type != "cpu":
-            return [own]
-        views = zip(*(value.split(1, self.axis) for value in own.values()), strict=True)
-        return [dict(zip(own, view, strict=True)) for view in views]
+            return [inputs]
+        views = zip(*(value.split(1, self.axis) for value in inputs.values()), strict=True)
+        return [dict(zip(inputs, view, strict=True)) for view in views]
 
     def _misfit(self) -> InputError:
         return InputError(
@@ -82,10 +82,10 @@ class Tower:
         )
 
     def _compute(self, inputs: dict[str, Any]) -> Features:
-        own = {name: self.moved(value) for name, value in inputs.items()}
+        moved = {name: self.moved(value) for name, value in inputs.items()}
         try:
             with self.arithmetic.backbone(self.model.device):
-                output = self.run(**own, return_dict=True)
+                output = self.run(**moved, return_dict=True)
         except (RuntimeError, ValueError) as error:
             if "memory" in str(error):
                 raise
@@ -98,10 +98,12 @@ class Tower:
         def take_apart(value: Any) -> Callable[[Any], Any]:
             """Gives what puts it together again, from the next of some parts."""
             if not isinstance(value, Tensor) and not isinstance(value[0], Tensor):
-                inner = [take_apart(one) for one in value]
+                inner = [take_apart(item) for item in value]
                 return lambda rest: [put(rest) for put in inner]
             pieces = [value] if isinstance(value, Tensor) else value
-            parts.append(torch.cat([one.flatten(0, -2).to(self.model.device) for one in pieces]))
+            parts.append(
+                torch.cat([piece.flatten(0, -2).to(self.model.device) for piece in pieces])
+            )
             if isinstance(value, Tensor):
                 return (lambda rest: next(rest)[None]) if value.ndim > 2 else next
             return lambda rest: [next(rest)]

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from modeling_reg.speakers.precision import half, int8
+from modeling_reg.speakers.precision import floating, int8, onednn
 from modeling_reg.speakers.precision.arithmetic import Arithmetic
 
 CPU = torch.device("cpu")
@@ -21,16 +21,16 @@ def error(found, wanted):
 
 
 def linear(weight, bias, inputs):
-    return int8.Int8Linear(weight, bias)(int8.round_tokens(inputs))
+    return int8.Int8Linear(weight, bias)(int8.quantize_tokens(inputs))
 
 
 def convolution(weight, bias, inputs, shape):
-    return int8.Int8Convolution(weight, bias, shape=shape)(int8.round_pictures(inputs))
+    return int8.Int8Conv2d(weight, bias, onednn.ConvOptions(*shape))(int8.quantize_pictures(inputs))
 
 
 def without_kernels(work, *arguments):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(int8, "has_kernels", lambda _: False)
+        patch.setattr(onednn, "supports", lambda *_: False)
         return work(*arguments)
 
 
@@ -89,7 +89,7 @@ def test_no_result_depends_on_the_rest_of_its_batch(signed):
     assert error(together, alone) < 1e-5
 
 
-@pytest.mark.skipif(not int8.has_kernels(CPU), reason="only x86 CPUs pack weights")
+@pytest.mark.skipif(not onednn.is_available(CPU), reason="only x86 CPUs pack weights")
 @given(seeds, shapes)
 def test_packed_weights_give_what_plain_ones_do(seed, own):
     """In float32, which every x86 CPU has these kernels for."""
@@ -97,18 +97,31 @@ def test_packed_weights_give_what_plain_ones_do(seed, own):
     shape = [own[0]] * 2, [own[1]] * 2, [1, 1], own[2]
     weight, bias, maps = torch.randn(8, 4, 3, 3), torch.randn(8), torch.randn(2, 4 * own[2], 7, 9)
     rows = torch.randn(2, 3, 36)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(half, "can_pack", lambda *_: True)
-        packed = half.HalfConvolution(weight, bias, torch.float32, shape, like=maps[:1])
-        flat = half.HalfLinear(weight.flatten(1), bias, torch.float32)
-    assert packed.weight.is_mkldnn
+    packed = onednn.pack_conv2d(weight, bias, onednn.ConvOptions(*shape), maps[:1].shape)
+    flat = onednn.pack_linear(weight.flatten(1), bias)
     wanted = F.conv2d(maps, weight, bias, *shape)
     added = torch.randn_like(wanted)
-    assert error(packed(maps), wanted) < 1e-5
-    assert error(packed(maps, True), wanted.relu()) < 1e-5
+    assert error(packed(maps, False, None), wanted) < 1e-5
+    assert error(packed(maps, True, None), wanted.relu()) < 1e-5
     assert error(packed(maps, False, added), wanted + added) < 1e-5
     assert error(packed(maps, True, added), (wanted + added).relu()) < 1e-5
     assert error(flat(rows), F.linear(rows, weight.flatten(1), bias)) < 1e-5
+
+
+def test_gelu_by_the_sigmoid_is_as_exact_as_pytorchs():
+    inputs = torch.cat([torch.linspace(-12, 12, 4001), torch.tensor([-1e15, -1e4, 1e4, 1e15])])
+    wanted = F.gelu(inputs.double(), approximate="tanh").float()
+    torch.testing.assert_close(floating.tanh_gelu(inputs), wanted, atol=1e-7, rtol=3e-7)
+
+
+def test_a_feed_forward_blocks_hidden_units_are_rounded_only_once():
+    torch.manual_seed(0)
+    up, down, inputs = nn.Linear(256, 512), nn.Linear(512, 256), torch.randn(3, 256)
+    with Arithmetic("bfloat16").layers():
+        hidden = up(inputs).relu()
+        outputs, through_float32 = down(hidden), down(hidden.float())
+    assert (hidden.dtype, outputs.dtype) == (torch.bfloat16, torch.float32)
+    assert outputs.equal(through_float32)
 
 
 @pytest.fixture
