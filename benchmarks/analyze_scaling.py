@@ -23,7 +23,7 @@ MAKE_MODEL = """
 import sys, pathlib, torch
 from dataset_scripts.builtin.scenes import WORD_SOURCES
 from modeling_reg.checkpoints.saving import save_checkpoint
-from modeling_reg.training.presets import new_model
+from modeling_reg.training.reg.presets import new_model
 torch.manual_seed(0)
 shape = dict(image_size=112, grid_size=14, encoder_layers=6, decoder_layers=6)
 shape |= dict(num_attention_heads=8, hidden_size=32, intermediate_size=32)

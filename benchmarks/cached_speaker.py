@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 
+from modeling_reg.core.cache import read_array
 from modeling_reg.inference.models import load_speaker
 from modeling_reg.model.comparison import NEIGHBOURS, VISUAL_COMPARISON
 from modeling_reg.speakers.reg.speaker import RegSpeaker
-from modeling_reg.training.array_cache import read_array
 from modeling_reg.training.feature_cache import FeatureCache
 from modeling_reg.training.hardware import pick_precision
 

@@ -25,8 +25,8 @@ import typer
 from dataset_scripts.builtin.scenes import WORD_SOURCES, scene_referents
 from modeling_reg import load_pipeline
 from modeling_reg.attribution.methods import methods_of
-from modeling_reg.checkpoints.assembly import assemble
 from modeling_reg.checkpoints.backbones import describe_backbone
+from modeling_reg.checkpoints.loading import assemble
 from modeling_reg.checkpoints.saving import save_checkpoint
 from modeling_reg.core.devices import pick_device
 from modeling_reg.decoding.settings import DECODINGS
@@ -34,9 +34,9 @@ from modeling_reg.model.configuration_reg import RegConfig
 from modeling_reg.speakers.abilities import Prompted
 from modeling_reg.speakers.precision import arithmetic
 from modeling_reg.training.options import DROPOUTS, TrainOptions
-from modeling_reg.training.presets import new_model
+from modeling_reg.training.reg.presets import new_model
+from modeling_reg.training.reg.vocabulary import word_tokenizer
 from modeling_reg.training.run import train
-from modeling_reg.training.vocabulary import word_tokenizer
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests import siglip

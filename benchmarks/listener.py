@@ -17,7 +17,7 @@ from naming import read_other_kinds
 
 from dataset_scripts import load_referents
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
-from modeling_reg.analysis.listening import MEASURES, accuracies, listener_columns
+from modeling_reg.analysis.quality import MEASURES, accuracies, listener_columns
 from modeling_reg.listeners.loading import BoxListener, open_listener
 from modeling_reg.speakers.options import SpeakerOptions
 from modeling_reg.speakers.stimuli import open_stimuli

@@ -21,7 +21,7 @@ from modeling_reg.attribution.methods import METHODS
 from modeling_reg.inference.describer import Describer
 from modeling_reg.inference.settings import Settings
 from modeling_reg.speakers.reg.speaker import RegSpeaker
-from modeling_reg.training.presets import new_model
+from modeling_reg.training.reg.presets import new_model
 
 TOKENS = 4
 PICTURE = (640, 480)

@@ -23,7 +23,7 @@ from modeling_reg.decoding.settings import Decoding
 from modeling_reg.inference.describer import Describer
 from modeling_reg.inference.settings import Settings
 from modeling_reg.text.nouns import words_for
-from modeling_reg.training.other_objects import made_up, row_of
+from modeling_reg.training.other_objects import row_of, rule_based_sentences
 
 RARE = 10  # a category with fewer training referents
 BATCH_SIZE = 32
@@ -72,7 +72,7 @@ def annotated_objects(data):
     found = {}
     for row in read_split(data, "val"):
         found[row["ann_id"]] = row
-        found |= {one["ann_id"]: row_of(one, row) for one, _, _ in made_up(row)}
+        found |= {one["ann_id"]: row_of(one, row) for one, _, _ in rule_based_sentences(row)}
     return list(found.values())
 
 

@@ -25,7 +25,7 @@ from dataset_scripts.distractors import distractors_of
 from dataset_scripts.sources import select
 from dataset_scripts.spec import DataSpec
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
-from modeling_reg.analysis.listening import MEASURES, accuracies, listener_columns
+from modeling_reg.analysis.quality import MEASURES, accuracies, listener_columns
 from modeling_reg.attribution.measures import delta
 from modeling_reg.checkpoints.names import BUNDLED_LISTENER
 from modeling_reg.core.images import open_image

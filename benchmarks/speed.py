@@ -26,13 +26,13 @@ from dataset_scripts.sources import select
 from dataset_scripts.spec import DataSpec
 from modeling_reg.pipeline import RegPipeline
 from modeling_reg.speakers.precision.int8 import Int8Linear, quantize_tokens
-from modeling_reg.training.batching import Batcher
 from modeling_reg.training.corpus import read_corpus
 from modeling_reg.training.hardware import start_accelerator
-from modeling_reg.training.objectives import Loss
 from modeling_reg.training.optimiser import Optimiser
 from modeling_reg.training.options import TrainOptions
-from modeling_reg.training.presets import new_model
+from modeling_reg.training.reg.batching import RegBatcher
+from modeling_reg.training.reg.objectives import RegLoss
+from modeling_reg.training.reg.presets import new_model
 
 TOKENS, SLOTS = 4, 128
 ASKED = {"method": "attention", "max_new_tokens": TOKENS}  # as the authors read it out
@@ -133,9 +133,11 @@ def train(arguments):
     corpus = read_corpus(options)
     model, processor = new_model("paper", styles=corpus.styles, pretrained=False)
     plain = unfused(model).train()
-    batcher = Batcher(corpus.train, processor, options)
-    singly = Batcher(corpus.train, processor, options.model_copy(update={"protocol": "original"}))
-    loss = Loss(model, processor, corpus.train, options)
+    batcher = RegBatcher(corpus.train, processor, options)
+    singly = RegBatcher(
+        corpus.train, processor, options.model_copy(update={"protocol": "original"})
+    )
+    loss = RegLoss(model, processor, corpus.train, options)
     optimiser = Optimiser(loss, batcher, start_accelerator(options))
     adamw = torch.optim.AdamW([p for p in plain.parameters() if p.requires_grad], lr=1e-4)
 

@@ -21,7 +21,6 @@ from modeling_reg.inference.models import load_speaker
 from modeling_reg.inference.readouts import encoding_options
 from modeling_reg.inference.settings import Settings
 from modeling_reg.labelling.options import VerifyOptions
-from modeling_reg.labelling.verify.phrases import Phrase
 from modeling_reg.labelling.verify.verifier import Verifier
 from modeling_reg.labelling.verify.writer import candidates_of
 from modeling_reg.listeners.loading import open_embedding_listener, open_listener
@@ -29,6 +28,7 @@ from modeling_reg.metrics.scoring import aggregate, score
 from modeling_reg.speakers.options import SpeakerOptions
 from modeling_reg.speakers.stimuli import open_stimuli
 from modeling_reg.text.nouns import words_for
+from modeling_reg.text.phrases import Phrase
 
 DEFAULT = VerifyOptions(verify=True)
 BLIND = "`--verify`, with no category known"

@@ -153,3 +153,11 @@ def _turn(radians: float, *sides: float) -> tuple[float, float]:
 
 def _about(cx: float, cy: float, half_width: float, half_height: float) -> Corners:
     return cx - half_width, cy - half_height, cx + half_width, cy + half_height
+
+
+class FormatError(InputError):
+    """The boxes may be in one of `formats`, each of which --box-format takes for this source."""
+
+    def __init__(self, message: str, formats: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.formats = formats

@@ -1,4 +1,4 @@
-"""COCO's names for its image files, and the ids within them."""
+"""COCO's names: of its image files, with the ids within them, and of its categories."""
 
 import re
 
@@ -10,6 +10,21 @@ _COCO_FOLDER = re.compile(
     re.IGNORECASE,
 )
 _PLAIN_FOLDERS = ("", ".", "..", "images", "train", "val")
+
+# For copies of RefCOCO that keep only the number. In order of id; COCO leaves ten ids unused.
+_CATEGORY_NAMES = (
+    "person,bicycle,car,motorcycle,airplane,bus,train,truck,boat,traffic light,fire hydrant,,"
+    "stop sign,parking meter,bench,bird,cat,dog,horse,sheep,cow,elephant,bear,zebra,giraffe,,"
+    "backpack,umbrella,,,handbag,tie,suitcase,frisbee,skis,snowboard,sports ball,kite,"
+    "baseball bat,baseball glove,skateboard,surfboard,tennis racket,bottle,,wine glass,cup,"
+    "fork,knife,spoon,bowl,banana,apple,sandwich,orange,broccoli,carrot,hot dog,pizza,donut,"
+    "cake,chair,couch,potted plant,bed,,dining table,,,toilet,,tv,laptop,mouse,remote,"
+    "keyboard,cell phone,microwave,oven,toaster,sink,refrigerator,,book,clock,vase,scissors,"
+    "teddy bear,hair drier,toothbrush"
+)
+COCO_CATEGORIES = {
+    number: name for number, name in enumerate(_CATEGORY_NAMES.split(","), 1) if name
+}
 
 
 def is_named_coco(name: str) -> bool:

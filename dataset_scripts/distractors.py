@@ -1,20 +1,69 @@
-"""The other objects that an expression might be taken for. Needs no torch."""
+"""A referent's `objects`, and those that an expression might be taken for. Needs no torch."""
 
 import logging
-from collections.abc import Iterable, Mapping
-from functools import partial
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any, cast
 
-from dataset_scripts.records import Referent
+from dataset_scripts.schema import Referent
 from modeling_reg.core.boxes import Box, box_numbers, check_box, clipped_box
 from modeling_reg.core.errors import InputError
 
 logger = logging.getLogger(__name__)
 
+MOST_OBJECTS = 128  # no image of COCO has as many
+SAME_OBJECT = 0.5  # the `overlap` from which two boxes count as one object's, as in detection
+
+ObjectEntry = dict[str, Any]
+
+
 _OBJECT = ("ann_id", "bbox", "category")
 _numbers = partial(
     box_numbers, kind="distractor", form="distractors as [[x, y, width, height], ...]"
 )
+
+
+def _centre(box: Sequence[float]) -> tuple[float, float]:
+    return box[0] + box[2] / 2, box[1] + box[3] / 2
+
+
+class Neighbours:
+    """The objects of one image. Listing all for each of a shelf's n boxes would cost n²."""
+
+    def __init__(self, objects: list[ObjectEntry]) -> None:
+        self.objects = objects
+
+    def around(
+        self, box: Sequence[float], category: str | None, is_target: Callable[[ObjectEntry], bool]
+    ) -> list[ObjectEntry]:
+        """The others, in the source's order. Of too many, the nearest of the target's category,
+        which are its distractors, and then the nearest of the rest.
+        """
+        if len(self.objects) <= MOST_OBJECTS + 1:
+            return [other for other in self.objects if not is_target(other)]
+        near: dict[int, None] = {}
+        for group in dict.fromkeys((category, None)):
+            if group in self._trees:
+                members, tree = self._trees[group]
+                ranks = range(1, min(len(members), MOST_OBJECTS + 1) + 1)
+                near |= dict.fromkeys(members[i] for i in tree.query(_centre(box), ranks)[1])
+        others = [index for index in near if not is_target(self.objects[index])]
+        return [self.objects[index] for index in sorted(others[:MOST_OBJECTS])]
+
+    @cached_property
+    def _trees(self) -> dict[str | None, tuple[list[int], Any]]:
+        """By category, and under None for all."""
+        from scipy.spatial import KDTree
+
+        groups = defaultdict(list)
+        for index, item in enumerate(self.objects):
+            for group in {item["category"], None}:
+                groups[group].append(index)
+        return {
+            group: (members, KDTree([_centre(self.objects[i]["bbox"]) for i in members]))
+            for group, members in groups.items()
+        }
 
 
 def is_distractor(category: str | None, of_target: str | None) -> bool:

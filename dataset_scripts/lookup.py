@@ -1,10 +1,10 @@
-"""A selection's referents by their ref_id, by their place, and by their image."""
+"""A selection's referents by their ref_id, by their number, and by their image."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from dataset_scripts.records import Referent
+from dataset_scripts.schema import Referent
 from modeling_reg.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Lookup:
         self.splits = splits
 
     @cached_property
-    def places(self) -> list[ReferentPosition]:
+    def positions(self) -> list[ReferentPosition]:
         return [
             ReferentPosition(split, row, *ids)
             for split, rows in self.splits.items()
@@ -45,8 +45,8 @@ class Lookup:
         ]
 
     def __getitem__(self, number: int) -> Referent:
-        place = self.places[number]
-        return self.splits[place.split][place.row] | {"split": place.split}
+        position = self.positions[number]
+        return self.splits[position.split][position.row] | {"split": position.split}
 
     def number_of(self, ref_id: Any, split: str | None = None) -> int:
         """The first that has it, in `split` if one is given."""
@@ -54,10 +54,10 @@ class Lookup:
             raise InputError(
                 f"The split {split:.40} was not read. Choose from: {', '.join(self.splits)}."
             )
-        for number, place in enumerate(self.places):
-            if str(place.ref_id) == str(ref_id) and split in (None, place.split):
+        for number, position in enumerate(self.positions):
+            if str(position.ref_id) == str(ref_id) and split in (None, position.split):
                 return number
-        some = ", ".join([str(p.ref_id) for p in self.places if split in (None, p.split)][:5])
+        some = ", ".join([str(p.ref_id) for p in self.positions if split in (None, p.split)][:5])
         raise InputError(
             f"No referent of {split or ', '.join(self.splits)} has the ref_id {ref_id!s:.40}. "
             f"Some that there are: {some}."
@@ -65,6 +65,6 @@ class Lookup:
 
     def in_image(self, number: int) -> list[int]:
         """That referent, and then the others of its image."""
-        image = self.places[number].image_id
-        same = (n for n, place in enumerate(self.places) if place.image_id == image)
+        image = self.positions[number].image_id
+        same = (n for n, position in enumerate(self.positions) if position.image_id == image)
         return [number, *(n for n in same if n != number)]

@@ -1,61 +1,15 @@
-"""What every reader yields, and the names that sources share."""
+"""What every reader gives: a source, and its boxes as it has them. `store/` makes referents."""
 
-import functools
 import re
-import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Required, TypedDict
+from typing import Any
 
-Id = int | str
-"""A whole number that fits int64, or else the text that was written."""
+from dataset_scripts.schema import USUAL_ORDER, Id
 
-
-class SceneObject(TypedDict):
-    """An annotated or detected object of a referent's picture."""
-
-    ann_id: Id | None
-    bbox: Sequence[float]
-    category: str | None
-
-
-class Referent(TypedDict, total=False):
-    """What the data says of one box: a row of `load_referents`, or as much of one as is known.
-
-    What a user asks about it, such as a foil, belongs to an `inference.requests.Request`.
-    """
-
-    image: Required[Any]  # whatever `open_image` takes
-    bbox: Required[Sequence[float]]  # pixel xywh
-    ref_id: Id | None
-    image_id: Id
-    ann_id: Id | None
-    split: str
-    width: int
-    height: int
-    sentences: Sequence[str]
-    category: str | None
-    objects: Sequence[SceneObject]  # the picture's others
-    distractors: Sequence[Sequence[float]] | None  # boxes. Default: the objects of its category
-    columns: str | None  # the source's extra cells, as JSON
-    segmentations: Sequence[Mapping[str, Any]]  # by `ann_id`, for it and its objects
-    detector_score: float  # where box and category are a detector's
-
-
-ID_COLUMNS = ("ref_id", "image_id", "ann_id")
-UNSPLIT = "all"  # the one split of a table that names none
 NO_TARGET, SEVERAL_TARGETS = "sentence without a target", "sentence with several targets"
 NO_BOX = "shape without a box (a point, a line or a brush stroke)"
-USUAL_ORDER = ("train", "val", "test", "testA", "testB")
-BENCHMARKS = ("refcoco", "refcoco+", "refcocog")
-
-_SPLITS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-    **{f"test{letter.lower()}": f"test{letter}" for letter in "ABC"},
-}
 
 
 @dataclass(slots=True)
@@ -89,7 +43,7 @@ class BoxRecord:
 
 
 @dataclass
-class Source:
+class DataSource:
     """One dataset that has been found and recognised, but not read."""
 
     name: str
@@ -124,28 +78,6 @@ class Source:
     def warn(self, message: str) -> None:
         if message not in self.warnings:
             self.warnings.append(message)
-
-
-def plain_id(value: Id) -> str:
-    """Equal for 7, "7" and "007", since programs drop and add the zeros."""
-    text = str(value)
-    return text.lstrip("0") or "0" if text.isdecimal() else text
-
-
-def usual_split(name: str) -> str | None:
-    return _SPLITS.get(re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name)).lower())
-
-
-@functools.lru_cache(maxsize=256)
-def split_name(name: str) -> str:
-    """`Validation` is val and `test_a` is testA; an unknown name stays."""
-    return usual_split(name) or unicodedata.normalize("NFC", name.strip())
-
-
-def dataset_name(name: str) -> str:
-    """`RefCOCOplus` is refcoco+; an unknown name stays."""
-    plain = re.sub(r"[_-]?plus$|(?<=coco)p$", "+", name.lower())
-    return plain if plain in BENCHMARKS else unicodedata.normalize("NFC", name)
 
 
 def counted(number: int, what: str) -> str:

@@ -1,11 +1,82 @@
-"""The columns of a referent, as `datasets` holds them."""
+"""The one schema of referents: in Python, in `datasets`, and the spelling of ids and splits.
 
-from collections.abc import Collection
-from typing import Any
+Needs no `datasets` until its features are asked for.
+"""
 
-from dataset_scripts.records import ID_COLUMNS
+import functools
+import re
+import unicodedata
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Required, TypedDict
 
+Id = int | str
+"""A whole number that fits int64, or else the text that was written."""
+
+
+class SceneObject(TypedDict):
+    """An annotated or detected object of a referent's picture."""
+
+    ann_id: Id | None
+    bbox: Sequence[float]
+    category: str | None
+
+
+class Referent(TypedDict, total=False):
+    """What the data says of one box: a row of `load_referents`, or as much of one as is known.
+
+    What a user asks about it, such as a foil, belongs to an `inference.requests.Request`.
+    """
+
+    image: Required[Any]  # whatever `open_image` takes
+    bbox: Required[Sequence[float]]  # pixel xywh
+    ref_id: Id | None
+    image_id: Id
+    ann_id: Id | None
+    split: str
+    width: int
+    height: int
+    sentences: Sequence[str]
+    category: str | None
+    objects: Sequence[SceneObject]  # the picture's others
+    distractors: Sequence[Sequence[float]] | None  # boxes. Default: the objects of its category
+    columns: str | None  # the source's extra cells, as JSON
+    segmentations: Sequence[Mapping[str, Any]]  # by `ann_id`, for it and its objects
+    detector_score: float  # where box and category are a detector's
+
+
+ID_COLUMNS = ("ref_id", "image_id", "ann_id")
 EXTRA_FEATURES = ("columns", "segmentations")  # where a source has them; not in its fingerprint
+UNSPLIT = "all"  # the one split of a table that names none
+USUAL_ORDER = ("train", "val", "test", "testA", "testB")
+BENCHMARKS = ("refcoco", "refcoco+", "refcocog")
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+    **{f"test{letter.lower()}": f"test{letter}" for letter in "ABC"},
+}
+
+
+def plain_id(value: Id) -> str:
+    """Equal for 7, "7" and "007", since programs drop and add the zeros."""
+    text = str(value)
+    return text.lstrip("0") or "0" if text.isdecimal() else text
+
+
+def usual_split(name: str) -> str | None:
+    return _SPLITS.get(re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name)).lower())
+
+
+@functools.lru_cache(maxsize=256)
+def split_name(name: str) -> str:
+    """`Validation` is val and `test_a` is testA; an unknown name stays."""
+    return usual_split(name) or unicodedata.normalize("NFC", name.strip())
+
+
+def dataset_name(name: str) -> str:
+    """`RefCOCOplus` is refcoco+; an unknown name stays."""
+    plain = re.sub(r"[_-]?plus$|(?<=coco)p$", "+", name.lower())
+    return plain if plain in BENCHMARKS else unicodedata.normalize("NFC", name)
 
 
 def referent_features(text_ids: Collection[str]) -> dict[str, Any]:

@@ -15,7 +15,15 @@ import datasets
 
 from dataset_scripts.boxes import SizedBox, parse_format
 from dataset_scripts.coco_names import coco_id, is_named_coco
-from dataset_scripts.conventions import (
+from dataset_scripts.distractors import MOST_OBJECTS
+from dataset_scripts.readers.in_memory import as_folder, is_from_python
+from dataset_scripts.readers.locate import locate
+from dataset_scripts.readers.reviews import refuse_reviewed
+from dataset_scripts.readers.text import text_encoding
+from dataset_scripts.records import DataSource, counted
+from dataset_scripts.schema import UNSPLIT, Id
+from dataset_scripts.spec import DataSpec, DefaultSplits, choose_splits
+from dataset_scripts.store.box_format import (
     FormatChoice,
     FormatEvidence,
     check_fit,
@@ -23,17 +31,8 @@ from dataset_scripts.conventions import (
     settle_format,
     stated_format,
 )
-from dataset_scripts.images.check import check_split
-from dataset_scripts.images.finder import ImageFinder
-from dataset_scripts.neighbours import MOST_OBJECTS
-from dataset_scripts.readers.in_memory import as_folder, is_from_python
-from dataset_scripts.readers.locate import locate
-from dataset_scripts.readers.text import text_encoding
-from dataset_scripts.records import UNSPLIT, Id, Source, counted
-from dataset_scripts.spec import DataSpec
-from dataset_scripts.splits import DefaultSplits, choose_splits
 from dataset_scripts.store.builder import BuildOptions, SplitReport, build_split
-from dataset_scripts.store.reviews import refuse_reviewed
+from dataset_scripts.store.images import ImageFinder, check_split
 from dataset_scripts.store.staging import Stage, staged
 from modeling_reg.core.cache import digest
 from modeling_reg.core.errors import InputError
@@ -59,7 +58,7 @@ class Selection:
     doubtful: dict[str, str] = field(default_factory=dict)  # by split: why it is not held out
     files: Sequence[Path] = ()
     columns: tuple[str, ...] = ()  # the titles within `columns`, in the source's order
-    further: str = ""  # of the `columns` and `segmentations` that were read, if any
+    extras_fingerprint: str = ""  # of the `columns` and `segmentations` that were read, if any
     summary: str = ""  # what was read and in which box format, as the console shows it
     warnings: Sequence[str] = ()
 
@@ -75,14 +74,14 @@ def select(
     *,
     need_images: bool | None = True,
     default: DefaultSplits = "test",
-    outlines: bool = False,
+    segmentations: bool = False,
     need_sentences: bool = True,
 ) -> Selection:
     """Read the splits that `spec` names, or else those that `default` stands for.
 
     With `need_images` every image is found and decoded first. Without, none is opened unless the
     boxes are fractions of an unstated size. None is True, unless no image at all is at hand.
-    With `outlines` the referents have `segmentations`, if the source has any.
+    With `segmentations` the referents have `segmentations`, if the source has any.
     With `need_sentences` the rows of `refexp generate` are refused once a review has changed them.
     """
     with text_encoding(spec.encoding):
@@ -92,7 +91,7 @@ def select(
             spec,
             need_images=need_images,
             default=default,
-            outlines=outlines,
+            segmentations=segmentations,
             need_boxes=need_images is not False,
             need_sentences=need_sentences,
         )
@@ -104,7 +103,7 @@ def select_quietly(spec: DataSpec, default: DefaultSplits = "test") -> Selection
         return select(replace(spec, skip_bad=True), need_images=False, default=default)
 
 
-def pictures_of(
+def sound_images(
     spec: DataSpec, is_wanted: Callable[[str], bool]
 ) -> Iterator[tuple[str, str, tuple[int, int]]]:
     """The split, path and size of each sound picture in the wanted splits, whatever its boxes.
@@ -131,12 +130,12 @@ def quietly() -> Iterator[None]:
 
 
 def read_source(
-    source: Source,
+    source: DataSource,
     spec: DataSpec,
     *,
     need_images: bool | None,
     default: DefaultSplits,
-    outlines: bool = False,
+    segmentations: bool = False,
     image_ids: Collection[Id] | None = None,
     need_boxes: bool = True,
     need_sentences: bool = True,
@@ -165,7 +164,7 @@ def read_source(
         splits, reports = {}, {}
         for split, key in image_keys.items():
             options = BuildOptions(
-                split, spec.limit, choice.box_format, key, outlines, spec.all_objects
+                split, spec.limit, choice.box_format, key, segmentations, spec.all_objects
             )
             referents, reports[split] = build_split(stage, options)
             if referents is not None:
@@ -179,7 +178,7 @@ def read_source(
             ]
             rest += f" The first bad row is {bad[0]}" if bad else ""
             raise InputError(f"{spec.source} has no usable referent in {', '.join(chosen)}.{rest}")
-        further = [(split, reports[split].extras) for split in kept if reports[split].extras]
+        extras = [(split, reports[split].extras) for split in kept if reports[split].extras]
         return Selection(
             name=source.name,
             splits=splits,
@@ -191,7 +190,7 @@ def read_source(
             doubtful=_doubts(source, kept),
             files=[*source.files, *source.other_files],
             columns=tuple(facts.columns),
-            further=digest(further) if further else "",
+            extras_fingerprint=digest(extras) if extras else "",
             summary=overview,
             warnings=warnings,
         )
@@ -207,7 +206,7 @@ def _is_from_coco(stage: Stage, image: dict[str, str] | None) -> bool:
     )
 
 
-def _doubts(source: Source, splits: Iterable[str]) -> dict[str, str]:
+def _doubts(source: DataSource, splits: Iterable[str]) -> dict[str, str]:
     names = {split: source.lone_split if split == UNSPLIT else split for split in splits}
     known = {split: source.doubtful.get(name or split) for split, name in names.items()}
     return {split: doubt for split, doubt in known.items() if doubt}
@@ -250,7 +249,7 @@ def load_referents(
     reading = split_by, box_format, skip_bad, limit, encoding, all_objects, streaming
     spec, need_images = DataSpec(text, name, splits, folder, *reading), True if images else None
     with HubAccess(token, cache_dir).applied():  # type: ignore[arg-type]
-        parts = select(spec, need_images=need_images, default="all", outlines=True).splits
+        parts = select(spec, need_images=need_images, default="all", segmentations=True).splits
     if len(parts) > 1:
         parts = {key: part.add_column("split", [key] * len(part)) for key, part in parts.items()}
         dataset = datasets.concatenate_datasets(list(parts.values()))

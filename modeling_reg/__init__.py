@@ -7,7 +7,7 @@ __version__ = "0.3.0"
 
 _PUBLIC = {
     "InputError": "core.errors",
-    "RegCollator": "training.collator",
+    "RegCollator": "training.reg.collator",
     "RegConfig": "model.configuration_reg",
     "RegForConditionalGeneration": "model.modeling_reg",
     "RegProcessor": "model.processing_reg",

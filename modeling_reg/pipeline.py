@@ -10,7 +10,7 @@ from transformers import Pipeline, PreTrainedConfig, PreTrainedModel
 from transformers.pipelines import PIPELINE_REGISTRY
 
 from modeling_reg.attribution.result import Description
-from modeling_reg.checkpoints.finding import locate
+from modeling_reg.checkpoints.bundle import locate
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.hub import HubAccess
 from modeling_reg.core.options import options_of

@@ -74,7 +74,7 @@ def untrained_folder(tmp_path_factory):
 
     from dataset_scripts.builtin.scenes import WORD_SOURCES
     from modeling_reg.checkpoints.saving import save_checkpoint
-    from modeling_reg.training.presets import new_model
+    from modeling_reg.training.reg.presets import new_model
 
     torch.manual_seed(0)
     model, processor = new_model("tiny", [*WORD_SOURCES, "next to a"], styles=["scenes"])

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from dataset_scripts import load_referents
-from dataset_scripts.images import check as image_check
+from dataset_scripts.store import images as image_check
 from modeling_reg import load_pipeline
 from modeling_reg.jobs import generate_output
 

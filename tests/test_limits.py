@@ -21,7 +21,7 @@ CAPPED = """
 import json, resource, sys
 from pathlib import Path
 from dataset_scripts import load_referents
-from modeling_reg.analysis.word_classes import read_word_classes as classes
+from modeling_reg.text.word_lists import read_word_classes as classes
 from modeling_reg.core.errors import InputError
 from modeling_reg.metrics.predictions import read_predictions as predictions
 from modeling_reg.training.options import read_options
@@ -169,7 +169,7 @@ def test_large_pictures_are_held_one_at_a_time(tmp_path, untrained_folder, monke
 
 @given(st.integers(1, 150), st.integers(1, 150), st.integers(1, 400), st.booleans(), st.data())
 def test_a_view_made_in_strips_is_the_resized_square(width, height, strip, has_hole, data):
-    from modeling_reg.model import geometry
+    from modeling_reg.model import image_processing_reg as geometry
 
     pixels = np.random.default_rng(width).integers(0, 256, (height, width, 3), np.uint8)
     picture = Image.fromarray(pixels)

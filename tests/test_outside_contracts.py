@@ -25,7 +25,7 @@ from modeling_reg.jobs.processes import join_processes
 from modeling_reg.speakers.reg.speaker import RegSpeaker
 from modeling_reg.training.hardware import start_accelerator
 from modeling_reg.training.options import TrainOptions
-from modeling_reg.training.presets import new_model
+from modeling_reg.training.reg.presets import new_model
 
 ROOT = Path(__file__).parents[1]
 
@@ -154,7 +154,7 @@ def test_the_slurm_recipe_hands_its_cpus_to_srun():
 def test_a_signal_during_validation_finds_the_epoch_saved(refexp, tmp_path, monkeypatch):
     import signal
 
-    from modeling_reg.training import reg
+    from modeling_reg.training.reg import task as reg
 
     def train(name):
         options = ("--preset", "tiny", "--epochs", 1, "--batch-size", 4)

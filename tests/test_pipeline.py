@@ -7,10 +7,10 @@ import transformers
 
 from dataset_scripts.builtin.scenes import scene_referents
 from modeling_reg import InputError, load_pipeline
-from modeling_reg.checkpoints.assembly import bert_tokenizer
+from modeling_reg.checkpoints.loading import bert_tokenizer
 from modeling_reg.pipeline import RegPipeline
 from modeling_reg.speakers.reg.decoding import tokenized_from_ids, tokenized_from_text
-from modeling_reg.training.presets import new_model
+from modeling_reg.training.reg.presets import new_model
 
 ITEMS = [{"image": row["image"], "box": row["bbox"]} for row in scene_referents("val", 1)][:5]
 

@@ -11,7 +11,7 @@ from modeling_reg.decoding.sampling import sampler
 from modeling_reg.model import extra_partitions
 from modeling_reg.speakers.base import SpeakerInfo
 from modeling_reg.speakers.stimuli import open_stimuli
-from modeling_reg.training.presets import new_model
+from modeling_reg.training.reg.presets import new_model
 
 ROWS = list(scene_referents("train", 3))
 ITEM = {"image": ROWS[0]["image"], "box": ROWS[0]["bbox"]}

@@ -3,6 +3,9 @@
 Each quarter of a picture holds a coloured shape beside a smaller neighbour. All are drawn
 independently, so in "left red circle next to a cross" the place depends on the location alone,
 colour and shape on the target alone, and the last word on the context alone.
+
+A pair is a scene of two like shapes, which only a comparison tells apart: "the bigger one". Their
+sizes range widely and differ by little, so a shape's own size says almost nothing.
 """
 
 import io
@@ -39,6 +42,10 @@ WORD_SOURCES = {
 """The partition that each content word depends on."""
 
 Square = tuple[int, int, int]  # left, top, side
+
+
+FIRST_PAIR_ID = 10**9  # of an image; those below are the other scenes'
+SIZE_WORDS = ("bigger", "smaller")
 
 
 @dataclass(frozen=True)
@@ -100,6 +107,8 @@ class Truth(NamedTuple):
 
 
 def truths(image_id: int) -> list[Truth]:
+    if image_id >= FIRST_PAIR_ID:
+        return _pair_truths(image_id)
     things = enumerate(scene(image_id))
     return [Truth(_ann_id(image_id, n), thing.square, thing.words) for n, thing in things]
 
@@ -114,7 +123,7 @@ def _ann_id(image_id: int, index: int) -> int:
     return image_id * 2 * len(PLACES) + index
 
 
-def paint(canvas: ImageDraw.ImageDraw, shape: str, square: Square, colour: Any) -> None:
+def _paint(canvas: ImageDraw.ImageDraw, shape: str, square: Square, colour: Any) -> None:
     left, top, side = square
     right, bottom = left + side - 1, top + side - 1
     x, y = (left + right) / 2, (top + bottom) / 2
@@ -137,8 +146,8 @@ def picture(things: Sequence[Thing]) -> bytes:
     image = Image.new("RGB", (SIDE, SIDE), BACKGROUND)
     canvas = ImageDraw.Draw(image)
     for thing in things:
-        paint(canvas, thing.shape, thing.square, COLOURS[thing.colour])
-        paint(canvas, thing.neighbour, thing.neighbour_square, NEIGHBOUR_COLOURS[thing.neighbour])
+        _paint(canvas, thing.shape, thing.square, COLOURS[thing.colour])
+        _paint(canvas, thing.neighbour, thing.neighbour_square, NEIGHBOUR_COLOURS[thing.neighbour])
     image.save(png := io.BytesIO(), "PNG")
     return png.getvalue()
 
@@ -151,11 +160,11 @@ def image_ids(split: str, pictures: int | None = None) -> range:
     return range(SPLITS.index(split), count * len(SPLITS), len(SPLITS))
 
 
-def object_of(ann_id: int, shape: str, square: Square) -> dict[str, Any]:
+def _object_of(ann_id: int, shape: str, square: Square) -> dict[str, Any]:
     return {"ann_id": ann_id, "bbox": [*map(float, (*square, square[-1]))], "category": shape}
 
 
-def referent_of(
+def _referent_of(
     target: dict[str, Any], objects: list[Any], image_id: int, png: bytes, sentences: list[str]
 ) -> dict[str, Any]:
     return target | {
@@ -176,6 +185,42 @@ def scene_referents(split: str, pictures: int | None = None) -> Iterator[dict[st
         png = picture(things)
         shapes = [(thing.shape, thing.square) for thing in things]
         shapes += [(thing.neighbour, thing.neighbour_square) for thing in things]
-        objects = [object_of(_ann_id(image_id, index), *pair) for index, pair in enumerate(shapes)]
+        objects = [_object_of(_ann_id(image_id, index), *pair) for index, pair in enumerate(shapes)]
         for thing, target in zip(things, objects, strict=False):
-            yield referent_of(target, objects, image_id, png, thing.sentences)
+            yield _referent_of(target, objects, image_id, png, thing.sentences)
+
+
+def _pair(image_id: int) -> tuple[str, str, list[Square]]:
+    """Colour, shape, and the two squares, the bigger first."""
+    draw, half = random.Random(image_id), SIDE // 2
+    smaller = draw.randint(12, 38)
+    sizes, starts = (smaller + max(2, round(smaller / 8)), smaller), draw.sample((0, half), 2)
+    squares = [
+        (start + draw.randint(1, half - size - 1), draw.randint(1, SIDE - size - 1), size)
+        for start, size in zip(starts, sizes, strict=True)
+    ]
+    return draw.choice(list(COLOURS)), draw.choice(SHAPES), squares
+
+
+def _pair_truths(image_id: int) -> list[Truth]:
+    colour, shape, squares = _pair(image_id)
+    return [
+        Truth(2 * image_id + n, square, {SIZE_WORDS[n], colour, shape, side})
+        for n, square in enumerate(squares)
+        for side in ["left" if square[0] < SIDE // 2 else "right"]
+    ]
+
+
+def pair_referents(split: str, pictures: int | None = None) -> Iterator[dict[str, Any]]:
+    for image_id in (FIRST_PAIR_ID + number for number in image_ids(split, pictures)):
+        colour, shape, squares = _pair(image_id)
+        image = Image.new("RGB", (SIDE, SIDE), BACKGROUND)
+        for square in squares:
+            _paint(ImageDraw.Draw(image), shape, square, COLOURS[colour])
+        image.save(png := io.BytesIO(), "PNG")
+        objects = [
+            _object_of(truth.ann_id, shape, truth.square) for truth in _pair_truths(image_id)
+        ]
+        for word, target in zip(SIZE_WORDS, objects, strict=True):
+            sentences = [f"the {word} one", f"the {word} {colour} {shape}"]
+            yield _referent_of(target, objects, image_id, png.getvalue(), sentences)

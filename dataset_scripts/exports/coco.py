@@ -14,7 +14,7 @@ from dataset_scripts.exports.annotations import (
     AnnotatedImage,
     AnnotatedImages,
 )
-from dataset_scripts.records import UNSPLIT
+from dataset_scripts.schema import UNSPLIT
 
 logger = logging.getLogger(__name__)
 

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from dataset_scripts.distractors import Neighbours
 from dataset_scripts.exports.annotations import AnnotatedImages
-from dataset_scripts.neighbours import Neighbours
-from dataset_scripts.prepare.export import write_prepared
-from dataset_scripts.records import UNSPLIT, BoxRecord, Source
+from dataset_scripts.prepare.parquet import write_prepared
+from dataset_scripts.records import BoxRecord, DataSource
+from dataset_scripts.schema import UNSPLIT
 from dataset_scripts.sources import quietly, read_source
 from dataset_scripts.spec import DataSpec
 from modeling_reg.core.cache import digest
@@ -39,6 +40,6 @@ def write_dataset(pictures: AnnotatedImages, folder: Path, credit: str) -> None:
     for picture in pictures():
         content = digest(content, picture)
     with quietly():
-        source = Source(NAME, [], records, variant=content, fixed_format=True)
+        source = DataSource(NAME, [], records, variant=content, fixed_format=True)
         selection = read_source(source, DataSpec(NAME), need_images=True, default="all")
     write_prepared([selection], folder, credit)

@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dataset_scripts.coco_names import coco_id
-from dataset_scripts.images.finder import ImageFinder
 from dataset_scripts.prepare import download
-from dataset_scripts.prepare.export import prepared_files, write_prepared
-from dataset_scripts.prepare.subset import MINI, Subset
+from dataset_scripts.prepare.parquet import prepared_files, write_prepared
+from dataset_scripts.prepare.subset import MINI, ImageSubset
 from dataset_scripts.readers.locate import dataset_names, locate
 from dataset_scripts.readers.text import text_encoding
-from dataset_scripts.records import BENCHMARKS, Id, Source, dataset_name
+from dataset_scripts.records import DataSource
+from dataset_scripts.schema import BENCHMARKS, Id, dataset_name
 from dataset_scripts.sources import Selection, read_source
-from dataset_scripts.spec import DataSpec
-from dataset_scripts.splits import choose_splits
+from dataset_scripts.spec import DataSpec, choose_splits
+from dataset_scripts.store.images import ImageFinder
 from dataset_scripts.store.staging import EMBEDDED, staged
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import as_stored
@@ -50,7 +50,7 @@ def prepare(
     refuse_inputs(output, [spec.source, spec.images, None if image_ids == MINI else image_ids])
     # Opened first, so that an unwritable place costs no download.
     with output_folder(output, overwrite, prepared_files) as folder, text_encoding(spec.encoding):
-        subset = None if image_ids is None else Subset.named(image_ids)
+        subset = None if image_ids is None else ImageSubset.named(image_ids)
         mirrors = mirrors or Mirrors()
         selections = _gather(spec, names, with_images, download_images, mirrors, subset)
         for selection in selections:
@@ -61,7 +61,7 @@ def prepare(
 
 def _sources(
     spec: DataSpec, names: Sequence[str], mirrors: Sequence[str]
-) -> Iterator[tuple[Source, DataSpec]]:
+) -> Iterator[tuple[DataSource, DataSpec]]:
     """Each dataset with the place that holds it, which for one that is downloaded is its zip."""
     names = names or ([spec.name] if spec.name else [])
     local = as_stored(spec.source)
@@ -86,7 +86,7 @@ def _gather(
     with_images: bool,
     download_images: bool,
     mirrors: Mirrors,
-    subset: Subset | None,
+    subset: ImageSubset | None,
 ) -> list[Selection]:
     # All annotations come first, so that a mistake shows before any image is fetched.
     sources = list(_sources(spec, names, mirrors.annotations))
@@ -105,7 +105,7 @@ def _gather(
 
 
 def _read(
-    source: Source, spec: DataSpec, with_images: bool, downloaded: bool, ids: Set[Id] | None
+    source: DataSource, spec: DataSpec, with_images: bool, downloaded: bool, ids: Set[Id] | None
 ) -> Selection:
     insist = True if spec.images or downloaded else None
     selection = read_source(
@@ -113,7 +113,7 @@ def _read(
         spec,
         need_images=with_images and insist,
         default="all",
-        outlines=True,
+        segmentations=True,
         image_ids=ids,
     )
     first = next(iter(selection.splits.values()))[0]
@@ -128,7 +128,7 @@ def _read(
 
 
 def _download_missing(
-    source: Source, spec: DataSpec, mirrors: Sequence[str], ids: Set[Id] | None
+    source: DataSource, spec: DataSpec, mirrors: Sequence[str], ids: Set[Id] | None
 ) -> None:
     images = {}
     with staged(source, spec.encoding, ids) as stage:

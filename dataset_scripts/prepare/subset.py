@@ -15,7 +15,7 @@ from dataset_scripts.coco_names import coco_id
 from dataset_scripts.readers import cells
 from dataset_scripts.readers.tables import MAX_LINE_CHARACTERS, column_key, table_kind
 from dataset_scripts.readers.text import read_text
-from dataset_scripts.records import BENCHMARKS, Id, plain_id
+from dataset_scripts.schema import BENCHMARKS, Id, plain_id
 from dataset_scripts.store.staging import Stage
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import as_stored
@@ -45,12 +45,12 @@ def mini_ids(name: str) -> frozenset[int]:
 
 
 @dataclass(frozen=True)
-class Subset:
+class ImageSubset:
     text: str  # as it was typed
     listed: frozenset[Id] | None = None  # in the user's file
 
     @classmethod
-    def named(cls, text: str) -> "Subset":
+    def named(cls, text: str) -> "ImageSubset":
         if text != MINI:
             return cls(text, read_image_ids(as_stored(text)))
         if Path(text).is_file():

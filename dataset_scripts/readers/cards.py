@@ -11,7 +11,8 @@ from dataset_scripts.readers.table_sources import (
     name_and_split,
     table_source,
 )
-from dataset_scripts.records import BENCHMARKS, BoxRecord, Source, split_name
+from dataset_scripts.records import BoxRecord, DataSource
+from dataset_scripts.schema import BENCHMARKS, split_name
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.limits import card_header, load_json
 
@@ -78,7 +79,7 @@ def card_source(
     name: str,
     patterns: SplitPatterns | None = None,
     unread: Sequence[str] = (),
-) -> Source:
+) -> DataSource:
     """`patterns` replace the card's, where the `unread` splits were not fetched."""
     entry = read_manifest(folder).get(config, {})
     patterns = card_configs(folder)[config] if patterns is None else patterns
@@ -101,7 +102,7 @@ def card_source(
     return source
 
 
-def _mark_as_prepared(source: Source, entry: dict[str, Any]) -> None:
+def _mark_as_prepared(source: DataSource, entry: dict[str, Any]) -> None:
     read_tables = source.read
     source.assigned_ids, source.columns = entry["assigned_ids"], entry["columns"]
     source.from_coco = entry.get("from_coco", "image_id" not in source.assigned_ids)

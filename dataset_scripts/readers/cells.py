@@ -13,7 +13,7 @@ from uuid import UUID
 
 from dataset_scripts.coco_names import coco_id, without_count
 from dataset_scripts.masks import segmentation_json
-from dataset_scripts.records import Id
+from dataset_scripts.schema import Id
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.limits import MAX_SENTENCE_CHARACTERS
 

@@ -8,18 +8,16 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from dataset_scripts.boxes import (
-    around_corners,
-)
-from dataset_scripts.categories import COCO_CATEGORIES
-from dataset_scripts.coco_names import coco_id
+from dataset_scripts.boxes import around_corners
+from dataset_scripts.coco_names import COCO_CATEGORIES, coco_id
 from dataset_scripts.readers import cells
 from dataset_scripts.readers.column_names import SCORES, TEXT, columns_of
 from dataset_scripts.readers.flat_rows import attributes_of, refuse_linked_sentences
 from dataset_scripts.readers.json_stream import json_items
 from dataset_scripts.readers.tables import by_key
 from dataset_scripts.readers.text import BLOCK, errors_named, open_text
-from dataset_scripts.records import NO_TARGET, SEVERAL_TARGETS, BoxRecord, split_name
+from dataset_scripts.records import NO_TARGET, SEVERAL_TARGETS, BoxRecord
+from dataset_scripts.schema import split_name
 from modeling_reg.core.errors import InputError
 
 _IMAGE_FIELDS = ("file_name", "coco_url", "width", "height", "original_id", "caption", "split")

@@ -14,7 +14,7 @@ from uuid import UUID
 
 from dataset_scripts.readers import cells
 from dataset_scripts.readers.column_names import SEGMENTATION_COLUMNS
-from dataset_scripts.readers.tables import Row, column_key
+from dataset_scripts.readers.tables import InputRow, column_key
 from modeling_reg.core.errors import InputError
 
 _SCALARS = (str, Number, datetime.date, datetime.time, datetime.timedelta, UUID)
@@ -46,7 +46,7 @@ def _extra_titles(titles: tuple[str, ...], used: frozenset[str]) -> list[tuple[i
     ]
 
 
-def extra_cells(row: Row, used: frozenset[str], warn: Callable[[str], None]) -> dict[str, Any]:
+def extra_cells(row: InputRow, used: frozenset[str], warn: Callable[[str], None]) -> dict[str, Any]:
     """By title, as `BoxRecord.columns`. `used` holds the keys of the columns that play a role."""
     by_title: dict[str, Any] = {}
     for index, title in _extra_titles(row.titles, used):

@@ -20,13 +20,13 @@ from dataset_scripts.boxes import (
     scale_of,
     shape_of,
 )
-from dataset_scripts.categories import COCO_CATEGORIES
-from dataset_scripts.coco_names import coco_file_name, coco_id
+from dataset_scripts.coco_names import COCO_CATEGORIES, coco_file_name, coco_id
 from dataset_scripts.readers import cells
 from dataset_scripts.readers.column_names import TEXT_IDS, ColumnRoles, columns_of
 from dataset_scripts.readers.extra_columns import extra_cells
-from dataset_scripts.readers.tables import Row, by_key, column_key
-from dataset_scripts.records import BoxRecord, split_name
+from dataset_scripts.readers.tables import InputRow, by_key, column_key
+from dataset_scripts.records import BoxRecord
+from dataset_scripts.schema import split_name
 from modeling_reg.core.errors import InputError
 
 _OUR_COLUMNS = frozenset(("refid", "annid", "bbox", "sentences", "objects", "width", "height"))
@@ -36,7 +36,7 @@ _DETECTRON_MODES = {"0": "xyxy", "1": "xywh"}
 
 def fill_record(
     record: BoxRecord,
-    row: Row,
+    row: InputRow,
     mark: str | None,
     class_name: Callable[[str], str],
     warn: Callable[[str], None],
@@ -102,7 +102,7 @@ def fill_record(
     record.columns = extra_cells(row, used, warn)
 
 
-def with_attributes(row: Row) -> Row:
+def with_attributes(row: InputRow) -> InputRow:
     """Tools keep a box's sentence and rotation under `attributes`. Its own cells come first."""
     attributes = attributes_of(cells.nested(row.cells.get("attributes")))
     if not attributes:
@@ -110,7 +110,7 @@ def with_attributes(row: Row) -> Row:
     added = {
         title: value for title, value in attributes.items() if column_key(title) not in row.cells
     }
-    return Row(
+    return InputRow(
         row.where,
         row.cells | by_key(added),
         titles=(*row.titles, *added),

@@ -11,8 +11,8 @@ from typing import Any
 
 from dataset_scripts.readers import cards
 from dataset_scripts.readers.table_sources import name_and_split
-from dataset_scripts.records import Source
-from dataset_scripts.splits import Wanted
+from dataset_scripts.records import DataSource
+from dataset_scripts.spec import WantedSplits
 from modeling_reg.core.cache import cache_folder, cached_folder, digest
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.hub import access, on_hub
@@ -70,8 +70,8 @@ class HubDataset:
         return {"default": patterns} if patterns else {}
 
     def source(
-        self, config: str, name: str, patterns: cards.SplitPatterns, wanted: Wanted
-    ) -> Source:
+        self, config: str, name: str, patterns: cards.SplitPatterns, wanted: WantedSplits
+    ) -> DataSource:
         splits = cards.splits_of(self.folder, config, patterns)
         needed = wanted.among(splits, self.name)
         kept = [entry for entry, split in zip(patterns, splits, strict=True) if split in needed]

@@ -17,7 +17,7 @@ from datasets.table import embed_table_storage
 from dataset_scripts.readers.cards import CARD
 from dataset_scripts.readers.column_names import ROLES, columns_of
 from dataset_scripts.readers.tables import by_key, column_key
-from dataset_scripts.records import split_name
+from dataset_scripts.schema import split_name
 from modeling_reg.core.cache import cache_folder, cached_folder, digest
 from modeling_reg.core.errors import InputError
 

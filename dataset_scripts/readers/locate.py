@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dataset_scripts.places import check_source, is_built_in, is_hub_id
 from dataset_scripts.readers import cards, official, yolo
 from dataset_scripts.readers.cells import is_picture_name
 from dataset_scripts.readers.hub import HubDataset
@@ -23,15 +22,16 @@ from dataset_scripts.readers.table_sources import (
     tables_in,
 )
 from dataset_scripts.readers.text import file_stem
-from dataset_scripts.records import BENCHMARKS, BoxRecord, Source, dataset_name
-from dataset_scripts.splits import Wanted
+from dataset_scripts.records import BoxRecord, DataSource
+from dataset_scripts.schema import BENCHMARKS, dataset_name
+from dataset_scripts.spec import WantedSplits, check_source, is_built_in, is_hub_id
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import as_stored
 
 logger = logging.getLogger(__name__)
 
 
-_ALL = Wanted()
+_ALL = WantedSplits()
 
 _COPIED = ("ref_id", "image_id", "ann_id", "width", "height", "sentences", "category", "objects")
 
@@ -40,12 +40,14 @@ _COPIED = ("ref_id", "image_id", "ann_id", "width", "height", "sentences", "cate
 class _Offer:
     """A dataset that a place seems to hold."""
 
-    open: Callable[[str], Source]  # takes the name to give it
+    open: Callable[[str], DataSource]  # takes the name to give it
     is_named: bool = False  # by its makers, so that --name must match instead of renaming it
     is_real: Callable[[], bool] = lambda: True  # asked only to tell several apart
 
 
-def locate(text: str, name: str | None, split_by: str | None, wanted: Wanted = _ALL) -> Source:
+def locate(
+    text: str, name: str | None, split_by: str | None, wanted: WantedSplits = _ALL
+) -> DataSource:
     """Of a dataset on the Hub, only what is `wanted` is fetched."""
     if wanted.first and (as_stored(text).exists() or not is_hub_id(text)):
         raise InputError(f"--streaming is for a dataset on the Hub, unlike {text}. Leave it out.")
@@ -103,7 +105,7 @@ def _no_boxes(place: str) -> InputError:
     )
 
 
-def _offers(text: str, split_by: str | None, wanted: Wanted) -> dict[str, _Offer]:
+def _offers(text: str, split_by: str | None, wanted: WantedSplits) -> dict[str, _Offer]:
     path = as_stored(text)
     if text and path.is_dir():
         return _folder_offers(path.resolve(), split_by)
@@ -128,7 +130,7 @@ def _file_offers(path: Path, split_by: str | None) -> dict[str, _Offer]:
     if official.is_zip(path) and (zipped := _zip_offers(path, split_by)):
         return zipped
 
-    def open_table(name: str) -> Source:
+    def open_table(name: str) -> DataSource:
         source = table_source(name, [(None, path)], path.parent)
         source.lone_split = name_and_split(file_stem(path))[1]
         return source
@@ -146,7 +148,7 @@ def _zip_offers(path: Path, split_by: str | None) -> dict[str, _Offer]:
 
 
 def _card_offers(
-    configs: Collection[str], unnamed: str, open_config: Callable[[str, str], Source]
+    configs: Collection[str], unnamed: str, open_config: Callable[[str, str], DataSource]
 ) -> dict[str, _Offer]:
     return {
         unnamed if config == "default" else dataset_name(config): _Offer(
@@ -216,7 +218,7 @@ def _any_holds_boxes(files: list[Path]) -> bool:
     return any(map(holds_boxes, files))
 
 
-def _hub_offers(text: str, split_by: str | None, wanted: Wanted) -> dict[str, _Offer]:
+def _hub_offers(text: str, split_by: str | None, wanted: WantedSplits) -> dict[str, _Offer]:
     dataset = HubDataset(text)
     default_name, configs = dataset.repository.partition("/")[2], dataset.configs()
     if not configs and wanted.first:
@@ -224,13 +226,13 @@ def _hub_offers(text: str, split_by: str | None, wanted: Wanted) -> dict[str, _O
     if not configs:
         return _folder_offers(dataset.fetch(None), split_by, default_name)
 
-    def open_config(config: str, name: str) -> Source:
+    def open_config(config: str, name: str) -> DataSource:
         return dataset.source(config, name, configs[config], wanted)
 
     return _card_offers(configs, dataset_name(default_name), open_config)
 
 
-def _built_in_source(text: str) -> Source:
+def _built_in_source(text: str) -> DataSource:
     return _examples_source() if text == "examples" else _scenes_source(text)
 
 
@@ -245,8 +247,8 @@ def _built_in_record(name: str, split: str | None, row: Mapping[str, Any]) -> Bo
     )
 
 
-def _scenes_source(text: str) -> Source:
-    from dataset_scripts.builtin import pairs, scenes
+def _scenes_source(text: str) -> DataSource:
+    from dataset_scripts.builtin import scenes
 
     variant = text.partition(":")[2]
     of_pairs = variant.partition(":")[0] == "pairs"
@@ -257,7 +259,7 @@ def _scenes_source(text: str) -> Source:
             "scenes:pairs:500."
         )
     name, referents = (
-        ("pairs", pairs.pair_referents) if of_pairs else ("scenes", scenes.scene_referents)
+        ("pairs", scenes.pair_referents) if of_pairs else ("scenes", scenes.scene_referents)
     )
 
     def read() -> Iterator[BoxRecord]:
@@ -265,15 +267,15 @@ def _scenes_source(text: str) -> Source:
             for row in referents(split, int(size) if size else None):
                 yield _built_in_record(name, split, row)
 
-    files = [Path(scenes.__file__), Path(pairs.__file__)]
-    return Source(name, files, read, variant=variant, fixed_format=True)
+    files = [Path(scenes.__file__)]
+    return DataSource(name, files, read, variant=variant, fixed_format=True)
 
 
-def _examples_source() -> Source:
+def _examples_source() -> DataSource:
     from dataset_scripts.builtin.examples import EXAMPLES, example_referents
 
     def read() -> Iterator[BoxRecord]:
         return (_built_in_record("examples", None, row) for row in example_referents())
 
     files = [example.path for example in EXAMPLES.values()]
-    return Source("examples", files, read, fixed_format=True)
+    return DataSource("examples", files, read, fixed_format=True)

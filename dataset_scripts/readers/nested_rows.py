@@ -19,7 +19,8 @@ from dataset_scripts.readers.column_names import (
 )
 from dataset_scripts.readers.model_text import written_boxes
 from dataset_scripts.readers.tables import by_key, column_key
-from dataset_scripts.records import NO_TARGET, SEVERAL_TARGETS, usual_split
+from dataset_scripts.records import NO_TARGET, SEVERAL_TARGETS
+from dataset_scripts.schema import usual_split
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.limits import MAX_DEPTH, too_deep
 

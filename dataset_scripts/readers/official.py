@@ -15,11 +15,12 @@ from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Any, NoReturn
 
-from dataset_scripts.neighbours import MOST_OBJECTS, Neighbours, ObjectEntry
+from dataset_scripts.distractors import MOST_OBJECTS, Neighbours, ObjectEntry
 from dataset_scripts.readers import cells
 from dataset_scripts.readers.coco import read_instances
 from dataset_scripts.readers.json_stream import json_items
-from dataset_scripts.records import NO_TARGET, SEVERAL_TARGETS, BoxRecord, Source, split_name
+from dataset_scripts.records import NO_TARGET, SEVERAL_TARGETS, BoxRecord, DataSource
+from dataset_scripts.schema import split_name
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.limits import MAX_DEPTH, check_expansion
 
@@ -101,12 +102,12 @@ def _choose(names: list[str], split_by: str | None, place: Path) -> tuple[str, s
     return scheme.lower(), schemes[scheme.lower()]
 
 
-def official_folder(folder: Path, name: str, split_by: str | None) -> Source:
+def official_folder(folder: Path, name: str, split_by: str | None) -> DataSource:
     scheme, pickle_name = _choose([file.name for file in folder.iterdir()], split_by, folder)
     refs, instances = folder / pickle_name, folder / "instances.json"
     if not instances.is_file():
         raise InputError(f"{folder} lacks instances.json. Unpack the whole official zip.")
-    return Source(
+    return DataSource(
         name,
         [refs, instances],
         lambda: _records(refs, instances),
@@ -130,7 +131,7 @@ def zipped_datasets(archive: Path) -> dict[str, list[str]]:
     return dict(by_folder)
 
 
-def official_zip(archive: Path, inner: str, name: str, split_by: str | None) -> Source:
+def official_zip(archive: Path, inner: str, name: str, split_by: str | None) -> DataSource:
     scheme, refs = _choose(zipped_datasets(archive)[inner], split_by, archive)
 
     def read() -> Iterator[BoxRecord]:
@@ -150,7 +151,7 @@ def official_zip(archive: Path, inner: str, name: str, split_by: str | None) -> 
                 raise InputError(str(error).replace(scratch, str(archive))) from None
 
     roots = [archive.parent, archive]
-    return Source(
+    return DataSource(
         name, [archive], read, roots, f"{inner}/{refs}", split_by=scheme, fixed_format=True
     )
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dataset_scripts.readers.cells import IMAGE_SUFFIXES
 from dataset_scripts.readers.text import open_text
-from dataset_scripts.records import usual_split
+from dataset_scripts.schema import usual_split
 
 SplitFiles = list[tuple[str | None, Path]]  # each file, with the split that its place implies
 

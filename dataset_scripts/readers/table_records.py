@@ -23,7 +23,7 @@ from dataset_scripts.readers.column_names import (
 from dataset_scripts.readers.flat_rows import fill_record, with_attributes
 from dataset_scripts.readers.per_image_files import picture_of
 from dataset_scripts.readers.tables import (
-    Row,
+    InputRow,
     by_key,
     column_key,
     object_row,
@@ -32,7 +32,7 @@ from dataset_scripts.readers.tables import (
 )
 from dataset_scripts.readers.text import errors_named, open_text
 from dataset_scripts.readers.tools import label_studio, labelme, via
-from dataset_scripts.records import NO_TARGET, BoxRecord, Source
+from dataset_scripts.records import NO_TARGET, BoxRecord, DataSource
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.limits import card_header
 
@@ -50,7 +50,7 @@ _CLASS_FILES = (
 _CLASS_LISTS = ("categories", "classes", "classnames", "labels", "labelnames", "names", "id2label")
 
 
-def table_records(path: Path, source: Source) -> Generator[BoxRecord, None, None]:
+def table_records(path: Path, source: DataSource) -> Generator[BoxRecord, None, None]:
     """Also tells `source` what the rows show of it."""
     classes: dict[str, str] = {}
 
@@ -114,7 +114,7 @@ def _entries(content: dict[str, Any]) -> Iterable[Any] | None:
 
 class _Table:
     def __init__(
-        self, path: Path, source: Source, head: list[Row], classes: dict[str, str]
+        self, path: Path, source: DataSource, head: list[InputRow], classes: dict[str, str]
     ) -> None:
         self._path, self._source, self._folder = path, source, str(path.parent)
         self._class_name = _class_namer(path, classes, source.warn)
@@ -148,7 +148,7 @@ class _Table:
                 f"{', '.join(unknown)[:200]} holds them, name it `sentence`."
             )
 
-    def records(self, rows: Iterable[Row]) -> Iterator[BoxRecord]:
+    def records(self, rows: Iterable[InputRow]) -> Iterator[BoxRecord]:
         for row in rows:
             if _is_total(row):
                 self._source.warn(f"{row.where} is a row of totals, and was left out.")
@@ -164,7 +164,7 @@ class _Table:
                 except InputError as error:
                     yield BoxRecord(row.where, problem=str(error))
 
-    def _nested(self, row: Row) -> Iterator[BoxRecord]:
+    def _nested(self, row: InputRow) -> Iterator[BoxRecord]:
         nest = nested_rows.nested_boxes(dict(zip(row.titles, row.values, strict=False)))
         if nest is None:
             held = (row.cells.get(holder or "") for holder in self._holders)
@@ -180,7 +180,7 @@ class _Table:
                 item = {"image": self._picture or self._path.stem} | item
             yield self._record(object_row(where, item))
 
-    def _record(self, row: Row) -> BoxRecord:
+    def _record(self, row: InputRow) -> BoxRecord:
         record = BoxRecord(row.where, problem=row.problem, folder=self._folder)
         if not row.problem:
             try:
@@ -193,7 +193,7 @@ class _Table:
         return record
 
 
-def _holder(row: Row) -> str | None:
+def _holder(row: InputRow) -> str | None:
     try:
         nest = nested_rows.nested_boxes(dict(zip(row.titles, row.values, strict=False)))
     except InputError:
@@ -210,7 +210,7 @@ def _names_image(item: dict[str, Any]) -> bool:
     return "image" in roles or "image_id" in roles
 
 
-def _is_total(row: Row) -> bool:
+def _is_total(row: InputRow) -> bool:
     key, value = next(iter(row.cells.items()), ("", None))
     return isinstance(value, str) and value.lower() in _TOTALS and key not in TEXT
 

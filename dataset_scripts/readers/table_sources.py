@@ -13,7 +13,8 @@ from dataset_scripts.readers.table_records import NoBoxes, class_lists, table_re
 from dataset_scripts.readers.tables import column_key, table_kind
 from dataset_scripts.readers.text import EncodingError, file_stem
 from dataset_scripts.readers.tools.xml_files import xml_records
-from dataset_scripts.records import BENCHMARKS, BoxRecord, Source, dataset_name, usual_split
+from dataset_scripts.records import BoxRecord, DataSource
+from dataset_scripts.schema import BENCHMARKS, dataset_name, usual_split
 from modeling_reg.core.cache import digest, files_digest
 from modeling_reg.core.errors import InputError
 
@@ -56,7 +57,7 @@ def tables_in(folder: Path, unnamed: str, others: Collection[Path] = ()) -> dict
 
 def holds_boxes(path: Path) -> bool:
     try:
-        source = Source(path.name, [path], lambda: iter(()))
+        source = DataSource(path.name, [path], lambda: iter(()))
         with closing(_file_records(path, source)) as records:
             first = next(records, None)
         return first is not None and not (source.kind in _COCO.values() and first.problem)
@@ -64,7 +65,7 @@ def holds_boxes(path: Path) -> bool:
         return isinstance(error, EncodingError)  # it may, and reading it will name the remedy
 
 
-def _file_records(path: Path, source: Source) -> Generator[BoxRecord, None, None]:
+def _file_records(path: Path, source: DataSource) -> Generator[BoxRecord, None, None]:
     kind = table_kind(path)
     if kind == "xml":
         yield from xml_records(path, source)
@@ -76,7 +77,7 @@ def _file_records(path: Path, source: Source) -> Generator[BoxRecord, None, None
         yield from table_records(path, source)
 
 
-def per_image_source(name: str, files: SplitFiles, root: Path) -> Source:
+def per_image_source(name: str, files: SplitFiles, root: Path) -> DataSource:
     """Of a file for each picture, so that a damaged file is only a bad row."""
 
     def read() -> Iterator[BoxRecord]:
@@ -95,11 +96,13 @@ def per_image_source(name: str, files: SplitFiles, root: Path) -> Source:
 
     splits, paths = zip(*files, strict=True)
     variant = digest(splits, list(map(picture_of, paths)))
-    source = Source(name, paths, read, [root, root.parent], variant)
+    source = DataSource(name, paths, read, [root, root.parent], variant)
     return source
 
 
-def table_source(name: str, files: SplitFiles, root: Path, unread: Sequence[str] = ()) -> Source:
+def table_source(
+    name: str, files: SplitFiles, root: Path, unread: Sequence[str] = ()
+) -> DataSource:
     _refuse_missing_shards([file for split, file in files if split])
     _refuse_copies(files)
     copies = {file: _hub_copy(file) for _, file in files}
@@ -118,7 +121,7 @@ def table_source(name: str, files: SplitFiles, root: Path, unread: Sequence[str]
     lists = class_lists(files[0][1])
     variant = digest([(split, picture_of(file)) for split, file in files], files_digest(lists))
     variant += "with testB" * ("testB" in unread)
-    source = Source(name, [file for _, file in files], read, [root, root.parent], variant)
+    source = DataSource(name, [file for _, file in files], read, [root, root.parent], variant)
     source.other_files, source.unread = lists, [mended(split, files[0][1]) for split in unread]
     if copies[files[0][1]] == "lmms":
         named = splits if any(splits) else {name_and_split(file_stem(files[0][1]))[1]}

@@ -32,7 +32,7 @@ _NOT_TABLES = {
 }
 
 
-class Row(NamedTuple):
+class InputRow(NamedTuple):
     where: str  # "boxes.csv, line 3"
     cells: dict[str, Any]  # by `column_key`; text from CSV, typed values from the others
     problem: str | None = None  # set, with no cells, if this row alone cannot be read
@@ -56,7 +56,7 @@ def read_rows(
     known: Collection[str],
     example: str = "",
     entries: Callable[[dict[str, Any]], Iterable[Any] | None] = lambda content: None,
-) -> Iterator[Row]:
+) -> Iterator[InputRow]:
     """Stream a table's rows, less the empty ones. `known` holds the `column_key`s that the
     caller understands; they tell a header from title rows, and rows from what wraps them.
     `example` is a header to suggest where none is found. `entries` gives the rows of a JSON
@@ -128,13 +128,13 @@ def _is_filler(line: str) -> bool:
     return not line.strip(" \t\r\n\x1a\ufeff") or line.lstrip().startswith(COMMENTS)
 
 
-def object_row(where: str, item: Any) -> Row:
+def object_row(where: str, item: Any) -> InputRow:
     if not isinstance(item, dict):
-        return Row(where, {}, 'It is not an object. Write each row as {"column": value}.')
-    return Row(where, by_key(item), None, tuple(map(str, item)), tuple(item.values()))
+        return InputRow(where, {}, 'It is not an object. Write each row as {"column": value}.')
+    return InputRow(where, by_key(item), None, tuple(map(str, item)), tuple(item.values()))
 
 
-def _json_lines(path: Path) -> Iterator[Row]:
+def _json_lines(path: Path) -> Iterator[InputRow]:
     name = path.name
     with open_text(path) as text:
         for number, line in enumerate(_lines(text, path), 1):
@@ -147,7 +147,9 @@ def _json_lines(path: Path) -> Iterator[Row]:
                 item = json.loads(line.strip().lstrip("\ufeff").removesuffix(","))
             except ValueError as error:
                 cause = getattr(error, "msg", error)
-                yield Row(where, {}, f"It is not valid JSON ({cause}). Mend or remove the line.")
+                yield InputRow(
+                    where, {}, f"It is not valid JSON ({cause}). Mend or remove the line."
+                )
             else:
                 if item != {}:
                     yield object_row(where, item)
@@ -182,7 +184,7 @@ def _unwrap(content: dict[str, Any], known: Collection[str]) -> Iterable[Any]:
     return [content]
 
 
-def _parquet_rows(path: Path) -> Iterator[Row]:
+def _parquet_rows(path: Path) -> Iterator[InputRow]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -237,7 +239,7 @@ def _parses(path: Path, skipped: int, dialect: dict[str, Any]) -> bool:
     return True
 
 
-def _csv_rows(path: Path, known: Collection[str], example: str) -> Iterator[Row]:
+def _csv_rows(path: Path, known: Collection[str], example: str) -> Iterator[InputRow]:
     separator, skipped = _find_header(path, known, example)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": True, "strict": True}
@@ -269,13 +271,17 @@ def _csv_rows(path: Path, known: Collection[str], example: str) -> Iterator[Row]
                         raise InputError(f"{where}: Two columns are called {key}. Rename one.")
             elif any(cells[len(header) :]):
                 remedy = f"Put quotation marks around a cell that holds {separator!r}."
-                yield Row(where, {}, f"It has more cells than the header. {remedy}")
+                yield InputRow(where, {}, f"It has more cells than the header. {remedy}")
             elif any(cell.strip("\x1a`") for cell in cells) and (
                 [cells[0].lstrip("\ufeff"), *cells[1:]] != titles  # files joined end to end
             ):
                 lacking = len(header) - len(cells)
                 if lacking > 0 and not last_line.endswith(("\n", "\r")):
-                    yield Row(where, {}, "The file ends in the middle of it. Get the file again.")
+                    yield InputRow(
+                        where, {}, "The file ends in the middle of it. Get the file again."
+                    )
                 else:
                     cells += [""] * lacking
-                    yield Row(where, dict(zip(header, cells, strict=False)), None, named, cells)
+                    yield InputRow(
+                        where, dict(zip(header, cells, strict=False)), None, named, cells
+                    )

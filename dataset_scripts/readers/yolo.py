@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 from dataset_scripts.boxes import fits
 from dataset_scripts.readers import cells
 from dataset_scripts.readers.text import errors_named, open_text, read_text
-from dataset_scripts.records import BoxRecord, Source, usual_split
+from dataset_scripts.records import BoxRecord, DataSource
+from dataset_scripts.schema import usual_split
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import as_stored
 from modeling_reg.core.limits import MAX_YAML_CHARACTERS, load_yaml
@@ -241,7 +242,7 @@ def _beside_images(path: Path) -> Path:
     return path
 
 
-def yolo_source(layout: YoloLayout, name: str) -> Source:
+def yolo_source(layout: YoloLayout, name: str) -> DataSource:
     classes = layout.config.classes
     names = set(classes.values())
 
@@ -254,7 +255,7 @@ def yolo_source(layout: YoloLayout, name: str) -> Source:
                 yield record
 
     splits, files = zip(*layout.labels, strict=True)
-    source = Source(
+    source = DataSource(
         name,
         files,
         read,
@@ -288,7 +289,7 @@ def _numbers(values: list[str], is_tracked: bool | None = False) -> list[float]:
     return [cells.number(value.replace(",", ".")) for value in values[1 : -1 if has_id else None]]
 
 
-def _survey(layout: YoloLayout, source: Source) -> _LineFormat:
+def _survey(layout: YoloLayout, source: DataSource) -> _LineFormat:
     if "kpt_shape" in layout.config.content:
         return _LineFormat(has_keypoints=True)
     lines = (values for _, file in layout.labels for _, values in _lines(file) if len(values) > 5)
@@ -320,7 +321,7 @@ def _is_tracked(lines: list[list[str]]) -> bool | None:
     return True if len(ids) > 2 or max(map(len, lines)) <= 7 else None
 
 
-def _box_start(fives: list[list[float]], source: Source) -> int:
+def _box_start(fives: list[list[float]], source: DataSource) -> int:
     """Where the box starts among five numbers, one of which is a confidence."""
     last = sum(not fits((numbers[:4], None, None), _FORMAT) for numbers in fives)
     first = sum(not (fits((n[1:], None, None), _FORMAT) and n[0] <= 1) for n in fives)

@@ -16,8 +16,8 @@ import pyarrow as pa
 from datasets.builder import Key
 
 from dataset_scripts.boxes import pixel_box
+from dataset_scripts.distractors import MOST_OBJECTS, Neighbours, ObjectEntry
 from dataset_scripts.masks import checked_segmentation
-from dataset_scripts.neighbours import MOST_OBJECTS, Neighbours, ObjectEntry
 from dataset_scripts.readers.extra_columns import columns_text
 from dataset_scripts.schema import EXTRA_FEATURES, referent_features, with_text_ids
 from dataset_scripts.store.staging import SEGMENTATIONS_AT_HAND, Stage, StagedReferent

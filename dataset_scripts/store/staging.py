@@ -22,15 +22,8 @@ from tqdm import tqdm
 from dataset_scripts.boxes import SizedBox
 from dataset_scripts.coco_names import coco_id
 from dataset_scripts.readers.extra_columns import ExtraColumns
-from dataset_scripts.records import (
-    ID_COLUMNS,
-    UNSPLIT,
-    USUAL_ORDER,
-    BoxRecord,
-    Id,
-    Source,
-    plain_id,
-)
+from dataset_scripts.records import BoxRecord, DataSource
+from dataset_scripts.schema import ID_COLUMNS, UNSPLIT, USUAL_ORDER, Id, plain_id
 from modeling_reg.core.cache import (
     cache_folder,
     cached_folder,
@@ -146,8 +139,8 @@ class StagedReferent(NamedTuple):
 class Stage:
     """A source that has been read. Nothing that is done with it changes its file."""
 
-    def __init__(self, source: Source, folder: Path, database: sqlite3.Connection) -> None:
-        self.source, self.folder, self.database = source, folder, database
+    def __init__(self, source: DataSource, folder: Path, database: sqlite3.Connection) -> None:
+        self.source, self.folder, self._database = source, folder, database
         self.facts = SourceFacts(**json.loads((folder / "facts.json").read_bytes()))
         self.subset = ""  # stands for the images that it was cut to
         database.execute(
@@ -158,10 +151,10 @@ class Stage:
     def cut_to(self, image_ids: Collection[Id]) -> None:
         """Temporary tables hide those of the same name, so the file and its ids stay whole."""
         ids = sorted(set(map(plain_id, image_ids)))
-        self.database.create_function("plain", 1, plain_id)
-        self.database.execute("CREATE TEMP TABLE wanted (id PRIMARY KEY)")
-        self.database.executemany("INSERT INTO wanted VALUES (?)", zip(ids))
-        self.database.executescript("""
+        self._database.create_function("plain", 1, plain_id)
+        self._database.execute("CREATE TEMP TABLE wanted (id PRIMARY KEY)")
+        self._database.executemany("INSERT INTO wanted VALUES (?)", zip(ids))
+        self._database.executescript("""
             CREATE TEMP TABLE referents AS
                 SELECT * FROM main.referents WHERE plain(image_id) IN wanted ORDER BY rowid;
             CREATE INDEX temp.wanted_in_order ON referents (split, first);
@@ -220,7 +213,7 @@ class Stage:
         return self._rows("SELECT DISTINCT folder, image FROM main.referents WHERE image NOT NULL")
 
     def add_checks(self, images: Sequence[tuple[str, str]], checks: Sequence[ImageCheck]) -> None:
-        self.database.executemany(
+        self._database.executemany(
             "INSERT OR REPLACE INTO image_checks VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             [(*image, *check) for image, check in zip(images, checks, strict=True)],
         )
@@ -248,7 +241,7 @@ class Stage:
             yield StagedReferent._make((*row[:15], row[15:19], ImageCheck._make(row[19:])))
 
     def _rows(self, query: str, *values: object) -> Iterator[Any]:
-        return self.database.execute(query, values)
+        return self._database.execute(query, values)
 
     def _value(self, query: str, *values: object) -> Any:
         return next(self._rows(query, *values))[0]
@@ -256,7 +249,7 @@ class Stage:
 
 @contextmanager
 def staged(
-    source: Source, encoding: str | None, image_ids: Collection[Id] | None = None
+    source: DataSource, encoding: str | None, image_ids: Collection[Id] | None = None
 ) -> Iterator[Stage]:
     """Read the source unless this very content was read before.
 
@@ -271,7 +264,7 @@ def staged(
         yield stage
 
 
-def _write(source: Source, folder: Path) -> None:
+def _write(source: DataSource, folder: Path) -> None:
     facts = SourceFacts(list(source.assigned_ids), source.warnings)
     extra_columns = ExtraColumns(source.columns)
     with closing(sqlite3.connect(folder / "rows.sqlite")) as database:

@@ -6,9 +6,9 @@ from dataclasses import replace
 from modeling_reg.analysis.bootstrap import Bootstrap
 from modeling_reg.analysis.folder import SIDES, Run, Samples
 from modeling_reg.analysis.statistic import Statistics, mean_measures, means, plain_means, prefixed
-from modeling_reg.analysis.word_classes import built_in_classes
 from modeling_reg.attribution.measures import looked_elsewhere
 from modeling_reg.attribution.methods import METHODS
+from modeling_reg.text.word_lists import built_in_classes
 
 GROUPS = ("encoder", "decoder", "head_nouns", "subordinate_nouns")
 NOUN_CONTRAST = "head_minus_subordinate"

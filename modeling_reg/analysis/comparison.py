@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.cluster.hierarchy import DisjointSet
 
-from dataset_scripts.records import BENCHMARKS
+from dataset_scripts.schema import BENCHMARKS
 from modeling_reg.analysis.bootstrap import Bootstrap
 from modeling_reg.analysis.folder import Groups, ReportView, Run, Samples
 from modeling_reg.analysis.statistic import Statistic, Statistics, seed_mean

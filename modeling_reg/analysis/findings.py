@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from dataset_scripts.records import BENCHMARKS
+from dataset_scripts.schema import BENCHMARKS
 from modeling_reg.analysis.bootstrap import Bootstrap
 from modeling_reg.analysis.comparison import RunPair, bootstrap_over
-from modeling_reg.analysis.folder import SIDES, Groups, RowFilter, Run, Samples, has_delta
+from modeling_reg.analysis.folder import SIDES, Groups, RowFilter, Run, Samples
 from modeling_reg.analysis.statistic import (
     NOT_TESTABLE,
     ONE_SIDED,
@@ -17,6 +17,7 @@ from modeling_reg.analysis.statistic import (
     means,
     record,
 )
+from modeling_reg.attribution.measures import has_delta
 from modeling_reg.attribution.methods import METHODS
 
 RunFilter = Callable[[Run], RowFilter]

@@ -1,6 +1,8 @@
-"""Reading an analysis folder: its samples, under a choice of referents, layers and words."""
+"""An analysis folder: its samples, under a choice of referents, layers and words; and which of its
+files we wrote, so that no other is replaced.
+"""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -11,14 +13,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from numpy.typing import ArrayLike
 
 from modeling_reg.analysis import migrations
 from modeling_reg.analysis.layouts import GRIDS, saved_layout
 from modeling_reg.analysis.migrations import FORMAT_VERSION
 from modeling_reg.analysis.run_info import RunInfo
-from modeling_reg.attribution.measures import equal_shares, measures
-from modeling_reg.attribution.methods import MEASURES, METHODS
+from modeling_reg.attribution.measures import equal_shares, has_delta, measures
+from modeling_reg.attribution.methods import METHODS
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.layout import PartitionLayout, normalise
 from modeling_reg.core.limits import load_json
@@ -32,6 +33,8 @@ _REMEDY = "Give the --output folder of `refexp analyze`."
 OBJECTS = "objects"
 RowFilter = Callable[[pd.DataFrame], Any]
 """Rows of words or of referents -> a mask of those that count."""
+
+PAGE = "report.html"
 
 
 @dataclass(frozen=True)
@@ -254,26 +257,6 @@ Groups = Mapping[str, list[Run]]
 """A report's runs by label. Those of one label are its seeds."""
 
 
-def has_delta(names: Sequence[str], is_visible: ArrayLike = True) -> np.ndarray:
-    """[..., partitions] -> [...]. Unless target and context are both visible, Δ is ±1 whatever the
-    model does, and so counts as undefined.
-    """
-    return np.logical_and(np.isin(names, ("target", "context")), is_visible).sum(-1) == 2
-
-
-def leading_first(methods: Iterable[str]) -> list[str]:
-    """The distinct methods as they are shown: Shapley values lead, and attention is beside them."""
-    names = list(dict.fromkeys(methods))
-    first = [name for name in MEASURES if name in names] if MEASURES[0] in names else []
-    return list(dict.fromkeys([*first, *names]))
-
-
-def leading(methods: Iterable[str]) -> list[str]:
-    """Those that are shown unasked: both measures, or else the first method."""
-    names = leading_first(methods)
-    return names[:2] if tuple(names[:2]) == MEASURES else names[:1]
-
-
 def splits_of(runs: Sequence[Run]) -> list[str]:
     return list(dict.fromkeys(split for run in runs for split in run.splits))
 
@@ -355,3 +338,27 @@ def _read(
         raise InputError(
             f"{path} is missing or damaged. Copy the whole analysis folder, or analyse again."
         ) from None
+
+
+def file_names(folder: Path) -> list[str]:
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return sorted(path.relative_to(folder).as_posix() for path in files)
+
+
+def report_files(folder: Path) -> Iterator[Path]:
+    """Nothing, unless the summary or the page is ours: both names are common ones."""
+    try:
+        summary = load_json(folder / SUMMARY)
+    except (InputError, OSError):  # ours, if damaged, or none
+        summary, page = {}, folder / PAGE
+        is_ours = page.is_file() and b"<footer>Written by refexp-partitions" in page.read_bytes()
+    else:
+        is_ours = isinstance(summary, dict) and {"format_version", "findings"} <= summary.keys()
+    if is_ours:
+        names = migrations.written_files(summary, lambda: file_names(folder))
+        yield from (folder / name for name in names)
+
+
+def analysis_files(folder: Path) -> Iterator[Path]:
+    """A joined report is another command's result."""
+    return report_files(folder) if (folder / REFERENTS).exists() else iter(())

@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 from pydantic import BaseModel
 
-from dataset_scripts.records import BENCHMARKS
+from dataset_scripts.schema import BENCHMARKS
 from modeling_reg.analysis.layouts import GRIDS, layout_columns
 from modeling_reg.analysis.run_info import RunInfo
 from modeling_reg.attribution.measures import hardly_affected

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dataset_scripts.records import BENCHMARKS
+from dataset_scripts.schema import BENCHMARKS
 from modeling_reg.analysis.folder import POOLED, Run
 
 REFERENTS = {"refcoco": {"testA": 1975, "testB": 1810}, "refcoco+": {"testA": 1975, "testB": 1798}}

@@ -15,13 +15,13 @@ from modeling_reg.analysis.folder import (
     WORDS,
     Run,
     condition_folder,
-    leading_first,
     open_run,
     read_frame,
     read_summary,
 )
 from modeling_reg.analysis.robustness import with_other_orders
 from modeling_reg.analysis.summary import FINDINGS, TABLES, breakdown_records
+from modeling_reg.attribution.methods import leading_first
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import as_stored
 

@@ -20,13 +20,7 @@ from modeling_reg.analysis.findings import Claim, claims, location_pairs
 from modeling_reg.analysis.folder import POOLED, Groups, Run, splits_of
 from modeling_reg.analysis.migrations import FORMAT_VERSION
 from modeling_reg.analysis.paper import paper_records
-from modeling_reg.analysis.quality import (
-    conditions,
-    listener,
-    listener_accuracy,
-    quality,
-    variety,
-)
+from modeling_reg.analysis.quality import conditions, listener, listener_accuracy, quality, variety
 from modeling_reg.analysis.robustness import (
     across_methods,
     across_orders,

@@ -10,11 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from dataset_scripts.distractors import is_distractor
-from dataset_scripts.records import Referent
-from modeling_reg.analysis.folder import has_delta
+from dataset_scripts.schema import Referent
+from modeling_reg.analysis.context_objects import context_regions
 from modeling_reg.analysis.layouts import layout_columns
-from modeling_reg.analysis.regions import context_regions
-from modeling_reg.attribution.measures import by_partition, hardly_affected, measures
+from modeling_reg.attribution.measures import by_partition, hardly_affected, has_delta, measures
 from modeling_reg.attribution.region_masks import outline_of
 from modeling_reg.attribution.result import Description, Readout, Word
 from modeling_reg.core.layout import PartitionLayout, normalise

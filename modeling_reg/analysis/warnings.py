@@ -8,7 +8,7 @@ from dataset_scripts.records import counted
 from modeling_reg.analysis.comparison import knows_pictures, shared_objects
 from modeling_reg.analysis.findings import FEWEST_IMAGES
 from modeling_reg.analysis.folder import SIDES, Groups, Run
-from modeling_reg.analysis.listening import JUDGES_ITSELF, listener_warnings
+from modeling_reg.analysis.quality import JUDGES_ITSELF, listener_warnings
 from modeling_reg.analysis.run_info import ListenerInfo, RunInfo
 from modeling_reg.inference.flags import FLAGS
 from modeling_reg.text.language import ENGLISH

@@ -20,7 +20,7 @@ def shares_norm(shares: np.ndarray, sizes: ArrayLike) -> np.ndarray:
 
 def delta(shares: np.ndarray, names: Sequence[str]) -> np.ndarray:
     """(α_t − α_c) / (α_t + α_c). NaN where a partition is missing or both are zero."""
-    if "target" not in names or "context" not in names:
+    if not has_delta(names):
         return np.full(shares.shape[:-1], np.nan)
     target, context = (shares[..., names.index(name)] for name in ("target", "context"))
     with np.errstate(invalid="ignore"):
@@ -68,3 +68,10 @@ def measures(shares: np.ndarray, names: Sequence[str], sizes: ArrayLike) -> dict
         **by_partition("norm", names, shares_norm(shares, sizes)),
         "delta": delta(shares, names),
     }
+
+
+def has_delta(names: Sequence[str], is_visible: ArrayLike = True) -> np.ndarray:
+    """[..., partitions] -> [...]. Unless target and context are both visible, Δ is ±1 whatever the
+    model does, and so counts as undefined.
+    """
+    return np.logical_and(np.isin(names, ("target", "context")), is_visible).sum(-1) == 2

@@ -3,6 +3,7 @@
 Needs no torch: a method's file is imported when it first runs.
 """
 
+from collections.abc import Iterable
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -102,3 +103,16 @@ def methods_of(speaker: Speaker) -> list[str]:
 
 def attribute(name: str, batch: Any) -> list[Attribution]:
     return import_module(f"{__package__}.{name.replace('-', '_')}").attribute(batch)
+
+
+def leading_first(methods: Iterable[str]) -> list[str]:
+    """The distinct methods as they are shown: Shapley values lead, and attention is beside them."""
+    names = list(dict.fromkeys(methods))
+    first = [name for name in MEASURES if name in names] if MEASURES[0] in names else []
+    return list(dict.fromkeys([*first, *names]))
+
+
+def leading(methods: Iterable[str]) -> list[str]:
+    """Those that are shown unasked: both measures, or else the first method."""
+    names = leading_first(methods)
+    return names[:2] if tuple(names[:2]) == MEASURES else names[:1]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from dataset_scripts.records import Referent
+from dataset_scripts.schema import Referent
 from modeling_reg.core.boxes import check_box, pixel_corners
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import read_image_bytes

@@ -11,6 +11,7 @@ from modeling_reg.attribution.measures import (
     depended_on,
     equal_shares,
     hardly_affected,
+    has_delta,
     looked_elsewhere,
     shares_norm,
 )
@@ -204,7 +205,8 @@ class Description:
     @property
     def has_delta(self) -> bool:
         """Without the target or the context, Δ is ±1 whatever the model does."""
-        return {"target", "context"} <= set(self.layout.names) - set(self.hidden)
+        names = self.layout.names
+        return bool(has_delta(names, [name not in self.hidden for name in names]))
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form that the pipeline and `refexp describe --json` give."""

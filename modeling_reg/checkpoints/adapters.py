@@ -57,7 +57,7 @@ class Prompting:
 
 
 @dataclass(frozen=True)
-class Training:
+class AdapterTraining:
     """Of an adapter that was trained elsewhere, nothing is known."""
 
     format_version: int = FORMAT_VERSION
@@ -73,7 +73,7 @@ class Training:
         return Prompting(self.prompt, self.processor_options)
 
     @classmethod
-    def read(cls, file: Path) -> "Training":
+    def read(cls, file: Path) -> "AdapterTraining":
         try:
             training = TypeAdapter(cls).validate_python(load_json(file))
         except ValidationError:
@@ -109,7 +109,7 @@ class Adapter:
     folder: Path
     base: str
     base_revision: str | None
-    training: Training
+    training: AdapterTraining
     base_fingerprint: BaseFingerprint | None  # only where `training` has no `base_digests`
 
     @classmethod
@@ -122,7 +122,9 @@ class Adapter:
             pass  # a file that was cut short does not open
         if files[TRAINING_IMAGES] and not files[TRAINING]:
             raise InputError(f"'{name}' has lost its {TRAINING}, which has its prompt. {_RESTORE}")
-        training = Training.read(record) if (record := files[TRAINING]) else Training()
+        training = (
+            AdapterTraining.read(record) if (record := files[TRAINING]) else AdapterTraining()
+        )
         base = config["base_model_name_or_path"], config.get("revision")
         fingerprint = None if training.base_digests else _base_fingerprint(weights.parent)
         return cls(name, weights.parent, *base, training, fingerprint)

@@ -1,10 +1,13 @@
 """Pretrained backbones, by name. `post_init` would overwrite weights loaded any earlier."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoConfig
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from transformers import AutoConfig, AutoTokenizer, SiglipModel
 
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.hub import access, fetching, on_hub, without_progress_bars, without_warnings
@@ -25,6 +28,8 @@ REVISIONS = {  # the bundles were trained on these, and ship without them
 }
 _CHOICES = "a DINOv2 or SigLIP model's Hub id, or conv"
 SIZED_TIMM_FAMILIES = ("vit_", "deit", "swin", "beit", "eva")
+
+TEXTS_PER_PASS = 16
 
 
 def pinned(name: str) -> tuple[str, dict[str, Any]]:
@@ -88,3 +93,31 @@ def load_backbone_weights(model: RegForConditionalGeneration) -> None:
     model.encoder.backbone.body.load_state_dict(
         {key: value for key, value in weights.items() if not key.endswith("num_batches_tracked")}
     )
+
+
+class TextTower:
+    """SigLIP's: texts as vectors in the space of its pictures' embeddings."""
+
+    def __init__(self, name: str, device: torch.device, whole: SiglipModel | None = None) -> None:
+        whole = (whole or load_siglip(name)).requires_grad_(False)
+        self.network, self.device = whole.text_model.to(device), device
+        self.scale, self.bias = float(whole.logit_scale.exp()), float(whole.logit_bias)
+        repository, hub_keywords = pinned(name)
+        with fetching(name), without_warnings():
+            self.tokenizer = AutoTokenizer.from_pretrained(
+                repository, trust_remote_code=False, **hub_keywords
+            )
+
+    def __call__(self, texts: Sequence[str]) -> Tensor:
+        """[texts, width], at length 1. Of a text that is too long, the start is read."""
+        # It was trained with every text padded to full length, and with no mask.
+        ids = self.tokenizer(
+            list(texts),
+            padding="max_length",
+            max_length=self.network.config.max_position_embeddings,
+            truncation=True,
+            split_special_tokens=True,
+            return_tensors="pt",
+        ).input_ids.to(self.device)
+        parts = [self.network(part).pooler_output for part in ids.split(TEXTS_PER_PASS)]
+        return F.normalize(torch.cat(parts).float(), dim=-1)

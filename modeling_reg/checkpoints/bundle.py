@@ -11,7 +11,13 @@ from transformers import GenerationConfig
 
 from modeling_reg.checkpoints.backbones import load_backbone_weights
 from modeling_reg.checkpoints.loading import load_checkpoint
-from modeling_reg.checkpoints.names import BUNDLED, BUNDLES
+from modeling_reg.checkpoints.names import (
+    BUNDLED,
+    BUNDLED_LISTENER,
+    BUNDLES,
+    bundle_named,
+    checked_model,
+)
 from modeling_reg.checkpoints.provenance import read_training_images, weights_digest
 from modeling_reg.checkpoints.saving import save_checkpoint
 from modeling_reg.core.cache import cache_folder, cached_folder, digest
@@ -22,6 +28,7 @@ from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.model.saved_code import code_files
 
 logger = logging.getLogger(__name__)
+
 
 SHIPPED = BUNDLES / BUNDLED
 TRAINED = "trained.safetensors"
@@ -70,3 +77,14 @@ def ship(checkpoint: Path, shipped: Path) -> None:
             shutil.copy(file, shipped)
     if not (shipped / "README.md").exists():
         shutil.copy(checkpoint / "README.md", shipped)
+
+
+def locate(name_or_path: str | Path | None) -> str:
+    """The folder or Hub id to load for what follows --model. None names the default bundle."""
+    if name_or_path is None:
+        return str(bundled_folder())
+    if (bundle := bundle_named(name_or_path)) == BUNDLED_LISTENER:
+        raise InputError(f"{bundle} does not speak. Give it as --listener, or choose {BUNDLED}.")
+    if bundle:
+        return str(bundled_folder(BUNDLES / bundle))
+    return checked_model(name_or_path)

@@ -9,8 +9,8 @@ from typing import Any
 import yaml
 from huggingface_hub import EvalResult, ModelCardData
 
-from dataset_scripts.places import is_hub_id
-from modeling_reg.checkpoints.adapters import Training
+from dataset_scripts.spec import is_hub_id
+from modeling_reg.checkpoints.adapters import AdapterTraining
 from modeling_reg.core.hub import split_revision
 from modeling_reg.core.private_paths import is_local_path, without_folders
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
@@ -121,7 +121,7 @@ It has {model.num_parameters():,} parameters.
 """
 
 
-def adapter_card(base: str, settings: Training, summary: TrainingSummary) -> str:
+def adapter_card(base: str, settings: AdapterTraining, summary: TrainingSummary) -> str:
     header = summary.header(
         "lora", base_model=None if is_local_path(base) else base, library_name="peft"
     )

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from modeling_reg.checkpoints.assembly import assemble, bert_tokenizer
 from modeling_reg.checkpoints.cards import converted_card
+from modeling_reg.checkpoints.loading import assemble, bert_tokenizer
 from modeling_reg.checkpoints.saving import checkpoint_files, save_checkpoint
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.outputs import output_folder, refuse_existing, refuse_inputs

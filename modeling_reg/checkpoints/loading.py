@@ -1,4 +1,4 @@
-"""A model and its processor from a folder or a Hub id."""
+"""A model and its processor: from a folder or a Hub id, or untrained from a configuration."""
 
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from transformers import (
     AutoImageProcessor,
     AutoModelForImageTextToText,
     AutoProcessor,
+    AutoTokenizer,
     PreTrainedConfig,
 )
 
@@ -37,6 +38,9 @@ AutoImageProcessor.register(
 )
 AutoProcessor.register(RegConfig, RegProcessor, exist_ok=True)
 
+BERT = "google-bert/bert-base-uncased"
+MAX_NEW_TOKENS = 20
+
 
 def saved_config(name: str) -> dict[str, Any]:
     """The config.json of any model. An adapter has none, and gives its adapter_config.json."""
@@ -50,7 +54,7 @@ def saved_config(name: str) -> dict[str, Any]:
         return PreTrainedConfig.get_config_dict(repository, **hub_keywords)[0]
 
 
-def is_ours(config: dict[str, Any]) -> bool:
+def is_reg_config(config: dict[str, Any]) -> bool:
     return config.get("model_type") == RegConfig.model_type
 
 
@@ -61,7 +65,7 @@ def load_checkpoint(name: str) -> tuple[RegForConditionalGeneration, RegProcesso
             raise InputError(f"{file} is missing or damaged. {_RESTORE}")
     repository, hub_keywords = on_hub(name)
     with fetching(name), without_progress_bars():
-        if not is_ours(saved_config(name)):
+        if not is_reg_config(saved_config(name)):
             raise InputError(f"'{name}' is not a model of this package. Give one that is.")
         try:
             model, loading_info = RegForConditionalGeneration.from_pretrained(
@@ -94,3 +98,25 @@ def _check_tokens(name: str, model: RegForConditionalGeneration, tokenizer: Any)
     for file, does_fit in fits.items():
         if not does_fit:
             raise InputError(f"The {file} of '{name}' does not fit its config.json. {_RESTORE}")
+
+
+def bert_tokenizer() -> Any:
+    with fetching(BERT):
+        return AutoTokenizer.from_pretrained(BERT, **on_hub(BERT)[1])
+
+
+def assemble(config: RegConfig, tokenizer: Any) -> tuple[RegForConditionalGeneration, RegProcessor]:
+    """An untrained model and its processor. The tokeniser sets the config's vocabulary."""
+    tokenizer.model_max_length = config.max_position_embeddings
+    config.vocab_size, config.pad_token_id = len(tokenizer), tokenizer.pad_token_id
+    config.decoder_start_token_id = tokenizer.cls_token_id
+    config.eos_token_id = tokenizer.sep_token_id
+    model = RegForConditionalGeneration(config)
+    generation = model.generation_config
+    generation.max_length = min(MAX_NEW_TOKENS + 1, config.max_position_embeddings)
+    generation.suppress_tokens = sorted(set(tokenizer.all_special_ids) - {config.eos_token_id})
+    generation._from_model_config = False
+    image_processor = RegImageProcessor(
+        config.image_size, config.grid_size, config.partitions or (), config.extra_partitions
+    )
+    return model, RegProcessor(image_processor, tokenizer, config.styles or ())

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from dataset_scripts.coco_names import coco_id
-from dataset_scripts.images.metadata import original_digest
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.hub import on_hub
+from modeling_reg.core.image_metadata import original_digest
 from modeling_reg.core.images import open_image
 from modeling_reg.core.limits import load_json
 

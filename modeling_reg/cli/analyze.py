@@ -75,9 +75,9 @@ def report_command(
         for folder in folders:
             read_summary(folder)
 
-    from modeling_reg.analysis.word_classes import read_word_classes
     from modeling_reg.report.gallery import GalleryChoice
     from modeling_reg.report.join import join_runs
+    from modeling_reg.text.word_lists import read_word_classes
 
     join_runs(
         labelled,

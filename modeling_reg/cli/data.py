@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from dataset_scripts.records import BENCHMARKS, dataset_name
+from dataset_scripts.schema import BENCHMARKS, dataset_name
 from dataset_scripts.spec import DATA, DataSpec
 from modeling_reg.core.options import OptionGroup, Overwrite
 
@@ -20,7 +20,7 @@ def preview_command(
     overwrite: Overwrite = False,
 ) -> None:
     """Draw the first boxes on their pictures, with the format that was read. Loads no model."""
-    data.check_places()
+    data.check_exists()
 
     from modeling_reg.report.preview import write_preview
 
@@ -85,7 +85,7 @@ def prepare_command(
     """Turn any source into a Parquet folder that `datasets` and the Hub read."""
     spec = DataSpec(source, splits=tuple(splits or ()), **data)
     if dataset_name(source) not in BENCHMARKS:
-        spec.check_places()
+        spec.check_exists()
 
     from dataset_scripts.prepare.run import Mirrors, prepare
 

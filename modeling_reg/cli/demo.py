@@ -53,7 +53,7 @@ def demo_command(
     ]
     asked = ModelOptions([speaker, *compared], speaker.beside(listener or None))
     if spec:
-        spec.check_places()
+        spec.check_exists()
 
     from modeling_reg.demo.app import build_demo, launch
     from modeling_reg.demo.record import Launch

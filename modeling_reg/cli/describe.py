@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
-from dataset_scripts.records import Referent
+from dataset_scripts.schema import Referent
 from dataset_scripts.spec import DATA, BoxFormat, DataSpec
 from modeling_reg.attribution.focus import Focus
 from modeling_reg.attribution.foil import check_methods
@@ -123,7 +123,7 @@ def describe_command(
         referents = _referents_in_image(image, box or [], box_format, detecting)
     elif image is None and "source" in data and ref_id is not None:
         spec, box_format = DataSpec(**data, box_format=box_format), None
-        spec.check_places()
+        spec.check_exists()
         selection, referents = _referents_in_data(spec, ref_id, box or [])
     else:
         raise InputError("Give an image, such as examples:coffee, or else --data with --ref-id.")

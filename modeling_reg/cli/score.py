@@ -79,7 +79,7 @@ def _cells(result: dict[str, Any], meteor: bool) -> dict[str, str]:
 
 
 def _listener_cells(listener: dict[str, Any]) -> dict[str, str]:
-    from modeling_reg.analysis.listening import MEASURES
+    from modeling_reg.analysis.quality import MEASURES
 
     undefined = {"value": None}
     cells = {"Referents with distractors": f"{listener['referents']:,}"}

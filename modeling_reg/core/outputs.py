@@ -12,7 +12,7 @@ from pathlib import Path
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import ZIP_PREFIX, as_stored
 
-Written = Callable[[Path], Iterable[Path]]
+WrittenFiles = Callable[[Path], Iterable[Path]]
 """Gives the files of a folder that an earlier run of the same command wrote."""
 
 # File managers and Python leave these unasked, and make them again.
@@ -77,7 +77,7 @@ def beside(output: Path, suffix: str) -> Path:
     return named.with_name(named.name + suffix)
 
 
-def refuse_existing(path: Path, overwrite: bool, written: Written | None = None) -> None:
+def refuse_existing(path: Path, overwrite: bool, written: WrittenFiles | None = None) -> None:
     """Call before the long work. `written` is for an output that is a folder."""
     real = path.resolve()  # missing/../photo.jpg does not exist until `missing` is made
     if not real.exists():
@@ -120,7 +120,7 @@ def _others(folder: Path, ours: set[Path], above: set[Path]) -> Iterator[Path]:
 
 
 @contextmanager
-def output_folder(path: Path, overwrite: bool, written: Written) -> Iterator[Path]:
+def output_folder(path: Path, overwrite: bool, written: WrittenFiles) -> Iterator[Path]:
     """`atomic_folder`, for a place that the user chose."""
     refuse_existing(path, overwrite, written)
     with atomic_folder(path) as scratch:

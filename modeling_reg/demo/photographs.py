@@ -16,7 +16,7 @@ from PIL import Image
 from dataset_scripts.builtin import examples
 from dataset_scripts.distractors import distractors_of
 from dataset_scripts.lookup import Lookup, with_other_box
-from dataset_scripts.records import Id, Referent
+from dataset_scripts.schema import Id, Referent
 from modeling_reg.core.boxes import check_box
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import read_image_bytes
@@ -93,7 +93,7 @@ class Photographs:
 
     def __init__(self, splits: Mapping[str, Any] | None = None) -> None:
         self.data = Lookup(splits or {})
-        self.count = len(self.data.places)
+        self.count = len(self.data.positions)
         self._uploads: dict[str, Path] = {}
 
     @property

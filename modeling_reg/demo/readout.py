@@ -19,8 +19,8 @@ from modeling_reg.inference.flags import flag_messages
 from modeling_reg.listeners.base import Verdict
 from modeling_reg.report import remarks
 from modeling_reg.report.maps import heat_layers, partition_colours
-from modeling_reg.report.pivot import DELTA
-from modeling_reg.report.prose import listed, percent
+from modeling_reg.report.remarks import listed, percent
+from modeling_reg.report.table import DELTA
 
 LISTED = 64  # tokens of a partition that has no grid
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dataset_scripts.distractors import distractors_of
-from dataset_scripts.records import Referent, counted
+from dataset_scripts.records import counted
+from dataset_scripts.schema import Referent
 from dataset_scripts.spec import DataSpec
 from modeling_reg import __version__
 from modeling_reg.attribution.focus import Focus
@@ -17,7 +18,7 @@ from modeling_reg.decoding.settings import DECODINGS, tuning_options
 from modeling_reg.demo.photographs import Photograph
 from modeling_reg.inference.requests import Request
 from modeling_reg.inference.settings import Settings
-from modeling_reg.report.prose import listed, percent
+from modeling_reg.report.remarks import listed, percent
 from modeling_reg.speakers.base import Speaker
 from modeling_reg.speakers.options import SpeakerOptions
 

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from PIL import Image
 
-from dataset_scripts.records import Referent
+from dataset_scripts.schema import Referent
 from modeling_reg.attribution.result import Description
 from modeling_reg.decoding.search import search
 from modeling_reg.inference.readouts import Reader, Utterance, altered_views, encoding_options

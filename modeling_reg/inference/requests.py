@@ -10,8 +10,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from dataset_scripts.neighbours import MOST_OBJECTS, Neighbours
-from dataset_scripts.records import Referent
+from dataset_scripts.distractors import MOST_OBJECTS, Neighbours
+from dataset_scripts.schema import Referent
 from modeling_reg.attribution.region_masks import REGION_FORMS
 from modeling_reg.core.boxes import box_numbers
 from modeling_reg.core.errors import InputError

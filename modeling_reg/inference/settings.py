@@ -11,6 +11,8 @@ from modeling_reg.attribution.methods import (
     BOTH,
     MEASURES,
     METHODS,
+    leading,
+    leading_first,
     method_named,
     methods_of,
     spelled_out,
@@ -172,9 +174,8 @@ class Settings:
     def fitted(self, speaker: Speaker, dataset: str | None = None) -> "Settings":
         """Checked, with the style that applies, and the speaker's methods for `all` and `both`."""
         info, able = speaker.info, methods_of(speaker)
-        both = [name for name in MEASURES if name in able]
-        every = [*both, *(name for name in able if name not in info.slow_methods)]
-        groups = {ALL: every, BOTH: both}
+        quick = (name for name in able if name in MEASURES or name not in info.slow_methods)
+        groups = {ALL: leading_first(quick), BOTH: leading(able)}
         names = (name for given in self.methods for name in groups.get(given, [given]))
         style = info.style_for(self.style, dataset)
         settings = replace(self, methods=tuple(dict.fromkeys(names)), style=style)

@@ -15,7 +15,7 @@ from dataset_scripts.distractors import distractors_of
 from dataset_scripts.sources import source_text
 from modeling_reg import __version__
 from modeling_reg.analysis.breakdown import resolve_column
-from modeling_reg.analysis.folder import OTHER_ORDER, POOLED, ReportView, Run
+from modeling_reg.analysis.folder import OTHER_ORDER, POOLED, ReportView, Run, analysis_files
 from modeling_reg.analysis.run_info import (
     ConditionInfo,
     ListenerInfo,
@@ -48,7 +48,6 @@ from modeling_reg.jobs.conditions import Condition
 from modeling_reg.jobs.job import Job
 from modeling_reg.jobs.listening import about_listener
 from modeling_reg.jobs.options import AnalyzeOptions
-from modeling_reg.report.ownership import analysis_files
 from modeling_reg.report.write import log_outcome, write_report
 from modeling_reg.speakers.abilities import Prompted
 from modeling_reg.speakers.base import Speaker
@@ -102,7 +101,10 @@ def run_analysis(options: AnalyzeOptions) -> dict[str, Any] | None:
 
     identity = {key: info.to_json()[key] for key in ("parser", "interventions")}
     identity |= {"expressions": options.expressions, "gallery": sorted(work.gallery)}
-    identity |= {"object effects": options.object_effects, "further data": selection.further}
+    identity |= {
+        "object effects": options.object_effects,
+        "further data": selection.extras_fingerprint,
+    }
     if info.has_orders:
         identity["other order"] = info.other_order and info.other_order.model.prompt
     chunks = job.run(work, "Analysing", identity)

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from dataset_scripts.records import Referent
+from dataset_scripts.schema import Referent
 from dataset_scripts.sources import select_quietly
 from dataset_scripts.spec import DataSpec
 from modeling_reg.analysis.folder import OBJECTS, OTHER_ORDER, REFERENTS, condition_folder

@@ -24,7 +24,7 @@ import pyarrow as pa
 from filelock import FileLock, Timeout
 from tqdm import tqdm
 
-from dataset_scripts.records import Referent
+from dataset_scripts.schema import Referent
 from modeling_reg.core.cache import digest, has_entry, read_entry, write_entry
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.limits import load_json
@@ -80,7 +80,7 @@ def unfinished_folder(output: Path) -> Path:
     return beside(output.resolve() if output.is_dir() else output, ".unfinished").resolve()
 
 
-class Placed:
+class PlacedOutputs:
     """The outputs that an unfinished job has already put in place, and so may replace unasked."""
 
     def __init__(self, output: Path) -> None:

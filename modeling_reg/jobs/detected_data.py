@@ -8,9 +8,10 @@ from pathlib import Path
 
 from PIL import Image
 
-from dataset_scripts.records import Referent
+from dataset_scripts.schema import Referent
 from dataset_scripts.sources import Selection, select
 from dataset_scripts.spec import DataSpec
+from modeling_reg.analysis.folder import report_files
 from modeling_reg.core.boxes import overlap
 from modeling_reg.core.cache import cache_folder
 from modeling_reg.core.errors import InputError
@@ -19,7 +20,6 @@ from modeling_reg.labelling.detect.detector import Detector, detections_in, with
 from modeling_reg.labelling.detect.photographs import PhotographFolder, is_photographs
 from modeling_reg.labelling.options import DetectOptions
 from modeling_reg.labelling.review.export import has_credit
-from modeling_reg.report.ownership import report_files
 
 FIGURE_DPI = 200  # of `describe --figure` and the demo's download
 

@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dataset_scripts.images.leaks import Picture, leaks
-from dataset_scripts.records import Referent
-from dataset_scripts.sources import Selection, pictures_of, select
+from dataset_scripts.leaks import ImageInSplit, leaks
+from dataset_scripts.schema import Referent
+from dataset_scripts.sources import Selection, select, sound_images
 from dataset_scripts.spec import DataSpec
-from modeling_reg.analysis.listening import JUDGES_ITSELF
+from modeling_reg.analysis.quality import JUDGES_ITSELF
 from modeling_reg.checkpoints.provenance import image_key
 from modeling_reg.core.cache import cache_folder, digest
 from modeling_reg.core.errors import InputError
@@ -276,13 +276,13 @@ def _leaks(spec: DataSpec, selection: Selection) -> dict[str, list[str]]:
     if not described:
         return {}
     try:
-        held_out = pictures_of(replace(spec, splits=names), is_held_out)
+        held_out = sound_images(replace(spec, splits=names), is_held_out)
     except InputError as error:
         raise InputError(
             f"{', '.join(names)} must be read too, to keep its pictures from a trainer. {error}"
         ) from None
     return leaks(
-        Picture(path, size, image_key({"image": path}, selection.from_coco), split)
+        ImageInSplit(path, size, image_key({"image": path}, selection.from_coco), split)
         for split, path, size in dict.fromkeys((*described, *held_out))
     )
 

@@ -9,11 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from dataset_scripts.images.finder import IMAGE_SUFFIXES
-from dataset_scripts.store.reviews import REVIEW, ROWS, note_review, review_files, rows_of
+from dataset_scripts.readers.cells import IMAGE_SUFFIXES
+from dataset_scripts.readers.reviews import REVIEW, ROWS, note_review, review_files, rows_of
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.outputs import atomic_file, beside, refuse_existing, refuse_inputs
-from modeling_reg.jobs.chunks import Placed
+from modeling_reg.jobs.chunks import PlacedOutputs
 from modeling_reg.jobs.options import GenerateOptions
 from modeling_reg.labelling.options import FORMATS, ExportOptions
 from modeling_reg.labelling.review.decisions import Decisions, is_format_1
@@ -35,7 +35,7 @@ class GenerateOutput:
     def __init__(self, options: GenerateOptions) -> None:
         path, form = options.output, options.format
         self.path, self.rows, self.form, self.options = path, path, form, options
-        self.placed = Placed(path)
+        self.placed = PlacedOutputs(path)
         self.exporter, self.exported = None, ""
         self.failure: NothingToExport | None = None
         if form in FORMATS:

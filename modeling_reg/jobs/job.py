@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from dataset_scripts.records import Referent
+from dataset_scripts.schema import Referent
 from dataset_scripts.sources import Selection, select
 from modeling_reg import __version__
 from modeling_reg.attribution.result import Description
@@ -35,7 +35,7 @@ class Job:
         settings: Settings,
         check_output: Callable[[], None],
         variants: Sequence[Settings] = (),
-        outlines: bool = False,
+        segmentations: bool = False,
         read: Callable[[], Selection] | None = None,
     ) -> None:
         """`variants` are other settings that the speaker must fit. `read` gives the data, if not
@@ -52,7 +52,9 @@ class Job:
         for asked in (settings, *variants):
             asked.fitted(self.speaker)
 
-        selection = self.selection = read() if read else select(options.data, outlines=outlines)
+        selection = self.selection = (
+            read() if read else select(options.data, segmentations=segmentations)
+        )
         self.processes.from_main(lambda: refuse_inputs(options.output, selection.inputs()))
         self.settings = settings.fitted(self.speaker, selection.name)
         if len(styles) > 1:

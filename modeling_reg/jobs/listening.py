@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from dataset_scripts.records import Referent
-from modeling_reg.analysis.listening import PREFIX, listener_columns
+from dataset_scripts.schema import Referent
+from modeling_reg.analysis.quality import PREFIX, listener_columns
 from modeling_reg.listeners.base import Listener
 from modeling_reg.listeners.exact import EXACT
 

@@ -13,7 +13,6 @@ from typing import Annotated, Any, Literal
 from pydantic import SkipValidation
 
 from dataset_scripts.spec import DataSpec
-from modeling_reg.analysis.word_classes import checked_classes, read_word_classes
 from modeling_reg.attribution.methods import ALL, BOTH, MEASURES, METHODS
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import check_file
@@ -32,6 +31,7 @@ from modeling_reg.labelling.options import (
 )
 from modeling_reg.speakers.options import PANEL, SpeakerOptions, processor_option
 from modeling_reg.text.language import checked_language
+from modeling_reg.text.word_lists import checked_classes, read_word_classes
 
 REPORT, CONDITIONS = "Report", "Conditions"  # headings in --help
 
@@ -73,7 +73,7 @@ class JobOptions:
     def __post_init__(self) -> None:
         check_options(self)
         self.models(self.speaker.device)
-        self.data.check_places()
+        self.data.check_exists()
 
     def models(self, device: str | None) -> ModelOptions:
         """On a process's own `device`. Listeners get the speaker's options, but for their own."""
@@ -263,7 +263,7 @@ class AnalyzeOptions(JobOptions):
         return [condition.applied_to(self.settings) for condition in self.all_conditions]
 
     def check_output(self) -> None:
-        from modeling_reg.report.ownership import analysis_files  # which loads pandas
+        from modeling_reg.analysis.folder import analysis_files
 
         refuse_existing(self.output, self.overwrite, analysis_files)
         refuse_inputs(self.output, self.inputs())
@@ -295,7 +295,7 @@ class ScoreOptions:
         listener = None if self.listener is None else replace(self.loading, model=self.listener)
         object.__setattr__(self, "models", ModelOptions(listener=listener))
         object.__setattr__(self, "language", checked_language(self.language))
-        self.data.check_places()
+        self.data.check_exists()
         if self.baseline:
             check_file(self.baseline)
 

@@ -16,7 +16,7 @@ from dataset_scripts.readers.text import text_encoding
 from dataset_scripts.sources import select, select_quietly
 from dataset_scripts.spec import DataSpec
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate
-from modeling_reg.analysis.listening import (
+from modeling_reg.analysis.quality import (
     JUDGES_ITSELF,
     MEASURES,
     PREFIX,

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
+from dataset_scripts.readers.reviews import ROWS
 from dataset_scripts.readers.text import open_text
-from dataset_scripts.records import UNSPLIT
-from dataset_scripts.store.reviews import ROWS
+from dataset_scripts.schema import UNSPLIT
 from modeling_reg.core.cache import digest
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import as_stored

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from dataset_scripts.records import Referent
+from dataset_scripts.schema import Referent
 from modeling_reg.core.boxes import Box
 from modeling_reg.core.errors import InputError
 from modeling_reg.text.tokenizer import tokenize

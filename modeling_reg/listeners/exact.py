@@ -3,21 +3,17 @@
 import math
 from collections.abc import Sequence
 
-from dataset_scripts.builtin import pairs, scenes
+from dataset_scripts.builtin import scenes
 from dataset_scripts.distractors import distractors_of
-from dataset_scripts.records import Referent
+from dataset_scripts.schema import Referent
 from modeling_reg.core.boxes import box_numbers
 from modeling_reg.core.errors import InputError
 from modeling_reg.listeners.base import Listener, ListenerResult, Verdict
 from modeling_reg.text.tokenizer import tokenize
 
 EXACT = "exact"
-_CONTENT_WORDS = frozenset([*scenes.WORD_SOURCES, *pairs.SIZE_WORDS])
+_CONTENT_WORDS = frozenset([*scenes.WORD_SOURCES, *scenes.SIZE_WORDS])
 _SCENE_WORDS = _CONTENT_WORDS | {"next", "to", "a", "the", "one"}
-
-
-def _truths(image_id: int) -> list[scenes.Truth]:
-    return (pairs.truths if pairs.is_pair(image_id) else scenes.truths)(image_id)
 
 
 class ExactListener(Listener):
@@ -33,7 +29,7 @@ class ExactListener(Listener):
     def _hear(self, referent: Referent, texts: Sequence[str]) -> ListenerResult:
         self.check(referent)
         group = [referent, *distractors_of(referent, scenes.SIDE, scenes.SIDE)]
-        verdicts, truths = [], _truths(int(referent["image_id"]))
+        verdicts, truths = [], scenes.truths(int(referent["image_id"]))
         for text in texts:
             words = _CONTENT_WORDS.intersection(tokenize(text))
             fitting = [truth.ann_id for truth in truths if words <= truth.words]
@@ -50,7 +46,7 @@ class ExactListener(Listener):
         if not any(
             ann_id == referent.get("ann_id")
             and math.dist(referent["bbox"], (*square, square[-1])) < 0.5
-            for ann_id, square, _ in (_truths(image_id) if isinstance(image_id, int) else ())
+            for ann_id, square, _ in (scenes.truths(image_id) if isinstance(image_id, int) else ())
         ):
             raise InputError(
                 f"--listener {EXACT} knows only the synthetic scenes, and ref_id "

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from dataset_scripts.records import Referent
+from dataset_scripts.schema import Referent
 from modeling_reg.listeners.base import BoxScores, Listener, ListenerResult, Verdict, verdict_of
 from modeling_reg.speakers.base import EncodingOptions, Speaker
 from modeling_reg.speakers.candidates import EncodingCache, likelihoods

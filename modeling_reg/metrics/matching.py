@@ -14,7 +14,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from dataset_scripts.readers.cells import whole_number
-from dataset_scripts.records import ID_COLUMNS, UNSPLIT, Id, dataset_name, plain_id
+from dataset_scripts.schema import ID_COLUMNS, UNSPLIT, Id, dataset_name, plain_id
 from modeling_reg.core.boxes import OVERSHOOT
 from modeling_reg.core.errors import InputError
 from modeling_reg.metrics.predictions import Prediction, Predictions

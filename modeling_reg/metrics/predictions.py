@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from dataset_scripts.readers import cells
-from dataset_scripts.readers.tables import Row, read_rows
+from dataset_scripts.readers.tables import InputRow, read_rows
 from dataset_scripts.readers.text import read_text
-from dataset_scripts.records import UNSPLIT, Id, split_name
+from dataset_scripts.schema import UNSPLIT, Id, split_name
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import as_stored
 from modeling_reg.core.limits import MAX_SENTENCE_CHARACTERS
@@ -110,7 +110,7 @@ def read_predictions(path: Path) -> Predictions:
     return Predictions(path, key, predictions)
 
 
-def _without_padding(path: Path, rows: list[Row]) -> list[Row]:
+def _without_padding(path: Path, rows: list[InputRow]) -> list[InputRow]:
     """Files in refer's format, such as its sample, fill a last batch with their first rows."""
     content = [row.cells for row in rows]
     end = next((i for i in range(1, len(rows)) if content[i] == content[0]), len(rows))
@@ -131,14 +131,14 @@ def _repeated(key: str, number: Id, first: str) -> str:
     )
 
 
-def _rows(path: Path) -> Iterator[Row]:
+def _rows(path: Path) -> Iterator[InputRow]:
     for row in read_rows(path, _KNOWN):
         if row.problem:
             raise InputError(f"{row.where}: {row.problem}")
         if row.cells and all(key.isdecimal() for key in row.cells):  # {"47": "left bike", ...}
             _refuse_repeated_keys(path)
             for key, text in row.cells.items():
-                yield Row(f"{path.name}, key {key}", {"refid": key, "expression": text})
+                yield InputRow(f"{path.name}, key {key}", {"refid": key, "expression": text})
         else:
             yield row
 
@@ -154,7 +154,7 @@ def _refuse_repeated_keys(path: Path) -> None:
                 raise InputError(f"{path.name}: {_repeated('ref_id', key, 'the same object')}")
 
 
-def _choose_columns(path: Path, rows: list[Row]) -> dict[str, str]:
+def _choose_columns(path: Path, rows: list[InputRow]) -> dict[str, str]:
     present = dict.fromkeys(key for row in rows for key in row.cells)
     candidates = {
         role: [name for name in names if name in present] for role, names in _COLUMNS.items()
@@ -197,7 +197,7 @@ def _check_id(value: Any, role: str) -> None:
         raise InputError(f"The {role} {shown}. Mend it, or remove the row.")
 
 
-def _prediction(row: Row, columns: dict[str, str]) -> Prediction:
+def _prediction(row: InputRow, columns: dict[str, str]) -> Prediction:
     if columns["expression"] not in row.cells:
         raise InputError(f"It has no `{columns['expression']}`. Give one, or remove the row.")
     given = {

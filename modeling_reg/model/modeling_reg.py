@@ -13,10 +13,103 @@ from .configuration_reg import RegConfig
 from .decoder import RegDecoder
 from .encoder import RegEncoder, RegEncoderOutput
 from .layers import WeightRecorder
-from .matching import JointEmbedding
-from .naming import NamingHead
+
+FLOOR = 1e-12  # under the slot, the probability of a word that is no noun
+
+
+LISTENER_MARGIN = 0.1  # between cosines; in reranking it counts as one nat
 
 IGNORED = -100  # a label that carries no loss
+
+
+class NamingHead(nn.Module):
+    """An open vocabulary: the next word is a trained one, or a slot that a kind's noun fills.
+
+    The kind is read from the views' embeddings as the last cross-attention mixed them. The decoder
+    appends that mixture to its state, so a noun, like any word, comes through the attention alone.
+
+    States [..., width + embedding] -> log-probabilities [..., vocabulary].
+    """
+
+    kind_vectors: Tensor  # [kinds, embedding]: fitted before training, and then fixed
+    kind_of: Tensor  # [namings]. A naming is a kind with one of its words.
+    word_of: Tensor  # [namings]
+
+    def __init__(self, config: RegConfig) -> None:
+        super().__init__()
+        self.config, width = config, config.hidden_size
+        self.words = nn.Linear(width, config.vocab_size)
+        self.slot = nn.Linear(width, 1)
+        self.namings = nn.Linear(width, config.namings)
+        self.register_buffer("kind_vectors", torch.zeros(config.kinds, config.embedding_size))
+        for name in ("kind_of", "word_of"):
+            self.register_buffer(name, torch.zeros(config.namings, dtype=torch.long))
+
+    def kinds(self, embeddings: Tensor, sharpness: float = 1.0) -> Tensor:
+        """[..., embedding] -> probabilities [..., kinds]."""
+        with torch.autocast(embeddings.device.type, enabled=False):
+            return F.linear(sharpness * embeddings.float(), self.kind_vectors.float()).softmax(-1)
+
+    def routes(self, states: Tensor) -> tuple[Tensor, Tensor]:
+        """Each word's log-probability as a trained word, and through the slot."""
+        hidden, mixture = states.split(
+            [self.config.hidden_size, self.config.embedding_size], dim=-1
+        )
+        chosen = torch.cat([self.words(hidden), self.slot(hidden)], dim=-1).float().log_softmax(-1)
+        kinds = self.kinds(mixture, self.config.naming_sharpness)
+        odds = self.namings(hidden).float().clamp(-30, 30).exp()
+        per_odds = kinds / torch.zeros_like(kinds).index_add(-1, self.kind_of, odds)
+        nouns = torch.zeros_like(chosen[..., :-1]).index_add(
+            -1, self.word_of, odds * per_odds.index_select(-1, self.kind_of)
+        )
+        return chosen[..., :-1], chosen[..., -1:] + (nouns + FLOOR).log()
+
+    def forward(self, states: Tensor) -> Tensor:
+        return torch.logaddexp(*self.routes(states))
+
+
+def pooled_partitions(config: RegConfig, encoded: RegEncoderOutput) -> Tensor:
+    """[batch, partitions * width]: the mean of each one's visible states."""
+    states, layout = encoded["last_hidden_state"], config.layout
+    members = torch.stack([torch.from_numpy(layout.positions([name])) for name in layout.names])
+    weights = (members.to(states.device) & encoded["attention_mask"][:, None]).to(states)
+    return (F.normalize(weights, p=1, dim=-1) @ states).flatten(1)
+
+
+class JointEmbedding(nn.Module):
+    """The listener of Yu et al. (2017): objects and sentences as vectors in one space."""
+
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, config: RegConfig, size: int) -> None:
+        super().__init__()
+        pooled = len(config.layout.names) * config.hidden_size
+        self.of_objects = nn.Sequential(nn.Linear(pooled, size), nn.ReLU(), nn.Linear(size, size))
+        self.words = nn.Embedding(config.vocab_size, size)
+        self.reader = nn.LSTM(size, size, batch_first=True)
+        self.of_sentences = nn.Linear(size, size)
+        self.register_buffer("centre", torch.zeros(pooled))
+        self.register_buffer("spread", torch.ones(()))
+
+    def standardise(self, pooled: Tensor) -> None:
+        """Else all objects start as one vector, and stay so. Yu et al. have batch norm for this,
+        which would make a gradient depend on how the batch is divided.
+        """
+        self.centre = pooled.mean(0)
+        spread = (pooled - self.centre).std()
+        self.spread = spread.where(spread > 0, 1)  # as for a single object
+
+    def objects(self, pooled: Tensor) -> Tensor:
+        """[objects, size], at length 1."""
+        return F.normalize(self.of_objects((pooled - self.centre) / self.spread).float(), dim=-1)
+
+    def sentences(self, labels: Tensor) -> Tensor:
+        """[sentences, tokens], padded with negative numbers -> [sentences, size], at length 1."""
+        with torch.autocast(labels.device.type, enabled=False):
+            states = self.reader(self.words(labels.clamp(min=0)))[0]
+            total = (states * (labels >= 0)[..., None]).sum(1)
+            return F.normalize(self.of_sentences(total).float(), dim=-1)
 
 
 def _closed_head(config: RegConfig) -> nn.Module:

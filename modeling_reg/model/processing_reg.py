@@ -9,10 +9,10 @@ from transformers import BatchFeature, ProcessorMixin
 
 from modeling_reg.core.errors import InputError
 from modeling_reg.text.spelling import set_spelling
+from modeling_reg.text.styles import style_number
 
 from .image_processing_reg import RegImageProcessor
 from .saved_code import SelfContained
-from .styles import style_number
 
 
 class RegProcessor(SelfContained, ProcessorMixin):

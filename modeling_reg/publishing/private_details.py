@@ -12,7 +12,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dataset_scripts.prepare.export import image_cell, shard_writer
+from dataset_scripts.prepare.parquet import image_cell, shard_writer
 from dataset_scripts.readers.cards import CARD
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.limits import load_json

@@ -13,7 +13,7 @@ from huggingface_hub import RepoCard
 
 import dataset_scripts
 import modeling_reg
-from dataset_scripts.prepare.export import SHARD
+from dataset_scripts.prepare.parquet import SHARD
 from dataset_scripts.readers.cards import CARD, MANIFEST, card_configs, card_header, read_manifest
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import as_stored
@@ -114,8 +114,8 @@ def _write_model(source: str | None, folder: Path, takes_adapter: bool = False) 
     from transformers.utils import cached_file
 
     from modeling_reg.checkpoints.adapters import Adapter, adapter_config
+    from modeling_reg.checkpoints.bundle import locate
     from modeling_reg.checkpoints.cards import TrainingSummary, model_card
-    from modeling_reg.checkpoints.finding import locate
     from modeling_reg.checkpoints.loading import load_checkpoint
     from modeling_reg.checkpoints.provenance import read_training_images
     from modeling_reg.checkpoints.saving import save_checkpoint

@@ -13,12 +13,13 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
 from modeling_reg.analysis.allocation import GROUPS, sample_groups
-from modeling_reg.analysis.folder import POOLED, Groups, Run, leading_first, splits_of
+from modeling_reg.analysis.folder import POOLED, Groups, Run, splits_of
 from modeling_reg.analysis.quality import BASELINE
 from modeling_reg.analysis.statistic import SummaryRecord
+from modeling_reg.attribution.methods import leading_first
 from modeling_reg.report.maps import partition_colours
-from modeling_reg.report.pivot import GREY, GROUP_NAMES, SummaryTables
-from modeling_reg.report.prose import percent
+from modeling_reg.report.remarks import percent
+from modeling_reg.report.table import GREY, GROUP_NAMES, SummaryTables
 
 WIDTH = 6.3  # inches: the text width of the ACL template
 LABELLED_HEADS = 12

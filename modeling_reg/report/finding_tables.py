@@ -5,10 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from modeling_reg.analysis.findings import FEWEST_IMAGES, KEY
-from modeling_reg.analysis.folder import leading_first
 from modeling_reg.analysis.statistic import SummaryRecord
-from modeling_reg.report.pivot import DELTA
-from modeling_reg.report.table import Cell, Column, Table, TableRow
+from modeling_reg.attribution.methods import leading_first
+from modeling_reg.report.table import DELTA, Cell, Column, Table, TableRow
 
 FINDING_NAMES = {
     "target_bias": "Target bias",

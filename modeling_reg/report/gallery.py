@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from modeling_reg.analysis.comparison import NamedRun
-from modeling_reg.analysis.folder import Run, leading
+from modeling_reg.analysis.folder import Run
 from modeling_reg.attribution.measures import depended_on, looked_elsewhere
-from modeling_reg.attribution.methods import MEASURES, METHODS
+from modeling_reg.attribution.methods import MEASURES, METHODS, leading
 from modeling_reg.attribution.result import END_LABEL
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.layout import PartitionLayout

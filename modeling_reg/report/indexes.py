@@ -11,8 +11,7 @@ from modeling_reg.analysis.comparison import NamedRun
 from modeling_reg.analysis.folder import Samples
 from modeling_reg.attribution.methods import METHODS
 from modeling_reg.attribution.result import END_LABEL
-from modeling_reg.report.pivot import DELTA, UNAFFECTED, rate_column
-from modeling_reg.report.table import Column
+from modeling_reg.report.table import DELTA, UNAFFECTED, Column, rate_column
 
 _DETAILS = {
     column.key: column

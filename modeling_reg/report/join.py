@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from modeling_reg.analysis.breakdown import resolve_column
-from modeling_reg.analysis.folder import REFERENTS, SIDES, ReportView, Run, open_run
+from modeling_reg.analysis.folder import REFERENTS, SIDES, ReportView, Run, open_run, report_files
 from modeling_reg.analysis.run_info import portable_path
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.outputs import output_folder, refuse_existing, refuse_inputs
 from modeling_reg.report.gallery import GalleryChoice
-from modeling_reg.report.ownership import report_files
 from modeling_reg.report.write import log_outcome, write_report
 
 

@@ -11,11 +11,11 @@ import numpy as np
 from dataset_scripts.records import counted
 from modeling_reg.analysis.comparison import NamedRun, shared_objects
 from modeling_reg.analysis.findings import TOO_FEW
-from modeling_reg.analysis.folder import POOLED, Groups, Run, leading, leading_first
+from modeling_reg.analysis.folder import POOLED, Groups, Run
 from modeling_reg.analysis.robustness import DEPENDS, UNCHECKED
 from modeling_reg.analysis.run_info import ConditionInfo
 from modeling_reg.analysis.statistic import NOT_TESTABLE, SummaryRecord
-from modeling_reg.attribution.methods import METHODS
+from modeling_reg.attribution.methods import METHODS, leading, leading_first
 from modeling_reg.decoding.settings import DECODINGS, tuning_options
 from modeling_reg.report.finding_tables import (
     FINDING_NAMES,
@@ -23,8 +23,8 @@ from modeling_reg.report.finding_tables import (
     evidence,
     in_order,
 )
-from modeling_reg.report.pivot import DELTA, SummaryTables
-from modeling_reg.report.prose import listed, percent
+from modeling_reg.report.remarks import listed, percent
+from modeling_reg.report.table import DELTA, SummaryTables
 
 _QUESTIONS = {
     "target_bias": "Does the target get more than the context?",

@@ -15,9 +15,9 @@ from dataset_scripts.records import counted
 from modeling_reg import __version__
 from modeling_reg.analysis.comparison import NamedRun
 from modeling_reg.analysis.findings import FEWEST_IMAGES
-from modeling_reg.analysis.folder import Groups, Run, leading
+from modeling_reg.analysis.folder import Groups, Run
 from modeling_reg.analysis.run_info import ListenerInfo, ModelInfo
-from modeling_reg.attribution.methods import METHODS
+from modeling_reg.attribution.methods import METHODS, leading
 from modeling_reg.report.gallery import Gallery
 from modeling_reg.report.indexes import Index
 from modeling_reg.report.maps import partition_colours
@@ -28,10 +28,8 @@ from modeling_reg.report.narrative import (
     share_summaries,
 )
 from modeling_reg.report.pictures import data_url
-from modeling_reg.report.pivot import DELTA, SummaryTables
-from modeling_reg.report.prose import listed, percent
-from modeling_reg.report.remarks import HARDLY_AFFECTED
-from modeling_reg.report.table import Cell, Column, Table
+from modeling_reg.report.remarks import HARDLY_AFFECTED, listed, percent
+from modeling_reg.report.table import DELTA, Cell, Column, SummaryTables, Table
 
 
 def settings_summary(seeds: list[Run]) -> str:

@@ -7,8 +7,15 @@ from typing import Any
 from modeling_reg.analysis.folder import POOLED, SIDES
 from modeling_reg.analysis.statistic import SummaryRecord
 from modeling_reg.attribution.methods import METHODS
-from modeling_reg.report.pivot import DELTA, GROUP_NAMES, SCORES, SummaryTables, count_column, pivot
-from modeling_reg.report.table import Table
+from modeling_reg.report.table import (
+    DELTA,
+    GROUP_NAMES,
+    SCORES,
+    SummaryTables,
+    Table,
+    count_column,
+    pivot,
+)
 
 _SHARES = (
     "Share α of each partition, and α-norm, which allows for its size. The encoder gives a sample "

@@ -135,7 +135,7 @@ def read_photographs(
             lookup = Lookup(select(spec, need_sentences=False).splits)
     except InputError as error:
         raise InputError(f"--gallery needs the photographs. {error} {_REMEDY}") from None
-    numbers = {(at.split, anonymous(str(at.ref_id))): n for n, at in enumerate(lookup.places)}
+    numbers = {(at.split, anonymous(str(at.ref_id))): n for n, at in enumerate(lookup.positions)}
     for referent in referents:
         saved = run.referents.loc[referent]
         number = numbers.get((saved["split"], str(saved["ref_id"])))

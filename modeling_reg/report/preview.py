@@ -11,7 +11,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from dataset_scripts.conventions import FormatError
+from dataset_scripts.boxes import FormatError
 from dataset_scripts.sources import Selection, quietly, select
 from dataset_scripts.spec import DataSpec
 from modeling_reg.core.errors import InputError

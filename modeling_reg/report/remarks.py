@@ -1,10 +1,12 @@
-"""What the terminal, the figure and the demo say in words about one description."""
+"""What the terminal, the figure and the demo say in words about one description, and how shares
+and lists stand in a sentence.
+"""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from modeling_reg.attribution.methods import METHODS
 from modeling_reg.attribution.result import Description
-from modeling_reg.report.prose import listed
 
 HARDLY_AFFECTED = "the picture hardly affects it"
 BASELINE = "The baseline is the rest of the log-probability, which no partition accounts for."
@@ -13,6 +15,15 @@ REGIONS = (
     "A region's effect is how far the word's log-probability falls when it is repainted, and in "
     "brackets when its shape is repainted elsewhere."
 )
+
+
+def listed(items: Iterable[str]) -> str:
+    *first, last = items
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def percent(fraction: float) -> str:
+    return f"{fraction:.0%}"
 
 
 def heading(method: str) -> str:

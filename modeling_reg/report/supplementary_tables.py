@@ -6,9 +6,9 @@ import re
 from dataclasses import replace
 
 from modeling_reg.analysis.allocation import GROUPS, NOUN_CONTRAST
+from modeling_reg.analysis.context_objects import KINDS, POSITIONS
 from modeling_reg.analysis.folder import POOLED, SIDES
-from modeling_reg.analysis.listening import MEASURES
-from modeling_reg.analysis.regions import KINDS, POSITIONS
+from modeling_reg.analysis.quality import MEASURES
 from modeling_reg.analysis.statistic import SummaryRecord
 from modeling_reg.analysis.summary import FINDINGS
 from modeling_reg.attribution.measures import NEGLIGIBLE
@@ -16,19 +16,20 @@ from modeling_reg.attribution.methods import METHODS
 from modeling_reg.attribution.sinks import SINK
 from modeling_reg.report.finding_tables import breakdown_findings
 from modeling_reg.report.maps import partition_colours
-from modeling_reg.report.pivot import (
+from modeling_reg.report.table import (
     DELTA,
     GREY,
     GROUP_NAMES,
     SCORES,
     UNAFFECTED,
+    Column,
     SummaryTables,
+    Table,
     count_column,
     pivot,
     rate_column,
     unbarred,
 )
-from modeling_reg.report.table import Column, Table
 
 _WORDS = GROUP_NAMES | {"decoder": "All words"}
 _BLUE = partition_colours(["context"])["context"]

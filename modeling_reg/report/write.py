@@ -14,22 +14,21 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from modeling_reg.analysis.comparison import name_runs
-from modeling_reg.analysis.folder import SUMMARY, Groups, leading_first
+from modeling_reg.analysis.folder import PAGE, SUMMARY, Groups, file_names
 from modeling_reg.analysis.robustness import with_other_orders
 from modeling_reg.analysis.summary import summarise
+from modeling_reg.attribution.methods import leading_first
 from modeling_reg.report import figures
 from modeling_reg.report import figures as curves
 from modeling_reg.report.finding_tables import findings_table, in_order, robustness_table
 from modeling_reg.report.gallery import GalleryChoice, read_gallery
 from modeling_reg.report.indexes import referent_index, word_index
 from modeling_reg.report.narrative import share_summaries
-from modeling_reg.report.ownership import PAGE, file_names
 from modeling_reg.report.page import Contents, Section, render_page, settings_summary
 from modeling_reg.report.paper_tables import paper_tables, quality_table
-from modeling_reg.report.pivot import SummaryTables
 from modeling_reg.report.style import figure_style, save_figure
 from modeling_reg.report.supplementary_tables import breakdown_tables, common_tables, method_tables
-from modeling_reg.report.table import Table, to_latex, write_csv, write_rows
+from modeling_reg.report.table import SummaryTables, Table, to_latex, write_csv, write_rows
 
 logger = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from types import UnionType
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from modeling_reg.core.errors import InputError
-from modeling_reg.model.styles import style_number
+from modeling_reg.text.styles import style_number
 
 if TYPE_CHECKING:
     import numpy as np

@@ -11,8 +11,8 @@ from transformers import AutoModelForImageTextToText
 
 from dataset_scripts.exports.annotations import BoxText
 from modeling_reg.checkpoints.adapters import is_adapter
-from modeling_reg.checkpoints.finding import locate
-from modeling_reg.checkpoints.loading import is_ours, load_checkpoint, saved_config
+from modeling_reg.checkpoints.bundle import locate
+from modeling_reg.checkpoints.loading import is_reg_config, load_checkpoint, saved_config
 from modeling_reg.checkpoints.names import BUNDLED
 from modeling_reg.core.devices import pick_device
 from modeling_reg.core.errors import InputError
@@ -43,7 +43,7 @@ class ModelSource:
 
 
 def _load_reg(source: ModelSource) -> Speaker | None:
-    if not is_ours(source.config):
+    if not is_reg_config(source.config):
         return None
     network, processor = load_checkpoint(source.path)
     network = network.float().to(source.device)
@@ -104,7 +104,7 @@ def speaker_of(model: Any, processor: Any, **more: Any) -> Speaker:
     if precision == "float32" != held:
         raise InputError(f"The model was loaded in {held}. For float32, load it in float32.")
     options = SpeakerOptions(precision=precision or "float32", **more)
-    if is_ours(model.config.to_dict()):
+    if is_reg_config(model.config.to_dict()):
         options.refuse_vlm_flags(model.name_or_path)
         return RegSpeaker(model, processor, precision=options.precision)
     from modeling_reg.speakers.vlm.loading import vlm_of

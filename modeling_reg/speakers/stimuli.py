@@ -10,7 +10,7 @@ from typing import Any
 from PIL import Image
 
 from dataset_scripts.distractors import distractors_of
-from dataset_scripts.records import Referent
+from dataset_scripts.schema import Referent
 from modeling_reg.core.boxes import Box, box_numbers, check_box
 from modeling_reg.core.cache import pixel_digest
 from modeling_reg.core.images import is_same_image, open_image

@@ -15,12 +15,11 @@ from torch import Tensor, nn
 from modeling_reg.checkpoints.adapters import (
     ADAPTER_WEIGHTS,
     Adapter,
-    Training,
+    AdapterTraining,
     is_adapter,
 )
-from modeling_reg.checkpoints.assembly import MAX_NEW_TOKENS
 from modeling_reg.checkpoints.cards import TrainingSummary, adapter_card
-from modeling_reg.checkpoints.loading import saved_config
+from modeling_reg.checkpoints.loading import MAX_NEW_TOKENS, saved_config
 from modeling_reg.checkpoints.provenance import weights_digest, write_training_images
 from modeling_reg.core.cache import has_entry, pixel_digest, read_array, write_array
 from modeling_reg.core.devices import pick_device
@@ -34,16 +33,16 @@ from modeling_reg.speakers.vlm.inputs import PromptInputs
 from modeling_reg.speakers.vlm.loading import load_vlm
 from modeling_reg.speakers.vlm.speaker import VlmSpeaker, running
 from modeling_reg.speakers.vlm.tower import Features, Tower
-from modeling_reg.training.array_cache import ArrayCache
-from modeling_reg.training.corpus import Corpus, TrainingExample
-from modeling_reg.training.options import ADAPTER_OPTIONS, ADAPTER_VALUES, REG_OPTIONS, TrainOptions
-from modeling_reg.training.schedule import (
+from modeling_reg.training.batching import (
+    Batcher,
     BatchItem,
-    Schedule,
     StepCounts,
     TokenizedSentence,
     dropped_partitions,
 )
+from modeling_reg.training.corpus import Corpus, TrainingExample
+from modeling_reg.training.feature_cache import ArrayCache
+from modeling_reg.training.options import ADAPTER_OPTIONS, ADAPTER_VALUES, REG_OPTIONS, TrainOptions
 from modeling_reg.training.task import Predictions, PreparedTask, TrainingTask
 
 CACHE_VERSION = 1
@@ -64,7 +63,7 @@ class AdapterBatch:
         return self
 
 
-class AdapterBatcher(Schedule):
+class AdapterBatcher(Batcher):
     """The model has no styles, so it learns the sentences of all sources alike."""
 
     def __init__(
@@ -177,7 +176,7 @@ class AdapterTask(TrainingTask):
                 config.base_model_name_or_path, config.revision = str(Path(source).resolve()), None
         self._check_tower_is_frozen()
         self.speaker.prefill.prefix_cache.is_used = False  # each step changes their keys
-        earlier = self.before.training if self.before else Training()
+        earlier = self.before.training if self.before else AdapterTraining()
         self.training = replace(
             earlier,
             prompt=self.speaker.prompt.template,

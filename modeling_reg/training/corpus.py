@@ -9,15 +9,15 @@ from functools import partial
 from typing import Any
 
 from dataset_scripts.distractors import is_distractor
-from dataset_scripts.images.leaks import Picture, leaks
-from dataset_scripts.records import Referent
-from dataset_scripts.sources import pictures_of, select
+from dataset_scripts.leaks import ImageInSplit, leaks
+from dataset_scripts.schema import Referent
+from dataset_scripts.sources import select, sound_images
 from dataset_scripts.spec import DataSpec
 from modeling_reg.checkpoints.provenance import image_digest, image_key
 from modeling_reg.core.boxes import Box
 from modeling_reg.core.errors import InputError
 from modeling_reg.training.options import TrainOptions
-from modeling_reg.training.other_objects import made_up, row_of
+from modeling_reg.training.other_objects import row_of, rule_based_sentences
 
 logger = logging.getLogger(__name__)
 
@@ -86,7 +86,10 @@ class Corpus:
 def read_corpus(options: TrainOptions, inherited: Set[str] = frozenset()) -> Corpus:
     """`inherited` are the images that the starting checkpoint was trained on."""
     corpus, held_out, sources = Corpus([], [], {}, []), set[str](), []
-    pictures, unseen_pictures = dict[str, Picture](), list[Picture]()  # the first by `digest`
+    pictures, unseen_pictures = (
+        dict[str, ImageInSplit](),
+        list[ImageInSplit](),
+    )  # the first by `digest`
     for spec in options.specs:
         selection = select(spec, default="train")
         style, splits = selection.name, dict(selection.splits)
@@ -135,21 +138,21 @@ def _is_test(split: str) -> bool:
     return split.lower().startswith("test")
 
 
-def _test_pictures(spec: DataSpec, from_coco: bool) -> list[Picture]:
+def _test_pictures(spec: DataSpec, from_coco: bool) -> list[ImageInSplit]:
     """Those that are at hand, since training needs none of them."""
     try:
-        test_pictures = pictures_of(spec, _is_test)
+        test_pictures = sound_images(spec, _is_test)
     except InputError as error:
         logger.info(f"The test pictures of {spec.source} are not at hand. {error}")
         return []
     return [
-        Picture(path, size, image_key({"image": path}, from_coco), split)
+        ImageInSplit(path, size, image_key({"image": path}, from_coco), split)
         for split, path, size in test_pictures
     ]
 
 
 def _examples(
-    dataset: Any, style: str, from_coco: bool, pictures: dict[str, Picture]
+    dataset: Any, style: str, from_coco: bool, pictures: dict[str, ImageInSplit]
 ) -> list[TrainingExample]:
     """Adds to `pictures`."""
     examples, before, names = [], None, ("", "")
@@ -159,7 +162,9 @@ def _examples(
             continue
         if row["image"] != before:
             before, names = row["image"], (image_key(row, from_coco), image_digest(row["image"]))
-            pictures[names[1]] = Picture(before["path"], (row["width"], row["height"]), names[0])
+            pictures[names[1]] = ImageInSplit(
+                before["path"], (row["width"], row["height"]), names[0]
+            )
         box = tuple(row["bbox"])
         share = box[2] * box[3] / (row["width"] * row["height"])
         sentences = {style: list(row["sentences"])}
@@ -224,7 +229,7 @@ def _add_other_objects(corpus: Corpus) -> None:
     hosts = {example.digest: example for example in corpus.train if style in example.sentences}
     before = len(corpus.train)
     for host in hosts.values():
-        for other, box, sentence in made_up(host.row):
+        for other, box, sentence in rule_based_sentences(host.row):
             if (host.digest, box) not in described:
                 described.add((host.digest, box))
                 corpus.train.append(host.with_other_object(other, box, {style: [sentence]}))

@@ -15,9 +15,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from dataset_scripts.distractors import distractors_of, is_distractor
-from modeling_reg.checkpoints.backbones import load_siglip
+from modeling_reg.checkpoints.backbones import TextTower, load_siglip
 from modeling_reg.checkpoints.provenance import weights_digest
-from modeling_reg.checkpoints.siglip import TextTower
 from modeling_reg.core.boxes import box_numbers
 from modeling_reg.core.cache import read_array
 from modeling_reg.core.errors import InputError
@@ -31,13 +30,13 @@ from modeling_reg.listeners.embedding.head import (
     save_head,
 )
 from modeling_reg.listeners.embedding.listener import caption_of
-from modeling_reg.model.geometry import target_cells
+from modeling_reg.model.image_processing_reg import target_cells
 from modeling_reg.text.tokenizer import tokenize
 from modeling_reg.training.corpus import TrainingExample, read_corpus
 from modeling_reg.training.feature_cache import FeatureCache, text_vectors
 from modeling_reg.training.hardware import start_accelerator
 from modeling_reg.training.options import TrainOptions
-from modeling_reg.training.presets import new_model
+from modeling_reg.training.reg.presets import new_model
 
 logger = logging.getLogger(__name__)
 

@@ -15,9 +15,9 @@ import torch
 from tqdm.auto import tqdm
 
 from modeling_reg.core.errors import InputError
+from modeling_reg.training.batching import prefetched
 from modeling_reg.training.folder import Progress, RunFolder
 from modeling_reg.training.optimiser import Optimiser
-from modeling_reg.training.schedule import prefetched
 from modeling_reg.training.trackers import Trackers
 
 logger = logging.getLogger(__name__)

@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from modeling_reg.core.errors import InputError
+from modeling_reg.training.batching import Batcher, BatchItem, StepCounts
 from modeling_reg.training.options import TrainOptions
-from modeling_reg.training.schedule import BatchItem, Schedule, StepCounts
 
 LoadedStep = tuple[list[tuple[Any, float]], StepCounts]  # batches with their weights
 
@@ -59,7 +59,7 @@ def rate_factor(epochs_done: float, options: TrainOptions) -> float:
 
 
 class Optimiser:
-    def __init__(self, loss: Any, batcher: Schedule, accelerator: Accelerator) -> None:
+    def __init__(self, loss: Any, batcher: Batcher, accelerator: Accelerator) -> None:
         """`loss` is a module that holds the `model`, and takes a batch and the step's counts."""
         self.batcher, self.accelerator, self.options = batcher, accelerator, batcher.options
         self.trained = {n: p for n, p in loss.model.named_parameters() if p.requires_grad}

@@ -353,7 +353,7 @@ class TrainOptions(BaseModel):
         plugin_files(self.plugin)
         self._specs = self._data_specs(reading | {"images": _expanded(reading.get("images"))})
         for spec in self._specs:
-            spec.check_places()
+            spec.check_exists()
 
     def _check_combinations(self) -> None:
         if self.push_to_hub != bool(self.hub_model_id) or self.hub_private_repo > self.push_to_hub:

@@ -4,15 +4,15 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
 
-from dataset_scripts.records import Referent
+from dataset_scripts.schema import Referent
 from modeling_reg.core.boxes import Box, check_box
 from modeling_reg.core.errors import InputError
 from modeling_reg.text.nouns import words_for
+from modeling_reg.text.word_lists import PLACE_PREPOSITIONS
 
 SMALLEST_SIDE = 24  # pixels
 _COLUMNS = ("ann_id", "bbox", "category")
 _CLEAR = 0.5  # of the box's own side: a lead over its neighbours that a reader would see
-_AFTER_NOUN = {"left": "on", "right": "on", "top": "on", "bottom": "on", "middle": "in"}
 
 ObjectColumns = dict[str, Any]
 
@@ -51,7 +51,7 @@ def place_of(box: Box, rivals: Sequence[Box], width: int, height: int) -> str:
     return f"{row} {column}".strip() or "middle"
 
 
-def made_up(row: Mapping[str, Any]) -> Iterator[tuple[ObjectColumns, Box, str]]:
+def rule_based_sentences(row: Mapping[str, Any]) -> Iterator[tuple[ObjectColumns, Box, str]]:
     """Each of a referent's `objects` that is large enough, with its box and a sentence."""
     size, large = (row["width"], row["height"]), []
     for other in (_target_columns(row), *(row["objects"] or ())):
@@ -68,7 +68,7 @@ def made_up(row: Mapping[str, Any]) -> Iterator[tuple[ObjectColumns, Box, str]]:
             bbox for near, bbox in large if near is not other and near["category"] == category
         ]
         noun, place = (*words_for(category), category)[0], place_of(box, rivals, *size)
-        if place in _AFTER_NOUN and zlib.crc32(repr(box).encode()) % 3 == 0:
-            yield other, box, f"{noun} {_AFTER_NOUN[place]} {place}"
+        if place in PLACE_PREPOSITIONS and zlib.crc32(repr(box).encode()) % 3 == 0:
+            yield other, box, f"{noun} {PLACE_PREPOSITIONS[place]} {place}"
         else:
             yield other, box, f"{place} {noun}".strip()

@@ -9,9 +9,9 @@ from typing import Any
 from accelerate import Accelerator
 from accelerate.utils import gather_object
 
+from modeling_reg.checkpoints.bundle import locate
 from modeling_reg.checkpoints.cards import TrainingSummary, dataset_id, hub_id, training_notes
-from modeling_reg.checkpoints.finding import locate
-from modeling_reg.checkpoints.loading import is_ours, saved_config
+from modeling_reg.checkpoints.loading import is_reg_config, saved_config
 from modeling_reg.checkpoints.saving import checkpoint_files
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import as_stored
@@ -24,8 +24,8 @@ from modeling_reg.training.hardware import loading_threads, start_accelerator
 from modeling_reg.training.loop import TrainingLoop
 from modeling_reg.training.optimiser import Optimiser
 from modeling_reg.training.options import TrainOptions
-from modeling_reg.training.presets import checked_changes
-from modeling_reg.training.reg import RegTask
+from modeling_reg.training.reg.presets import checked_changes
+from modeling_reg.training.reg.task import RegTask
 from modeling_reg.training.task import TrainingTask, validate
 from modeling_reg.training.trackers import extra_trackers
 
@@ -64,7 +64,7 @@ def _task_for(options: TrainOptions) -> TrainingTask:
     source = (
         at_revision(locate(options.start_from), options.revision) if options.start_from else None
     )
-    if source is None or is_ours(saved_config(source)):
+    if source is None or is_reg_config(saved_config(source)):
         return RegTask(options, source)
     from modeling_reg.training.adapter import AdapterTask
 

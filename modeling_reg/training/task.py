@@ -14,17 +14,17 @@ from torch import nn
 
 from modeling_reg.checkpoints.cards import TrainingSummary
 from modeling_reg.metrics.cider import cider
+from modeling_reg.training.batching import Batcher, prefetched
 from modeling_reg.training.corpus import Corpus
 from modeling_reg.training.options import TrainOptions
-from modeling_reg.training.schedule import Schedule, prefetched
 
 Predictions = list[tuple[str, int, str]]  # a style, an example and its expression
 
 
 class PreparedTask(NamedTuple):
     loss: nn.Module  # see `Optimiser`
-    training: Schedule
-    validation: Schedule
+    training: Batcher
+    validation: Batcher
 
 
 class TrainingTask(ABC):
@@ -50,7 +50,7 @@ class TrainingTask(ABC):
 @torch.no_grad()
 def validate(
     task: TrainingTask,
-    batcher: Schedule,
+    batcher: Batcher,
     accelerator: Accelerator,
     workers: int,
     is_stopped: Callable[[], bool] = lambda: False,

@@ -14,7 +14,7 @@ from modeling_reg.attribution.result import Attribution, Description, Readout, W
 from modeling_reg.core.layout import PartitionLayout, normalise
 from modeling_reg.jobs.analyze_tables import saved_common_layout
 from modeling_reg.metrics.scoring import score
-from modeling_reg.model.geometry import view_grids
+from modeling_reg.model.image_processing_reg import view_grids
 from modeling_reg.report.pictures import gallery_tables
 from modeling_reg.text.roles import ROLES_VERSION, WordTag
 

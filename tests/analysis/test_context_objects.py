@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 from pytest import approx
 
+from modeling_reg.analysis.context_objects import context_regions, relative_position
 from modeling_reg.analysis.folder import ReportView
-from modeling_reg.analysis.regions import context_regions, relative_position
 from modeling_reg.analysis.summary import summarise
 from modeling_reg.core.layout import Grid
-from modeling_reg.model.geometry import square_view, view_grids
+from modeling_reg.model.image_processing_reg import square_view, view_grids
 from tests.analysis.handmade import Said, described, matching, save_run
 
 

@@ -2,11 +2,11 @@ import pytest
 import torch
 
 from dataset_scripts.builtin.scenes import SIDE, scene_referents
-from modeling_reg.checkpoints.assembly import assemble
+from modeling_reg.checkpoints.loading import assemble
 from modeling_reg.inference.describer import Describer
 from modeling_reg.model.configuration_reg import RegConfig
 from modeling_reg.speakers.reg.speaker import RegSpeaker
-from modeling_reg.training.presets import PRESETS
+from modeling_reg.training.reg.presets import PRESETS
 
 TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "left", "red", "ring", "##s", "top", "bar"]
 SHAPE = PRESETS["tiny"] | {

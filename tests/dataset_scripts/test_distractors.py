@@ -2,7 +2,7 @@
 
 from dataset_scripts import load_referents
 from dataset_scripts.distractors import distractors_of
-from modeling_reg.analysis.regions import context_regions
+from modeling_reg.analysis.context_objects import context_regions
 from modeling_reg.core.layout import Grid
 from modeling_reg.training.corpus import read_corpus
 from modeling_reg.training.options import TrainOptions

@@ -29,7 +29,10 @@ def test_columns_without_a_role_keep_their_titles_and_order_through_prepare(tabl
     prepare(DataSpec(str(tmp_path / "boxes.csv")), tmp_path / "out")
     for selection in (source, chosen(tmp_path / "out")):
         assert (selection.columns, cells(selection)) == (TITLES, CELLS)
-        assert (selection.fingerprint, selection.further) == (source.fingerprint, source.further)
+        assert (selection.fingerprint, selection.extras_fingerprint) == (
+            source.fingerprint,
+            source.extras_fingerprint,
+        )
     assert json.loads((tmp_path / "out" / MANIFEST).read_text())["format_version"] == 2
     assert "| `columns` |" in (tmp_path / "out/README.md").read_text()
 
@@ -72,7 +75,7 @@ def test_a_repeated_title_is_not_lost_silently(table, caplog):
 @pytest.mark.parametrize("copy", ["jxu124", "lmms"])
 def test_the_hub_copies_own_columns_are_not_carried(shared, copy):
     selection = select(DataSpec(str(shared / "inputs/hub" / copy)), need_images=False)
-    assert (selection.columns, selection.further) == ((), "")
+    assert (selection.columns, selection.extras_fingerprint) == ((), "")
     assert "columns" not in selection.splits["testB"].column_names
 
 

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from dataset_scripts import load_referents
-from dataset_scripts.images import check as image_check
+from dataset_scripts.store import images as image_check
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.images import open_image
 

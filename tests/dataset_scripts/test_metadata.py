@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 
-from dataset_scripts.images.metadata import original_digest, without_metadata
-from dataset_scripts.prepare.export import image_cell
+from dataset_scripts.prepare.parquet import image_cell
 from modeling_reg.core.errors import InputError
+from modeling_reg.core.image_metadata import original_digest, without_metadata
 from modeling_reg.core.images import open_image
 
 SECRET = b"Secret Street"

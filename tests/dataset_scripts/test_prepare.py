@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from typer.testing import CliRunner
 
-from dataset_scripts.prepare import export
+from dataset_scripts.prepare import parquet
 from dataset_scripts.prepare.run import prepare
 from dataset_scripts.readers.cards import MANIFEST
 from dataset_scripts.sources import select
@@ -50,8 +50,8 @@ def test_a_moved_folder_loads_without_this_package(official, table, photo, tmp_p
 
 
 def test_a_prepared_folder_reads_back_as_its_source(official, tmp_path, monkeypatch):
-    monkeypatch.setattr(export, "SHARD_BYTES", 1)
-    monkeypatch.setattr(export, "GROUP_ROWS", 1)
+    monkeypatch.setattr(parquet, "SHARD_BYTES", 1)
+    monkeypatch.setattr(parquet, "GROUP_ROWS", 1)
     prepare(DataSpec(str(official), "refcoco"), tmp_path / "out")
     assert len(list((tmp_path / "out").rglob("testA-*-of-00002.parquet"))) == 2
     source = select(DataSpec(str(official), "refcoco"), default="all")

@@ -52,12 +52,12 @@ def test_the_official_layout_and_coco_keep_own_and_others(outlined, file, caplog
 def test_they_come_only_when_asked_for_and_change_nothing_else(outlined, caplog):
     plain = select(DataSpec(str(outlined)), default="all")
     assert "malformed" not in caplog.text
-    full = select(DataSpec(str(outlined)), default="all", outlines=True)
+    full = select(DataSpec(str(outlined)), default="all", segmentations=True)
     rows = full.splits["train"].remove_columns("segmentations").to_list()
     assert rows == plain.splits["train"].to_list()
     assert set(rows[0]["objects"][0]) == {"ann_id", "bbox", "category"}
-    assert (plain.fingerprint, plain.further) == (full.fingerprint, "")
-    assert full.further
+    assert (plain.fingerprint, plain.extras_fingerprint) == (full.fingerprint, "")
+    assert full.extras_fingerprint
 
 
 def test_a_prepared_folder_keeps_them_and_is_version_2_only_then(outlined, tmp_path):
@@ -67,10 +67,13 @@ def test_a_prepared_folder_keeps_them_and_is_version_2_only_then(outlined, tmp_p
         assert ("| `segmentations` |" in (output / "README.md").read_text()) == (version == 2)
     assert outlines(tmp_path / "refcoco") == EXPECTED
     before, after = (
-        select(DataSpec(str(place)), default="all", outlines=True)
+        select(DataSpec(str(place)), default="all", segmentations=True)
         for place in (outlined, tmp_path / "refcoco")
     )
-    assert (after.fingerprint, after.further) == (before.fingerprint, before.further)
+    assert (after.fingerprint, after.extras_fingerprint) == (
+        before.fingerprint,
+        before.extras_fingerprint,
+    )
 
 
 def test_mdetr_s_go_by_the_original_id(table):

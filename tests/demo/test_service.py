@@ -26,7 +26,7 @@ from modeling_reg.inference.settings import Settings
 from modeling_reg.model.extra_partitions import REGISTERED
 from modeling_reg.report.maps import heat_layers
 from modeling_reg.speakers.reg.speaker import RegSpeaker
-from modeling_reg.training.presets import new_model
+from modeling_reg.training.reg.presets import new_model
 
 COFFEE = EXAMPLES["coffee"].path
 BOXES = [[172, 17, 240, 290], [322, 66, 103, 262]]

@@ -24,7 +24,7 @@ from modeling_reg.inference.settings import Settings
 from modeling_reg.metrics.scoring import score
 from modeling_reg.model import extra_partitions
 from modeling_reg.report import style, write
-from modeling_reg.training.presets import new_model
+from modeling_reg.training.reg.presets import new_model
 from tests.analysis.handmade import matching, one
 from tests.speakers.watched import watched
 
@@ -175,7 +175,7 @@ def test_any_set_of_partitions_is_analysed(partitions, own_table, tmp_path, monk
         encoding="utf-8",
     )
     extra_partitions.load_plugins([plugin])
-    monkeypatch.setattr("modeling_reg.training.presets.REGISTERED", extra_partitions.REGISTERED)
+    monkeypatch.setattr("modeling_reg.training.reg.presets.REGISTERED", extra_partitions.REGISTERED)
     torch.manual_seed(0)
     model, processor = new_model("tiny", WORD_SOURCES, changes={"partitions": partitions})
     (tmp_path / "model").mkdir()

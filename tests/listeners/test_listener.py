@@ -5,7 +5,7 @@ import torch
 
 from dataset_scripts.builtin.scenes import scene, scene_referents
 from modeling_reg.analysis.bootstrap import Bootstrap
-from modeling_reg.analysis.listening import accuracies, listener_columns
+from modeling_reg.analysis.quality import accuracies, listener_columns
 from modeling_reg.core.errors import InputError
 from modeling_reg.listeners.base import ListenerResult, Verdict
 from modeling_reg.listeners.exact import ExactListener

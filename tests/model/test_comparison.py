@@ -11,7 +11,7 @@ from modeling_reg import load_pipeline
 from modeling_reg.checkpoints.loading import load_checkpoint
 from modeling_reg.model.comparison import neighbours_of, place_differences
 from modeling_reg.training.options import TrainOptions
-from modeling_reg.training.presets import new_model
+from modeling_reg.training.reg.presets import new_model
 from modeling_reg.training.run import train
 
 COMPARING = {"partitions": "target,location,context,visual_comparison,location_comparison"}

@@ -8,7 +8,12 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from modeling_reg.core.boxes import check_box, pixel_corners
-from modeling_reg.model.geometry import context_cells, context_view, target_cells, target_view
+from modeling_reg.model.image_processing_reg import (
+    context_cells,
+    context_view,
+    target_cells,
+    target_view,
+)
 
 
 @st.composite

@@ -11,11 +11,10 @@ from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from modeling_reg import InputError, RegConfig, RegForConditionalGeneration, RegProcessor
-from modeling_reg.checkpoints.assembly import assemble
-from modeling_reg.checkpoints.loading import load_checkpoint
+from modeling_reg.checkpoints.loading import assemble, load_checkpoint
 from modeling_reg.checkpoints.saving import save_checkpoint
-from modeling_reg.training.presets import new_model
-from modeling_reg.training.vocabulary import word_tokenizer
+from modeling_reg.training.reg.presets import new_model
+from modeling_reg.training.reg.vocabulary import word_tokenizer
 
 WORDS = ["left red circle next to a cross top blue ring"]
 BOXES = [[5, 8, 30, 12], [20.4, 3.5, 11, 40], [0, 0, 80, 50]]

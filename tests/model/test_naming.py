@@ -15,7 +15,7 @@ from modeling_reg.model.image_processing_reg import normalise_pixels
 from modeling_reg.speakers.base import EncodingOptions
 from modeling_reg.speakers.stimuli import open_stimuli
 from modeling_reg.text.nouns import kinds
-from modeling_reg.training.presets import new_model
+from modeling_reg.training.reg.presets import new_model
 
 REFERENT = referents_in("coffee")[1]
 

@@ -12,11 +12,11 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 from modeling_reg import RegConfig, RegProcessor, load_pipeline
-from modeling_reg.checkpoints.assembly import assemble, bert_tokenizer
+from modeling_reg.checkpoints.loading import assemble, bert_tokenizer
 from modeling_reg.model.image_processing_reg import RegImageProcessor
 from modeling_reg.speakers.reg.decoding import tokenized_from_ids, tokenized_from_text
-from modeling_reg.training.reg import extend
-from modeling_reg.training.vocabulary import SPECIAL, word_tokenizer
+from modeling_reg.training.reg.task import extend
+from modeling_reg.training.reg.vocabulary import SPECIAL, word_tokenizer
 
 USUAL = {
     "Man's T-shirt": ["man's", "t-shirt"],

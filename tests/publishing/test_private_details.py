@@ -11,7 +11,7 @@ from PIL import ExifTags, Image
 
 from dataset_scripts.sources import select
 from dataset_scripts.spec import DataSpec
-from modeling_reg.checkpoints.adapters import Training
+from modeling_reg.checkpoints.adapters import AdapterTraining
 from modeling_reg.checkpoints.cards import TrainingSummary, adapter_card
 from modeling_reg.checkpoints.provenance import image_key
 from modeling_reg.core.images import open_image
@@ -101,6 +101,6 @@ def test_an_earlier_card_loses_its_paths_and_nothing_else(thaw, tmp_path):
 
 
 def test_an_adapters_card_names_a_local_base_without_its_folder(tmp_path):
-    card = adapter_card(str(tmp_path / "base"), Training(), TrainingSummary(""))
+    card = adapter_card(str(tmp_path / "base"), AdapterTraining(), TrainingSummary(""))
     assert "adapter for `base`" in card
     assert str(tmp_path) not in card

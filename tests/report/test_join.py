@@ -18,7 +18,7 @@ from modeling_reg.core.errors import InputError
 from modeling_reg.report import figures
 from modeling_reg.report.gallery import GalleryChoice, read_gallery
 from modeling_reg.report.join import join_runs
-from modeling_reg.report.pivot import SummaryTables
+from modeling_reg.report.table import SummaryTables
 from tests.analysis.handmade import PHRASE, Said, described, save_run
 
 LABEL = r"x<b>$\x_1$"

@@ -5,7 +5,7 @@ from PIL import Image
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.layout import Grid, Partition, PartitionLayout
 from modeling_reg.core.thumbnails import Thumbnails, partition_views
-from modeling_reg.model.geometry import context_view, target_view, view_grids
+from modeling_reg.model.image_processing_reg import context_view, target_view, view_grids
 from modeling_reg.report.description_figure import description_figure
 from modeling_reg.report.maps import (
     boxed_photograph,

@@ -10,7 +10,7 @@ from modeling_reg.inference.describer import Describer
 from modeling_reg.inference.readouts import encoding_options
 from modeling_reg.speakers.reg.speaker import RegSpeaker
 from modeling_reg.speakers.stimuli import open_stimuli
-from modeling_reg.training.presets import new_model
+from modeling_reg.training.reg.presets import new_model
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,7 @@ from modeling_reg.inference.requests import Request
 from modeling_reg.inference.settings import Settings
 from modeling_reg.listeners.speaker import SpeakerListener
 from modeling_reg.speakers.loading import speaker_of
-from modeling_reg.training.presets import new_model
+from modeling_reg.training.reg.presets import new_model
 from tests.speakers.vlm import plain, tiny
 
 REFERENT = {

@@ -1,7 +1,7 @@
 import pytest
 
-from modeling_reg.analysis.word_classes import read_word_classes
 from modeling_reg.core.errors import InputError
+from modeling_reg.text.word_lists import read_word_classes
 
 
 @pytest.mark.parametrize(

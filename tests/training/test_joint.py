@@ -10,10 +10,10 @@ from modeling_reg.checkpoints.loading import load_checkpoint
 from modeling_reg.inference.models import load_speaker
 from modeling_reg.speakers.base import EncodingOptions
 from modeling_reg.speakers.stimuli import open_stimuli
-from modeling_reg.training.batching import Batcher
 from modeling_reg.training.corpus import read_corpus
-from modeling_reg.training.objectives import Loss, trained_reinforcer
 from modeling_reg.training.options import TrainOptions
+from modeling_reg.training.reg.batching import RegBatcher
+from modeling_reg.training.reg.objectives import RegLoss, trained_reinforcer
 from modeling_reg.training.run import train
 
 
@@ -29,7 +29,7 @@ def batcher_of(folder, data, training=True, **options):
     model, processor = load_checkpoint(str(folder))
     options |= {"start_from": str(folder), "colour_jitter": False}
     given = TrainOptions(data=data, output="unused", **options)
-    return model, processor, Batcher(read_corpus(given).train, processor, given, training)
+    return model, processor, RegBatcher(read_corpus(given).train, processor, given, training)
 
 
 def test_the_hinges_are_those_of_pairs_scored_one_at_a_time(joint, monkeypatch):
@@ -56,8 +56,8 @@ def test_the_hinges_are_those_of_pairs_scored_one_at_a_time(joint, monkeypatch):
             assert wrong[wrong >= 0].tolist() in [s.ids for s in batcher.items[rival].sentences]
             for false in (scores(rival, labels), scores(own, wrong)):
                 total += float((torch.tensor([3, 0.1]) - scores(own, labels) + false).relu().sum())
-    monkeypatch.setattr(Loss, "_scst", lambda *_: 0)
-    loss = Loss(model, processor, batcher.examples, batcher.options)
+    monkeypatch.setattr(RegLoss, "_scst", lambda *_: 0)
+    loss = RegLoss(model, processor, batcher.examples, batcher.options)
     assert pairs > 5
     assert loss(batch, batcher.counts(batcher.items)).item() == pytest.approx(total / 24, rel=1e-3)
 
@@ -67,7 +67,7 @@ def test_the_reinforcer_rewards_an_objects_own_sentence(scenes_folder):
     reinforcer = trained_reinforcer(model, batcher)
     assert not any(parameter.requires_grad for parameter in reinforcer.parameters())
     batch = batcher.batch(batcher.items)
-    loss = Loss(model, processor, batcher.examples, batcher.options, reinforcer)
+    loss = RegLoss(model, processor, batcher.examples, batcher.options, reinforcer)
     said = [
         [item.sentences[0].ids, batcher.items[n - 1].sentences[0].ids]
         for n, item in enumerate(batcher.items)

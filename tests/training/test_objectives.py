@@ -11,11 +11,11 @@ from modeling_reg.inference.describer import Describer
 from modeling_reg.inference.settings import Settings
 from modeling_reg.metrics.cider import CiderScorer
 from modeling_reg.speakers.reg.speaker import RegSpeaker
-from modeling_reg.training import objectives
-from modeling_reg.training.batching import Batcher, dropped_positions
 from modeling_reg.training.corpus import read_corpus
-from modeling_reg.training.objectives import Loss
 from modeling_reg.training.options import TrainOptions
+from modeling_reg.training.reg import objectives
+from modeling_reg.training.reg.batching import RegBatcher, dropped_positions
+from modeling_reg.training.reg.objectives import RegLoss
 
 
 class Case:
@@ -27,9 +27,9 @@ class Case:
         given = TrainOptions(data="scenes:3", output="unused", **options)
         self.examples = read_corpus(given).train
         self.examples[0].sentences["scenes"].append("red")  # uneven counts and lengths
-        batcher = Batcher(self.examples, self.processor, given)
+        batcher = RegBatcher(self.examples, self.processor, given)
         self.batch, self.counts = batcher.batch(batcher.items), batcher.counts(batcher.items)
-        self.loss = Loss(self.model, self.processor, self.examples, given)
+        self.loss = RegLoss(self.model, self.processor, self.examples, given)
 
     def value(self):
         return self.loss(self.batch, self.counts).item()

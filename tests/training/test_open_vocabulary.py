@@ -4,15 +4,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from dataset_scripts.categories import COCO_CATEGORIES
+from dataset_scripts.coco_names import COCO_CATEGORIES
 from modeling_reg import InputError
 from modeling_reg.checkpoints.loading import load_checkpoint
 from modeling_reg.text.nouns import kind_of, kinds, unsaid_phrases, words_for
-from modeling_reg.training.batching import Batcher
 from modeling_reg.training.corpus import read_corpus
-from modeling_reg.training.open_vocabulary import fitted_vectors
 from modeling_reg.training.options import TrainOptions
-from modeling_reg.training.other_objects import made_up, place_of
+from modeling_reg.training.other_objects import place_of, rule_based_sentences
+from modeling_reg.training.reg.batching import RegBatcher
+from modeling_reg.training.reg.open_vocabulary import fitted_vectors
 
 
 def test_each_coco_category_is_a_kind_of_its_own():
@@ -55,7 +55,7 @@ def test_sentences_are_made_for_large_objects_in_the_picture():
         one(None, 0, 0, 50, 50), one("cat", 500, 500, 50, 50), one("gizmo", 5, 5, 24, 24),
     ]  # fmt: skip
     row = one("dog", 0, 0, 30, 30) | {"width": 100, "height": 100, "objects": objects}
-    table, dog, gizmo = (sentence for *_, sentence in made_up(row))
+    table, dog, gizmo = (sentence for *_, sentence in rule_based_sentences(row))
     assert (table, gizmo) == ("table", "gizmo")
     assert dog in ("right dog", "dog on right")
 
@@ -69,7 +69,7 @@ def test_each_epoch_draws_its_share_of_the_other_objects(things, open_folder, tm
     assert tuple(last.row["bbox"]) == last.box
     assert len(last.row["objects"]) == 7
 
-    batcher = Batcher(corpus.train, load_checkpoint(str(open_folder))[1], options)
+    batcher = RegBatcher(corpus.train, load_checkpoint(str(open_folder))[1], options)
     drawn = [{item.example for step in batcher.steps(epoch) for item in step} for epoch in (0, 1)]
     assert all(own >= set(range(120)) and 15 < len(own) - 120 < 45 for own in drawn)
     assert drawn[0] != drawn[1]
@@ -100,7 +100,7 @@ def test_fitting_learns_the_given_kinds_and_leaves_room_for_the_others(monkeypat
     assert ((crops(odd) @ vectors.T).argmax(1) == 0).float().mean() > 0.9
     torch.testing.assert_close(vectors[1:], 100 * texts[1:])
     others = torch.cat([*map(crops, texts[2:])])
-    monkeypatch.setattr("modeling_reg.training.open_vocabulary.IMAGINED_WEIGHT", 0)
+    monkeypatch.setattr("modeling_reg.training.reg.open_vocabulary.IMAGINED_WEIGHT", 0)
     unchecked = fitted_vectors(texts, 100, crops(odd), torch.zeros(50, dtype=torch.long))
     claimed = [((others @ own.T).argmax(1) == 0).float().mean() for own in (vectors, unchecked)]
     assert claimed[0] < claimed[1] / 2

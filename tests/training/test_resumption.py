@@ -183,16 +183,16 @@ def test_results_are_not_replaced_unasked(run, tmp_path):
 TWO_PROCESSES = """
 import json, os, pathlib, sys
 from accelerate import debug_launcher
-from modeling_reg.training.batching import Batcher
+from modeling_reg.training.reg.batching import RegBatcher
 from modeling_reg.training.options import TrainOptions
 from modeling_reg.training.run import train
 
 def job():
-    batch, seen = Batcher.batch, []
+    batch, seen = RegBatcher.batch, []
     def noting(self, items, epoch=0):
         seen.extend(item.number for item in items if self.training and epoch == 0)
         return batch(self, items, epoch)
-    Batcher.batch = noting
+    RegBatcher.batch = noting
     train(TrainOptions(**json.loads(sys.argv[1])))
     pathlib.Path(f"seen-{os.getpid()}.json").write_text(json.dumps(seen))
 

@@ -23,7 +23,7 @@ from modeling_reg.model.backbone import Backbone
 from modeling_reg.training.corpus import read_corpus
 from modeling_reg.training.loop import has_stalled
 from modeling_reg.training.options import TrainOptions
-from modeling_reg.training.reg import extend
+from modeling_reg.training.reg.task import extend
 
 FROZEN = {"freeze_backbone": True}
 

@@ -6,10 +6,7 @@ from functools import partial
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from dataset_scripts.boxes import (
-    around_corners,
-    around_ellipse,
-)
+from dataset_scripts.boxes import around_corners, around_ellipse
 from dataset_scripts.readers import cells
 from dataset_scripts.readers.tools.shapes import (
     Shape,
@@ -19,14 +16,15 @@ from dataset_scripts.readers.tools.shapes import (
     numbers,
     shape_records,
 )
-from dataset_scripts.records import BoxRecord, Source, split_name, usual_split
+from dataset_scripts.records import BoxRecord, DataSource
+from dataset_scripts.schema import split_name, usual_split
 from modeling_reg.core.boxes import Corners
 from modeling_reg.core.errors import InputError
 
 NAME, ROOT = "CVAT", "annotations"
 
 
-def records(children: Iterable[Element], file: Path, source: Source) -> Iterator[BoxRecord]:
+def records(children: Iterable[Element], file: Path, source: DataSource) -> Iterator[BoxRecord]:
     size: dict[str, str] = {}
     subsets: list[str] = []
     for child in children:
@@ -49,7 +47,7 @@ def _records(
     shapes: list[Element],
     subsets: list[str],
     file: Path,
-    source: Source,
+    source: DataSource,
 ) -> Iterator[BoxRecord]:
     where, subset = f"{file.name}, {element.tag} {element.get('id')}", image.get("subset", "")
     try:

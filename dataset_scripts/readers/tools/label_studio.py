@@ -7,14 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dataset_scripts.boxes import (
-    around_ellipse,
-    around_hinged,
-)
-from dataset_scripts.neighbours import SAME_OBJECT
+from dataset_scripts.boxes import around_ellipse, around_hinged
+from dataset_scripts.distractors import SAME_OBJECT
 from dataset_scripts.readers import cells
 from dataset_scripts.readers.column_names import ROLES, TEXT
-from dataset_scripts.readers.tables import Row, by_key, column_key
+from dataset_scripts.readers.tables import InputRow, by_key, column_key
 from dataset_scripts.readers.tools.shapes import (
     Shape,
     around_pairs,
@@ -22,7 +19,7 @@ from dataset_scripts.readers.tools.shapes import (
     numbers,
     shape_records,
 )
-from dataset_scripts.records import NO_TARGET, SEVERAL_TARGETS, BoxRecord, Source
+from dataset_scripts.records import NO_TARGET, SEVERAL_TARGETS, BoxRecord, DataSource
 from modeling_reg.core.boxes import Corners, overlap
 from modeling_reg.core.errors import InputError
 
@@ -50,7 +47,7 @@ def _short_regions(value: Any) -> list[Any]:
     return listed if is_ours else []
 
 
-def is_entry(row: Row) -> bool:
+def is_entry(row: InputRow) -> bool:
     values = row.cells
     if isinstance(values.get("data"), dict):
         lists = [values.get(key) for key in (*_ANNOTATIONS, "predictions")]
@@ -62,7 +59,7 @@ def is_entry(row: Row) -> bool:
     return any(map(_short_regions, values.values()))
 
 
-def records(row: Row, file: Path, source: Source) -> Iterator[BoxRecord]:
+def records(row: InputRow, file: Path, source: DataSource) -> Iterator[BoxRecord]:
     values = row.cells
     if isinstance(values.get("task"), dict):
         values = {"data": values["task"]["data"], "annotations": [values]}
@@ -117,7 +114,7 @@ def _new_objects(drawn_records: list[BoxRecord], earlier: list[BoxRecord]) -> li
     return new
 
 
-def _annotations(task: dict[str, Any], source: Source) -> list[Any]:
+def _annotations(task: dict[str, Any], source: DataSource) -> list[Any]:
     given = [annotation for key in _ANNOTATIONS for annotation in task.get(key) or ()]
     if not given and (made := [p for p in task.get("predictions") or () if isinstance(p, dict)]):
         source.warn("Tasks that nobody has annotated were read from their last prediction.")
@@ -162,7 +159,7 @@ def _of_results(
     return list(regions.values()), [] if is_described else loose or task_sentences
 
 
-def _of_cells(values: dict[str, Any], source: Source) -> tuple[list[_RegionValue], list[str]]:
+def _of_cells(values: dict[str, Any], source: DataSource) -> tuple[list[_RegionValue], list[str]]:
     """Here a region's results share only their place, and its text is a bare entry of a list."""
     regions: dict[str, _RegionValue] = {}
     for value in values.values():

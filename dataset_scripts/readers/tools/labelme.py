@@ -7,10 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dataset_scripts.boxes import (
-    around_ellipse,
-)
-from dataset_scripts.readers.tables import Row
+from dataset_scripts.boxes import around_ellipse
+from dataset_scripts.readers.tables import InputRow
 from dataset_scripts.readers.tools.shapes import (
     Shape,
     around_pairs,
@@ -18,18 +16,18 @@ from dataset_scripts.readers.tools.shapes import (
     shape_records,
     with_own_image,
 )
-from dataset_scripts.records import BoxRecord, Source
+from dataset_scripts.records import BoxRecord, DataSource
 from modeling_reg.core.boxes import Corners
 
 NAME = "LabelMe"
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 
 
-def is_entry(row: Row) -> bool:
+def is_entry(row: InputRow) -> bool:
     return "imagepath" in row.cells and isinstance(row.cells.get("shapes"), list)
 
 
-def records(row: Row, file: Path, source: Source) -> Iterator[BoxRecord]:
+def records(row: InputRow, file: Path, source: DataSource) -> Iterator[BoxRecord]:
     values = row.cells
     size = values.get("imagewidth"), values.get("imageheight")
     picture = image_record(row.where, file, values["imagepath"], *size)

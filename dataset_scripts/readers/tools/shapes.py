@@ -12,7 +12,7 @@ from dataset_scripts.readers.column_names import columns_of
 from dataset_scripts.readers.extra_columns import extra_cells
 from dataset_scripts.readers.per_image_files import picture_folders, picture_of
 from dataset_scripts.readers.tables import object_row
-from dataset_scripts.records import NO_BOX, BoxRecord, Source
+from dataset_scripts.records import NO_BOX, BoxRecord, DataSource
 from modeling_reg.core.boxes import Corners
 from modeling_reg.core.errors import InputError
 
@@ -45,7 +45,7 @@ def image_record(
     return record
 
 
-def with_own_image(picture: BoxRecord, file: Path, source: Source) -> BoxRecord:
+def with_own_image(picture: BoxRecord, file: Path, source: DataSource) -> BoxRecord:
     """For a file about one picture. Tools go by the file's name, and leave the one within stale."""
     named = Path(picture.image or file.stem)
     for folder in picture_folders(file) if named.stem == file.stem else ():
@@ -59,7 +59,7 @@ def with_own_image(picture: BoxRecord, file: Path, source: Source) -> BoxRecord:
 
 
 def shape_records(
-    picture: BoxRecord, shapes: Iterable[Shape], source: Source
+    picture: BoxRecord, shapes: Iterable[Shape], source: DataSource
 ) -> Iterator[BoxRecord]:
     records: list[BoxRecord] = []
     groups: dict[Hashable, BoxRecord] = {}
@@ -83,7 +83,7 @@ def shape_records(
     return iter(records)
 
 
-def _fill(record: BoxRecord, shape: Shape, source: Source) -> None:
+def _fill(record: BoxRecord, shape: Shape, source: DataSource) -> None:
     if (corners := shape.corners()) is None:
         record.left_out = NO_BOX
         return

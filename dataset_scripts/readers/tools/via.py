@@ -6,12 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dataset_scripts.boxes import (
-    around_ellipse,
-)
+from dataset_scripts.boxes import around_ellipse
 from dataset_scripts.readers import cells
 from dataset_scripts.readers.column_names import ROLES, columns_of
-from dataset_scripts.readers.tables import Row, column_key
+from dataset_scripts.readers.tables import InputRow, column_key
 from dataset_scripts.readers.tools.shapes import (
     Shape,
     around_pairs,
@@ -19,7 +17,7 @@ from dataset_scripts.readers.tools.shapes import (
     numbers,
     shape_records,
 )
-from dataset_scripts.records import BoxRecord, Source
+from dataset_scripts.records import BoxRecord, DataSource
 from modeling_reg.core.boxes import Corners
 from modeling_reg.core.errors import InputError
 
@@ -73,7 +71,7 @@ def _region_of_3(item: dict[str, Any], known: dict[str, Any]) -> dict[str, Any]:
     return {"shape_attributes": shape, "region_attributes": attributes}
 
 
-def _regions(row: Row) -> list[Any]:
+def _regions(row: InputRow) -> list[Any]:
     if "regionshapeattributes" in row.cells:
         shape = cells.nested(row.cells["regionshapeattributes"])
         attributes = cells.nested(row.cells.get("regionattributes"))
@@ -82,7 +80,7 @@ def _regions(row: Row) -> list[Any]:
     return list(regions.values()) if isinstance(regions, dict) else regions
 
 
-def is_entry(row: Row) -> bool:
+def is_entry(row: InputRow) -> bool:
     if "regionshapeattributes" in row.cells:
         return True
     regions = _regions(row)
@@ -90,14 +88,14 @@ def is_entry(row: Row) -> bool:
     return isinstance(first, dict) and "shape_attributes" in first
 
 
-def records(row: Row, file: Path, source: Source) -> Iterator[BoxRecord]:
+def records(row: InputRow, file: Path, source: DataSource) -> Iterator[BoxRecord]:
     picture = image_record(row.where, file, row.cells["filename"])
     return shape_records(
         picture, (_shape(region, source) for region in _regions(row) if region), source
     )
 
 
-def _shape(region: dict[str, Any], source: Source) -> Shape:
+def _shape(region: dict[str, Any], source: DataSource) -> Shape:
     attributes = {
         # Check boxes are an object of those that are ticked.
         name: ", ".join(filter(value.get, value)) if isinstance(value, dict) else value

@@ -6,10 +6,7 @@ from functools import partial
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from dataset_scripts.boxes import (
-    around_corners,
-    around_turned,
-)
+from dataset_scripts.boxes import around_corners, around_turned
 from dataset_scripts.readers import cells
 from dataset_scripts.readers.tools.shapes import (
     Shape,
@@ -20,14 +17,14 @@ from dataset_scripts.readers.tools.shapes import (
     shape_records,
     with_own_image,
 )
-from dataset_scripts.records import BoxRecord, Source
+from dataset_scripts.records import BoxRecord, DataSource
 from modeling_reg.core.boxes import Corners
 from modeling_reg.core.errors import InputError
 
 NAME, ROOT = "Pascal VOC", "annotation"
 
 
-def records(children: Iterable[Element], file: Path, source: Source) -> Iterator[BoxRecord]:
+def records(children: Iterable[Element], file: Path, source: DataSource) -> Iterator[BoxRecord]:
     if (file.parent.parent / "Sentences" / f"{file.stem}.txt").is_file():
         raise InputError(
             f"{file} is of flickr30k Entities, whose phrases in Sentences/ are not read. Give a "

@@ -13,14 +13,14 @@ from defusedxml.ElementTree import iterparse
 
 from dataset_scripts.readers.text import errors_named, open_text
 from dataset_scripts.readers.tools import cvat, voc
-from dataset_scripts.records import BoxRecord, Source
+from dataset_scripts.records import BoxRecord, DataSource
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.limits import MAX_DEPTH, too_deep
 
 _TOOLS = {tool.ROOT: tool for tool in (cvat, voc)}
 
 
-def xml_records(path: Path, source: Source) -> Generator[BoxRecord, None, None]:
+def xml_records(path: Path, source: DataSource) -> Generator[BoxRecord, None, None]:
     with closing(_root_and_children(path)) as elements:
         root = next(elements).tag
         if root not in _TOOLS:

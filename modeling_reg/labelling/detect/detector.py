@@ -12,9 +12,8 @@ from torchvision.ops import nms
 from transformers import AutoConfig, AutoImageProcessor, AutoModelForObjectDetection
 from transformers.models.auto.modeling_auto import MODEL_FOR_OBJECT_DETECTION_MAPPING_NAMES
 
-from dataset_scripts.distractors import is_distractor
-from dataset_scripts.neighbours import Neighbours
-from dataset_scripts.records import Referent, SceneObject
+from dataset_scripts.distractors import Neighbours, is_distractor
+from dataset_scripts.schema import Referent, SceneObject
 from modeling_reg.checkpoints.provenance import weights_digest
 from modeling_reg.core.boxes import Box, clipped_box, overlap
 from modeling_reg.core.cache import cache_folder, cached_bytes, digest, entry_path

@@ -9,15 +9,15 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from dataset_scripts.images.check import check_image_files
-from dataset_scripts.images.finder import IMAGE_SUFFIXES
-from dataset_scripts.records import BoxRecord, Source, counted
+from dataset_scripts.readers.cells import IMAGE_SUFFIXES
+from dataset_scripts.records import BoxRecord, DataSource, counted
 from dataset_scripts.sources import Selection, read_source
 from dataset_scripts.spec import DataSpec
+from dataset_scripts.store.images import check_image_files
 from modeling_reg.core.cache import digest
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import as_stored
-from modeling_reg.core.outputs import Written
+from modeling_reg.core.outputs import WrittenFiles
 from modeling_reg.labelling.detect.detector import Detector, detected_referents, detections_in
 
 logger = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ def is_photographs(source: str) -> bool:
 class PhotographFolder:
     """Each is decoded here, so that a bad one is found before any model is loaded."""
 
-    def __init__(self, spec: DataSpec, ignored: Sequence[Path], written: Written) -> None:
+    def __init__(self, spec: DataSpec, ignored: Sequence[Path], written: WrittenFiles) -> None:
         """`ignored` are the folders that the command writes, and `written` gives what earlier
         commands left in a folder.
         """
@@ -94,7 +94,7 @@ class PhotographFolder:
                     "photographs. A lower --detect-threshold finds more."
                 )
 
-        source = Source(
+        source = DataSource(
             self.spec.name or self.place.resolve().stem,
             files=[],
             read=lambda: islice(records(), self.spec.limit),
@@ -106,7 +106,7 @@ class PhotographFolder:
         return read_source(source, replace(self.spec, name=None), need_images=True, default="all")
 
 
-def _listed(place: Path, ignored: set[Path], written: Written) -> list[str]:
+def _listed(place: Path, ignored: set[Path], written: WrittenFiles) -> list[str]:
     """In the order of their names, without hidden files and the shadows that macOS leaves."""
     if not place.is_dir():
         return [str(place)]

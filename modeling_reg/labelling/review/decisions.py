@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from filelock import FileLock
 from pydantic import BaseModel, Field, ValidationError
 
-from dataset_scripts.store.reviews import note_review, review_files
+from dataset_scripts.readers.reviews import note_review, review_files
 from modeling_reg.core.boxes import Box
 from modeling_reg.core.cache import digest
 from modeling_reg.core.errors import InputError

@@ -14,13 +14,13 @@ from dataset_scripts.exports.annotations import (
     AnnotatedImage,
     AnnotatedImages,
     BoxText,
+    ImagePaths,
 )
-from dataset_scripts.exports.images import ImagePlaces
 from modeling_reg import __version__
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.limits import load_json
 from modeling_reg.core.outputs import (
-    Written,
+    WrittenFiles,
     atomic_file,
     beside,
     output_folder,
@@ -116,7 +116,7 @@ class Exporter:
         refuse_existing(self.output, self.overwrite, self._written)
 
     @property
-    def _written(self) -> Written | None:
+    def _written(self) -> WrittenFiles | None:
         return _own_files if self.export.is_folder else None
 
     def write(self, decisions: Decisions, placing: Callable[[Path], None] = lambda _: None) -> str:
@@ -131,7 +131,7 @@ class Exporter:
                 self._write_folder(pictures, folder, credit.text())
                 placing(folder)
         else:
-            places = ImagePlaces(self.output.parent, self.copies)
+            places = ImagePaths(self.output.parent, self.copies)
             with atomic_file(self.output) as scratch:
                 self._write_file(partial(pictures, places), scratch, credit.text())
                 self.check()  # something may have been put there meanwhile
@@ -184,7 +184,7 @@ class Exporter:
 
             write_dataset(partial(pictures, str), folder, credit)
         else:
-            places = ImagePlaces(folder / "images", folder / "images", copy_all=True)
+            places = ImagePaths(folder / "images", folder / "images", copy_all=True)
             coco.write_official(partial(pictures, places), folder, credit)
             (folder / CARD).write_text(f"{credit}\n", encoding="utf-8")
 
@@ -205,7 +205,7 @@ def _annotated_images(
 
 def _own_files(folder: Path) -> Iterator[Path]:
     """Of an earlier export in either form of folder. The real RefCOCO has no such card."""
-    from dataset_scripts.prepare.export import prepared_files
+    from dataset_scripts.prepare.parquet import prepared_files
 
     if has_credit(folder / CARD):
         yield from prepared_files(folder)

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 
-from dataset_scripts.records import UNSPLIT, counted, split_name
+from dataset_scripts.records import counted
+from dataset_scripts.schema import UNSPLIT, split_name
 from modeling_reg.core.boxes import check_box
 from modeling_reg.core.cache import digest
 from modeling_reg.core.errors import InputError

@@ -7,10 +7,11 @@ from functools import cache
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
-from dataset_scripts.images.finder import IMAGE_SUFFIXES, ImageFinder
-from dataset_scripts.places import check_source
-from dataset_scripts.records import UNSPLIT, Source, plain_id
-from dataset_scripts.splits import Wanted
+from dataset_scripts.readers.cells import IMAGE_SUFFIXES
+from dataset_scripts.records import DataSource
+from dataset_scripts.schema import UNSPLIT, plain_id
+from dataset_scripts.spec import WantedSplits, check_source
+from dataset_scripts.store.images import ImageFinder
 from modeling_reg.core.cache import digest, pixel_digest
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import ZIP_PREFIX, as_stored, read_image_bytes
@@ -38,7 +39,7 @@ class PictureFinder:
         self.images, self._source = images, source
         place = as_stored(images) if images else None
         is_place = place and (place.is_dir() or place.suffix.lower() == ".zip")
-        self._by_name = is_place and ImageFinder(place, Source(rows.name, [], lambda: iter(())))
+        self._by_name = is_place and ImageFinder(place, DataSource(rows.name, [], lambda: iter(())))
         self._files, self._embedded = cache(_files_by_digest), cache(_embedded_pictures)
         self._rows, self._retagged = rows, cache(self._files_by_pixels)
         self._found: dict[tuple[str, str | None], FoundPicture | str] = {}
@@ -148,15 +149,15 @@ def _referent_key(ref_id: Any, image_id: Any, box: Any) -> str:
 def _embedded_pictures(source: str, name: str | None, split: str) -> dict[str, str]:
     """Unpacks them again. Each is listed by its file's digest, and by each of its referents."""
     from dataset_scripts.readers.locate import locate
-    from dataset_scripts.store.staging import EMBEDDED, staged
+    from dataset_scripts.store.staging import staged
 
-    wanted = Wanted(() if split == UNSPLIT else (split,))
-    query = "SELECT image, ref_id, image_id, a, b, c, d FROM referents WHERE folder = ?"
+    wanted = WantedSplits(() if split == UNSPLIT else (split,))
     for asked in dict.fromkeys((name, None)):
         with suppress(InputError), staged(locate(source, asked, None, wanted), None) as stage:
             return {
-                key: str(stage.folder / image)
-                for image, ref_id, image_id, *box in stage.database.execute(query, (EMBEDDED,))
-                for key in (Path(image).parent.name, _referent_key(ref_id, image_id, box))
+                key: str(path)
+                for row in stage.embedded_referents()
+                for path in [stage.folder / str(row.image)]
+                for key in (path.parent.name, _referent_key(row.ref_id, row.image_id, row.box))
             }
     return {}

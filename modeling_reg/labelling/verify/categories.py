@@ -12,8 +12,7 @@ from functools import cache
 
 from dataset_scripts.readers.column_names import SCORES
 from dataset_scripts.readers.tables import column_key
-from dataset_scripts.records import Referent
-from modeling_reg.labelling.verify.phrases import Phrase
+from dataset_scripts.schema import Referent
 from modeling_reg.listeners.embedding.listener import EmbeddingListener
 from modeling_reg.speakers.stimuli import Stimulus
 from modeling_reg.text.nouns import (
@@ -25,6 +24,7 @@ from modeling_reg.text.nouns import (
     role_words,
     worn_words,
 )
+from modeling_reg.text.phrases import Phrase
 from modeling_reg.text.word_lists import (
     AGES,
     ARTICLES,

@@ -10,11 +10,10 @@ from cachetools import LRUCache
 from safetensors import safe_open
 from torch import Tensor
 
-from dataset_scripts.records import Referent
-from modeling_reg.checkpoints.backbones import SIGLIP, describe_backbone, load_siglip
+from dataset_scripts.schema import Referent
+from modeling_reg.checkpoints.backbones import SIGLIP, TextTower, describe_backbone, load_siglip
 from modeling_reg.checkpoints.bundle import SHIPPED, TRAINED
 from modeling_reg.checkpoints.provenance import read_training_images, weights_digest
-from modeling_reg.checkpoints.siglip import TextTower
 from modeling_reg.core.errors import InputError
 from modeling_reg.listeners.base import BoxScores, Listener, ListenerResult, verdict_of
 from modeling_reg.listeners.embedding.head import load_head, looks_of, places_of
@@ -27,15 +26,10 @@ from modeling_reg.speakers.precision.arithmetic import Arithmetic
 from modeling_reg.speakers.stimuli import Stimulus, open_stimuli
 from modeling_reg.speakers.view_cache import ViewCache
 from modeling_reg.text.tokenizer import tokenize
+from modeling_reg.text.word_lists import LISTENER_LINKS, LISTENER_PLACES
 
 KEPT = 8192  # crops, and as many texts: 30 MB each
 CROPS_PER_PASS = 8
-
-_PLACE_WORDS = """left right top bottom middle center centre front back upper lower far corner side
-leftmost rightmost most closest nearest farthest furthest foreground background first second third
-2nd 3rd 1st last row edge"""
-_LINK_WORDS = "a an the on in at to of from us you very is that one and up"
-_PLACES, _LINKS = frozenset(_PLACE_WORDS.split()), frozenset(_LINK_WORDS.split())
 
 
 class EmbeddingListener(Listener):
@@ -169,12 +163,12 @@ def caption_of(text: str) -> str | None:
     """The text without its places, and the small words that led to them. None if none is left."""
     kept: list[str] = []
     for word in tokenize(text):
-        if word in _PLACES:
-            while kept and kept[-1] in _LINKS:
+        if word in LISTENER_PLACES:
+            while kept and kept[-1] in LISTENER_LINKS:
                 kept.pop()
-        elif kept or word not in _LINKS:
+        elif kept or word not in LISTENER_LINKS:
             kept.append(word)
-    while kept and kept[-1] in _LINKS:
+    while kept and kept[-1] in LISTENER_LINKS:
         kept.pop()
     return photo_of(" ".join(kept)) if kept else None
 

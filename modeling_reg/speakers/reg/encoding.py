@@ -18,11 +18,9 @@ from modeling_reg.core.layout import PartitionLayout, normalise
 from modeling_reg.core.packing import Packing
 from modeling_reg.model.configuration_reg import RegConfig
 from modeling_reg.model.encoder import RegEncoderOutput
-from modeling_reg.model.geometry import view_grids
-from modeling_reg.model.image_processing_reg import normalise_pixels
+from modeling_reg.model.image_processing_reg import normalise_pixels, view_grids
 from modeling_reg.model.layers import AttentionTrace, sinusoids
-from modeling_reg.model.modeling_reg import RegForConditionalGeneration
-from modeling_reg.model.naming import NamingHead
+from modeling_reg.model.modeling_reg import NamingHead, RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.speakers.base import Encoding, EncodingOptions
 from modeling_reg.speakers.precision.arithmetic import Arithmetic

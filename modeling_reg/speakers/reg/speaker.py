@@ -25,8 +25,12 @@ from modeling_reg.model.comparison import NEIGHBOURS
 from modeling_reg.model.encoder import RegEncoderOutput
 from modeling_reg.model.extra_partitions import partition_values
 from modeling_reg.model.layers import AttentionTrace
-from modeling_reg.model.matching import LISTENER_MARGIN, pooled_partitions
-from modeling_reg.model.modeling_reg import IGNORED, RegForConditionalGeneration
+from modeling_reg.model.modeling_reg import (
+    IGNORED,
+    LISTENER_MARGIN,
+    RegForConditionalGeneration,
+    pooled_partitions,
+)
 from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.speakers.abilities import (
     AdditiveBlocks,

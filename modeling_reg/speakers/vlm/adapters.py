@@ -11,12 +11,11 @@ from peft import PeftModel, get_peft_model_state_dict
 from safetensors import safe_open
 
 from modeling_reg.checkpoints.adapters import ADAPTER_WEIGHTS, Adapter, Prompting
-from modeling_reg.checkpoints.finding import locate
+from modeling_reg.checkpoints.bundle import locate
 from modeling_reg.checkpoints.loading import saved_config
-from modeling_reg.checkpoints.names import ADAPTER_CONFIG
+from modeling_reg.checkpoints.names import ADAPTER_CONFIG, RUN_RECORD
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.hub import at_revision, fetching, split_revision
-from modeling_reg.core.limits import load_json
 from modeling_reg.speakers.abilities import AdditiveBlocks, AttentionValues
 from modeling_reg.speakers.options import SpeakerOptions
 from modeling_reg.speakers.precision.arithmetic import quantization_of
@@ -25,8 +24,6 @@ from modeling_reg.speakers.vlm.loading import load_vlm, weights_dtype, with_defa
 from modeling_reg.speakers.vlm.speaker import VlmSpeaker
 
 logger = logging.getLogger(__name__)
-
-RUN_RECORD = "training.json"
 
 
 def load_base(adapter: Adapter, device: torch.device, options: SpeakerOptions) -> VlmSpeaker:
@@ -64,22 +61,13 @@ def _check_base(adapter: Adapter, base: VlmSpeaker) -> None:
         digests = base_digests(base)
         if changed := [part for part in digests if recorded.get(part) != digests[part]]:
             raise InputError(f"{fault}: it has changed in its {' and '.join(changed)}. {remedy}")
-    elif not base.commit and (run := _run_identity(adapter.folder / RUN_RECORD)):
-        # Format 1 records no digests, but its run has the fingerprint of the base as it was loaded.
-        is_comparable = base.model.dtype == weights_dtype(run.get("precision", "float32"))
-        if is_comparable and run["starting checkpoint"][0] != base.model_fingerprint:
+    elif not base.commit and (trained_on := adapter.base_fingerprint):
+        is_comparable = base.model.dtype == weights_dtype(trained_on.precision)
+        if is_comparable and trained_on.fingerprint != base.model_fingerprint:
             raise InputError(
                 f"{fault}. {remedy} If only transformers has been upgraded since, move "
                 f"{RUN_RECORD} out of the adapter's folder."
             )
-
-
-def _run_identity(file: Path) -> dict[str, Any] | None:
-    """None unless the file is the record of an adapter's run."""
-    match load_json(file) if file.is_file() else None:
-        case {"identity": {"starting checkpoint": [str(), _]} as identity}:
-            return identity
-    return None
 
 
 def with_adapter(model: Any, adapter: Adapter, trainable: bool = False) -> PeftModel:

@@ -18,11 +18,10 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache
 
 from modeling_reg.checkpoints.adapters import (
-    FORMAT_VERSION,
     PROMPTING,
     Adapter,
+    AdapterTraining,
     Prompting,
-    Training,
 )
 from modeling_reg.core.boxes import pixel_corners
 from modeling_reg.core.errors import InputError
@@ -135,8 +134,8 @@ class VlmSpeaker(
         )
 
     @property
-    def _training(self) -> Training:
-        return self.adapter.training if self.adapter else Training()
+    def _training(self) -> AdapterTraining:
+        return self.adapter.training if self.adapter else AdapterTraining()
 
     def trained_images(self) -> set[str]:
         return self.adapter.training_images() if self.adapter else set()
@@ -357,7 +356,7 @@ class VlmSpeaker(
             if self.adapter:
                 self.adapter.copy_to(scratch)
                 other = None if prompting == self._training.prompting else prompting
-                training = replace(self._training, format_version=FORMAT_VERSION, saved_with=other)
+                training = replace(self._training, saved_with=other)
                 training.write(scratch)
             else:
                 self.model.save_pretrained(scratch)

@@ -1,7 +1,7 @@
 import pytest
 
 from modeling_reg.labelling.verify.categories import name_of, renamed
-from modeling_reg.labelling.verify.phrases import Phrase
+from modeling_reg.text.phrases import Phrase
 
 
 @pytest.mark.parametrize(

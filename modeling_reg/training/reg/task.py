@@ -11,9 +11,8 @@ from typing import Any
 import torch
 from accelerate import Accelerator
 
-from modeling_reg.checkpoints.assembly import MAX_NEW_TOKENS, assemble
 from modeling_reg.checkpoints.cards import TrainingSummary, hub_id, model_card
-from modeling_reg.checkpoints.loading import load_checkpoint
+from modeling_reg.checkpoints.loading import MAX_NEW_TOKENS, assemble, load_checkpoint
 from modeling_reg.checkpoints.provenance import read_training_images, weights_digest
 from modeling_reg.checkpoints.saving import save_checkpoint
 from modeling_reg.core.errors import InputError
@@ -22,15 +21,15 @@ from modeling_reg.model.configuration_reg import FORMAT_VERSION, RegConfig
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.speakers.reg.decoding import decode, run_generate, tokenized_from_ids
-from modeling_reg.training.batching import Batcher, TrainingBatch
 from modeling_reg.training.corpus import Corpus, TrainingExample
 from modeling_reg.training.feature_cache import FeatureCache
-from modeling_reg.training.objectives import Loss, trained_reinforcer
-from modeling_reg.training.open_vocabulary import fit_kinds, keep_people_plain
 from modeling_reg.training.options import ADAPTER_OPTIONS, TrainOptions
-from modeling_reg.training.presets import checked_changes, new_model
+from modeling_reg.training.reg.batching import RegBatch, RegBatcher
+from modeling_reg.training.reg.objectives import RegLoss, trained_reinforcer
+from modeling_reg.training.reg.open_vocabulary import fit_kinds, keep_people_plain
+from modeling_reg.training.reg.presets import checked_changes, new_model
+from modeling_reg.training.reg.vocabulary import check_coverage, has_whole_words, word_tokenizer
 from modeling_reg.training.task import Predictions, PreparedTask, TrainingTask
-from modeling_reg.training.vocabulary import check_coverage, has_whole_words, word_tokenizer
 
 logger = logging.getLogger(__name__)
 
@@ -74,10 +73,10 @@ class RegTask(TrainingTask):
             reinforcer = trained_reinforcer(model, plain)
             if not (self.base and self.base[0].config.listener_size):
                 model.listener.standardise(reinforcer.objects)
-        loss = Loss(model, processor, corpus.train, options, reinforcer)
+        loss = RegLoss(model, processor, corpus.train, options, reinforcer)
         return PreparedTask(loss, training, validation)
 
-    def validation_step(self, batch: TrainingBatch) -> tuple[float, Predictions]:
+    def validation_step(self, batch: RegBatch) -> tuple[float, Predictions]:
         model, processor = self.model.eval(), self.processor
         rows, _, styles = torch.tensor(batch.reference_groups, device=model.device).T
         encoded = model.encoder(**batch.inputs)
@@ -150,11 +149,11 @@ def _neighbours(example: TrainingExample, processor: RegProcessor) -> list[Train
 
 def _batchers(
     options: TrainOptions, corpus: Corpus, pair: ModelAndProcessor, accelerator: Accelerator
-) -> list[Batcher]:
+) -> list[RegBatcher]:
     model, processor = pair
     batchers = [
-        Batcher(corpus.train, processor, options),
-        Batcher(corpus.val, processor, options, training=False),
+        RegBatcher(corpus.train, processor, options),
+        RegBatcher(corpus.val, processor, options, training=False),
     ]
     if options.cache_features and model.config.freeze_backbone and model.encoder.views:
         if options.colour_jitter:

@@ -9,6 +9,7 @@ from dataset_scripts.boxes import (
     EITHER,
     FORMATS,
     QWEN,
+    FormatError,
     SizedBox,
     agrees,
     fits,
@@ -45,14 +46,6 @@ class FormatEvidence(NamedTuple):
     boxes: Callable[[], Iterable[SizedBox]]  # those that are read
     sample: Callable[[], Sequence[Sequence[float]]]  # distinct ones, whatever --split and --limit
     from_python: bool  # a `Dataset`, and no file
-
-
-class FormatError(InputError):
-    """The boxes may be in one of `formats`, each of which --box-format takes for this source."""
-
-    def __init__(self, message: str, formats: Sequence[str] = ()) -> None:
-        super().__init__(message)
-        self.formats = formats
 
 
 def _options(formats: Iterable[str]) -> str:

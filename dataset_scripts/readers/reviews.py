@@ -1,4 +1,5 @@
 """Where the review of `refexp generate`'s rows lies. `labelling/review` reads and writes it.
+This lies below that, since `load_referents` must refuse rows that a review has changed.
 
 A hard link, a copy or a new name does not lead to it. So the cache notes, by the rows' content,
 the review's place for each file that was generated or reviewed.

@@ -12,14 +12,13 @@ import pyarrow.parquet as pq
 from huggingface_hub import DatasetCardData
 from tqdm import tqdm
 
-from dataset_scripts.images.metadata import for_any_reader
 from dataset_scripts.readers.cards import CARD, FORMAT_VERSION, MANIFEST, read_manifest
-from dataset_scripts.records import BENCHMARKS, UNSPLIT
-from dataset_scripts.schema import EXTRA_FEATURES
+from dataset_scripts.schema import BENCHMARKS, EXTRA_FEATURES, UNSPLIT
 from dataset_scripts.sources import Selection
 from modeling_reg.core.cache import digest
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import read_image_bytes
+from modeling_reg.core.image_metadata import for_any_reader
 
 SHARD = re.compile(r"data/[^/]+/(\w+)-\d{5}-of-\d{5}\.parquet")  # within a prepared folder
 SHARD_BYTES = 400 << 20
@@ -73,7 +72,9 @@ def write_prepared(selections: Sequence[Selection], folder: Path, credit: str = 
                 shards[part] = part.with_name(f"{label}-{number:05d}-of-{len(parts):05d}.parquet")
             files.append({"split": label, "path": f"{place.as_posix()}/{label}-*.parquet"})
         # `datasets` caches a local folder by its card, so the card must change with the rows.
-        content = digest(selection.fingerprint, selection.further, _extra_features([selection]))
+        content = digest(
+            selection.fingerprint, selection.extras_fingerprint, _extra_features([selection])
+        )
         description = f"Content {content}"
         configs.append({"config_name": name, "description": description, "data_files": files})
         entries[name] = {

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from accelerate import Accelerator
 from torch import Tensor
 
-from modeling_reg.checkpoints.siglip import TextTower
+from modeling_reg.checkpoints.backbones import TextTower
 from modeling_reg.core.cache import read_array
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor

@@ -15,14 +15,14 @@ from modeling_reg.core.files import read_image_bytes
 from modeling_reg.core.images import open_image
 
 
-class Picture(NamedTuple):
+class ImageInSplit(NamedTuple):
     path: str
     size: tuple[int, int]
     key: str  # "coco:ID", or a hash of its file
     held_out_in: str = ""  # the split, unless it is a training picture
 
 
-def leaks(pictures: Iterable[Picture]) -> dict[str, list[str]]:
+def leaks(pictures: Iterable[ImageInSplit]) -> dict[str, list[str]]:
     """By a training picture's path, the held-out splits that have its key or its pixels too.
 
     COCO's are told apart by their ids, and only those that are alike otherwise are decoded.
@@ -44,7 +44,9 @@ def leaks(pictures: Iterable[Picture]) -> dict[str, list[str]]:
     return {path: sorted(splits) for path, splits in held_out.items()}
 
 
-def _on_both_sides(pictures: Sequence[Picture], keys: Sequence[Hashable]) -> list[list[Picture]]:
+def _on_both_sides(
+    pictures: Sequence[ImageInSplit], keys: Sequence[Hashable]
+) -> list[list[ImageInSplit]]:
     """The groups of one key that have both a training picture and a held-out one."""
     groups = defaultdict(list)
     for picture, key in zip(pictures, keys, strict=True):
@@ -52,7 +54,7 @@ def _on_both_sides(pictures: Sequence[Picture], keys: Sequence[Hashable]) -> lis
     return [group for group in groups.values() if len({not p.held_out_in for p in group}) > 1]
 
 
-def _digests(digest_of: Callable[[str], str], pictures: Sequence[Picture]) -> list[str]:
+def _digests(digest_of: Callable[[str], str], pictures: Sequence[ImageInSplit]) -> list[str]:
     with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
         digests = pool.map(digest_of, [picture.path for picture in pictures])
         return list(tqdm(digests, "Comparing images", len(pictures), delay=2, disable=None))

@@ -7,16 +7,16 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 from transformers import PreTrainedConfig
 
-from modeling_reg.checkpoints.assembly import assemble, bert_tokenizer
 from modeling_reg.checkpoints.backbones import SIGLIP, describe_backbone, load_backbone_weights
+from modeling_reg.checkpoints.loading import assemble, bert_tokenizer
 from modeling_reg.core.errors import InputError
 from modeling_reg.model.configuration_reg import PAPER_PARTITIONS, RegConfig
 from modeling_reg.model.extra_partitions import REGISTERED
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.text.nouns import kinds
-from modeling_reg.training.open_vocabulary import set_nouns
-from modeling_reg.training.vocabulary import word_tokenizer
+from modeling_reg.training.reg.open_vocabulary import set_nouns
+from modeling_reg.training.reg.vocabulary import word_tokenizer
 
 _NARROW = {
     "learned_positions": True,

@@ -13,15 +13,20 @@ from torch.nn.utils.rnn import pad_sequence
 
 from modeling_reg.metrics.cider import CiderScorer
 from modeling_reg.model.encoder import RegEncoderOutput
-from modeling_reg.model.matching import LISTENER_MARGIN, JointEmbedding, pooled_partitions
-from modeling_reg.model.modeling_reg import IGNORED, RegForConditionalGeneration
-from modeling_reg.model.naming import NamingHead
+from modeling_reg.model.modeling_reg import (
+    IGNORED,
+    LISTENER_MARGIN,
+    JointEmbedding,
+    NamingHead,
+    RegForConditionalGeneration,
+    pooled_partitions,
+)
 from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.speakers.reg.decoding import decode, run_generate, tokenized_from_ids
-from modeling_reg.training.batching import Batcher, TrainingBatch
+from modeling_reg.training.batching import StepCounts
 from modeling_reg.training.corpus import TrainingExample
 from modeling_reg.training.options import TrainOptions
-from modeling_reg.training.schedule import StepCounts
+from modeling_reg.training.reg.batching import RegBatch, RegBatcher
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +46,7 @@ class Reinforcer(nn.Module):
 
     objects: Tensor
 
-    def __init__(self, model: RegForConditionalGeneration, batcher: Batcher) -> None:
+    def __init__(self, model: RegForConditionalGeneration, batcher: RegBatcher) -> None:
         super().__init__()
         self.embedding = JointEmbedding(model.config, REINFORCER_SIZE)
         self.judge = nn.Sequential(
@@ -66,7 +71,7 @@ class Reinforcer(nn.Module):
         return self.judge(scale * torch.cat([texts, objects, scale * texts * objects], -1))[:, 0]
 
 
-def trained_reinforcer(model: RegForConditionalGeneration, batcher: Batcher) -> Reinforcer:
+def trained_reinforcer(model: RegForConditionalGeneration, batcher: RegBatcher) -> Reinforcer:
     """`batcher` has the training examples as they are. The seed alone decides the result."""
     torch.manual_seed(batcher.options.seed)
     device, examples = model.device, batcher.examples
@@ -106,7 +111,7 @@ def self_critical_loss(log_probs: Tensor, rewards: Tensor, baselines: Tensor) ->
     return -((rewards - baselines) * log_probs).mean(1).sum()
 
 
-class Loss(nn.Module):
+class RegLoss(nn.Module):
     """The module that Accelerate wraps: all of a step's use of the model happens in `forward`."""
 
     def __init__(
@@ -129,14 +134,14 @@ class Loss(nn.Module):
             self.reference_rows = {group: row for row, group in enumerate(references)}
             self.cider = CiderScorer(list(references.values()))
 
-    def train(self, mode: bool = True) -> "Loss":
+    def train(self, mode: bool = True) -> "RegLoss":
         # The policy that is sampled must be the one that is differentiated: no dropout.
         super().train(mode and self.options.objective not in ("scst", "slr"))
         if self.model.config.listener_size:
             self.model.listener.train(mode)  # it has none, and cuDNN's LSTM learns only so
         return self
 
-    def forward(self, batch: TrainingBatch, counts: StepCounts) -> Tensor:
+    def forward(self, batch: RegBatch, counts: StepCounts) -> Tensor:
         options, model = self.options, self.model
         encoded = model.encoder(**batch.inputs)
         loss = torch.zeros((), device=batch.labels.device)
@@ -155,7 +160,7 @@ class Loss(nn.Module):
             loss = loss + self._scst(batch, encoded) / counts.reference_groups
         return loss
 
-    def _cross_entropy(self, batch: TrainingBatch, states: Tensor) -> Tensor:
+    def _cross_entropy(self, batch: RegBatch, states: Tensor) -> Tensor:
         head, scored = self.model.head, batch.labels != IGNORED
         labels, smoothing = batch.labels[scored], self.options.label_smoothing
         total = partial(F.cross_entropy, target=labels, reduction="sum", label_smoothing=smoothing)
@@ -167,7 +172,7 @@ class Loss(nn.Module):
         missed = either.gather(1, labels[:, None]) - by_slot.gather(1, labels[:, None])
         return total(either) + missed[batch.names_kind[scored]].sum()
 
-    def _mmi(self, batch: TrainingBatch, encoded: RegEncoderOutput, states: Tensor) -> Tensor:
+    def _mmi(self, batch: RegBatch, encoded: RegEncoderOutput, states: Tensor) -> Tensor:
         paired = batch.rival_index >= 0
         if not paired.any():
             return states.new_zeros(())
@@ -179,7 +184,7 @@ class Loss(nn.Module):
             self.options.margin,
         )
 
-    def _joint(self, batch: TrainingBatch, encoded: RegEncoderOutput, states: Tensor) -> Tensor:
+    def _joint(self, batch: RegBatch, encoded: RegEncoderOutput, states: Tensor) -> Tensor:
         """Yu et al. 2017: speaker and listener prefer a true pair to one with a wrong half."""
         model, paired = self.model, batch.rival_index >= 0
         if not paired.any():
@@ -201,7 +206,7 @@ class Loss(nn.Module):
         false = torch.cat([true_texts * objects[rivals], wrong_texts * objects[targets]]).sum(1)
         return speaker + margin_loss(true, false, LISTENER_MARGIN)
 
-    def _scst(self, batch: TrainingBatch, encoded: RegEncoderOutput) -> Tensor:
+    def _scst(self, batch: RegBatch, encoded: RegEncoderOutput) -> Tensor:
         model, count, device = self.model, self.options.samples, batch.labels.device
         rows, _, styles = torch.tensor(batch.reference_groups, device=device).T
         drawn, drawn_styles = rows.repeat_interleave(count), styles.repeat_interleave(count)
@@ -220,7 +225,7 @@ class Loss(nn.Module):
         log_probs = model.token_log_probs(states, labels, as_sampled=True).sum(1)
         return self_critical_loss(log_probs.view(-1, count), rewards, baselines)
 
-    def _rewards(self, sequences: list[list[int]], batch: TrainingBatch) -> Tensor:
+    def _rewards(self, sequences: list[list[int]], batch: RegBatch) -> Tensor:
         """[groups, sequences of each]: the reinforcer's probability, or CIDEr, not ×100."""
         each, device = len(sequences) // len(batch.reference_groups), batch.labels.device
         if self.reinforcer is not None:

@@ -1,1 +1,0 @@
-"""Finding the images that a source names, and checking them."""
