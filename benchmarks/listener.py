@@ -65,9 +65,9 @@ def agreement(listener, data, verdicts):
         for split in ("testA", "testB"):
             for row in load_referents(str(data), name=name, split=split):
                 own = given[name, row["ref_id"]]
-                (hearing,) = listener.hear([row], [[line["expression"] for line in own]])
+                (result,) = listener.hear([row], [[line["expression"] for line in own]])
                 pairs += [
-                    (v.correct, x["found"]) for v, x in zip(hearing.verdicts, own, strict=True) if v
+                    (v.correct, x["found"]) for v, x in zip(result.verdicts, own, strict=True) if v
                 ]
         ours, theirs = np.array(pairs).T
         alike = np.mean(ours == theirs)

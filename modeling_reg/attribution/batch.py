@@ -20,7 +20,7 @@ from modeling_reg.speakers.abilities import (
     OriginalProtocol,
 )
 from modeling_reg.speakers.base import Encoding, Speaker
-from modeling_reg.speakers.traces import EncoderReader, Kind, Trace
+from modeling_reg.speakers.traces import EncoderReader, Trace, TraceKind
 from modeling_reg.text.tokenized import TokenizedText
 
 
@@ -55,7 +55,7 @@ class Batch:
         if self.original:
             cast(OriginalProtocol, self.speaker).trace_slots(*rows, observer)
 
-    def traces(self, kind: Kind) -> list[Any]:
+    def traces(self, kind: TraceKind) -> list[Any]:
         """One for each layer. They are `BlockTrace`s if the method needs `AttentionValues`."""
         return [trace for trace in self._traces if trace.kind == kind]
 

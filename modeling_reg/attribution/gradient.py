@@ -31,7 +31,7 @@ class _Path:
     """At points from 0 to 1: the words' log-probabilities, and their slopes for each position."""
 
     def __init__(self, speaker: Speaker, encoding: Encoding, sentence: TokenizedText) -> None:
-        self.blend = cast(InputGradients, speaker).from_baseline(encoding, sentence)
+        self.interpolation = cast(InputGradients, speaker).from_baseline(encoding, sentence)
         self.encoding, self.words = encoding, sentence.tokens
         self.step = speaker.info.max_batch_size or POINTS_PER_PASS
         self.heights: dict[float, np.ndarray] = {}  # [words]
@@ -45,7 +45,7 @@ class _Path:
             amounts = (
                 torch.tensor(chunk)[:, None].repeat(1, self.encoding.layout.length).requires_grad_()
             )
-            tokens = self.blend(amounts)
+            tokens = self.interpolation(amounts)
             heights = torch.stack([tokens[:, word].sum(1) for word in self.words], dim=1)
             slopes = [torch.autograd.grad(h, amounts, retain_graph=True)[0] for h in heights.sum(0)]
             self.heights.update(zip(chunk, heights.detach().cpu().double().numpy(), strict=True))

@@ -21,7 +21,7 @@ NARROWEST_BAR, WIDEST_BAR, GAP = 10, 40, "  "
 SLIGHT = "(hardly affected)"
 QUOTES = str.maketrans("“”", '""')
 
-Column = list[str]  # its heading, and then its cells from the top
+TextColumn = list[str]  # its heading, and then its cells from the top
 Bar = np.ndarray | str  # each partition's part of the full width, or words in place of it
 
 
@@ -59,7 +59,7 @@ def print_description(console: Console, whole: Description, focus: Focus = WHOLE
         console.print(Text(note.translate(QUOTES), "dim"), soft_wrap=True)
 
 
-def _signed(description: Description, method: str) -> tuple[list[str], list[Bar], list[Column]]:
+def _signed(description: Description, method: str) -> tuple[list[str], list[Bar], list[TextColumn]]:
     """A bar has what speaks for the word. At least one nat fills it, so that noise stays small."""
     result = description.attributions[method]
     assert result.signed is not None and result.baseline is not None
@@ -73,7 +73,7 @@ def _signed(description: Description, method: str) -> tuple[list[str], list[Bar]
 
 def _shares(
     description: Description, method: str, focus: Focus, plain: bool
-) -> tuple[list[str], list[Bar], list[Column]]:
+) -> tuple[list[str], list[Bar], list[TextColumn]]:
     """Below the words stand the encoder, where the method has one, and chance."""
     result, layout = description.attributions[method], description.layout
     below = {"(encoder)": result.encoder.shares[0]} if result.encoder else {}
@@ -105,7 +105,7 @@ def _print_table(
     partitions: Sequence[str],
     labels: list[Text],
     bars: list[Bar],
-    numbers: list[Column],
+    numbers: list[TextColumn],
 ) -> None:
     """The partitions' columns come first among the `numbers`."""
     glyphs = PLAIN_GLYPHS if console.options.ascii_only else GLYPHS

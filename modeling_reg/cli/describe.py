@@ -27,7 +27,7 @@ from modeling_reg.inference.models import (
     check_reranking,
     load_models,
 )
-from modeling_reg.inference.settings import READOUT, Method, Settings
+from modeling_reg.inference.settings import READOUT, MethodName, Settings
 from modeling_reg.labelling.options import DetectOptions
 from modeling_reg.listeners.base import Listener, verdict_keys
 from modeling_reg.speakers.options import SpeakerOptions
@@ -89,7 +89,7 @@ def describe_command(
             help="What a box, a mask's file or an example's ann_id does for each word. Repeatable.",
         ),
     ] = None,
-    method: Method = Settings.methods[0],
+    method: MethodName = Settings.methods[0],
     view: Annotated[
         str,
         Option(

@@ -63,7 +63,7 @@ class Thumbnails:
         small: Image.Image | None = None,
     ) -> "Thumbnails":
         """`changed` are the views that the model got with noise, or repainted. `small` is the
-        `photograph` of another box's portrait.
+        `photograph` of another box's thumbnails.
         """
         views = {
             name: changed.get(name, view) for name, view in partition_views(image, layout).items()

@@ -63,7 +63,7 @@ def parse_noise(texts: Iterable[str]) -> Noise:
     return tuple(noise)
 
 
-Method = Annotated[
+MethodName = Annotated[
     str,
     Option(
         f"One of {', '.join(METHODS)}; or {BOTH}, which is {' beside '.join(MEASURES)}.",

@@ -14,9 +14,9 @@ from modeling_reg.core.errors import InputError
 from .configuration_reg import VISUAL_PARTITIONS, RegConfig
 from .encoder import RegEncoderOutput
 from .layers import (
+    AttentionObserver,
     AttentionTrace,
     DecoderLayer,
-    Observer,
     UnprojectedMemory,
     XavierEmbedding,
     sinusoids,
@@ -55,7 +55,7 @@ class RegDecoder(nn.Module):
         referent_index: Tensor | None = None,  # [sentences]: each one's row of `encoded`
         style_ids: Tensor | None = None,  # [sentences] or one per token; by default the first style
         cache: EncoderDecoderCache | None = None,
-        observer: Observer | None = None,
+        observer: AttentionObserver | None = None,
         position_ids: Tensor | None = None,  # several sentences in a row: each counts from 0
     ) -> tuple[Tensor, ...]:
         """The states before each layer, and last the normed output [sentences, length, width].
@@ -118,7 +118,7 @@ class _Mixer:
         config: RegConfig,
         encoded: RegEncoderOutput,
         referent_index: Tensor | None,
-        observer: Observer | None,
+        observer: AttentionObserver | None,
     ) -> None:
         views, layout = encoded["view_embeddings"], config.layout
         self.views = views if referent_index is None else views[referent_index]

@@ -13,7 +13,7 @@ from modeling_reg.core.packing import Packing
 from .backbone import BACKBONES
 from .comparison import LOCATION_COMPARISON, VISUAL_COMPARISON, look_difference, scaled
 from .configuration_reg import VISUAL_PARTITIONS, RegConfig
-from .layers import EncoderLayer, Observer, WeightRecorder, sinusoids
+from .layers import AttentionObserver, EncoderLayer, WeightRecorder, sinusoids
 
 
 @dataclass
@@ -152,7 +152,7 @@ class RegEncoder(nn.Module):
         features: Tensor | None = None,
         inputs_embeds: Tensor | None = None,
         packing: Packing | None = None,
-        observer: Observer | None = None,
+        observer: AttentionObserver | None = None,
         output_attentions: bool | None = None,
         output_hidden_states: bool | None = None,
         return_dict: bool | None = None,

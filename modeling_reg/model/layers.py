@@ -16,7 +16,7 @@ from transformers import EncoderDecoderCache
 
 from .configuration_reg import RegConfig
 
-Kind = Literal["encoder", "self", "cross"]
+BlockKind = Literal["encoder", "self", "cross"]
 
 
 @dataclass
@@ -42,7 +42,7 @@ class UnprojectedMemory(NamedTuple):
     states: Tensor
 
 
-Observer = Callable[[AttentionTrace], None]
+AttentionObserver = Callable[[AttentionTrace], None]
 """Sees each attention block as it runs, so that a readout need not keep every layer's maps."""
 
 
@@ -80,7 +80,7 @@ def sinusoids(length: int, like: Tensor) -> Tensor:
 class Attention(nn.Module):
     """Norm, attention and residual. Hidden keys get exactly zero, also when all are hidden."""
 
-    def __init__(self, config: RegConfig, kind: Kind, layer: int) -> None:
+    def __init__(self, config: RegConfig, kind: BlockKind, layer: int) -> None:
         super().__init__()
         self.kind, self.layer, self.heads = kind, layer, config.num_attention_heads
         self.dropout, self.attention_dropout = config.dropout, config.attention_dropout
@@ -117,7 +117,7 @@ class Attention(nn.Module):
         mask: Tensor,  # [batch or 1, 1, queries or 1, keys], true where a key may be seen
         memory: tuple[Tensor, Tensor] | None = None,  # keys and values, or `UnprojectedMemory`
         cache: EncoderDecoderCache | None = None,
-        observer: Observer | None = None,
+        observer: AttentionObserver | None = None,
     ) -> Tensor:
         normed = self.norm(states)
         queries = self.split(self.q_proj(normed + positions))
@@ -207,9 +207,9 @@ class DecoderLayer(nn.Module):
 class WeightRecorder:
     """An observer that keeps the weights for `output_attentions`, and passes each trace on."""
 
-    def __init__(self, observer: Observer | None) -> None:
+    def __init__(self, observer: AttentionObserver | None) -> None:
         self.observer = observer
-        self.weights: dict[Kind, tuple[Tensor, ...]] = {"encoder": (), "self": (), "cross": ()}
+        self.weights: dict[BlockKind, tuple[Tensor, ...]] = {"encoder": (), "self": (), "cross": ()}
 
     def __call__(self, trace: AttentionTrace) -> None:
         self.weights[trace.block.kind] += (trace.weights,)

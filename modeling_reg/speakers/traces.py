@@ -12,7 +12,7 @@ from modeling_reg.core.packing import Packing
 CPU_PIECE = 2**18  # numbers; a piece that stays in the processor's cache is the fastest
 ACCELERATOR_PIECE = 2**24
 
-Kind = Literal["encoder", "self", "cross", "slots", "whole"]
+TraceKind = Literal["encoder", "self", "cross", "slots", "whole"]
 
 
 @dataclass
@@ -22,7 +22,7 @@ class Trace:
     queries and keys alike are the layout's positions and then the answer's tokens.
     """
 
-    kind: Kind
+    kind: TraceKind
     layer: int
     weights: Tensor  # [rows, heads, queries, keys]
 

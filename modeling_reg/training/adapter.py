@@ -43,7 +43,7 @@ from modeling_reg.training.batching import (
 from modeling_reg.training.corpus import Corpus, TrainingExample
 from modeling_reg.training.feature_cache import ArrayCache
 from modeling_reg.training.options import ADAPTER_OPTIONS, ADAPTER_VALUES, REG_OPTIONS, TrainOptions
-from modeling_reg.training.task import Predictions, PreparedTask, TrainingTask
+from modeling_reg.training.task import PreparedTask, TrainingTask, ValidationTexts
 
 CACHE_VERSION = 1
 
@@ -124,11 +124,13 @@ class CachedTower(Tower):
         self, speaker: VlmSpeaker, base: str, probe: PromptInputs, precision: str, root: Path | None
     ) -> None:
         """`base` is the fingerprint of the model without its adapter."""
-        encoder = speaker.prefill.encoder
-        super().__init__(speaker.model, encoder.family.views_axis)
+        prompt_processor = speaker.prefill.prompt_processor
+        super().__init__(speaker.model, prompt_processor.family.views_axis)
         self.like = super().features(probe)
         settings = {"version": CACHE_VERSION, "model": base, "precision": precision}
-        settings["processor"] = f"{encoder.processor.to_json_string()}{encoder.options}"
+        settings["processor"] = (
+            f"{prompt_processor.processor.to_json_string()}{prompt_processor.options}"
+        )
         self.arrays = ArrayCache("Features", settings, 4 * self.like.rows.numel(), root)
 
     def features(self, encoded: PromptInputs) -> Features:
@@ -213,7 +215,7 @@ class AdapterTask(TrainingTask):
         self.lora.to(accelerator.device)
         if options.cache_features:
             (first,) = open_stimuli([corpus.train[0].row])
-            probe = speaker.prefill.encoder(first.picture.image, first.box)
+            probe = speaker.prefill.prompt_processor(first.picture.image, first.box)
             with running(), accelerator.autocast():
                 speaker.prefill.tower = CachedTower(
                     speaker, self.base, probe, accelerator.mixed_precision, options.cache_dir
@@ -225,7 +227,7 @@ class AdapterTask(TrainingTask):
             AdapterBatcher(corpus.val, speaker, options, training=False),
         )
 
-    def validation_step(self, batch: AdapterBatch) -> tuple[float, Predictions]:
+    def validation_step(self, batch: AdapterBatch) -> tuple[float, ValidationTexts]:
         log_prob, predictions = 0.0, []
         for row, (encoding, total) in zip(
             batch.rows, score_batch(self.speaker, batch), strict=True

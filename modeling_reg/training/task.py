@@ -18,7 +18,7 @@ from modeling_reg.training.batching import Batcher, prefetched
 from modeling_reg.training.corpus import Corpus
 from modeling_reg.training.options import TrainOptions
 
-Predictions = list[tuple[str, int, str]]  # a style, an example and its expression
+ValidationTexts = list[tuple[str, int, str]]  # a style, an example and its expression
 
 
 class PreparedTask(NamedTuple):
@@ -37,7 +37,7 @@ class TrainingTask(ABC):
         """Build the model, fill the caches, and refuse data that it cannot learn."""
 
     @abstractmethod
-    def validation_step(self, batch: Any) -> tuple[float, Predictions]:
+    def validation_step(self, batch: Any) -> tuple[float, ValidationTexts]:
         """The log-probability of all of the batch's sentences, and what the model says itself."""
 
     @abstractmethod
@@ -64,7 +64,7 @@ def validate(
     plans = [step[i::parts] for step in batcher.steps(0) for i in range(min(parts, len(step)))]
     local_plans = plans[accelerator.process_index :: accelerator.num_processes]
     log_prob = 0.0
-    predictions: Predictions = []
+    predictions: ValidationTexts = []
     for batch in prefetched(batcher.batch, local_plans, workers):
         if is_stopped():
             break

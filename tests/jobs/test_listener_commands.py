@@ -115,11 +115,11 @@ def test_generate_adds_the_listeners_verdict_and_score_agrees(
 ):
     path = tmp_path / "out.jsonl"
     rows = generate(untrained_folder, path, "--listener", other_folder, "--decoding", "es")
-    hearings = SpeakerListener(load_speaker(other_folder)).hear(
+    results = SpeakerListener(load_speaker(other_folder)).hear(
         referents[:12], [[row["expression"]] for row in rows]
     )
-    for row, referent, hearing in zip(rows, referents, hearings, strict=False):
-        probability, correct = hearing.verdicts[0] or (None, None)
+    for row, referent, result in zip(rows, referents, results, strict=False):
+        probability, correct = result.verdicts[0] or (None, None)
         assert row["listener_candidates"] == candidates(referent)
         assert row["listener_probability"] == pytest.approx(probability, abs=1e-5)
         assert row["listener_correct"] is correct

@@ -20,10 +20,10 @@ def test_the_listener_applies_bayes_rule_to_each_candidates_likelihood(
     describer, referents, next_word
 ):
     texts = ["left red circle", "Ring", "top unheard-of bar"]
-    hearings = listener_of(describer).hear(referents[:3], [texts] * 3)
+    results = listener_of(describer).hear(referents[:3], [texts] * 3)
     wins = []
-    for referent, hearing in zip(referents, hearings, strict=False):
-        for text, verdict in zip(texts, hearing.verdicts, strict=True):
+    for referent, result in zip(referents, results, strict=False):
+        for text, verdict in zip(texts, result.verdicts, strict=True):
             ids = describer.speaker.processor.labels([text])[0].tolist()
             likelihoods = [
                 next_word(describer, referent["image"], box, ids[:-1], "two")[
@@ -40,18 +40,18 @@ def test_the_listener_applies_bayes_rule_to_each_candidates_likelihood(
 def test_a_tie_is_no_win(describer, referents):
     for layer in describer.speaker.model.decoder.layers:
         torch.nn.init.zeros_(layer.cross_attn.out_proj.weight)  # blind
-    hearings = listener_of(describer).hear(referents[:3], [["left ring"]] * 3)
-    verdicts = [hearing.verdicts[0] for hearing in hearings]
+    results = listener_of(describer).hear(referents[:3], [["left ring"]] * 3)
+    verdicts = [result.verdicts[0] for result in results]
     assert [v.probability for v in verdicts] == pytest.approx([1 / 4, 1 / 3, 1 / 2], abs=1e-5)
     assert not any(verdict.correct for verdict in verdicts)
 
 
 def test_silence_long_texts_and_lone_objects(describer, referents):
-    hearings = listener_of(describer).hear(referents[1:4], [[], ["", "?", "red " * 400], ["red"]])
-    assert hearings[0].verdicts == []
-    assert hearings[1].verdicts[:2] == [Verdict(0.5, False)] * 2
-    assert 0 <= hearings[1].verdicts[2].probability <= 1
-    assert hearings[2].verdicts == [None]
+    results = listener_of(describer).hear(referents[1:4], [[], ["", "?", "red " * 400], ["red"]])
+    assert results[0].verdicts == []
+    assert results[1].verdicts[:2] == [Verdict(0.5, False)] * 2
+    assert 0 <= results[1].verdicts[2].probability <= 1
+    assert results[2].verdicts == [None]
 
 
 def test_the_listener_encodes_each_box_once_across_batches(describer, referents):
@@ -78,8 +78,8 @@ def test_the_exact_listener_guesses_among_the_candidates_that_fit(referents):
     referent = referents[0]  # top left, with the other three as distractors
     thing = scene(referent["image_id"])[0]
     texts = [thing.sentences[0], "The LEFT, top one.", "left", "thing", "right", ""]
-    (hearing,) = ExactListener().hear([referent], [texts])
-    assert hearing.verdicts == [
+    (result,) = ExactListener().hear([referent], [texts])
+    assert result.verdicts == [
         (1, True), (1, True), (1 / 2, False), (1 / 4, False), (0, False), (1 / 4, False),
     ]  # fmt: skip
 
@@ -88,8 +88,8 @@ def test_the_exact_listener_chooses_within_the_category():
     for referent in scene_referents("val", 300):
         things = scene(referent["image_id"])
         alike = sum(thing.shape == referent["category"] for thing in things)
-        (hearing,) = ExactListener().hear([referent], [["thing"]])
-        assert hearing.verdicts == [None if alike == 1 else (1 / alike, False)]
+        (result,) = ExactListener().hear([referent], [["thing"]])
+        assert result.verdicts == [None if alike == 1 else (1 / alike, False)]
 
 
 @pytest.mark.parametrize("change", [{"bbox": [1, 1, 9, 9]}, {"image_id": "a"}, {"ann_id": 5}])
@@ -100,13 +100,13 @@ def test_the_exact_listener_refuses_other_pictures(referents, change):
 
 def test_accuracy_and_its_baselines_count_only_referents_with_distractors():
     small, large, right, wrong = (0, 0, 2, 2), (0, 0, 3, 3), Verdict(0.9, True), Verdict(0.2, False)
-    hearings = [
+    results = [
         ListenerResult([large, small], [right, right, wrong]),
         ListenerResult([large, small, (5, 5, 3, 3), small], [wrong, right]),  # as large: no win
         ListenerResult([small, large], [wrong]),  # no human sentence
         ListenerResult([large], [None, None]),
     ]
-    table = pd.DataFrame({"image_id": range(4), **listener_columns(hearings)})
+    table = pd.DataFrame({"image_id": range(4), **listener_columns(results)})
     found = accuracies(table, Bootstrap(range(4)))
     assert {name: own.draws[0] for name, own in found.items()} == pytest.approx(
         {"accuracy": 100 / 3, "human": 75, "largest": 100 / 3, "chance": 125 / 3}

@@ -80,8 +80,8 @@ def test_decoding_and_listening_need_no_float64_on_the_device(speaker):
             decoding = Decoding(name, min(Decoding(name).beams, 2))
             settings = Settings((), max_new_tokens=2, decoding=decoding)
             assert Describer(speaker).describe([REFERENT], settings)[0].log_prob < 0
-        (hearing,) = SpeakerListener(speaker).hear([REFERENT], [["red"]])
-    assert 0 < hearing.verdicts[0].probability < 1
+        (result,) = SpeakerListener(speaker).hear([REFERENT], [["red"]])
+    assert 0 < result.verdicts[0].probability < 1
 
 
 def test_readouts_need_no_float64_on_the_device(speaker):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 import torch.nn.functional as F
+import xxhash
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
@@ -67,6 +68,12 @@ class Arithmetic:
             with self.layers():
                 yield
 
+    def drop_edited(self) -> None:
+        """After a user has had the model. An edit of a weight's `.data` shows only in its values,
+        which are too many to read in every pass.
+        """
+        self._weights.drop_edited()
+
     def marked(self, fingerprint: str) -> str:
         """Under float32 it stays what saved results hold."""
         if self.precision == "float32":
@@ -116,6 +123,13 @@ def _is_wide(weight: Tensor, least: int) -> bool:
     return isinstance(weight, nn.Parameter) and weight.ndim > 1 and min(weight.shape[:2]) >= least
 
 
+class _Entry(NamedTuple):
+    versions: list[tuple[Any, ...]]  # of the weight and the vectors
+    vectors: list[Tensor]
+    checksum: int | None  # of their values, on a CPU
+    prepared: Any
+
+
 class _WeightCache:
     """What was prepared from a layer's tensors, until one of them is trained, edited or moved."""
 
@@ -123,25 +137,36 @@ class _WeightCache:
         self.entries = WeakIdKeyDictionary()
 
     def get(
-        self, prepare: Callable[[], Prepared], weight: Tensor, *vectors: Tensor | None
+        self, prepare: Callable[[], Prepared], weight: Tensor, *optional: Tensor | None
     ) -> Prepared:
-        tensors = [weight, *(vector for vector in vectors if vector is not None)]
+        vectors = [vector for vector in optional if vector is not None]
         versions = [
             (tensor.device, tensor.data_ptr(), tensor.is_inference() or tensor._version)
-            for tensor in tensors
+            for tensor in (weight, *vectors)
         ]
-        # Edits of `.data` show only in the values, for which a GPU would have to be waited for.
-        sample = _sample(weight, tensors[1:]) if weight.is_cpu else torch.empty(0, device="cpu")
         entry = self.entries.get(weight)
-        if entry is None or entry[0] != versions or not entry[1].equal(sample):
-            entry = self.entries[weight] = versions, sample, prepare()
-        return entry[2]
+        if entry is None or entry.versions != versions:
+            entry = _Entry(versions, vectors, _checksum(weight, *vectors), prepare())
+            self.entries[weight] = entry
+        return entry.prepared
+
+    def drop_edited(self) -> None:
+        for weight, entry in list(self.entries.items()):
+            if entry.checksum is None or entry.checksum != _checksum(weight, *entry.vectors):
+                del self.entries[weight]
 
 
-def _sample(weight: Tensor, vectors: list[Tensor]) -> Tensor:
-    """A weight of each output and of each input, and the whole of the vectors."""
-    matrix = weight[:, :, 0, 0] if weight.ndim == 4 else weight
-    return torch.cat([matrix[:, 0].contiguous(), matrix[0].contiguous(), *vectors])
+def _checksum(*tensors: Tensor) -> int | None:
+    """None on an accelerator, where preparing a layer again is quicker than reading it."""
+    if not all(tensor.is_cpu for tensor in tensors):
+        return None
+    checksum = xxhash.xxh3_64()
+    for tensor in tensors:
+        as_stored = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
+        checksum.update(
+            tensor.detach().permute(as_stored).reshape(-1).view(torch.uint8).numpy().data
+        )
+    return checksum.intdigest()
 
 
 class _Conv2dCall(NamedTuple):

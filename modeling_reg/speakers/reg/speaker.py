@@ -212,6 +212,7 @@ class RegSpeaker(
 
     def clear_caches(self) -> None:
         self._blank = None
+        self.arithmetic.drop_edited()
 
     @torch.no_grad()
     def hide_tokens(self, encoding: RegEncoding, hidden: np.ndarray) -> RegEncoding:
@@ -219,7 +220,7 @@ class RegSpeaker(
 
     def from_baseline(self, encoding: RegEncoding, sentence: TokenizedText) -> Interpolation:
         self._blank = self._blank or blank_input(self.model)
-        log_probs = blend(self.model, self._blank, encoding, sentence.ids)
+        log_probs = interpolation(self.model, self._blank, encoding, sentence.ids)
         return lambda amounts: check_finite(self, log_probs(amounts))
 
     def generate(
@@ -425,7 +426,7 @@ def blank_input(model: RegForConditionalGeneration) -> Blank:
     return embeds[0], None if views is None else views[0]
 
 
-def blend(
+def interpolation(
     model: RegForConditionalGeneration, blank: Blank, encoding: RegEncoding, ids: list[int]
 ) -> Interpolation:
     device, (tokens, views) = model.device, blank

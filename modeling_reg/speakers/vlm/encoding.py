@@ -48,55 +48,59 @@ UNKNOWN = "?"  # stands for each token of the location
 
 @dataclass(eq=False)
 class VlmEncoding(Encoding):
-    context: PromptState
-    own: dict[str, list[int]]  # the positions that are a partition's alone, and can be masked
+    state: PromptState
+    maskable: dict[str, list[int]]  # the positions that are a partition's alone, and can be masked
     options: EncodingOptions
     stimulus: Stimulus | None  # where hiding needs its picture again
     box: Box
     size: tuple[int, int]  # of the photograph
-    opening: int  # how many of the first tokens are the same for all boxes of the photograph
+    prefix_length: int  # how many of the first tokens are the same for all boxes of the photograph
 
     @property
     def nbytes(self) -> int:
         width, height = self.stimulus.picture.size if self.stimulus else (0, 0)
-        return self.context.nbytes + 4 * width * height
+        return self.state.nbytes + 4 * width * height
 
 
 class Prefill:
     def __init__(
-        self, model: Any, encoder: PromptProcessor, arithmetic: Arithmetic, cached: bool
+        self, model: Any, prompt_processor: PromptProcessor, arithmetic: Arithmetic, cached: bool
     ) -> None:
         """Unless `cached`, some layer has no keys and values, and each pass is a whole one."""
-        self.model, self.encoder, self.cached = model, encoder, cached
-        self.tower = Tower(model, encoder.family.views_axis, arithmetic)
+        self.model, self.prompt_processor, self.cached = model, prompt_processor, cached
+        self.tower = Tower(model, prompt_processor.family.views_axis, arithmetic)
         self.prefix_cache = PrefixCache(model)
-        self.is_checked = encoder.kind in TESTED and not model.is_remote_code()
+        self.is_checked = prompt_processor.kind in TESTED and not model.is_remote_code()
         self.request: list[int] | None = None
-        self.said_slow = False
+        self.warned_slow = False
 
     def encode(self, stimulus: Stimulus, options: EncodingOptions) -> VlmEncoding:
         try:
-            encoded = self.encoder(with_noise(stimulus, options), stimulus.box, options.hide)
-            self._check_length(encoded)
+            processed = self.prompt_processor(
+                with_noise(stimulus, options), stimulus.box, options.hide
+            )
+            self._check_length(processed)
         except InputError as error:
             if (ref_id := stimulus.referent.get("ref_id")) is None:
                 raise
             raise InputError(f"ref_id {ref_id}: {error}") from error
-        layout, later_type = encoded.layout, int(self.encoder.family.reads_both_ways)
+        layout, later_type = processed.layout, int(self.prompt_processor.family.reads_both_ways)
         maskable = {
             part.name: [*part.positions] if part.labels else [] for part in layout.partitions
         }
-        for picture in encoded.placed:
+        for picture in processed.placed:
             maskable.get(picture.slot, []).extend(picture.cells + picture.loose)
-        with progress(self.model, "Looking", len(self.tower.passes(encoded))):
-            context = PromptState.of(self.model, encoded, self.tower.features(encoded), later_type)
-            kept = stimulus if self.encoder.prompt.shows_whole else None
-            place = stimulus.box, stimulus.picture.size, self._opening(encoded, maskable)
+        with progress(self.model, "Looking", len(self.tower.passes(processed))):
+            state = PromptState.of(
+                self.model, processed, self.tower.features(processed), later_type
+            )
+            kept = stimulus if self.prompt_processor.prompt.shows_whole else None
+            place = stimulus.box, stimulus.picture.size, self._prefix_length(processed, maskable)
             encoding = self._masked(
-                VlmEncoding(layout, np.empty(0), context, maskable, options, kept, *place)
+                VlmEncoding(layout, np.empty(0), state, maskable, options, kept, *place)
             )
         if not self.is_checked:
-            self._check_against_stock(encoded, later_type)
+            self._check_against_stock(processed, later_type)
             self.is_checked = True
         return encoding
 
@@ -118,102 +122,117 @@ class Prefill:
             encoding.stimulus and {*names} != {"location"}
         ):
             return None
-        whole = encoding.context.extended(answer[:-1])
+        whole = encoding.state.extended(answer[:-1])
         visible = whole.visible.clone()
-        visible[[position for name in names for position in encoding.own[name]]] = False
+        visible[[position for name in names for position in encoding.maskable[name]]] = False
         known, shown = unchanged_keys(self.model, whole, visible), replace(whole, visible=visible)
         return run_visible(self.model, shown, known, DynamicCache(), len(answer))
 
     def _masked(self, encoding: VlmEncoding) -> VlmEncoding:
         visible = np.ones(encoding.layout.length, dtype=bool)
-        visible[[position for name in encoding.options.hide for position in encoding.own[name]]] = (
-            False
-        )
+        visible[
+            [position for name in encoding.options.hide for position in encoding.maskable[name]]
+        ] = False
         return self.showing(encoding, visible)
 
     def showing(self, encoding: VlmEncoding, visible: np.ndarray) -> VlmEncoding:
-        context = replace(encoding.context, visible=torch.from_numpy(visible))
+        state = replace(encoding.state, visible=torch.from_numpy(visible))
         if self.cached:
-            known = self._resumes and unchanged_keys(self.model, encoding.context, context.visible)
-            context = with_keys(
-                self.model, context, known or self.prefix_cache.keys(context, encoding.opening)
+            known = self._resumes and unchanged_keys(self.model, encoding.state, state.visible)
+            state = with_keys(
+                self.model, state, known or self.prefix_cache.keys(state, encoding.prefix_length)
             )
-        return replace(encoding, visible=visible, context=context)
+        return replace(encoding, visible=visible, state=state)
 
     @property
     def _resumes(self) -> bool:
         """Only families that the tests cover are trusted to go on from a prompt's beginning."""
-        return self.encoder.kind in TESTED and not self.encoder.family.reads_both_ways
+        return (
+            self.prompt_processor.kind in TESTED
+            and not self.prompt_processor.family.reads_both_ways
+        )
 
-    def _opening(self, encoded: PromptInputs, maskable: dict[str, list[int]]) -> int:
+    def _prefix_length(self, processed: PromptInputs, maskable: dict[str, list[int]]) -> int:
         if not self._resumes:
             return 0
         of_the_box = [*maskable.get("location", ())]
-        for picture in encoded.placed:
+        for picture in processed.placed:
             of_the_box += picture.cells + picture.loose if picture.slot != "image" else []
-        return min([*of_the_box, len(encoded.ids) - 1])
+        return min([*of_the_box, len(processed.ids) - 1])
 
     def neutral(self, encoding: VlmEncoding) -> VlmEncoding:
         """All that follows the last partition gives way to a request that is about no object."""
-        context, added = encoding.context, self.encoder.processor.tokenizer.added_tokens_decoder
+        state, added = (
+            encoding.state,
+            self.prompt_processor.processor.tokenizer.added_tokens_decoder,
+        )
         last = max(max(part.positions) for part in encoding.layout.partitions)
-        ids, cut = context.ids.tolist(), last + 1
-        while cut < len(ids) - 1 and ids[cut] in added and ids[cut] not in self.encoder.chat.ends:
+        ids, cut = state.ids.tolist(), last + 1
+        while (
+            cut < len(ids) - 1
+            and ids[cut] in added
+            and ids[cut] not in self.prompt_processor.chat.ends
+        ):
             cut += 1  # the tokens that close a picture
-        context = context.only(torch.arange(len(ids)) < cut).extended(self._request(), of_type=0)
-        if self.encoder.family.reads_both_ways:
-            context = with_keys(self.model, context)
+        state = state.only(torch.arange(len(ids)) < cut).extended(self._request(), of_type=0)
+        if self.prompt_processor.family.reads_both_ways:
+            state = with_keys(self.model, state)
         else:
-            keys = [(k[:, :, :cut], v[:, :, :cut]) for k, v in encoding.context.keys or ()]
-            context = replace(context, keys=keys)
-        layout = replace(encoding.layout, length=len(context.ids))
-        return replace(encoding, layout=layout, visible=context.visible.numpy(), context=context)
+            keys = [(k[:, :, :cut], v[:, :, :cut]) for k, v in encoding.state.keys or ()]
+            state = replace(state, keys=keys)
+        layout = replace(encoding.layout, length=len(state.ids))
+        return replace(encoding, layout=layout, visible=state.visible.numpy(), state=state)
 
     def _request(self) -> list[int]:
         """The neutral request's tokens, and those that close the turn."""
         if self.request is None:
-            encoder, prompt = self.encoder, Prompt(("", NEUTRAL_REQUEST), ("target",))
-            probe = PromptProcessor(self.model, encoder.processor, prompt, encoder.options)
+            prompt_processor, prompt = (
+                self.prompt_processor,
+                Prompt(("", NEUTRAL_REQUEST), ("target",)),
+            )
+            probe = PromptProcessor(
+                self.model, prompt_processor.processor, prompt, prompt_processor.options
+            )
             ids = probe(Image.new("RGB", (64, 64)), (0, 0, 64, 64)).ids.tolist()
-            text, spans = encoder.tokens.decode(ids)
+            text, spans = prompt_processor.tokens.decode(ids)
             start = text.rindex(NEUTRAL_REQUEST)
             self.request = [
                 token for token, span in zip(ids, spans, strict=True) if span[1] > start
             ]
         return self.request
 
-    def _check_length(self, encoded: PromptInputs) -> None:
-        count = len(encoded.ids)
+    def _check_length(self, processed: PromptInputs) -> None:
+        count = len(processed.ids)
         most = getattr(self.model.config.get_text_config(), "max_position_embeddings", count + 1)
         remedy = "--processor-option can give fewer: see docs/vlm.md."
         if count >= most:
             raise InputError(
                 f"The prompt has {count:,} tokens, and the model holds {most:,}. {remedy}"
             )
-        if count > MANY_TOKENS and self.model.device.type == "cpu" and not self.said_slow:
-            self.said_slow = True
+        if count > MANY_TOKENS and self.model.device.type == "cpu" and not self.warned_slow:
+            self.warned_slow = True
             logger.info(f"The prompt has {count:,} tokens, which takes a CPU a while. {remedy}")
 
-    def _check_against_stock(self, encoded: PromptInputs, later_type: int) -> None:
+    def _check_against_stock(self, processed: PromptInputs, later_type: int) -> None:
         """A family that no test covers must once give what its own forward pass gives."""
-        model, inputs = self.model, {k: v for k, v in encoded.inputs.items() if k != "labels"}
+        model, inputs = self.model, {k: v for k, v in processed.inputs.items() if k != "labels"}
         exact = self.tower if self.tower.arithmetic.precision == "float32" else Tower(model, None)
-        context = PromptState.of(model, encoded, exact.features(encoded), later_type)
-        context = context.only(torch.arange(len(context.ids)) < inputs["input_ids"].shape[1])
+        state = PromptState.of(model, processed, exact.features(processed), later_type)
+        state = state.only(torch.arange(len(state.ids)) < inputs["input_ids"].shape[1])
         theirs = model(
             **{k: self.tower.moved(v) for k, v in inputs.items()}, logits_to_keep=1
         ).logits
         if self.cached:
-            stack = CachedBatch(model, [with_keys(model, context)])
+            stack = CachedBatch(model, [with_keys(model, state)])
             ours = stack.feed(stack.ids[:, :0])
         else:
-            ours = forward(model, context.inputs(model.device), None, 1)
+            ours = forward(model, state.inputs(model.device), None, 1)
         ours, theirs = ours[0, -1].float(), theirs[0, -1].float()
         tolerance = 1e-3 if model.dtype == torch.float32 else 0.1
         if (ours - theirs).norm() > tolerance * (theirs - theirs.mean()).norm():
             raise InputError(
-                f"This {self.encoder.kind} model does something with its input that refexp cannot "
-                "follow, so its figures would be wrong. Choose another model."
+                f"This {self.prompt_processor.kind} model does something with its input that "
+                "refexp cannot follow, so its figures would be wrong. Choose another model."
             )
 
 
@@ -235,14 +254,14 @@ def progress(model: Any, label: str, tower_passes: int) -> Iterator[None]:
         yield
 
 
-def blend(prefill: Prefill, encoding: VlmEncoding, ids: list[int]) -> Interpolation:
+def interpolation(prefill: Prefill, encoding: VlmEncoding, ids: list[int]) -> Interpolation:
     """The baseline has grey pictures, and a question mark for each token of the location."""
-    model, encoder, device = prefill.model, prefill.encoder, prefill.model.device
-    whole, table = encoding.context.extended(ids[:-1]), model.get_input_embeddings()
+    model, prompt_processor, device = prefill.model, prefill.prompt_processor, prefill.model.device
+    whole, table = encoding.state.extended(ids[:-1]), model.get_input_embeddings()
     grey = prefill.tower.features(
-        encoder(Image.new("RGB", encoding.size), encoding.box, blank=True)
+        prompt_processor(Image.new("RGB", encoding.size), encoding.box, blank=True)
     ).rows
-    mark = encoder.processor.tokenizer.encode(UNKNOWN, add_special_tokens=False)[-1]
+    mark = prompt_processor.processor.tokenizer.encode(UNKNOWN, add_special_tokens=False)[-1]
     unknown, later = table(torch.tensor([mark], device=device)).detach(), (0, len(ids) - 1)
     in_partition = F.pad(torch.from_numpy(encoding.layout.members().any(0)), later).to(device)
     kept = whole.visible | prefill.cached  # a recurrent layer heeds no mask
@@ -265,9 +284,9 @@ def blend(prefill: Prefill, encoding: VlmEncoding, ids: list[int]) -> Interpolat
             )
 
         rows = between(grey, whole.features.rows, amounts[is_image])
-        context = replace(whole, features=replace(whole.features, rows=rows))
+        state = replace(whole, features=replace(whole.features, rows=rows))
         with table.register_forward_hook(text):
-            logits = forward(model, context.inputs(device), None, len(ids))[0]
+            logits = forward(model, state.inputs(device), None, len(ids))[0]
         return -F.cross_entropy(
             logits.float(), torch.tensor(ids).to(logits.device), reduction="none"
         )

@@ -62,19 +62,19 @@ def stored_digests(name: str, processor: Any) -> dict[str, str]:
     }
 
 
-def setup_fingerprint(of_model: str, encoder: PromptProcessor) -> str:
-    tokenizer = json.loads(encoder.tokens.whole.to_str())
-    family, chat = encoder.family, encoder.chat
+def setup_fingerprint(of_model: str, prompt_processor: PromptProcessor) -> str:
+    tokenizer = json.loads(prompt_processor.tokens.whole.to_str())
+    family, chat = prompt_processor.family, prompt_processor.chat
     # A grid and a resizer are known by what they give. Which resizer runs depends on what is
     # installed, so the picture is noise, of a size that every processor changes.
     noise = np.frombuffer(hashlib.shake_128().digest(67 * 97 * 3), np.uint8).reshape(67, 97, 3)
-    probe = encoder(Image.fromarray(noise), (8, 8, 33, 47))
+    probe = prompt_processor(Image.fromarray(noise), (8, 8, 33, 47))
     pixels = probe.inputs["pixel_values"].float().round(decimals=3) + 0  # which makes -0 zero
     return _digest(
         [
             of_model,
-            [encoder.prompt.template, chat.template, chat.ends],
-            [encoder.processor.to_dict(), encoder.options],
+            [prompt_processor.prompt.template, chat.template, chat.ends],
+            [prompt_processor.processor.to_dict(), prompt_processor.options],
             [tokenizer[name] for name in ("normalizer", "pre_tokenizer", "model", "added_tokens")],
             [repr(probe.layout), family.box, family.scale],
             [probe.ids.tolist(), weights_digest({"pixels": pixels})],

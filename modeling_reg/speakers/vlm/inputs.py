@@ -121,7 +121,7 @@ class PromptProcessor:
         ends = [token for token in (processor.tokenizer.eos_token_id, *eos) if token is not None]
         self.chat = Chat(processor, self.tokens, prompt, self.family, ends)
         self.settings = processor.image_processor.to_dict() | self.image_options
-        self.said_misfit = False
+        self.warned_misfit = False
         if prompt.shows_whole and not self.family.grid:
             raise self._without_grid()
         if "location:model" in prompt.slots and not self.family.box:
@@ -172,8 +172,8 @@ class PromptProcessor:
             tiles = [tiles] if isinstance(tiles, Tile) else tiles
             window = corners if slot == "target" else (0, 0, *image.size)
             placed.append(place(slot, positions[index], tiles, window))
-            if tiles and not placed[-1].grids and not self.said_misfit:
-                self.said_misfit = True
+            if tiles and not placed[-1].grids and not self.warned_misfit:
+                self.warned_misfit = True
                 logger.warning(
                     f"the grid {tiles!r:.150} of {self.kind} does not have the picture's "
                     f"{processed.tokens} tokens, and is not used."

@@ -39,9 +39,9 @@ class PromptState:
 
     @classmethod
     def of(
-        cls, model: Any, encoded: PromptInputs, features: Features, later_type: int
+        cls, model: Any, processed: PromptInputs, features: Features, later_type: int
     ) -> "PromptState":
-        inputs, given = encoded.inputs, encoded.inputs["input_ids"]
+        inputs, given = processed.inputs, processed.inputs["input_ids"]
         types = {
             name: values[0] for name, values in inputs.items() if name.endswith("token_type_ids")
         }
@@ -49,8 +49,8 @@ class PromptState:
         if rope_index := getattr(model.base_model, "get_rope_index", None):
             positions = rope_index(**inputs)[0]
         is_image, visible = given[0] == model.config.image_token_id, given[0] >= 0
-        context = cls(given[0], positions, types, later_type, features, is_image, visible)
-        return context.extended(encoded.ids[given.shape[1] :].tolist())
+        state = cls(given[0], positions, types, later_type, features, is_image, visible)
+        return state.extended(processed.ids[given.shape[1] :].tolist())
 
     def extended(self, ids: Sequence[int], of_type: int | None = None) -> "PromptState":
         more, of_type = (0, len(ids)), self.later_type if of_type is None else of_type
@@ -98,35 +98,35 @@ def forward(model: Any, inputs: dict[str, Any], cache: Any, last: int) -> Tensor
     return model(**prepared, logits_to_keep=last).logits[:, -last:]
 
 
-def without_hidden(model: Any, context: PromptState) -> Tensor:
+def without_hidden(model: Any, state: PromptState) -> Tensor:
     """The tokens to run. One that no query may see need not be, unless a window counts it."""
     config = model.config.get_text_config()
     windows = [getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size")]
-    counted = any(window and window < len(context.ids) for window in windows)
-    return context.visible | counted
+    counted = any(window and window < len(state.ids) for window in windows)
+    return state.visible | counted
 
 
-def unchanged_keys(model: Any, context: PromptState, visible: Tensor) -> KeyValues | None:
+def unchanged_keys(model: Any, state: PromptState, visible: Tensor) -> KeyValues | None:
     """Those that a pass can go on from when only `visible` is shown of a prompt that has run.
 
     In a causal model, hiding a token changes none before it. A picture is never cut, since some
     models let its tokens attend to each other both ways.
     """
-    if context.keys is None:
+    if state.keys is None:
         return None
-    is_same = (context.visible == visible)[: context.keys[0][0].shape[2]]
+    is_same = (state.visible == visible)[: state.keys[0][0].shape[2]]
     cut = int(is_same.cumprod(0).sum())
-    while cut and context.is_image[cut] and context.is_image[cut - 1]:
+    while cut and state.is_image[cut] and state.is_image[cut - 1]:
         cut -= 1
-    kept = without_hidden(model, context)[:cut].nonzero()[:, 0]
-    return [(k[:, :, kept], v[:, :, kept]) for k, v in context.keys] if len(kept) else None
+    kept = without_hidden(model, state)[:cut].nonzero()[:, 0]
+    return [(k[:, :, kept], v[:, :, kept]) for k, v in state.keys] if len(kept) else None
 
 
 def run_visible(
-    model: Any, context: PromptState, known: KeyValues | None, cache: DynamicCache, last: int
+    model: Any, state: PromptState, known: KeyValues | None, cache: DynamicCache, last: int
 ) -> Tensor:
     """The `last` logits. `known` are the keys of the first tokens, which then need not be run."""
-    shown = context.only(without_hidden(model, context))
+    shown = state.only(without_hidden(model, state))
     inputs = shown.inputs(model.device)
     if known:
         for layer, pair in enumerate(known):
@@ -137,10 +137,10 @@ def run_visible(
     return forward(model, inputs, cache, last)
 
 
-def with_keys(model: Any, context: PromptState, known: KeyValues | None = None) -> PromptState:
+def with_keys(model: Any, state: PromptState, known: KeyValues | None = None) -> PromptState:
     """The last token is run too, since in some models the earlier ones attend to it."""
-    kept, cache = without_hidden(model, context), DynamicCache()
-    run_visible(model, context, known, cache, 1)
+    kept, cache = without_hidden(model, state), DynamicCache()
+    run_visible(model, state, known, cache, 1)
 
     def spread(states: Tensor) -> Tensor:
         if kept.all():
@@ -150,7 +150,7 @@ def with_keys(model: Any, context: PromptState, known: KeyValues | None = None) 
         return whole[:, :, :-1]
 
     return replace(
-        context, keys=[(spread(layer.keys), spread(layer.values)) for layer in cache.layers]
+        state, keys=[(spread(layer.keys), spread(layer.values)) for layer in cache.layers]
     )
 
 
@@ -159,18 +159,16 @@ class CachedBatch:
 
     log_probs: Tensor
 
-    def __init__(self, model: Any, contexts: Sequence[PromptState]) -> None:
+    def __init__(self, model: Any, states: Sequence[PromptState]) -> None:
         self.model, self.cache, device = model, DynamicCache(), model.device
-        keys = [context.keys or [] for context in contexts]
-        left = len(contexts[0].ids) - keys[0][0][0].shape[2]  # tokens without keys
+        keys = [state.keys or [] for state in states]
+        left = len(states[0].ids) - keys[0][0][0].shape[2]  # tokens without keys
         for layer, pairs in enumerate(zip(*keys, strict=True)):
             stacked = (_stacked(tensors, 0, -2) for tensors in zip(*pairs, strict=True))
             self.cache.update(*stacked, layer)
-        self.ids = _stacked([context.ids[None] for context in contexts], 0, -1).to(device)
-        self.mask = _stacked([context.visible[None].long() for context in contexts], 0, -1).to(
-            device
-        )
-        self.positions = _stacked([context.positions for context in contexts], -2, -1).to(device)
+        self.ids = _stacked([state.ids[None] for state in states], 0, -1).to(device)
+        self.mask = _stacked([state.visible[None].long() for state in states], 0, -1).to(device)
+        self.positions = _stacked([state.positions for state in states], -2, -1).to(device)
         self.waiting = left
 
     def inputs(self) -> dict[str, Tensor]:
@@ -202,18 +200,18 @@ def _stacked(rows: Sequence[Tensor], batch: int, axis: int) -> Tensor:
 
 def run_generate(
     model: Any,
-    contexts: Sequence[PromptState],
+    states: Sequence[PromptState],
     ends: list[int],
     logits_hook: LogitsHook,
     **options: Any,
 ) -> list[list[int]]:
     """The answers' tokens, a row's best first. Contexts without keys come one at a time."""
-    if contexts[0].keys is None:
-        (context,) = contexts
-        inputs = context.only(context.visible).inputs(model.device)
+    if states[0].keys is None:
+        (state,) = states
+        inputs = state.only(state.visible).inputs(model.device)
     else:
         stack = CachedBatch(
-            model, [context for context in contexts for _ in range(options.get("num_beams", 1))]
+            model, [state for state in states for _ in range(options.get("num_beams", 1))]
         )
         beams = slice(None, None, options.get("num_beams", 1))  # it repeats all but the cache
         inputs = {name: tensor[..., beams, :] for name, tensor in stack.inputs().items()}
@@ -238,11 +236,11 @@ class PrefixCache:
         self.model, self.is_used = model, True
         self.kept: LRUCache[Hashable, KeyValues] = LRUCache(MEMORY_BYTES, _size)
 
-    def keys(self, context: PromptState, length: int) -> KeyValues | None:
+    def keys(self, state: PromptState, length: int) -> KeyValues | None:
         """Of its first `length` tokens. None where the prompt is better run whole."""
-        if not self.is_used or length < SHORTEST or not context.visible[:length].all():
+        if not self.is_used or length < SHORTEST or not state.visible[:length].all():
             return None
-        prefix = context.only(torch.arange(len(context.ids)) < length)
+        prefix = state.only(torch.arange(len(state.ids)) < length)
         name = weights_digest(
             {"ids": prefix.ids, "at": prefix.positions, "rows": prefix.features.rows}
         )

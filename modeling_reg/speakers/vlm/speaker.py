@@ -53,7 +53,7 @@ from modeling_reg.speakers.options import SpeakerOptions
 from modeling_reg.speakers.precision.arithmetic import Arithmetic, precision_of, reported_precision
 from modeling_reg.speakers.stimuli import Stimulus
 from modeling_reg.speakers.traces import Observer, Trace
-from modeling_reg.speakers.vlm.encoding import Prefill, VlmEncoding, blend
+from modeling_reg.speakers.vlm.encoding import Prefill, VlmEncoding, interpolation
 from modeling_reg.speakers.vlm.fingerprint import model_fingerprint, setup_fingerprint
 from modeling_reg.speakers.vlm.inputs import PromptProcessor, paint, with_noise
 from modeling_reg.speakers.vlm.passes import CachedBatch, forward, run_generate
@@ -89,17 +89,17 @@ class VlmSpeaker(
         self.commit, self.processor_options = commit, dict(options.processor_options or {})
         self.adapter: Adapter | None = None  # whose weights have been merged into the model
         self.unsupported = PROBED - supported_abilities(model)
-        encoder = PromptProcessor(model, processor, prompt, for_calls)
+        prompt_processor = PromptProcessor(model, processor, prompt, for_calls)
         self.compute_precision = precision_of(model, options.precision)[0]
         self.precision = reported_precision(model, self.compute_precision)
         arithmetic = Arithmetic(self.compute_precision)  # also of half weights: it lays them out
-        self.prefill = Prefill(model, encoder, arithmetic, cached=self.supports(Stepwise))
+        self.prefill = Prefill(model, prompt_processor, arithmetic, cached=self.supports(Stepwise))
         if not prompt.shows_the_box:
             logger.warning(
                 "the prompt does not show the box, so all boxes of a picture get the same "
                 "words. Add {location}, or use {marked}."
             )
-        if encoder.chat.moves_pictures and any(
+        if prompt_processor.chat.moves_pictures and any(
             prompt.texts[: prompt.slots.index(prompt.pictures[-1]) + 1]
         ):
             logger.warning(
@@ -109,7 +109,7 @@ class VlmSpeaker(
 
     @property
     def prompt(self) -> Prompt:
-        return self.prefill.encoder.prompt
+        return self.prefill.prompt_processor.prompt
 
     @property
     def prompt_name(self) -> str:
@@ -146,7 +146,7 @@ class VlmSpeaker(
 
     @cached_property
     def fingerprint(self) -> str:
-        of_setup = setup_fingerprint(self.model_fingerprint, self.prefill.encoder)
+        of_setup = setup_fingerprint(self.model_fingerprint, self.prefill.prompt_processor)
         return self.prefill.tower.arithmetic.marked(of_setup)
 
     def about(self) -> dict[str, Any]:
@@ -179,14 +179,15 @@ class VlmSpeaker(
         return self._under(read_prompt(prompt))
 
     def _under(self, prompt: Prompt) -> "VlmSpeaker":
-        twin, options = copy(self), self.prefill.encoder.options
+        twin, options = copy(self), self.prefill.prompt_processor.options
         vars(twin).pop("fingerprint", None)
         twin.prefill = copy(self.prefill)  # with the same tower, which knows the pictures by then
-        twin.prefill.encoder = PromptProcessor(self.model, self.processor, prompt, options)
+        twin.prefill.prompt_processor = PromptProcessor(self.model, self.processor, prompt, options)
         return twin
 
     def clear_caches(self) -> None:
         self.prefill.tower.kept.clear()
+        self.prefill.tower.arithmetic.drop_edited()
         self.prefill.prefix_cache.kept.clear()
 
     def encode(self, stimuli: Sequence[Stimulus], options: EncodingOptions) -> list[VlmEncoding]:
@@ -203,7 +204,7 @@ class VlmSpeaker(
 
     def from_baseline(self, encoding: VlmEncoding, sentence: TokenizedText) -> Interpolation:
         with running():
-            log_probs = running(learning=True)(blend(self.prefill, encoding, sentence.ids))
+            log_probs = running(learning=True)(interpolation(self.prefill, encoding, sentence.ids))
         return lambda amounts: check_finite(self, log_probs(amounts))
 
     def generate(
@@ -221,24 +222,27 @@ class VlmSpeaker(
         logits_hook: LogitsHook | None = None,
         **options: Any,
     ) -> list[list[TokenizedText]]:
-        encoder, contexts = self.prefill.encoder, [encoding.context for encoding in encodings]
+        prompt_processor, states = (
+            self.prefill.prompt_processor,
+            [encoding.state for encoding in encodings],
+        )
         options["max_new_tokens"] = max_new_tokens
         with running():
             rows = run_generate(
                 self.model,
-                contexts,
-                encoder.chat.ends,
+                states,
+                prompt_processor.chat.ends,
                 with_finite_check(self, logits_hook),
                 **options,
             )
         answers, each = (
-            [encoder.tokens.generated(r, encoder.chat.ends) for r in rows],
+            [prompt_processor.tokens.generated(r, prompt_processor.chat.ends) for r in rows],
             len(rows) // len(encodings),
         )
         return [answers[start : start + each] for start in range(0, len(answers), each)]
 
     def tokenize(self, text: str, truncate: bool = False) -> TokenizedText:
-        chat, tokens = self.prefill.encoder.chat, self.prefill.encoder.tokens
+        chat, tokens = self.prefill.prompt_processor.chat, self.prefill.prompt_processor.tokens
         sentence = tokens.given(text, chat.lead, chat.ends[0], MOST_TOKENS)
         if not (sentence.has_end or truncate):
             raise InputError(f"An expression may have {MOST_TOKENS - 1} tokens. Shorten it.")
@@ -296,7 +300,7 @@ class VlmSpeaker(
         with running():
             for encoding, sentence, layers in zip(encodings, sentences, traces, strict=True):
                 ids = torch.tensor([sentence.ids], device=self.model.device)
-                batch = CachedBatch(self.model, [encoding.context])
+                batch = CachedBatch(self.model, [encoding.state])
                 with traced(decoder, batch.cache, layers.append, "cross", ids.shape[1], values):
                     log_probs.append(_chosen(batch.feed(ids[:, :-1]), ids)[0])
         for layer in zip(*traces, strict=True):
@@ -305,17 +309,17 @@ class VlmSpeaker(
 
     def answer_log_probs(self, encoding: VlmEncoding, answers: list[list[int]]) -> list[Tensor]:
         """Of each answer's tokens, from one run of the prompt. Without its keys, one at a time."""
-        model, context = self.model, encoding.context
+        model, state = self.model, encoding.state
         # A shorter answer is filled up with its last token, which no earlier query sees.
         longest = max(map(len, answers))
         ids = torch.tensor(
             [answer + answer[-1:] * (longest - len(answer)) for answer in answers]
         ).to(model.device)
-        if context.keys is None:
-            whole = context.only(context.visible).extended(answers[0][:-1])
+        if state.keys is None:
+            whole = state.only(state.visible).extended(answers[0][:-1])
             logits = forward(model, whole.inputs(model.device), None, longest)
         else:
-            logits = CachedBatch(model, [context] * len(answers)).feed(ids[:, :-1])
+            logits = CachedBatch(model, [state] * len(answers)).feed(ids[:, :-1])
         return [
             row[: len(answer)] for row, answer in zip(_chosen(logits, ids), answers, strict=True)
         ]
@@ -323,13 +327,13 @@ class VlmSpeaker(
     def trace_prompt(
         self, encoding: VlmEncoding, sentence: TokenizedText, observer: Observer, values: bool
     ) -> None:
-        whole, cache = encoding.context.extended(sentence.ids[:-1]), DynamicCache()
+        whole, cache = encoding.state.extended(sentence.ids[:-1]), DynamicCache()
         watch = traced(self.model.get_decoder(), cache, observer, "whole", len(whole.ids), values)
         with running(), watch:
             forward(self.model, whole.inputs(self.model.device), cache, 1)
 
     def start_decoding(self, encodings: Sequence[VlmEncoding]) -> CachedBatch:
-        stack = CachedBatch(self.model, [encoding.context for encoding in encodings])
+        stack = CachedBatch(self.model, [encoding.state for encoding in encodings])
         stack.advance(stack.ids[:, :0])
         return stack
 
@@ -339,7 +343,7 @@ class VlmSpeaker(
             return {}
         image = with_noise(stimulus, options)
         image = paint("image", image, pixel_corners(stimulus.box, *image.size), repainted)
-        views = partition_views(image, self.prefill.encoder(image, stimulus.box).layout)
+        views = partition_views(image, self.prefill.prompt_processor(image, stimulus.box).layout)
         return {name: view for name, view in views.items() if name in changed}
 
     def save(self, folder: Path) -> None:

@@ -32,16 +32,16 @@ class Tower:
         self.takes = set(inspect.signature(self.run).parameters)
         self.kept: LRUCache[Hashable, Features] = LRUCache(MEMORY_BYTES, lambda f: f.rows.nbytes)
 
-    def features(self, encoded: PromptInputs) -> Features:
-        counts = [len(picture.cells) + len(picture.loose) for picture in encoded.placed]
+    def features(self, processed: PromptInputs) -> Features:
+        counts = [len(picture.cells) + len(picture.loose) for picture in processed.placed]
         keys = [
             (hashlib.sha256(picture.tobytes()).digest(), picture.size, count)
-            for picture, count in zip(encoded.pictures, counts, strict=True)
+            for picture, count in zip(processed.pictures, counts, strict=True)
         ]
         if all(key in self.kept for key in keys):
             rows = torch.cat([self.kept[key].rows for key in keys])
             return Features(rows, self.kept[keys[0]].restore)
-        passes = self.passes(encoded)
+        passes = self.passes(processed)
         pieces = [(self._view if len(passes) > 1 else self._compute)(inputs) for inputs in passes]
         features = Features(torch.cat([piece.rows for piece in pieces]), pieces[0].restore)
         if len(features.rows) != sum(counts):
@@ -62,9 +62,9 @@ class Tower:
             self.kept[key] = features
         return features
 
-    def passes(self, encoded: PromptInputs) -> list[dict[str, Any]]:
+    def passes(self, processed: PromptInputs) -> list[dict[str, Any]]:
         """Each one's inputs. A CPU is faster with one tile at a time, and needs far less memory."""
-        inputs = {name: value for name, value in encoded.inputs.items() if name in self.takes}
+        inputs = {name: value for name, value in processed.inputs.items() if name in self.takes}
         if inputs.keys() == {"pixel_values", "image_grid_thw"}:  # Qwen's: a picture at a time
             grids = inputs["image_grid_thw"]
             pictures = zip(inputs["pixel_values"].split(grids.prod(1).tolist()), grids, strict=True)

@@ -21,14 +21,14 @@ from modeling_reg.speakers.abilities import (
     PromptTraces,
     Stepwise,
 )
-from modeling_reg.speakers.traces import BlockTrace, Kind, Observer, Trace
+from modeling_reg.speakers.traces import BlockTrace, Observer, Trace, TraceKind
 
 PROBED = {Stepwise, AttentionWeights, PromptTraces, NeutralRequest, AttentionValues, AdditiveBlocks}
 
 
 @contextmanager
 def traced(
-    decoder: Any, cache: Any, observer: Observer, kind: Kind, last: int, values: bool
+    decoder: Any, cache: Any, observer: Observer, kind: TraceKind, last: int, values: bool
 ) -> Iterator[None]:
     """A pass within the block shows `observer` its `last` queries, under eager attention."""
 

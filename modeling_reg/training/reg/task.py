@@ -29,7 +29,7 @@ from modeling_reg.training.reg.objectives import RegLoss, trained_reinforcer
 from modeling_reg.training.reg.open_vocabulary import fit_kinds, keep_people_plain
 from modeling_reg.training.reg.presets import checked_changes, new_model
 from modeling_reg.training.reg.vocabulary import check_coverage, has_whole_words, word_tokenizer
-from modeling_reg.training.task import Predictions, PreparedTask, TrainingTask
+from modeling_reg.training.task import PreparedTask, TrainingTask, ValidationTexts
 
 logger = logging.getLogger(__name__)
 
@@ -76,7 +76,7 @@ class RegTask(TrainingTask):
         loss = RegLoss(model, processor, corpus.train, options, reinforcer)
         return PreparedTask(loss, training, validation)
 
-    def validation_step(self, batch: RegBatch) -> tuple[float, Predictions]:
+    def validation_step(self, batch: RegBatch) -> tuple[float, ValidationTexts]:
         model, processor = self.model.eval(), self.processor
         rows, _, styles = torch.tensor(batch.reference_groups, device=model.device).T
         encoded = model.encoder(**batch.inputs)

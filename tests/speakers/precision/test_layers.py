@@ -150,6 +150,7 @@ def test_a_changed_weight_is_rounded_again(network, precision, edit):
     with arithmetic.layers():
         model(inputs)
     edit(model[1].weight), edit(model[3].weight)
+    arithmetic.drop_edited()
     with arithmetic.layers():
         found = model(inputs)
     assert error(found, model(inputs)) < LOWER[precision]

@@ -74,6 +74,7 @@ def test_features_do_not_depend_on_what_ran_before(resnet, pixels):
         lambda block: block.conv2.weight.data[5].zero_(),
         lambda block: block.conv2.weight.data[:, 5].zero_(),
         lambda block: block.conv2.weight.detach()[5, 5].add_(1),
+        lambda block: block.conv2.weight.data[5, 5, 1, 1].add_(9),
         lambda block: block.bn3.running_mean.data[5].sub_(9),
     ],
 )
@@ -81,6 +82,7 @@ def test_an_edited_layer_is_packed_again(resnet, pixels, edit):
     arithmetic = Arithmetic()
     before = features(resnet, pixels, arithmetic)
     edit(resnet.body.layer4[1])
+    arithmetic.drop_edited()
     after = features(resnet, pixels, arithmetic)
     assert error(after, resnet(pixels)) < 1e-5 < error(after, before)
 

@@ -238,7 +238,9 @@ def test_every_coalition_of_a_whole_picture_is_read_as_if_it_were_seen_so(load, 
 def test_only_marked_has_a_red_outline(load):
     blank = Image.new("RGB", (400, 200), "grey")
     for prompt, edge in (("marked", (255, 0, 0)), ("{image}", (128, 128, 128))):
-        (picture,) = load("qwen2_vl", prompt).prefill.encoder(blank, (100, 50, 80, 60)).pictures
+        (picture,) = (
+            load("qwen2_vl", prompt).prefill.prompt_processor(blank, (100, 50, 80, 60)).pictures
+        )
         assert {picture.getpixel(at) for at in ((100, 80), (179, 80), (140, 50), (140, 109))} == {
             edge
         }

@@ -76,13 +76,13 @@ def test_sinks_are_found_under_the_neutral_request(load, family):
     (seen,) = speaker.encode(open_stimuli([referent]), EncodingOptions())
     neutral, traces = speaker.neutral(seen), []
     speaker.trace_values([neutral], [speaker.tokenize("")], traces.append)
-    said = speaker.processor.decode(neutral.context.ids)
+    said = speaker.processor.decode(neutral.state.ids)
     assert "Describe the picture." in said
     assert "Name the" not in said
 
     # The stock model, on the neutral prompt's tokens and the same pictures.
     inputs, _, groups = plain.views_inputs(tiny.folder(family), *referent.values())
-    ids = neutral.context.ids[None]
+    ids = neutral.state.ids[None]
     for name in [name for name in inputs if name.endswith("type_ids")]:
         inputs[name] = torch.nn.functional.pad(inputs[name], (0, 99))[:, : ids.shape[1]]
     inputs |= {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
@@ -111,7 +111,7 @@ def test_a_batch_says_what_stock_generate_says_for_each_alone(load, family, beam
         REFERENTS, speaker.beam_search(seen, 5, num_beams=beams), strict=True
     ):
         inputs, start, _ = plain.views_inputs(tiny.folder(family), *referent.values())
-        ends = speaker.prefill.encoder.chat.ends
+        ends = speaker.prefill.prompt_processor.chat.ends
         theirs = model.generate(**inputs, max_new_tokens=5, num_beams=beams, eos_token_id=ends)
         assert ours.ids == theirs[0, start:].tolist()
 
@@ -173,8 +173,8 @@ def test_a_mark_moves_the_tokens_that_the_grid_puts_there(load, family, size):
                 pair = [{"image": image, "bbox": box} for image in (blank, painted)]
                 before, after = speaker.encode(open_stimuli(pair), EncodingOptions())
                 moved = np.zeros(before.layout.length)
-                difference = after.context.features.rows - before.context.features.rows
-                moved[before.context.is_image.numpy()] = difference.norm(dim=1)
+                difference = after.state.features.rows - before.state.features.rows
+                moved[before.state.is_image.numpy()] = difference.norm(dim=1)
                 part, shown = before.layout[name], 0
                 whole = moved[[*part.positions]]
                 for grid in part.grids:
@@ -193,7 +193,7 @@ def test_a_mark_moves_the_tokens_that_the_grid_puts_there(load, family, size):
 def test_the_grid_fits_pictures_of_any_shape(load, family):
     sizes = np.exp(np.random.default_rng(0).uniform(1.1, 6.2, (25, 2))).astype(int).tolist()
     for size in sizes:
-        encoded = load(family, "{image}Which?").prefill.encoder(
+        encoded = load(family, "{image}Which?").prefill.prompt_processor(
             Image.new("RGB", size), (0, 0, 2, 2)
         )
         (picture,) = encoded.placed

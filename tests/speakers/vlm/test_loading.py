@@ -276,7 +276,7 @@ def test_a_model_that_overflows_float16_is_refused_with_the_remedy(item):
 
 def test_processor_options_change_the_tokens_and_the_fingerprint(load):
     tiled, whole = load("idefics3"), load("idefics3", do_image_splitting=False)
-    assert whole.prefill.encoder(IMAGE, BOX).layout.sizes[::2] == (16, 16)
+    assert whole.prefill.prompt_processor(IMAGE, BOX).layout.sizes[::2] == (16, 16)
     assert tiled.fingerprint != whole.fingerprint
 
 

@@ -120,9 +120,9 @@ def test_a_prompt_that_never_shows_the_box_draws_a_warning(load, caplog):
     ],
 )
 def test_the_location_is_the_tokens_of_its_text(load, family, slot, expected):
-    encoded = load(family, f"{{image}}Not centre but {{{slot}}} or centre").prefill.encoder(
-        IMAGE, BOX
-    )
+    encoded = load(
+        family, f"{{image}}Not centre but {{{slot}}} or centre"
+    ).prefill.prompt_processor(IMAGE, BOX)
     location = encoded.layout["location"]
     assert "".join(location.labels).strip() == expected
     before = load(family).processor.decode(encoded.ids[: location.positions[0]])
@@ -182,7 +182,7 @@ def test_prompt_and_answer_have_the_tokens_of_the_whole_text(tmp_path, asked, an
     (seen,) = speaker.encode(open_stimuli([{"image": IMAGE, "bbox": BOX}]), EncodingOptions())
     wording, whole = speaker.tokenize("red ring"), plain.whole_pass(folder, IMAGE, BOX, "red ring")
     (ids,) = plain.views_inputs(folder, IMAGE, BOX, "red ring")[0]["input_ids"].tolist()
-    assert seen.context.ids.tolist() + wording.ids == ids
+    assert seen.state.ids.tolist() + wording.ids == ids
     count = len(wording.ids)
     expected = whole.output.logits[0, -count - 1 : -1].log_softmax(-1)[range(count), wording.ids]
     torch.testing.assert_close(speaker.log_probs([seen], [wording])[0], expected, atol=1e-4, rtol=0)
@@ -252,7 +252,7 @@ def test_control_tokens_in_an_expression_stay_text(load, family):
 @given(st.text(st.sampled_from("ab red'’.,-<>é猫😀 \n"), max_size=20))
 def test_given_and_generated_tokens_make_the_same_words(load, text):
     speaker = load("idefics3")
-    given, encoder = speaker.tokenize(text), speaker.prefill.encoder
+    given, encoder = speaker.tokenize(text), speaker.prefill.prompt_processor
     assert encoder.tokens.generated([*given.ids, 7], encoder.chat.ends) == given
     assert [token for word in given.tokens for token in given.ids[word]] == given.ids
     letters = {at for start, end in given.spans for at in range(start, end)}
@@ -261,7 +261,7 @@ def test_given_and_generated_tokens_make_the_same_words(load, text):
 
 @given(st.lists(st.integers(0, 330), min_size=1, max_size=8))
 def test_any_tokens_that_a_model_may_say_are_given_to_words(load, ids):
-    encoder = load("idefics3").prefill.encoder
+    encoder = load("idefics3").prefill.prompt_processor
     said = encoder.tokens.generated(ids, encoder.chat.ends)
     assert [token for word in said.tokens for token in said.ids[word]] == said.ids
     assert said.has_end == (said.ids[-1] in encoder.chat.ends)
