@@ -2,7 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: run demo test lint bundled bundled-small bundled-listener
+MARKED = hub or browser or processes or slow
+PYTEST = OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest \
+    -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+
+.PHONY: run demo test test-marked lint bundled bundled-small bundled-listener
 
 run: $(VENV)/.installed
 	$(BIN)/refexp describe examples:coffee
@@ -13,7 +17,10 @@ demo: $(VENV)/.installed
 	$(BIN)/refexp demo --open
 
 test: $(VENV)/.installed
-	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m "not ($(MARKED))"
+
+test-marked: $(VENV)/.installed
+	$(PYTEST) -m "$(MARKED)"
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

@@ -3,6 +3,7 @@ import logging
 import os
 import shutil
 import sys
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,10 +20,14 @@ ROOT = Path(__file__).parents[1]
 pytest_plugins = ["tests.browsing"]
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects by the marks
 def pytest_collection_modifyitems(items):
     """The longest tests go first, so that parallel workers end together. While one is busy with
     the presets, another trains `scenes_folder` for all.
     """
+    for item in items:
+        if "browser" in item.fixturenames:
+            item.add_marker("browser")
     items.sort(key=lambda item: item.path.parent.name not in ("training", "demo"))
     items.sort(key=lambda item: item.path.name not in ("test_presets.py", "test_joint.py"))
 
@@ -54,6 +59,17 @@ def blank_figures():
     """A report's figures are built, and drawn only where a test puts `save_figure` back."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("modeling_reg.report.write.save_figure", save_blank)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_parser():
+    """Each analysis would load spaCy's model again."""
+    import spacy
+
+    load = cache(spacy.load)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(spacy, "load", lambda name, exclude=(): load(name, exclude=(*exclude,)))
         yield
 
 

@@ -51,6 +51,7 @@ def test_any_file_of_the_data_cache(cache, damage, monkeypatch):
         assert read() == sound, file
 
 
+@pytest.mark.hub
 def test_the_assembled_bundled_model(cache):
     item = {"image": load_referents("dataset")[0]["image"], "box": [3, 8, 40, 40]}
     sound = load_pipeline("bundled-small")(item)

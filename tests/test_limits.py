@@ -48,6 +48,7 @@ def multiplying(merge=False):
     return "\n".join([*lines, "names: [*a11]", "data: *a11", "configs: *a11", ""])
 
 
+@pytest.mark.processes
 @pytest.mark.skipif(sys.platform != "linux", reason="The cap on memory is Linux's.")
 def test_bombs_are_refused_at_a_stated_limit_under_a_cap_on_memory(tmp_path):
     deep, zeros = "[" * 10**6 + "]" * 10**6, gzip.compress(b"0" * 2**24)

@@ -59,6 +59,7 @@ def in_a_copy(tmp_path):
     return run
 
 
+@pytest.mark.processes
 def test_a_new_decoding_option_is_added_in_one_file(in_a_copy, tmp_path, frozen):
     file = tmp_path / "modeling_reg/decoding/settings.py"
     field = 'min_new_tokens: Annotated[int | None, Option("Shortest.", low=0, high=12)] = None'

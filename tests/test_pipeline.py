@@ -130,6 +130,7 @@ def test_options_may_be_numpys_and_a_seed_negative(pipe):
     assert pipe(ITEMS[0], seed=-1, **given) == pipe(ITEMS[0], seed=-1, **plain)
 
 
+@pytest.mark.hub
 def test_sub_word_tokens_form_one_word():
     _, processor = new_model("tiny")
     processor.tokenizer = bert_tokenizer()

@@ -60,6 +60,7 @@ def test_pip_is_sent_only_to_an_index_that_has_torch(monkeypatch, tmp_path, caps
         assert (calls, "comes from PyPI" in capsys.readouterr().err) == ([], True)
 
 
+@pytest.mark.slow
 def test_the_device_check_covers_everything_without_a_network(monkeypatch, capsys):
     monkeypatch.setattr("socket.getaddrinfo", lambda *_, **__: pytest.fail("It went online."))
     monkeypatch.setattr(device.arithmetic, "NARROWEST_LINEAR", 16)  # which `main` would keep

@@ -29,6 +29,7 @@ def small():
     return load_pipeline("bundled-small")
 
 
+@pytest.mark.hub
 @pytest.mark.parametrize("name", ["default", "small"])
 def test_a_bundled_speaker_names_objects_and_their_sides(request, name):
     pipe = request.getfixturevalue(name)
@@ -40,6 +41,7 @@ def test_a_bundled_speaker_names_objects_and_their_sides(request, name):
     assert pipe.model.config.partition_dropout > 0
 
 
+@pytest.mark.hub
 @pytest.mark.parametrize("method", ["attention", "shapley"])
 def test_a_kind_that_coco_lacks_is_named_from_the_target(default, method):
     rocket = referents_in("rocket")[2]
@@ -50,6 +52,7 @@ def test_a_kind_that_coco_lacks_is_named_from_the_target(default, method):
     assert "unsure_of_kind" in hidden["flags"]
 
 
+@pytest.mark.hub
 def test_the_default_has_the_listed_nouns_and_bars_the_listed_guesses(default):
     model, vocabulary = default.model, default.processor.tokenizer.get_vocab()
     assert model.head.word_of.tolist() == [vocabulary[w] for kind in kinds() for w in kind.words]
@@ -60,12 +63,14 @@ def test_the_default_has_the_listed_nouns_and_bars_the_listed_guesses(default):
     assert all([vocabulary[word] for word in phrase] in barred for phrase in known)
 
 
+@pytest.mark.hub
 def test_bundled_small_is_the_model_of_release_f35214b(small):
     shipped = hashlib.sha256((SMALL / bundle.TRAINED).read_bytes()).hexdigest()
     assert shipped.startswith("4f619f5fe0dc130a")
     assert small.describer.speaker.model_fingerprint == "63738c30859d9359"
 
 
+@pytest.mark.hub
 def test_the_bundled_listener_hears_places_and_kinds():
     listener = load_listener()
     left, right = (listener.hear(PAIR, BOXES, f"{side} cat") for side in ("left", "right"))
@@ -85,6 +90,7 @@ def test_what_is_shipped_leaves_room_in_a_wheel_of_30_mb():
         assert json.loads(config.read_bytes())["backbone"].count("/") == 1  # on the Hub
 
 
+@pytest.mark.hub
 def test_after_the_first_use_nothing_is_fetched(monkeypatch):
     folder = bundle.bundled_folder(SMALL)
     monkeypatch.setattr(bundle, "load_backbone_weights", None)
@@ -105,6 +111,7 @@ def test_shipping_and_assembling_keep_the_weights(open_folder, tmp_path, monkeyp
         assert after[name].equal(value.half().float() if is_halved else value), name
 
 
+@pytest.mark.hub
 def test_two_cats_are_found_and_told_apart(refexp, tmp_path):
     Image.fromarray(PAIR).save(tmp_path / "cats.png")
     options = "--detect", "--verify", "--candidates", 5, "--format", "odvg"

@@ -34,10 +34,12 @@ def close(actual, expected, tolerance):
     np.testing.assert_allclose(np.asarray(actual), expected, atol=tolerance, rtol=0)
 
 
+@pytest.mark.hub
 def test_the_paper_model_has_the_published_size(converted):
     assert sum(p.numel() for p in converted.model.parameters()) == 84_182_778
 
 
+@pytest.mark.hub
 @torch.no_grad()
 def test_inputs_logits_and_attentions_match_the_authors_code(converted, cases):
     layout = converted.model.config.layout
@@ -62,6 +64,7 @@ def test_inputs_logits_and_attentions_match_the_authors_code(converted, cases):
             close(cross[:, index], step["exact_by_layer"], 1e-3)
 
 
+@pytest.mark.hub
 @pytest.mark.parametrize("protocol", ["default", "original"])
 def test_readouts_match_the_authors_code(converted, cases, protocol):
     decode = converted.processor.tokenizer.decode
@@ -104,6 +107,7 @@ def test_a_file_that_would_run_code_is_refused_unexecuted(tmp_path):
     assert not marker.exists()
 
 
+@pytest.mark.hub
 def test_another_architecture_is_refused_and_leaves_nothing(tmp_path):
     torch.save({"model_state_dict": {"loc_proj.bias": torch.ones(3)}}, tmp_path / "a.pth")
     with pytest.raises(InputError, match="not the paper's model"):

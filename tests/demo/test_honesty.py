@@ -16,6 +16,7 @@ from modeling_reg.demo.app import build_demo
 from modeling_reg.demo.record import Launch
 from modeling_reg.inference.describer import Describer
 from modeling_reg.inference.models import load_speaker
+from modeling_reg.inference.requests import Request
 from modeling_reg.inference.settings import Settings
 from modeling_reg.listeners.exact import ExactListener
 from tests.demo.visiting import (
@@ -210,13 +211,9 @@ def test_a_foil_and_a_region_are_traced(visit, url, describer):
     enter(page.get_by_label("Score your own expression"), "red ring")
     enter(page.get_by_label("Foil"), "red square")
     add_by_keys(page, "Mark a region", (200, 50, 150, 120))
-    row = {
-        "image": COFFEE,
-        "bbox": box,
-        "foil": "red square",
-        "regions": {"r": [200, 50, 150, 120]},
-    }
-    ((own,),) = describer.explain([row], [["red ring"]], Settings(("shapley",)))
+    regions = {"r": [200, 50, 150, 120]}
+    request = Request({"image": COFFEE, "bbox": box}, ["red ring"], "red square", regions)
+    ((own,),) = describer.run([request], Settings(("shapley",)))
     expect(page.locator(".cause")).to_have_text("What “ring, not square” depended on")
     expect(page.locator(".remark")).to_contain_text("log p(ring) - log p(square)")
     expect_values(page, own.attributions["shapley"], 1)

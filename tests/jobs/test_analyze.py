@@ -24,6 +24,7 @@ from modeling_reg.inference.settings import Settings
 from modeling_reg.metrics.scoring import score
 from modeling_reg.model import extra_partitions
 from modeling_reg.report import style, write
+from modeling_reg.speakers.options import load_plugins
 from modeling_reg.training.reg.presets import new_model
 from tests.analysis.handmade import matching, one
 from tests.speakers.watched import watched
@@ -67,7 +68,8 @@ def test_every_method_has_the_means_of_the_describers_readouts(full, untrained_f
     saved = pd.read_parquet(folder / "referents.parquet")
     assert saved["expression"].tolist() == [d.expression for d in descriptions]
     for method in METHODS:
-        words = [word for d in descriptions for word in d.to_dict()["words"]]
+        alone = [replace(d, attributions={method: d.attributions[method]}) for d in descriptions]
+        words = [word for d in alone for word in d.to_dict()["words"]]
         saved = pd.read_parquet(folder / "words.parquet").query("method == @method")
         for column in ("baseline", "delta", "hardly_affected"):
             expected = np.array([word[column] for word in words], dtype=float)
@@ -174,7 +176,7 @@ def test_any_set_of_partitions_is_analysed(partitions, own_table, tmp_path, monk
         "register_partition('weather', 2, lambda referent: [1, 1])\n",
         encoding="utf-8",
     )
-    extra_partitions.load_plugins([plugin])
+    load_plugins([plugin])
     monkeypatch.setattr("modeling_reg.training.reg.presets.REGISTERED", extra_partitions.REGISTERED)
     torch.manual_seed(0)
     model, processor = new_model("tiny", WORD_SOURCES, changes={"partitions": partitions})

@@ -78,6 +78,7 @@ def assert_same_tables(folder, expected):
         assert found["tables"][name] == [pytest.approx(record, abs=1e-4) for record in records]
 
 
+@pytest.mark.processes
 @pytest.mark.skipif(sys.platform != "linux", reason="Accelerate's test launcher forks")
 def test_two_processes_give_the_tables_of_one(untrained_folder, alone, tmp_path):
     command = [*THIS_FILE, "two", untrained_folder, tmp_path / "out"]
@@ -88,6 +89,7 @@ def test_two_processes_give_the_tables_of_one(untrained_folder, alone, tmp_path)
     assert_same_tables(tmp_path / "out", alone)
 
 
+@pytest.mark.processes
 def test_a_killed_run_resumes_to_the_same_tables(untrained_folder, alone, tmp_path):
     output = tmp_path / "out"
     command = [*THIS_FILE, "die", untrained_folder, output]

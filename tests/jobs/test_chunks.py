@@ -189,6 +189,7 @@ def one_of_two(folder):
     report.write_text(json.dumps(result), encoding="utf-8")
 
 
+@pytest.mark.processes
 @pytest.mark.skipif(sys.platform != "linux", reason="Accelerate's test launcher forks")
 def test_two_processes_finish_what_one_began(tmp_path):
     interrupt(tmp_path / "work")

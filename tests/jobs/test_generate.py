@@ -182,6 +182,7 @@ def launch(processes, model, output, fatal_batch=0):
     return status, [tuple(map(int, line.split())) for line in log.read_text().splitlines()]
 
 
+@pytest.mark.processes
 @pytest.mark.skipif(sys.platform != "linux", reason="Accelerate's test launcher forks")
 def test_two_processes_write_the_same_file_as_one(untrained_folder, undisturbed, tmp_path):
     status, log = launch(2, untrained_folder, tmp_path / "out.jsonl")
@@ -192,6 +193,7 @@ def test_two_processes_write_the_same_file_as_one(untrained_folder, undisturbed,
     assert_same_rows(rows_of(tmp_path / "out.jsonl"), expected)
 
 
+@pytest.mark.processes
 @pytest.mark.skipif(sys.platform == "win32", reason="there is no SIGKILL")
 def test_a_killed_job_continues_where_it_was(untrained_folder, undisturbed, tmp_path, batches):
     output, expected = tmp_path / "out.jsonl", rows_of(undisturbed)

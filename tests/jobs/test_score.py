@@ -293,6 +293,7 @@ def score_shared(shared, predictions, name, *options):
     return json.loads(refexp_score(shared / predictions, "--data", data, "--json", *options))
 
 
+@pytest.mark.processes
 @pytest.mark.skipif(not shutil.which("java"), reason="METEOR needs Java")
 def test_refers_sample_gets_its_published_scores(shared):
     result = score_shared(shared, "data/predictions/refer_sample_refcoco_testA.json", "refcoco")

@@ -34,6 +34,7 @@ def fake_java(tmp_path, monkeypatch):
     meteor.stop()
 
 
+@pytest.mark.processes
 @needs_java
 def test_meteor_works_where_it_is_installed_under_a_path_with_a_space(tmp_path, monkeypatch):
     jar = meteor.files("pycocoevalcap.meteor") / "meteor-1.5.jar"
@@ -45,6 +46,7 @@ def test_meteor_works_where_it_is_installed_under_a_path_with_a_space(tmp_path, 
     assert aggregate(scores.items, np.ones((1, 1)))["meteor"][0] == pytest.approx(100)
 
 
+@pytest.mark.processes
 @needs_java
 def test_meteor_equals_pycocoevalcaps():
     import threading

@@ -91,6 +91,7 @@ def speakers(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_they_let_the_exact_listener_find_the_bigger_one(refexp, speakers):
     def accuracy(name):
         output = speakers / f"{name}.jsonl"
@@ -104,6 +105,7 @@ def test_they_let_the_exact_listener_find_the_bigger_one(refexp, speakers):
     assert accuracy("comparing") > 0.9
 
 
+@pytest.mark.slow
 def test_they_take_the_share_of_that_word(speakers):
     rows = [
         r | {"expression": r["sentences"][1]}
@@ -118,6 +120,7 @@ def test_they_take_the_share_of_that_word(speakers):
     assert share(1) > 0.5 > share(2)  # "the bigger red circle"
 
 
+@pytest.mark.slow
 def test_given_boxes_are_each_others_neighbours_also_as_distractors(speakers):
     first, second = list(load_referents("scenes:pairs:300", split="test"))[:2]
     pipe = load_pipeline(speakers / "comparing")

@@ -166,6 +166,7 @@ def test_decoder_layer_i_reads_encoder_layer_i():
     assert not torch.allclose(before[1], after[1])
 
 
+@pytest.mark.hub
 def test_a_pretrained_resnet_with_folded_norms_equals_timms():
     import timm
 
@@ -215,6 +216,7 @@ print(json.dumps(model.generate(**inputs, num_beams=2).tolist()))
 """
 
 
+@pytest.mark.processes
 def test_a_checkpoint_loads_where_the_package_is_absent(untrained_folder, tmp_path):
     IMAGE.save(tmp_path / "image.png")
     libraries = [sysconfig.get_path(name) for name in ("purelib", "platlib")]

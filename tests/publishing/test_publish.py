@@ -140,6 +140,7 @@ def test_mistakes_are_found_before_anything_is_created(hub, prepared, tmp_path):
     assert hub.repos == {}
 
 
+@pytest.mark.processes
 def test_a_published_space_runs_on_its_own_copy_of_the_package(hub, untrained_folder, tmp_path):
     plugin = tmp_path / "where.py"
     plugin.write_text(

@@ -53,6 +53,7 @@ def words(wording):
     return [wording.text[start:end] for start, end in wording.spans[:-1]]
 
 
+@pytest.mark.hub
 @pytest.mark.parametrize("kind", ["ours", "bert", "released"])
 def test_usual_spellings_come_back_from_every_vocabulary(kind):
     makers = {

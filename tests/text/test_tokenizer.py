@@ -49,11 +49,13 @@ def test_known_tokens(text, tokens):
     assert tokenize(text) == tokens.split()
 
 
+@pytest.mark.processes
 @needs_java
 def test_the_known_tokens_are_coco_captions():
     assert stanford(KNOWN) == [tokens.split() for tokens in KNOWN.values()]
 
 
+@pytest.mark.processes
 @needs_java
 def test_agrees_with_coco_caption_on_every_refcoco_sentence(shared):
     sentences = set()

@@ -140,6 +140,7 @@ debug_launcher(lambda: train(options), num_processes=2)
 """
 
 
+@pytest.mark.processes
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 def test_two_processes_train_like_one(tune, data, tmp_path):
     values = {"start_from": str(tiny.folder("qwen2_vl")), "epochs": 2, "batch_size": 4}
@@ -301,5 +302,5 @@ def test_overwriting_leaves_one_sort_of_model(run, tune, tmp_path):
     tune(run("both", epochs=1), overwrite=True, epochs=1)
     assert not (tmp_path / "both/config.json").exists()
     assert (
-        load_pipeline(run("both", epochs=1, overwrite=True)).describer.speaker.info.prompt is None
+        load_pipeline(run("both", epochs=1, overwrite=True)).describer.speaker.prompt_name is None
     )

@@ -27,6 +27,7 @@ def test_the_share_of_unknown_tokens_is_reported(run, table, caplog, count, leve
     assert [record.levelname for record in caplog.records if wanted in record.message] == [level]
 
 
+@pytest.mark.hub
 def test_berts_tokens_are_said_to_drop_accents(run, table, caplog):
     shape = {"partitions": ["location"], "encoder_layers": 1, "decoder_layers": 1, "head_size": 8}
     data = table(reword=lambda _: ["grüne Tasse"])

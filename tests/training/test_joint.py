@@ -32,6 +32,7 @@ def batcher_of(folder, data, training=True, **options):
     return model, processor, RegBatcher(read_corpus(given).train, processor, given, training)
 
 
+@pytest.mark.slow
 def test_the_hinges_are_those_of_pairs_scored_one_at_a_time(joint, monkeypatch):
     model, processor, batcher = batcher_of(
         joint, "scenes:3", objective="slr", ce_weight=0, margin=3
@@ -76,6 +77,7 @@ def test_the_reinforcer_rewards_an_objects_own_sentence(scenes_folder):
     assert (own > other).float().mean() > 0.75
 
 
+@pytest.mark.slow
 def test_its_own_listener_understands_and_reranks_ten_beams(joint):
     speaker, rows = load_speaker(joint), list(load_referents("scenes:300", split="test"))
     seen = speaker.encode(open_stimuli(rows), EncodingOptions())
@@ -96,6 +98,7 @@ def test_its_own_listener_understands_and_reranks_ten_beams(joint):
         assert results[n]["expression"] == beams[best].text
 
 
+@pytest.mark.slow
 def test_objects_that_all_look_alike_still_get_a_vector(joint):
     listener = load_checkpoint(str(joint))[0].listener
     alike = torch.ones(2, len(listener.centre))
@@ -103,6 +106,7 @@ def test_objects_that_all_look_alike_still_get_a_vector(joint):
     torch.testing.assert_close(listener.objects(alike).norm(dim=1), torch.ones(2))
 
 
+@pytest.mark.slow
 def test_it_resumes_to_the_same_weights_and_other_objectives_drop_the_listener(run, joint):
     options = {"start_from": str(joint), "objective": "slr", "samples": 2, "data": "scenes:3"}
     run("resumed", epochs=1, **options)

@@ -9,6 +9,7 @@ from modeling_reg import load_pipeline
 from modeling_reg.training.options import PRESET_VALUES, TrainOptions
 
 
+@pytest.mark.slow
 def test_tiny_learns_to_single_out_held_out_targets(run):
     pipe = load_pipeline(run(data="scenes", epochs=1, batch_size=64), method="attention")
     held_out = list(scene_referents("val"))[:400]
@@ -44,6 +45,7 @@ def test_a_run_goes_on_with_the_partition_dropout_that_it_began_with(run, monkey
     assert config["partition_dropout"] == 0.3
 
 
+@pytest.mark.hub
 def test_the_paper_presets_loss_falls(run):
     options = {"preset": "paper", "pretrained": False, "limit": 1, "epochs": 2, "batch_size": 2}
     history = json.loads((run(**options) / "training.json").read_text())["history"]

@@ -82,6 +82,7 @@ for line in sys.stdin:
 """
 
 
+@pytest.mark.processes
 @posix
 def test_runs_killed_at_random_moments_end_with_the_same_weights(tmp_path):
     options = {"data": "scenes:6", "preset": "tiny", "epochs": 8, "batch_size": 10, "resume": True}
@@ -200,6 +201,7 @@ debug_launcher(job, num_processes=2)
 """
 
 
+@pytest.mark.processes
 @posix
 def test_two_processes_and_accumulation_train_like_one_process(run, tmp_path):
     # 21 referents in steps of 5 leave one for the last step, and so none for the second process.

@@ -210,6 +210,7 @@ def run(*arguments):
     build_app()([*map(str, arguments)], standalone_mode=False)
 
 
+@pytest.mark.processes
 @pytest.mark.skipif(sys.platform != "linux", reason="Accelerate's test launcher forks")
 def test_two_processes_give_the_tables_of_one(refexp, model, tmp_path):
     command = [*map(str, ("analyze", *DATA, *QUICK, *model, "--output"))]

@@ -8,6 +8,7 @@ from modeling_reg import load_pipeline
 from modeling_reg.pipeline import RegPipeline
 
 
+@pytest.mark.hub
 def test_smolvlm_gives_the_golden_records(shared):
     records = json.loads((shared / "golden/vlm/expected.json").read_bytes())
     options = {"processor_options": {"do_image_splitting": False}}

@@ -398,6 +398,7 @@ class Hub(BaseHTTPRequestHandler):
         pass
 
 
+@pytest.mark.processes
 def test_the_hubs_refusals_each_get_their_remedy_and_a_revision_is_followed(tmp_path):
     tiny.folder("qwen2_vl")
     program = """
