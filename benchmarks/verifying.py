@@ -21,8 +21,8 @@ from modeling_reg.inference.models import load_speaker
 from modeling_reg.inference.readouts import encoding_options
 from modeling_reg.inference.settings import Settings
 from modeling_reg.labelling.options import VerifyOptions
+from modeling_reg.labelling.verify.labeller import candidates_of
 from modeling_reg.labelling.verify.verifier import Verifier
-from modeling_reg.labelling.verify.writer import candidates_of
 from modeling_reg.listeners.loading import open_embedding_listener, open_listener
 from modeling_reg.metrics.scoring import aggregate, score
 from modeling_reg.speakers.options import SpeakerOptions

@@ -13,7 +13,7 @@ _PUBLIC = {
     "RegProcessor": "model.processing_reg",
     "Tile": "speakers.vlm.grids",
     "analyze": "jobs.analyze",
-    "load_analysis": "analysis.saved",
+    "load_analysis": "analysis.dataframes",
     "load_listener": "inference.models",
     "load_pipeline": "pipeline",
     "register_family": "speakers.vlm.families",

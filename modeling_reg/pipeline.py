@@ -18,7 +18,7 @@ from modeling_reg.inference.describer import Describer
 from modeling_reg.inference.models import ModelOptions, load_models, load_speaker
 from modeling_reg.inference.requests import KeyCheck, Request, batches, split_by_box
 from modeling_reg.inference.settings import Settings, refuse_unknown
-from modeling_reg.report.results import Result, Results
+from modeling_reg.report.pipeline_result import Result, Results
 from modeling_reg.speakers.abilities import Pretrained
 from modeling_reg.speakers.base import Speaker
 from modeling_reg.speakers.loading import PipelineModel, speaker_of

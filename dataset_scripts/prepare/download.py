@@ -14,7 +14,7 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from dataset_scripts.coco_names import coco_file_name
-from dataset_scripts.readers.official import zipped_datasets
+from dataset_scripts.readers.refer import zipped_datasets
 from modeling_reg.core.cache import cache_folder, digest
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import MAX_IMAGE_BYTES, is_whole_zip

@@ -85,8 +85,7 @@ def write_prepared(selections: Sequence[Selection], folder: Path, credit: str = 
         } | ({"columns": list(selection.columns)} if selection.columns else {})
     for part, shard in shards.items():
         part.rename(shard)
-    version = FORMAT_VERSION if _extra_features(selections) else 1  # which earlier releases read
-    manifest = {"format_version": version, "datasets": entries}
+    manifest = {"format_version": FORMAT_VERSION, "datasets": entries}
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
     (folder / CARD).write_text(_card(selections, configs, credit), encoding="utf-8")
 

@@ -18,7 +18,7 @@ from modeling_reg.core.limits import card_header, load_json
 
 CARD = "README.md"
 MANIFEST = "refexp_dataset.json"  # marks a prepared folder, and holds what a card cannot
-FORMAT_VERSION = 2  # of a folder with `columns` or `segmentations`; any other is written as 1
+FORMAT_VERSION = 2  # format 1 differs only in never having `columns` or `segmentations`
 
 SplitPatterns = list[tuple[str | None, str]]  # a split, and a glob of its files
 

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dataset_scripts.readers import cards, official, yolo
+from dataset_scripts.readers import cards, refer, yolo
 from dataset_scripts.readers.cells import is_picture_name
 from dataset_scripts.readers.hub import HubDataset
 from dataset_scripts.readers.per_image_files import SplitFiles, per_image_files
@@ -119,15 +119,15 @@ def _offers(text: str, split_by: str | None, wanted: WantedSplits) -> dict[str, 
 def _file_offers(path: Path, split_by: str | None) -> dict[str, _Offer]:
     if not path.is_file():
         raise InputError(f"{path} is a pipe or a device. Save its content to a file first.")
-    if refs := official.REFS.fullmatch(path.name):
+    if refs := refer.REFS.fullmatch(path.name):
         return _folder_offers(path.parent, split_by or refs[1])
     if path.suffix.lower() in (".yaml", ".yml"):
         layout = yolo.named_layout(path)
         return {dataset_name(layout.root.name): _Offer(partial(yolo.yolo_source, layout))}
-    if official.is_pickle(path):
-        official.load_refs(path)  # says so if it names code
+    if refer.is_pickle(path):
+        refer.load_refs(path)  # says so if it names code
         raise InputError(f"{path} is a pickle. Name it refs(unc).p, beside instances.json.")
-    if official.is_zip(path) and (zipped := _zip_offers(path, split_by)):
+    if refer.is_zip(path) and (zipped := _zip_offers(path, split_by)):
         return zipped
 
     def open_table(name: str) -> DataSource:
@@ -141,9 +141,9 @@ def _file_offers(path: Path, split_by: str | None) -> dict[str, _Offer]:
 def _zip_offers(path: Path, split_by: str | None) -> dict[str, _Offer]:
     return {
         dataset_name(Path(inner).name or path.stem): _Offer(
-            partial(official.official_zip, path, inner, split_by=split_by)
+            partial(refer.official_zip, path, inner, split_by=split_by)
         )
-        for inner in official.zipped_datasets(path)
+        for inner in refer.zipped_datasets(path)
     }
 
 
@@ -166,11 +166,11 @@ def _folder_offers(folder: Path, split_by: str | None, default_name: str = "") -
     if is_prepared:
         raise InputError(f"{folder} lacks its card, {cards.CARD}. Run `refexp prepare` again.")
 
-    def refer(place: Path) -> _Offer:
-        return _Offer(partial(official.official_folder, place, split_by=split_by))
+    def official_offer(place: Path) -> _Offer:
+        return _Offer(partial(refer.official_folder, place, split_by=split_by))
 
-    if official.holds_refs(folder):
-        return {default_name: refer(folder)}
+    if refer.holds_refs(folder):
+        return {default_name: official_offer(folder)}
     per_image = {suffix: per_image_files(folder, suffix) for suffix in ("xml", "json")}
     taken = {file for files in per_image.values() for _, file in files}
     offers = {
@@ -184,7 +184,7 @@ def _folder_offers(folder: Path, split_by: str | None, default_name: str = "") -
         offers |= _zip_offers(archive, split_by)
     for pattern in ("data/*/instances.json", "*/instances.json"):
         places = [file.parent for file in sorted(folder.glob(pattern))]
-        offers |= {dataset_name(p.name): refer(p) for p in places if official.holds_refs(p)}
+        offers |= {dataset_name(p.name): official_offer(p) for p in places if refer.holds_refs(p)}
     if not set(offers) & set(BENCHMARKS) and (labels := yolo.label_files(folder)):
         name = dataset_name(folder.parent.name) if default_name == "labels" else default_name
         offers[name] = _Offer(

@@ -17,8 +17,8 @@ from dataset_scripts.readers.column_names import (
     ColumnRoles,
     columns_of,
 )
-from dataset_scripts.readers.model_text import written_boxes
 from dataset_scripts.readers.tables import by_key, column_key
+from dataset_scripts.readers.vlm_boxes import written_boxes
 from dataset_scripts.records import NO_TARGET, SEVERAL_TARGETS
 from dataset_scripts.schema import usual_split
 from modeling_reg.core.errors import InputError

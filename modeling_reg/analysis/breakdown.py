@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from modeling_reg.analysis.allocation import classes_of
 from modeling_reg.analysis.folder import RowFilter, Run
+from modeling_reg.analysis.shares import classes_of
 from modeling_reg.analysis.statistic import commonest_first
 from modeling_reg.core.errors import InputError
 

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from dataset_scripts.distractors import is_distractor
-from modeling_reg.analysis.allocation import sample_groups
 from modeling_reg.analysis.bootstrap import Bootstrap
 from modeling_reg.analysis.folder import Run
+from modeling_reg.analysis.shares import sample_groups
 from modeling_reg.analysis.statistic import Statistics, commonest_first, means, prefixed
 from modeling_reg.core.boxes import Box, pixel_corners
 from modeling_reg.core.layout import Grid, normalise

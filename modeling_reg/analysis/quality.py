@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from modeling_reg.analysis.allocation import shares
 from modeling_reg.analysis.bootstrap import Bootstrap
 from modeling_reg.analysis.folder import SIDES, Run
+from modeling_reg.analysis.shares import shares
 from modeling_reg.analysis.statistic import Statistic, Statistics, means, prefixed
 from modeling_reg.listeners.base import ListenerResult
 from modeling_reg.metrics import scoring

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from modeling_reg.analysis import allocation
+from modeling_reg.analysis import shares
 from modeling_reg.analysis.agreement import agreement
-from modeling_reg.analysis.allocation import dependence
 from modeling_reg.analysis.bootstrap import RESAMPLES, Bootstrap
 from modeling_reg.analysis.breakdown import Breakdown
 from modeling_reg.analysis.comparison import (
@@ -35,15 +34,15 @@ TABLES: dict[str, tuple[Measure, tuple[str, ...]]] = {
     "quality": (quality, ("measure",)),
     "listener": (listener, ("measure",)),
     "variety": (variety, ("measure",)),
-    "shares": (allocation.shares, ("method", "group", "measure")),
-    "dependence": (dependence, ("method", "group", "measure")),
-    "word_classes": (allocation.word_classes, ("method", "group", "measure")),
-    "parts_of_speech": (allocation.parts_of_speech, ("method", "group", "measure")),
-    "layers": (allocation.layers, ("method", "side", "layer", "measure")),
-    "heads": (allocation.heads, ("method", "side", "layer", "head", "measure")),
+    "shares": (shares.shares, ("method", "group", "measure")),
+    "dependence": (shares.dependence, ("method", "group", "measure")),
+    "word_classes": (shares.word_classes, ("method", "group", "measure")),
+    "parts_of_speech": (shares.parts_of_speech, ("method", "group", "measure")),
+    "layers": (shares.layers, ("method", "side", "layer", "measure")),
+    "heads": (shares.heads, ("method", "side", "layer", "head", "measure")),
     "context_objects": (context_objects, ("method", "group", "by", "region")),
     "object_effects": (object_effects, ("group", "objects", "measure")),
-    "faithfulness": (allocation.faithfulness, ("method", "group", "measure")),
+    "faithfulness": (shares.faithfulness, ("method", "group", "measure")),
     "agreement": (agreement, ("method", "measure")),
     "interventions": (conditions, ("intervention", "kind", "method", "group", "measure")),
 }
@@ -140,7 +139,7 @@ def _records(table: str, runs: Sequence[Run], bootstrap: Bootstrap) -> list[Summ
 
 def _differences(groups: Groups, labels: tuple[str, str]) -> list[SummaryRecord]:
     pair = RunPair.of(groups[labels[0]], groups[labels[1]])
-    differences = pair.differences(allocation.shares)
+    differences = pair.differences(shares.shares)
     for measure, comparable in (
         (quality, pair.has_same_references),
         (listener_accuracy, pair.has_one_listener),

@@ -56,7 +56,7 @@ def demo_command(
         spec.check_exists()
 
     from modeling_reg.demo.app import build_demo, launch
-    from modeling_reg.demo.record import Launch
+    from modeling_reg.demo.reproduce import Launch
 
     models = load_models(asked, share_crops=False)  # the speakers keep nothing between visitors
     info, judge = models.speaker.info, models.listener

@@ -21,7 +21,7 @@ def train_command(
     options = read_options(config, flags | reading | shape)
     options.check_output()
 
-    from modeling_reg.publishing.pushing import Pusher
+    from modeling_reg.publishing.training_push import Pusher
     from modeling_reg.training.run import train
 
     best = train(options, Pusher(options) if options.push_to_hub else None).best or {}

@@ -18,7 +18,7 @@ from modeling_reg.demo.photographs import (
     Photographs,
     example_thumbnails,
 )
-from modeling_reg.demo.record import Launch
+from modeling_reg.demo.reproduce import Launch
 from modeling_reg.demo.service import MAX_BOXES, MAX_CHARACTERS, PageRequest, Service
 from modeling_reg.inference.describer import Describer
 from modeling_reg.listeners.base import Listener

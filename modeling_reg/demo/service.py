@@ -18,7 +18,7 @@ from modeling_reg.core.thumbnails import Thumbnails, partition_views
 from modeling_reg.decoding.settings import Decoding, tuning_options
 from modeling_reg.demo.photographs import Photograph, Photographs, open_upload
 from modeling_reg.demo.readout import readout_data, verdict_in_words
-from modeling_reg.demo.record import Launch, used
+from modeling_reg.demo.reproduce import Launch, used
 from modeling_reg.inference.describer import Describer
 from modeling_reg.inference.requests import Request, split_by_box
 from modeling_reg.inference.settings import Settings

@@ -9,10 +9,10 @@ import numpy as np
 from PIL.Image import Image
 
 from modeling_reg.attribution.batch import Batch
-from modeling_reg.attribution.effects import Effects
 from modeling_reg.attribution.faithfulness import faithfulness
 from modeling_reg.attribution.foil import check_methods, contrast, contrast_effect, parting
 from modeling_reg.attribution.methods import METHODS, attribute
+from modeling_reg.attribution.region_effects import Effects
 from modeling_reg.attribution.region_masks import region_mask
 from modeling_reg.attribution.result import Attribution, Description, Foil, Word
 from modeling_reg.attribution.sinks import account_for_sinks

@@ -15,6 +15,7 @@ from dataset_scripts.distractors import distractors_of
 from dataset_scripts.sources import source_text
 from modeling_reg import __version__
 from modeling_reg.analysis.breakdown import resolve_column
+from modeling_reg.analysis.dataframes import Analysis, load_analysis
 from modeling_reg.analysis.folder import OTHER_ORDER, POOLED, ReportView, Run, analysis_files
 from modeling_reg.analysis.run_info import (
     ConditionInfo,
@@ -26,7 +27,6 @@ from modeling_reg.analysis.run_info import (
     SettingsInfo,
     recorded_source,
 )
-from modeling_reg.analysis.saved import Analysis, load_analysis
 from modeling_reg.analysis.tidy import saved_name
 from modeling_reg.analysis.warnings import setting_warnings
 from modeling_reg.core.errors import InputError

@@ -31,8 +31,8 @@ from modeling_reg.jobs.options import GenerateOptions
 from modeling_reg.labelling.options import REASONS
 from modeling_reg.labelling.rows import GeneratedRow, is_held_out, plain_words
 from modeling_reg.labelling.verify.categories import name_of
+from modeling_reg.labelling.verify.labeller import BoxLabel, Labeller
 from modeling_reg.labelling.verify.verifier import Verifier
-from modeling_reg.labelling.verify.writer import BoxLabel, Writer
 from modeling_reg.listeners.base import ListenerResult, verdict_keys
 from modeling_reg.listeners.embedding.listener import EmbeddingListener
 from modeling_reg.listeners.loading import open_embedding_listener
@@ -94,7 +94,7 @@ class _Generation:
         verifier, chooser = None, job.reranker
         if verifying.verify:
             verifier, chooser = Verifier(listener(), verifying), listener()
-        self.writer = Writer(
+        self.labeller = Labeller(
             job.describer, job.settings, verifying.use_category, verifier, listener
         )
 
@@ -135,7 +135,7 @@ class _Generation:
         if self.detected:
             referents = [*map(self.detected.completed, referents)]
         stimuli = open_stimuli(referents)
-        labels = self.writer.write(stimuli)
+        labels = self.labeller.write(stimuli)
         for referent, label in zip(referents, labels, strict=True):
             self.job.check_finite(
                 referent, [expression.description for expression in label.expressions]

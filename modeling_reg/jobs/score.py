@@ -30,10 +30,10 @@ from modeling_reg.jobs.options import ScoreOptions
 from modeling_reg.listeners.base import Listener
 from modeling_reg.listeners.exact import EXACT
 from modeling_reg.metrics.diversity import diversity
-from modeling_reg.metrics.markers import marker_note
 from modeling_reg.metrics.matching import ReferenceRow, Splits, match, referent_rows
 from modeling_reg.metrics.predictions import Predictions, read_predictions
 from modeling_reg.metrics.scoring import Scores, aggregate, fewest_sentences, pool, score
+from modeling_reg.metrics.special_tokens import marker_note
 from modeling_reg.text.language import language_of
 from modeling_reg.text.tokenizer import tokenize
 

@@ -11,10 +11,10 @@ from modeling_reg import __version__
 from modeling_reg.core.errors import InputError
 from modeling_reg.metrics import bleu
 from modeling_reg.metrics.cider import CiderScorer
-from modeling_reg.metrics.markers import marker_note
 from modeling_reg.metrics.meteor import STATISTICS as METEOR_STATISTICS
 from modeling_reg.metrics.meteor import MeteorUnavailable, meteor_from_sums, meteor_statistics
 from modeling_reg.metrics.rouge import rouge_l
+from modeling_reg.metrics.special_tokens import marker_note
 from modeling_reg.text.language import ENGLISH, checked_language, language_of
 from modeling_reg.text.tokenizer import TOKENIZER, tokenizer_name
 

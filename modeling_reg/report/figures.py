@@ -12,9 +12,9 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
-from modeling_reg.analysis.allocation import GROUPS, sample_groups
 from modeling_reg.analysis.folder import POOLED, Groups, Run, splits_of
 from modeling_reg.analysis.quality import BASELINE
+from modeling_reg.analysis.shares import GROUPS, sample_groups
 from modeling_reg.analysis.statistic import SummaryRecord
 from modeling_reg.attribution.methods import leading_first
 from modeling_reg.report.maps import partition_colours

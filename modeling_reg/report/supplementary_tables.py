@@ -5,10 +5,10 @@ between runs, the listener, and `--by`. summary.json has every other statistic o
 import re
 from dataclasses import replace
 
-from modeling_reg.analysis.allocation import GROUPS, NOUN_CONTRAST
 from modeling_reg.analysis.context_objects import KINDS, POSITIONS
 from modeling_reg.analysis.folder import POOLED, SIDES
 from modeling_reg.analysis.quality import MEASURES
+from modeling_reg.analysis.shares import GROUPS, NOUN_CONTRAST
 from modeling_reg.analysis.statistic import SummaryRecord
 from modeling_reg.analysis.summary import FINDINGS
 from modeling_reg.attribution.measures import NEGLIGIBLE

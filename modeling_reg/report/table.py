@@ -9,7 +9,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
-from modeling_reg.analysis.allocation import NOUN_CONTRAST
+from modeling_reg.analysis.shares import NOUN_CONTRAST
 from modeling_reg.analysis.statistic import SummaryRecord
 from modeling_reg.metrics.scoring import LABELS
 from modeling_reg.report.maps import partition_colours

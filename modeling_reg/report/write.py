@@ -19,7 +19,6 @@ from modeling_reg.analysis.robustness import with_other_orders
 from modeling_reg.analysis.summary import summarise
 from modeling_reg.attribution.methods import leading_first
 from modeling_reg.report import figures
-from modeling_reg.report import figures as curves
 from modeling_reg.report.finding_tables import findings_table, in_order, robustness_table
 from modeling_reg.report.gallery import GalleryChoice, read_gallery
 from modeling_reg.report.indexes import referent_index, word_index
@@ -77,8 +76,8 @@ def _method_section(files: "_Files", groups: Groups, stats: SummaryTables, metho
     drawn = {
         "figure2": pooled,
         "layers": files.figure(f"layers_{method}", figures.layer_figure(stats, method)),
-        "noise": files.figure(f"noise_{method}", curves.noise_figure(groups, stats, method)),
-        "sweeps": files.figure(f"sweeps_{method}", curves.sweep_figure(groups, stats, method)),
+        "noise": files.figure(f"noise_{method}", figures.noise_figure(groups, stats, method)),
+        "sweeps": files.figure(f"sweeps_{method}", figures.sweep_figure(groups, stats, method)),
     }
     name = f"figure3_deltas_by_split_{method}"
     if any(len(run.splits) > 1 for runs in groups.values() for run in runs):

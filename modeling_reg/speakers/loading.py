@@ -114,6 +114,6 @@ def speaker_of(model: Any, processor: Any, **more: Any) -> Speaker:
 
 def box_writer(coordinates: str | None) -> BoxText:
     """From what the user typed after --coordinates."""
-    from modeling_reg.speakers.vlm.coordinates import box_text
+    from modeling_reg.speakers.vlm.export_boxes import box_text
 
     return box_text(coordinates or "xyxy-1000")

@@ -12,7 +12,7 @@ from modeling_reg.attribution import alti
 from modeling_reg.attribution.methods import METHODS
 from modeling_reg.attribution.shapley import shapley_values
 from modeling_reg.inference.settings import Settings
-from modeling_reg.speakers import traces as seam_traces
+from modeling_reg.speakers import traces as speaker_traces
 from modeling_reg.speakers.base import EncodingOptions
 from modeling_reg.speakers.reg.encoding import block_trace
 from modeling_reg.speakers.stimuli import open_stimuli
@@ -115,7 +115,7 @@ def test_a_batch_equals_its_items_alone(describer, explain, referents, expressio
 @pytest.mark.parametrize("piece", [1, 1000])
 def test_the_size_of_the_pieces_changes_nothing(explain, monkeypatch, method, piece):
     whole = explain(method)
-    monkeypatch.setattr(seam_traces, "CPU_PIECE", piece)
+    monkeypatch.setattr(speaker_traces, "CPU_PIECE", piece)
     assert_same(explain(method), whole, method)
 
 
@@ -143,10 +143,10 @@ def test_the_backbone_runs_once_for_all_methods(describer, referents):
     assert sum(views) == 2 * len(referents) + 2  # and the grey views of gradient's baseline
 
 
-@pytest.mark.parametrize("piece", [1000, seam_traces.CPU_PIECE])
+@pytest.mark.parametrize("piece", [1000, speaker_traces.CPU_PIECE])
 @torch.no_grad()
 def test_alti_terms_rebuild_every_block_output(describer, referents, monkeypatch, piece):
-    monkeypatch.setattr(seam_traces, "CPU_PIECE", piece)
+    monkeypatch.setattr(speaker_traces, "CPU_PIECE", piece)
     model, traces = describer.speaker.model, []
     encoded = model.encoder(
         **describer.speaker.inputs(open_stimuli(referents), EncodingOptions()),

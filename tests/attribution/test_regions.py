@@ -9,7 +9,7 @@ from PIL import Image
 from pycocotools import mask as coco
 
 from modeling_reg import InputError, load_pipeline
-from modeling_reg.attribution.effects import elsewhere, repainted
+from modeling_reg.attribution.region_effects import elsewhere, repainted
 from modeling_reg.attribution.region_masks import region_mask
 
 SIZE, BOX = (30, 20), [4, 2, 10, 6]

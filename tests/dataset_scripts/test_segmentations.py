@@ -60,11 +60,11 @@ def test_they_come_only_when_asked_for_and_change_nothing_else(outlined, caplog)
     assert full.extras_fingerprint
 
 
-def test_a_prepared_folder_keeps_them_and_is_version_2_only_then(outlined, tmp_path):
-    for name, version in (("refcoco", 2), ("refcoco+", 1)):  # the latter's are all malformed
+def test_a_prepared_folder_keeps_them_where_there_are_any(outlined, tmp_path):
+    for name, has_any in (("refcoco", True), ("refcoco+", False)):  # the latter's are malformed
         prepare(DataSpec(str(outlined.parent), name), output := tmp_path / name)
-        assert json.loads((output / MANIFEST).read_text())["format_version"] == version
-        assert ("| `segmentations` |" in (output / "README.md").read_text()) == (version == 2)
+        assert json.loads((output / MANIFEST).read_text())["format_version"] == 2
+        assert ("| `segmentations` |" in (output / "README.md").read_text()) == has_any
     assert outlines(tmp_path / "refcoco") == EXPECTED
     before, after = (
         select(DataSpec(str(place)), default="all", segmentations=True)

@@ -6,7 +6,7 @@ import pytest
 from dataset_scripts.coco_names import coco_id
 from dataset_scripts.prepare.run import prepare
 from dataset_scripts.prepare.subset import mini_ids, read_image_ids
-from dataset_scripts.readers.official import load_refs
+from dataset_scripts.readers.refer import load_refs
 from dataset_scripts.spec import DataSpec
 from modeling_reg.core.errors import InputError
 

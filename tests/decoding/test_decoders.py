@@ -20,7 +20,7 @@ from modeling_reg.decoding.rerank import rerank_scores
 from modeling_reg.decoding.settings import Decoding
 from modeling_reg.inference.settings import Settings
 from modeling_reg.pipeline import load_pipeline
-from modeling_reg.speakers.reg import decoding as scoring
+from modeling_reg.speakers.reg import decoding as reg_decoding
 from tests.speakers.sharpened import candidates
 
 WORDS_ALONE = Settings(methods=(), style="two", max_new_tokens=5)
@@ -217,8 +217,8 @@ def test_the_words_do_not_depend_on_how_the_work_is_divided(
 ):
     together = say(describer, referents[:4], *decoding)
     monkeypatch.setattr(search, "DECODER_ROWS", 7)
-    monkeypatch.setattr(scoring, "LINES_PER_PASS", 5)
-    monkeypatch.setattr(scoring, "TOKENS_PER_LINE", 7)
+    monkeypatch.setattr(reg_decoding, "LINES_PER_PASS", 5)
+    monkeypatch.setattr(reg_decoding, "TOKENS_PER_LINE", 7)
     assert say(describer, referents[:4], *decoding) == together
 
 

@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 from dataset_scripts.sources import select
 from dataset_scripts.spec import DataSpec
 from modeling_reg.demo.app import build_demo
-from modeling_reg.demo.record import Launch
+from modeling_reg.demo.reproduce import Launch
 from modeling_reg.inference.describer import Describer
 from modeling_reg.inference.models import load_speaker
 from modeling_reg.inference.requests import Request

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from modeling_reg.demo.app import build_demo, launch
-from modeling_reg.demo.record import Launch
+from modeling_reg.demo.reproduce import Launch
 from modeling_reg.inference.models import ModelOptions, load_models
 from modeling_reg.speakers.options import SpeakerOptions
 

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer, models
 from transformers import PreTrainedTokenizerFast
 
 from modeling_reg.core.errors import InputError
-from modeling_reg.metrics.markers import marker_note
+from modeling_reg.metrics.special_tokens import marker_note
 from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.text.spelling import keep_spacing, keeps_spacing
 from modeling_reg.text.tokenizer import tokenize

@@ -33,7 +33,7 @@ def generate(refexp, untrained_folder, tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("REFEXP_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("modeling_reg.labelling.verify.writer.candidates_of", candidates)
+    monkeypatch.setattr("modeling_reg.labelling.verify.labeller.candidates_of", candidates)
     monkeypatch.setattr(
         "modeling_reg.jobs.generate.open_embedding_listener", lambda *_: ColourListener()
     )

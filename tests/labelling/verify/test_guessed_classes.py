@@ -59,7 +59,7 @@ def test_the_command_names_no_box_by_a_doubted_class(
         "modeling_reg.jobs.generate.open_embedding_listener", lambda *_: ColourListener()
     )
     monkeypatch.setattr(
-        "modeling_reg.labelling.verify.writer.candidates_of",
+        "modeling_reg.labelling.verify.labeller.candidates_of",
         lambda _, seen, __: [[Candidate("left cow", 0), Candidate("right cow", 0)]] * len(seen),
     )
     painted([(LEFT, "red"), (RIGHT, "orange")]).save("a.png")

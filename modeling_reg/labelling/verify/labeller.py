@@ -56,7 +56,7 @@ def candidates_of(
 
 
 @dataclass(frozen=True)
-class Writer:
+class Labeller:
     describer: Describer
     settings: Settings
     use_category: bool = False

@@ -70,7 +70,7 @@ def test_the_figure_shows_the_picture_and_conditions_of_its_call(pipe, item):
 
 
 def test_a_long_list_shows_a_few_and_text_stays_text(pipe, item, monkeypatch):
-    monkeypatch.setattr("modeling_reg.report.results.SHOWN", 1)
+    monkeypatch.setattr("modeling_reg.report.pipeline_result.SHOWN", 1)
     page = pipe([item] * 3)._repr_html_()
     assert (page.count("<img"), "<b>" in page) == (1, False)
     assert "1 of 3" in page
