@@ -81,12 +81,14 @@ class RegPipeline(Pipeline):
             speaker.clear_caches()
         shown = {"conditions": settings.caption()}
         was_training, results = self.model.training, Results()
-        self.model.eval()
+        if any(module.training for module in self.model.modules()):  # switching takes longer
+            self.model.eval()
         try:
             for batch in batches(requests, size):
                 results += self.run_single(batch, {}, {"settings": settings}, shown)
         finally:
-            self.model.train(was_training)
+            if was_training:
+                self.model.train()
         return results
 
     def _in_force(self, settings: Settings, options: dict[str, Any], size: int) -> dict[str, Any]:
