@@ -29,8 +29,8 @@ def people(listener, data):
     for name in DATASETS:
         rows = list(load_referents(str(data), name=name, split="val"))
         listener.style = listener.style and name
-        hearings = [listener.hear([row], [row["sentences"]])[0] for row in rows]
-        heard = pd.DataFrame(listener_columns(hearings, spoken=False))
+        results = [listener.hear([row], [row["sentences"]])[0] for row in rows]
+        heard = pd.DataFrame(listener_columns(results, has_expression=False))
         heard["image_id"] = [row["image_id"] for row in rows]
         for measure, found in accuracies(heard, Bootstrap(heard["image_id"])).items():
             print(name, MEASURES[measure], "{:.1f} [{:.1f}, {:.1f}]".format(*estimate(found.draws)))

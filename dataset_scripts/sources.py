@@ -246,8 +246,11 @@ def load_referents(
     splits = (str(split),) if split else ()
     folder = Path(images) if images else None
     text = at_revision(source_text(source, splits, limit), revision)
-    reading = split_by, box_format, skip_bad, limit, encoding, all_objects, streaming
-    spec, need_images = DataSpec(text, name, splits, folder, *reading), True if images else None
+    reading = split_by, box_format, skip_bad or False, limit, encoding, all_objects or False
+    spec, need_images = (
+        DataSpec(text, name, splits, folder, *reading, streaming or False),
+        True if images else None,
+    )
     with HubAccess(token, cache_dir).applied():  # type: ignore[arg-type]
         parts = select(spec, need_images=need_images, default="all", segmentations=True).splits
     if len(parts) > 1:

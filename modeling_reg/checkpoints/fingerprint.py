@@ -27,8 +27,11 @@ _OF_THE_FILE = ("transformers_version", "_from_model_config")
 
 def model_fingerprint(model: RegForConditionalGeneration) -> str:
     """Of the configuration and the weights. Saved results hold it, so it must never change."""
-    absent = _SINCE_FORMAT_2 if model.config.format_version == 1 else ()
-    config = {name: getattr(model.config, name) for name in HASHED_FIELDS if name not in absent}
+    config = {name: getattr(model.config, name) for name in HASHED_FIELDS}
+    # A configuration of format 1 may have been edited to use what came with format 2.
+    uses_format_2 = config["context_image_size"] or config["listener_size"] or config["kinds"]
+    if config["format_version"] == 1 and not uses_format_2:
+        config = {name: value for name, value in config.items() if name not in _SINCE_FORMAT_2}
     text = f"{config}{weights_digest(model.state_dict())}"
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 

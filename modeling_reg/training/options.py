@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, field_validator
 
 from dataset_scripts.spec import DATA, DataSpec
 from modeling_reg.checkpoints.names import checked_model
@@ -16,7 +16,14 @@ from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import as_stored
 from modeling_reg.core.hub import PANEL as HUB
 from modeling_reg.core.limits import load_yaml
-from modeling_reg.core.options import Option, OptionGroup, check_device, flat_options, options_of
+from modeling_reg.core.options import (
+    Option,
+    OptionGroup,
+    check_device,
+    flat_options,
+    hints_of,
+    options_of,
+)
 from modeling_reg.inference.settings import Protocol
 from modeling_reg.speakers.options import PANEL as VLM
 from modeling_reg.speakers.options import PLUGIN, Device, SpeakerOptions, plugin_files
@@ -462,4 +469,10 @@ def _read_yaml(file: Path) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise InputError(f"{file} must hold lines of the form `option: value`.")
     renamed = {str(name).replace("-", "_"): value for name, value in values.items()}
+    for name in renamed.keys() & _READING_NAMES:  # converted here, where the file can be named
+        try:
+            renamed[name] = TypeAdapter(hints_of(DataSpec)[name]).validate_python(renamed[name])
+        except ValidationError as error:
+            fault = error.errors()[0]["msg"]
+            raise InputError(f"'{name}' in {file}: {fault}. See `refexp train --help`.") from None
     return {"start_from" if name == "from" else name: value for name, value in renamed.items()}

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from modeling_reg import RegConfig, load_pipeline
-from modeling_reg.checkpoints.fingerprint import HASHED_FIELDS
+from modeling_reg.checkpoints.fingerprint import HASHED_FIELDS, model_fingerprint
 from modeling_reg.checkpoints.saving import checkpoint_files
 from modeling_reg.inference.models import load_speaker
 
@@ -46,6 +46,13 @@ def test_using_and_saving_a_checkpoint_of_the_first_release_changes_no_fingerpri
 def test_the_code_that_a_release_saved_counts_as_the_checkpoints(thaw, release):
     folder = thaw(release) / "checkpoint"
     assert set(folder.glob("*.py")) <= set(checkpoint_files(folder))
+
+
+def test_a_later_field_counts_in_a_checkpoint_of_format_1_that_is_given_it(frozen):
+    model = load_speaker(frozen / "checkpoint").model
+    before = model_fingerprint(model)
+    model.config.context_image_size = 24
+    assert (model.config.format_version, model_fingerprint(model) == before) == (1, False)
 
 
 def test_every_field_of_the_configuration_is_hashed():

@@ -32,6 +32,11 @@ def test_every_dataset_is_read_with_the_files_data_options(tmp_path, monkeypatch
     shared = {"all_objects": True, "images": tmp_path, "limit": 3}
     specs = read_options(file, {"output": "run", "limit": 3}).with_preset("tiny").specs
     assert specs == [DataSpec("scenes", name, **shared) for name in "ab"]
+    file.write_text('data: scenes\nlimit: "5"\n')
+    assert read_options(file, {"output": "run"}).specs[0].limit == 5
+    file.write_text("data: scenes\nlimit: 0\n")
+    with pytest.raises(InputError, match=r"'limit' in .*run\.yaml: .* equal to 1"):
+        read_options(file, {"output": "run"})
 
 
 @pytest.mark.parametrize(
