@@ -247,10 +247,8 @@ def load_referents(
     folder = Path(images) if images else None
     text = at_revision(source_text(source, splits, limit), revision)
     reading = split_by, box_format, skip_bad or False, limit, encoding, all_objects or False
-    spec, need_images = (
-        DataSpec(text, name, splits, folder, *reading, streaming or False),
-        True if images else None,
-    )
+    spec = DataSpec(text, name, splits, folder, *reading, streaming or False)
+    need_images = True if images else None
     with HubAccess(token, cache_dir).applied():  # type: ignore[arg-type]
         parts = select(spec, need_images=need_images, default="all", segmentations=True).splits
     if len(parts) > 1:

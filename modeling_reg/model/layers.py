@@ -101,10 +101,11 @@ class Attention(nn.Module):
 
     def can_absorb(self) -> bool:
         """Whether it takes an `UnprojectedMemory`, for which it reads two layers' weights instead
-        of calling them. An adapter's layer, or a quantised one, is more than its weight.
+        of calling them. A layer with a hook or an adapter, or a quantised one, is more than that.
         """
         return not (self.training or torch.is_grad_enabled()) and all(
             type(layer) is AttentionLinear
+            and not (layer._forward_hooks or layer._forward_pre_hooks)
             and type(layer.weight) is nn.Parameter
             and (layer.weight.device.type, layer.weight.dtype) == ("cpu", torch.float32)
             for layer in (self.k_proj, self.v_proj)

@@ -64,3 +64,11 @@ def test_a_wrapped_projection_is_called(absorptions):
     block.v_proj = nn.Sequential(block.v_proj, nn.Tanh())
     run(decoder, *rest)
     assert len(absorptions) == LAYERS - 1
+
+
+@torch.no_grad()
+def test_a_hook_on_a_projection_takes_effect():
+    decoder, *rest = decoder_and_inputs()
+    plain, _ = run(decoder, *rest)
+    decoder.layers[0].cross_attn.v_proj.register_forward_hook(lambda _, __, values: 0 * values)
+    assert not torch.allclose(run(decoder, *rest)[0], plain, atol=1e-3)
