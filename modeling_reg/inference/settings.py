@@ -15,7 +15,6 @@ from modeling_reg.attribution.methods import (
     leading_first,
     method_named,
     methods_of,
-    spelled_out,
 )
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.options import (
@@ -160,7 +159,8 @@ class Settings:
         method, noise = given.pop("method", cls.methods[0]), given.pop("noise", {})
         if not isinstance(method, str) or not isinstance(noise, Mapping):
             raise InputError('Give one method, as in method="norm", and noise={"target": 0.5}.')
-        spelled_out(method)
+        if method != BOTH:
+            method_named(method)  # which refuses `all`: a result has one method, or both measures
         given.setdefault("decoding", "greedy" if given.get("num_beams", 1) == 1 else "beam")
         values = values_by_path(cls, given | {"noise": noise.items()})
         return build_options(cls, values | {("methods",): (method,)})
@@ -184,7 +184,7 @@ class Settings:
         return settings
 
     def _check_abilities(self, speaker: Speaker, able: list[str]) -> None:
-        needs = {f"The method {name}": method_named(name).needs for name in self.methods}
+        needs = {f"The method {name}": METHODS[name].needs for name in self.methods}
         needs[f"The decoding {self.decoding.name}"] = self.decoding.needs
         needs["--relative-maps"] = (NeutralRequest,) * self.relative_maps
         needs["--faithfulness"] = (TokenMasking,) * self.faithfulness

@@ -99,7 +99,8 @@ def run_analysis(options: AnalyzeOptions) -> dict[str, Any] | None:
             job.speaker.precision,
         )
 
-    identity = {key: info.to_json()[key] for key in ("parser", "interventions")}
+    recorded = info.to_json()
+    identity = {key: recorded[key] for key in ("parser", "interventions")}
     identity |= {"expressions": options.expressions, "gallery": sorted(work.gallery)}
     identity |= {
         "object effects": options.object_effects,

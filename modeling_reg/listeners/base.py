@@ -42,8 +42,10 @@ def probabilities(scores: Sequence[float], listener: str) -> list[float]:
             f"The listener {listener} gives log-probabilities that are not finite, so its "
             "weights are damaged or its training diverged. Choose another --listener."
         )
-    odds = [math.exp(score - max(scores)) for score in scores]
-    return [value / sum(odds) for value in odds]
+    highest = max(scores)
+    odds = [math.exp(score - highest) for score in scores]
+    total = sum(odds)
+    return [value / total for value in odds]
 
 
 def verdict_of(scores: Sequence[float], listener: str) -> Verdict:

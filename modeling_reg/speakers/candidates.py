@@ -29,9 +29,10 @@ class EncodingCache:
     def encode(
         self, groups: Sequence[Sequence[Stimulus]], options: EncodingOptions
     ) -> list[Candidates]:
+        reader = self.speaker if isinstance(self.speaker, ReadsAnnotations) else None
+
         def key(stimulus: Stimulus) -> Hashable:
-            speaker = self.speaker
-            annotations = isinstance(speaker, ReadsAnnotations) and speaker.annotations(stimulus)
+            annotations = reader and reader.annotations(stimulus)
             return stimulus.picture.digest, stimulus.box, options, annotations
 
         keys = [[key(stimulus) for stimulus in group] for group in groups]
