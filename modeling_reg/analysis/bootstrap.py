@@ -95,3 +95,15 @@ def estimate(draws: np.ndarray) -> Estimate:
         return Estimate(float(draws[0]), None, None)
     low, high = np.quantile(resampled, (0.025, 0.975))
     return Estimate(float(draws[0]), float(low), float(high))
+
+
+def p_value(draws: np.ndarray) -> float | None:
+    """Two-sided, for a difference of zero: twice the share of resamples on its rarer side.
+
+    So it is under 0.05 about where the interval excludes zero. It is at least 2 / (resamples + 1).
+    """
+    resampled = draws[1:][np.isfinite(draws[1:])].round(12)
+    if not (np.isfinite(draws[0]) and len(resampled)):
+        return None
+    rarer = min((resampled <= 0).sum(), (resampled >= 0).sum())
+    return min(1.0, 2 * float(rarer + 1) / (len(resampled) + 1))

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from modeling_reg.analysis import bootstrap
-from modeling_reg.analysis.bootstrap import Bootstrap, estimate
+from modeling_reg.analysis.bootstrap import Bootstrap, estimate, p_value
 
 
 def test_interval_agrees_with_scipy_when_each_image_has_one_item():
@@ -53,3 +53,14 @@ def test_too_few_images_give_a_value_without_an_interval_and_no_items_give_nothi
     assert estimate(resamples.means([1, 1, 2], [1.0, 2.0, 6.0])) == (3.0, None, None)
     assert estimate(resamples.means([], [])) == (None, None, None)
     assert estimate(Bootstrap([]).means([], [])) == (None, None, None)
+
+
+def test_a_p_value_agrees_with_the_paired_t_test():
+    images, random = np.arange(200), np.random.default_rng(0)
+    bootstrap = Bootstrap(images, resamples=4000)
+    for shift in (0, 0.1, 0.2):
+        differences = random.normal(shift, 1, len(images))
+        expected = stats.ttest_1samp(differences, 0).pvalue
+        assert p_value(bootstrap.means(images, differences)) == pytest.approx(expected, abs=0.03)
+    assert p_value(bootstrap.means(images, np.zeros(200))) == 1
+    assert p_value(bootstrap.means(images[:2], [1, 2])) is None
