@@ -2,12 +2,14 @@
 
 import logging
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
+from dataset_scripts.spec import ASKING, DataSpec
 from modeling_reg.core.errors import InputError
-from modeling_reg.core.options import Option, Overwrite
+from modeling_reg.core.files import check_file
+from modeling_reg.core.options import Option, OptionGroup, Overwrite
 from modeling_reg.jobs.options import GenerateOptions
 from modeling_reg.labelling.options import (
     FORMATS,
@@ -17,6 +19,7 @@ from modeling_reg.labelling.options import (
     ExportOptions,
     MovedImages,
     ReviewedOnly,
+    StudyOptions,
 )
 
 
@@ -32,7 +35,20 @@ def generate_command(options: GenerateOptions) -> None:
 
 
 def review_command(
-    rows: Annotated[Path, typer.Argument(help="The JSON Lines that `refexp generate` wrote.")],
+    rows: Annotated[
+        Path,
+        typer.Argument(
+            help="The JSON Lines that `refexp generate` wrote. With --blind, anyone's predictions."
+        ),
+    ],
+    others: Annotated[
+        list[Path] | None, typer.Argument(help="With --blind: other systems' predictions.")
+    ] = None,
+    *,
+    study: StudyOptions,
+    data: Annotated[
+        dict[str, Any], OptionGroup(DataSpec, without=("splits", "images", "streaming", *ASKING))
+    ],
     form: Annotated[
         Literal["odvg", "mdetr", "refcoco", "dataset", "chat"] | None,
         typer.Option("--format", help=f"Also export from the page, as {FORMATS_HELP}."),
@@ -40,15 +56,47 @@ def review_command(
     output: Annotated[Path | None, typer.Option("--output", help="Where to export.")] = None,
     coordinates: Coordinates = None,
     reviewed_only: ReviewedOnly = False,
-    splits: ExportedSplits = None,
-    images: MovedImages = None,
+    splits: Annotated[
+        list[str] | None,
+        Option(
+            "Repeatable: the splits to export (default: train, or all for a folder), or with "
+            "--blind to show (default: the test splits, else val).",
+            "--split",
+        ),
+    ] = None,
+    images: Annotated[
+        str | None, Option("Folder, zip or dataset that holds the images, if they have moved.")
+    ] = None,
     overwrite: Overwrite = False,
     port: Annotated[
         int, typer.Option("--port", min=0, max=65535, help="On this machine. 0 takes a free one.")
     ] = 0,
     browser: Annotated[bool, typer.Option("--open", help="Open the page in a browser.")] = False,
 ) -> None:
-    """Go through generated expressions on their pictures, the least sure first."""
+    """Go through generated expressions on their pictures, the least sure first.
+
+    With --blind, participants see an expression and its picture, and click the object.
+    """
+    paths = [rows, *(others or ())]
+    if study.blind:
+        if form or output or coordinates or reviewed_only or overwrite:
+            raise InputError(
+                "--blind exports and replaces nothing. Leave out those options, and name the "
+                "file of clicks with --clicks."
+            )
+        if "source" not in data:
+            raise InputError("--blind needs the pictures and their boxes. Give --data.")
+        spec = DataSpec(**data, splits=tuple(splits or ()), images=Path(images) if images else None)
+        spec.check_exists()
+        for path in paths:
+            check_file(path)
+
+        from modeling_reg.labelling.review.server import serve_study
+
+        return serve_study(paths, spec, study, port, browser)
+    if others or data.keys() - {"source"}:
+        raise InputError("Several files, and the options that read data, are for --blind. Add it.")
+
     from modeling_reg.labelling.review.decisions import Decisions
     from modeling_reg.labelling.review.export import Exporter
     from modeling_reg.labelling.review.pictures import PictureFinder
@@ -62,7 +110,8 @@ def review_command(
         export = ExportOptions(form, output, coordinates, reviewed_only, splits or ())
         exporter = Exporter(export, overwrite)
         exporter.check()
-    serve(Decisions(read, PictureFinder(read.path, images)), exporter, port, browser)
+    pictures = PictureFinder(read.path, images or data.get("source"))
+    serve(Decisions(read, pictures), exporter, port, browser)
 
 
 def export_command(

@@ -1,4 +1,7 @@
-"""The options of `--detect`, `--verify`, `--use-category` and an export. Needs no torch."""
+"""The options of `--detect`, `--verify`, `--use-category`, `--blind` and an export.
+
+Needs no torch.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +17,7 @@ DETECTION = "Detection"
 DETECTOR = "facebook/detr-resnet-50"
 
 TRAINING = "Expressions for training"
+BLIND = "Asking people"
 
 # In the order of the checks. A box has the reason of the candidate that came furthest.
 REASONS = {
@@ -45,6 +49,14 @@ ExportedSplits = Annotated[
 ]
 
 
+def _refuse_without(options: object, switch: str, *independent: str) -> None:
+    """The other options of its class mean nothing without the switch."""
+    for name, option in options_of(type(options)).items():
+        is_given = getattr(options, name) != getattr(type(options), name)
+        if is_given and name not in independent and not getattr(options, switch):
+            raise InputError(f"{option.flag(name)} is for --{switch}. Add that, or leave it out.")
+
+
 @dataclass(frozen=True)
 class DetectOptions:
     detect: Annotated[bool, Option("Find the boxes with a detector.", "--detect", DETECTION)] = (
@@ -61,9 +73,7 @@ class DetectOptions:
 
     def __post_init__(self) -> None:
         check_options(self)
-        for name, option in options_of(DetectOptions).items():
-            if not self.detect and getattr(self, name) != getattr(DetectOptions, name):
-                raise InputError(f"{option.flag(name)} is for --detect. Add that, or leave it out.")
+        _refuse_without(self, "detect")
         if self.detect:
             checked_model(self.detector)
 
@@ -90,12 +100,7 @@ class VerifyOptions:
 
     def __post_init__(self) -> None:
         check_options(self)
-        for name, option in options_of(VerifyOptions).items():
-            is_given = name != "use_category" and getattr(self, name) != getattr(
-                VerifyOptions, name
-            )
-            if is_given and not self.verify:
-                raise InputError(f"{option.flag(name)} is for --verify. Add that, or leave it out.")
+        _refuse_without(self, "verify", "use_category")
         checked_model(self.listener)
 
     def decoding(self, asked: Decoding) -> Decoding:
@@ -105,6 +110,31 @@ class VerifyOptions:
                 "options, and set their number with --candidates."
             )
         return Decoding("beam", self.candidates) if self.verify else asked
+
+
+@dataclass(frozen=True)
+class StudyOptions:
+    blind: Annotated[
+        bool,
+        Option("People click the object, and see no box or system.", "--blind", BLIND),
+    ] = False
+    clicks: Annotated[Path, Option("Where each click is appended.", panel=BLIND)] = Path(
+        "clicks.jsonl"
+    )
+    human: Annotated[
+        bool, Option("Also show a sentence of the data's, as one more system.", "--human", BLIND)
+    ] = False
+    per_participant: Annotated[
+        int, Option("The most referents that one person is shown.", panel=BLIND, low=1)
+    ] = 100
+    completion_code: Annotated[
+        str | None, Option("Shown to whoever finishes, for a crowd platform.", panel=BLIND)
+    ] = None
+    seed: Annotated[int, Option("Of who sees what, and in which order.", panel=BLIND, low=0)] = 0
+
+    def __post_init__(self) -> None:
+        check_options(self)
+        _refuse_without(self, "blind")
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,26 @@
-"""The review in a real browser, and the export that follows it."""
+"""The review in a real browser, the export that follows it, and the blind review."""
 
+import io
 import json
 import socket
 import threading
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
 import pytest
 import uvicorn
+from PIL import Image
 from playwright.sync_api import expect
 
 from dataset_scripts import load_referents
-from modeling_reg.labelling.options import ExportOptions
+from dataset_scripts.spec import DataSpec
+from modeling_reg.labelling.options import ExportOptions, StudyOptions
+from modeling_reg.labelling.review.clicks import read_clicks
 from modeling_reg.labelling.review.decisions import Decisions
 from modeling_reg.labelling.review.export import Exporter
 from modeling_reg.labelling.review.server import Review, build_app
+from modeling_reg.labelling.review.study import Study
 from modeling_reg.labelling.rows import RowsFile
 from tests.labelling.verify.doubles import painted
 
@@ -28,9 +34,25 @@ SAID = [
 
 
 @pytest.fixture
-def start(tmp_path, monkeypatch):
-    """Starts a server of the same rows, and gives its address."""
+def host(tmp_path, monkeypatch):
+    """Serves a review or a study, and gives its address."""
     monkeypatch.chdir(tmp_path)
+
+    def host(work):
+        server = uvicorn.Server(uvicorn.Config(build_app(work, "secret"), log_level="error"))
+        listening = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        (thread := threading.Thread(target=server.run, args=([listening],))).start()
+        stack.callback(thread.join)
+        stack.callback(vars(server).update, should_exit=True, force_exit=True)
+        return f"http://127.0.0.1:{listening.getsockname()[1]}/secret/"
+
+    with ExitStack() as stack:
+        yield host
+
+
+@pytest.fixture
+def start(host):
+    """Starts a server of the same rows, and gives its address."""
     with Path("rows.jsonl").open("w", encoding="utf-8") as file:
         for number, (name, x, said) in enumerate(SAID):
             painted([((0, 0, ord(name[0]), 9), "red")]).save(name)
@@ -43,16 +65,9 @@ def start(tmp_path, monkeypatch):
 
     def start():
         exporter = Exporter(ExportOptions("odvg", Path("t.jsonl")), False)
-        app = build_app(Review(Decisions(RowsFile(Path("rows.jsonl"))), exporter), "secret")
-        server = uvicorn.Server(uvicorn.Config(app, log_level="error"))
-        listening = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        (thread := threading.Thread(target=server.run, args=([listening],))).start()
-        stack.callback(thread.join)
-        stack.callback(vars(server).update, should_exit=True, force_exit=True)
-        return f"http://127.0.0.1:{listening.getsockname()[1]}/secret/"
+        return host(Review(Decisions(RowsFile(Path("rows.jsonl"))), exporter))
 
-    with ExitStack() as stack:
-        yield start
+    return start
 
 
 def test_keep_edit_drop_and_write(visit, start, refexp):
@@ -127,3 +142,67 @@ def test_undo_keeps_typed_words_and_enter_passes_over_a_dropped_field(visit, sta
     page.reload()
     expect(fields.first).to_have_value("right dog")
     expect(forms.nth(1)).to_have_attribute("data-state", "dropped")
+
+
+def test_participants_click_in_the_pictures_own_pixels_and_are_told_nothing(visit, host):
+    """The photograph lies on its side in its file, and is larger than what is sent."""
+    boxes = {"red": (1311, 117, 233, 171), "blue": (151, 619, 277, 193)}
+    upright, exif = (
+        painted([(box, paint) for paint, box in boxes.items()], (1800, 900)),
+        Image.Exif(),
+    )
+    exif[274] = 6
+    upright.rotate(90, expand=True).save("holiday.jpg", exif=exif, comment="a caption")
+    ids = {"red": 70707, "blue": 80808}
+    rows = [f"holiday.jpg,{ids[paint]},{str(box)[1:-1]}" for paint, box in boxes.items()]
+    Path("boxes.csv").write_text("\n".join(["image,ref_id,x,y,w,h", *rows]))
+    systems = {Path("alpha.json"): "thing", Path("omega.json"): MARKUP}
+    for path, noun in systems.items():
+        path.write_text(json.dumps({ids[paint]: f"{paint} {noun}" for paint in boxes}))
+    study = Study([*systems], DataSpec("boxes.csv"), StudyOptions(True, completion_code="C0DE"))
+    address, responses = host(study), []
+
+    def click_the_paint(page, progress):
+        """By what the screen shows. A double click must not answer the next picture too."""
+        expect(page.locator("#progress")).to_have_text(progress)
+        paint = page.locator("#expression").inner_text().split()[0]
+        screen = Image.open(io.BytesIO(page.screenshot(scale="css"))).convert("RGB")
+        red, green, blue = np.moveaxis(np.asarray(screen, int), 2, 0)
+        down, across = np.nonzero({"red": red, "blue": blue}[paint] - green > 200)
+        page.mouse.dblclick(across.mean() + 0.5, down.mean() + 0.5)
+
+    ada = visit(f"{address}?PROLIFIC_PID=ada", viewport={"width": 900, "height": 400})
+    bob = visit(address, viewport={"width": 360, "height": 640}, device_scale_factor=2)
+    bob.get_by_label("Your id").fill("bob")
+    ada.on("response", responses.append)
+    for page in (ada, bob):
+        page.get_by_role("button", name="Start").click()
+        click_the_paint(page, "1 of 2")
+    click_the_paint(ada, "2 of 2")
+    expect(ada.locator("#end")).to_contain_text("C0DE")
+    bob.reload()
+    bob.get_by_role("button", name="Start").click()
+    expect(bob.locator("#progress")).to_have_text("2 of 2")
+    bob.get_by_role("button", name="I cannot tell").click()
+    expect(bob.locator("#end")).to_be_visible()
+
+    *pointed, unsure = clicks = read_clicks(Path("clicks.jsonl"))
+    assert [click.participant for click in clicks] == ["ada", "bob", "ada", "bob"]
+    assert len({(click.ref_id, click.system) for click in clicks}) == 4
+    assert unsure.point is None
+    for click in pointed:
+        x, y, w, h = boxes[click.expression.split()[0]]
+        assert click.point == pytest.approx((x + w / 2, y + h / 2), abs=8)
+        assert click.bbox == (x, y, w, h)
+        assert 0 < click.seconds < 30
+
+    states = [response.json() for response in responses if "/picture" not in response.url]
+    assert [[*state] for state in states] == [["done", "total", "trial", "expression", "code"]] * 3
+    assert [state["code"] for state in states] == [None, None, "C0DE"]
+    first, second = (response.body() for response in responses if "/picture" in response.url)
+    assert first == second  # for two boxes, so none is drawn
+    sent = str([ada.content(), first, [(r.url, r.headers) for r in responses], states])
+    for secret in ("alpha", "omega", "holiday", "caption", "70707", "80808"):
+        assert secret not in sent
+    for route in ("page", "pictures/0", "review.js", "../openapi.json", "../start?participant=x"):
+        assert ada.request.get(address + route).status == 404

@@ -1,28 +1,34 @@
-"""The review's page, served to this machine alone."""
+"""The review's page, or the blind review's, served to this machine alone."""
 
 import contextlib
 import io
 import logging
 import math
+import re
 import secrets
 import socket
 import threading
 import webbrowser
 from collections import Counter
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import uvicorn
 from fastapi import APIRouter, FastAPI, Request
 from fastapi.responses import FileResponse, JSONResponse, Response
+from filelock import FileLock, Timeout
 
+from dataset_scripts.spec import DataSpec
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.images import open_image
 from modeling_reg.core.limits import MAX_SENTENCE_CHARACTERS
-from modeling_reg.labelling.options import REASONS
+from modeling_reg.core.outputs import atomic_file, beside
+from modeling_reg.labelling.options import REASONS, StudyOptions
 from modeling_reg.labelling.review.decisions import Decision, Decisions, Entry
 from modeling_reg.labelling.review.export import Exporter
 from modeling_reg.labelling.review.pictures import FoundPicture
+from modeling_reg.labelling.review.study import Answer, Study
 from modeling_reg.labelling.rows import GeneratedRow, is_same_box, plain_words
 
 logger = logging.getLogger(__name__)
@@ -33,7 +39,7 @@ SHOWN_SIDE = 1280
 
 LOOPBACK = "127.0.0.1"
 PAGE = Path(__file__).parent / "page"
-_FILES = {"": "review.html", "review.css": "review.css", "review.js": "review.js"}
+_ADDRESS = re.compile(r"http://[\d.]+:(\d{1,5})/([\w-]+)/")
 
 
 def _least_sure(row: GeneratedRow) -> float:
@@ -124,11 +130,8 @@ class Review:
         ]
         return {"index": index, "name": first.image, "size": size, "fault": fault, "boxes": boxes}
 
-    def jpeg(self, index: int) -> bytes:
-        image = open_image(self._found(index).path)
-        image.thumbnail((SHOWN_SIDE, SHOWN_SIDE))
-        image.save(file := io.BytesIO(), "JPEG", quality=88)
-        return file.getvalue()
+    def image(self, index: int) -> str:
+        return self._found(index).path
 
     def decide(
         self, index: int, box: int, place: int, decision: Decision, displayed: Decision | None
@@ -169,9 +172,16 @@ class _Request(Decision):
     seen: Decision | None = None
 
 
-def build_app(review: Review, secret: str) -> FastAPI:
-    """All lies under a secret path, so that no other user or web site can read or decide."""
-    app, routes, turn = FastAPI(openapi_url=None), APIRouter(prefix=f"/{secret}"), threading.Lock()
+def _picture_response(source: Any) -> Response:
+    image = open_image(source)
+    image.thumbnail((SHOWN_SIDE, SHOWN_SIDE))
+    image.info = {}  # Pillow would pass on a comment, which may be a caption
+    image.save(file := io.BytesIO(), "JPEG", quality=88)
+    return Response(file.getvalue(), media_type="image/jpeg")
+
+
+def _review_routes(review: Review) -> APIRouter:
+    routes, turn = APIRouter(), threading.Lock()
 
     @routes.get("/page")
     def page(number: int | None = None) -> dict[str, Any]:
@@ -180,7 +190,7 @@ def build_app(review: Review, secret: str) -> FastAPI:
 
     @routes.get("/pictures/{index}")
     def picture(index: int) -> Response:
-        return Response(review.jpeg(index), media_type="image/jpeg")
+        return _picture_response(review.image(index))
 
     @routes.post("/decisions/{index}/{box}/{place}")
     def decide(index: int, box: int, place: int, request: _Request) -> dict[str, Any]:
@@ -196,8 +206,52 @@ def build_app(review: Review, secret: str) -> FastAPI:
             with turn:
                 return {"said": review.export(), "status": review.status()}
 
-    for route, name in _FILES.items():
-        routes.get(f"/{route}")(_sender(PAGE / name))
+    return routes
+
+
+def _study_routes(study: Study) -> APIRouter:
+    routes, turn = APIRouter(), threading.Lock()
+
+    def concealing(work: Callable[[], Any], kind: type[Exception], message: str) -> Any:
+        """The cause names a file, so it is for the console alone."""
+        try:
+            return work()
+        except kind as error:
+            logger.warning(str(error))
+            raise InputError(f"{message} Please tell whoever runs this study.") from None
+
+    @routes.post("/start")
+    def start(participant: str) -> dict[str, Any]:
+        with turn:
+            return study.state(participant)
+
+    @routes.get("/picture")
+    def picture(participant: str, trial: str) -> Response:
+        with turn:
+            image = study.image(participant, trial)
+        return concealing(lambda: _picture_response(image), Exception, "The picture is missing.")
+
+    @routes.post("/answer")
+    def answer(participant: str, given: Answer) -> dict[str, Any]:
+        with turn:
+            return concealing(lambda: study.answer(participant, given), OSError, "Not saved.")
+
+    return routes
+
+
+def build_app(work: Review | Study, secret: str) -> FastAPI:
+    """All lies under a secret path, so that no other user or web site can read or decide.
+
+    A study has none of the review's routes.
+    """
+    app = FastAPI(openapi_url=None)
+    page, routes = (
+        ("study", _study_routes(work))
+        if isinstance(work, Study)
+        else ("review", _review_routes(work))
+    )
+    for file in PAGE.glob(f"{page}.*"):
+        routes.get("/" if file.suffix == ".html" else f"/{file.name}")(_sender(file))
 
     def refusal(_: Request, error: Exception) -> JSONResponse:
         message = "There is no such box." if isinstance(error, IndexError) else str(error)
@@ -207,7 +261,7 @@ def build_app(review: Review, secret: str) -> FastAPI:
 
     for kind in (InputError, OSError, IndexError):
         app.add_exception_handler(kind, refusal)
-    app.include_router(routes)
+    app.include_router(routes, prefix=f"/{secret}")
     return app
 
 
@@ -215,22 +269,53 @@ def _sender(file: Path) -> Any:
     return lambda: FileResponse(file, headers={"Content-Security-Policy": "default-src 'self'"})
 
 
+def _listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server((LOOPBACK, port))
+    except (OSError, OverflowError):
+        raise InputError(f"Cannot listen on port {port}. Choose another --port.") from None
+
+
+def _url(listening: socket.socket, secret: str) -> str:
+    return f"http://{LOOPBACK}:{listening.getsockname()[1]}/{secret}/"
+
+
+def _run(work: Review | Study, listening: socket.socket, secret: str, browser: bool) -> None:
+    logger.info(f"The review is at {_url(listening, secret)} (Ctrl+C stops it).")
+    if browser:
+        webbrowser.open(_url(listening, secret))
+    with contextlib.suppress(KeyboardInterrupt):
+        uvicorn.Server(uvicorn.Config(build_app(work, secret), log_level="error")).run([listening])
+
+
 def serve(decisions: Decisions, exporter: Exporter | None, port: int, browser: bool) -> None:
     """Until Ctrl+C. The export is then brought up to date."""
-    review, secret = Review(decisions, exporter), secrets.token_urlsafe(12)
-    try:
-        listening = socket.create_server((LOOPBACK, port))
-    except OSError:
-        raise InputError(f"Cannot listen on port {port}. Choose another --port.") from None
-    with listening:
-        url = f"http://{LOOPBACK}:{listening.getsockname()[1]}/{secret}/"
-        logger.info(f"The review is at {url} (Ctrl+C stops it).")
+    review = Review(decisions, exporter)
+    with _listen(port) as listening:
         logger.info(f"Each decision is saved at once, in {review.decisions.path}.")
-        if browser:
-            webbrowser.open(url)
-        with contextlib.suppress(KeyboardInterrupt):
-            uvicorn.Server(uvicorn.Config(build_app(review, secret), log_level="error")).run(
-                [listening]
-            )
+        _run(review, listening, secrets.token_urlsafe(12), browser)
     if exporter and not review.is_exported:
         logger.info(review.export())
+
+
+def serve_study(
+    paths: Sequence[Path], spec: DataSpec, options: StudyOptions, port: int, browser: bool
+) -> None:
+    """Until Ctrl+C. The address is kept beside the clicks, so that links outlast a restart."""
+    clicks, kept = options.clicks.resolve(), beside(options.clicks, ".address")
+    earlier = kept.exists() and _ADDRESS.fullmatch(kept.read_text("ascii", "replace").strip())
+    if earlier is None:
+        raise InputError(f"{kept} does not hold a study's address. Move it away.")
+    secret = earlier[2] if earlier else secrets.token_urlsafe(12)
+    try:
+        lock = FileLock(clicks.with_name(f".{clicks.name}.lock")).acquire(timeout=0)
+    except Timeout:
+        raise InputError(
+            f"Another server writes to {options.clicks}. Stop it, or choose another --clicks."
+        ) from None
+    with lock, _listen(port or (int(earlier[1]) if earlier else 0)) as listening:
+        study = Study(paths, spec, options)
+        with atomic_file(kept) as scratch:
+            scratch.write_text(_url(listening, secret) + "\n", "ascii")
+        logger.info(f"Each click is saved at once, in {options.clicks}.")
+        _run(study, listening, secret, browser)
