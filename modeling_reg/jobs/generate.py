@@ -30,13 +30,13 @@ from modeling_reg.jobs.job import Job, select_items
 from modeling_reg.jobs.options import GenerateOptions
 from modeling_reg.labelling.options import REASONS
 from modeling_reg.labelling.rows import GeneratedRow, ItemRow, is_held_out, plain_words
-from modeling_reg.labelling.verify.categories import name_of
 from modeling_reg.labelling.verify.labeller import BoxLabel, Labeller
 from modeling_reg.labelling.verify.verifier import Verifier
 from modeling_reg.listeners.base import ListenerResult, verdict_keys
 from modeling_reg.listeners.embedding.listener import EmbeddingListener
 from modeling_reg.listeners.loading import open_embedding_listener
 from modeling_reg.speakers.stimuli import Stimulus, open_stimuli
+from modeling_reg.text.nouns import name_of
 
 logger = logging.getLogger(__name__)
 

@@ -2,13 +2,20 @@
 
 import re
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 
+from modeling_reg.text.word_lists import IRREGULAR_PLURALS, NARROWER_KINDS, PEOPLE_CLASSES
+
 PERSON = "person"
+_CODE = re.compile(r"/[mg]/\w+|(?:n|(?:label|class|category)\W*)?[\d\W]*", re.IGNORECASE)
+_PLURAL_ENDINGS = (
+    *(("(?<!s)s", ""), ("(?<=[sxzho])es", ""), ("ies", "y")),
+    *(("ves", "f"), ("ves", "fe"), ("men", "man")),
+)
 
 
 class Kind(NamedTuple):
@@ -87,3 +94,50 @@ def is_noun(word: str) -> bool:
 
 def is_person(noun: str | None) -> bool:
     return noun in words_for(PERSON)
+
+
+def name_of(category: str | None) -> str | None:
+    """`Traffic_Light` is "traffic light", and `USB cable` stays. A number or a code is no name."""
+    if not category or _CODE.fullmatch(category) or _CODE.fullmatch(category.replace("_", " ")):
+        return None
+    words = category.replace("_", " ").split()
+    return " ".join(word.lower() if word[1:] == word[1:].lower() else word for word in words)
+
+
+@lru_cache(maxsize=2**16)
+def forms_of(noun: str) -> frozenset[str]:
+    """The noun, and whatever it may be the plural of."""
+    singulars = (re.sub(f"{plural}$", singular, noun) for plural, singular in _PLURAL_ENDINGS)
+    return frozenset({noun, IRREGULAR_PLURALS.get(noun, noun), *singulars})
+
+
+def _entries(text: str) -> frozenset[str]:
+    return frozenset(filter(None, map(str.strip, text.split(","))))
+
+
+@cache
+def word_group(name: str) -> frozenset[str]:
+    """The words for what is `worn`, a `body`, a `part`, too `general`, or a `backdrop`."""
+    return _entries(_listed()["unspoken"][name]) | (worn_words() if name == "worn" else set())
+
+
+@cache
+def true_names(noun: str) -> frozenset[str]:
+    """Every word that is true of a thing of this kind. Empty for a kind that the list lacks."""
+    words = words_for(noun)
+    if not words:
+        return frozenset()
+    further = (_listed()["also"].get(words[0], ""), NARROWER_KINDS.get(words[0], ""))
+    people = role_words() | PEOPLE_CLASSES if words[0] == PERSON else ()
+    return frozenset({*words, *people, *_entries(",".join(further))})
+
+
+@cache
+def _things() -> frozenset[str]:
+    groups = (*map(word_group, _listed()["unspoken"]), *map(true_names, _listed()["also"]))
+    return frozenset(_kinds_of()).union(*groups)
+
+
+def is_thing(noun: str) -> bool:
+    """As `is_noun`, with the words that only other speakers use."""
+    return not _things().isdisjoint(forms_of(noun))

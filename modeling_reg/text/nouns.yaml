@@ -161,3 +161,87 @@ unsaid:
   origin: african american arab asian caucasian chinese hispanic indian japanese latino mexican
 # Before a word for a person these would be read as a guess at origin.
 unsaid_of_people: black brown white
+
+# The rest serves to read other speakers' words, as the `naming` score does. No model says these.
+# Further words that are true of a kind, besides its own, its narrower kinds' and, for people, roles.
+also:
+  person: >-
+    gentleman, gal, lad, fellow, toddler, infant, teen, teenager, youth, male, female, individual,
+    someone, somebody, figure, couple, crowd, blonde, brunette, redhead, grandmother, grandfather,
+    parent, customer, server, vendor, shopper, tourist, traveler, commuter, photographer, musician,
+    performer, sportsman, motorcyclist, equestrian, swimmer, jogger, fielder, kicker, thrower,
+    firefighter, businesswoman, monk, santa, onlooker, bystander
+  bike: cycle, tricycle
+  car: sedan, hatchback, van, minivan, cab, automobile, wagon, coupe
+  motorcycle: moped, scooter, cycle, moto, motor cycle, dirtbike, harley
+  plane: aircraft, aeroplane, airliner, jetliner, biplane, seaplane
+  bus: minibus, coach, trolleybus, double decker, double-decker, shuttle
+  train: subway, metro, trolley, streetcar, railcar, caboose, boxcar, train car, train engine
+  truck: pickup, lorry, semi, firetruck, fire engine, van, ambulance
+  boat: vessel, barge, tugboat, rowboat, motorboat, dinghy, catamaran
+  traffic light: stoplight, stop light, signal
+  bench: pew, seat
+  bird: seagull, hen, dove, duckling, chick, parakeet, egret, cardinal, macaw, emu
+  cat: tabby, feline
+  dog: >-
+    pup, doggy, doggie, canine, hound, terrier, retriever, labrador, poodle, pug, bulldog, beagle,
+    husky, collie, spaniel, chihuahua, dachshund, corgi, dalmatian, german shepherd, pit bull
+  horse: pony, foal, stallion, mare, colt
+  sheep: ewe
+  cow: cattle, steer, heifer
+  bear: cub, grizzly
+  backpack: rucksack, knapsack, pack
+  umbrella: parasol
+  tie: necktie, bowtie
+  suitcase: baggage, briefcase, suit case
+  surfboard: surf board
+  tennis racket: racquet
+  bottle: flask
+  wine glass: wineglass, goblet
+  cup: teacup, tumbler
+  bowl: ramekin
+  sandwich: sub, hamburger, cheeseburger, panini, hoagie
+  orange: tangerine, clementine, mandarin
+  hot dog: sausage, wiener, frankfurter, chili dog
+  cake: cheesecake
+  chair: recliner, stool, highchair, lounger
+  couch: loveseat, love seat, settee, futon, sectional
+  plant: houseplant, flowerpot, planter, flower, fern, cactus, succulent, shrub
+  bed: mattress, bunk, crib
+  table: tabletop
+  toilet: urinal, commode, potty, toilet bowl
+  tv: television, display
+  laptop: notebook, macbook
+  remote: remote control, controller, wiimote
+  phone: cellphone, smartphone, iphone, telephone, mobile
+  microwave: microwave oven
+  oven: stovetop, cooker, range
+  sink: basin, washbasin
+  fridge: freezer
+  book: novel, textbook, cookbook, paperback
+  vase: urn
+  teddy bear: teddybear, stuffed animal, stuffed toy, plush toy, plushie, soft toy
+  hair dryer: hairdryer, dryer
+unspoken:
+  worn: >-
+    t-shirt, tshirt, tee, blouse, sweatshirt, jumper, blazer, tuxedo, uniform, outfit, clothes,
+    clothing, trousers, leggings, sleeve, beanie, wetsuit, tank top, tie
+  body: >-
+    head, face, hair, beard, ponytail, eye, ear, nose, mouth, neck, shoulder, arm, elbow, hand,
+    finger, thumb, torso, body, butt, leg, knee, foot
+  # After a noun, these leave its kind as it is: "zebra tail", "pizza slice".
+  part: >-
+    tail, wing, paw, trunk, fur, slice, floret, stalk, stem, crust, bun, peel, wheel, tire, seat,
+    screen, door, handle, hood, lid, cushion
+  # Too wide to be a right name, or a wrong one.
+  general: >-
+    animal, mammal, creature, pet, wildlife, vehicle, food, meal, snack, dessert, fruit, vegetable,
+    veggie, produce, drink, beverage, furniture, appliance, device, electronics, equipment,
+    container, utensil, tool, accessory, machine, structure
+  # What a picture may well show although no box marks it.
+  backdrop: >-
+    wall, floor, ceiling, window, door, curtain, shelf, cabinet, counter, countertop, plate, tray,
+    tablecloth, cloth, fabric, carpet, rug, room, kitchen, bathroom, bedroom, restaurant, building,
+    street, road, sidewalk, pavement, station, fence, pole, field, court, park, ground, dirt, sand,
+    snow, grass, tree, bush, leaf, rock, mountain, beach, water, ocean, wave, sky, cloud, landscape,
+    forest, city, surface

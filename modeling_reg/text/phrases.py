@@ -1,45 +1,35 @@
-"""The phrase that refers, within an answer such as "The object in the image is a red couch."; and
-what a short English expression claims: a kind of thing, looks and places. Needs no torch.
-"""
+"""What a short English expression claims: a kind of thing, looks and places. Needs no torch."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from modeling_reg.text.nouns import is_noun, is_person, worn_words
+from modeling_reg.text.nouns import (
+    forms_of,
+    is_noun,
+    is_person,
+    is_thing,
+    word_group,
+    worn_words,
+)
 from modeling_reg.text.word_lists import (
     AGES,
     ARTICLES,
     BASIC_COLOURS,
+    COLOURS_AND_SHADES,
+    DETERMINERS,
     EMPTY_NOUNS,
     LINKS,
+    NO_KINDS,
     ORDINALS,
+    PICTURE_WORDS,
+    PLACE_NOUNS,
     PLACE_OF,
     TIES,
+    TRANSITIVE_VERBS,
     VIEWPOINTS,
 )
-
-_TASK = rf"(?:{'|'.join(EMPTY_NOUNS)}|picture|photo|photograph|box|subject|name|region|area)"
-_QUALIFIER = (
-    r"(?:in|on|at|inside|within|from|of|to|behind|shown|depicted|described|marked|that|you)\b"
-)
-_SUBJECT = (
-    rf"(?:(?:the|this|that|these)\s+)?(?:[\w-]+\s+){{0,2}}?{_TASK}(?:\s+{_QUALIFIER}.*?)??"
-    r"|it|this|that|these|they|there|here|we|i|you"
-)
-_VERB = (
-    r"(?:\s+(?:(?:appears?|seems?)\s+to\s+be|looks?\s+like|is|are|was|(?:can\s+)?see"
-    r"|shows|depicts|contains|features|displays|captures|consists\s+of|has)|['’]s)\b:?"
-)
-_VIEW = r"(?:an?|the)\s+(?:[\w-]+\s+){0,2}?(?:close-up|view|image|photo|photograph|picture|type)"
-_FRAME = re.compile(
-    rf"""[\W_]*(?:(?:{_TASK}|box)\s*:[\W_]*)*
-    (?:(?:{_QUALIFIER}[^.]*?\s)??(?:{_SUBJECT}){_VERB}\s+(?:(?:likely|probably|called|of)\s+)*)?
-    (?:{_VIEW}\s+of\s+)?["“'*]*""",
-    re.IGNORECASE | re.VERBOSE,
-)
-_SENTENCE_END = re.compile(r"""["”*]*(?:[.!?]["”*]*(?:\s|\Z)|\n|\Z)""")
 
 _RELATIONS = TIES | ORDINALS
 _STRESS = "far|very|most|side|edge"
@@ -49,15 +39,104 @@ _WHERE = re.compile(
     rf"(?:(?:to|of|from) (?:the )?(?:{'|'.join(sorted(VIEWPOINTS))}) )?"
 )
 _WORD = re.compile(r"\w+(?:[-'’]\w+)*")
+_NO_NOUN = re.compile(r"\d|^.$|['’]|...(?:ing|ed|est|ly|ish|most|ful|less)$")
+_LONGEST = 60  # words within which a head is sought
+
+_LINKS = (LINKS - {"and"}) | TIES | TRANSITIVE_VERBS | {
+    *("are", "was", "w", "for", "as", "inside", "into", "onto", "atop", "beneath", "underneath"),
+    *("around", "across", "along", "among", "toward", "towards", "without", "whose", "where"),
+    *("no", "while", "like"),
+}  # fmt: skip
+_NO_NOUNS = frozenset().union(
+    NO_KINDS, EMPTY_NOUNS, PICTURE_WORDS, PLACE_NOUNS, PLACE_OF, ORDINALS, COLOURS_AND_SHADES,
+    DETERMINERS, AGES, _LINKS, {"and", "or"},
+)  # fmt: skip
+_OF_ANIMALS_TOO = ("baby", "kid", "child")
+_SPECIFIED = re.compile(
+    r"\b(?:(?:is|are|be)(?= an? | \w+\W*$)|specifically|namely|possibly|probably|likely)\b"
+)
 
 
-def referring_phrase(answer: str) -> tuple[int, int]:
-    """Its characters: the first sentence, less any frame that only announces the object."""
-    label = re.match(rf"[\W_]*(?:{_TASK}\s*:[\W_]*)*", answer, re.IGNORECASE)
-    end = _SENTENCE_END.search(answer, label.end() if label else 0)
-    assert end is not None
-    frame = _FRAME.match(answer, 0, end.start())
-    return frame.end() if frame else 0, end.start()
+def is_english(word: str) -> bool:
+    """Whether these lists have it."""
+    return word in _NO_NOUNS or is_thing(word)
+
+
+def _noun_spans(words: Sequence[str], is_name: Callable[[str], bool]) -> list[tuple[int, int]]:
+    """The nouns before any link, each with as many words as make one, as "hot dog" does."""
+    spans: list[tuple[int, int]] = []
+    for start, word in enumerate(words):
+        ends = [n for n in (3, 2, 1) if is_name(" ".join(words[start : start + n]))]
+        is_link = word in LINKS - {"and"} or word in _RELATIONS or word.endswith("ing")
+        if spans and start < spans[-1][1]:
+            continue
+        if word in ("with", "wearing", "to") or (is_link and spans and not ends):
+            break
+        if ends:
+            spans.append((start, min(start + ends[0], len(words))))
+    return spans
+
+
+def head_nouns(phrase: str, names: Collection[str] = ()) -> list[str]:
+    """What any speaker's phrase calls its object: nothing in "second from left", a man in "man on a
+    horse", and both things in "bowl of rice". `names` are nouns too.
+    """
+
+    def is_name(run: str) -> bool:
+        return any(form in names for form in forms_of(run)) or (
+            is_thing(run) and (run not in COLOURS_AND_SHADES or f"an {run}" in text)
+        )
+
+    text = phrase.lower()
+    words = re.sub(r"['’]s\b", " 's", " ".join(_WORD.findall(text)[:_LONGEST])).split()
+    heads: list[str] = []
+    start, is_tied = 0, False
+    for end, link in enumerate([*words, ""]):
+        part = words[start:end]
+        is_next_thing = link in DETERMINERS or link in ("and", "or")
+        if is_next_thing and _noun_spans([w for w in part if w not in COLOURS_AND_SHADES], is_name):
+            link = "and"
+        elif link and link not in _LINKS:
+            continue
+        if is_tied and not _is_place(part[: 1 + (part[:1] == ["the"])]):
+            break
+        heads += _heads_of(part, link, is_name)
+        if link == "of" and not is_tied and part[-1:] not in (["left"], ["right"]):
+            start = end + 1
+        elif heads or link not in ("on", "in", "at", "to", "from"):
+            break
+        else:  # a place may come first, as in "second from left zebra"
+            start, is_tied = end + 1, True
+    is_vague = all(forms_of(head) & word_group("general") for head in heads)
+    if is_vague and (specified := _SPECIFIED.search(text, 0, 10 * _LONGEST)):
+        return head_nouns(text[specified.end() :], names) + heads  # "the animal is a zebra"
+    return heads
+
+
+def _is_place(words: Sequence[str]) -> bool:
+    return any(word in PLACE_NOUNS or word in VIEWPOINTS for word in words)
+
+
+def _heads_of(words: Sequence[str], link: str, is_name: Callable[[str], bool]) -> list[str]:
+    """Of words that hold no link, and which `link` follows."""
+    nouns = [" ".join(words[start:end]) for start, end in _noun_spans(words, is_name)]
+    nouns = [noun for noun in nouns if noun not in COLOURS_AND_SHADES] or nouns
+    if not nouns:  # the last word that is not known to be something else
+        unknown = [word for word in words if word not in _NO_NOUNS and not _NO_NOUN.search(word)]
+        is_top = words[-1:] == ["top"] and COLOURS_AND_SHADES.intersection(words[-2:-1])
+        return ["shirt"] if is_top and not unknown else unknown[-1:] * (link != "of")
+    *earlier, last = nouns
+    if earlier and link == "is" and is_person(last) and earlier[-1] not in word_group("worn"):
+        return earlier[-1:]  # "bench guy is on"
+    is_worn, is_body, is_part, is_general = (
+        forms_of(last) & word_group(group) for group in ("worn", "body", "part", "general")
+    )
+    for noun in filter(is_person, earlier):
+        if is_worn or not (noun in _OF_ANIMALS_TOO or "'s" in words):
+            return [noun]  # "man white shirt"
+    if link == "of" and (is_body or "slice" in forms_of(last)):
+        return earlier[-1:]
+    return earlier[-1:] if earlier and (is_body or is_part or is_general) else [last]
 
 
 @dataclass(frozen=True)
@@ -73,17 +152,8 @@ class Phrase:
         """The noun is the last before any link, as in "baby giraffe on left"; but a person comes
         before their clothes, as in "man white shirt". `name` is a noun too.
         """
-        words, spans = tuple(_WORD.findall(text.lower())), list[tuple[int, int]]()
-        for start, word in enumerate(words):
-            runs = {n: " ".join(words[start : start + n]) for n in (3, 2, 1)}
-            ends = [n for n, run in runs.items() if is_noun(run) or run == name.lower()]
-            is_link = word in LINKS - {"and"} or word in _RELATIONS or word.endswith("ing")
-            if spans and start < spans[-1][1]:
-                continue
-            if word in ("with", "wearing", "to") or (is_link and spans and not ends):
-                break
-            if ends:
-                spans.append((start, min(start + ends[0], len(words))))
+        words = tuple(_WORD.findall(text.lower()))
+        spans = _noun_spans(words, lambda run: is_noun(run) or run == name.lower())
         nouns = [" ".join(words[start:end]) for start, end in spans]
         if not nouns:
             return cls(words, None)

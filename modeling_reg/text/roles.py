@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from filelock import FileLock
 
 from modeling_reg.core.errors import InputError
+from modeling_reg.text.answers import referring_phrase
 from modeling_reg.text.language import ENGLISH
-from modeling_reg.text.phrases import referring_phrase
 from modeling_reg.text.word_lists import (
     ARTICLES,
     COCO_NOUNS,

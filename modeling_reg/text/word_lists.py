@@ -109,6 +109,27 @@ PICTURE_WORDS = _COMMON_PICTURES | _words("photograph shot")
 VIEWPOINTS = _COMMON_PICTURES | _words("us you me camera")
 # A prompted model's words for its task and its pictures, which name nothing in the scene.
 EMPTY_NOUNS = ("object", "objects", "image", "scene", "thing", "item", "answer")
+IRREGULAR_PLURALS = {
+    "children": "child", "mice": "mouse", "geese": "goose", "feet": "foot", "oxen": "ox",
+}  # fmt: skip
+# These stand where a noun could, and name no kind of thing.
+NO_KINDS = _words(
+    """one ones it this that these those them he she him her his their its my your i we you us me
+    something anything nothing none stuff thingy piece pieces bit bunch pile stack group pair set
+    lot number kind type sort view close-up closeup blur blob noise static pattern texture shape
+    color colors colour colours pixel pixels mess mix mixture collection variety array series
+    reflection shadow design sorry yes unknown two three four five six all both any some only just
+    very most more less almost whole full partial entire main plain empty open close clear blurry
+    fuzzy noisy grainy abstract unclear visible hidden bright darker lighter pale colorful long
+    longer short huge medium wide thin thick fat round flat straight vertical horizontal wooden
+    metal plastic leather plaid stripe stripes bald new cut off out up down away upside there here
+    alone same different"""
+)
+# What follows these is another thing, even where no noun went before, as in "holding a cup".
+TRANSITIVE_VERBS = _words(
+    "holding wearing riding carrying using touching cutting throwing catching hitting pulling "
+    "pushing feeding petting playing covering containing has have holds wears"
+)
 # What people call COCO's categories besides their names.
 SYNONYMS = {
     "person": "man woman guy girl boy lady kid child baby dude player people",

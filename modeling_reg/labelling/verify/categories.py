@@ -6,7 +6,6 @@ thing that has a name.
 """
 
 import json
-import re
 from dataclasses import replace
 from functools import cache
 
@@ -37,18 +36,8 @@ from modeling_reg.text.word_lists import (
     TIES,
 )
 
-_CODE = re.compile(r"/[mg]/\w+|(?:n|(?:label|class|category)\W*)?[\d\W]*", re.IGNORECASE)
-
 KIND_SLACK = 3.0  # in SigLIP's logits, by which another noun may suit the crop better
 RIVALS = 3
-
-
-def name_of(category: str | None) -> str | None:
-    """`Traffic_Light` is "traffic light", and `USB cable` stays. A number or a code is no name."""
-    if not category or _CODE.fullmatch(category) or _CODE.fullmatch(category.replace("_", " ")):
-        return None
-    words = category.replace("_", " ").split()
-    return " ".join(word.lower() if word[1:] == word[1:].lower() else word for word in words)
 
 
 def is_someone(name: str) -> bool:

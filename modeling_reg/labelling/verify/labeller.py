@@ -12,7 +12,7 @@ from modeling_reg.inference.describer import Describer
 from modeling_reg.inference.readouts import Utterance
 from modeling_reg.inference.settings import Settings
 from modeling_reg.labelling.options import VerifyOptions
-from modeling_reg.labelling.verify.categories import belief_in, is_guessed, name_of, renamed
+from modeling_reg.labelling.verify.categories import belief_in, is_guessed, renamed
 from modeling_reg.labelling.verify.verifier import Candidate, Verifier
 from modeling_reg.listeners.embedding.listener import EmbeddingListener
 from modeling_reg.speakers.abilities import BeamSearch
@@ -20,6 +20,7 @@ from modeling_reg.speakers.absence import encode
 from modeling_reg.speakers.base import Encoding, Speaker
 from modeling_reg.speakers.candidates import likelihoods
 from modeling_reg.speakers.stimuli import Stimulus
+from modeling_reg.text.nouns import name_of
 
 
 class LabelExpression(NamedTuple):

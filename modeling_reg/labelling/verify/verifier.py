@@ -16,12 +16,11 @@ from modeling_reg.labelling.verify.categories import (
     RIVALS,
     belief_in,
     is_guessed,
-    name_of,
     renamed,
 )
 from modeling_reg.listeners.embedding.listener import EmbeddingListener
 from modeling_reg.speakers.stimuli import Stimulus
-from modeling_reg.text.nouns import PERSON, are_alike, is_noun, is_person, worn_words
+from modeling_reg.text.nouns import PERSON, are_alike, is_noun, is_person, name_of, worn_words
 from modeling_reg.text.phrases import Phrase
 from modeling_reg.text.word_lists import (
     ARTICLES,

@@ -1,6 +1,7 @@
 import pytest
 
-from modeling_reg.labelling.verify.categories import name_of, renamed
+from modeling_reg.labelling.verify.categories import renamed
+from modeling_reg.text.nouns import name_of
 from modeling_reg.text.phrases import Phrase
 
 

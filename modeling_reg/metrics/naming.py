@@ -1,0 +1,148 @@
+"""Whether an expression names the right kind of thing, and if not, where its name may come from.
+
+docs/naming.md has the definitions. The rules are English, and need no model.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from math import nan
+
+import pandas as pd
+
+from modeling_reg.core.errors import InputError
+from modeling_reg.text.answers import referring_phrase
+from modeling_reg.text.language import ENGLISH, checked_language, language_of
+from modeling_reg.text.nouns import (
+    PERSON,
+    forms_of,
+    is_thing,
+    name_of,
+    true_names,
+    word_group,
+)
+from modeling_reg.text.phrases import head_nouns, is_english
+
+COLUMNS = ("naming", "names_scene", "names_absent")
+NAMING_VERSION = 1
+"""Raise it with any change to the rules or the word lists that can move a score."""
+
+_WORD = re.compile(r"[^\W\d_]+")
+
+
+def naming(
+    expressions: Sequence[str],
+    categories: Sequence[str | None],
+    sentences: Sequence[Sequence[str]],
+    others: Sequence[Sequence[str | None] | None],
+    language: str | None = None,
+) -> pd.DataFrame:
+    """A row of `COLUMNS` for each expression: 1 or 0, or NaN where it cannot be told.
+
+    Each has its target's category, people's sentences for the target, and the categories of the
+    picture's other objects, which are None if unknown. Without a `language`, the text tells it.
+    """
+    if not len(expressions) == len(categories) == len(sentences) == len(others):
+        raise InputError("Give a category, sentences and the other categories for each expression.")
+    if any(isinstance(item, str) for item in (*sentences, *others)):
+        raise InputError("Give each expression's sentences and other categories as lists.")
+    language = checked_language(language)
+    is_foreign = language != ENGLISH if language else _is_foreign(tuple(expressions))
+    rows = [
+        (nan, nan, nan)
+        if is_foreign or (not language and _is_foreign((expression,)))
+        else _judge(expression, category, _listed(references) or [], _listed(scene))
+        for expression, category, references, scene in zip(
+            expressions, categories, sentences, others, strict=True
+        )
+    ]
+    return pd.DataFrame(rows, columns=list(COLUMNS), dtype=float)
+
+
+def _listed(values: object) -> list[str] | None:
+    """A table holds a list as an array, and a missing one as None or NaN."""
+    return [v for v in values if isinstance(v, str)] if isinstance(values, Iterable) else None
+
+
+def _judge(
+    expression: str, category: object, sentences: list[str], others: list[str] | None
+) -> tuple[float, float, float]:
+    category_names = _names_of(category)
+    scene_names = frozenset().union(*map(_names_of, others or ()))
+    known = frozenset(name for name in category_names | scene_names if not _is_listed(name))
+    right_names = set(category_names)
+    for sentence in sentences:
+        if not _is_foreign((sentence,)):
+            right_names |= _peoples_names(sentence, known, category_names, scene_names)
+    if not right_names:
+        return nan, nan, nan
+
+    heads = _heads(expression, known)
+    forms = frozenset().union(*map(forms_of, heads))
+    is_of_a_person = bool(forms & (word_group("worn") | word_group("body")))
+    is_right = bool(forms & right_names) or (
+        is_of_a_person and PERSON in right_names and not forms & scene_names
+    )
+    if others is None:  # for every row alike, or the mean would be that of the right names
+        return is_right, nan, nan
+    if is_right or not heads:
+        return is_right, False, False
+    if forms & scene_names or (is_of_a_person and PERSON in scene_names):
+        return False, True, False
+    mentioned = frozenset().union(*map(forms_of, _WORD.findall(" ".join(sentences).lower())))
+    may_be_there = mentioned.union(*map(word_group, ("general", "backdrop", "body", "part")))
+    is_a_thing = is_thing(heads[0]) or re.search(r"\ban? ", expression, re.IGNORECASE)
+    return False, False, bool(is_a_thing) and not forms_of(heads[0]) & may_be_there
+
+
+def _is_listed(name: str) -> bool:
+    """Whether it is taken for a noun wherever it stands. "Orange" and "box" need a category."""
+    return is_thing(name) and name not in ("orange", "box", "lime", "peach", "marker", "arrow")
+
+
+@lru_cache(maxsize=2**12)
+def _names_of(category: object) -> frozenset[str]:
+    """A category may list synonyms, as "couch, sofa" does, or give its sense in brackets."""
+    name = name_of(category) if isinstance(category, str) else None
+    names: set[str] = set()
+    for synonym in re.split("[,;/]", re.sub(r"\(.*?\)", "", name or "").lower()):
+        if words := synonym.split():
+            forms = forms_of(" ".join(words))
+            listed = frozenset().union(*map(true_names, forms))
+            if not listed and forms & true_names(PERSON):
+                listed = true_names(PERSON)
+            names |= forms | (listed or forms_of(words[-1]))
+    return frozenset(names)
+
+
+def _peoples_names(
+    sentence: str,
+    known: frozenset[str],
+    category_names: frozenset[str],
+    scene_names: frozenset[str],
+) -> frozenset[str]:
+    names: set[str] = set()
+    for head in _heads(sentence, known):
+        forms = forms_of(head)
+        is_someone = forms & (true_names(PERSON) | word_group("worn"))
+        if not category_names:
+            names |= _names_of(head) | (true_names(PERSON) if is_someone else set())
+        elif not (is_someone and PERSON in scene_names - category_names):
+            names |= forms  # unless it slips to someone nearby, as "man sitting here" for a chair
+    return frozenset(names)
+
+
+@lru_cache(maxsize=2**16)
+def _heads(text: str, known: frozenset[str]) -> list[str]:
+    start, end = referring_phrase(text, known)
+    return head_nouns(text[start:end], known)
+
+
+@lru_cache(maxsize=2**16)
+def _is_foreign(texts: tuple[str, ...]) -> bool:
+    """The identifier errs on terse English, so it is asked only where few words are listed ones."""
+    words = _WORD.findall(" ".join(texts).lower())
+    if 2 * sum(map(is_english, words)) >= len(words):
+        return False
+    has_no_latin = not re.search("[a-z]", "".join(words))
+    return has_no_latin or language_of(texts) not in (None, ENGLISH)
