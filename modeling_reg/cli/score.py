@@ -10,6 +10,7 @@ from modeling_reg.cli.options import Json
 from modeling_reg.core.files import check_file
 from modeling_reg.jobs.options import ScoreOptions
 
+NAMING = {"naming": "Naming", "names_scene": "Names the scene", "names_absent": "Names the absent"}
 DIVERSITY = {
     "vocabulary_size": ("Vocabulary", 0),
     "mean_length": ("Mean length", 2),
@@ -24,7 +25,7 @@ def score_command(
     options: ScoreOptions,
     as_json: Json = False,
 ) -> None:
-    """Score predictions with BLEU, CIDEr, METEOR, ROUGE-L and a listener."""
+    """Score predictions by naming, BLEU, CIDEr, METEOR, ROUGE-L and a listener."""
     check_file(predictions)
 
     from modeling_reg.jobs.score import score_file
@@ -42,9 +43,11 @@ def _show(result: dict[str, Any], meteor: bool) -> None:
     columns = [*result["splits"].items()]
     if len(columns) > 1:
         columns.append(("Pooled", result))
-    cells = {f"  {split}": _cells(values, meteor) for split, values in columns}
+    cells = {f"  {split}": _cells(values, result, meteor) for split, values in columns}
     print(pd.DataFrame(cells).fillna("undefined").to_string())
     print("\nScores are x100; in brackets, 95% bootstrap intervals over images.")
+    if baseline := result.get("baseline"):
+        print(f"Baseline: {baseline['name']}. Each p is two-sided, from the same paired resamples.")
     for _, values in columns:
         print(values["signature"])
     if listener := result.get("listener"):
@@ -58,23 +61,30 @@ def _show(result: dict[str, Any], meteor: bool) -> None:
         print(f"Listener: {listener['name']}{style}.{caution}")
 
 
-def _cells(result: dict[str, Any], meteor: bool) -> dict[str, str]:
+def _cells(result: dict[str, Any], pooled: dict[str, Any], meteor: bool) -> dict[str, str]:
+    """A split's column. A score that no split has referents for gets no row."""
     from modeling_reg.metrics.scoring import LABELS
 
-    labels = {key: label for key, label in LABELS.items() if meteor or key != "meteor"}
+    labels = {key: label for key, label in (LABELS | NAMING).items() if pooled["counts"][key]}
+    if not meteor:
+        labels.pop("meteor", None)
     cells = {"Referents": f"{result['referents']:,}"}
     for key, label in labels.items():
         cells[label] = _number(result[key], *(result["intervals"][key] or ()))
-    if meteor and result["meteor"] is None:
+        if result["counts"][key] not in (0, result["referents"]):
+            cells[label] += f" of {result['counts'][key]:,}"
+    if "meteor" in labels and pooled["meteor"] is None and result["meteor"] is None:
         cells[labels.pop("meteor")] = "unavailable"
     for key, (label, digits) in DIVERSITY.items():
         cells[label] = _number(result[key], form=f",.{digits}f")
     if baseline := result.get("baseline"):
         cells["Referents compared"] = f"{baseline['referents']:,}"
-        cells["Baseline's CIDEr"] = _number(baseline["cider"])
-        cells["CIDEr / baseline"] = _number(**baseline["cider_ratio"], form=".2f")
+        if "cider" in labels:
+            cells["Baseline's CIDEr"] = _number(baseline["cider"])
+            cells["CIDEr / baseline"] = _number(**baseline["cider_ratio"], form=".2f")
         for key, label in labels.items():
-            cells[f"{label} - baseline"] = _number(**baseline["difference"][key], form="+.1f")
+            difference = baseline["difference"][key]
+            cells[f"{label} - baseline"] = _difference(difference, baseline["p_values"][key])
     return cells | (_listener_cells(result["listener"]) if "listener" in result else {})
 
 
@@ -88,8 +98,13 @@ def _listener_cells(listener: dict[str, Any]) -> dict[str, str]:
         cells[name] = _number(**listener[key] or undefined)
     if baseline := listener.get("baseline"):
         cells["Baseline's accuracy"] = _number(**baseline["accuracy"] or undefined)
-        cells["Accuracy - baseline"] = _number(**baseline["difference"] or undefined, form="+.1f")
+        cells["Accuracy - baseline"] = _difference(baseline["difference"], baseline["p_value"])
     return cells
+
+
+def _difference(difference: dict[str, Any] | None, p: float | None) -> str:
+    shown = _number(**difference or {"value": None}, form="+.1f")
+    return shown if p is None else f"{shown} p={p:.3f}"
 
 
 def _number(

@@ -36,8 +36,8 @@ BOX_TOLERANCE = OVERSHOOT + 1  # pixels: boxes get clipped, and rounded
 _BENCHMARK = re.compile(r"refcoco(\+|[_-]?plus|[pg](?![a-z]))?", re.IGNORECASE)
 
 
-def referent_rows(selection: Selection) -> dict[str, list[ReferenceRow]]:
-    columns = ["ref_id", "ann_id", "image_id", "bbox", "sentences"]
+def referent_rows(selection: Selection, *further: str) -> dict[str, list[ReferenceRow]]:
+    columns = ["ref_id", "ann_id", "image_id", "bbox", "sentences", *further]
     return {
         split: [
             {**cells, "row": row}
