@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from modeling_reg.metrics.cider import likeness
+from modeling_reg.metrics.cider import Likeness
 from modeling_reg.speakers.base import Speaker
 from modeling_reg.speakers.candidates import Candidates, likelihoods
 from modeling_reg.text.tokenized import TokenizedText
@@ -15,7 +15,8 @@ FLATTENING = 0.5  # the power of each probability: people vary more than a speak
 
 def agreement(texts: Sequence[str], log_probs: Tensor) -> Tensor:
     """Each text's expected likeness to one drawn from them all."""
-    return log_probs.new_tensor(likeness(texts)) @ (FLATTENING * log_probs).softmax(0)
+    likeness = Likeness(texts).among(range(len(texts)))
+    return log_probs.new_tensor(likeness) @ (FLATTENING * log_probs).softmax(0)
 
 
 def consensus(

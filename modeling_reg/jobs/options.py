@@ -283,7 +283,8 @@ class ScoreOptions:
     ] = field(default_factory=SpeakerOptions)
     protocol: Protocol = "default"
     baseline: Annotated[
-        Path | None, Option("Other predictions, compared on the same referents.")
+        Path | None,
+        Option("Other predictions to compare with, or 'blind': a floor learnt from the train split."),
     ] = None
     meteor: Annotated[
         bool, Option("METEOR needs Java, which starts slowly.", "--meteor/--no-meteor")
@@ -302,8 +303,17 @@ class ScoreOptions:
         object.__setattr__(self, "models", ModelOptions(listener=listener))
         object.__setattr__(self, "language", checked_language(self.language))
         self.data.check_exists()
-        if self.baseline:
-            check_file(self.baseline)
+        if self.baseline_file:
+            check_file(self.baseline_file)
+        elif self.baseline and self.baseline.is_file():
+            raise InputError(
+                "--baseline blind is the blind baseline, but here it is also a file. For the file, "
+                f"give {self.baseline.absolute()}; for the blind baseline, rename the file."
+            )
+
+    @property
+    def baseline_file(self) -> Path | None:
+        return None if self.baseline == Path("blind") else self.baseline
 
 
 def listed_names(texts: Texts) -> Texts:

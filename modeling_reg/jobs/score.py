@@ -21,11 +21,15 @@ from modeling_reg.metrics.matching import ReferenceRow
 from modeling_reg.metrics.naming import naming
 from modeling_reg.metrics.scoring import LABELS, Scores, aggregate, fewest_sentences, pool, score
 from modeling_reg.metrics.special_tokens import marker_note
-from modeling_reg.text.language import language_of
+from modeling_reg.text.language import ENGLISH, language_of
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+NOT_ENGLISH = (
+    "Naming finds nouns by the rules of English, and the language here is '{}', so do not rely on "
+    "it. If it is English, pass --language en."
+)
 
 
 @dataclass(frozen=True)
@@ -44,9 +48,11 @@ def score_file(path: Path, options: ScoreOptions) -> dict[str, Any]:
     listener = load_models(options.models).listener
     listener_info, verdicts = listen(listener, options.data, inputs) if listener else ({}, {})
     notes, language = list(inputs.notes), options.language
-    if options.meteor and not language:  # from all splits, so that they agree
-        referents = [referent for part in inputs.splits.values() for referent in part]
-        language = language_of(s for referent in referents for s in referent["sentences"])
+    if not language:  # from all splits, so that they agree
+        sentences = [s for part in inputs.splits.values() for r in part for s in r["sentences"]]
+        language = language_of(sentences or (row.expression for row in inputs.system.rows))
+    if language not in (None, ENGLISH):
+        notes.append(NOT_ENGLISH.format(language))
 
     scored = partial(_scored, inputs, options, language)
     parts, pairs = {}, {}

@@ -7,9 +7,11 @@ from functools import cache
 from pathlib import Path
 
 from dataset_scripts.readers.text import text_encoding
-from dataset_scripts.sources import select, select_quietly
+from dataset_scripts.sources import Selection, select, select_quietly
+from dataset_scripts.spec import DataSpec
 from modeling_reg.core.errors import InputError
 from modeling_reg.jobs.options import ScoreOptions
+from modeling_reg.metrics.blind import blind_expressions
 from modeling_reg.metrics.matching import ReferenceRow, Splits, match, referent_rows
 from modeling_reg.metrics.predictions import Prediction, read_predictions
 from modeling_reg.text.tokenizer import tokenize
@@ -50,7 +52,7 @@ def with_sentences(referents: Iterable[ReferenceRow]) -> list[ReferenceRow]:
 def read_inputs(path: Path, options: ScoreOptions) -> ScoreInputs:
     spec = options.data
     with text_encoding(spec.encoding):
-        files = [read_predictions(file) for file in (path, options.baseline) if file]
+        files = [read_predictions(file) for file in (path, options.baseline_file) if file]
     whole = replace(spec, limit=None)  # coverage and `original` refer to the whole split
     selection = select(whole, need_images=False)
     selection.require_boxes("`refexp score`")
@@ -83,6 +85,9 @@ def read_inputs(path: Path, options: ScoreOptions) -> ScoreInputs:
     if not covered:
         raise InputError(_nothing_to_score(path, selection.name, splits))
     baseline = others[0] if others else None
+    if options.baseline and not baseline:
+        baseline, blind_notes = _blind_baseline(whole, selection, covered)
+        notes += blind_notes
     notes += _flag_notes(system, baseline, covered)
     inputs = ScoreInputs(selection.name, splits, covered, system, baseline, notes)
     for split, referents in inputs.chosen.items():
@@ -92,6 +97,25 @@ def read_inputs(path: Path, options: ScoreOptions) -> ScoreInputs:
                 "Choose a --split that both cover."
             )
     return inputs
+
+
+def _blind_baseline(
+    spec: DataSpec, selection: Selection, covered: Splits
+) -> tuple[System, list[str]]:
+    training = []
+    if "train" in selection.available:
+        train = select_quietly(replace(spec, splits=("train",)))
+        training = with_sentences(referent_rows(train, "category", "width", "height")["train"])
+    if not training:
+        lack = "has no sentences" if "train" in selection.available else "is missing"
+        raise InputError(
+            f"--baseline blind learns from the sentences of the split train, which {lack} in "
+            f"{selection.name}. Give data that has them, or a file of predictions as --baseline."
+        )
+    texts, notes = blind_expressions(training, [r for part in covered.values() for r in part])
+    in_order = iter(texts)
+    expressions = {s: {r["row"]: next(in_order) for r in part} for s, part in covered.items()}
+    return System("blind", expressions), notes
 
 
 def _can_be_scored(referent: ReferenceRow) -> bool:

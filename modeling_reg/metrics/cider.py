@@ -1,9 +1,12 @@
-"""CIDEr-D (Vedantam et al. 2015), which coco-caption reports as CIDEr. Standard library only."""
+"""CIDEr-D (Vedantam et al. 2015), which coco-caption reports as CIDEr."""
 
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
 
 from modeling_reg.text.tokenizer import ngrams, tokenize
 
@@ -73,12 +76,38 @@ def _similarity(candidate: _Sentence, reference: _Sentence) -> float:
     )
 
 
-def likeness(texts: Sequence[str]) -> list[list[float]]:
-    """Each text against each as its reference, from 0 to 1, with all n-grams weighing alike."""
-    sentences = [_weighed(tokenize(text), lambda _: 1.0) for text in texts]
-    return [
-        [_similarity(candidate, reference) for reference in sentences] for candidate in sentences
-    ]
+class Likeness:
+    """CIDEr-D among texts, from 0 to 1, with all n-grams weighing alike.
+
+    It is a product of sparse matrices, so that thousands of groups of the texts are quick.
+    """
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        # A column is an n-gram's i-th occurrence, so a product counts the shared ones: the clipping.
+        columns: dict[tuple[tuple[str, ...], int], int] = {}
+        sentences = (_weighed(tokenize(text), lambda _: 1) for text in texts)
+        entries, lengths = [], []
+        for row, sentence in enumerate(sentences):
+            lengths.append(sentence.length)
+            entries += [
+                (row, columns.setdefault((gram, i), len(columns)), 1 / norm, count / norm)
+                for counts, norm in zip(sentence.weights, sentence.norms, strict=True)
+                for gram, count in counts.items()
+                for i in range(int(count))
+            ]
+        table = np.array(entries).reshape(-1, 4).T
+        self._candidates, self._references = (
+            sparse.csr_array((values, table[:2].astype(int)), shape=(len(texts), len(columns)))
+            for values in table[2:]
+        )
+        self._lengths = np.array(lengths)
+
+    def among(self, indices: Sequence[int]) -> np.ndarray:
+        """[candidates, references]: each of those texts against each."""
+        rows = np.asarray(indices)
+        cosines = (self._candidates[rows] @ self._references[rows].T).toarray() / len(ORDERS)
+        gaps = self._lengths[rows, None] - self._lengths[rows]
+        return cosines * np.exp(-(gaps**2) / (2 * SIGMA**2))
 
 
 def cider(expressions: Sequence[str], references: Sequence[Sequence[str]]) -> float | None:
