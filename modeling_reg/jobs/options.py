@@ -284,7 +284,7 @@ class ScoreOptions:
     protocol: Protocol = "default"
     baseline: Annotated[
         Path | None,
-        Option("Other predictions to compare with, or 'blind': a floor learnt from the train split."),
+        Option("Other predictions to compare with, or 'blind': a floor learnt from train."),
     ] = None
     meteor: Annotated[
         bool, Option("METEOR needs Java, which starts slowly.", "--meteor/--no-meteor")

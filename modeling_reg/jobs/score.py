@@ -21,15 +21,11 @@ from modeling_reg.metrics.matching import ReferenceRow
 from modeling_reg.metrics.naming import naming
 from modeling_reg.metrics.scoring import LABELS, Scores, aggregate, fewest_sentences, pool, score
 from modeling_reg.metrics.special_tokens import marker_note
-from modeling_reg.text.language import ENGLISH, language_of
+from modeling_reg.text.language import language_of
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-NOT_ENGLISH = (
-    "Naming finds nouns by the rules of English, and the language here is '{}', so do not rely on "
-    "it. If it is English, pass --language en."
-)
 
 
 @dataclass(frozen=True)
@@ -48,16 +44,20 @@ def score_file(path: Path, options: ScoreOptions) -> dict[str, Any]:
     listener = load_models(options.models).listener
     listener_info, verdicts = listen(listener, options.data, inputs) if listener else ({}, {})
     notes, language = list(inputs.notes), options.language
-    if not language:  # from all splits, so that they agree
-        sentences = [s for part in inputs.splits.values() for r in part for s in r["sentences"]]
-        language = language_of(sentences or (row.expression for row in inputs.system.rows))
-    if language not in (None, ENGLISH):
-        notes.append(NOT_ENGLISH.format(language))
+    if options.meteor and not language:  # from all splits, so that they agree
+        referents = [referent for part in inputs.splits.values() for referent in part]
+        language = language_of(s for referent in referents for s in referent["sentences"])
 
     scored = partial(_scored, inputs, options, language)
     parts, pairs = {}, {}
     for split, referents in inputs.covered.items():
         part = parts[split] = scored(inputs.system, split, referents)
+        has_category = [bool(referent["category"]) for referent in referents]
+        if untold := part.names["naming"].isna()[has_category].sum():
+            notes.append(
+                f"{split}: naming leaves out {untold:,} of {len(referents):,} referents, whose "
+                "category is no word or whose expression is not English. See --language."
+            )
         if inputs.baseline:
             # CIDEr's word weights come from the referents scored, so both get the same ones.
             both = inputs.baseline.covers(split, referents)
@@ -111,12 +111,12 @@ def _scored(
     )
     # A source that does not list the pictures' objects leaves every referent's empty.
     lists_objects = any(referent["objects"] for referent in whole)
-    others = [[other["category"] for other in referent["objects"]] for referent in referents]
     names = naming(
         system.says(split, referents),
         [referent["category"] for referent in referents],
         [referent["sentences"] for referent in referents],
-        [categories if lists_objects and all(categories) else None for categories in others],
+        [[o["category"] for o in r["objects"]] if lists_objects else None for r in referents],
+        options.language,
     )
     chosen = described or referents
     return ScoredSplit(

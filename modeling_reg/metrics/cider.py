@@ -83,7 +83,7 @@ class Likeness:
     """
 
     def __init__(self, texts: Sequence[str]) -> None:
-        # A column is an n-gram's i-th occurrence, so a product counts the shared ones: the clipping.
+        # A column is an n-gram's i-th occurrence, so that a product clips the counts.
         columns: dict[tuple[tuple[str, ...], int], int] = {}
         sentences = (_weighed(tokenize(text), lambda _: 1) for text in texts)
         entries, lengths = [], []

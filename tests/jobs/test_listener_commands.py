@@ -97,12 +97,14 @@ def test_the_difference_to_a_baseline_is_paired_on_what_both_cover(referents, tm
     same = predictions(tmp_path / "same.jsonl", referents[4:], text)
     found = listened(ours, "exact", baseline=same)["listener"]
     assert found["baseline"]["difference"] == {"value": 0, "low": 0, "high": 0}
+    assert found["baseline"]["p_value"] == 1
     assert found["baseline"]["referents"] == sum(candidates(r) > 1 for r in referents[4:])
 
     vague = predictions(tmp_path / "vague.jsonl", referents, lambda _: "thing")
     found = listened(ours, "exact", baseline=vague)["listener"]
     assert found["baseline"]["accuracy"]["value"] == 0
     assert found["baseline"]["difference"] == pytest.approx(found["accuracy"])
+    assert found["baseline"]["p_value"] < 0.01
 
     arguments = [ours, "--data", SCENES.source, "--no-meteor", "--baseline", vague]
     shown = CliRunner().invoke(build_app("score"), [*map(str, arguments), "--listener", "exact"])
