@@ -11,6 +11,12 @@ from modeling_reg.core.files import check_file
 from modeling_reg.jobs.options import ScoreOptions
 
 NAMING = {"naming": "Naming", "names_scene": "Names the scene", "names_absent": "Names the absent"}
+CLICKS = {
+    "in_box": "anywhere in the box",
+    "cannot_tell": "cannot tell",
+    "chance": "chance among objects",
+    "chance_anywhere": "chance in the picture",
+}
 DIVERSITY = {
     "vocabulary_size": ("Vocabulary", 0),
     "mean_length": ("Mean length", 2),
@@ -25,7 +31,7 @@ def score_command(
     options: ScoreOptions,
     as_json: Json = False,
 ) -> None:
-    """Score predictions by naming, BLEU, CIDEr, METEOR, ROUGE-L and a listener."""
+    """Score predictions by naming, BLEU, CIDEr, METEOR, ROUGE-L, a listener and people's clicks."""
     check_file(predictions)
 
     from modeling_reg.jobs.score import score_file
@@ -46,6 +52,8 @@ def _show(result: dict[str, Any], meteor: bool) -> None:
     cells = {f"  {split}": _cells(values, result, meteor) for split, values in columns}
     print(pd.DataFrame(cells).fillna("undefined").to_string())
     print("\nScores are x100; in brackets, 95% bootstrap intervals over images.")
+    if "people" in result:
+        print("People's intervals are over participants too, from five of them. Kappa is not x100.")
     if baseline := result.get("baseline"):
         print(f"Baseline: {baseline['name']}. Each p is two-sided, from the same paired resamples.")
     for _, values in columns:
@@ -85,7 +93,8 @@ def _cells(result: dict[str, Any], pooled: dict[str, Any], meteor: bool) -> dict
         for key, label in labels.items():
             difference = baseline["difference"][key]
             cells[f"{label} - baseline"] = _difference(difference, baseline["p_values"][key])
-    return cells | (_listener_cells(result["listener"]) if "listener" in result else {})
+    cells |= _listener_cells(result["listener"]) if "listener" in result else {}
+    return cells | (_people_cells(result["people"]) if result.get("people") else {})
 
 
 def _listener_cells(listener: dict[str, Any]) -> dict[str, str]:
@@ -99,6 +108,26 @@ def _listener_cells(listener: dict[str, Any]) -> dict[str, str]:
     if baseline := listener.get("baseline"):
         cells["Baseline's accuracy"] = _number(**baseline["accuracy"] or undefined)
         cells["Accuracy - baseline"] = _difference(baseline["difference"], baseline["p_value"])
+    return cells
+
+
+def _people_cells(people: dict[str, Any]) -> dict[str, str]:
+    cells = {
+        "Referents clicked": f"{people['referents']:,}",
+        "Clicks, participants": f"{people['clicks']:,}, {people['participants']:,}",
+        "People's accuracy": _number(**people["accuracy"]),
+        **{f"  {label}": _number(people[key]) for key, label in CLICKS.items()},
+    }
+    for name, other in people["others"].items():
+        cells[f"  for {name}"] = f"{_number(**other['accuracy'])} of {other['referents']:,}"
+    if paired := people.get("baseline"):
+        difference = _difference(paired["difference"], paired["p_value"])
+        cells["People - baseline"] = f"{difference} of {paired['referents']:,}"
+    for key, label in {"listener": "Listener and people", "among_people": "Two people"}.items():
+        if judges := people.get(key):
+            share = _number(**judges["agreement"])
+            cells[f"{label} agree"] = f"{share} of {judges['referents']:,}"
+            cells[f"{label}, kappa"] = _number(**judges["kappa"], form=".2f")
     return cells
 
 

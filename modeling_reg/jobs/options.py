@@ -290,6 +290,9 @@ class ScoreOptions:
         bool, Option("METEOR needs Java, which starts slowly.", "--meteor/--no-meteor")
     ] = True
     listener: ListenerName = None
+    clicks: Annotated[
+        Path | None, Option("People's clicks, as `refexp review --blind` saved them.")
+    ] = None
     seed: Seed = 0
     language: Language = None
 
@@ -297,6 +300,8 @@ class ScoreOptions:
 
     def __post_init__(self) -> None:
         check_options(self)
+        if self.clicks:
+            check_file(self.clicks)
         if self.listener is None and replace(self.loading, device=None) != SpeakerOptions():
             raise InputError("The options that load a model need a --listener here. Add one.")
         listener = None if self.listener is None else replace(self.loading, model=self.listener)

@@ -16,6 +16,7 @@ from modeling_reg.inference.models import load_models
 from modeling_reg.jobs.options import ScoreOptions
 from modeling_reg.jobs.score_inputs import ScoreInputs, System, read_inputs, with_sentences
 from modeling_reg.jobs.score_listener import listen, listener_result
+from modeling_reg.jobs.score_people import People
 from modeling_reg.metrics.diversity import diversity
 from modeling_reg.metrics.matching import ReferenceRow
 from modeling_reg.metrics.naming import naming
@@ -41,9 +42,10 @@ class ScoredSplit:
 def score_file(path: Path, options: ScoreOptions) -> dict[str, Any]:
     """What `refexp score --json` prints: the pooled result, and each split's under "splits"."""
     inputs, seed = read_inputs(path, options), options.seed
+    people = People(options.clicks, inputs) if options.clicks else None
     listener = load_models(options.models).listener
     listener_info, verdicts = listen(listener, options.data, inputs) if listener else ({}, {})
-    notes, language = list(inputs.notes), options.language
+    notes, language = [*inputs.notes, *(people.notes if people else ())], options.language
     if options.meteor and not language:  # from all splits, so that they agree
         referents = [referent for part in inputs.splits.values() for referent in part]
         language = language_of(s for referent in referents for s in referent["sentences"])
@@ -73,6 +75,8 @@ def score_file(path: Path, options: ScoreOptions) -> dict[str, Any]:
         if verdicts:
             table = pd.concat([verdicts[split] for split in splits])
             result["listener"] = listener_info | listener_result(table, seed)
+        if people:
+            result["people"] = people.result(splits, verdicts, seed)
         return result
 
     by_split = {split: result_of(split) for split in parts}

@@ -1,9 +1,9 @@
 """What `refexp score` reads: the referents, and what a system and its baseline say of them."""
 
 import codecs
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from dataset_scripts.readers.text import text_encoding
@@ -13,7 +13,7 @@ from modeling_reg.core.errors import InputError
 from modeling_reg.jobs.options import ScoreOptions
 from modeling_reg.metrics.blind import blind_expressions
 from modeling_reg.metrics.matching import ReferenceRow, Splits, match, referent_rows
-from modeling_reg.metrics.predictions import Prediction, read_predictions
+from modeling_reg.metrics.predictions import Prediction, Predictions, read_predictions
 from modeling_reg.text.tokenizer import tokenize
 
 
@@ -34,10 +34,11 @@ class System:
 class ScoreInputs:
     dataset: str
     splits: Splits  # whole, whatever --limit is
-    covered: Splits  # the referents that have an expression, and sentences or a category
+    covered: Splits  # the referents that have an expression, and something to score it by
     system: System
     baseline: System | None
     notes: list[str]
+    match: Callable[[Predictions], dict[str, dict[int, str]]]  # another file to these referents
 
     @property
     def chosen(self) -> Splits:
@@ -64,10 +65,10 @@ def read_inputs(path: Path, options: ScoreOptions) -> ScoreInputs:
             return splits
         return referent_rows(select_quietly(replace(whole, splits=()), "all"))
 
-    system, *others = (
-        System(file.path.name, match(file, selection, all_splits, bool(spec.splits)), file.rows)
-        for file in files
+    matched = partial(
+        match, selection=selection, all_splits=all_splits, is_split_named=bool(spec.splits)
     )
+    system, *others = (System(file.path.name, matched(file), file.rows) for file in files)
     if spec.encoding:
         sentences = (s for part in splits.values() for r in part for s in r["sentences"])
         _refuse_garbled(spec.source, sentences, spec.encoding)
@@ -76,8 +77,9 @@ def read_inputs(path: Path, options: ScoreOptions) -> ScoreInputs:
     notes, covered = [], {}
     for split, referents in splits.items():
         wanted = referents[: spec.limit]
-        scored = system.covers(split, filter(_can_be_scored, wanted))
-        notes += _notes(split, wanted, system.says(split, scored))
+        scorable = wanted if options.clicks else list(filter(_can_be_scored, wanted))
+        scored = system.covers(split, scorable)
+        notes += _notes(split, wanted, len(scorable), system.says(split, scored))
         if scored:
             covered[split] = scored
         elif spec.splits:
@@ -89,7 +91,7 @@ def read_inputs(path: Path, options: ScoreOptions) -> ScoreInputs:
         baseline, blind_notes = _blind_baseline(whole, selection, covered)
         notes += blind_notes
     notes += _flag_notes(system, baseline, covered)
-    inputs = ScoreInputs(selection.name, splits, covered, system, baseline, notes)
+    inputs = ScoreInputs(selection.name, splits, covered, system, baseline, notes, matched)
     for split, referents in inputs.chosen.items():
         if baseline and not baseline.covers(split, referents):
             raise InputError(
@@ -140,14 +142,15 @@ def _refuse_garbled(name: str | Path, texts: Iterable[str], encoding: str) -> No
         )
 
 
-def _notes(split: str, wanted: list[ReferenceRow], expressions: list[str]) -> list[str]:
-    scorable = sum(map(_can_be_scored, wanted))
+def _notes(
+    split: str, wanted: list[ReferenceRow], scorable: int, expressions: list[str]
+) -> list[str]:
     bare, described = len(wanted) - scorable, len(with_sentences(wanted))
     empty = sum(not tokenize(expression) for expression in expressions)
     notes = {
         f"referents without sentences are left out ({bare:,} of {len(wanted):,})": bare,
-        f"referents with a category and no sentences ({scorable - described:,} of "
-        f"{len(wanted):,}) count for naming alone": 0 < described < scorable,
+        f"referents without sentences ({scorable - described:,} of {len(wanted):,}) count for "
+        "naming alone, and for any --clicks": 0 < described < scorable,
         "no referent has sentences, so word overlap is left out": expressions and not described,
         "the predictions cover none of this split, so it is left out": scorable and not expressions,
         f"empty expressions are scored as wrong ({empty:,} of {len(expressions):,})": empty,

@@ -43,8 +43,8 @@ def listen(
             if baseline:
                 texts = baseline.expressions[split]
                 table = table.join(_listen_to_baseline(listener, batch, full, texts))
-            tables.append(table.assign(image_id=[referent["image_id"] for referent in batch]))
-        columns = ["image_id", *(f"{PREFIX}{name}" for name in (*MEASURES, "in_training"))]
+            tables.append(table.join(pd.DataFrame(batch, columns=["row", "image_id"])))
+        columns = ["row", "image_id", *(f"{PREFIX}{name}" for name in (*MEASURES, "in_training"))]
         verdicts[split] = pd.concat(tables or [pd.DataFrame(columns=columns)], ignore_index=True)
     rows = [*system.rows, *(baseline.rows if baseline else ())]
     rerankers = {row.rerank_fingerprint for row in rows} - {None}

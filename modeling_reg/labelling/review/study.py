@@ -22,6 +22,7 @@ from dataset_scripts.readers.text import text_encoding
 from dataset_scripts.schema import Id
 from dataset_scripts.sources import Selection, select, select_quietly
 from dataset_scripts.spec import DataSpec
+from modeling_reg.core.boxes import box_numbers
 from modeling_reg.core.cache import digest
 from modeling_reg.core.errors import InputError
 from modeling_reg.labelling.options import StudyOptions
@@ -177,6 +178,7 @@ class Study:
         if trial and answer.trial == token:
             referent = self.selection.splits[trial.split][trial.row]
             width, height = referent["width"], referent["height"]
+            distractors = distractors_of(referent, width, height)
             point = answer.point and (answer.point[0] * width, answer.point[1] * height)
             click = Click(
                 format_version=FORMAT_VERSION,
@@ -191,7 +193,7 @@ class Study:
                 dataset=self.selection.name,
                 split=trial.split,
                 size=(width, height),
-                distractors=[other["bbox"] for other in distractors_of(referent, width, height)],
+                distractors=[box_numbers(other["bbox"]) for other in distractors],
                 **{key: referent[key] for key in ("ref_id", "ann_id", "image_id", "bbox")},
             )
             append_click(self.options.clicks, click)

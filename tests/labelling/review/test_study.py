@@ -57,7 +57,7 @@ def test_each_sees_a_referent_once_and_systems_are_balanced():
     assert lists != study.latin_lists(splits, systems, 12, seed=1)
 
 
-def test_a_study_goes_on_after_a_kill_in_the_middle_of_a_line(blind, monkeypatch):
+def test_a_study_goes_on_after_a_kill_in_the_middle_of_a_line(blind, refexp, monkeypatch):
     before = SimpleNamespace()
 
     def first_day(client):
@@ -84,6 +84,11 @@ def test_a_study_goes_on_after_a_kill_in_the_middle_of_a_line(blind, monkeypatch
     assert lists == [("ada", 0), *[("bob", 1)] * 6, ("eve", 0)]  # whom Ada's list was left to
     assert (clicks[0].point, clicks[0].seconds) == ((30, 50), 1.5)
     assert all(click.expression == f"{click.system[0]} é {click.ref_id}" for click in clicks)
+
+    scored = refexp("score", "x.json", "--data", "boxes.csv", "--clicks", CLICKS, "--json")
+    hits = {click.ref_id: click.bbox[0] == 10 for click in clicks if click.system == "x.json"}
+    accuracy = json.loads(scored.out)["people"]["accuracy"]["value"]
+    assert accuracy == pytest.approx(100 * sum(hits.values()) / len(hits))
 
 
 def test_no_other_file_is_written_to_and_no_fault_names_a_file(blind):
