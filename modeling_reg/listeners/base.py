@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from dataset_scripts.schema import Referent
 from modeling_reg.core.boxes import Box
 from modeling_reg.core.errors import InputError
+from modeling_reg.text.answers import without_frame
 from modeling_reg.text.tokenizer import tokenize
 
 if TYPE_CHECKING:
@@ -96,11 +97,16 @@ class Listener(ABC):
     trained_images: frozenset[str] = frozenset()
     from_coco = False  # of the data that it hears: see `image_key`
 
-    @abstractmethod
     def hear(
         self, referents: Sequence[Referent], expressions: Sequence[Sequence[str]]
     ) -> list[ListenerResult]:
-        """One batch of referents, with any number of expressions for each."""
+        """One batch of referents, with any number of expressions for each. No frame is heard."""
+        return self._hear(referents, [[*map(without_frame, texts)] for texts in expressions])
+
+    @abstractmethod
+    def _hear(
+        self, referents: Sequence[Referent], expressions: Sequence[Sequence[str]]
+    ) -> list[ListenerResult]: ...
 
     def for_data(self, dataset: str, from_coco: bool) -> "Listener":
         """A copy that hears this dataset's referents. It shares the model and the caches."""

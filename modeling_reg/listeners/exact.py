@@ -21,12 +21,12 @@ class ExactListener(Listener):
 
     name = fingerprint = model_fingerprint = EXACT
 
-    def hear(
+    def _hear(
         self, referents: Sequence[Referent], expressions: Sequence[Sequence[str]]
     ) -> list[ListenerResult]:
-        return [self._hear(*pair) for pair in zip(referents, expressions, strict=True)]
+        return [self._result(*pair) for pair in zip(referents, expressions, strict=True)]
 
-    def _hear(self, referent: Referent, texts: Sequence[str]) -> ListenerResult:
+    def _result(self, referent: Referent, texts: Sequence[str]) -> ListenerResult:
         self.check(referent)
         group = [referent, *distractors_of(referent, scenes.SIDE, scenes.SIDE)]
         verdicts, truths = [], scenes.truths(int(referent["image_id"]))

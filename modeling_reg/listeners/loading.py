@@ -11,6 +11,7 @@ from modeling_reg.listeners.base import Listener, probabilities
 from modeling_reg.listeners.exact import EXACT, ExactListener
 from modeling_reg.speakers.options import SpeakerOptions
 from modeling_reg.speakers.stimuli import Picture, Stimulus
+from modeling_reg.text.answers import without_frame
 from modeling_reg.text.tokenizer import tokenize
 
 if TYPE_CHECKING:
@@ -81,5 +82,5 @@ class BoxListener:
             Stimulus({"image": image, "bbox": box, "distractors": checked}, picture, box)
             for box in checked
         ]
-        (scores,), (fits,) = self._listener.score_boxes(group, [text])
+        (scores,), (fits,) = self._listener.score_boxes(group, [without_frame(text) or text])
         return {"probabilities": probabilities(scores, self._listener.name), "fits": list(fits)}

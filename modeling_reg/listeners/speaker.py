@@ -26,7 +26,7 @@ class SpeakerListener(Listener):
         listener.style = self.speaker.info.style_for(None, dataset)
         return listener
 
-    def hear(
+    def _hear(
         self, referents: Sequence[Referent], expressions: Sequence[Sequence[str]]
     ) -> list[ListenerResult]:
         """Of a text that is longer than the speaker holds, the start is heard."""

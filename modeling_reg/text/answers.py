@@ -19,22 +19,24 @@ FRAMES_VERSION = 1
 _SENTENCES = 12  # those that are searched
 _FRAME_WORDS = 40  # the most that a frame may have
 
-# Besides these: K is a kind of thing, L a place, Q a colour, G a word in -ing, s one in -s, c the
-# verb of a relative clause, and w any other word. Commas, dashes and brackets are "," and ":" is.
+# I is a picture, B a mark on it, O an object of no kind, and M a word of the task. C is a copula, X
+# an auxiliary, S a verb of showing, and V one of seeing or saying. A is an aside, N a negation, and
+# F, J and R are prepositions. Besides these, K is a kind of thing, L a place, Q a colour, c the verb
+# of a relative clause, G a word in -ing, s one in -s, and w any other. Brackets and dashes are ",".
 _WORDS_OF_CLASS = {
     "I": "image picture photo photograph pic scene shot snapshot view close-up closeup crop "
     "depiction type kind sort example instance",
     "B": "box bbox rectangle region area outline frame border boundary selection highlight marker "
     "mark patch overlay annotation arrow coordinates location",
     "O": "object objects thing things item items one subject entity element something",
-    "M": "answer response reply description expression phrase caption label name question target "
+    "M": "answer response reply description expression phrase caption user name question target "
     "referent result output prediction choice attention interest opinion request task query "
     "conclusion verdict solution match candidate reference analysis inspection glance bet vote "
     "summary doubt problem sentence word words content",
     "P": "i we you let let's",
     "Y": "my your our",
     "T": "it this that these those they there here what",
-    "W": "which who whose where",
+    "W": "which who whose whos where",
     "D": "the a an some",
     "C": "is are was were be am 's 're 'm seems seem appears appear looks resembles",
     "X": "would will can could must might may should shall do does did has have had 'd 'll 've",
@@ -47,25 +49,28 @@ _WORDS_OF_CLASS = {
     "describe described describing refer referred referring call called named known labeled "
     "labelled identify identified recognize recognise find found locate select pick choose click "
     "tap look notice note observe spot consider check focus point go think believe guess say "
-    "mean meant want need ask asked asking suppose reckon suspect tell help helps hope try behold",
+    "mean meant want need ask asked asking suppose reckon suspect tell help helps hope try behold as",
     "A": "sure okay ok yes yeah yep well so hmm hm um uh oh ah alright please thanks sorry hello "
     "hi hey now then also just maybe perhaps indeed course quite rather however therefore thus "
-    "overall easy anyway again too",
-    "N": "no not never cannot can't cant don't dont doesn't isn't aren't unable nothing without "
-    "half barely partly partially",
-    "F": "of",
-    "R": "in on at to from with within inside into for as about around upon after if based "
-    "according toward towards like out up since because when while " + " ".join(TIES - {"not"}),
+    "overall easy anyway again too barely",
+    "N": "no not never cannot can't cant don't dont doesn't isn't aren't unable nothing without",
+    "F": "of about around",
+    "J": "in on within inside",
+    "R": "at to from with into for upon after if based according toward towards "
+    "like out up since because when while over by than",
 }
 _CLASS_OF = {word: key for key, words in _WORDS_OF_CLASS.items() for word in words.split()}
 _TOKEN = re.compile(
-    r"picture frame|all right|most likely|none other than|right (?:t?here|now|away)\b|n['’]t\b"
-    r"|\d+:\d+|\w+(?:-\w+|['’](?!(?:s|re|m|d|ll|ve)\b)\w+)*|(?<=\w)['’]\w+|[,;:=()→]|[–—]|-+>|\s-+\s",
+    r"picture frame|(?:look|seem|sound)s like|to me\b|all right|most likely|none other than|no doubt|without (?:a )?doubt"
+    r"|(?<!\bon )(?<!the )(?<!far )(?<!from )right (?:t?here|now|away)\b|\d+:\d+"
+    r"|\w+(?:-\w+|['’](?!(?:s|re|m|d|ll|ve)\b)\w+)*"
+    r"|(?<=\w)['’]\w+|[,;:=()→–—]|-+>|\s-+\s",
     re.IGNORECASE,
 )
 _SENTENCE_END = re.compile(
-    r"(?<!\b[A-Za-z])(?<!\b[MmDd]r)(?<!\b[Ss]t)(?<!\b[Nn]o)\.+(?=[\W_]*(?:\s|\Z))|\.{2,}|[!?…\n]+"
-    r"|\.\Z|\.(?=\s+[A-Z])|</?\w+>|^\s*\d+[.)]\s"
+    r"(?<!\b[a-z])(?<!\b[a-z] )(?<!\b[md]r)(?<!\bst)\.(?=[^\w\s]*\s)|\.{2,}|[!?…\n]+|</?\w+>"
+    r"|(?-i:\.(?=\s+[A-Z][a-z]))|^\s*\d+[.)]\s",
+    re.IGNORECASE,
 )
 _QUOTED = re.compile(r"""["“*`\[]+([^"“”*`\[\]]+)["”*`\]]|(?<!\w)['‘](.+?)['’](?!\w)""")
 _SIDE = re.compile(
@@ -80,51 +85,51 @@ _IN_CONTEXT = [
     for pattern, new in (
         (r"[DYLQ]w?(X)(?![CVA])", "K"),  # "the left can"
         (r"[DY][wLAG]*(V)(?![wKLQOIBMVG])", "M"),  # "a closer look"
-        (r"(?<![^DYTRF])[wVG]*([LQ]+|Qw+Q)(?=[wVG]?[IM]|[VG]?B)", "w"),  # "the second image"
-        (r"VR(Q)(?![wKQ])", "w"),  # "outlined in red"
+        (r"(?<![^DYT])[wVG]*([LQ]+|Qw+Q)(?=[wVG]?M|[VG]?B|IF)", "w"),  # "the right answer"
+        (r"VJ(Q)(?![wKQ])", "w"),  # "outlined in red"
         (r"[KOBIMwLQG](T)(?=[AX]*[CSsP])", "W"),  # "guy that is"
-        (r"W[^CSsVXP,]*[XA]*([CSs])", "c"),
+        (r"(?:W[^CSsVXP,]*|[OBMW]P)[XA]*([CSs])", "c"),
     )
 ]
 _TASK = r"[DYT]?[wVGALQ]{0,3}[OIBM]+"  # a noun phrase about the task
-_INTRO = r"[A,]*(?:[RGV][^,:]*?,?|[^K,:]{1,4},)??A*"
-_HEDGE = r"[A,]*(?:(?:R|TA*)?C[A,]*|T(?=P))*"
-_IS = rf"(?<!P)(?<!P[XA])[XA]*(?:[wVX]R)?CA*{_HEDGE}"
-_LEADING = re.compile(
-    "|".join(
-        (
-            r"[^KLQ:]*:",  # "Answer:"
-            r"(?:A+|[RF]A|[RGVAPT][^KLQ,]*?[IBMPV][^KLQ,]*),",  # "Looking at the picture,"
-            rf"A+(?=D)|[RV]+[DTY][wV]*[IM](?=D)|{_TASK},(?=D)",
-            # "I would go with"
-            rf"{_INTRO}PA*(?=[XCVw])(?:[^KLQND,:]*(?=D)|[^KLQND,:]*[XCV](?:T?R|T|))",
-            # "The box is drawn around", "the picture shows"
-            rf"{_INTRO}[DYT][wVGA]{{0,3}}[IBM]+(?:[RFV][^KLQCSc,]*?)??[XA]*"
-            r"(?:[Ss]A*[RF]*|XC?A*[wV]R+|CA*[wVG]A*R+)(?=D)",
-            # "The object in the image appears to be", "there is"
-            rf"{_INTRO}(?:{_TASK}(?:[RFVWPGDTw,][^CS:]*?)??|T+)"
-            rf"(?:{_IS}(?:V+[RC]*(?=[DKLQ]))?|[XA]*S[RF]?|X(?=D))",
-            rf"{_INTRO}(?:[^KLQNC]+?|[RVG][^C]*?|){_IS}(?=D)",  # "Shown here is"
-            r"A*(?:XP)?V+A*R*(?=D)|A*[wVX][DY]w*[MIB]R+(?=D)",  # "Click on", "Take a look at"
-            r"[DY][wVGA]*I+(?:F|V(?=D))|[wV]*I+[FV](?=D)",  # "a close-up of"
-        )
-    )
-)
+_INTRO = r"[A,]*T?(?:[RGV][^,:]*?,?|(?:[^KLQ,:]{1,4}|L),)??A*"
+_IS = r"(?<!P)(?<!P[XA])[XA]*(?:[wVX]R)?C[A,]*(?:(?:R|TA*|wR)?C[A,]*)*"  # "would appear to be"
+_LEADING = [  # where R stands for J too
+    r"[^KLQ:]*:",  # Answer:
+    r"(?:A+|[RF]A|[RGVAPT][^KLQ,]*?[IBMPV][^KLQ,]*),",  # Looking at the picture,
+    rf"(?:A+|[RV]+[DTY][wV]*[IM]|(?:{_TASK}|[^DKLQO][^KLQ,]*),)(?=D)",  # To be brief, the
+    rf"{_INTRO}PA*(?=[XCcVwSs])[^KLQND,:]*(?:(?=D)|[XCcV](?:T?R|T|))",  # I would go with
+    # The box is drawn around, the picture shows
+    rf"{_INTRO}[DYT][wVGAL]{{0,3}}[IBM]+(?:[RFVWP][^KLQCS,]*?)??[XA]*"
+    r"(?:[Ss]A*[RF]*|X|XC?A*[wV][RF]*|CA*[wVG]A*[RF]+|CA*F)(?=D)",
+    # The object in the image appears to be, there is
+    rf"{_INTRO}(?:{_TASK}(?:[RFVWPGDTw,][^CSKLQ:]*?)??|T+)"
+    rf"(?:{_IS}(?:V+[RC]*(?=[DKLQ]))?|[XA]*S[RF]?)",
+    rf"{_INTRO}{_TASK}[RFVWPGDT][^CS:]*?(?:{_IS}|S)(?=D)",  # The thing that the man holds is a
+    rf"{_INTRO}(?:[^KLQNC]+?|[RVG][^C]*?|){_IS}(?=D)",  # Shown here is a
+    r"A*(?:XP)?V+A*R*(?=D)|A*[wVX][DY]w*[MIB]R+(?=D)",  # Click on, take a look at
+    r"[DY][wVGA]*I+(?:F|V(?=D))|[wV]*I+[FV](?=D)",  # A close-up of
+]
+_FRAME_BEFORE = re.compile("|".join(_LEADING))
 # Once a frame has begun: "I would describe | the marked object as".
-_CONTINUED = re.compile(rf"{_TASK}(?:[RFV]+[DT][wV]*[IBM])*(?:R?C|V)?(?=D)|[TA]+(?=[DKLQ])")
-_ASIDE = r"(?=[^KLQ]*$)"
-_TRAILING = re.compile(
-    "|".join(
-        (
-            rf"[,:]{_ASIDE}(?:[RFAw]{{0,2}}[A,]+|[^N]*[PYM].*|[RTW][^NG]*[IBVO].*|V.*|)$",  # ", I think"
-            # "is what you are looking for"
-            rf"(?<![PXAT])[XA]*(?:[wVX]R)?[CS]{_ASIDE}(?:[^N]*[PYMIBVT].*|A*DO)$",
-            rf"(?<![PW])[sX]{_ASIDE}(?:[^N]*[YM].*|A*R?[DT]w*[IB])$",  # "fills the box"
-            # "in the image", "shown in the red box"
-            r"(?<![NAcCV])(?:W?cA*)?(?:W?P[XCA]*)?(?:V*R[DTY][wV]*I|V*R[DTY]w*V+B|V+R[DT]w*B|V+T)$",
-            r"(?<![NW])W?PX?A*[VC]A*[VG]?[RT]*$",
-        )
-    )
+_FRAME_GOES_ON = re.compile(rf"{_TASK}(?:[RFV]+[DT][wVL]*[IBM])*(?:R?C|V)?(?=D)|[TA]+(?=[DKLQ])")
+_VERB = r"(?<![PXAT])[XA]*(?:[wVX]R)?[CS]"
+_TRAILING = [
+    r"[,:](?:[RFJAw]{0,2}[A,]+|[^N]*[PYM].*|[RJTW][^NG]*[IBVO].*|V.*|)",  # , I think
+    rf"{_VERB}(?:A*(?:[TW].+|D[wV]*O.*)|[^N]*(?:[YM]|[DT]w*I|VB|P[XA]*[VCcw]).*)",  # is what I mean
+    r"(?<![PW])(?:sA*R?|X[^N]*)(?:Y.*|[DT][wV]*[IBM].*)",  # fills the box
+    # in the image, shown in the red box
+    r"(?<![NAcCV])(?:W?cA*)?(?:W?P[XCcA]*)?(?:V*J[DTY](?:[wV]*I|w*V+B)|V+[JR][DT]w*B|V+T)",
+]
+# People end a plain expression so, as in "zebra we can see". These are frames of a sentence only.
+_TRAILING_IN_SENTENCE = [
+    rf"{_VERB}A*(?:V.*|J?T|JDB)",
+    r"(?<![NW])[WT]?P[XCcA]*V[GV]?[RJFT]*",
+    r"(?<![RJFGVw])T|A+|,.*[CS].*",
+]
+_FRAME_AFTER, _FRAME_AFTER_IN_SENTENCE = (
+    re.compile(rf"(?=[^KLQ]*$)(?:{'|'.join(patterns)})$")
+    for patterns in (_TRAILING, _TRAILING + _TRAILING_IN_SENTENCE)
 )
 
 
@@ -193,24 +198,31 @@ def _unframed(answer: str, start: int, end: int, names: Collection[str]) -> _Cla
     tokens = list(_TOKEN.finditer(answer, start, end))
     classes = _classes([token[0] for token in tokens], names)
     first, last = 0, len(tokens)
-    of_scene = [tokens[match.start()] for match in re.finditer("[KLQ]", classes)]
+    of_scene = [tokens[match.start()].start() for match in re.finditer("[KLQ]", classes)]
     for quoted in _QUOTED.finditer(answer, start, end) if of_scene else ():
-        inside = [
-            n for n, token in enumerate(tokens) if quoted.start() < token.start() < quoted.end()
-        ]
-        holds_all = quoted.start() < of_scene[0].start() and of_scene[-1].end() < quoted.end()
-        if holds_all and re.search("[PTOIBMV:]", classes[: inside[0]] + classes[inside[-1] + 1 :]):
-            first, last = inside[0], inside[-1] + 1
-    while frame := _LEADING.match(classes, first, min(last, first + _FRAME_WORDS)) or (
-        first and _CONTINUED.match(classes, first, min(last, first + _FRAME_WORDS))
+        if quoted.start() < of_scene[0] and of_scene[-1] < quoted.end():
+            places = [n for n, token in enumerate(tokens) if token.start() in range(*quoted.span())]
+            if re.search("[PTOIBMV:]", classes[: places[0]] + classes[places[-1] + 1 :]):
+                first, last = places[0], places[-1] + 1
+
+    leading, limit = classes.replace("J", "R"), min(last, first + _FRAME_WORDS)
+    while frame := _FRAME_BEFORE.match(leading, first, limit) or (
+        first and _FRAME_GOES_ON.match(leading, first, limit)
     ):
+        if re.search("[KLQ]", frame[0]) and not re.search("[KLQD]", classes[frame.end() : last]):
+            break  # "left, I think"
         first = frame.end()
+
+    is_sentence = first or answer[start:end] != answer[start:end].lower() or end < len(answer)
+    trailing = _FRAME_AFTER_IN_SENTENCE if is_sentence or answer[-1:] == "." else _FRAME_AFTER
+    earliest = max(first + 1, last - _FRAME_WORDS)
     while cuts := [
-        n
-        for n in range(max(first + 1, last - _FRAME_WORDS), last)
-        if _TRAILING.match(classes, n, last)
+        cut
+        for cut in range(earliest, last)
+        if trailing.match(classes, cut, last) and not re.search("W[KwQL]*$", classes[first:cut])
     ]:
-        last = cuts[-1] if classes[cuts[0]] in "CS" and classes[cuts[-1]] in "CS" else cuts[0]
+        verbs = [cut for cut in cuts if classes[cut] in "CS"]
+        last = verbs[-1] if cuts[0] in verbs else cuts[0]  # "bench guy is on | is what I see"
     if first == last:
         return _Clause(end, end, "", "", "")
     span = tokens[first].start(), tokens[last - 1].end()
@@ -221,17 +233,24 @@ def _classes(tokens: list[str], names: Collection[str]) -> str:
     words = [token.lower().replace("’", "'") for token in tokens]
     letters = ["K" if word in names else _class_of(word) for word in words]
     for n, (word, following) in enumerate(zip(words, [*words[1:], ""], strict=False)):
-        if word == "red" and _class_of(following) == "B":
+        before, after = letters[n - 1] if n else " ", _class_of(following) if following else " "
+        if word == "red" and after == "B":
             letters[n] = "V"  # the mark that a prompt draws
-        elif word == "'s" and letters[n - 1] not in "TWP":
+        elif word in ORDINALS and after == "I":
+            letters[n] = "w"  # a prompt's second picture
+        elif word in ("above", "below") and before in "IV" and after in " ,:CS":
+            letters[n] = "A"
+        elif word == "'s" and before not in "TtWPOM":
             letters[n] = "w"  # a possessive
-        elif word in ("it", "this", "there", "here", "what", "they") and letters[n] == "T":
-            letters[n] = "t"  # unlike "that", these begin no relative clause
-        elif tokens[n] == "i" and _class_of(following) not in "XCVAN":
+        elif letters[n] == "T" and word != "that":
+            letters[n] = "t"  # until it is clear which words begin a relative clause
+        elif tokens[n] == "i" and after not in "XCVAN":
             letters[n] = "w"  # a word of another language
+        elif not n and letters[n] == "w" and tokens[n].istitle() and following in ("the", "out"):
+            letters[n] = "V"  # an imperative
     classes = "".join(letters)
     for pattern, new in _IN_CONTEXT:
-        for match in pattern.finditer(classes.replace("t", "T") if new != "W" else classes):
+        for match in pattern.finditer(classes if new == "W" else classes.replace("t", "T")):
             classes = classes[: match.start(1)] + new * len(match[1]) + classes[match.end(1) :]
     return classes.replace("t", "T")
 
@@ -244,10 +263,10 @@ def _class_of(word: str) -> str:
         return _CLASS_OF[word]
     if word in COLOUR_WORDS:
         return "Q"
-    if word in LOCATION_WORDS or word in ORDINALS:
+    if word in LOCATION_WORDS or word in ORDINALS or word in TIES:
         return "L"
     if is_thing(word):
         return "K"
     if " " in word or word.endswith("ly"):
-        return "A"
+        return "C" if word.endswith(" like") else "A"
     return "G" if word.endswith("ing") else "s" if re.search("[^su]s$", word) else "w"

@@ -72,7 +72,7 @@ class EmbeddingListener(Listener):
         if isinstance(speaker, ViewCaching) and speaker.precision == self.arithmetic.precision:
             self.views = speaker.crop_cache(self.backbone)
 
-    def hear(
+    def _hear(
         self, referents: Sequence[Referent], expressions: Sequence[Sequence[str]]
     ) -> list[ListenerResult]:
         hearings = []
