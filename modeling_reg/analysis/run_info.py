@@ -54,6 +54,7 @@ class ListenerInfo(_Info):
     name: str
     fingerprint: str
     style: str | None
+    frames: int = 0  # the `FRAMES_VERSION` that took frames away; with 0 it heard whole answers
     judges_itself: bool | None
     prompt_name: str | None = None
     precision: str | None = None  # the listener `exact` has none

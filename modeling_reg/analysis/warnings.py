@@ -40,6 +40,9 @@ _ALIKE_IN_LISTENERS: dict[str, Callable[[ListenerInfo], Any]] = {
     "the listener's prompt": lambda listener: listener.prompt_name,
     "listener": lambda listener: listener.fingerprint,
     "the listener's style": lambda listener: listener.style,
+    "what the listener heard of an answer": lambda listener: (
+        f"its phrase (rules {listener.frames})" if listener.frames else "all of it"
+    ),
 }
 _ALIKE_IN_SEEDS: dict[str, Callable[[Run], Any]] = {
     "dataset": lambda run: run.info.dataset,

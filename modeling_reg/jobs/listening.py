@@ -9,6 +9,7 @@ from dataset_scripts.schema import Referent
 from modeling_reg.analysis.quality import PREFIX, listener_columns
 from modeling_reg.listeners.base import Listener
 from modeling_reg.listeners.exact import EXACT
+from modeling_reg.text.answers import FRAMES_VERSION
 
 
 def about_listener(listener: Listener, speakers: Sequence[str | None]) -> dict[str, Any]:
@@ -20,6 +21,7 @@ def about_listener(listener: Listener, speakers: Sequence[str | None]) -> dict[s
         "name": listener.name,
         "fingerprint": listener.model_fingerprint,
         "style": listener.style,
+        "frames": FRAMES_VERSION,
         "judges_itself": judges_itself,
         **listener.about,
         "speaker_fingerprint": listener.fingerprint,

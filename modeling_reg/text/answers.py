@@ -19,10 +19,10 @@ FRAMES_VERSION = 1
 _SENTENCES = 12  # those that are searched
 _FRAME_WORDS = 40  # the most that a frame may have
 
-# I is a picture, B a mark on it, O an object of no kind, and M a word of the task. C is a copula, X
-# an auxiliary, S a verb of showing, and V one of seeing or saying. A is an aside, N a negation, and
-# F, J and R are prepositions. Besides these, K is a kind of thing, L a place, Q a colour, c the verb
-# of a relative clause, G a word in -ing, s one in -s, and w any other. Brackets and dashes are ",".
+# I is a picture, B a mark on it, O an object of no kind, and M a word of the task. C is a copula,
+# X an auxiliary, S a verb of showing, and V one of seeing or saying. A is an aside, N a negation,
+# and F, J and R are prepositions. Besides these, K is a kind of thing, L a place, Q a colour, c the
+# verb of a relative clause, G a word in -ing, s one in -s, w any other, and "," any pause.
 _WORDS_OF_CLASS = {
     "I": "image picture photo photograph pic scene shot snapshot view close-up closeup crop "
     "depiction type kind sort example instance",
@@ -49,7 +49,8 @@ _WORDS_OF_CLASS = {
     "describe described describing refer referred referring call called named known labeled "
     "labelled identify identified recognize recognise find found locate select pick choose click "
     "tap look notice note observe spot consider check focus point go think believe guess say "
-    "mean meant want need ask asked asking suppose reckon suspect tell help helps hope try behold as",
+    "mean meant want need ask asked asking suppose reckon suspect tell help helps hope try "
+    "behold as",
     "A": "sure okay ok yes yeah yep well so hmm hm um uh oh ah alright please thanks sorry hello "
     "hi hey now then also just maybe perhaps indeed course quite rather however therefore thus "
     "overall easy anyway again too barely",
@@ -61,7 +62,8 @@ _WORDS_OF_CLASS = {
 }
 _CLASS_OF = {word: key for key, words in _WORDS_OF_CLASS.items() for word in words.split()}
 _TOKEN = re.compile(
-    r"picture frame|(?:look|seem|sound)s like|to me\b|all right|most likely|none other than|no doubt|without (?:a )?doubt"
+    r"picture frame|(?:look|seem|sound)s like|to me\b|all right|most likely"
+    r"|none other than|no doubt|without (?:a )?doubt"
     r"|(?<!\bon )(?<!the )(?<!far )(?<!from )right (?:t?here|now|away)\b|\d+:\d+"
     r"|\w+(?:-\w+|['’](?!(?:s|re|m|d|ll|ve)\b)\w+)*"
     r"|(?<=\w)['’]\w+|[,;:=()→–—]|-+>|\s-+\s",
