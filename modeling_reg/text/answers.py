@@ -61,9 +61,10 @@ _WORDS_OF_CLASS = {
     "like out up since because when while over by than",
 }
 _CLASS_OF = {word: key for key, words in _WORDS_OF_CLASS.items() for word in words.split()}
+_ANYONE = re.compile(r"(?:(?:some|any)one (?:\w+ )*?|people |one )(?:would|might|could|can) (?!be)")
 _TOKEN = re.compile(
     r"picture frame|(?:look|seem|sound)s like|to me\b|all right|most likely"
-    r"|none other than|no doubt|without (?:a )?doubt"
+    r"|at hand|(?:my|y?our) eyes?|none other than|no doubt|without (?:a )?doubt"
     r"|(?<!\bon )(?<!the )(?<!far )(?<!from )right (?:t?here|now|away)\b|\d+:\d+"
     r"|\w+(?:-\w+|['’](?!(?:s|re|m|d|ll|ve)\b)\w+)*"
     r"|(?<=\w)['’]\w+|[,;:=()→–—]|-+>|\s-+\s",
@@ -112,9 +113,16 @@ _LEADING = [  # where R stands for J too
     r"A*(?:XP)?V+A*R*(?=D)|A*[wVX][DY]w*[MIB]R+(?=D)",  # Click on, take a look at
     r"[DY][wVGA]*I+(?:F|V(?=D))|[wV]*I+[FV](?=D)",  # A close-up of
 ]
-_FRAME_BEFORE = re.compile("|".join(_LEADING))
+# In a sentence, any other clause about the task, up to the last article before the scene's words.
+# It does not begin with a thing and what is said of it, as "tapir we see on the grass" does.
+_ANY_CLAUSE = (
+    r"(?!D?[wGV]*[wGO][WPRG]|[DT]*O?A*[swG]R)(?=[^KLQ]*?(?:[PYMVSCT]|[IB]A*s)[^KLQ]*D)"
+    r"[^KLQN]*(?<![GWXT])(?=D[^D]*?[KLQ])"
+)
 # Once a frame has begun: "I would describe | the marked object as".
-_FRAME_GOES_ON = re.compile(rf"{_TASK}(?:[RFV]+[DT][wVL]*[IBM])*(?:R?C|V)?(?=D)|[TA]+(?=[DKLQ])")
+_GOING_ON = rf"(?<=.)(?:{_TASK}(?:[RFV]+[DT][wVL]*[IBM])*(?:R?C|V)?(?=D)|[TA]+(?=[DKLQ]))"
+_FRAMES_BEFORE = [*map(re.compile, (*_LEADING, _GOING_ON))]
+_FRAMES_BEFORE_IN_SENTENCE = [*_FRAMES_BEFORE, re.compile(_ANY_CLAUSE)]
 _VERB = r"(?<![PXAT])[XA]*(?:[wVX]R)?[CS]"
 _TRAILING = [
     r"[,:](?:[RFJAw]{0,2}[A,]+|[^N]*[PYM].*|[RJTW][^NG]*[IBVO].*|V.*|)",  # , I think
@@ -127,7 +135,7 @@ _TRAILING = [
 _TRAILING_IN_SENTENCE = [
     rf"{_VERB}A*(?:V.*|J?T|JDB)",
     r"(?<![NW])[WT]?P[XCcA]*V[GV]?[RJFT]*",
-    r"(?<![RJFGVw])T|A+|,.*[CS].*",
+    r"(?<![RJFGV])T|A+|,.*[CSPM].*",
 ]
 _FRAME_AFTER, _FRAME_AFTER_IN_SENTENCE = (
     re.compile(rf"(?=[^KLQ]*$)(?:{'|'.join(patterns)})$")
@@ -185,7 +193,7 @@ def _clauses_from_phrase(answer: str, names: Collection[str]) -> list[_Clause]:
 def _rank(clause: _Clause) -> int:
     if re.match(r"[^NP]*[KLQ]|D[wG]+(?![wGOIBM])", clause.classes):
         return 1 if clause.frame and clause.classes[0] in "RG" else 3
-    return 0 if re.search("[PYTMIANV]", clause.classes) else 2
+    return 0 if clause.frame or re.search("[PYTMIANV]", clause.classes) else 2
 
 
 def _sentences(answer: str) -> Iterator[tuple[int, int]]:
@@ -207,16 +215,22 @@ def _unframed(answer: str, start: int, end: int, names: Collection[str]) -> _Cla
             if re.search("[PTOIBMV:]", classes[: places[0]] + classes[places[-1] + 1 :]):
                 first, last = places[0], places[-1] + 1
 
+    is_sentence = not re.fullmatch(r"[^A-Z!?:]*[^A-Z.!?:]", answer.strip())
     leading, limit = classes.replace("J", "R"), min(last, first + _FRAME_WORDS)
-    while frame := _FRAME_BEFORE.match(leading, first, limit) or (
-        first and _FRAME_GOES_ON.match(leading, first, limit)
+    while (
+        ends := [
+            frame.end()
+            for pattern in (_FRAMES_BEFORE_IN_SENTENCE if is_sentence else _FRAMES_BEFORE)
+            if (frame := pattern.match(leading, first, limit))
+            # "Left, I think" has no frame before it.
+            and (
+                re.search("[KLQD]", classes[frame.end() : last]) or not re.search("[KLQ]", frame[0])
+            )
+        ]
     ):
-        if re.search("[KLQ]", frame[0]) and not re.search("[KLQD]", classes[frame.end() : last]):
-            break  # "left, I think"
-        first = frame.end()
+        first = ends[0]
 
-    is_sentence = first or answer[start:end] != answer[start:end].lower() or end < len(answer)
-    trailing = _FRAME_AFTER_IN_SENTENCE if is_sentence or answer[-1:] == "." else _FRAME_AFTER
+    trailing = _FRAME_AFTER_IN_SENTENCE if is_sentence or first else _FRAME_AFTER
     earliest = max(first + 1, last - _FRAME_WORDS)
     while cuts := [
         cut
@@ -242,6 +256,10 @@ def _classes(tokens: list[str], names: Collection[str]) -> str:
             letters[n] = "w"  # a prompt's second picture
         elif word in ("above", "below") and before in "IV" and after in " ,:CS":
             letters[n] = "A"
+        elif word in ("and", "but") and following in ("i", "you", "we"):
+            letters[n] = ","
+        elif _ANYONE.match(" ".join(words[n : n + 7])):
+            letters[n] = "P"
         elif word == "'s" and before not in "TtWPOM":
             letters[n] = "w"  # a possessive
         elif letters[n] == "T" and word != "that":
@@ -270,5 +288,5 @@ def _class_of(word: str) -> str:
     if is_thing(word):
         return "K"
     if " " in word or word.endswith("ly"):
-        return "C" if word.endswith(" like") else "A"
+        return "C" if word.endswith(" like") else "M" if " eye" in word else "A"
     return "G" if word.endswith("ing") else "s" if re.search("[^su]s$", word) else "w"
