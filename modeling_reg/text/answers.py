@@ -38,7 +38,7 @@ _WORDS_OF_CLASS = {
     "T": "it this that these those they there here what",
     "W": "which who whose whos where",
     "D": "the a an some",
-    "C": "is are was were be am 's 're 'm seems seem appears appear looks resembles",
+    "C": "is are was were be been am 's 're 'm seems seem appears appear looks resembles",
     "X": "would will can could must might may should shall do does did has have had 'd 'll 've",
     "S": "shows depicts contains features displays captures consists highlights marks indicates "
     "represents corresponds refers denotes identifies matches fits surrounds encloses outlines "
@@ -54,7 +54,7 @@ _WORDS_OF_CLASS = {
     "A": "sure okay ok yes yeah yep well so hmm hm um uh oh ah alright please thanks sorry hello "
     "hi hey now then also just maybe perhaps indeed course quite rather however therefore thus "
     "overall easy anyway again too barely",
-    "N": "no not never cannot can't cant don't dont doesn't isn't aren't unable nothing without",
+    "N": "no not never cannot cant dont unable nothing without",
     "F": "of about around",
     "J": "in on within inside",
     "R": "at to from with into for upon after if based according toward towards "
@@ -117,7 +117,7 @@ _LEADING = [  # where R stands for J too
 # It does not begin with a thing and what is said of it, as "tapir we see on the grass" does.
 _ANY_CLAUSE = (
     r"(?!D?[wGV]*[wGO][WPRG]|[DT]*O?A*[swG]R)(?=[^KLQ]*?(?:[PYMVSCT]|[IB]A*s)[^KLQ]*D)"
-    r"[^KLQN]*(?<![GWXT])(?=D[^D]*?[KLQ])"
+    r"[^KLQN]*(?:(?<![GWXT])|(?<=VT))(?=D[^D]*?[KLQ])"
 )
 # Once a frame has begun: "I would describe | the marked object as".
 _GOING_ON = rf"(?<=.)(?:{_TASK}(?:[RFV]+[DT][wVL]*[IBM])*(?:R?C|V)?(?=D)|[TA]+(?=[DKLQ]))"
@@ -135,7 +135,8 @@ _TRAILING = [
 _TRAILING_IN_SENTENCE = [
     rf"{_VERB}A*(?:V.*|J?T|JDB)",
     r"(?<![NW])[WT]?P[XCcA]*V[GV]?[RJFT]*",
-    r"(?<![RJFGV])T|A+|,.*[CSPM].*",
+    r"(?<![RJFQLDPW])s[^JNCX][^N]*[DT][wV]*[IBM].*",  # takes up most of the box
+    r"(?<![RJFGV])T|A+|,.*[CSPM].*|,NT",
 ]
 _FRAME_AFTER, _FRAME_AFTER_IN_SENTENCE = (
     re.compile(rf"(?=[^KLQ]*$)(?:{'|'.join(patterns)})$")
@@ -252,6 +253,8 @@ def _classes(tokens: list[str], names: Collection[str]) -> str:
         before, after = letters[n - 1] if n else " ", _class_of(following) if following else " "
         if word == "red" and after == "B":
             letters[n] = "V"  # the mark that a prompt draws
+        elif word in ("camera", "lens", "spotlight", "signs") and after in "SV":
+            letters[n] = "M"
         elif word in ORDINALS and after == "I":
             letters[n] = "w"  # a prompt's second picture
         elif word in ("above", "below") and before in "IV" and after in " ,:CS":
@@ -281,6 +284,8 @@ def _class_of(word: str) -> str:
         return ":" if word[-1:] in (":", "=", ">", "→") else ","
     if word in _CLASS_OF:
         return _CLASS_OF[word]
+    if word.endswith("n't"):
+        return "N"
     if word in COLOUR_WORDS:
         return "Q"
     if word in LOCATION_WORDS or word in ORDINALS or word in TIES:
