@@ -10,7 +10,11 @@ from modeling_reg.cli.options import Json
 from modeling_reg.core.files import check_file
 from modeling_reg.jobs.options import ScoreOptions
 
-NAMING = {"naming": "Naming", "names_scene": "Names the scene", "names_absent": "Names the absent"}
+NAMING = {
+    "naming": "Naming",
+    "names_scene": "Names another object",
+    "names_absent": "Names an absent thing",
+}
 CLICKS = {
     "in_box": "anywhere in the box",
     "cannot_tell": "cannot tell",

@@ -15,8 +15,8 @@ FLATTENING = 0.5  # the power of each probability: people vary more than a speak
 
 def agreement(texts: Sequence[str], log_probs: Tensor) -> Tensor:
     """Each text's expected likeness to one drawn from them all."""
-    likeness = Likeness(texts).among(range(len(texts)))
-    return log_probs.new_tensor(likeness) @ (FLATTENING * log_probs).softmax(0)
+    weights = (FLATTENING * log_probs).softmax(0).tolist()
+    return log_probs.new_tensor(Likeness(texts).agreement(range(len(texts)), weights))
 
 
 def consensus(

@@ -13,7 +13,6 @@ from modeling_reg.metrics.matching import ReferenceRow
 
 # Of a category's n training referents, the nearest 2√n are heard. Chosen on RefCOCO's val.
 NEIGHBOURS_FACTOR = 2
-MOST_NEIGHBOURS = 300  # the time grows with its square
 
 
 def blind_expressions(
@@ -39,7 +38,7 @@ def blind_expressions(
     for referent in referents:
         category, image = referent["category"], referent["image_id"]
         rows = by_category[category]
-        wanted = min(math.ceil(NEIGHBOURS_FACTOR * math.sqrt(len(rows))), MOST_NEIGHBOURS)
+        wanted = math.ceil(NEIGHBOURS_FACTOR * math.sqrt(len(rows)))
         ranks = range(1, min(wanted + in_picture[category, image], len(rows)) + 1)
         nearest = trees[category].query(corners(referent), ranks)[1] if rows else ()
         neighbours = [rows[i] for i in nearest if rows[i]["image_id"] != image][:wanted]
@@ -68,6 +67,5 @@ def _most_agreed(likeness: Likeness, group: np.ndarray) -> int:
     """Of equals, the first: that of the nearest box."""
     counts = Counter(group.tolist())
     distinct = list(counts)
-    table = likeness.among(distinct)
-    agreement = table @ list(counts.values()) - table.diagonal()
+    agreement = likeness.agreement(distinct, list(counts.values())) - likeness.to_itself[distinct]
     return distinct[agreement.round(9).argmax()]

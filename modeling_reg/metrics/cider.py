@@ -101,13 +101,17 @@ class Likeness:
             for values in table[2:]
         )
         self._lengths = np.array(lengths)
+        self.to_itself = (self._candidates * self._references).sum(1) / len(ORDERS)
 
-    def among(self, indices: Sequence[int]) -> np.ndarray:
-        """[candidates, references]: each of those texts against each."""
+    def agreement(self, indices: Sequence[int], weights: Sequence[float]) -> np.ndarray:
+        """For each of those texts, the weighted sum of its likeness to each as a reference."""
         rows = np.asarray(indices)
-        cosines = (self._candidates[rows] @ self._references[rows].T).toarray() / len(ORDERS)
-        gaps = self._lengths[rows, None] - self._lengths[rows]
-        return cosines * np.exp(-(gaps**2) / (2 * SIGMA**2))
+        lengths, places = np.unique(self._lengths[rows], return_inverse=True)
+        # References of one length share their penalty, so they are summed first.
+        by_length = sparse.csr_array((weights, (places, np.arange(len(rows)))))
+        cosines = (self._candidates[rows] @ (by_length @ self._references[rows]).T).toarray()
+        gaps = self._lengths[rows, None] - lengths  # [texts, lengths], as the cosines
+        return (cosines * np.exp(-(gaps**2) / (2 * SIGMA**2))).sum(1) / len(ORDERS)
 
 
 def cider(expressions: Sequence[str], references: Sequence[Sequence[str]]) -> float | None:

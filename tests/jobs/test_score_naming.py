@@ -116,8 +116,11 @@ def test_likeness_is_cider_with_even_word_weights():
     texts = ["dog dog on the left", "the dog on the left of the dog", "dog", "", "left dog"]
     # No n-gram is in more than one item, so all weigh the same.
     expected = [[CiderScorer([[b], ["cat"]]).score(a, 0) / 1000 for b in texts] for a in texts]
-    order = [4, 0, 3, 1, 2]
-    assert Likeness(texts).among(order) == pytest.approx(np.array(expected)[order][:, order])
+    likeness, order, weights = Likeness(texts), [4, 0, 3, 1], [1, 0.3, 2, 7]
+    table = np.array(expected)[order][:, order]
+    assert likeness.agreement(order, weights) == pytest.approx(table @ weights)
+    assert likeness.to_itself == pytest.approx(np.diagonal(expected))
+    assert Likeness([""]).agreement([0], [1]).tolist() == [0]
 
 
 def training_dogs():
