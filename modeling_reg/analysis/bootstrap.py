@@ -5,7 +5,7 @@ are its values on the resamples. Draws from one `Bootstrap` share their resample
 them is paired: `estimate(a - b)` is a difference with its interval.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -27,10 +27,20 @@ class Estimate(NamedTuple):
 
 
 class Bootstrap:
-    """Resamples of a set of images. They depend on the set and the seed, not on the row order."""
+    """Resamples of a set of images. They depend on the set and the seed, not on the row order.
 
-    def __init__(self, images: ArrayLike, resamples: int = RESAMPLES, seed: int | None = 0) -> None:
-        distinct = pd.Index(images).unique()
+    Images that `clusters` maps to one image are drawn together, and count as one.
+    """
+
+    def __init__(
+        self,
+        images: ArrayLike,
+        resamples: int = RESAMPLES,
+        seed: int | None = 0,
+        clusters: Mapping[Hashable, Hashable] | None = None,
+    ) -> None:
+        self._clusters = clusters
+        distinct = self._clustered(images).unique()
         is_mixed = distinct.inferred_type.startswith("mixed")  # one run's ids may be text
         self.images = distinct.sort_values(key=(lambda ids: ids.astype(str)) if is_mixed else None)
         count, random = len(self.images), np.random.default_rng(seed)
@@ -74,8 +84,11 @@ class Bootstrap:
                 draws[1:] = np.nan
         return result
 
+    def _clustered(self, images: ArrayLike) -> pd.Index:
+        return pd.Index(images).map(self._clusters.get) if self._clusters else pd.Index(images)
+
     def _index(self, images: ArrayLike) -> np.ndarray:
-        index = self.images.get_indexer(pd.Index(images))
+        index = self.images.get_indexer(self._clustered(images))
         if (index < 0).any():
             raise ValueError("Some items belong to images that this bootstrap does not resample.")
         return index

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from modeling_reg.analysis.folder import RowFilter, Run
-from modeling_reg.analysis.run_info import BOX
+from modeling_reg.analysis.folder import ReportView, RowFilter, Run
+from modeling_reg.analysis.run_info import BOX, RunInfo
 from modeling_reg.analysis.shares import classes_of
 from modeling_reg.analysis.statistic import commonest_first
 from modeling_reg.core.errors import InputError
@@ -19,8 +19,17 @@ MOST_PARTS = 20  # rarer values make one part together
 MOST_NUMBERS = 10  # a column of more different numbers is cut at its quartiles
 MISSING, RARER = "(none)", "(rarer values)"
 OF_WORDS = ("word-position", "word-class")
-ITEM_KIND = "item-kind"
-BUILT_IN = ("category", "split", "box-size", "distractors", *OF_WORDS, "question", ITEM_KIND)
+ITEM_KIND, BY_NAMING = "item-kind", "naming"
+BUILT_IN = (
+    "category",
+    "split",
+    "box-size",
+    "distractors",
+    *OF_WORDS,
+    "question",
+    ITEM_KIND,
+    BY_NAMING,
+)
 _SIZES = {"under 5%": 0, "5 to 10%": 0.05, "10 to 20%": 0.1, "20% or more": 0.2}  # of the picture
 
 PartFilters = dict[str, RowFilter]
@@ -31,13 +40,15 @@ class Breakdown:
     name: str
     of_words: bool
     parts: Mapping[Path, PartFilters]  # by each run's folder
+    of_naming: bool = False  # each condition then has parts of its own
 
     @classmethod
     def named(cls, asked: str, runs: Sequence[Run]) -> "Breakdown":
         names = [resolve_column(asked, run.info.columns) for run in runs]
         parts = {run.folder: _parts(run, name) for run, name in zip(runs, names, strict=True)}
         is_built_in = names[0] not in runs[0].info.columns
-        return cls(names[0], is_built_in and names[0] in OF_WORDS, parts)
+        built_in = names[0] if is_built_in else None
+        return cls(names[0], built_in in OF_WORDS, parts, built_in == BY_NAMING)
 
     @property
     def part_names(self) -> list[str]:
@@ -46,20 +57,66 @@ class Breakdown:
     def test(self, run: Run, part: str) -> RowFilter:
         return self.parts[run.folder].get(part, lambda rows: np.zeros(len(rows), dtype=bool))
 
+    def members(self, run: Run, shown: Run) -> dict[str, pd.Index]:
+        """The referents of each part that has any, in `run` or under one of its conditions."""
+        rows = shown.referents
+        tests = _parts(shown, BY_NAMING) if self.of_naming else self.parts[run.folder]
+        members = {name: rows.index[test(rows.reset_index())] for name, test in tests.items()}
+        return {name: referents for name, referents in members.items() if len(referents)}
+
     def cut(self, run: Run, part: str) -> Run:
         if self.of_words:
             return replace(run, only_words=self.test(run, part))
         return run.where(self.test(run, part)(run.referents.reset_index()))
 
 
-def resolve_column(asked: str, columns: Iterable[str]) -> str:
+def resolve_column(
+    asked: str, columns: Iterable[str], flag: str = "--by", built_in: Sequence[str] = BUILT_IN
+) -> str:
     """A column's title, or else a built-in name. Case, spaces and underscores do not matter."""
-    names = [*columns, *BUILT_IN]
+    names = [*columns, *built_in]
     spellings: tuple[Callable[[str], str], ...] = (str, lambda n: re.sub(r"[\s_-]", "", n.lower()))
     for spelled in spellings:
         if matches := [name for name in names if spelled(name) == spelled(asked)]:
             return matches[0]
-    raise InputError(f"--by {asked}: the data has no such column. Choose from: {', '.join(names)}.")
+    remedy = (
+        f"Choose from: {', '.join(names)}" if names else "Add it to your table, and analyse that"
+    )
+    raise InputError(f"{flag} {asked}: the data has no such column. {remedy}.")
+
+
+def resolve_pair(asked: str | None, columns: Iterable[str]) -> str | None:
+    return None if asked is None else resolve_column(asked, columns, "--pair", ())
+
+
+def check_view(view: ReportView, info: RunInfo, column: Callable[[str], pd.Series]) -> None:
+    """Refuses a `--by` or `--pair` that can give nothing. `column` reads one of the user's."""
+    is_judged = info.is_generated and not info.has_only_questions
+    if BY_NAMING in view.by and BY_NAMING not in info.columns and not is_judged:
+        raise InputError(
+            "--by naming judges the names in a model's own referring expressions, and this run has "
+            "only people's sentences or answers to questions. Leave it out."
+        )
+    if view.pair is None:
+        return
+    pairs = column(view.pair)
+    counts = pairs.value_counts()
+    if len(counts) < 2 or counts.max() < 2:
+        cause = (
+            "all rows that have a value have the same"
+            if len(counts) == 1
+            else "no two rows share a value"
+        )
+        raise InputError(
+            f"--pair {view.pair}: {cause}. Give a column that has one value for each set of rows "
+            "that belong together, such as the versions of one scene."
+        )
+    is_by_columns = bool(view.by) and {*view.by} <= info.columns.keys()
+    if is_by_columns and all(column(by).groupby(pairs).nunique().max() < 2 for by in view.by):
+        raise InputError(
+            f"--pair {view.pair}: the rows of a pair never differ in {' or '.join(view.by)}, so "
+            "nothing can be compared within one. Give --by the column in which they differ."
+        )
 
 
 def parts_by_value(values: pd.Series) -> PartFilters:
@@ -94,6 +151,12 @@ def _parts(run: Run, name: str) -> PartFilters:
     rows = run.referents
     if saved := run.info.columns.get(name):
         return parts_by_value(rows[saved])
+    if name == BY_NAMING:
+        is_wrong = rows["naming"] == 0
+        masks = {"right": rows["naming"] == 1, "wrong": is_wrong}
+        masks |= {"wrong: another object": is_wrong & (rows["names_scene"] == 1)}
+        masks |= {MISSING: rows["naming"].isna()}
+        return {label: _among("referent", rows.index[mask]) for label, mask in masks.items()}
     if name == "word-position":
         places = {"1": 0, "2": 1, "3": 2, "4 or later": 3, "end": -1}
         return {label: _at(place) for label, place in places.items()}

@@ -24,7 +24,21 @@ _BENCHMARK_IMAGES = 25_799  # RefCOCOg's, the most: a larger id was not counted 
 
 def bootstrap_over(runs: Sequence[Run]) -> Bootstrap:
     images = pd.concat([run.referents["image_id"] for run in runs])
-    return Bootstrap(images, seed=runs[0].info.settings.seed)
+    return Bootstrap(images, seed=runs[0].info.settings.seed, clusters=_clusters(runs))
+
+
+def _clusters(runs: Sequence[Run]) -> dict[Hashable, Hashable] | None:
+    """For each image, the first of those that values of the column of `--pair` tie to it."""
+    if not any(run.view.pair for run in runs):
+        return None
+    tied = DisjointSet(image for run in runs for image in run.referents["image_id"])
+    first_images: dict[str, Hashable] = {}
+    for run in runs:
+        for referent, pair in () if run.pairs is None else run.pairs.dropna().items():
+            image = run.referents.at[referent, "image_id"]
+            tied.merge(image, first_images.setdefault(pair, image))
+    named = ((images, min(images, key=str)) for images in tied.subsets())
+    return {image: first for images, first in named for image in images}
 
 
 def by_seed(

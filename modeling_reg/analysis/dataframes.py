@@ -20,8 +20,15 @@ from modeling_reg.analysis.folder import (
     read_frame,
     read_summary,
 )
+from modeling_reg.analysis.quality import NAMING
 from modeling_reg.analysis.robustness import with_other_orders
-from modeling_reg.analysis.summary import FINDINGS, TABLES, breakdown_records
+from modeling_reg.analysis.summary import (
+    CONTRASTS,
+    FINDINGS,
+    TABLES,
+    breakdown_records,
+    contrast_records,
+)
 from modeling_reg.attribution.methods import leading_first
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import as_stored
@@ -55,7 +62,7 @@ class Analysis:
 
     @cached_property
     def referents(self) -> pd.DataFrame:
-        return read_frame(self._run.folder / REFERENTS)
+        return _referents(self._run)
 
     @cached_property
     def words(self) -> pd.DataFrame:
@@ -86,6 +93,8 @@ class Analysis:
         _check("condition", condition, names)
         kept = ["word_interactions"] * bool(self._run.info.kinds)
         _check("table", table, ["referents", "words", "encoder", *kept])
+        if table == "referents":
+            return _referents(self._run.under_condition(names.index(condition)))
         table = table.removeprefix("word_")
         return read_frame(
             condition_folder(self.folder, names.index(condition)) / f"{table}.parquet"
@@ -99,7 +108,7 @@ class Analysis:
         The table is by default the findings, or the shares where the partitions are the items' own.
         """
         table = table or (FINDINGS if self._run.info.has_paper_partitions else "shares")
-        _check("table", table, [FINDINGS, *TABLES])
+        _check("table", table, [FINDINGS, CONTRASTS, *TABLES])
         groups = with_other_orders({self._run.info.dataset: [self._run]})
         runs = [run for seeds in groups.values() for run in seeds]
         if isinstance(what, str):
@@ -108,6 +117,8 @@ class Analysis:
             values = self._for_each_referent(what(self.referents) if callable(what) else what)
             parts = {run.folder: parts_by_value(values) for run in runs}
             breakdown = Breakdown(str(values.name or "values"), False, parts)
+        if table == CONTRASTS or (breakdown.of_naming and table == "interventions"):
+            return pd.DataFrame(contrast_records(groups, breakdown))
         rows = pd.DataFrame(breakdown_records(groups, breakdown, [table]))
         return rows.drop(columns="table", errors="ignore")
 
@@ -138,6 +149,11 @@ class Analysis:
             shown = first[["label", "method", "partition", *_NUMBERS, "referents"]]
         frames = [shown, *[pd.DataFrame({"warnings": self.warnings})] * bool(self.warnings)]
         return "".join(frame.to_html(index=False, float_format="{:.2f}".format) for frame in frames)
+
+
+def _referents(run: Run) -> pd.DataFrame:
+    saved = read_frame(run.folder / REFERENTS)
+    return saved.join(run.referents[[name for name in NAMING if name not in saved]], on="referent")
 
 
 def _check(what: str, given: str, known: list[str]) -> None:

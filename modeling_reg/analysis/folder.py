@@ -4,7 +4,7 @@ files we wrote, so that no other is replaced.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,8 @@ from modeling_reg.attribution.methods import METHODS
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.layout import PartitionLayout, normalise
 from modeling_reg.core.limits import load_json
+from modeling_reg.metrics.naming import naming
+from modeling_reg.text.language import ENGLISH
 
 SUMMARY = "summary.json"
 REFERENTS, WORDS = "referents.parquet", "words.parquet"
@@ -46,6 +48,8 @@ class ReportView:
     end_token: bool = True  # a prompted model's never counts
     word_classes: dict[str, list[str]] = field(default_factory=dict)
     by: tuple[str, ...] = ()  # what the statistics are also split by
+    pair: str | None = None  # the user's column whose values pair rows
+    curves: tuple[str, ...] = ()  # of the sweeps' figures; none for the default
 
 
 @dataclass(frozen=True)
@@ -110,7 +114,12 @@ class Run:
         saved = _read_referents(folder, info, version).drop_columns(GRIDS).to_pandas()
         words = partial(_read_words, folder, info, version, info.settings.methods[0])
         referents = migrations.referents(saved.set_index("referent"), info, version, words)
-        return cls(folder, info, view, referents, version)
+        return cls(folder, info, view, _with_naming(referents, info), version)
+
+    @property
+    def pairs(self) -> pd.Series | None:
+        """Each referent's value in the column of `--pair`."""
+        return self.referents[self.info.columns[self.view.pair]] if self.view.pair else None
 
     @property
     def partitions(self) -> tuple[str, ...]:
@@ -206,6 +215,15 @@ class Run:
     def layer_shares(self, side: str, method: str, layer: int, table: str = "layers") -> np.ndarray:
         """[saved rows, heads, partitions]; the table `layers` has one "head", the mean."""
         return self._filled(self._of_layer(self._columns("share"), side, method, layer, table))
+
+    def shares_by_layer(self, method: str, partition: str) -> np.ndarray:
+        """[saved words, layers]"""
+        names = ["layer", f"share_{partition}"]
+        rows = _read(self.folder / "layers.parquet", names, side="decoder", method=method)
+        layers = [
+            shares.to_numpy(float) for _, shares in rows.to_pandas().groupby("layer")[names[1]]
+        ]
+        return np.stack(layers, axis=1) if layers else np.empty((0, 0))
 
     def _filled(self, values: np.ndarray) -> np.ndarray:
         """With 0 for a partition that an item lacks, as `Samples` holds it."""
@@ -335,11 +353,31 @@ def open_run(folder: Path) -> Run:
     try:
         summary = migrations.summary(summary, version)
         view = ReportView(None, summary["end_token"], summary["word_classes"], (*summary["by"],))
+        view = replace(view, pair=summary.get("pair"), curves=(*summary.get("curves", ()),))
     except (KeyError, TypeError, ValueError):
         raise InputError(
             f"{folder / SUMMARY} is damaged. Copy it again, or analyse again."
         ) from None
     return Run.of_tables(folder, summary["run"], view, version)
+
+
+def _with_naming(rows: pd.DataFrame, info: RunInfo) -> pd.DataFrame:
+    """Judged as a folder is read, so that every folder's names are judged by the same rules."""
+    is_judged = rows["expression"].notna() & (info.language in (None, ENGLISH))
+    if info.has_questions:
+        is_judged &= rows["question"].isna()
+    cells = rows[is_judged].reindex(
+        columns=["expression", "category", "sentences", "other_categories"]
+    )
+    verdicts = _naming(*(tuple(map(_hashable, cells[name])) for name in cells))
+    return rows.join(verdicts.set_axis(cells.index).astype(float))
+
+
+_naming = lru_cache(maxsize=64)(naming)  # a condition is read again for each part of --by
+
+
+def _hashable(cell: Any) -> Any:
+    return tuple(cell) if isinstance(cell, np.ndarray) else cell if isinstance(cell, str) else None
 
 
 def _read_referents(folder: Path, info: RunInfo, version: int) -> pa.Table:

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 
 from dataset_scripts.schema import BENCHMARKS
 from modeling_reg.analysis.layouts import GRIDS, layout_columns
-from modeling_reg.analysis.run_info import RunInfo
+from modeling_reg.analysis.run_info import ConditionInfo, RunInfo
 from modeling_reg.attribution.measures import hardly_affected
 from modeling_reg.attribution.methods import METHODS
 from modeling_reg.core.layout import Grid, PartitionLayout
@@ -40,6 +40,8 @@ _MODEL = {"speaker_fingerprint": None, "nouns_from_attention": False, "precision
 _SETTINGS = {"relative_maps": False, "faithfulness": False, "region_controls": 0}
 _CONDITION: dict[str, Any] = {"changes": {}, "sweep": None}
 _PARSER = {"language": ENGLISH, "roles": 1}
+
+_NEW_COLUMNS = ("naming", "names_scene", "names_absent", "other_categories")  # once free for users
 
 _METHOD = "(attention|norm|rollout|alti|value-zeroing|shapley)"
 _FILES_OF_FORMAT_1 = re.compile(
@@ -68,7 +70,25 @@ def summary(stored: dict[str, Any], version: int) -> dict[str, Any]:
         return stored | {"run": RunInfo.model_validate(stored["run"])}
     info = RunInfo.model_validate(_filled_in(stored["run"]))
     _unset_what_was_filled_in(info, stored["run"])
+    for condition in (condition for condition in info.conditions if condition.noise):
+        condition.sweep = _noise_sweep(condition, after_resizing=not info.model.prompt_name)
+    for title in info.columns.keys() & _NEW_COLUMNS:
+        info.columns[title] = f"column_{title}"
     return {"by": []} | stored | {"run": info}
+
+
+def _noise_sweep(condition: ConditionInfo, after_resizing: bool) -> tuple[str, str, float]:
+    """The paper's family was noised after resizing. That is another degradation than noise on the
+    photograph, so it has another name, and a figure of its own.
+    """
+    view, level = condition.noise[-1]
+    others = [part for part in condition.name.split(", ") if not part.startswith(f"{view} noise ")]
+    stays, option, value = condition.sweep or (", ".join(others), f"{view} noise", level)
+    stays, option = (
+        re.sub(r" noise\b", " noise" + " (after resizing)" * after_resizing, text)
+        for text in (stays, option)
+    )
+    return stays, option, value
 
 
 def _filled_in(stored: dict[str, Any]) -> dict[str, Any]:
@@ -123,6 +143,9 @@ def referents(
 ) -> pd.DataFrame:
     if version >= 5:
         return rows
+    rows = rows.rename(
+        columns={title: f"column_{title}" for title in _NEW_COLUMNS if title in info.columns}
+    )
     if info.model.prompt_name:  # its log-probabilities include each answer's closing
         counted = read_words().query("is_counted")
         sums = counted.groupby(["referent", "sentence"])["log_prob"].sum().astype(float)

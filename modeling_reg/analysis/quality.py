@@ -1,5 +1,5 @@
-"""The expressions' scores, variety and listener accuracy, and what a condition does to those and
-to the shares. A listener's verdicts are a row of `listener_` columns for each referent.
+"""The expressions' scores, naming, variety and listener accuracy. A listener's verdicts are a row
+of `listener_` columns for each referent.
 """
 
 from collections.abc import Sequence
@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from modeling_reg.analysis.bootstrap import Bootstrap
-from modeling_reg.analysis.folder import SIDES, Run
-from modeling_reg.analysis.shares import shares
+from modeling_reg.analysis.folder import Run
 from modeling_reg.analysis.statistic import Statistic, Statistics, means, prefixed
 from modeling_reg.listeners.base import ListenerResult
 from modeling_reg.metrics import scoring
@@ -30,8 +29,11 @@ JUDGES_ITSELF = (
     "A speaker is its own listener, or the listener chose the words that it judges, which "
     "overstates how well they are understood. Give --listener a model that was trained separately."
 )
-
-BASELINE = "none"
+NAMING = {
+    "naming": "Right name",
+    "names_scene": "Names another object",
+    "names_absent": "Names an absent thing",
+}
 
 
 def listener_columns(
@@ -121,34 +123,21 @@ def listener_accuracy(run: Run, bootstrap: Bootstrap) -> Statistics:
     return {("listener_accuracy",): statistics["accuracy"]} if "accuracy" in statistics else {}
 
 
-def conditions(run: Run, bootstrap: Bootstrap) -> Statistics:
-    """Keys: condition, kind (value, or change from none), method, group, measure."""
-    if not run.info.conditions:
-        return {}
-    baseline = _outcomes(run, run, bootstrap)
-    table: Statistics = {(BASELINE, "value", *key): value for key, value in baseline.items()}
-    for number, condition in enumerate(run.info.conditions):
-        changed, before, unchanged = run.under_condition(number), run, baseline
-        if changed.referents.empty:
-            continue
-        if len(changed.referents) < len(run.referents):  # a change is paired on the same items
-            before = run.where(run.referents.index.isin(changed.referents.index))
-            unchanged = _outcomes(before, before, bootstrap)
-        for key, statistic in _outcomes(changed, before, bootstrap).items():
-            table[(condition.name, "value", *key)] = statistic
-            if key in unchanged:
-                table[(condition.name, "change", *key)] = statistic - unchanged[key]
-    return table
+def naming_percentages(run: Run) -> pd.DataFrame:
+    """For each referent 0, 100, or NaN where that cannot be told."""
+    return 100 * run.referents[list(NAMING)]
 
 
-def _outcomes(run: Run, baseline: Run, bootstrap: Bootstrap) -> Statistics:
-    columns = {"log_prob": run.referents["log_prob"].to_numpy()}
-    if run.is_generated:
-        same = run.referents["expression"] == baseline.referents["expression"]
-        columns["same_expression"] = same.to_numpy(float)
-    outcomes = prefixed((None, None), means(bootstrap, run.referents["image_id"], columns))
-    scores = quality(run, bootstrap) | listener_accuracy(run, bootstrap)
-    outcomes |= {(None, None, *key): value for key, value in scores.items()}
-    return outcomes | {
-        key: value for key, value in shares(run, bootstrap).items() if key[1] in SIDES
-    }
+def naming(run: Run, bootstrap: Bootstrap) -> Statistics:
+    """Keys: measure. Percentages of the expressions of which it can be told."""
+    columns = {name: column.to_numpy() for name, column in naming_percentages(run).items()}
+    return prefixed((), means(bootstrap, run.referents["image_id"], columns))
+
+
+def referent_scores(run: Run) -> pd.DataFrame:
+    """Those that are means over referents, as BLEU and METEOR are not."""
+    cider, count = f"{scoring.PREFIX}cider", f"{scoring.PREFIX}count"
+    rows = run.referents.reindex(columns=[cider, count, f"{PREFIX}accuracy"]).astype(float)
+    return naming_percentages(run).assign(
+        cider=rows[cider].where(rows[count] > 0), listener_accuracy=100 * rows[f"{PREFIX}accuracy"]
+    )

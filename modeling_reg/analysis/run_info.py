@@ -102,10 +102,6 @@ class ConditionInfo(_Info):
     sweep: tuple[str, str, int | float] | None
     prompt: str | None = None  # its text, since a file may change
 
-    @property
-    def is_noise_alone(self) -> bool:
-        return len(self.noise) == 1 and not (self.hide or self.changes)
-
 
 class ParserInfo(_Info):
     name: str

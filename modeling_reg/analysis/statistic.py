@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from modeling_reg.analysis.bootstrap import Bootstrap, estimate
+from modeling_reg.analysis.bootstrap import Bootstrap, estimate, p_value
 from modeling_reg.analysis.folder import Samples
 
+BASELINE = "none"  # the name of the run itself among its conditions
 NOT_TESTABLE = "not testable"
 ONE_SIDED = "Without a visible target or context, Δ is ±1 by construction."
 SummaryRecord = dict[str, Any]  # a row of one of the tables of summary.json
@@ -28,6 +29,7 @@ class Statistic:
     images: int = 0  # that the samples are from, where that is known
     untestable: str = ""  # why it cannot be measured; its draws are then NaN
     referents: int = 0  # that the samples are from, where each item has partitions of its own
+    is_difference: bool = False  # and so has a p-value
 
     def __sub__(self, other: "Statistic") -> "Statistic":
         chance = None if self.chance is None or other.chance is None else self.chance - other.chance
@@ -36,7 +38,7 @@ class Statistic:
             self.untestable or other.untestable,
             min(self.referents, other.referents),
         )
-        return Statistic(self.draws - other.draws, chance, *counts, reason, referents)
+        return Statistic(self.draws - other.draws, chance, *counts, reason, referents, True)
 
 
 Statistics = dict[tuple[Any, ...], Statistic]
@@ -129,6 +131,7 @@ def seed_mean(seeds: Sequence[Statistic], stream: int = 0) -> Statistic:
         min(seed.images for seed in seeds),
         max(seed.untestable for seed in seeds),
         min(seed.referents for seed in seeds),
+        all(seed.is_difference for seed in seeds),
     )
 
 
@@ -145,6 +148,8 @@ def record(seeds: Sequence[Statistic]) -> dict[str, Any]:
     if mean.untestable:
         about = {"verdict": NOT_TESTABLE, "reason": mean.untestable}
         return result | about | {"samples": 0, "runs": len(seeds)}
+    if mean.is_difference:
+        result["p_value"] = p_value(mean.draws)
     if mean.chance is not None:
         excess = estimate(mean.draws - mean.chance)
         result["chance"] = estimate(mean.chance[:1]).value

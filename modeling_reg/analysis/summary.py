@@ -1,6 +1,7 @@
 """Every number of a report, as the records of summary.json. One run is one label with one seed."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from modeling_reg.analysis import shares
@@ -14,16 +15,19 @@ from modeling_reg.analysis.comparison import (
     by_seed,
     with_common_ids,
 )
+from modeling_reg.analysis.conditions import conditions
 from modeling_reg.analysis.context_objects import context_objects, object_effects
+from modeling_reg.analysis.contrasts import contrasts
 from modeling_reg.analysis.findings import Claim, claims, location_pairs
 from modeling_reg.analysis.folder import INTERACTIONS, OF_SAMPLES, POOLED, Groups, Run, splits_of
 from modeling_reg.analysis.migrations import FORMAT_VERSION
 from modeling_reg.analysis.paper import paper_records
-from modeling_reg.analysis.quality import conditions, listener, listener_accuracy, quality, variety
+from modeling_reg.analysis.quality import listener, listener_accuracy, naming, quality, variety
 from modeling_reg.analysis.robustness import (
     across_methods,
     across_orders,
     check_robustness,
+    other_order_label,
     statement,
 )
 from modeling_reg.analysis.statistic import Statistic, SummaryRecord, record
@@ -33,6 +37,7 @@ from modeling_reg.analysis.warnings import report_warnings
 TABLES: dict[str, tuple[Measure, tuple[str, ...]]] = {
     "quality": (quality, ("measure",)),
     "listener": (listener, ("measure",)),
+    "naming": (naming, ("measure",)),
     "variety": (variety, ("measure",)),
     "shares": (shares.shares, ("method", "group", "measure")),
     "dependence": (shares.dependence, ("method", "group", "measure")),
@@ -45,11 +50,15 @@ TABLES: dict[str, tuple[Measure, tuple[str, ...]]] = {
     "object_effects": (object_effects, ("group", "objects", "measure")),
     "faithfulness": (shares.faithfulness, ("method", "group", "measure")),
     "agreement": (agreement, ("method", "measure")),
-    "interventions": (conditions, ("intervention", "kind", "method", "group", "measure")),
+    "interventions": (
+        conditions,
+        ("intervention", "kind", "against", "method", "group", "measure"),
+    ),
 }
-OF_EXPRESSIONS = ("quality", "listener", "variety")
+OF_EXPRESSIONS = ("quality", "listener", "naming", "variety")
 ALSO_BY_SPLIT = (*OF_EXPRESSIONS, "shares")
-FINDINGS = "findings"
+FINDINGS, CONTRASTS = "findings", "contrasts"
+_CONTRAST_FIELDS = ("intervention", "part", "against", "method", "group", "layer", "measure")
 _NOT_BROKEN_DOWN = ("heads", "dependence")  # by --by
 
 
@@ -68,18 +77,20 @@ def summarise(groups: Groups) -> dict[str, Any]:
     location = location_pairs(groups)
     first, *others = groups
     pairs = [(label, first) for label in others if (first, label) not in location] + location
+    pairs += [(other, label) for label in groups if (other := other_order_label(label)) in groups]
     tables["differences"] = [d for pair in dict.fromkeys(pairs) for d in _differences(groups, pair)]
 
     tested = [check_robustness(claim) for claim in claims(groups)]
     findings = across_orders(across_methods([finding for finding, _ in tested]), groups)
     tables["firmness"] = [part for _, parts in tested for part in parts]
-    tables["by"] = []
+    tables["by"], tables[CONTRASTS] = [], []
     for name in dict.fromkeys(name for runs in groups.values() for name in runs[0].view.by):
         asked = {label: runs for label, runs in groups.items() if name in runs[0].view.by}
         breakdown = Breakdown.named(name, [run for runs in asked.values() for run in runs])
         tables["by"] += breakdown_records(
             asked, breakdown, [FINDINGS, *(t for t in TABLES if t not in _NOT_BROKEN_DOWN)]
         )
+        tables[CONTRASTS] += contrast_records(asked, breakdown)
     if not any(run.info.kinds for runs in groups.values() for run in runs):
         del tables[INTERACTIONS]
     return {
@@ -96,7 +107,11 @@ def breakdown_records(
 ) -> list[SummaryRecord]:
     """The records of these tables, or of the findings, for each part."""
     rows, tested = [], list(claims(groups)) if FINDINGS in tables else []
-    left_out = (FINDINGS, *OF_EXPRESSIONS * breakdown.of_words)
+    left_out = (
+        FINDINGS,
+        *OF_EXPRESSIONS * breakdown.of_words,
+        *["interventions"] * breakdown.of_naming,
+    )
     names = [name for name in tables if name not in left_out]
     for part in breakdown.part_names:
         where = {"by": breakdown.name, "part": part}
@@ -120,6 +135,19 @@ def breakdown_records(
     return rows
 
 
+def contrast_records(groups: Groups, breakdown: Breakdown) -> list[SummaryRecord]:
+    """Each part's values and the parts' differences, in the run and under each condition."""
+    measure = partial(contrasts, breakdown)
+    return [
+        {"by": breakdown.name, "pair": runs[0].view.pair, "label": label}
+        | _key_fields(_CONTRAST_FIELDS, key, runs[0])
+        | record(seeds)
+        for label, runs in groups.items()
+        if not breakdown.of_words
+        for key, seeds in by_seed(runs, measure, bootstrap_over(runs)).items()
+    ]
+
+
 def _within(claim: Claim, breakdown: Breakdown, part: str) -> SummaryRecord | None:
     """The finding in one part, and how far that exceeds the finding in all the rest."""
     if breakdown.of_words and claim.side != "decoder":
@@ -128,7 +156,8 @@ def _within(claim: Claim, breakdown: Breakdown, part: str) -> SummaryRecord | No
         return None
     rest = claim.seeds(lambda run: lambda rows: ~breakdown.test(run, part)(rows))
     gap = record([*map(Statistic.__sub__, inside, rest)]) if len(rest) == len(inside) else {}
-    gaps = {"over_rest": gap.get("value")} | {f"over_rest_{e}": gap.get(e) for e in ("low", "high")}
+    ends = ("low", "high", "p_value")
+    gaps = {"over_rest": gap.get("value")} | {f"over_rest_{end}": gap.get(end) for end in ends}
     return claim.names | claim.judged(inside) | gaps
 
 
@@ -154,6 +183,7 @@ def _differences(groups: Groups, labels: tuple[str, str]) -> list[SummaryRecord]
     for measure, comparable in (
         (quality, pair.has_same_references),
         (listener_accuracy, pair.has_one_listener),
+        (naming, pair.paired),
     ):
         if comparable:
             differences |= {(None, None, *key): d for key, d in pair.differences(measure).items()}

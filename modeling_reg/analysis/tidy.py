@@ -37,6 +37,7 @@ _RESERVED_COLUMNS = re.compile(
     "referent|split|(ref|image|ann)_id|bbox|width|height|category|distractors|sentences|expression"
     "|image_digest|log_prob|flags|in_training|grids|regions|(visible|chance|size|positions|stat|listener|column)_.*"
     "|question|partitions|item_kind|saved_views|(partitions|further)_digest|shapley_(absence|coalitions)"
+    "|naming|names_(scene|absent)"
 )
 OF_REFERENTS = ("visible", "chance", "size", "positions")
 _INTERACTIONS_SCHEMA = pa.schema(

@@ -5,7 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from dataset_scripts.records import counted
-from modeling_reg.analysis.comparison import are_divided_alike, knows_pictures, shared_objects
+from modeling_reg.analysis.comparison import (
+    are_divided_alike,
+    bootstrap_over,
+    knows_pictures,
+    shared_objects,
+)
 from modeling_reg.analysis.findings import FEWEST_IMAGES
 from modeling_reg.analysis.folder import SIDES, Groups, Run
 from modeling_reg.analysis.quality import JUDGES_ITSELF, listener_warnings
@@ -199,6 +204,11 @@ def run_warnings(run: Run) -> list[str]:
                 "An earlier release let this listener count each sentence's end token. Analyse "
                 "again for its accuracy."
             )
+    if run.view.pair and (count := len(bootstrap_over([run]).images)) < FEWEST_IMAGES <= images:
+        warnings.append(
+            f"--pair {run.view.pair} ties the photographs into only {counted(count, 'set')}, which "
+            f"are what is resampled. A sound interval needs {FEWEST_IMAGES}, so rely on no verdict."
+        )
     if run.layers and (whole := _unrestricted(run, run.layers)):
         warnings.append(
             f"--layers {','.join(map(str, run.layers))} does not restrict {', '.join(whole)}: "

@@ -12,7 +12,15 @@ from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import as_stored
 from modeling_reg.core.options import Option, OptionGroup, Overwrite
 from modeling_reg.inference.settings import parse_layers
-from modeling_reg.jobs.options import REPORT, AnalyzeOptions, By, WordClasses, listed_names
+from modeling_reg.jobs.options import (
+    REPORT,
+    AnalyzeOptions,
+    By,
+    Curves,
+    Pair,
+    WordClasses,
+    listed_names,
+)
 
 
 def analyze_command(options: AnalyzeOptions) -> None:
@@ -54,6 +62,8 @@ def report_command(
     ] = None,
     word_classes: WordClasses = None,
     by: By = (),
+    pair: Pair = None,
+    curve: Curves = (),
     gallery: Annotated[
         tuple[str, ...],
         Option("The ref_ids to draw, e.g. 25,31. Default: as analysed.", panel=REPORT),
@@ -86,6 +96,8 @@ def report_command(
         end_token=end_token,
         word_classes=read_word_classes(word_classes) if word_classes else None,
         by=by,
+        pair=pair,
+        curves=curve,
         gallery=GalleryChoice(ref_ids, data),
         overwrite=overwrite,
     )

@@ -1,21 +1,24 @@
 """`refexp analyze`: a dataset through the model, into an analysis folder with its report."""
 
+import json
 import logging
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from datasets import Dataset
 
 from dataset_scripts.distractors import distractors_of
 from dataset_scripts.sources import source_text
 from modeling_reg import __version__
-from modeling_reg.analysis.breakdown import ITEM_KIND, resolve_column
+from modeling_reg.analysis.breakdown import ITEM_KIND, check_view, resolve_column, resolve_pair
 from modeling_reg.analysis.dataframes import Analysis, load_analysis
 from modeling_reg.analysis.folder import OTHER_ORDER, POOLED, ReportView, Run, analysis_files
 from modeling_reg.analysis.run_info import (
@@ -57,6 +60,7 @@ from modeling_reg.jobs.items import Survey, survey_items
 from modeling_reg.jobs.job import Job
 from modeling_reg.jobs.listening import about_listener
 from modeling_reg.jobs.options import AnalyzeOptions
+from modeling_reg.report.sweeps import check_curves
 from modeling_reg.report.write import log_outcome, write_report
 from modeling_reg.speakers.abilities import Prompted
 from modeling_reg.speakers.base import Speaker
@@ -97,11 +101,14 @@ def run_analysis(options: AnalyzeOptions) -> dict[str, Any] | None:
 def _write_analysis(options: AnalyzeOptions, job: Job) -> dict[str, Any] | None:
     output = options.output
     by = dict.fromkeys(resolve_column(name, job.selection.columns) for name in options.by)
+    pair = resolve_pair(options.pair, job.selection.columns)
     work, survey = _work(options, job)
     by |= dict.fromkeys([ITEM_KIND] * (len(survey.kinds) > 1))
-    view = ReportView(None, options.end_token, options.user_classes, (*by,))
+    view = ReportView(None, options.end_token, options.user_classes, (*by,), pair, options.curve)
     selection = job.selection
     info = _run_info(options, work, survey)
+    check_view(view, info, partial(_users_column, selection.splits))
+    check_curves(view.curves, [info], job.speaker.info.partitions * info.has_paper_partitions)
     warnings = tuple(setting_warnings(info.with_short_names()))
     for warning in warnings:
         logger.warning(warning)
@@ -154,6 +161,7 @@ def _write_analysis(options: AnalyzeOptions, job: Job) -> dict[str, Any] | None:
                 info.featured = saved_featured(scratch, names, leading(info.settings.methods)[0])
             info = info.with_short_names()
             about = {"end_token": view.end_token, "word_classes": view.word_classes, "by": view.by}
+            about |= {"pair": view.pair, "curves": view.curves}
             run = Run.of_tables(scratch, info, view)
             summary = write_report(
                 {selection.name: [run]}, scratch, {"run": info.to_json(), **about}
@@ -161,6 +169,11 @@ def _write_analysis(options: AnalyzeOptions, job: Job) -> dict[str, Any] | None:
         chunks.discard()
     log_outcome(summary, output, warnings)
     return summary
+
+
+def _users_column(splits: Mapping[str, Dataset], title: str) -> pd.Series:
+    cells = (text for rows in splits.values() for text in rows["columns"])
+    return pd.Series([json.loads(text or "{}").get(title) for text in cells])
 
 
 def _without_distractors(rows: Dataset) -> int:

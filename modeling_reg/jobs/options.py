@@ -47,7 +47,23 @@ By = Annotated[
     Texts,
     Option(
         "Repeatable. Split the statistics by a column of your table, or by category, split, "
-        "box-size, distractors, word-position, word-class, question or item-kind.",
+        "box-size, distractors, word-position, word-class, question, item-kind or naming.",
+        panel=REPORT,
+    ),
+]
+Pair = Annotated[
+    str | None,
+    Option(
+        "A column of your table whose values tie rows together, such as one scene's versions. The "
+        "parts of --by are compared within them.",
+        panel=REPORT,
+    ),
+]
+Curves = Annotated[
+    Texts,
+    Option(
+        "Repeatable. A panel of a sweep's figure: a score, such as naming, or a share, such "
+        "as head_nouns:share_context. Default: those two, the share under each measure.",
         panel=REPORT,
     ),
 ]
@@ -207,6 +223,8 @@ class AnalyzeOptions(JobOptions):
     one_order: Annotated[bool, Option("Skip the other order of the pictures.", panel=PANEL)] = False
 
     by: By = ()
+    pair: Pair = None
+    curve: Curves = ()
     end_token: Annotated[
         bool,
         Option(

@@ -14,7 +14,6 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
 from modeling_reg.analysis.folder import POOLED, Groups, Run, splits_of
-from modeling_reg.analysis.quality import BASELINE
 from modeling_reg.analysis.shares import GROUPS, sample_groups
 from modeling_reg.analysis.statistic import SummaryRecord
 from modeling_reg.attribution.methods import leading_first
@@ -29,9 +28,6 @@ TICK_LETTERS, LEGEND_LETTERS, TITLE_LETTERS = 14, 34, 70  # to a line, so that l
 _FILLS = dict(zip(GROUPS, ("#B8C4D0", "#5E81A2", "#E69F00", "#F6DFAE"), strict=True))
 _MEAN: Any = {"marker": "o", "color": "black", "markersize": 3.5, "linestyle": "none"}
 _CHANCE: Any = {"marker": "x", "color": "#B00020", "markersize": 4.5, "linestyle": "none"}
-
-Levels = dict[str, float]  # by the condition's name
-_MARKERS = "os^vDP"
 
 
 def delta_figure(groups: Groups, method: str, by_split: bool) -> Figure | None:
@@ -74,14 +70,16 @@ def wrapped(text: str, letters: int) -> str:
     return "\n".join(textwrap.fill(line, letters) for line in text.split("\n"))
 
 
-def add_legend(figure: Figure | SubFigure, handles: Sequence, columns: int = 6) -> None:
+def add_legend(
+    figure: Figure | SubFigure, handles: Sequence, columns: int = 6, handlelength: float = 1.4
+) -> None:
     figure.legend(
         handles=handles,
         labels=[wrapped(handle.get_label(), LEGEND_LETTERS) for handle in handles],
         loc="outside lower center",
         ncols=columns,
         columnspacing=1.1,
-        handlelength=1.4,
+        handlelength=handlelength,
         handletextpad=0.5,
     )
 
@@ -251,94 +249,3 @@ def method_figure(stats: SummaryTables) -> Figure | None:
     chance = Line2D([], [], label="Chance", **_CHANCE)
     add_legend(figure, [*panels[0].get_legend_handles_labels()[0], chance])
     return figure
-
-
-def noise_figure(groups: Groups, stats: SummaryTables, method: str) -> Figure | None:
-    """CIDEr against the level of noise, and the decoder's share of the view that is noised."""
-    curves: dict[tuple[str, str], Levels] = {}
-    for label, runs in groups.items():
-        for condition in (info for info in runs[0].info.conditions if info.is_noise_alone):
-            ((view, level),) = condition.noise
-            curves.setdefault((label, view), {BASELINE: 0.0})[condition.name] = level
-    if not curves:
-        return None
-    figure = Figure(figsize=(WIDTH, 2.4 + 0.2 * len(curves)), layout="constrained")
-    (quality, share), (score, name) = figure.subplots(1, 2), _score(stats)
-    # Among the items' own partitions each curve is of other items, which only a change allows for.
-    kind = "value" if stats.has_paper_partitions else "change"
-    quality.set(xlabel="share of pixels replaced", ylabel="change in " * (kind == "change") + name)
-    share.set(xlabel="share of pixels replaced", ylabel="decoder's α of the noised view")
-    for axis in (quality.xaxis, share.xaxis, share.yaxis):
-        axis.set_major_formatter(PercentFormatter(1, decimals=0))
-    colours = partition_colours([*dict.fromkeys([*stats.partitions, *(v for _, v in curves)])])
-    for (label, view), levels in curves.items():
-        style = {
-            "color": colours[view],
-            "marker": _MARKERS[list(groups).index(label) % len(_MARKERS)],
-            "label": f"noise on {'the ' * stats.has_paper_partitions}{view}"
-            + (f", {label}" if len(groups) > 1 else ""),
-        }
-        records = stats.records("interventions", label=label)
-        _curve(quality, records, levels, {"measure": score, "kind": kind}, style)
-        wanted = {"measure": f"share_{view}", "method": method, "group": "decoder", "kind": "value"}
-        xs, drawn = _curve(share, records, levels, wanted, style)
-        share.plot(xs, [r["chance"] for r in drawn], ":", color=style["color"], linewidth=1)
-    chance = Line2D([], [], linestyle=":", color="0.3", linewidth=1, label="chance")
-    add_legend(figure, [*quality.get_legend_handles_labels()[0], chance], columns=2)
-    return figure
-
-
-def sweep_figure(groups: Groups, stats: SummaryTables, method: str) -> Figure | None:
-    """A row for each option that a condition gives several numbers: the paired changes."""
-    options: dict[str, dict[tuple[str, str], Levels]] = {}
-    for label, runs in groups.items():
-        for condition in runs[0].info.conditions:
-            if condition.sweep and not condition.is_noise_alone:
-                fixed, option, value = condition.sweep
-                options.setdefault(option, {}).setdefault((label, fixed), {})[condition.name] = (
-                    value
-                )
-    if not options:
-        return None
-    score, name = _score(stats)
-    panels: dict[str, dict[str, Any]] = {name: {"measure": score}}
-    if stats.records("interventions", measure="listener_accuracy"):
-        panels["listener accuracy"] = {"measure": "listener_accuracy"}
-    title, measure = "decoder's Δ", "delta"
-    if not stats.has_paper_partitions:
-        first = stats.partitions[0]
-        title, measure = f"α of {printable(first, NAME_LETTERS)}", f"share_{first}"
-    panels[title] = {"measure": measure, "method": method, "group": "decoder"}
-    height = 2.4 + 0.2 * max(map(len, options.values()))
-    figure = Figure(figsize=(WIDTH, height * len(options)), layout="constrained")
-    rows = figure.subfigures(len(options), squeeze=False)[:, 0]
-    for row, (option, curves) in zip(rows, options.items(), strict=True):
-        for axes, (title, wanted) in zip(row.subplots(1, len(panels)), panels.items(), strict=True):
-            axes.axhline(0, color="0.75", linewidth=0.6, zorder=0)
-            axes.set(xlabel=option, ylabel=f"change in {title}")
-            for (label, fixed), levels in curves.items():
-                names = ", ".join(filter(None, (label * (len(groups) > 1), fixed))) or label
-                records = stats.records("interventions", label=label, kind="change")
-                _curve(axes, records, levels, wanted, {"marker": "o", "label": names})
-        add_legend(row, axes.get_legend_handles_labels()[0], columns=2)
-    return figure
-
-
-def _score(stats: SummaryTables) -> tuple[str, str]:
-    is_scored = stats.has_paper_partitions and stats.records("interventions", measure="cider")
-    return ("cider", "CIDEr") if is_scored else ("log_prob", "log-probability")
-
-
-def _curve(
-    axes: Axes,
-    records: list[SummaryRecord],
-    levels: Levels,
-    wanted: SummaryRecord,
-    style: SummaryRecord,
-) -> tuple[list[float], list[SummaryRecord]]:
-    drawn = [r for r in records if r["intervention"] in levels and wanted.items() <= r.items()]
-    drawn = [record for record in drawn if record["value"] is not None]
-    drawn.sort(key=lambda record: levels[record["intervention"]])
-    xs = [levels[record["intervention"]] for record in drawn]
-    with_errors(axes, xs, drawn, linewidth=1, **style)
-    return xs, drawn

@@ -50,7 +50,7 @@ def _rate(finding: SummaryRecord) -> dict[str, str]:
 
 
 def _estimate(finding: SummaryRecord, name: str) -> Cell:
-    ends = {end: finding[f"{name}_{end}"] for end in ("low", "high")}
+    ends = {end: finding.get(f"{name}_{end}") for end in ("low", "high", "p_value")}
     return {"value": finding[name]} | ends | _rate(finding)
 
 
@@ -120,7 +120,8 @@ def breakdown_findings(name: str, by: str, parts: list[SummaryRecord]) -> Table:
     return Table(
         name,
         f"Findings by {by}",
-        "“Over the rest” is a part's difference less that of all else, resampled together.",
+        "“Over the rest” is a part's difference less that of all else, resampled together. "
+        "It is not paired within --pair.",
         (*_HEADINGS, "Part"),
         [*_COLUMNS, Column("over_rest", "Over the rest", digits=3, signed=True)],
         [

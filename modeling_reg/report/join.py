@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from modeling_reg.analysis.breakdown import resolve_column
+from modeling_reg.analysis.breakdown import check_view, resolve_column, resolve_pair
 from modeling_reg.analysis.folder import REFERENTS, SIDES, ReportView, Run, open_run, report_files
 from modeling_reg.analysis.run_info import portable_path
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.outputs import output_folder, refuse_existing, refuse_inputs
 from modeling_reg.report.gallery import GalleryChoice
+from modeling_reg.report.sweeps import check_curves
 from modeling_reg.report.write import log_outcome, write_report
 
 
@@ -24,6 +25,8 @@ def join_runs(
     end_token: bool | None = None,
     word_classes: dict[str, list[str]] | None = None,
     by: Sequence[str] = (),
+    pair: str | None = None,
+    curves: Sequence[str] = (),
     gallery: GalleryChoice | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
@@ -43,14 +46,21 @@ def join_runs(
             end_token=run.view.end_token if end_token is None else end_token,
             word_classes=run.view.word_classes | (word_classes or {}),
             by=tuple(dict.fromkeys([*run.view.by, *columns])),
+            pair=resolve_pair(pair, run.info.columns) or run.view.pair,
+            curves=tuple(curves) or run.view.curves,
         )
+        check_view(view, run.info, lambda title: run.referents[run.info.columns[title]])
         return replace(run, info=run.info.with_short_names(), view=view)
 
     groups = {label: [load(folder) for folder in seeds] for label, seeds in folders.items()}
-    _check_partitions([run for seeds in groups.values() for run in seeds])
+    loaded = [run for seeds in groups.values() for run in seeds]
+    _check_partitions(loaded)
+    partitions = [*dict.fromkeys(name for run in loaded for name in run.partitions)]
+    check_curves(curves, [run.info for run in loaded], partitions)
     runs = [
         {"label": label, "folder": portable_path(output, run.folder), "layers": run.layers}
         | {"end_token": run.view.end_token, "word_classes": run.view.word_classes}
+        | {"pair": run.view.pair}
         | {"run": {key: value for key, value in run.info.to_json().items() if key != "source"}}
         for label, seeds in groups.items()
         for run in seeds

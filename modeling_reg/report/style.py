@@ -27,11 +27,13 @@ _SETTINGS: Any = {
     "ytick.major.width": 0.6,
     "legend.frameon": False,
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "svg.hashsalt": "refexp",  # else an SVG's ids are random
     "text.parse_math": False,  # a "$" in a user's word or label stays a "$"
     "text.usetex": False,
 }
 _OPTIONS: Any = {  # the comment tells `--detect` that the file is no photograph
     ".pdf": {"metadata": {"CreationDate": None}},
+    ".svg": {"metadata": {"Date": None}},
     **{suffix: {"pil_kwargs": {"comment": "Matplotlib"}} for suffix in (".jpg", ".jpeg")},
 }
 _LOCK = threading.RLock()  # matplotlib's settings are global, and the demo draws from threads

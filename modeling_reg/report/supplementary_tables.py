@@ -1,5 +1,5 @@
-"""The tables that go beyond the paper: words, layers, objects, agreement, conditions, differences
-between runs, the listener, and `--by`. summary.json has every other statistic of a part of `--by`.
+"""The tables that go beyond the paper: words, layers, objects, agreement, differences between
+runs, naming, the listener, and `--by`. summary.json has every other statistic of a part of `--by`.
 """
 
 import re
@@ -14,15 +14,23 @@ from modeling_reg.analysis.summary import FINDINGS
 from modeling_reg.attribution.measures import NEGLIGIBLE
 from modeling_reg.attribution.methods import METHODS
 from modeling_reg.attribution.sinks import SINK
+from modeling_reg.report.comparison_tables import (
+    condition_score_tables,
+    condition_share_tables,
+    contrast_tables,
+)
 from modeling_reg.report.finding_tables import breakdown_findings
 from modeling_reg.report.maps import partition_colours
 from modeling_reg.report.table import (
+    ACCURACY,
     DELTA,
     GREY,
     GROUP_NAMES,
     ITEMS,
+    NAMING_SCORES,
     SCORES,
     UNAFFECTED,
+    WORD_NAMES,
     Column,
     SummaryTables,
     Table,
@@ -32,11 +40,9 @@ from modeling_reg.report.table import (
     unbarred,
 )
 
-_WORDS = GROUP_NAMES | {"decoder": "All words"}
 _BLUE = partition_colours(["context"])["context"]
 
 MOST_PARTITIONS, MOST_PAIRS = 20, 10  # on the page, in their own tables
-ACCURACY = Column("listener_accuracy", MEASURES["accuracy"], digits=1, rate="percent")
 
 
 def method_tables(stats: SummaryTables, method: str) -> dict[str, Table]:
@@ -59,7 +65,7 @@ def method_tables(stats: SummaryTables, method: str) -> dict[str, Table]:
         tables[name] = pivot(empty, records(name), lambda r: (r["label"], r["group"]))
 
     is_signed = METHODS[method].signed
-    signed = unbarred(stats.share_columns("signed", "Signed value (nats)"), signed=True, rate=None)
+    signed = stats.signed_columns()
     caption = (
         f"A word whose signed values come to under {NEGLIGIBLE} nats is hardly affected, and their "
         "proportions are noise. The other columns are of the remaining words. The baseline is the "
@@ -72,7 +78,7 @@ def method_tables(stats: SummaryTables, method: str) -> dict[str, Table]:
     tables["dependence"] = pivot(
         table("dependence", f"The words that the {cause}", caption, "Words", columns=columns),
         records("dependence"),
-        lambda r: (r["label"], _WORDS[r["group"]]),
+        lambda r: (r["label"], WORD_NAMES[r["group"]]),
     )
     tables["word_terms"] = pivot(
         table(
@@ -85,7 +91,7 @@ def method_tables(stats: SummaryTables, method: str) -> dict[str, Table]:
             columns=[*signed, rate_column("prefix", "Share of the text so far", GREY)],
         ),
         records("shares", group=GROUPS[1:]),
-        lambda r: (r["label"], _WORDS[r["group"]]),
+        lambda r: (r["label"], WORD_NAMES[r["group"]]),
     )
     tables["sinks"] = pivot(
         table(
@@ -97,7 +103,7 @@ def method_tables(stats: SummaryTables, method: str) -> dict[str, Table]:
             columns=stats.share_columns("sinks", "Part on sinks"),
         ),
         records("shares", group=GROUPS[1:]),
-        lambda r: (r["label"], _WORDS[r["group"]]),
+        lambda r: (r["label"], WORD_NAMES[r["group"]]),
     )
     tables["layers"] = pivot(
         table("layers", "Layers", "Each layer alone.", "Side", "Layer", columns=shares),
@@ -121,7 +127,7 @@ def method_tables(stats: SummaryTables, method: str) -> dict[str, Table]:
         tables[f"context_{by}"] = pivot(
             replace(empty, chance_name="area"),
             records("context_objects", by=by),
-            lambda r: (r["label"], _WORDS[r["group"]]),
+            lambda r: (r["label"], WORD_NAMES[r["group"]]),
             column="region",
         )
     empty = table(
@@ -129,7 +135,7 @@ def method_tables(stats: SummaryTables, method: str) -> dict[str, Table]:
         "Context objects by category",
         part.format("each of the commonest categories, where it is in view"),
         "Category",
-        columns=[rate_column(group, _WORDS[group], _BLUE) for group in GROUPS[1:]],
+        columns=[rate_column(group, WORD_NAMES[group], _BLUE) for group in GROUPS[1:]],
     )
     tables["context_category"] = pivot(
         replace(empty, chance_name="area"),
@@ -138,21 +144,7 @@ def method_tables(stats: SummaryTables, method: str) -> dict[str, Table]:
         column="group",
     )
 
-    for name, kind, title, columns in (
-        ("intervention_shares", "value", "Shares under each condition", shares),
-        ("intervention_shifts", "change", "Shift of the shares", unbarred(shares, signed=True)),
-    ):
-        caption = f"{title}." if kind == "value" else "Shares under a condition less those without."
-        caption += " A hidden partition has no share, and " + (
-            "Δ needs both target and context."
-            if stats.has_paper_partitions
-            else "a condition is of the items that have the partitions which it names."
-        )
-        tables[name] = pivot(
-            table(name, title, caption, "Intervention", "Side", columns=columns),
-            records("interventions", kind=kind),
-            lambda r: (r["label"], r["intervention"], GROUP_NAMES[r["group"]]),
-        )
+    tables |= condition_share_tables(stats, method)
 
     norms = [] if is_signed else stats.share_columns("norm", "α-norm")
     caption = "Differences between runs, paired on the objects that they share."
@@ -175,9 +167,8 @@ def partition_tables(stats: SummaryTables, method: str) -> dict[str, Table]:
     columns = stats.share_columns()
     caption = "Each mean is over the words of the items that have that partition. "
     if METHODS[method].signed:
-        signed = stats.share_columns("signed", "Signed value (nats)")
         errors = stats.share_columns("error", "Sampling error")
-        columns += [*unbarred(signed, signed=True, rate=None), *unbarred(errors, rate=None)]
+        columns += [*stats.signed_columns(), *unbarred(errors, rate=None)]
         caption += "A share is of the sizes of a word's signed values, and every word counts alike."
         if stats.records("shares", measure=tuple(f"error_{name}" for name in stats.partitions)):
             caption += (
@@ -269,36 +260,12 @@ def common_tables(stats: SummaryTables) -> dict[str, Table]:
         ],
         chance_name="constant",
     )
-    outcomes = [
-        *(column for column in SCORES if column.key in ("bleu1", "cider")),
-        ACCURACY,
-        Column("log_prob", "Log-probability"),
-        rate_column("same_expression", "Same expression"),
-    ]
-    changes = [
-        replace(c, key=f"{c.key}_change", group="Change", signed=True) for c in outcomes[1:4]
-    ]
-    counts = not stats.has_paper_partitions
-    conditions = Table(
-        "interventions",
-        "Quality under each condition",
-        "The same referents under another condition, here called an intervention; “none” is the "
-        "run itself. Changes are paired."
-        + " A condition is of the items that have the partitions which it names."
-        * counts,
-        ("Run", "Intervention"),
-        outcomes + changes + [count_column("Items")] * counts,
-    )
-    outcome_records = [
-        record | {"measure": record["measure"] + ("" if record["kind"] == "value" else "_change")}
-        for record in stats.records("interventions", method=None)
-    ]
     differences = Table(
         "differences_quality",
         "Differences in quality",
         "Paired differences between runs on the same referents, over all their splits.",
         ("Run",),
-        unbarred([*SCORES, ACCURACY], signed=True),
+        unbarred([*SCORES, ACCURACY, *NAMING_SCORES], signed=True),
     )
     return {
         **listener_tables(stats),
@@ -307,9 +274,7 @@ def common_tables(stats: SummaryTables) -> dict[str, Table]:
         "agreement": pivot(
             agreement, stats.records("agreement"), lambda r: (r["label"], r["method"])
         ),
-        "interventions": pivot(
-            conditions, outcome_records, lambda r: (r["label"], r["intervention"])
-        ),
+        **condition_score_tables(stats),
         "differences_quality": pivot(
             differences, stats.records("differences", method=None), lambda r: (_pair_name(r),)
         ),
@@ -345,7 +310,7 @@ def _faithfulness(stats: SummaryTables) -> Table:
         "How much further a word's log-probability falls, in nats, without the cells that its map "
         "puts first than without as many random cells of the same partitions.",
         ("Run", "Method"),
-        [Column(group, _WORDS[group], signed=True) for group in GROUPS[1:]],
+        [Column(group, WORD_NAMES[group], signed=True) for group in GROUPS[1:]],
     )
     records = stats.records("faithfulness")
     return pivot(table, records, lambda r: (r["label"], r["method"]), column="group")
@@ -369,6 +334,15 @@ def listener_tables(stats: SummaryTables) -> dict[str, Table]:
             count_column("Referents"),
         ],
     )
+    naming = Table(
+        "naming",
+        "Naming",
+        "The percentage of expressions whose referring phrase names the target's kind; that name "
+        "another object of the picture in its place; and that name a thing which is not in the "
+        "picture. Each is of the expressions for which it can be told.",
+        ("Run", "Split"),
+        [*NAMING_SCORES, count_column("Referents")],
+    )
     variety = Table(
         "variety",
         "Variety of the expressions",
@@ -387,7 +361,7 @@ def listener_tables(stats: SummaryTables) -> dict[str, Table]:
             _splits_then_pooled(stats.records(table.name)),
             lambda r: (r["label"], r["split"]),
         )
-        for table in (listener, variety)
+        for table in (listener, naming, variety)
     }
 
 
@@ -441,7 +415,7 @@ def _breakdown(stats: SummaryTables, by: str, stem: str) -> list[Table]:
         f"Quality by {by}",
         "CIDEr's word weights stay those of the whole split.",
         ("Run", "Part"),
-        [*SCORES, ACCURACY, count_column("Referents")],
+        [*SCORES, ACCURACY, *NAMING_SCORES, count_column("Referents")],
     )
     accuracies = [
         r | {"measure": ACCURACY.key}
@@ -455,7 +429,8 @@ def _breakdown(stats: SummaryTables, by: str, stem: str) -> list[Table]:
         ),
         pivot(
             scores,
-            part_stats.tables.get("quality", []) + accuracies,
+            part_stats.tables.get("quality", []) + accuracies + part_stats.tables.get("naming", []),
             lambda r: (r["label"], r["part"]),
         ),
+        *contrast_tables(stats, by, stem),
     ]

@@ -10,7 +10,9 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, Literal
 
+from modeling_reg.analysis.bootstrap import RESAMPLES
 from modeling_reg.analysis.folder import POOLED
+from modeling_reg.analysis.quality import MEASURES, NAMING
 from modeling_reg.analysis.shares import NOUN_CONTRAST
 from modeling_reg.analysis.statistic import SummaryRecord
 from modeling_reg.metrics.scoring import LABELS
@@ -18,7 +20,7 @@ from modeling_reg.report.maps import partition_colours
 
 Cell = Mapping[str, Any]  # a record of summary.json; empty where there is no value
 _CSV_FIELDS = (
-    *("value", "low", "high", "sd", "chance"),
+    *("value", "low", "high", "p_value", "sd", "chance"),
     *("excess", "excess_low", "excess_high", "verdict"),
 )
 ROWS_SHOWN = 4  # partitions, under each of a table's other names
@@ -28,7 +30,7 @@ _LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "`": "", "\n": " "}
     | {"α": r"$\alpha$", "Δ": r"$\Delta$", "ρ": r"$\rho$", "±": r"$\pm$", "×": r"$\times$"}
-    | {"−": "$-$", "–": "--", "†": r"\dag{}", "“": "``", "”": "''", "\r": " "}
+    | {"−": "$-$", "–": "--", "†": r"\dag{}", "“": "``", "”": "''", "\r": " ", "≤": r"$\leq$"}
 )
 
 
@@ -72,6 +74,11 @@ class Column:
         if cell.get("low") is None:
             return ""
         return f"[{self.format(cell['low'])}, {self.format(cell['high'])}]"
+
+    def p_value(self, cell: Cell) -> str:
+        if (p := cell.get("p_value")) is None:
+            return ""
+        return f"p {'≤' if p < 2 / RESAMPLES else '='} {p:.3f}"  # the resamples can show no less
 
     def chance(self, cell: Cell) -> str:
         return "" if cell.get("chance") is None else self.format(cell["chance"]) + self.unit
@@ -163,7 +170,7 @@ def latex_text(text: str) -> str:
 
 
 def to_latex(table: Table) -> str:
-    """A booktabs float. Under each row, in small type, stand its intervals and chance levels."""
+    """A booktabs float. Under each row, in small type, stand its intervals, p-values and chance."""
     named = len(table.name_headings)
 
     def line(cells: Any, style: str = "") -> str:
@@ -187,6 +194,7 @@ def to_latex(table: Table) -> str:
         lines.append(line([*names, *values], r"\itshape" if row.from_paper else ""))
         for name, texts in (
             ("95% interval", [column.interval(cell) for column, cell in cells]),
+            ("", [column.p_value(cell) for column, cell in cells]),
             (table.chance_name, [column.chance(cell) for column, cell in cells]),
         ):
             if any(texts):
@@ -217,6 +225,7 @@ GROUP_NAMES = {
     "subordinate_nouns": "Subordinate nouns",
     NOUN_CONTRAST: "Head − subordinate",
 }
+WORD_NAMES = GROUP_NAMES | {"decoder": "All words"}
 GREY = "#555555"
 DELTA = Column("delta", "Δ", signed=True, colour=GREY)
 OUTSIDE = Column("outside", "outside", "Of all weight", colour=GREY, rate="fraction")
@@ -226,6 +235,8 @@ UNAFFECTED = Column(
 ITEMS = Column("referents", "Items", digits=0)
 _COUNTS = [ITEMS, Column("samples", "Samples", digits=0)]
 SCORES = [Column(key, label, digits=1) for key, label in LABELS.items()]
+NAMING_SCORES = [Column(key, label, digits=1, rate="percent") for key, label in NAMING.items()]
+ACCURACY = Column("listener_accuracy", MEASURES["accuracy"], digits=1, rate="percent")
 
 
 @dataclass(frozen=True)
@@ -256,6 +267,9 @@ class SummaryTables:
         if not self.has_paper_partitions:
             columns = [Column(prefix, group, colour=GREY, rate="fraction", of_each=True)]
         return columns + [OUTSIDE] * (prefix == "share")
+
+    def signed_columns(self) -> list[Column]:
+        return unbarred(self.share_columns("signed", "Signed value (nats)"), signed=True, rate=None)
 
 
 def pivot(

@@ -11,6 +11,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from matplotlib.figure import Figure
 
 from modeling_reg.analysis.comparison import name_runs
@@ -32,6 +33,7 @@ from modeling_reg.report.supplementary_tables import (
     method_tables,
     partition_tables,
 )
+from modeling_reg.report.sweeps import sweep_figure, sweep_points
 from modeling_reg.report.table import SummaryTables, Table, to_latex, write_csv, write_rows
 
 logger = logging.getLogger(__name__)
@@ -53,10 +55,13 @@ def write_report(
     files = _Files(folder, _settings_note(groups))
     findings = {"findings": findings_table(summary["findings"]), "table1": quality_table(stats)}
     findings["firmness"] = robustness_table(summary["tables"]["firmness"])
+    sweeps, undrawn = sweep_points(groups, stats)
+    summary["warnings"] += undrawn
     with figure_style():
         common = Section(
             files.tables(findings | common_tables(stats) | breakdown_tables(stats)),
-            {"methods": files.figure("methods", figures.method_figure(stats))},
+            {"methods": files.figure("methods", figures.method_figure(stats))}
+            | files.sweeps(sweeps),
         )
         methods = {
             method: _method_section(files, groups, stats, method)
@@ -83,8 +88,6 @@ def _method_section(files: "_Files", groups: Groups, stats: SummaryTables, metho
         "figure2": pooled,
         "partitions": files.figure(f"partitions_{method}", figures.partition_figure(stats, method)),
         "layers": files.figure(f"layers_{method}", figures.layer_figure(stats, method)),
-        "noise": files.figure(f"noise_{method}", figures.noise_figure(groups, stats, method)),
-        "sweeps": files.figure(f"sweeps_{method}", figures.sweep_figure(groups, stats, method)),
     }
     name = f"figure3_deltas_by_split_{method}"
     if any(len(run.splits) > 1 for runs in groups.values() for run in runs):
@@ -105,6 +108,8 @@ def _settings_note(groups: Groups) -> str:
         text if len(labels) == 1 else f"{', '.join(names)}: {text}"
         for text, names in labels.items()
     ]
+    pairs = [*dict.fromkeys(runs[0].view.pair for runs in groups.values() if runs[0].view.pair)]
+    seeds = f", those of one {' or '.join(pairs)} together" * bool(pairs) + seeds
     return f"Intervals are bootstrapped over images{seeds}. Settings: {'; '.join(parts)}."
 
 
@@ -126,7 +131,21 @@ class _Files:
                 self.path("tables", table.name, ".tex").write_text(latex, encoding="utf-8")
         return kept
 
-    def figure(self, name: str, figure: Figure | None) -> Path | None:
+    def sweeps(self, points: Mapping[str, pd.DataFrame]) -> dict[str, Path | None]:
+        """Each option's figure under its title, and its numbers as CSV."""
+        drawn, names = {}, set()
+        for number, (option, rows) in enumerate(points.items()):
+            name = "sweep_" + "_".join(re.findall("[a-z0-9]+", option.lower()))[:60]
+            name += f"_{number}" * (name in names)
+            names.add(name)
+            write_rows([[*rows], *rows.to_numpy()], self.path("tables", name, ".csv"))
+            figure = sweep_figure(option, rows)
+            drawn[f"Sweep of {option}"] = self.figure(name, figure, (".pdf", ".svg"))
+        return drawn
+
+    def figure(
+        self, name: str, figure: Figure | None, vector_suffixes: tuple[str, ...] = (".pdf",)
+    ) -> Path | None:
         """The PNG's path."""
         if figure is None:
             return None
@@ -134,8 +153,9 @@ class _Files:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing from font")
             save_figure(figure, png)
-            figure.set_layout_engine("none")  # laid out once for both formats
-            save_figure(figure, png.with_suffix(".pdf"))
+            figure.set_layout_engine("none")  # laid out once for all formats
+            for suffix in vector_suffixes:
+                save_figure(figure, png.with_suffix(suffix))
         return png
 
 
