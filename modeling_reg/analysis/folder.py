@@ -24,7 +24,6 @@ from modeling_reg.core.errors import InputError
 from modeling_reg.core.layout import PartitionLayout, normalise
 from modeling_reg.core.limits import load_json
 from modeling_reg.metrics.naming import naming
-from modeling_reg.text.language import ENGLISH
 
 SUMMARY = "summary.json"
 REFERENTS, WORDS = "referents.parquet", "words.parquet"
@@ -363,13 +362,13 @@ def open_run(folder: Path) -> Run:
 
 def _with_naming(rows: pd.DataFrame, info: RunInfo) -> pd.DataFrame:
     """Judged as a folder is read, so that every folder's names are judged by the same rules."""
-    is_judged = rows["expression"].notna() & (info.language in (None, ENGLISH))
+    is_judged = rows["expression"].notna()
     if info.has_questions:
         is_judged &= rows["question"].isna()
     cells = rows[is_judged].reindex(
         columns=["expression", "category", "sentences", "other_categories"]
     )
-    verdicts = _naming(*(tuple(map(_hashable, cells[name])) for name in cells))
+    verdicts = _naming(*(tuple(map(_hashable, cells[name])) for name in cells), info.language)
     return rows.join(verdicts.set_axis(cells.index).astype(float))
 
 
