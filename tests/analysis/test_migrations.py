@@ -61,6 +61,8 @@ def test_what_is_filled_in_is_read_but_not_passed_on(place):
     info = open_run(folder).info
     assert (info.model.precision, info.records_pixels) == ("float32", False)
     stored = json.loads((folder / "summary.json").read_bytes())["run"]
+    for condition in (condition for condition in stored["interventions"] if condition["noise"]):
+        condition["sweep"] = ["", "target noise (after resizing)", condition["noise"][0][1]]
     assert json.loads(json.dumps(info.with_short_names().to_json())) == stored
 
 

@@ -180,7 +180,7 @@ def test_each_condition_says_what_a_run_of_its_own_would(refexp, scenes_folder, 
         assert saved["log_prob"].tolist() == approx([own["log_prob"] for own in results], abs=1e-4)
     changes = ours.interventions.query("kind == 'change' and measure == 'log_prob'")["value"]
     assert [abs(own) > 1e-3 for own in changes] == [True, False, True]
-    assert (ours.folder / "figures/sweeps_attention.pdf").exists()
+    assert (ours.folder / "figures/sweep_lambda.pdf").exists()
     flags = [
         "--condition",
         conditions[0],

@@ -3,6 +3,7 @@ apart from the corrections that CHANGELOG.md lists.
 """
 
 import json
+import re
 import runpy
 from pathlib import Path
 
@@ -69,9 +70,16 @@ def corrected_tables(tables):
 
 
 def released_tables(folder):
-    """Less the part of `firmness` that no release had."""
+    """Less the records that no release had."""
     tables = load(f"{folder}/summary.json")["tables"]
     tables["firmness"] = [record for record in tables["firmness"] if record["by"] != "effect"]
+    for name in ("interventions", "by"):
+        tables[name] = [
+            record
+            for record in tables[name]
+            if not record.get("measure", "").startswith("nam")
+            and not ("intervention" in record and record["group"] == "head_nouns")
+        ]
     return tables
 
 
@@ -145,7 +153,8 @@ def assert_redrawn_whole(refexp, label, folder):
     assert_agrees(released_tables("redrawn"), then)
     for kind in ("tables", "figures"):
         now, then = ({f.name for f in Path(p, kind).iterdir()} for p in ("redrawn", folder))
-        assert now >= then
+        sweep = "sweep_target_noise_after_resizing"  # one figure for all methods
+        assert now >= {re.sub(r"^noise_[a-z]+", sweep, name) for name in then}
 
 
 def test_the_analysis_is_redrawn_whole(refexp):
