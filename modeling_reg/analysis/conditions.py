@@ -47,10 +47,14 @@ def conditions(run: Run, bootstrap: Bootstrap) -> Statistics:
     table: Statistics = {}
     against = dict(_counterparts(run.info.conditions))
     for name in runs:
-        table |= {(name, "value", None, *key): value for key, value in outcomes[name].items()}
+        kinds: dict[tuple[str, str | None], Statistics] = {("value", None): outcomes[name]}
         for kind, other in (("change", BASELINE), ("contrast", against.get(name))):
             if other in runs and other != name:
-                table |= {(name, kind, other, *k): d for k, d in difference(name, other).items()}
+                kinds[kind, other] = difference(name, other)
+        for key in outcomes[name]:
+            table |= {
+                (name, *kind, *key): known[key] for kind, known in kinds.items() if key in known
+            }
     return table
 
 
