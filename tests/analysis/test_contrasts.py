@@ -20,14 +20,20 @@ from modeling_reg.report.sweeps import parse_curves, sweep_figure, sweep_points
 from modeling_reg.report.table import SummaryTables
 from tests.analysis.handmade import Said, as_format_4, described, matching, save_run
 
-SOFA = [{"category": "couch", "bbox": [50.0, 50.0, 30.0, 30.0], "ann_id": 99}]
 
-
-def answer(index, noun, context, role="head", middle=0.5, **changes):
+def answer(index, noun, context, role="head", middle=0.5):
     """One word, with the `context`'s Shapley value in nats, and three layers of attention."""
     layers = [[[target, 0, 1 - target]] for target in (0.5, middle, 0.5)]
     word = Said(noun, layers, role, [1 - context, 0, context])
-    return described(index, [word], sentences=["the dog"], objects=SOFA, **changes)
+    return described(index, [word], sentences=["the dog"])
+
+
+def with_columns(folder, **columns):
+    table = pq.read_table(folder / "referents.parquet")
+    pq.write_table(
+        pa.table({name: table[name] for name in table.column_names} | columns),
+        folder / "referents.parquet",
+    )
 
 
 def noised(scene, level):
@@ -51,7 +57,9 @@ def study(tmp_path_factory):
         (noised("foreign", 1), foreign),
     ]
     run = save_run(tmp_path_factory.mktemp("study"), plain, conditions=conditions)
-    run = replace(run, view=ReportView(by=("naming",)))
+    for tables in run.folder.rglob("referents.parquet"):
+        with_columns(tables.parent, other_categories=[["couch"]] * 10)
+    run = replace(open_run(run.folder), view=ReportView(by=("naming",)))
     return run, summarise({"run": [run]})["tables"]
 
 
@@ -145,10 +153,7 @@ def versions(tmp_path_factory):
         "file": [f"{n}.jpg" for n in range(len(rows))],
         "source": ["mine"] * len(rows),
     }
-    table = pq.read_table(folder / "referents.parquet")
-    for name, cells in columns.items():
-        table = table.append_column(name, pa.array(cells))
-    pq.write_table(table, folder / "referents.parquet")
+    with_columns(folder, **columns)
     summary = json.loads((folder / "summary.json").read_bytes())
     summary["run"]["columns"] = {name: name for name in columns}
     (folder / "summary.json").write_text(json.dumps(summary), encoding="utf-8")

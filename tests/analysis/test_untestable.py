@@ -55,7 +55,7 @@ def test_a_delta_under_a_hidden_context_is_no_result(tmp_path):
     )
     assert [(record["value"], record["verdict"]) for record in deltas] == [
         (None, "not testable")
-    ] * 6
+    ] * 10  # the encoder under attention, and all words and head nouns under both, with changes
     assert pd.read_parquet(tmp_path / "interventions/0/words.parquet")["delta"].isna().all()
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "Its shift is not testable" in page and "Δ moved" not in page
