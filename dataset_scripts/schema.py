@@ -45,6 +45,8 @@ class Referent(TypedDict, total=False):
     columns: str | None  # the source's extra cells, as JSON
     segmentations: Sequence[Mapping[str, Any]]  # by `ann_id`, for it and its objects
     detector_score: float  # where box and category are a detector's
+    is_rearranged: bool  # by a condition, so that its sentences need not hold
+    scene_image_id: Id | None  # of the photograph into which a condition pasted the box
 
 
 ID_COLUMNS = ("ref_id", "image_id", "ann_id")

@@ -38,7 +38,9 @@ _RESERVED_COLUMNS = re.compile(
     "|image_digest|log_prob|flags|in_training|grids|regions|(visible|chance|size|positions|stat|listener|column)_.*"
     "|question|partitions|item_kind|saved_views|(partitions|further)_digest|shapley_(absence|coalitions)"
     "|naming|names_(scene|absent)"
+    "|other_categories|is_rearranged|scene_image_id"
 )
+_OF_EDITS = ("is_rearranged", "scene_image_id")
 OF_REFERENTS = ("visible", "chance", "size", "positions")
 _INTERACTIONS_SCHEMA = pa.schema(
     {"referent": pa.int32(), "method": pa.string()}
@@ -158,6 +160,8 @@ def _referents(batch: Sequence[DescribedReferent], generated: bool, itemised: bo
             **{name: column(name, pa.int32()) for name in ("width", "height")},
             "category": column("category", pa.string()),
             "distractors": pa.array(list(map(_distractors, batch)), pa.int32()),
+            "other_categories": pa.array(list(map(_other_categories, batch)), texts),
+            **{name: column(name) for name in _OF_EDITS if any(name in i.referent for i in batch)},
             "sentences": pa.array([item.referent.get("sentences") or [] for item in batch], texts),
             "expression": pa.array([d.expression if generated else None for d in first], "string"),
             "log_prob": [float(np.mean([d.log_prob for d in item.descriptions])) for item in batch],
@@ -208,11 +212,14 @@ def _interactions(item: DescribedReferent) -> Iterator[dict[str, Any]]:
                 )
 
 
+def _other_categories(item: DescribedReferent) -> list[str | None] | None:
+    others = item.referent.get("objects") or ()
+    return [other.get("category") for other in others] if item.knows_objects else None
+
+
 def _distractors(item: DescribedReferent) -> int | None:
-    if not item.knows_objects:
-        return None
-    others, category = item.referent.get("objects") or (), item.referent.get("category")
-    return sum(is_distractor(other["category"], category) for other in others)
+    others, category = _other_categories(item), item.referent.get("category")
+    return None if others is None else sum(is_distractor(other, category) for other in others)
 
 
 def saved_name(title: str) -> str:

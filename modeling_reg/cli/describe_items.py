@@ -114,7 +114,7 @@ def _check_names(stimulus: Stimulus, settings: Settings) -> None:
     owners = stimulus.owners()
     for flag, given, known in (
         ("--hide", settings.hide, owners.removable),
-        ("--noise", dict(settings.noise), owners.painted),
+        *((f"--{kind}", [name], owners.painted) for kind, name, _ in settings.degradations),
     ):
         if unknown := [name for name in given if name not in known]:
             raise InputError(f"{flag} {unknown[0]}: choose from {', '.join(known)}.")

@@ -86,10 +86,20 @@ def pixel_corners(box: Box, width: int, height: int) -> PixelCorners:
     return x, y, min(x + max(w, 1), width), min(y + max(h, 1), height)
 
 
-def overlap(box: Sequence[float], other: Sequence[float]) -> float:
-    """Intersection over union, of two xywh boxes."""
+def _intersection(box: Sequence[float], other: Sequence[float]) -> float:
     across, down = (
         max(0, min(box[n] + box[n + 2], other[n] + other[n + 2]) - max(box[n], other[n]))
         for n in (0, 1)
     )
-    return across * down / (box[2] * box[3] + other[2] * other[3] - across * down)
+    return across * down
+
+
+def overlap(box: Sequence[float], other: Sequence[float]) -> float:
+    """Intersection over union, of two xywh boxes."""
+    both = _intersection(box, other)
+    return both / (box[2] * box[3] + other[2] * other[3] - both)
+
+
+def covered_share(box: Sequence[float], cover: Sequence[float]) -> float:
+    """How much of an xywh box lies within another."""
+    return _intersection(box, cover) / (box[2] * box[3] or 1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import SkipValidation
@@ -25,16 +26,30 @@ from modeling_reg.core.options import (
     values_by_path,
 )
 from modeling_reg.decoding.settings import Decoding, tuning_options
+from modeling_reg.partitions.painting import DEGRADATIONS
 from modeling_reg.speakers.abilities import (
     DESCRIPTIONS,
     NeutralRequest,
     OriginalProtocol,
     TokenMasking,
 )
-from modeling_reg.speakers.base import HIDE, REPAINT, Ability, EncodingOptions, Speaker, SpeakerInfo
+from modeling_reg.speakers.base import (
+    HIDE,
+    REPAINT,
+    Ability,
+    Degradation,
+    EncodingOptions,
+    Speaker,
+    SpeakerInfo,
+)
 
 READOUT = "Readout"
-Noise = tuple[tuple[str, float], ...]  # a view, and the share of its pixels to replace
+Levels = tuple[tuple[str, float], ...]  # a view or region, and how far it is degraded
+CAPTIONS = {
+    "blur": "the {name} blurred to level {level:g}",
+    "occlude": "{level:.0%} of the {name} occluded",
+    "noise": "noise on {level:.0%} of the {name}'s pixels",
+}
 
 
 def parse_layers(text: str) -> tuple[int, ...]:
@@ -49,17 +64,30 @@ def parse_names(texts: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name.strip() for text in texts for name in text.split(",")))
 
 
-def parse_noise(texts: Iterable[str]) -> Noise:
-    noise: list[tuple[str, float]] = []
+def parse_levels(kind: str, texts: Iterable[str]) -> Levels:
+    parsed: list[tuple[str, float]] = []
     for text in texts:
         view, _, levels = text.partition("=")
         try:
-            noise += [(view.strip(), float(level)) for level in levels.split(",")]
+            parsed += [(view.strip(), float(level)) for level in levels.split(",")]
         except ValueError:
             raise InputError(
-                f"--noise {text}: give a view and a level, as in target=0.5."
+                f"--{kind} {text}: give a view and a level, as in target=0.5."
             ) from None
-    return tuple(noise)
+    return tuple(parsed)
+
+
+def _degrading(kind: str, description: str, label: str = "") -> Option:
+    return Option(
+        f"{description}, e.g. target=0.5. Repeatable.",
+        panel=READOUT,
+        metavar="VIEW=LEVEL",
+        parse=partial(parse_levels, kind),
+        repeats=True,
+        example=f'levels, as in {kind}={{"target": 0.5}}',
+        label=label,
+        slider=(1, 0.05),
+    )
 
 
 MethodName = Annotated[
@@ -113,18 +141,10 @@ class Settings:
         ),
     ] = ()
     noise: Annotated[
-        Noise,
-        Option(
-            "Replace a share of the pixels, e.g. target=0.5. Repeatable.",
-            panel=READOUT,
-            metavar="VIEW=LEVEL",
-            parse=parse_noise,
-            repeats=True,
-            example='levels, as in noise={"target": 0.5}',
-            label="Noise on the",
-            slider=(1, 0.05),
-        ),
+        Levels, _degrading("noise", "Replace a share of the pixels", "Noise on the")
     ] = ()
+    blur: Annotated[Levels, _degrading("blur", "Blur a view or region, from 0 to 1")] = ()
+    occlude: Annotated[Levels, _degrading("occlude", "Cover a share of it from one side")] = ()
     absence: Annotated[
         Literal["hide", "repaint"] | None,
         Option(
@@ -165,24 +185,25 @@ class Settings:
         for name in self.methods:
             if name not in (ALL, BOTH):
                 method_named(name)
-        if len(dict(self.noise)) < len(self.noise):
-            raise InputError("--noise names a view twice. Give each view one level.")
-        for view, level in self.noise:
+        for kind, view, level in self.degradations:
+            if len(dict(levels := getattr(self, kind))) < len(levels):
+                raise InputError(f"--{kind} names a view twice. Give each view one level.")
             if not 0 <= level <= 1:
-                raise InputError(f"Noise {view}={level}: give a level from 0 to 1.")
+                raise InputError(f"--{kind} {view}={level}: give a level from 0 to 1.")
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "Settings":
         """Those of the pipeline and the demo: one method, and `num_beams` alone asks for beams."""
         refuse_unknown(keywords)
         given = {name: value for name, value in keywords.items() if value is not None}
-        method, noise = given.pop("method", cls.methods[0]), given.pop("noise", {})
-        if not isinstance(method, str) or not isinstance(noise, Mapping):
+        method = given.pop("method", cls.methods[0])
+        levels = {kind: given.pop(kind, {}) for kind in DEGRADATIONS}
+        if not (isinstance(method, str) and all(isinstance(n, Mapping) for n in levels.values())):
             raise InputError('Give one method, as in method="norm", and noise={"target": 0.5}.')
         if method != BOTH:
             method_named(method)  # which refuses `all`: a result has one method, or both measures
         given.setdefault("decoding", "greedy" if given.get("num_beams", 1) == 1 else "beam")
-        values = values_by_path(cls, given | {"noise": noise.items()})
+        values = values_by_path(cls, given | {kind: n.items() for kind, n in levels.items()})
         return build_options(cls, values | {("methods",): (method,)})
 
     def to_keywords(self) -> dict[str, Any]:
@@ -236,8 +257,12 @@ class Settings:
             )
 
     @property
+    def degradations(self) -> tuple[Degradation, ...]:
+        return tuple(Degradation(kind, *of) for kind in DEGRADATIONS for of in getattr(self, kind))
+
+    @property
     def encoding_options(self) -> EncodingOptions:
-        changes = self.style, self.hide, self.noise, self.seed
+        changes = self.style, self.hide, self.degradations, self.seed
         attention = "attention" in self.methods
         return EncodingOptions(*changes, attention, self.reads_as_the_authors, self.absence)
 
@@ -260,7 +285,7 @@ class Settings:
         """All that was done to the input or the readout, for a figure that may travel alone."""
         is_repainted = self.absence == REPAINT
         parts = [f"{name} {'taken away' if is_repainted else 'hidden'}" for name in self.hide]
-        parts += [f"noise on {level:.0%} of the {view}'s pixels" for view, level in self.noise]
+        parts += [CAPTIONS[kind].format(name=n, level=x) for kind, n, x in self.degradations]
         parts += ["absent partitions repainted"] * (is_repainted and self.takes_away)
         parts += [f"layers {','.join(map(str, self.layers))} only"] if self.layers else []
         parts += ["maps relative to a neutral request"] * self.relative_maps

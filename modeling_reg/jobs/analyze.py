@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
@@ -16,7 +17,8 @@ import pandas as pd
 from datasets import Dataset
 
 from dataset_scripts.distractors import distractors_of
-from dataset_scripts.sources import source_text
+from dataset_scripts.sources import Selection, source_text
+from dataset_scripts.spec import DataSpec
 from modeling_reg import __version__
 from modeling_reg.analysis.breakdown import ITEM_KIND, check_view, resolve_column, resolve_pair
 from modeling_reg.analysis.dataframes import Analysis, load_analysis
@@ -56,11 +58,13 @@ from modeling_reg.jobs.analyze_tables import (
     whole_splits,
 )
 from modeling_reg.jobs.conditions import Condition
-from modeling_reg.jobs.items import Survey, survey_items
-from modeling_reg.jobs.job import Job
+from modeling_reg.jobs.edits import Editor, edit_digest, edit_name
+from modeling_reg.jobs.items import Survey, check_edits, survey_items
+from modeling_reg.jobs.job import Job, select_items, thinned
 from modeling_reg.jobs.listening import about_listener
 from modeling_reg.jobs.options import AnalyzeOptions
 from modeling_reg.report.sweeps import check_curves
+from modeling_reg.partitions.painting import DEGRADATIONS
 from modeling_reg.report.write import log_outcome, write_report
 from modeling_reg.speakers.abilities import Prompted
 from modeling_reg.speakers.base import Speaker
@@ -85,6 +89,7 @@ def analyze(data: Any, *, output: str | os.PathLike[str], **options: Any) -> Ana
     values = values_by_path(AnalyzeOptions, options, "See `refexp analyze --help`.")
     values["speaker", "in_memory"] = in_memory
     splits, limit = as_list(values.get(("data", "splits"), ())), values.get(("data", "limit"))
+    limit = None if values.get(("per_image",)) else limit
     values["data", "source"] = source_text(data, splits, limit)
     with hub.applied():
         summary = run_analysis(build_options(AnalyzeOptions, values))
@@ -94,8 +99,18 @@ def analyze(data: Any, *, output: str | os.PathLike[str], **options: Any) -> Ana
 def run_analysis(options: AnalyzeOptions) -> dict[str, Any] | None:
     """Write the folder whole, and give its summary (None on all but the main process)."""
     with ExitStack() as stack:
-        asked = options.settings, options.check_output, options.variants, options.object_effects
-        return _write_analysis(options, Job(options, *asked, stack=stack))
+        asked = options.settings, options.check_output, options.variants
+        job = Job(options, *asked, read=lambda: _selection(options), stack=stack)
+        return _write_analysis(options, job)
+
+
+def _read_spec(options: AnalyzeOptions) -> DataSpec:
+    return replace(options.data, limit=None) if options.per_image else options.data
+
+
+def _selection(options: AnalyzeOptions) -> Selection:
+    read = select_items(_read_spec(options), options.object_effects)
+    return thinned(read, options.per_image, options.data.limit) if options.per_image else read
 
 
 def _write_analysis(options: AnalyzeOptions, job: Job) -> dict[str, Any] | None:
@@ -115,7 +130,7 @@ def _write_analysis(options: AnalyzeOptions, job: Job) -> dict[str, Any] | None:
     scoring = None
     has_sentences = any(any(rows["sentences"]) for rows in selection.splits.values())
     if work.generated and has_sentences and not info.has_questions:
-        whole = whole_splits(options.data, selection.splits)
+        whole = whole_splits(options.data, selection.splits, bool(options.per_image))
         scoring = Scoring(
             selection.name,
             job.settings.protocol,
@@ -133,6 +148,9 @@ def _write_analysis(options: AnalyzeOptions, job: Job) -> dict[str, Any] | None:
         "object effects": options.object_effects,
         "further data": selection.extras_fingerprint,
     }
+    if options.user_edits:  # work is not continued under a function that may have changed
+        unknown = job.processes.from_main(lambda: uuid.uuid4().hex)
+        identity["edits"] = [edit_digest(edit) or unknown for edit in options.user_edits]
     if work.itemised:
         identity["items"] = survey.digest
     if info.has_orders:
@@ -203,6 +221,8 @@ def _work(options: AnalyzeOptions, job: Job) -> tuple[BatchWork, Survey]:
         lambda: survey_items(job.selection.splits, speakers, options.variants)
     )
     _refuse_misfits(options, survey, job.speaker, prompted)
+    editors = {name: Editor(rows, job.settings.seed) for name, rows in job.selection.splits.items()}
+    job.processes.from_main(lambda: check_edits(options.all_conditions, editors.values()))
     reordered = None
     if survey.all_have_boxes and not options.one_order:
         reordered = _reordered(job.speaker, options.reversed_prompt)
@@ -233,7 +253,7 @@ def _work(options: AnalyzeOptions, job: Job) -> tuple[BatchWork, Survey]:
     asked = options.all_conditions, numbers, gallery
     itemised = survey.kinds.keys() != {BOX} or options.settings.absence is not None
     about = options.object_effects, knows_objects, itemised
-    return BatchWork(job, parser, generated, *asked, describers, other, *about), survey
+    return BatchWork(job, parser, generated, *asked, describers, editors, other, *about), survey
 
 
 def _refuse_misfits(
@@ -321,7 +341,9 @@ def _model_info(speaker: Speaker, job: Job) -> ModelInfo:
 
 
 def _condition_info(condition: Condition, describers: Describers) -> ConditionInfo:
-    info = ConditionInfo(**asdict(condition))
+    info = ConditionInfo(**vars(condition))
+    if edit := condition.changes.get("edit"):
+        info.changes["edit"] = edit_name(edit)
     if prompt := condition.changes.get("prompt"):
         info.prompt = describers[prompt].speaker.about()["prompt"]
     return info
@@ -329,7 +351,7 @@ def _condition_info(condition: Condition, describers: Describers) -> ConditionIn
 
 def _settings_info(options: AnalyzeOptions, job: Job) -> SettingsInfo:
     settings = asdict(job.settings)
-    for unused in ("hide", "noise", "head_maps"):
+    for unused in ("hide", *DEGRADATIONS, "head_maps"):
         del settings[unused]
     for optional in ("absence", "coalitions"):
         if settings[optional] is None:
@@ -360,7 +382,7 @@ def _run_info(options: AnalyzeOptions, work: BatchWork, survey: Survey) -> RunIn
     info = RunInfo(
         dataset=job.selection.name,
         data=job.selection.fingerprint,
-        source=recorded_source(options.data, options.output),
+        source=recorded_source(_read_spec(options), options.output),
         model=model,
         has_orders=bool(other_order or (survey.all_have_boxes and _reordered(speaker))),
         other_order=other_order,

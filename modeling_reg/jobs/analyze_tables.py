@@ -42,6 +42,7 @@ from modeling_reg.inference.requests import Request
 from modeling_reg.inference.settings import Settings
 from modeling_reg.jobs.chunks import Chunks
 from modeling_reg.jobs.conditions import Condition
+from modeling_reg.jobs.edits import Editor
 from modeling_reg.jobs.items import applies
 from modeling_reg.jobs.job import Job
 from modeling_reg.jobs.listening import judge
@@ -71,6 +72,7 @@ class BatchWork:
     numbers: Mapping[tuple[str, Any], int]  # each referent's row, by split and ref_id
     gallery: Collection[int]
     describers: Describers
+    editors: Mapping[str, Editor]  # by split
     other_order: Describers | None = None
     object_effects: bool = False
     knows_objects: bool = True  # the data lists pictures' other objects
@@ -78,16 +80,30 @@ class BatchWork:
 
     def __call__(self, split: str, referents: list[Referent]) -> dict[str, pa.Table]:
         stimuli = open_stimuli(referents)
+        shown = self._edited(split, stimuli)
         is_repeated = self.conditions or self.object_effects
         with caching_views(self.job.speaker) if is_repeated else nullcontext():
-            tables = self._in_order(split, stimuli, self.describers)
+            tables = self._in_order(split, stimuli, shown, self.describers)
         if self.other_order:
-            reordered = self._in_order(split, stimuli, self.other_order)
+            reordered = self._in_order(split, stimuli, shown, self.other_order)
             tables |= {f"{OTHER_ORDER}/{name}": table for name, table in reordered.items()}
         return tables
 
+    def _edited(self, split: str, stimuli: list[Stimulus]) -> list[list[Stimulus]]:
+        """For each condition. A user's edit may draw at random, so each is made once."""
+        distinct = {tuple(condition.edits.items()) for condition in self.conditions}
+        edited = {
+            edits: [*filter(None, (self.editors[split].edited(s, dict(edits)) for s in stimuli))]
+            for edits in sorted(distinct, key=repr)
+        }
+        return [edited[tuple(condition.edits.items())] for condition in self.conditions]
+
     def _in_order(
-        self, split: str, stimuli: list[Stimulus], describers: Describers
+        self,
+        split: str,
+        stimuli: list[Stimulus],
+        shown: Sequence[list[Stimulus]],
+        describers: Describers,
     ) -> dict[str, pa.Table]:
         batch = [
             replace(item, in_training=self.job.in_training(item.referent))
@@ -103,11 +119,12 @@ class BatchWork:
         for number, condition in enumerate(self.conditions):
             settings = condition.applied_to(self.job.settings)
             describer = describers[condition.changes.get("prompt")]
-            fitting = [s for s in stimuli if applies(settings, describer.speaker, s)]
+            fitting = [s for s in shown[number] if applies(settings, describer.speaker, s)]
             if not fitting:
                 continue
-            batch = self._describe(split, fitting, settings, describer)
-            for name, table in self._tables(batch, humans=False).items():
+            is_known = condition.is_plain and len(fitting) == len(batch)
+            described = batch if is_known else self._describe(split, fitting, settings, describer)
+            for name, table in self._tables(described, humans=False).items():
                 tables[(condition_folder(Path(), number) / name).as_posix()] = table
         return tables
 
@@ -116,7 +133,7 @@ class BatchWork:
         return self.job.speaker.info.answers_in_sentences
 
     def _tables(self, batch: list[DescribedReferent], humans: bool = True) -> dict[str, pa.Table]:
-        """The listener sees the image as it is, whatever a condition showed the speaker."""
+        """The listener sees things where a condition put them, but nothing degraded or hidden."""
         tables = tidy_tables(batch, self.generated, self.is_prompted, self.itemised)
         for name, column in users_columns(batch, self.job.selection.columns).items():
             tables["referents"] = tables["referents"].append_column(name, column)
@@ -221,9 +238,11 @@ class Scoring:
             )
 
 
-def whole_splits(spec: DataSpec, splits: Iterable[str]) -> dict[str, tuple[int, int]]:
-    """What a score must know of the referents that --limit leaves out."""
-    if spec.limit is None:
+def whole_splits(
+    spec: DataSpec, splits: Iterable[str], is_thinned: bool
+) -> dict[str, tuple[int, int]]:
+    """What a score must know of the referents that --limit or --per-image leaves out."""
+    if spec.limit is None and not is_thinned:
         return {}
     if spec.streaming:
         return dict.fromkeys(splits, (UNKNOWN_TOTAL, 0))
@@ -277,7 +296,9 @@ def save_tables(
     total = sum(split.referents for split in splits.values())
     for number in range(conditions):
         within = condition_folder(order, number)
-        count = sum(map(len, chunks.tables((within / "referents").as_posix())))
+        saved = chunks.tables((within / "referents").as_posix())
+        count = sum(len(table) for table in saved if "is_rearranged" not in table.column_names)
+        # People's sentences need not hold of a rearranged picture.
         # CIDEr weighs words by the referents that are scored, so a part's would not compare.
         _save_samples(chunks, folder, names, within, scoring if count == total else None, tagged)
     return splits

@@ -9,10 +9,12 @@ from typing import Any
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.options import as_list
 from modeling_reg.decoding.settings import Decoding, tuning_options
-from modeling_reg.inference.settings import Noise, Settings, parse_names, parse_noise
+from modeling_reg.inference.settings import Levels, Settings, parse_levels, parse_names
+from modeling_reg.jobs.edits import CHOICES, EDITS, OWN, edit_function, edit_name
+from modeling_reg.partitions.painting import DEGRADATIONS
 
 _FLAGS = {option.flag(name).lstrip("-"): name for name, option in tuning_options().items()}
-_KEYS = ("decoding", *_FLAGS, "style", "prompt", "hide", "noise")
+_KEYS = ("decoding", *_FLAGS, "style", "prompt", "hide", *DEGRADATIONS, *EDITS)
 _EXAMPLE = "as in --condition 'decoding=es lambda=0.3,0.5'"
 
 
@@ -20,13 +22,26 @@ _EXAMPLE = "as in --condition 'decoding=es lambda=0.3,0.5'"
 class Condition:
     name: str
     hide: tuple[str, ...] = ()
-    noise: Noise = ()
-    changes: dict[str, Any] = field(default_factory=dict)  # decoding, its options, style, prompt
+    noise: Levels = ()
+    blur: Levels = ()
+    occlude: Levels = ()
+    changes: dict[str, Any] = field(default_factory=dict)  # decoding..., style, prompt, `EDITS`
     sweep: tuple[str, str, float] | None = None  # what stays, the option that varies, its value
 
     @property
     def chooses_words(self) -> bool:
-        return bool(self.changes.keys() - {"style", "prompt"})
+        return bool(self.changes.keys() - {"style", "prompt", *EDITS})
+
+    @property
+    def edits(self) -> dict[str, Any]:
+        """What is done to the photograph before any of it is degraded."""
+        return {k: v for k, v in self.changes.items() if k in EDITS and (k, v) != ("scene", OWN)}
+
+    @property
+    def is_plain(self) -> bool:
+        """It changes nothing, as at the start of a sweep."""
+        levels = [level for kind in DEGRADATIONS for _, level in getattr(self, kind)]
+        return not (self.hide or any(levels) or self.edits or self.changes.keys() - {"scene"})
 
     def applied_to(self, settings: Settings) -> Settings:
         tuning = {name: value for name, value in self.changes.items() if name in tuning_options()}
@@ -37,7 +52,7 @@ class Condition:
         return replace(
             settings,
             hide=self.hide,
-            noise=self.noise,
+            **{kind: getattr(self, kind) for kind in DEGRADATIONS},
             decoding=decoding,
             style=self.changes.get("style", settings.style),
             faithfulness=False,
@@ -45,26 +60,30 @@ class Condition:
 
 
 def parse_conditions(
-    hide: Sequence[str], noise: Sequence[str], conditions: Sequence[str | Mapping[str, Any]] = ()
+    hide: Sequence[str],
+    levels: Mapping[str, Sequence[str]],
+    conditions: Sequence[str | Mapping[str, Any]] = (),
 ) -> tuple[Condition, ...]:
-    """One for each --hide, whose partitions are hidden together, for each noise level, and for
-    each combination of a condition's values.
+    """One for each --hide, whose partitions are hidden together, for each level of each kind of
+    degradation, and for each combination of a condition's values.
     """
     parsed = []
     for text in hide:
         names = parse_names([text])
         parsed.append(Condition(f"hide {'+'.join(names)}", hide=names))
-    parsed += [
-        Condition(f"{view} noise {n:g}", noise=((view, n),)) for view, n in parse_noise(noise)
-    ]
+    for kind, texts in levels.items():
+        parsed += [condition for text in texts for condition in _combinations([(kind, text)])]
     for condition in conditions:
         parsed += _combinations(
             _from_text(condition) if isinstance(condition, str) else _from_keywords(condition)
         )
-    return tuple({condition.name: condition for condition in parsed}.values())
+    by_name = {condition.name: condition for condition in parsed}
+    if any(by_name[c.name].changes.get("edit") != c.changes.get("edit") for c in parsed):
+        raise InputError("Two edits have one name. Rename a function.")
+    return tuple(by_name.values())
 
 
-def noise_texts(levels: Mapping[str, Any]) -> list[str]:
+def level_texts(levels: Mapping[str, Any]) -> list[str]:
     """{"target": [0.25, 0.5]} as the flag has it."""
     return [f"{view}={','.join(map(str, as_list(of_view)))}" for view, of_view in levels.items()]
 
@@ -74,7 +93,7 @@ def _from_text(text: str) -> list[tuple[str, Any]]:
         pairs = [piece.partition("=")[::2] for piece in shlex.split(text)]
     except ValueError as error:
         raise InputError(f"--condition {text}: {error}. Write it {_EXAMPLE}.") from None
-    whole = ("hide", "noise")  # and a template, whose commas are its own
+    whole = ("hide", *DEGRADATIONS)  # and a template, whose commas are its own
     return [
         (key, value if key in whole or "{" in value else value.split(",")) for key, value in pairs
     ]
@@ -83,8 +102,8 @@ def _from_text(text: str) -> list[tuple[str, Any]]:
 def _from_keywords(given: Mapping[str, Any]) -> list[tuple[str, Any]]:
     pairs = []
     for key, value in given.items():
-        if key == "noise" and isinstance(value, Mapping):
-            pairs += [(key, text) for text in noise_texts(value)]
+        if key in DEGRADATIONS and isinstance(value, Mapping):
+            pairs += [(key, text) for text in level_texts(value)]
         else:
             pairs.append((key, ",".join(as_list(value)) if key == "hide" else value))
     return pairs
@@ -101,11 +120,18 @@ def _axes(pairs: Sequence[tuple[str, Any]]) -> dict[str, list[Any]]:
                 f"A condition cannot be {given}={value!r:.40}. Give values for any of "
                 f"{', '.join(_KEYS)}, {_EXAMPLE}."
             )
-        if key == "noise":
-            levels = parse_noise([str(value)])
-            key, values = f"{levels[0][0]} noise", [level for _, level in levels]
-        elif key in _FLAGS:
+        if key in DEGRADATIONS:
+            levels = parse_levels(key, [str(value)])
+            key, values = f"{levels[0][0]} {key}", [_number(key, level) for _, level in levels]
+        elif key in _FLAGS or key == "level":
             values = [_number(key, value) for value in values]
+        elif key == "edit":
+            for edit in values:
+                edit_function(edit)
+        elif wrong := [value for value in values if value not in CHOICES.get(key, values)]:
+            raise InputError(
+                f"A condition has {key}={wrong[0]}. Choose from: {', '.join(CHOICES[key])}."
+            )
         else:
             values = [str(value) for value in values]
         if key in axes:
@@ -113,6 +139,8 @@ def _axes(pairs: Sequence[tuple[str, Any]]) -> dict[str, list[Any]]:
         axes[key] = values
     if not axes:
         raise InputError(f"A condition is empty. Write it {_EXAMPLE}.")
+    if "level" in axes and "edit" not in axes:
+        raise InputError("A condition's level is for its edit, as in 'edit=edits.py:dim level=1'.")
     return axes
 
 
@@ -126,16 +154,19 @@ def _number(key: str, value: Any) -> float:
 
 def _combinations(pairs: Sequence[tuple[str, Any]]) -> Iterator[Condition]:
     axes = _axes(pairs)
-    swept = [
-        key for key, values in axes.items() if len(values) > 1 and not isinstance(values[0], str)
-    ]
+    numeric = [key for key, values in axes.items() if isinstance(values[0], int | float)]
+    swept = [key for key in numeric if len(axes[key]) > 1]
+    swept = swept or [key for key in numeric if " " in key or key == "level"]
     for chosen in product(*axes.values()):
         values = dict(zip(axes, chosen, strict=True))
-        names = {key: f"{key} {value}" for key, value in values.items()}
-        noise = {key.removesuffix(" noise"): level for key, level in values.items() if " " in key}
+        names = {k: f"{k} {edit_name(v) if k == 'edit' else v}" for k, v in values.items()}
+        levels: dict[str, Levels] = dict.fromkeys(DEGRADATIONS, ())
+        for key in filter(lambda key: " " in key, values):
+            view, _, kind = key.rpartition(" ")
+            levels[kind] += ((view, values[key]),)
         changes = {_FLAGS.get(k, k): value for k, value in values.items() if " " not in k}
         hide, sweep = parse_names([changes.pop("hide")]) if "hide" in changes else (), None
         if swept:
             fixed = ", ".join(name for key, name in names.items() if key != swept[-1])
             sweep = fixed, swept[-1], values[swept[-1]]
-        yield Condition(", ".join(names.values()), hide, (*noise.items(),), changes, sweep)
+        yield Condition(", ".join(names.values()), hide, **levels, changes=changes, sweep=sweep)

@@ -1,7 +1,7 @@
 """A look at a dataset's items before the model runs: what they are, and whether they can be run."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -13,6 +13,8 @@ from modeling_reg.analysis.tidy import digests_of, kind_of
 from modeling_reg.core.cache import digest
 from modeling_reg.core.errors import InputError
 from modeling_reg.inference.settings import Settings
+from modeling_reg.jobs.conditions import Condition
+from modeling_reg.jobs.edits import Editor
 from modeling_reg.speakers.abilities import Prompted
 from modeling_reg.speakers.absence import check_item, removable
 from modeling_reg.speakers.base import Speaker
@@ -39,7 +41,7 @@ def survey_items(
     The first speaker is the run's, and any others have a condition's prompt.
     """
     survey, speaker, unused = Survey(), speakers[0], list(variants)
-    hidden, noised = Counter[str](), Counter[str]()  # the names that can be so, by their items
+    hidden, painted = Counter[str](), Counter[str]()  # the names that can be so, by their items
     for referent, count in _distinct(splits):
         try:
             (stimulus,) = open_stimuli([referent])
@@ -52,7 +54,7 @@ def survey_items(
         survey.all_have_boxes &= stimulus.has_box
         survey.some_have_boxes |= stimulus.has_box
         survey.digest = digest(survey.digest, stimulus.question, digests_of(stimulus))
-        for names, of_item in zip((hidden, noised), removable(speaker, stimulus), strict=True):
+        for names, of_item in zip((hidden, painted), removable(speaker, stimulus), strict=True):
             names.update(of_item)
         unused = [settings for settings in unused if not applies(settings, speaker, stimulus)]
         if len(hidden) > MOST_NAMES:
@@ -61,14 +63,27 @@ def survey_items(
                 "at a time, or in place of `words` give spans whose names the items share."
             )
     if unused:
-        raise _unfitting(unused[0], hidden, noised)
+        raise _unfitting(unused[0], hidden, painted)
     return survey
+
+
+def check_edits(conditions: Sequence[Condition], editors: Collection[Editor]) -> None:
+    """Tries each condition's edits, up to the first item that they fit."""
+    for condition in (condition for condition in conditions if condition.edits):
+        items = ((editor, open_stimuli([row])[0]) for editor in editors for row in editor.rows)
+        if not any(editor.edited(stimulus, condition.edits) for editor, stimulus in items):
+            raise InputError(
+                f"The condition '{condition.name}' fits no item. Only a box can be moved, a foreign "
+                "scene is another photograph of the split without the box's category, a similar "
+                "one has it, and an edit must give a picture. Change it, or give more data."
+            )
 
 
 def applies(settings: Settings, speaker: Speaker, stimulus: Stimulus) -> bool:
     """Whether the item has all the partitions that a condition names."""
     names, pictures = removable(speaker, stimulus)
-    return {*settings.hide} <= {*names} and dict(settings.noise).keys() <= {*pictures}
+    degraded = {degradation.partition for degradation in settings.degradations}
+    return {*settings.hide} <= {*names} and degraded <= {*pictures}
 
 
 def _distinct(splits: Mapping[str, Dataset]) -> Iterator[tuple[Referent, int]]:
@@ -87,7 +102,7 @@ def _distinct(splits: Mapping[str, Dataset]) -> Iterator[tuple[Referent, int]]:
         yield cast(Referent, rows[number]), 1
 
 
-def _unfitting(settings: Settings, hidden: Counter[str], noised: Counter[str]) -> InputError:
+def _unfitting(settings: Settings, hidden: Counter[str], painted: Counter[str]) -> InputError:
     def listed(names: Counter[str], joint: str) -> str:
         commonest = [name for name, _ in names.most_common(_LISTED)]
         return joint.join(commonest) + f" and {len(names) - _LISTED} more" * (len(names) > _LISTED)
@@ -97,9 +112,9 @@ def _unfitting(settings: Settings, hidden: Counter[str], noised: Counter[str]) -
             return InputError(
                 f"There is no partition '{name}'. Choose from: {listed(hidden, ', ')}."
             )
-    for name, level in settings.noise:
-        if name not in noised:
-            views = listed(noised, " or ") or "a view, of which this model has none"
-            return InputError(f"Noise {name}={level}: give {views}, and a level from 0 to 1.")
-    names = " and ".join([*settings.hide, *dict(settings.noise)])
+    for kind, name, level in settings.degradations:
+        if name not in painted:
+            views = listed(painted, " or ") or "a view, of which this model has none"
+            return InputError(f"--{kind} {name}={level}: give {views}, and a level from 0 to 1.")
+    names = " and ".join([*settings.hide, *(name for _, name, _ in settings.degradations)])
     return InputError(f"No item has {names} together. Give each a condition of its own.")

@@ -5,9 +5,10 @@ import math
 import shutil
 import sys
 import uuid
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -50,6 +51,20 @@ def select_items(
         return read(segmentations=True)
 
 
+def thinned(selection: Selection, per_image: int, limit: int | None) -> Selection:
+    """Referents of one picture are alike, so as many from more pictures tell more."""
+    splits = {}
+    for name, rows in selection.splits.items():
+        counts, numbers = Counter[Any](), []
+        for number, image_id in enumerate(rows["image_id"]):
+            counts[image_id] += 1
+            numbers += [number] * (counts[image_id] <= per_image)
+        splits[name] = rows.select(numbers[:limit])
+        logger.info(f"{name}: {len(splits[name]):,} of {len(rows):,} referents are taken.")
+    fingerprint = digest(selection.fingerprint, per_image, limit)[: len(selection.fingerprint)]
+    return replace(selection, splits=splits, fingerprint=fingerprint)
+
+
 class Job:
     def __init__(
         self,
@@ -57,7 +72,6 @@ class Job:
         settings: Settings,
         check_output: Callable[[], None],
         variants: Sequence[Settings] = (),
-        segmentations: bool = False,
         read: Callable[[], Selection] | None = None,
         stack: ExitStack | None = None,
     ) -> None:
@@ -80,7 +94,7 @@ class Job:
         for asked in (settings, *variants):
             asked.fitted(self.speaker)
 
-        selection = self.selection = read() if read else select_items(options.data, segmentations)
+        selection = self.selection = read() if read else select_items(options.data)
         self.processes.from_main(lambda: refuse_inputs(options.output, selection.inputs()))
         self.settings = settings.fitted(self.speaker, selection.name)
         if len(styles) > 1:

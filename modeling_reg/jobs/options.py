@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import SkipValidation
 
-from dataset_scripts.spec import ASKING, DataSpec
+from dataset_scripts.spec import ASKING, DATA, DataSpec
 from modeling_reg.attribution.methods import ALL, BOTH, MEASURES, METHODS
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import check_file
@@ -20,7 +20,8 @@ from modeling_reg.core.options import Option, OptionGroup, Overwrite, as_list, c
 from modeling_reg.core.outputs import refuse_existing, refuse_inputs, with_contents
 from modeling_reg.inference.models import ListenerName, ModelOptions, RerankerName, check_reranking
 from modeling_reg.inference.settings import READOUT, Protocol, Seed, Settings, parse_names
-from modeling_reg.jobs.conditions import Condition, noise_texts, parse_conditions
+from modeling_reg.jobs.conditions import Condition, level_texts, parse_conditions
+from modeling_reg.jobs.edits import Edit, edit_file
 from modeling_reg.labelling.options import (
     FORMATS,
     FORMATS_HELP,
@@ -29,6 +30,7 @@ from modeling_reg.labelling.options import (
     VerifyOptions,
     check_coordinates,
 )
+from modeling_reg.partitions.painting import DEGRADATIONS
 from modeling_reg.speakers.options import PANEL, SpeakerOptions, processor_option
 from modeling_reg.text.language import checked_language
 from modeling_reg.text.word_lists import checked_classes, read_word_classes
@@ -163,7 +165,11 @@ class GenerateOptions(JobOptions):
 @dataclass(frozen=True, kw_only=True)
 class AnalyzeOptions(JobOptions):
     output: Annotated[Path, Option("The folder to write.")]
-    settings: Annotated[Settings, OptionGroup(Settings, without=("hide", "noise"))] = field(
+    per_image: Annotated[
+        int | None,
+        Option("Only the first N referents of each picture, before --limit.", panel=DATA, low=1),
+    ] = None
+    settings: Annotated[Settings, OptionGroup(Settings, without=("hide", *DEGRADATIONS))] = field(
         default_factory=Settings
     )
     method: Annotated[
@@ -206,11 +212,15 @@ class AnalyzeOptions(JobOptions):
             panel=CONDITIONS,
         ),
     ] = ()
+    blur: Annotated[Texts, Option("Repeatable. The same with blur.", panel=CONDITIONS)] = ()
+    occlude: Annotated[
+        Texts, Option("Repeatable. The same with a share of it covered.", panel=CONDITIONS)
+    ] = ()
     conditions: Annotated[
         Texts,
         Option(
-            "Repeatable. Run again with another decoding, style or prompt, e.g. "
-            "'decoding=es lambda=0.3,0.5'.",
+            "Repeatable. Run again with another decoding, style, prompt, scene, place or edit, "
+            "e.g. 'scene=own,foreign noise=target=0,0.5,1' or 'decoding=es lambda=0.3,0.5'.",
             "--condition",
             CONDITIONS,
         ),
@@ -246,18 +256,21 @@ class AnalyzeOptions(JobOptions):
     ] = False
 
     # What `__post_init__` makes of the options above.
-    all_conditions: tuple[Condition, ...] = field(init=False)  # of --hide, --noise and --condition
+    all_conditions: tuple[Condition, ...] = field(init=False)  # of all flags under Conditions
     user_classes: dict[str, list[str]] = field(init=False)  # of --word-classes
 
     def __post_init__(self) -> None:
         def keep(name: str, value: Any) -> None:
             object.__setattr__(self, name, value)
 
-        # From Python, names in an inner list are hidden together, and noise may be a dict.
+        # From Python, names in an inner list are hidden together, and levels may be a dict.
         keep("hide", [",".join(map(str, as_list(names))) for names in as_list(self.hide)])
-        if isinstance(self.noise, Mapping):
-            keep("noise", noise_texts(self.noise))
+        for kind in DEGRADATIONS:
+            if isinstance(levels := getattr(self, kind), Mapping):
+                keep(kind, level_texts(levels))
         super().__post_init__()
+        if self.per_image and self.data.streaming:
+            raise InputError("--per-image chooses from the whole split. Leave out --streaming.")
         if self.gallery and self.no_images:
             raise InputError(
                 "--gallery asks for pictures and --no-images for none. Give one of them."
@@ -265,7 +278,8 @@ class AnalyzeOptions(JobOptions):
         if self.reversed_prompt and self.one_order:
             raise InputError("--reversed-prompt gives an order that --one-order skips. Give one.")
         keep("gallery", listed_names(self.gallery))
-        keep("all_conditions", parse_conditions(self.hide, self.noise, self.conditions))
+        levels = {kind: getattr(self, kind) for kind in DEGRADATIONS}
+        keep("all_conditions", parse_conditions(self.hide, levels, self.conditions))
         if methods := listed_names(self.method):
             keep("settings", replace(self.settings, methods=methods))
         self._check_settings()
@@ -285,6 +299,13 @@ class AnalyzeOptions(JobOptions):
     def variants(self) -> list[Settings]:
         """The settings under each condition."""
         return [condition.applied_to(self.settings) for condition in self.all_conditions]
+
+    @property
+    def user_edits(self) -> list[Edit]:
+        return [c.changes["edit"] for c in self.all_conditions if "edit" in c.changes]
+
+    def inputs(self) -> Inputs:
+        return [*super().inputs(), *map(edit_file, self.user_edits)]
 
     def check_output(self) -> None:
         from modeling_reg.analysis.folder import analysis_files

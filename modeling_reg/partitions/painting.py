@@ -1,9 +1,13 @@
-"""Painting a part of a picture over: smoothly from its surroundings, or with noise."""
+"""Painting a part of a picture over: smoothly from its surroundings, or degraded by degree."""
 
 import zlib
+from collections.abc import Callable
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFilter
+
+WIDEST_BLUR = 0.1  # the Gaussian's σ at level 1, over the side of a square of the region's area
+GREY = (128, 128, 128)
 
 
 def repainted(
@@ -43,12 +47,39 @@ def bounds(mask: np.ndarray) -> tuple[slice, slice]:
 
 
 def with_noise(image: Image.Image, mask: np.ndarray, level: float, key: str) -> Image.Image:
-    """A share `level` of the mask's pixels, in random colours.
-
-    `key` seeds the draw, so an item gets the same noise in any batch, and a higher level covers a
-    lower one's pixels.
-    """
+    """A share `level` of the mask's pixels, in random colours."""
     random = np.random.default_rng(zlib.crc32(key.encode()))
     colours = random.integers(0, 256, (*mask.shape, 3), dtype=np.uint8)
     covered = mask & (random.random(mask.shape, dtype=np.float32) < level)
     return Image.composite(Image.fromarray(colours), image, Image.fromarray(covered))
+
+
+def blurred(image: Image.Image, mask: np.ndarray, level: float, key: str) -> Image.Image:
+    """No colour crosses the mask's border, either way."""
+    rows, columns = bounds(mask)
+    corners = columns.start, rows.start, columns.stop, rows.stop
+    part, inside = image.crop(corners), Image.fromarray(mask[rows, columns])
+    part.putalpha(inside)
+    gaussian = ImageFilter.GaussianBlur(level * WIDEST_BLUR * float(mask.sum()) ** 0.5)
+    result = image.copy()  # "RGBa" weighs each colour by its alpha, and "RGBA" divides again
+    result.paste(part.convert("RGBa").filter(gaussian).convert("RGBA"), corners, inside)
+    return result
+
+
+def occluded(image: Image.Image, mask: np.ndarray, level: float, key: str) -> Image.Image:
+    """A share `level` of the mask's pixels, behind a grey screen that comes from one side."""
+    covered = mask.copy()
+    turned = np.rot90(covered, zlib.crc32(key.encode()) % 4)  # a view
+    in_lines = turned.sum(1)
+    turned[in_lines.cumsum() - in_lines / 2 > level * in_lines.sum()] = False
+    return Image.composite(Image.new("RGB", image.size, GREY), image, Image.fromarray(covered))
+
+
+DEGRADATIONS: dict[str, Callable[[Image.Image, np.ndarray, float, str], Image.Image]] = {
+    "blur": blurred,
+    "occlude": occluded,
+    "noise": with_noise,
+}
+"""In the order in which they are applied. The last argument seeds any draw, so an item is degraded
+alike in any batch, and a higher level covers a lower one's pixels.
+"""

@@ -185,7 +185,7 @@ class Prompted(Protocol):
 @runtime_checkable
 class AlteredViews(Protocol):
     def altered_views(self, stimulus: Stimulus, options: EncodingOptions) -> dict[str, Image.Image]:
-        """Each view that has noise or is repainted, as it is received, padded to a square."""
+        """Each view that the speaker repaints itself, as it is received, padded to a square."""
 
 
 @runtime_checkable

@@ -85,7 +85,7 @@ def shown_views(
     options: EncodingOptions,
     side: int = 224,
 ) -> dict[str, Image.Image]:
-    """Each of the layout's views as the model gets it, with any noise or repainting."""
+    """Each of the layout's views as the model gets it, degraded or repainted."""
     shown, left, *_ = _presented(speaker, stimulus, options)
     views = partition_views([picture.image for picture in shown.pictures], layout, side)
     return views | (speaker.altered_views(shown, left) if isinstance(speaker, AlteredViews) else {})
@@ -112,16 +112,16 @@ def check_item(speaker: Speaker, stimulus: Stimulus, options: EncodingOptions) -
     for name in options.hide:
         if name not in names:
             raise InputError(f"There is no partition '{name}'. Choose from: {', '.join(names)}.")
-    for name, level in options.noise:
+    for kind, name, level in options.degradations:
         if name in names and name not in pictures and stimulus.partitions:
-            raise InputError(f"Noise is for pixels, and '{name}' has none. Hide it instead.")
+            raise InputError(f"--{kind} is for pixels, and '{name}' has none. Hide it instead.")
         if name not in pictures:
             views = " or ".join(pictures) or "a view, of which this model has none"
-            raise InputError(f"Noise {name}={level}: give {views}, and a level from 0 to 1.")
+            raise InputError(f"--{kind} {name}={level}: give {views}, and a level from 0 to 1.")
 
 
 def removable(speaker: Speaker, stimulus: Stimulus) -> tuple[Sequence[str], Sequence[str]]:
-    """The names of an item's partitions that can be hidden, and of those that take noise."""
+    """The names of an item's partitions that can be hidden, and of those that can be degraded."""
     info, partitions = speaker.info, stimulus.partitions
     if not partitions:
         return info.partitions, info.views
@@ -143,9 +143,8 @@ def way_of(speaker: Speaker, stimulus: Stimulus, options: EncodingOptions) -> st
 def _presented(speaker: Speaker, stimulus: Stimulus, options: EncodingOptions) -> _Presented:
     check_item(speaker, stimulus, options)
     way, can_mask = way_of(speaker, stimulus, options), speaker.supports(TokenMasking)
-    partitions, hide, noise = stimulus.partitions, options.hide, options.noise
-    if partitions or not can_mask:
-        stimulus, noise = stimulus.noisy(noise, options.seed), ()
+    partitions, hide = stimulus.partitions, options.hide
+    stimulus = stimulus.degraded(options.degradations, options.seed)
     if not partitions and options.absence == HIDE and speaker.info.blacks_out:
         partitions = stimulus.owners()
     if hide and way == REPAINT:
@@ -157,7 +156,7 @@ def _presented(speaker: Speaker, stimulus: Stimulus, options: EncodingOptions) -
             partitions, hide = stimulus.partitions, tuple(n for n in hide if n not in owners.spans)
     masked = [name for name in hide if partitions and name in partitions.names]
     left = tuple(name for name in hide if name not in masked)
-    return _Presented(stimulus, replace(options, hide=left, noise=noise), partitions, masked)
+    return _Presented(stimulus, replace(options, hide=left, degradations=()), partitions, masked)
 
 
 def _without_words(stimulus: Stimulus, names: Collection[str]) -> Stimulus:

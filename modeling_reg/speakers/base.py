@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import UnionType
-from typing import TYPE_CHECKING, Any, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, get_args
 
 from modeling_reg.core.errors import InputError
 from modeling_reg.text.styles import style_number
@@ -51,7 +51,7 @@ class SpeakerInfo:
     depth: Mapping[str, int]  # the layers of each side: "decoder", and "encoder" if there is one
     max_tokens: int
     layers_without_attention: tuple[int, ...] = field(default=(), kw_only=True)  # of the decoder
-    views: tuple[str, ...] = ()  # the partitions that take noise
+    views: tuple[str, ...] = ()  # the partitions whose pixels can be degraded
     extra_partitions: tuple[str, ...] = ()  # those whose values a referent or a plugin gives
     styles: tuple[str, ...] = ()
     takes_questions: bool = False  # and so items without a box, or with several pictures
@@ -80,13 +80,19 @@ class SpeakerInfo:
         return dataset if dataset in self.styles else next(iter(self.styles), None)
 
 
+class Degradation(NamedTuple):
+    kind: str  # one of `painting.DEGRADATIONS`
+    partition: str
+    level: float  # from 0 to 1
+
+
 @dataclass(frozen=True)
 class EncodingOptions:
     """All that changes an encoding, apart from the referent."""
 
     style: str | None = None
     hide: tuple[str, ...] = ()
-    noise: tuple[tuple[str, float], ...] = ()
+    degradations: tuple[Degradation, ...] = ()  # `absence.encode` applies them to the photograph
     seed: int = 0
     attention: bool = False  # its weights will be read out
     original: bool = False  # and as the authors' code does

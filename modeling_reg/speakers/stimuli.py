@@ -19,11 +19,20 @@ from modeling_reg.core.errors import InputError
 from modeling_reg.core.images import is_same_image, open_image
 from modeling_reg.partitions.entries import Entry, entries_of, grid_of
 from modeling_reg.partitions.owners import Partitions
-from modeling_reg.partitions.painting import bounds, with_noise
+from modeling_reg.partitions.painting import DEGRADATIONS, bounds
 from modeling_reg.partitions.regions import region_mask
+from modeling_reg.speakers.base import Degradation
 
 HELD_PIXELS = 16_000_000  # beyond the picture in use: a batch of COCO's is decoded only once
 _ROWS_HASHED = 256  # at a time, since Pillow hands over a copy
+
+
+@dataclass(frozen=True, eq=False)
+class Composed:
+    """A source that is made from others whenever it is needed, and so takes no memory."""
+
+    make: Callable[[], Image.Image]
+    size: tuple[int, int]
 
 
 class Picture:
@@ -33,7 +42,7 @@ class Picture:
         self.source, self._held, self._key = source, held, object()
         if isinstance(source, io.IOBase):  # it can be read only once
             self.source = {"bytes": source.read(), "path": getattr(source, "name", None)}
-        self.size = self.image.size
+        self.size = source.size if isinstance(source, Composed) else self.image.size
 
     @property
     def image(self) -> Image.Image:
@@ -42,8 +51,12 @@ class Picture:
         if self._key not in held:
             while sum(image.width * image.height for image in held.values()) > HELD_PIXELS:
                 del held[next(iter(held))]
-            held[self._key] = open_image(self.source)
+            source = self.source
+            held[self._key] = source.make() if isinstance(source, Composed) else open_image(source)
         return held[self._key]
+
+    def painted(self, paint: Callable[[Image.Image], Image.Image]) -> "Picture":
+        return Picture(Composed(lambda: paint(self.image), self.size), self._held)
 
     @cached_property
     def digest(self) -> bytes:
@@ -100,19 +113,24 @@ class Stimulus:
         self, names: Collection[str], paint: Callable[[Image.Image, np.ndarray], Image.Image]
     ) -> "Stimulus":
         """`paint` gets each picture that has pixels of those partitions, and their mask."""
-        owners = self.owners()
-        masks = (owners.mask(pixels, names) for pixels in owners.pixels)
-        first, *further = (
-            Picture(paint(picture.image, mask), {}) if mask.any() else picture
-            for picture, mask in zip(self.pictures, masks, strict=True)
-        )
+
+        def mask(number: int) -> np.ndarray:
+            owners = self.owners()
+            return owners.mask(owners.pixels[number], names)
+
+        def painted(number: int, picture: Picture) -> Picture:
+            if not mask(number).any():
+                return picture
+            return picture.painted(lambda image: paint(image, mask(number)))
+
+        first, *further = (painted(*numbered) for numbered in enumerate(self.pictures))
         return replace(self, picture=first, further=tuple(further))
 
-    def noisy(self, noise: Iterable[tuple[str, float]], seed: int) -> "Stimulus":
+    def degraded(self, degradations: Iterable[Degradation], seed: int) -> "Stimulus":
         stimulus = self
-        for name, level in noise:
-            key = f"{seed}{name}{self.box}"
-            stimulus = stimulus.painted([name], partial(with_noise, level=level, key=key))
+        for kind, name, level in degradations:
+            paint = partial(DEGRADATIONS[kind], level=level, key=f"{seed}{name}{self.box}")
+            stimulus = stimulus.painted([name], paint) if level else stimulus
         return stimulus
 
     def with_distractors(self) -> list["Stimulus"]:

@@ -1,6 +1,5 @@
-"""From stimuli, with any noise, to the encoder's states, and further runs of the encoder."""
+"""From stimuli to the encoder's states, and further runs of the encoder."""
 
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -9,16 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image
 from torch import Tensor
-from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 from modeling_reg.core.boxes import LOCATION_VALUES, location_values
 from modeling_reg.core.layout import PartitionLayout, normalise
 from modeling_reg.core.packing import Packing
 from modeling_reg.model.configuration_reg import RegConfig
 from modeling_reg.model.encoder import RegEncoderOutput
-from modeling_reg.model.image_processing_reg import normalise_pixels, view_grids
+from modeling_reg.model.image_processing_reg import view_grids
 from modeling_reg.model.layers import AttentionTrace, sinusoids
 from modeling_reg.model.modeling_reg import NamingHead, RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
@@ -72,9 +69,6 @@ def model_inputs(
         parts.append(processor(picture.image, boxes, referents=referents, return_tensors="pt"))
     inputs = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
     inputs["visible"] &= ~torch.from_numpy(processor.image_processor.layout.positions(options.hide))
-    for view, level in options.noise:
-        for pixels, stimulus in zip(inputs[VIEW_INPUTS[view]], stimuli, strict=True):
-            pixels.copy_(add_noise(pixels, level, key=f"{options.seed}{view}{stimulus.box}"))
     return inputs
 
 
@@ -228,22 +222,3 @@ def is_unsure(model: RegForConditionalGeneration, encoding: RegEncoding) -> bool
 
 def _pieces(visible: Tensor) -> list[slice]:
     return pieces(len(visible), int(visible.sum(1).max()) ** 2, visible.device)
-
-
-def add_noise(pixels: Tensor, level: float, key: str) -> Tensor:
-    """Replace a share `level` of one view's pixels [3, size, size] with random colours.
-
-    `key` seeds the draw, so a referent gets the same noise in any batch, and a higher level
-    covers the pixels of a lower one.
-    """
-    random = np.random.default_rng(zlib.crc32(key.encode()))
-    colours = normalise_pixels(random.integers(0, 256, (*pixels.shape[1:], 3)))
-    covered = random.random(tuple(pixels.shape[1:])) < level
-    return torch.where(torch.from_numpy(covered), torch.from_numpy(colours), pixels)
-
-
-def as_picture(pixels: Tensor) -> Image.Image:
-    """One view's normalised pixels [3, size, size], as they look."""
-    values = pixels.permute(1, 2, 0).float().cpu().numpy()
-    rgb = np.clip(values * IMAGENET_DEFAULT_STD + IMAGENET_DEFAULT_MEAN, 0, 1)
-    return Image.fromarray(np.rint(rgb * 255).astype(np.uint8))

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import LogitsProcessorList
@@ -31,7 +30,6 @@ from modeling_reg.model.modeling_reg import (
 from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.speakers.abilities import (
     AdditiveBlocks,
-    AlteredViews,
     AttentionWeights,
     BeamSearch,
     EncoderTraces,
@@ -69,7 +67,6 @@ from modeling_reg.speakers.reg.decoding import (
 from modeling_reg.speakers.reg.encoding import (
     VIEW_INPUTS,
     RegEncoding,
-    as_picture,
     block_trace,
     box_layout,
     distinct,
@@ -96,7 +93,7 @@ MASKS_PER_PASS = 32  # each has its own states
 
 class RegSpeaker(
     Speaker, BeamSearch, Stepwise, JointListener, AttentionWeights, AdditiveBlocks, EncoderTraces,
-    OriginalProtocol, TokenMasking, InputGradients, AlteredViews, ReadsAnnotations, ViewCaching,
+    OriginalProtocol, TokenMasking, InputGradients, ReadsAnnotations, ViewCaching,
     Pretrained,
 ):  # fmt: skip
     def __init__(
@@ -398,12 +395,6 @@ class RegSpeaker(
         self, encodings: Sequence[RegEncoding], reader: EncoderReader
     ) -> Iterator[tuple[Packing, list[Tensor]]]:
         return trace_encoder(self.model, encodings, reader)
-
-    def altered_views(self, stimulus: Stimulus, options: EncodingOptions) -> dict[str, Image.Image]:
-        if not options.noise:
-            return {}
-        inputs = self.inputs([stimulus], options)
-        return {view: as_picture(inputs[VIEW_INPUTS[view]][0]) for view, _ in options.noise}
 
     def annotations(self, stimulus: Stimulus) -> Hashable:
         extras = self.model.config.extra_partitions.items()

@@ -74,7 +74,7 @@ class Prefill:
         box, question = stimulus.box if stimulus.has_box else None, stimulus.question or ""
         try:
             process = partial(self.prompt_processor.for_item(stimulus), box=box, question=question)
-            pictures = stimulus.noisy(options.noise, options.seed).pictures
+            pictures = stimulus.pictures
             processed = process([picture.image for picture in pictures], hide=options.hide)
             self._check_length(processed)
         except InputError as error:

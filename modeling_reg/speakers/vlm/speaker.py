@@ -385,14 +385,13 @@ class VlmSpeaker(
         return stack
 
     def altered_views(self, stimulus: Stimulus, options: EncodingOptions) -> dict[str, Image.Image]:
-        repainted = options.hide if self.prompt.shows_whole else ()
-        if not (changed := {*dict(options.noise), *repainted}):
+        if not (repainted := options.hide if self.prompt.shows_whole else ()):
             return {}
-        image = stimulus.noisy(options.noise, options.seed).picture.image
+        image = stimulus.picture.image
         image = paint("image", image, pixel_corners(stimulus.box, *image.size), repainted)
         processed = self.prefill.prompt_processor.for_item(stimulus)(image, stimulus.box)
         views = partition_views(image, processed.layout)
-        return {name: view for name, view in views.items() if name in changed}
+        return {name: view for name, view in views.items() if name in repainted}
 
     def save(self, folder: Path) -> None:
         prompting = Prompting(self.prompt.template, self.processor_options)
