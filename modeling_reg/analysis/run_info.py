@@ -98,6 +98,8 @@ class ConditionInfo(_Info):
     name: str
     hide: list[str]
     noise: list[tuple[str, int | float]]
+    blur: list[tuple[str, int | float]] = []
+    occlude: list[tuple[str, int | float]] = []
     changes: dict[str, Any]
     sweep: tuple[str, str, int | float] | None
     prompt: str | None = None  # its text, since a file may change

@@ -73,9 +73,9 @@ def check_edits(conditions: Sequence[Condition], editors: Collection[Editor]) ->
         items = ((editor, open_stimuli([row])[0]) for editor in editors for row in editor.rows)
         if not any(editor.edited(stimulus, condition.edits) for editor, stimulus in items):
             raise InputError(
-                f"The condition '{condition.name}' fits no item. Only a box can be moved, a foreign "
-                "scene is another photograph of the split without the box's category, a similar "
-                "one has it, and an edit must give a picture. Change it, or give more data."
+                f"The condition '{condition.name}' fits no item. Only a box can be moved, a "
+                "foreign scene is another photograph of the split without the box's category, a "
+                "similar one has it, and an edit must give a picture. Change it, or give more data."
             )
 
 
