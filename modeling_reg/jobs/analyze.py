@@ -63,8 +63,8 @@ from modeling_reg.jobs.items import Survey, check_edits, survey_items
 from modeling_reg.jobs.job import Job, select_items, thinned
 from modeling_reg.jobs.listening import about_listener
 from modeling_reg.jobs.options import AnalyzeOptions
-from modeling_reg.report.sweeps import check_curves
 from modeling_reg.partitions.painting import DEGRADATIONS
+from modeling_reg.report.sweeps import check_curves
 from modeling_reg.report.write import log_outcome, write_report
 from modeling_reg.speakers.abilities import Prompted
 from modeling_reg.speakers.base import Speaker

@@ -327,17 +327,29 @@ def condition_notes(
     ]
 
 
+_DEGRADED = {
+    "blur": "{name} blurred to level {level:g}",
+    "occlude": "{share} of {name} covered",
+    "noise": "noise in place of {share} of the pixels of {name}",
+}
+_SCENES = {
+    "own": "the box in its own scene",
+    "foreign": "the box pasted into a photograph without its kind",
+    "similar": "the box pasted into another photograph with its kind",
+}
+
+
 def _condition_phrase(condition: ConditionInfo, stats: SummaryTables) -> str:
-    hidden, pixels = f"the {listed(condition.hide or [''])}", "the {}'s pixels"
-    if not stats.has_paper_partitions:
-        hidden, pixels = (
-            listed(f"“{name}”" for name in condition.hide or [""]),
-            "the pixels of “{}”",
-        )
-    parts = [f"{hidden} hidden from the model"] if condition.hide else []
+    named = "the {}" if stats.has_paper_partitions else "“{}”"
+    parts = (
+        [f"{listed(map(named.format, condition.hide))} hidden from the model"]
+        if condition.hide
+        else []
+    )
     parts += [
-        f"noise in place of {percent(level)} of {pixels.format(view)}"
-        for view, level in condition.noise
+        phrase.format(name=named.format(name), level=level, share=percent(level))
+        for kind, phrase in _DEGRADED.items()
+        for name, level in getattr(condition, kind)
     ]
     return f"With {listed([*parts, *_changes(condition.changes)])}"
 
@@ -346,6 +358,10 @@ def _changes(changes: Mapping[str, Any]) -> Iterator[str]:
     for key, value in changes.items():
         if key == "decoding":
             yield f"the words chosen by “{DECODINGS[value].label}”"
+        elif key == "scene":
+            yield _SCENES[value]
+        elif key == "move":
+            yield f"the box moved to the {'other side' if value == 'mirror' else value}"
         elif key in tuning_options():
             yield f"{tuning_options()[key].flag(key).lstrip('-')} at {value}"
         else:
