@@ -1,14 +1,17 @@
 """What each condition does to the scores and the shares, paired on the same referents."""
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
+
+import pandas as pd
 
 from modeling_reg.analysis.bootstrap import Bootstrap
 from modeling_reg.analysis.contrasts import HEADS, observed_shares, paired_differences
-from modeling_reg.analysis.folder import SIDES, Run
+from modeling_reg.analysis.folder import BASELINE, SIDES, Run
 from modeling_reg.analysis.quality import listener_accuracy, naming, naming_percentages, quality
 from modeling_reg.analysis.run_info import ConditionInfo
 from modeling_reg.analysis.shares import shares
-from modeling_reg.analysis.statistic import BASELINE, Statistics, means, prefixed
+from modeling_reg.analysis.statistic import Statistics, means, prefixed
 
 
 def conditions(run: Run, bootstrap: Bootstrap) -> Statistics:
@@ -18,9 +21,7 @@ def conditions(run: Run, bootstrap: Bootstrap) -> Statistics:
     """
     if not run.info.conditions:
         return {}
-    runs = {BASELINE: run}
-    runs |= {info.name: run.under_condition(n) for n, info in enumerate(run.info.conditions)}
-    runs = {name: changed for name, changed in runs.items() if len(changed.referents)}
+    runs = run.under_each_condition()
     outcomes = {name: _outcomes(changed, run, bootstrap) for name, changed in runs.items()}
 
     def difference(*names: str) -> Statistics:
@@ -30,9 +31,7 @@ def conditions(run: Run, bootstrap: Bootstrap) -> Statistics:
         first, second = (
             outcomes[name]
             if len(shared) == len(runs[name].referents)
-            else _outcomes(
-                runs[name].where(runs[name].referents.index.isin(shared)), run, bootstrap
-            )
+            else _outcomes(_on(shared, runs[name]), run, bootstrap)
             for name in names
         )
         table = {key: first[key] - second[key] for key in first if key in second}
@@ -56,6 +55,34 @@ def conditions(run: Run, bootstrap: Bootstrap) -> Statistics:
                 (name, *kind, *key): known[key] for kind, known in kinds.items() if key in known
             }
     return table
+
+
+def sweeps(run: Run, bootstrap: Bootstrap) -> Statistics:
+    """Keys: option, what stays, level, method, group, measure.
+
+    An option's points are all of the referents that each of its conditions has, so that its lines
+    differ by the conditions alone. The run itself is level 0 of a degradation where nothing stays.
+    """
+    runs = run.under_each_condition() if any(info.sweep for info in run.info.conditions) else {}
+    options: dict[str, dict[tuple[str, float], Run]] = {}
+    for info in run.info.conditions:
+        if info.sweep and info.name in runs:
+            stays, option, level = info.sweep
+            points = options.setdefault(option, {})
+            if not (stays or info.changes):
+                points.setdefault((stays, 0), run)
+            points[stays, level] = runs[info.name]
+    table: Statistics = {}
+    for option, points in options.items():
+        shared = reduce(pd.Index.intersection, (shown.referents.index for shown in points.values()))
+        for point, shown in points.items() if len(shared) else ():
+            outcomes = _outcomes(_on(shared, shown), run, bootstrap)
+            table |= {(option, *point, *key): value for key, value in outcomes.items()}
+    return table
+
+
+def _on(referents: pd.Index, run: Run) -> Run:
+    return run.where(run.referents.index.isin(referents))
 
 
 def _counterparts(infos: Sequence[ConditionInfo]) -> Iterator[tuple[str, str]]:

@@ -2,7 +2,7 @@
 paired within referents or within a column of the user's.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import combinations
 from typing import Any
@@ -12,10 +12,10 @@ import pandas as pd
 
 from modeling_reg.analysis.bootstrap import Bootstrap
 from modeling_reg.analysis.breakdown import MISSING, Breakdown
-from modeling_reg.analysis.folder import Run
+from modeling_reg.analysis.folder import BASELINE, Run
 from modeling_reg.analysis.quality import referent_scores
 from modeling_reg.analysis.shares import sample_groups
-from modeling_reg.analysis.statistic import BASELINE, Statistics, means
+from modeling_reg.analysis.statistic import Statistics, means
 
 HEADS = "head_nouns"
 WORD_GROUPS = ("decoder", HEADS)
@@ -58,7 +58,7 @@ def paired_differences(
 def contrasts(breakdown: Breakdown, run: Run, bootstrap: Bootstrap) -> Statistics:
     """Keys: condition, part, against (None for a value), method, group, layer, measure."""
     table: Statistics = {}
-    for condition, shown in _under_each_condition(run):
+    for condition, shown in run.under_each_condition().items():
         observed = {(None, None, None): referent_scores(shown)}
         observed |= {(*key, None): v for key, v in observed_shares(shown, WORD_GROUPS).items()}
         observed |= _attention_by_layer(shown, each_layer=condition == BASELINE)
@@ -82,12 +82,6 @@ def contrasts(breakdown: Breakdown, run: Run, bootstrap: Bootstrap) -> Statistic
     return {
         key: value for key, value in table.items() if not (is_by_naming and key[-1] == "naming")
     }
-
-
-def _under_each_condition(run: Run) -> Iterator[tuple[str, Run]]:
-    yield BASELINE, run
-    for number, info in enumerate(run.info.conditions):
-        yield info.name, run.under_condition(number)
 
 
 def _compared(breakdown: Breakdown, present: Collection[str]) -> list[tuple[str, str]]:

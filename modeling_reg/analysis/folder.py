@@ -29,6 +29,7 @@ SUMMARY = "summary.json"
 REFERENTS, WORDS = "referents.parquet", "words.parquet"
 SIDES = ("encoder", "decoder")
 POOLED = "pooled"
+BASELINE = "none"  # the name of the run itself among its conditions
 OTHER_ORDER = "other-order"
 _REMEDY = "Give the --output folder of `refexp analyze`."
 OBJECTS, INTERACTIONS = "objects", "interactions"
@@ -186,6 +187,11 @@ class Run:
         referents = referents.assign(image_id=self.referents["image_id"][referents.index])
         hidden = self.info.conditions[number].hide
         return replace(run, referents=referents, only_words=self.only_words, hidden=hidden)
+
+    def under_each_condition(self) -> dict[str, "Run"]:
+        """By name, and first the run itself. One that has none of its referents is left out."""
+        runs = {c.name: self.under_condition(n) for n, c in enumerate(self.info.conditions)}
+        return {BASELINE: self} | {name: run for name, run in runs.items() if len(run.referents)}
 
     def in_other_order(self) -> "Run":
         """The same referents with the prompt's pictures in the other order."""

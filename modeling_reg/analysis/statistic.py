@@ -13,7 +13,6 @@ from scipy.special import stdtrit
 from modeling_reg.analysis.bootstrap import Bootstrap, estimate, p_value
 from modeling_reg.analysis.folder import Samples
 
-BASELINE = "none"  # the name of the run itself among its conditions
 NOT_TESTABLE = "not testable"
 ONE_SIDED = "Without a visible target or context, Δ is ±1 by construction."
 SummaryRecord = dict[str, Any]  # a row of one of the tables of summary.json

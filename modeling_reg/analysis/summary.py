@@ -15,7 +15,7 @@ from modeling_reg.analysis.comparison import (
     by_seed,
     with_common_ids,
 )
-from modeling_reg.analysis.conditions import conditions
+from modeling_reg.analysis.conditions import conditions, sweeps
 from modeling_reg.analysis.context_objects import context_objects, object_effects
 from modeling_reg.analysis.contrasts import contrasts
 from modeling_reg.analysis.findings import Claim, claims, location_pairs
@@ -54,12 +54,13 @@ TABLES: dict[str, tuple[Measure, tuple[str, ...]]] = {
         conditions,
         ("intervention", "kind", "against", "method", "group", "measure"),
     ),
+    "sweeps": (sweeps, ("option", "stays", "level", "method", "group", "measure")),
 }
 OF_EXPRESSIONS = ("quality", "listener", "naming", "variety")
 ALSO_BY_SPLIT = (*OF_EXPRESSIONS, "shares")
 FINDINGS, CONTRASTS = "findings", "contrasts"
 _CONTRAST_FIELDS = ("intervention", "part", "against", "method", "group", "layer", "measure")
-_NOT_BROKEN_DOWN = ("heads", "dependence")  # by --by
+_NOT_BROKEN_DOWN = ("heads", "dependence", "sweeps")  # by --by
 
 
 def summarise(groups: Groups) -> dict[str, Any]:

@@ -32,7 +32,7 @@ def _condition_name(record: SummaryRecord) -> str:
 
 
 def condition_score_tables(stats: SummaryTables) -> dict[str, Table]:
-    counts = not stats.has_paper_partitions
+    counts = not stats.has_paper_partitions or _leaves_items_out(stats)
     names = ("Run", "Intervention")
 
     def with_changes(columns: list[Column]) -> list[Column]:
@@ -44,7 +44,7 @@ def condition_score_tables(stats: SummaryTables) -> dict[str, Table]:
         "Quality under each condition",
         "The same referents under another condition, here called an intervention; “none” is the "
         "run itself. Changes are paired."
-        + " A condition is of the items that have the partitions which it names."
+        + " A condition is of the items to which it applies."
         * counts,
         names,
         [_BLEU, *compared, rate_column("same_expression", "Same expression")]
@@ -72,6 +72,11 @@ def condition_score_tables(stats: SummaryTables) -> dict[str, Table]:
         table.name: pivot(table, records, lambda r: (r["label"], _condition_name(r)))
         for table, records in ((naming, outcomes), (quality, outcomes), (contrasts, of_contrasts))
     }
+
+
+def _leaves_items_out(stats: SummaryTables) -> bool:
+    records = stats.records("interventions", kind="value", measure="log_prob")
+    return len({(r["label"], r["samples"]) for r in records}) > len({r["label"] for r in records})
 
 
 def condition_share_tables(stats: SummaryTables, method: str) -> dict[str, Table]:

@@ -3,7 +3,8 @@ and each choice of what stays.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 from itertools import cycle
 from typing import Any, NamedTuple
 
@@ -11,19 +12,20 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from modeling_reg.analysis.contrasts import HEADS
-from modeling_reg.analysis.folder import Groups, Run
+from modeling_reg.analysis.folder import Groups
 from modeling_reg.analysis.quality import NAMING
 from modeling_reg.analysis.robustness import other_order_label
 from modeling_reg.analysis.run_info import RunInfo
-from modeling_reg.analysis.statistic import BASELINE, SummaryRecord
+from modeling_reg.analysis.statistic import SummaryRecord
 from modeling_reg.attribution.methods import METHODS, leading
 from modeling_reg.core.errors import InputError
 from modeling_reg.metrics.scoring import LABELS
-from modeling_reg.report.figures import NAME_LETTERS, WIDTH, add_legend, wrapped
+from modeling_reg.report.figures import LEGEND_LETTERS, NAME_LETTERS, WIDTH, add_legend, wrapped
 from modeling_reg.report.remarks import printable
 from modeling_reg.report.table import SummaryTables
 
@@ -35,7 +37,7 @@ _OF_PARTITIONS = {"share": "{} share (%)", "norm": "{} α-norm (%)", "signed": "
 _COLOURS = ("#0072B2", "#E69F00", "#000000", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")
 _MARKERS = "os^DvPX"
 _DASHES: Any = ("-", (0, (4, 2)), (0, (5, 1.5, 1, 1.5)), (0, (2, 1)), (0, (8, 2)), (0, (3, 4)))
-_CHANCE: Any = {"linestyle": (0, (1, 2)), "linewidth": 0.8, "zorder": 0}
+_CHANCE: Any = {"linestyle": (0, (1, 2)), "linewidth": 0.8, "zorder": 1}
 _FIELDS = ["method", "group", "measure", "value", "low", "high", "chance", "samples"]
 
 
@@ -49,7 +51,7 @@ class Curve(NamedTuple):
     @property
     def axis_label(self) -> str:
         if self.method is None:
-            return "%" if self.scale > 1 or self.measure in _PERCENTAGES else _SCORES[self.measure]
+            return "Expressions (%)" if self.is_percentage else _SCORES[self.measure]
         kind, _, partition = self.measure.partition("_")
         text = _OF_PARTITIONS.get(kind, "Δ").format(printable(partition, NAME_LETTERS))
         return text[0].upper() + text[1:]
@@ -59,6 +61,10 @@ class Curve(NamedTuple):
         if self.method is None or self.group is None:
             return _SCORES[self.measure]
         return f"{_GROUPS[self.group]}, {self.method.replace('shapley', 'Shapley')}"
+
+    @property
+    def is_percentage(self) -> bool:
+        return self.scale > 1 or self.measure in _PERCENTAGES
 
     @property
     def scale(self) -> int:
@@ -110,15 +116,11 @@ def sweep_points(groups: Groups, stats: SummaryTables) -> tuple[dict[str, pd.Dat
     methods = [*dict.fromkeys(method for run in runs for method in run.methods)]
     texts = dict.fromkeys(text for run in runs for text in run.view.curves)
     asked = {text: parse_curves(text, methods, ()) for text in texts}
-    records: dict[tuple[str, str], dict[Curve, SummaryRecord]] = {}
-    for record in stats.records("interventions", kind="value"):
-        if record["value"] is not None:
-            curve = Curve(*(record[field] for field in Curve._fields))
-            records.setdefault((record["label"], record["intervention"]), {})[curve] = record
     options: dict[str, dict[tuple[str, str, float], dict[Curve, SummaryRecord]]] = {}
-    for label, seeds in groups.items():
-        for name, (stays, option, level) in _levels(label, seeds[0], records):
-            options.setdefault(option, {})[label, stays, level] = records[label, name]
+    for record in (record for record in stats.tables["sweeps"] if record["value"] is not None):
+        place = record["label"], record["stays"], record["level"]
+        curve = Curve(*(record[field] for field in Curve._fields))
+        options.setdefault(record["option"], {}).setdefault(place, {})[curve] = record
     tables, drawn = {}, set()
     for option, points in options.items():
         if len({level for *_, level in points}) < 2:
@@ -140,23 +142,6 @@ def sweep_points(groups: Groups, stats: SummaryTables) -> tuple[dict[str, pd.Dat
         for text, curves in asked.items()
         if drawn.isdisjoint(curves)
     ]
-
-
-def _levels(
-    label: str, run: Run, records: dict[tuple[str, str], dict[Curve, SummaryRecord]]
-) -> Iterator[tuple[str, tuple[str, str, float]]]:
-    """Each condition's name and sweep. The run itself is level 0 of a degradation where nothing
-    else changes, if that is of all its items. A condition at level 0 comes later, and replaces it.
-    """
-
-    def items(name: str) -> int:
-        return records[label, name][Curve(None, None, "log_prob")]["samples"]
-
-    swept = [(c, c.sweep) for c in run.info.conditions if c.sweep and (label, c.name) in records]
-    for condition, (stays, option, _) in swept:
-        if not (stays or condition.changes) and items(condition.name) == items(BASELINE):
-            yield BASELINE, (stays, option, 0.0)
-    yield from ((condition.name, sweep) for condition, sweep in swept)
 
 
 def _default_curves(
@@ -187,52 +172,81 @@ def sweep_figure(option: str, points: pd.DataFrame) -> Figure:
     dashes = dict(zip(stays, cycle(_DASHES)))
     levels = np.unique(points["level"].to_numpy(float))
     lines = [*dict.fromkeys(zip(points["run"], points["stays"], strict=True))]
-    step = min(0.018 * np.ptp(levels), 0.5 * np.diff(levels).min() / len(lines))  # bars stand apart
+    step = min(0.025 * np.ptp(levels), 0.5 * np.diff(levels).min() / len(lines))  # bars stand apart
     shifts = {line: step * (n - (len(lines) - 1) / 2) for n, line in enumerate(lines)}
 
     keys = [Curve(*key) for key in points[[*Curve._fields]].to_numpy()]
     curves = [*dict.fromkeys(keys)]
     columns = 2 if len(curves) == 4 else min(len(curves), 3)
     rows = math.ceil(len(curves) / columns)
-    figure = Figure(layout="constrained")
+    figure = Figure(layout=ConstrainedLayoutEngine(wspace=0.05))
+    scales: dict[str, tuple[Curve, Axes]] = {}  # one measure has one scale under all methods
     for number, curve in enumerate(curves):
-        axes = figure.add_subplot(rows, columns, number + 1)
+        alike = scales[curve.measure][1] if curve.measure in scales else None
+        axes = figure.add_subplot(rows, columns, number + 1, sharey=alike)
+        scales[curve.measure] = curve, axes
         of_curve = points[[key == curve for key in keys]].sort_values("level", kind="stable")
         for (label, kept), line in of_curve.groupby(["run", "stays"], sort=False):
             style = marks[label] | {"linestyle": dashes[kept]}
             _draw_line(axes, line, curve.scale, shifts[label, kept], style)
+        for system in systems:
+            chance = of_curve[of_curve["run"] == system].groupby("level")["chance"].first()
+            heights = curve.scale * chance.to_numpy(float)
+            axes.plot(chance.index, heights, color=marks[system]["color"], **_CHANCE)
         letter = f"({chr(ord('a') + number % 26)}) " * (len(curves) > 1)
         axes.set_title(letter + curve.title, loc="left", size=8)
-        axes.set(xlabel=wrapped(printable(option[0].upper() + option[1:]), 30))
+        axes.set(xlabel=wrapped(_in_words(option[0].upper() + option[1:]), 30))
         axes.set(ylabel=wrapped(curve.axis_label, 30))
-        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
         axes.grid(axis="y", color="0.92", linewidth=0.5)
         axes.set_axisbelow(True)
         if len(levels) <= 6 and np.diff(levels).min() >= 0.15 * np.ptp(levels):
             axes.set_xticks(levels, [f"{level:g}" for level in levels])
 
-    handles = [Line2D([], [], label=n, **marks[n] | {"linestyle": "none"}) for n in labels]
-    handles += [
-        Line2D([], [], label=kept or "no other change", color="0.2", lw=1.2, linestyle=dashes[kept])
+    for axes in (axes for curve, axes in scales.values() if curve.is_percentage):
+        top = min(100, max(5, axes.get_ylim()[1]))
+        axes.set_ylim(-0.03 * top, 1.03 * top)
+
+    runs = [Line2D([], [], label=name, **marks[name] | {"linestyle": "none"}) for name in labels]
+    styles = [
+        Line2D([], [], label=_in_words(kept) or "no other change", color="0.2", ls=dashes[kept])
         for kept in stays
         if any(stays)
     ]
     if points["chance"].notna().any():
-        handles.append(Line2D([], [], label="chance", color="0.4", **_CHANCE))
+        styles.append(Line2D([], [], label="chance", color="0.4", **_CHANCE))
     width = WIDTH if columns > 1 else WIDTH / 2
-    letters = [min(len(handle.get_label()), 34) + 8 for handle in handles]
-    across = len(handles) if sum(letters) <= 17 * width else max(1, int(17 * width / max(letters)))
-    figure.set_size_inches(width, 1.95 * rows + 0.1 + 0.19 * math.ceil(len(handles) / across))
-    add_legend(figure, handles, across, handlelength=2.2)
+    legend = _legend_rows(runs, styles, width)
+    figure.set_size_inches(width, 1.95 * rows + 0.1 + 0.19 * len(legend))
+    by_column = [handle for column in zip(*legend, strict=True) for handle in column]
+    add_legend(figure, by_column, len(legend[0]), handlelength=2.2)
     return figure
+
+
+def _legend_rows(runs: list[Line2D], styles: list[Line2D], width: float) -> list[list[Line2D]]:
+    """One row if that fits, and else the runs above the styles."""
+    letters = [min(len(str(line.get_label())), LEGEND_LETTERS) + 8 for line in runs + styles]
+    room = int(17 * width)  # letters
+    if sum(letters) <= room:
+        return [runs + styles]
+    across = min(max(1, room // max(letters)), max(len(runs), len(styles)))
+    blanks = [Line2D([], [], label=" ", linestyle="none")] * across
+    return [
+        (lines[start:] + blanks)[:across]
+        for lines in (runs, styles)
+        for start in range(0, len(lines), across)
+    ]
+
+
+def _in_words(name: str) -> str:
+    name = re.sub(r"\bscene (own|foreign|similar)\b", r"\1 scene", printable(name))
+    return re.sub(r"(?<= )occlude\b", "occlusion", name)
 
 
 def _draw_line(
     axes: Axes, line: pd.DataFrame, scale: int, shift: float, style: dict[str, Any]
 ) -> None:
     levels = line["level"].to_numpy(float)
-    value, low, high, chance = scale * line[["value", "low", "high", "chance"]].to_numpy(float).T
+    value, low, high = scale * line[["value", "low", "high"]].to_numpy(float).T
     axes.vlines(levels + shift, low, high, style["color"], linewidth=0.7, alpha=0.7)
     axes.plot(levels + shift, value, markeredgewidth=0.8, **style)
-    if "mfc" not in style and style["linestyle"] == _DASHES[0]:
-        axes.plot(levels, chance, color=style["color"], **_CHANCE)

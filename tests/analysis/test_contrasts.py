@@ -118,6 +118,15 @@ def test_the_figure_draws_each_runs_and_scenes_values(study):
     assert "listener_accuracy is not drawn" in warning
 
 
+def test_a_sweeps_points_are_all_of_the_same_referents(tmp_path):
+    plain = [answer(0, "dog", 0.1), answer(1, "cat", 0.1)]
+    conditions = [(noised("own", 0), plain), (noised("foreign", 0), plain[:1])]
+    tables = summarise({"run": [save_run(tmp_path, plain, conditions=conditions)]})["tables"]
+    assert [r["value"] for r in matching(tables["sweeps"], measure="naming")] == [100, 100]
+    values = matching(tables["interventions"], measure="naming", kind="value")
+    assert [r["value"] for r in values] == [50, 50, 100]
+
+
 def test_noise_before_and_after_resizing_never_share_an_axis(tmp_path):
     items = [answer(0, "dog", 0.1)]
     noise = {"name": "target noise 0.5", "noise": [["target", 0.5]]}
