@@ -17,7 +17,7 @@ import pandas as pd
 from datasets import Dataset
 
 from dataset_scripts.distractors import distractors_of
-from dataset_scripts.sources import Selection, source_text
+from dataset_scripts.sources import Selection, quietly, source_text
 from dataset_scripts.spec import DataSpec
 from modeling_reg import __version__
 from modeling_reg.analysis.breakdown import ITEM_KIND, check_view, resolve_column, resolve_pair
@@ -221,8 +221,12 @@ def _work(options: AnalyzeOptions, job: Job) -> tuple[BatchWork, Survey]:
         lambda: survey_items(job.selection.splits, speakers, options.variants)
     )
     _refuse_misfits(options, survey, job.speaker, prompted)
-    editors = {name: Editor(rows, job.settings.seed) for name, rows in job.selection.splits.items()}
-    job.processes.from_main(lambda: check_edits(options.all_conditions, editors.values()))
+    scenes = _scenes(options, job.selection)
+    editors = {
+        name: Editor(scenes.splits[name], job.settings.seed) for name in job.selection.splits
+    }
+    edited = options.all_conditions, job.selection.splits, editors
+    job.processes.from_main(lambda: check_edits(*edited))
     reordered = None
     if survey.all_have_boxes and not options.one_order:
         reordered = _reordered(job.speaker, options.reversed_prompt)
@@ -254,6 +258,15 @@ def _work(options: AnalyzeOptions, job: Job) -> tuple[BatchWork, Survey]:
     itemised = survey.kinds.keys() != {BOX} or options.settings.absence is not None
     about = options.object_effects, knows_objects, itemised
     return BatchWork(job, parser, generated, *asked, describers, editors, other, *about), survey
+
+
+def _scenes(options: AnalyzeOptions, selection: Selection) -> Selection:
+    """The whole splits, so that an item's other scene does not depend on how many are run."""
+    is_part = (options.data.limit or options.per_image) and not options.data.streaming
+    if not (is_part and any("scene" in condition.edits for condition in options.all_conditions)):
+        return selection
+    with quietly():
+        return select_items(replace(options.data, limit=None, skip_bad=True))
 
 
 def _refuse_misfits(

@@ -76,7 +76,7 @@ def _names_in(file: str, content_digest: str) -> dict[str, Any]:
 
 
 class Editor:
-    """For the items of one split, whose photographs are also each other's scenes."""
+    """For the items of one split. The photographs of its `rows` are the other scenes."""
 
     def __init__(self, rows: "Dataset", seed: int) -> None:
         self.rows, self.seed = rows, seed

@@ -1,7 +1,7 @@
 """A look at a dataset's items before the model runs: what they are, and whether they can be run."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -67,10 +67,12 @@ def survey_items(
     return survey
 
 
-def check_edits(conditions: Sequence[Condition], editors: Collection[Editor]) -> None:
+def check_edits(
+    conditions: Sequence[Condition], splits: Mapping[str, Dataset], editors: Mapping[str, Editor]
+) -> None:
     """Tries each condition's edits, up to the first item that they fit."""
     for condition in (condition for condition in conditions if condition.edits):
-        items = ((editor, open_stimuli([row])[0]) for editor in editors for row in editor.rows)
+        items = ((editors[name], open_stimuli([row])[0]) for name in splits for row in splits[name])
         if not any(editor.edited(stimulus, condition.edits) for editor, stimulus in items):
             raise InputError(
                 f"The condition '{condition.name}' fits no item. Only a box can be moved, a "
