@@ -16,7 +16,7 @@ from modeling_reg.core.hub import split_revision
 logger = logging.getLogger(__name__)
 
 
-DefaultSplits = Literal["test", "train", "all"]
+DefaultSplits = Literal["test", "val", "train", "all"]
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,8 @@ def _usual(splits: Collection[str], default: DefaultSplits) -> list[str]:
         return list(splits)
     if default == "train":
         return [split for split in splits if split in ("train", "val")]
+    if default == "val" and "val" in splits:
+        return ["val"]
     tests = [split for split in splits if split.lower().startswith("test")]
     return tests or [split for split in splits if split == "val"]
 

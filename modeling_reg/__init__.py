@@ -14,6 +14,7 @@ _PUBLIC = {
     "Speaker": "speakers.base",
     "Tile": "speakers.vlm.grids",
     "analyze": "jobs.analyze",
+    "check": "jobs.check",
     "load_analysis": "analysis.dataframes",
     "load_listener": "inference.models",
     "load_pipeline": "pipeline",

@@ -26,6 +26,7 @@ COMMANDS = {
     "review": "labelling",
     "export": "labelling",
     "score": "score",
+    "check": "check",
     "analyze": "analyze",
     "report": "analyze",
     "convert": "train",

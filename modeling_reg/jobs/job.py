@@ -25,7 +25,7 @@ from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import as_stored
 from modeling_reg.core.outputs import refuse_inputs
 from modeling_reg.inference.describer import Describer
-from modeling_reg.inference.models import Models, load_models
+from modeling_reg.inference.models import ModelOptions, Models, load_models
 from modeling_reg.inference.settings import Settings
 from modeling_reg.jobs.chunks import Chunks, Work, run_chunks, unfinished_folder
 from modeling_reg.jobs.options import JobOptions
@@ -65,6 +65,16 @@ def thinned(selection: Selection, per_image: int, limit: int | None) -> Selectio
     return replace(selection, splits=splits, fingerprint=fingerprint)
 
 
+def borrow_models(options: ModelOptions, stack: ExitStack) -> Models:
+    """The speaker's model is in memory, and is as it was once `stack` closes."""
+    in_memory = options.speakers[0].in_memory
+    assert in_memory
+    with borrowed(in_memory.model), torch.random.fork_rng(devices=[]):  # building layers draws
+        models = load_models(options)
+    stack.enter_context(in_use(models.speaker, in_memory.model))
+    return models
+
+
 class Job:
     def __init__(
         self,
@@ -87,7 +97,7 @@ class Job:
         self._folder, self._salt = unfinished_folder(options.output), ""
         if options.speaker.in_memory:
             assert stack
-            models = self._borrow(options.speaker.in_memory.model, stack)
+            models = self._borrow(stack)
         else:
             models = load_models(self.model_options)
         self.speaker, styles = models.speaker, models.speaker.info.styles
@@ -110,16 +120,14 @@ class Job:
                 raise
             self.trained_images = set()
 
-    def _borrow(self, model: Any, stack: ExitStack) -> Models:
+    def _borrow(self, stack: ExitStack) -> Models:
         """Nothing shows what a hook does, so no other job or process may share this one's work."""
         if self.processes.count > 1:
             raise InputError(
                 "A model in memory runs in one process. Start one, or save the model and give its "
                 "folder."
             )
-        with borrowed(model), torch.random.fork_rng(devices=[]):  # building layers draws numbers
-            models = load_models(self.model_options)
-        stack.enter_context(in_use(models.speaker, model))
+        models = borrow_models(self.model_options, stack)
         token = uuid.uuid4().hex[:8]
         self._folder = self._folder.with_suffix(f".{token}")
         self._salt = token if has_interventions(models.speaker) else ""

@@ -1,4 +1,4 @@
-"""The options of `generate`, `analyze` and `score`. Needs no torch.
+"""The options of `generate`, `analyze`, `score` and `check`. Needs no torch.
 
 A command's options are one object, which refuses a mistake when it is made from flags or keywords.
 """
@@ -36,6 +36,7 @@ from modeling_reg.text.language import checked_language
 from modeling_reg.text.word_lists import checked_classes, read_word_classes
 
 REPORT, CONDITIONS = "Report", "Conditions"  # headings in --help
+CASES = 100  # of a check
 
 Inputs = Sequence[str | Path | None]
 Texts = tuple[str, ...]
@@ -192,6 +193,9 @@ class AnalyzeOptions(JobOptions):
     object_effects: Annotated[
         bool,
         Option("Repaint each of a picture's other objects, and measure its effect.", panel=READOUT),
+    ] = False
+    check: Annotated[
+        bool, Option("Run `refexp check` on this data too, for the report.", "--check", READOUT)
     ] = False
     spacy_model: Annotated[str, Option("The parser that finds nouns.", panel=READOUT)] = (
         "en_core_web_sm"
@@ -358,6 +362,42 @@ class ScoreOptions:
     @property
     def baseline_file(self) -> Path | None:
         return None if self.baseline == Path("blind") else self.baseline
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckOptions:
+    data: Annotated[DataSpec, OptionGroup(DataSpec, without=("limit", "streaming", *ASKING))]
+    speaker: SpeakerOptions = field(default_factory=SpeakerOptions)
+    method: Annotated[
+        Texts,
+        Option(
+            f"Repeatable: {', '.join(METHODS)}. Default: all that the model has, but for a "
+            "vision-language model's slow gradient.",
+            panel=READOUT,
+        ),
+    ] = ()
+    limit: Annotated[
+        int | None,
+        Option(f"How many cases. Default: {CASES}, or as many as a few minutes allow.", low=1),
+    ] = None
+    ask: Annotated[
+        Literal["question", "box"] | None,
+        Option(
+            "Ask a question about the picture, or give one object as the box. Default: a "
+            "question, for a vision-language model whose prompt takes one.",
+            example="question or box",
+        ),
+    ] = None
+    settings: Annotated[
+        Settings, OptionGroup(Settings, only=("style", "layers", "absence", "seed"))
+    ] = field(default_factory=Settings)
+
+    def __post_init__(self) -> None:
+        check_options(self)
+        methods = listed_names(self.method) or (ALL,)
+        object.__setattr__(self, "settings", replace(self.settings, methods=methods))
+        ModelOptions([self.speaker])
+        self.data.check_exists()
 
 
 def listed_names(texts: Texts) -> Texts:

@@ -114,6 +114,34 @@ def in_use(speaker: Speaker, model: Any = None) -> Iterator[None]:
             ) from error
 
 
+@contextmanager
+def shuffled_weights(speaker: Speaker, seed: int) -> Iterator[None]:
+    """Meanwhile each weight matrix has its rows and its columns in a random order.
+
+    The orders are undone afterwards, which gives back every bit and needs no copy of the model.
+    """
+    modules = modules_of(speaker)
+    weights = {id(w): w for module in modules for w in module.parameters(False) if w.ndim > 1}
+    is_plain = (type(w) is nn.Parameter and not w.is_meta for w in weights.values())
+    if not (weights and all(is_plain)):
+        raise InputError(f"The weights of {speaker.name} are quantised, offloaded or not in sight")
+    clear = speaker.clear_caches if isinstance(speaker, Pretrained) else lambda: None
+
+    @torch.no_grad()
+    def reorder(weight: torch.Tensor, rows: torch.Tensor, columns: torch.Tensor) -> None:
+        weight.copy_(weight[rows.to(weight.device)][:, columns.to(weight.device)])
+
+    random = torch.Generator().manual_seed(seed)
+    with ExitStack() as stack:
+        stack.callback(clear)
+        for weight in weights.values():
+            orders = [torch.randperm(size, generator=random) for size in weight.shape[:2]]
+            reorder(weight, *orders)
+            stack.callback(reorder, weight, *(order.argsort() for order in orders))
+        clear()
+        yield
+
+
 def has_interventions(speaker: Speaker) -> bool:
     """Whether it does something that its fingerprint does not show."""
     if isinstance(speaker, Pretrained):

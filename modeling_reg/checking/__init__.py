@@ -1,0 +1,1 @@
+"""Known-answer tasks: whether a method points to the object that a word names."""

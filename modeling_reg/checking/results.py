@@ -1,0 +1,133 @@
+"""From each case's lead to accuracies, intervals and advice. Needs no torch."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+OBJECT, PLACE, ABSENT, SHUFFLED = "object", "place", "absent", "shuffled"
+CONTROLS = ABSENT, SHUFFLED
+TASKS = {
+    OBJECT: "Which object",
+    PLACE: "Which place",
+    ABSENT: "Absent name",
+    SHUFFLED: "Shuffled weights",
+}
+PLAIN, PER_TOKEN, NO_SINKS, NEUTRAL, LAYER = "", "per_token", "no_sinks", "neutral", "layer "
+CORRECTIONS = {
+    PER_TOKEN: "per token",
+    NO_SINKS: "per token, without sinks",
+    NEUTRAL: "per token, relative to a neutral request",
+    "best_layer": "per token, in its best layer",
+    "contrast": "against the other name's",
+}
+CHANCE = 50.0
+RELIABLE = 80.0  # per cent, from which a method is advised for single words
+TIE = 1e-9
+Z = 1.959964  # of a 95% interval
+
+Score = dict[str, Any]
+
+
+class Lead(NamedTuple):
+    task: str
+    method: str
+    variant: str  # PLAIN, a correction of attention, or one of its layers
+    picture: int
+    case: int  # 0 or 1
+    lead: float  # of the right partitions over the wrong ones
+
+
+def summarise(leads: Sequence[Lead], seconds: Mapping[str, float]) -> dict[str, Any]:
+    """`seconds` are each method's on all cases of the first task."""
+    tables = {
+        key: rows.pivot(index="picture", columns="case", values="lead").to_numpy()
+        for key, rows in pd.DataFrame(leads).groupby(["task", "method", "variant"], sort=False)
+    }
+    tasks: dict[str, dict[str, Score]] = {}
+    for (task, method, variant), table in tables.items():
+        if variant == PLAIN:
+            tasks.setdefault(task, {})[method] = accuracy(_hits(table))
+    methods = tasks.pop(OBJECT)
+    for method, score in methods.items():
+        score["seconds"] = seconds[method] / score["cases"]
+    attention = {key[2]: table for key, table in tables.items() if key[:2] == (OBJECT, "attention")}
+    result = {"methods": methods, "tasks": tasks, "corrections": _corrections(attention)}
+    return result | {"advice": advice(methods, tasks)}
+
+
+def _hits(leads: np.ndarray) -> np.ndarray:
+    """A tie counts half, and so does a lead that is not a number."""
+    return 0.5 + 0.5 * (leads > TIE) - 0.5 * (leads < -TIE)
+
+
+def accuracy(hits: np.ndarray) -> Score:
+    """Of [pictures, cases], with Wilson's interval.
+
+    A picture's cases count as between one and all, as their spread says (Kish's effective sample
+    size). Unlike a bootstrap's, this interval has a width when every case is right.
+    """
+    share, spread = hits.mean(), hits.mean(1).var()
+    count = len(hits) if share in (0, 1) else hits.size
+    if spread > 0:
+        count = np.clip(share * (1 - share) / spread * (len(hits) - 1), len(hits), hits.size)
+    centre = share + Z**2 / (2 * count)
+    reach = Z * np.sqrt(share * (1 - share) / count + (Z / (2 * count)) ** 2)
+    interval = 100 * np.array([centre - reach, centre + reach]) / (1 + Z**2 / count)
+    return {
+        "accuracy": float(100 * share),
+        "interval": interval.clip(0, 100).round(9).tolist(),
+        "chance": CHANCE,
+        "cases": hits.size,
+    }
+
+
+def _corrections(leads: Mapping[str, np.ndarray]) -> dict[str, Score]:
+    """Of attention. Each picture is judged by the layer that is best on all the others."""
+    scores = {name: accuracy(_hits(leads[name])) for name in CORRECTIONS if name in leads}
+    if layers := [name for name in leads if name.startswith(LAYER)]:
+        hits = np.stack([_hits(leads[name]) for name in layers], axis=1)  # [pictures, layers, 2]
+        totals = hits.sum((0, 2))
+        others = totals - hits.sum(2)
+        are_best = others == others.max(1, keepdims=True)
+        held_out = (hits * are_best[..., None]).sum(1) / are_best.sum(1, keepdims=True)
+        scores["best_layer"] = accuracy(held_out) | {"layer": int(totals.argmax())}
+    if PLAIN in leads:  # one decision for both names, which is right or wrong for both
+        scores["contrast"] = accuracy(_hits(leads[PLAIN].sum(1, keepdims=True)).repeat(2, 1))
+    return scores
+
+
+def shown(score: Score) -> str:
+    low, high = score["interval"]
+    return f"{score['accuracy']:.0f} [{low:.0f}, {high:.0f}]"
+
+
+def advice(methods: Mapping[str, Score], tasks: Mapping[str, Mapping[str, Score]]) -> str:
+    """A method must beat chance, and any control in which it beats chance without cause."""
+
+    def is_informative(method: str) -> bool:
+        controls = [tasks[task][method] for task in CONTROLS if task in tasks]
+        floors = [score["accuracy"] for score in controls if score["interval"][0] > CHANCE]
+        return methods[method]["interval"][0] > max([CHANCE, *floors])
+
+    ranked = sorted(methods, key=lambda method: -methods[method]["accuracy"])
+    informative = [*filter(is_informative, ranked)]
+    cases = f"{methods[ranked[0]]['cases']} cases"
+    if not informative:
+        return (
+            f"Trust no method for this model yet: in {cases}, none traces a name to its object "
+            "beyond chance. The cases may be too few, or the model may not know these kinds."
+        )
+    best, *others = informative
+    score, (low, high) = methods[best]["accuracy"], methods[best]["interval"]
+    sentences = [
+        f"Trust {best} for this model{', but only for averages over many words' * (score < RELIABLE)}"
+        f": it traces a name to its object in {score:.0f}% [{low:.0f}, {high:.0f}] of {cases}, "
+        f"where chance is {CHANCE:.0f}%."
+    ]
+    if others:
+        sentences.append(f"Also beyond chance: {', '.join(others)}.")
+    if rest := [method for method in ranked if method not in informative]:
+        sentences.append(f"Not shown to be beyond chance: {', '.join(rest)}.")
+    return " ".join(sentences)
