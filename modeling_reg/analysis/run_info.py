@@ -165,6 +165,7 @@ class RunInfo(_Info):
     item_prompts: list[str] = []  # the templates that they got
     absences: dict[str, int] = {}  # how many items' Shapley values are by each way
     featured: list[str] = []  # of the items' own partitions, those for layers and heads
+    check: dict[str, Any] | None = None  # under --check, as `refexp check --json` gives it
     processes: int
     is_other_order: bool = Field(default=False, exclude=True)
     records_pixels: bool = Field(default=True, exclude=True)  # as each referent's `image_digest`
@@ -202,8 +203,8 @@ class RunInfo(_Info):
 
     def in_other_order(self) -> "RunInfo":
         assert self.other_order
-        changes = dict(self.other_order) | {"other_order": None, "is_other_order": True}
-        return self.model_copy(update=changes)
+        changes = {"other_order": None, "is_other_order": True, "check": None}
+        return self.model_copy(update=dict(self.other_order) | changes)
 
     def with_short_names(self) -> "RunInfo":
         """With no path in any name or note, since reports are passed on. `source` stays."""

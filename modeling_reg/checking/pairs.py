@@ -89,11 +89,8 @@ def _photographs(rows: Dataset) -> Iterator[_Photograph]:
         for item in (row, *(() if things else row["objects"])):
             name = name_of(item["category"])
             box = item["bbox"] and clipped_box(item["bbox"], row["width"], row["height"])
-            if (
-                name
-                and box
-                and not any(t.name == name and overlap(t.box, box) > SAME_BOX for t in things)
-            ):
+            alike = (thing.box for thing in things if thing.name == name)
+            if name and box and all(overlap(other, box) < SAME_BOX for other in alike):
                 annotation = SceneObject(ann_id=item["ann_id"], bbox=box, category=item["category"])
                 area = box[2] * box[3] / (row["width"] * row["height"])
                 things.append(Thing(name, box, area, annotation))

@@ -39,8 +39,8 @@ class Lead(NamedTuple):
     lead: float  # of the right partitions over the wrong ones
 
 
-def summarise(leads: Sequence[Lead], seconds: Mapping[str, float]) -> dict[str, Any]:
-    """`seconds` are each method's on all cases of the first task."""
+def summarise(leads: Sequence[Lead], seconds: Mapping[str, Sequence[float]]) -> dict[str, Any]:
+    """`seconds` are each method's for some cases of the first task."""
     tables = {
         key: rows.pivot(index="picture", columns="case", values="lead").to_numpy()
         for key, rows in pd.DataFrame(leads).groupby(["task", "method", "variant"], sort=False)
@@ -51,7 +51,8 @@ def summarise(leads: Sequence[Lead], seconds: Mapping[str, float]) -> dict[str, 
             tasks.setdefault(task, {})[method] = accuracy(_hits(table))
     methods = tasks.pop(OBJECT)
     for method, score in methods.items():
-        score["seconds"] = seconds[method] / score["cases"]
+        score["seconds"] = float(np.median(seconds[method]))
+        score["right"] = _hits(tables[OBJECT, method, PLAIN]).tolist()
     attention = {key[2]: table for key, table in tables.items() if key[:2] == (OBJECT, "attention")}
     result = {"methods": methods, "tasks": tasks, "corrections": _corrections(attention)}
     return result | {"advice": advice(methods, tasks)}
@@ -84,12 +85,12 @@ def accuracy(hits: np.ndarray) -> Score:
 
 
 def _corrections(leads: Mapping[str, np.ndarray]) -> dict[str, Score]:
-    """Of attention. Each picture is judged by the layer that is best on all the others."""
+    """Of attention. Each half of the pictures is judged by the layer that is best on the other."""
     scores = {name: accuracy(_hits(leads[name])) for name in CORRECTIONS if name in leads}
     if layers := [name for name in leads if name.startswith(LAYER)]:
         hits = np.stack([_hits(leads[name]) for name in layers], axis=1)  # [pictures, layers, 2]
-        totals = hits.sum((0, 2))
-        others = totals - hits.sum(2)
+        halves = np.stack([hits[1::2].sum((0, 2)), hits[::2].sum((0, 2))])
+        totals, others = halves.sum(0), halves[np.arange(len(hits)) % 2]
         are_best = others == others.max(1, keepdims=True)
         held_out = (hits * are_best[..., None]).sum(1) / are_best.sum(1, keepdims=True)
         scores["best_layer"] = accuracy(held_out) | {"layer": int(totals.argmax())}
@@ -101,6 +102,15 @@ def _corrections(leads: Mapping[str, np.ndarray]) -> dict[str, Score]:
 def shown(score: Score) -> str:
     low, high = score["interval"]
     return f"{score['accuracy']:.0f} [{low:.0f}, {high:.0f}]"
+
+
+def statement(score: Score) -> str:
+    """Of a method's score in the first task. It lacks a subject."""
+    low, high = score["interval"]
+    return (
+        f"traces a name to its object in {score['accuracy']:.0f}% [{low:.0f}, {high:.0f}] of "
+        f"{score['cases']} cases with a known answer, where chance is {CHANCE:.0f}%"
+    )
 
 
 def advice(methods: Mapping[str, Score], tasks: Mapping[str, Mapping[str, Score]]) -> str:
@@ -120,12 +130,8 @@ def advice(methods: Mapping[str, Score], tasks: Mapping[str, Mapping[str, Score]
             "beyond chance. The cases may be too few, or the model may not know these kinds."
         )
     best, *others = informative
-    score, (low, high) = methods[best]["accuracy"], methods[best]["interval"]
-    sentences = [
-        f"Trust {best} for this model{', but only for averages over many words' * (score < RELIABLE)}"
-        f": it traces a name to its object in {score:.0f}% [{low:.0f}, {high:.0f}] of {cases}, "
-        f"where chance is {CHANCE:.0f}%."
-    ]
+    limit = ", but only for averages over many words" * (methods[best]["accuracy"] < RELIABLE)
+    sentences = [f"Trust {best} for this model{limit}: it {statement(methods[best])}."]
     if others:
         sentences.append(f"Also beyond chance: {', '.join(others)}.")
     if rest := [method for method in ranked if method not in informative]:

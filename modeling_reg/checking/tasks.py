@@ -7,6 +7,7 @@ size, its place or its order, and not for the word, is right in exactly half of 
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +39,7 @@ from modeling_reg.speakers.stimuli import open_stimuli
 QUESTION, BOX = "question", "box"  # the ways to ask
 QUESTIONS = {QUESTION: "Name one thing in the picture.", BOX: "Name the object in a few words."}
 REGIONS = {QUESTION: ("first", "second"), BOX: ("target", "context")}
+TIMED = 3  # pictures. On later ones the methods share their passes
 OFF_CENTRE = 0.15  # of the width, for an object to be called left or right
 
 
@@ -76,7 +78,7 @@ class Examiner:
     settings: Settings  # fitted to it
     ask: str
     leads: list[Lead] = field(default_factory=list)
-    seconds: dict[str, float] = field(default_factory=dict)  # on the first task, by method
+    seconds: dict[str, list[float]] = field(default_factory=dict)  # by method, for a case
 
     def __post_init__(self) -> None:
         if self.ask == QUESTION and not self.speaker.info.takes_questions:
@@ -141,23 +143,23 @@ class Examiner:
 
     @torch.no_grad()
     def _read(self, number: int, referent: Referent, tasks: dict[str, list[Case]]) -> None:
-        """Each method by itself, so that each has its own time, but on one encoding."""
-        speaker, started = self.speaker, time.perf_counter()
+        speaker, methods, started = self.speaker, self.settings.methods, time.perf_counter()
         (stimulus,) = open_stimuli([referent])
         (encoding,) = encode(speaker, [stimulus], self.settings.encoding_options)
         encoding_time = time.perf_counter() - started
         for task, cases in tasks.items():
             texts = list(dict.fromkeys(case.text for case in cases))
             utterances = [Utterance(stimulus, encoding, speaker.tokenize(text)) for text in texts]
-            for method in self.settings.methods:
-                relative = method == "attention" and speaker.supports(NeutralRequest)
-                settings = replace(self.settings, methods=(method,), relative_maps=relative)
+            is_timed = task == OBJECT and number < TIMED
+            for group in zip(methods) if is_timed else [methods]:
+                relative = "attention" in group and speaker.supports(NeutralRequest)
+                settings = replace(self.settings, methods=group, relative_maps=relative)
                 started = time.perf_counter()
                 descriptions = Reader(speaker).read(utterances, settings)
-                if task == OBJECT:
+                if is_timed:
                     spent = encoding_time + time.perf_counter() - started
-                    self.seconds[method] = self.seconds.get(method, 0) + spent
-                for place, case in enumerate(cases):
+                    self.seconds.setdefault(group[0], []).append(spent / len(cases))
+                for (place, case), method in product(enumerate(cases), group):
                     description = descriptions[texts.index(case.text)]
                     self.leads += [
                         Lead(task, method, variant, number, place, lead)

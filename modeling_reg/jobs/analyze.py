@@ -57,6 +57,7 @@ from modeling_reg.jobs.analyze_tables import (
     saved_featured,
     whole_splits,
 )
+from modeling_reg.jobs.check import Check
 from modeling_reg.jobs.conditions import Condition
 from modeling_reg.jobs.edits import Editor, edit_digest, edit_name
 from modeling_reg.jobs.items import Survey, check_edits, survey_items
@@ -127,6 +128,7 @@ def _write_analysis(options: AnalyzeOptions, job: Job) -> dict[str, Any] | None:
     warnings = tuple(setting_warnings(info.with_short_names()))
     for warning in warnings:
         logger.warning(warning)
+    check = _check(options, job, survey) if options.check else None
     scoring = None
     has_sentences = any(any(rows["sentences"]) for rows in selection.splits.values())
     if work.generated and has_sentences and not info.has_questions:
@@ -159,6 +161,9 @@ def _write_analysis(options: AnalyzeOptions, job: Job) -> dict[str, Any] | None:
     if chunks is None:
         return None
     with chunks:
+        if check:
+            info.check = check.run()
+            logger.info(" ".join([*info.check["notes"], info.check["advice"]]))
         logger.info("Scoring and drawing.")
         with output_folder(output, options.overwrite, analysis_files) as scratch:
             if work.generated and not options.language:  # the model's need not be the data's
@@ -221,7 +226,8 @@ def _work(options: AnalyzeOptions, job: Job) -> tuple[BatchWork, Survey]:
         lambda: survey_items(job.selection.splits, speakers, options.variants)
     )
     _refuse_misfits(options, survey, job.speaker, prompted)
-    scenes = _scenes(options, job.selection)
+    has_scenes = any("scene" in condition.edits for condition in options.all_conditions)
+    scenes = _whole(options, job.selection) if has_scenes else job.selection
     editors = {
         name: Editor(scenes.splits[name], job.settings.seed) for name in job.selection.splits
     }
@@ -260,13 +266,18 @@ def _work(options: AnalyzeOptions, job: Job) -> tuple[BatchWork, Survey]:
     return BatchWork(job, parser, generated, *asked, describers, editors, other, *about), survey
 
 
-def _scenes(options: AnalyzeOptions, selection: Selection) -> Selection:
-    """The whole splits, so that an item's other scene does not depend on how many are run."""
-    is_part = (options.data.limit or options.per_image) and not options.data.streaming
-    if not (is_part and any("scene" in condition.edits for condition in options.all_conditions)):
+def _whole(options: AnalyzeOptions, selection: Selection) -> Selection:
+    """For other scenes and a check's cases, which should not depend on how many items are run."""
+    if options.data.streaming or not (options.data.limit or options.per_image):
         return selection
     with quietly():
         return select_items(replace(options.data, limit=None, skip_bad=True))
+
+
+def _check(options: AnalyzeOptions, job: Job, survey: Survey) -> Check:
+    """The speaker is asked as the run asks it."""
+    ask = "box" if survey.kinds.keys() <= {*PAPER_KINDS} else None
+    return Check(job.speaker, job.settings, _whole(options, job.selection).splits.values(), ask=ask)
 
 
 def _refuse_misfits(

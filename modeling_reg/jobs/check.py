@@ -30,7 +30,7 @@ from modeling_reg.speakers.options import InMemory
 logger = logging.getLogger(__name__)
 
 SECONDS = {OBJECT: 270, PLACE: 60, SHUFFLED: 60}  # for each, unless the cases' number is given
-FURTHER_PICTURES = 25  # at most, for each task but the first
+FURTHER_PICTURES = 20  # at most, for each task but the first
 
 
 def check(data: Any, **options: Any) -> dict[str, Any]:

@@ -73,7 +73,7 @@ def share_summaries(stats: SummaryTables) -> list[dict[str, Any]]:
     summaries = []
     for label, names in methods.items():
         mean_word = _mean_word if stats.has_paper_partitions else _leading_partitions
-        words = [mean_word(stats, label, method) for method in leading(names)]
+        words = [mean_word(stats, label, method) | {"method": method} for method in leading(names)]
         summaries.append({"label": label, "measures": words, "disagreement": _disagreement(words)})
     return summaries
 

@@ -19,6 +19,7 @@ from modeling_reg.analysis.folder import Groups, Run
 from modeling_reg.analysis.run_info import ListenerInfo, ModelInfo
 from modeling_reg.analysis.warnings import tally
 from modeling_reg.attribution.methods import METHODS, leading
+from modeling_reg.report.checks import check_note
 from modeling_reg.report.gallery import Gallery
 from modeling_reg.report.indexes import Index
 from modeling_reg.report.maps import partition_colours
@@ -180,6 +181,7 @@ def _environment() -> Environment:
     environment.filters |= {"measure_name": measure_name, "nats": DELTA.format}
     environment.globals |= {
         "bar": _bar,
+        "check_note": check_note,
         "settings_summary": settings_summary,
         "colours": partition_colours,
         "run_details": run_details,

@@ -20,6 +20,7 @@ from modeling_reg.analysis.robustness import with_other_orders
 from modeling_reg.analysis.summary import summarise
 from modeling_reg.attribution.methods import leading_first
 from modeling_reg.report import figures
+from modeling_reg.report.checks import check_table
 from modeling_reg.report.finding_tables import findings_table, in_order, robustness_table
 from modeling_reg.report.gallery import GalleryChoice, read_gallery
 from modeling_reg.report.indexes import referent_index, word_index
@@ -55,6 +56,7 @@ def write_report(
     files = _Files(folder, _settings_note(groups))
     findings = {"findings": findings_table(summary["findings"]), "table1": quality_table(stats)}
     findings["firmness"] = robustness_table(summary["tables"]["firmness"])
+    findings["check"] = check_table(named_runs)
     sweeps, undrawn = sweep_points(groups, stats)
     summary["warnings"] += undrawn
     with figure_style():
