@@ -40,7 +40,7 @@ class Bootstrap:
         clusters: Mapping[Hashable, Hashable] | None = None,
     ) -> None:
         self._clusters = clusters
-        distinct = self._clustered(images).unique()
+        distinct = self.clustered(images).unique()
         is_mixed = distinct.inferred_type.startswith("mixed")  # one run's ids may be text
         self.images = distinct.sort_values(key=(lambda ids: ids.astype(str)) if is_mixed else None)
         count, random = len(self.images), np.random.default_rng(seed)
@@ -84,11 +84,11 @@ class Bootstrap:
                 draws[1:] = np.nan
         return result
 
-    def _clustered(self, images: ArrayLike) -> pd.Index:
+    def clustered(self, images: ArrayLike) -> pd.Index:
         return pd.Index(images).map(self._clusters.get) if self._clusters else pd.Index(images)
 
     def _index(self, images: ArrayLike) -> np.ndarray:
-        index = self.images.get_indexer(self._clustered(images))
+        index = self.images.get_indexer(self.clustered(images))
         if (index < 0).any():
             raise ValueError("Some items belong to images that this bootstrap does not resample.")
         return index

@@ -6,7 +6,7 @@ from functools import reduce
 import pandas as pd
 
 from modeling_reg.analysis.bootstrap import Bootstrap
-from modeling_reg.analysis.contrasts import HEADS, observed_shares, paired_differences
+from modeling_reg.analysis.contrasts import HEADS, Observations, observed_shares, paired_differences
 from modeling_reg.analysis.folder import BASELINE, SIDES, Run
 from modeling_reg.analysis.quality import listener_accuracy, naming, naming_percentages, quality
 from modeling_reg.analysis.run_info import ConditionInfo
@@ -37,11 +37,9 @@ def conditions(run: Run, bootstrap: Bootstrap) -> Statistics:
         table = {key: first[key] - second[key] for key in first if key in second}
         # An answer may lack a head noun or a name on one side alone, and then counts on neither.
         table = {key: value for key, value in table.items() if key[1] != HEADS or value.untestable}
-        observed = (
-            {(None, None): naming_percentages(runs[name])} | observed_shares(runs[name], [HEADS])
-            for name in names
-        )
-        return table | paired_differences(*observed, run, run.referents.index, bootstrap)
+        observed = [_of_referents(runs[name]) for name in names]
+        pairs = run.referents.index
+        return table | paired_differences(observed[0], observed[1], run, pairs, bootstrap)
 
     table: Statistics = {}
     against = dict(_counterparts(run.info.conditions))
@@ -79,6 +77,11 @@ def sweeps(run: Run, bootstrap: Bootstrap) -> Statistics:
             outcomes = _outcomes(_on(shared, shown), run, bootstrap)
             table |= {(option, *point, *key): value for key, value in outcomes.items()}
     return table
+
+
+def _of_referents(run: Run) -> Observations:
+    scores: Observations = {(None, None): naming_percentages(run)}
+    return scores | observed_shares(run, [HEADS])
 
 
 def _on(referents: pd.Index, run: Run) -> Run:

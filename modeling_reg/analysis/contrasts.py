@@ -59,7 +59,7 @@ def contrasts(breakdown: Breakdown, run: Run, bootstrap: Bootstrap) -> Statistic
     """Keys: condition, part, against (None for a value), method, group, layer, measure."""
     table: Statistics = {}
     for condition, shown in run.under_each_condition().items():
-        observed = {(None, None, None): referent_scores(shown)}
+        observed: Observations = {(None, None, None): referent_scores(shown)}
         observed |= {(*key, None): v for key, v in observed_shares(shown, WORD_GROUPS).items()}
         observed |= _attention_by_layer(shown, each_layer=condition == BASELINE)
         members = breakdown.members(run, shown)

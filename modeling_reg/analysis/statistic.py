@@ -60,7 +60,7 @@ def means(
     if chance is not None:
         even = np.stack([chance[name] for name in columns], axis=1)
         levels = bootstrap.means(images, np.where(known, even, np.nan))
-    owners = pd.factorize(np.asarray(images))[0]
+    owners = pd.factorize(bootstrap.clustered(images))[0]
     items = None if referents is None else np.asarray(referents)
     return {
         name: Statistic(

@@ -207,7 +207,7 @@ def run_warnings(run: Run) -> list[str]:
     if run.view.pair and (count := len(bootstrap_over([run]).images)) < FEWEST_IMAGES <= images:
         warnings.append(
             f"--pair {run.view.pair} ties the photographs into only {counted(count, 'set')}, which "
-            f"are what is resampled. A sound interval needs {FEWEST_IMAGES}, so rely on no verdict."
+            f"count as one photograph each. A sound interval needs {FEWEST_IMAGES}."
         )
     if run.layers and (whole := _unrestricted(run, run.layers)):
         warnings.append(

@@ -207,7 +207,7 @@ def sweep_figure(option: str, points: pd.DataFrame) -> Figure:
         top = min(100, max(5, axes.get_ylim()[1]))
         axes.set_ylim(-0.03 * top, 1.03 * top)
 
-    runs = [Line2D([], [], label=name, **marks[name] | {"linestyle": "none"}) for name in labels]
+    runs = [Line2D([], [], label=name, linestyle="none", **marks[name]) for name in labels]
     styles = [
         Line2D([], [], label=_in_words(kept) or "no other change", color="0.2", ls=dashes[kept])
         for kept in stays
