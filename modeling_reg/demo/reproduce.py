@@ -17,7 +17,7 @@ from modeling_reg.core.private_paths import short_name
 from modeling_reg.decoding.settings import DECODINGS, tuning_options
 from modeling_reg.demo.photographs import Photograph
 from modeling_reg.inference.requests import Request
-from modeling_reg.inference.settings import Settings
+from modeling_reg.inference.settings import CAPTIONS, Settings
 from modeling_reg.report.remarks import listed, percent
 from modeling_reg.speakers.base import Speaker
 from modeling_reg.speakers.options import SpeakerOptions
@@ -40,6 +40,9 @@ def used(speaker: Speaker, referent: Referent, settings: Settings) -> list[dict[
     elif box:
         how += f", which ignores the distractor{'s' * (count > 1)}" if count else "; no distractor"
     noise = [f"{percent(level)} of the {view}" for view, level in settings.noise]
+    degraded = [
+        CAPTIONS[k].format(name=n, level=x) for k, n, x in settings.degradations if k != "noise"
+    ]
     phrases = [
         (f"Model: {short_name(speaker.name)}", False),
         (speaker.prompt_name and f"Prompt: {speaker.prompt_name}", False),
@@ -53,6 +56,7 @@ def used(speaker: Speaker, referent: Referent, settings: Settings) -> list[dict[
         (referent.get("question") and f"Question about the {'box' if box else 'picture'}", False),
         (how, decoding.uses_distractors != bool(count)),
         (f"Noise on {listed(noise)}" if noise else "No noise", bool(noise)),
+        (degraded and listed(degraded).capitalize(), True),
         (f"Hidden: {listed(settings.hide)}" if settings.hide else "Nothing hidden", settings.hide),
     ]
     return [{"text": text, "alters": bool(alters)} for text, alters in phrases if text]

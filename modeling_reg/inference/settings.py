@@ -26,7 +26,7 @@ from modeling_reg.core.options import (
     values_by_path,
 )
 from modeling_reg.decoding.settings import Decoding, tuning_options
-from modeling_reg.partitions.painting import DEGRADATIONS
+from modeling_reg.partitions.painting import DEGRADATIONS, Degradation
 from modeling_reg.speakers.abilities import (
     DESCRIPTIONS,
     NeutralRequest,
@@ -37,7 +37,6 @@ from modeling_reg.speakers.base import (
     HIDE,
     REPAINT,
     Ability,
-    Degradation,
     EncodingOptions,
     Speaker,
     SpeakerInfo,

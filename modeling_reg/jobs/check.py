@@ -29,8 +29,9 @@ from modeling_reg.speakers.options import InMemory
 
 logger = logging.getLogger(__name__)
 
-SECONDS = {OBJECT: 270, PLACE: 60, SHUFFLED: 60}  # for each, unless the cases' number is given
+SECONDS = {OBJECT: 270, PLACE: 60, SHUFFLED: 60}  # after which each stops, if it may
 FURTHER_PICTURES = 20  # at most, for each task but the first
+FURTHER_SHARE = 0.4  # of the pictures under --limit, which those tasks run however long it takes
 
 
 def check(data: Any, **options: Any) -> dict[str, Any]:
@@ -106,11 +107,12 @@ class Check:
         self, task: str, pairs: Sequence[Pair], examine: Callable[[int, Pair], None]
     ) -> Sequence[Pair]:
         """Gives those that were run. It stops where one more as slow as the last would be late."""
+        assured = len(self.pairs) * (1 if task == OBJECT else FURTHER_SHARE) if self.limit else 1
         started = time.perf_counter()
         for number, pair in enumerate(tqdm(pairs, TASKS[task], unit=" pictures", delay=5)):
             before = time.perf_counter()
             examine(number, pair)
-            if not self.limit and 2 * time.perf_counter() - before - started > SECONDS[task]:
+            if number + 1 >= assured and 2 * time.perf_counter() - before - started > SECONDS[task]:
                 return pairs[: number + 1]
         return pairs
 

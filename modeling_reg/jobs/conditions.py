@@ -72,7 +72,9 @@ def parse_conditions(
         names = parse_names([text])
         parsed.append(Condition(f"hide {'+'.join(names)}", hide=names))
     for kind, texts in levels.items():
-        parsed += [condition for text in texts for condition in _combinations([(kind, text)])]
+        for view, level in parse_levels(kind, texts):
+            (condition,) = _combinations([(kind, f"{view}={level}")])
+            parsed.append(replace(condition, name=f"{view} {kind} {level:g}"))
     for condition in conditions:
         parsed += _combinations(
             _from_text(condition) if isinstance(condition, str) else _from_keywords(condition)
@@ -122,7 +124,7 @@ def _axes(pairs: Sequence[tuple[str, Any]]) -> dict[str, list[Any]]:
             )
         if key in DEGRADATIONS:
             levels = parse_levels(key, [str(value)])
-            key, values = f"{levels[0][0]} {key}", [_number(key, level) for _, level in levels]
+            key, values = f"{levels[0][0]} {key}", [level for _, level in levels]
         elif key in _FLAGS or key == "level":
             values = [_number(key, value) for value in values]
         elif key == "edit":
@@ -167,6 +169,9 @@ def _combinations(pairs: Sequence[tuple[str, Any]]) -> Iterator[Condition]:
         changes = {_FLAGS.get(k, k): value for k, value in values.items() if " " not in k}
         hide, sweep = parse_names([changes.pop("hide")]) if "hide" in changes else (), None
         if swept:
-            fixed = ", ".join(name for key, name in names.items() if key != swept[-1])
-            sweep = fixed, swept[-1], values[swept[-1]]
+            option, apart = swept[-1], {swept[-1]}
+            if option == "level":  # whose meaning is each edit's own
+                option, apart = f"{edit_name(values['edit'])} level", {"level", "edit"}
+            fixed = ", ".join(name for key, name in names.items() if key not in apart)
+            sweep = fixed, option, values[swept[-1]]
         yield Condition(", ".join(names.values()), hide, **levels, changes=changes, sweep=sweep)

@@ -205,7 +205,7 @@ def _by_function(stimulus: Stimulus, edit: Edit, level: Mapping[str, float]) -> 
     """The function gets the item with its own copy of the picture, and gives a picture, some of
     the item's fields, or None to leave the item out.
     """
-    item = copy.deepcopy({k: v for k, v in stimulus.referent.items() if k != "image"})
+    item: dict[str, Any] = copy.deepcopy({**stimulus.referent, "image": None})
     item["columns"] = json.loads(item.get("columns") or "{}")
     result = edit_function(edit)(item | {"image": stimulus.picture.image.copy()}, **level)
     name = f"The edit {edit_name(edit)}"

@@ -2,12 +2,19 @@
 
 import zlib
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageFilter
 
 WIDEST_BLUR = 0.1  # the Gaussian's σ at level 1, over the side of a square of the region's area
 GREY = (128, 128, 128)
+
+
+class Degradation(NamedTuple):
+    kind: str  # one of `DEGRADATIONS`
+    partition: str
+    level: float  # from 0 to 1
 
 
 def repainted(
@@ -75,11 +82,11 @@ def occluded(image: Image.Image, mask: np.ndarray, level: float, key: str) -> Im
     return Image.composite(Image.new("RGB", image.size, GREY), image, Image.fromarray(covered))
 
 
-DEGRADATIONS: dict[str, Callable[[Image.Image, np.ndarray, float, str], Image.Image]] = {
+DEGRADATIONS: dict[str, Callable[..., Image.Image]] = {
     "blur": blurred,
     "occlude": occluded,
     "noise": with_noise,
 }
-"""In the order in which they are applied. The last argument seeds any draw, so an item is degraded
+"""In the order in which they are applied. `key` seeds any draw, so an item is degraded
 alike in any batch, and a higher level covers a lower one's pixels.
 """

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import UnionType
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from modeling_reg.core.errors import InputError
 from modeling_reg.text.styles import style_number
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
     from modeling_reg.core.boxes import Box
     from modeling_reg.core.layout import PartitionLayout
+    from modeling_reg.partitions.painting import Degradation
     from modeling_reg.speakers.stimuli import Stimulus
 
 T = TypeVar("T")
@@ -78,12 +79,6 @@ class SpeakerInfo:
         if style is not None:
             return self.styles[style_number(self.styles, style)]
         return dataset if dataset in self.styles else next(iter(self.styles), None)
-
-
-class Degradation(NamedTuple):
-    kind: str  # one of `painting.DEGRADATIONS`
-    partition: str
-    level: float  # from 0 to 1
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,8 @@ from modeling_reg.core.errors import InputError
 from modeling_reg.core.images import is_same_image, open_image
 from modeling_reg.partitions.entries import Entry, entries_of, grid_of
 from modeling_reg.partitions.owners import Partitions
-from modeling_reg.partitions.painting import DEGRADATIONS, bounds
+from modeling_reg.partitions.painting import DEGRADATIONS, Degradation, bounds
 from modeling_reg.partitions.regions import region_mask
-from modeling_reg.speakers.base import Degradation
 
 HELD_PIXELS = 16_000_000  # beyond the picture in use: a batch of COCO's is decoded only once
 _ROWS_HASHED = 256  # at a time, since Pillow hands over a copy

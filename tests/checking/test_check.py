@@ -157,7 +157,7 @@ def test_intervals_are_wilsons_and_a_pictures_cases_count_as_they_agree():
 def test_the_best_of_many_noisy_layers_gives_chance_and_a_real_one_is_found():
     def best_layer(leads):
         rows = [
-            Lead("object", "attention", f"layer {layer}" if layer else "", n, case, lead)
+            Lead("object", "attention", f"layer {layer}" if layer < 59 else "", n, case, lead)
             for (layer, n, case), lead in np.ndenumerate(leads)
         ]
         return summarise(rows, {"attention": [1]})["corrections"]["best_layer"]

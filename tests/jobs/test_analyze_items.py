@@ -284,7 +284,7 @@ def test_a_mixed_run_says_so_and_has_each_kind_alone(untrained_folder, pictures,
     ("last", "options", "message"),
     [
         ({}, {"hide": "verbs"}, "no partition 'verbs'. Choose from: .*verb"),
-        ({}, {"noise": "verb=0.5"}, "Noise verb=0.5: give .*target"),
+        ({}, {"noise": "verb=0.5"}, "--noise verb=0.5: give .*target"),
         ({}, {"hide": "verb,context"}, "No item has verb and context together"),
         ({}, {"listener": "exact"}, "Leave out --listener"),
         ({}, {"prompt": "{image}Say."}, "no place for the question"),

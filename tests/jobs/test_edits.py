@@ -201,7 +201,7 @@ def test_an_analysis_crosses_scenes_with_levels_and_scores_only_what_holds(boxes
     assert str(tmp_path) not in summary
     assert [condition["sweep"] for condition in json.loads(summary)["run"]["interventions"]] == [
         *([f"scene {scene}", "target occlude", n] for scene in ("own", "foreign") for n in (0, 1)),
-        ["edit dim", "level", 9],
+        ["", "dim level", 9],
     ]
     tables = [pd.read_parquet(output / f"interventions/{n}/referents.parquet") for n in range(5)]
     assert [table.filter(like="stat_").size > 0 for table in tables] == [

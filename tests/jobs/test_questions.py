@@ -262,7 +262,7 @@ def test_a_bad_option_is_refused_and_leaves_nothing(untrained_folder, tmp_path, 
 
 
 def test_several_values_multiply_and_only_numbers_make_a_curve():
-    found = parse_conditions([], [], ["decoding=es,rerank lambda=0.2,0.4", "decoding=beam,rsa"])
+    found = parse_conditions([], {}, ["decoding=es,rerank lambda=0.2,0.4", "decoding=beam,rsa"])
     assert [own.sweep for own in found] == [
         *(
             (f"decoding {name}", "lambda", level)

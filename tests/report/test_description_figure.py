@@ -53,7 +53,7 @@ def test_a_shapley_value_against_the_word_points_down(draw):
 def test_noise_and_hiding_are_shown_and_named(draw):
     axes = draw("--noise", "target=0.5", "--hide", "context", "--layers", 1)
     target, context = (np.asarray(image.get_array()) for image in axes.images[-2:])
-    assert (np.abs(target - [0, 128, 0]).sum(-1) > 3).mean() == pytest.approx(0.5, abs=0.05)
+    assert target.mean((0, 1)) == pytest.approx([64, 128, 64], abs=6)  # half green, half any colour
     assert len(np.unique(context)) == 1
     assert "hidden" in texts(axes)
     assert "context hidden; noise on 50% of the target's pixels; layers 1 only" in " ".join(

@@ -14,6 +14,7 @@ from modeling_reg.core.errors import InputError
 from modeling_reg.decoding.settings import Decoding
 from modeling_reg.inference.settings import Settings
 from modeling_reg.model import extra_partitions
+from modeling_reg.speakers.absence import encode
 from modeling_reg.speakers.candidates import EncodingCache
 from modeling_reg.speakers.stimuli import open_stimuli
 from tests.speakers.sharpened import candidates
@@ -70,7 +71,7 @@ def test_distractors_are_hidden_and_noised_as_targets_are(describer, referents):
     settings = replace(STEERED, hide=("location",), noise=(("context", 0.5),))
     (group,) = candidates(describer, referents[:1], settings)
     conditions = settings.fitted(describer.speaker).encoding_options
-    targets = describer.speaker.encode(open_stimuli(referents[:4]), conditions)
+    targets = encode(describer.speaker, open_stimuli(referents[:4]), conditions)
     wordings = [describer.speaker.tokenize("left ring")] * 4
     assert all(np.array_equal(a.visible, b.visible) for a, b in zip(group, targets, strict=True))
     torch.testing.assert_close(
