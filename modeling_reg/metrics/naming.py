@@ -79,15 +79,15 @@ def _judge(
 
     heads = _heads(expression, known)
     forms = frozenset().union(*map(forms_of, heads))
-    is_of_a_person = bool(forms & (word_group("worn") | word_group("body")))
+    is_worn, is_body = (bool(forms & word_group(group)) for group in ("worn", "body"))
     is_right = bool(forms & right_names) or (
-        is_of_a_person and PERSON in right_names and not forms & scene_names
+        (is_worn or is_body) and PERSON in right_names and not forms & scene_names
     )
     if others is None:  # for every row alike, or the mean would be that of the right names
         return is_right, nan, nan
     if is_right or not heads:
         return is_right, False, False
-    if forms & scene_names or (is_of_a_person and PERSON in scene_names):
+    if forms & scene_names or (is_worn and PERSON in scene_names):
         return False, True, False
     mentioned = frozenset().union(*map(forms_of, _WORD.findall(" ".join(sentences).lower())))
     may_be_there = mentioned.union(*map(word_group, ("general", "backdrop", "body", "part")))

@@ -170,7 +170,7 @@ also:
     someone, somebody, figure, couple, crowd, blonde, brunette, redhead, grandmother, grandfather,
     parent, customer, server, vendor, shopper, tourist, traveler, commuter, photographer, musician,
     performer, sportsman, motorcyclist, equestrian, swimmer, jogger, fielder, kicker, thrower,
-    firefighter, businesswoman, monk, santa, onlooker, bystander
+    firefighter, businesswoman, monk, santa, onlooker, bystander, chick, momma
   bike: cycle, tricycle
   car: sedan, hatchback, van, minivan, cab, automobile, wagon, coupe
   motorcycle: moped, scooter, cycle, moto, motor cycle, dirtbike, harley
@@ -223,9 +223,10 @@ also:
   teddy bear: teddybear, stuffed animal, stuffed toy, plush toy, plushie, soft toy
   hair dryer: hairdryer, dryer
 unspoken:
+  # These stand for a person, as `things to wear` do.
   worn: >-
     t-shirt, tshirt, tee, blouse, sweatshirt, jumper, blazer, tuxedo, uniform, outfit, clothes,
-    clothing, trousers, leggings, sleeve, beanie, wetsuit, tank top, tie
+    clothing, trousers, leggings, sleeve, beanie, wetsuit, tank top, tie, hand, arm
   body: >-
     head, face, hair, beard, ponytail, eye, ear, nose, mouth, neck, shoulder, arm, elbow, hand,
     finger, thumb, torso, body, butt, leg, knee, foot

@@ -45,13 +45,14 @@ _LONGEST = 60  # words within which a head is sought
 _LINKS = (LINKS - {"and"}) | TIES | TRANSITIVE_VERBS | {
     *("are", "was", "w", "for", "as", "inside", "into", "onto", "atop", "beneath", "underneath"),
     *("around", "across", "along", "among", "toward", "towards", "without", "whose", "where"),
-    *("no", "while", "like"),
+    *("no", "while", "like", "what", "infront", "but", "about"),
 }  # fmt: skip
 _NO_NOUNS = frozenset().union(
     NO_KINDS, EMPTY_NOUNS, PICTURE_WORDS, PLACE_NOUNS, PLACE_OF, ORDINALS, COLOURS_AND_SHADES,
     DETERMINERS, AGES, _LINKS, {"and", "or"},
 )  # fmt: skip
 _OF_ANIMALS_TOO = ("baby", "kid", "child")
+_SEEMING_NOUNS = re.compile(r"\b(?:can(?= see| be\b)|off (?:the )?screen)")
 _SPECIFIED = re.compile(
     r"\b(?:(?:is|are|be)(?= an? | \w+\W*$)|specifically|namely|possibly|probably|likely)\b"
 )
@@ -87,8 +88,9 @@ def head_nouns(phrase: str, names: Collection[str] = ()) -> list[str]:
             is_thing(run) and (run not in COLOURS_AND_SHADES or f"an {run}" in text)
         )
 
-    text = phrase.lower()
+    text = _SEEMING_NOUNS.sub("that", phrase.lower())
     words = re.sub(r"['’]s\b", " 's", " ".join(_WORD.findall(text)[:_LONGEST])).split()
+    words = [word for before, word in pairwise(["", *words]) if (before, word) != ("o", "clock")]
     heads: list[str] = []
     start, is_tied = 0, False
     for end, link in enumerate([*words, ""]):
@@ -100,7 +102,7 @@ def head_nouns(phrase: str, names: Collection[str] = ()) -> list[str]:
             continue
         if is_tied and not _is_place(part[: 1 + (part[:1] == ["the"])]):
             break
-        heads += _heads_of(part, link, is_name)
+        heads += _heads_of(part, "is" if end == len(words) - 1 else link, is_name)
         if link == "of" and not is_tied and part[-1:] not in (["left"], ["right"]):
             start = end + 1
         elif heads or link not in ("on", "in", "at", "to", "from"):
@@ -127,7 +129,7 @@ def _heads_of(words: Sequence[str], link: str, is_name: Callable[[str], bool]) -
         return ["shirt"] if is_top and not unknown else unknown[-1:] * (link != "of")
     *earlier, last = nouns
     if earlier and link == "is" and is_person(last) and earlier[-1] not in word_group("worn"):
-        return earlier[-1:]  # "bench guy is on"
+        return earlier[-1:]  # "bench guy is on", "bench guy on"
     is_worn, is_body, is_part, is_general = (
         forms_of(last) & word_group(group) for group in ("worn", "body", "part", "general")
     )

@@ -123,7 +123,7 @@ NO_KINDS = _words(
     fuzzy noisy grainy abstract unclear visible hidden bright darker lighter pale colorful long
     longer short huge medium wide thin thick fat round flat straight vertical horizontal wooden
     metal plastic leather plaid stripe stripes bald new cut off out up down away upside there here
-    alone same different"""
+    alone same different they things space place whatever anywhere further"""
 )
 # What follows these is another thing, even where no noun went before, as in "holding a cup".
 TRANSITIVE_VERBS = _words(
