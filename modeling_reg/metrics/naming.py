@@ -70,7 +70,9 @@ def _judge(
     category_names = _names_of(category)
     scene_names = frozenset().union(*map(_names_of, others or ()))
     known = frozenset(name for name in category_names | scene_names if not _is_listed(name))
-    right_names = set(category_names)
+    # The data may tell apart what the list takes for one kind, as with "player" and "referee".
+    rivals = {name.lower() for name in others or ()} - {str(category).lower(), PERSON}
+    right_names = set(category_names - rivals)
     for sentence in sentences:
         if not _is_foreign((sentence,)):
             right_names |= _peoples_names(sentence, known, category_names, scene_names)

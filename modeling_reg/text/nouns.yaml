@@ -201,7 +201,7 @@ also:
   cup: teacup, tumbler
   bowl: ramekin
   sandwich: sub, hamburger, cheeseburger, panini, hoagie
-  orange: tangerine, clementine, mandarin
+  orange: orange fruit, tangerine, clementine, mandarin
   hot dog: sausage, wiener, frankfurter, chili dog
   cake: cheesecake
   chair: recliner, stool, highchair, lounger
@@ -236,8 +236,8 @@ unspoken:
     screen, door, handle, hood, lid, cushion
   # Too wide to be a right name, or a wrong one.
   general: >-
-    animal, mammal, creature, pet, wildlife, vehicle, food, meal, snack, dessert, fruit, vegetable,
-    veggie, produce, drink, beverage, furniture, appliance, device, electronics, equipment,
+    animal, mammal, creature, pet, wildlife, vehicle, food, meal, snack, dessert, fruit, citrus,
+    vegetable, veggie, produce, drink, beverage, furniture, appliance, device, electronics, equipment,
     container, utensil, tool, accessory, machine, structure
   # What a picture may well show although no box marks it.
   backdrop: >-
@@ -245,4 +245,4 @@ unspoken:
     tablecloth, cloth, fabric, carpet, rug, room, kitchen, bathroom, bedroom, restaurant, building,
     street, road, sidewalk, pavement, station, fence, pole, field, court, park, ground, dirt, sand,
     snow, grass, tree, bush, leaf, rock, mountain, beach, water, ocean, wave, sky, cloud, landscape,
-    forest, city, surface
+    forest, city, surface, office, classroom, store, bar, rack

@@ -54,7 +54,8 @@ _NO_NOUNS = frozenset().union(
 _OF_ANIMALS_TOO = ("baby", "kid", "child")
 _SEEMING_NOUNS = re.compile(r"\b(?:can(?= see| be\b)|off (?:the )?screen)")
 _SPECIFIED = re.compile(
-    r"\b(?:(?:is|are|be)(?= an? | \w+\W*$)|specifically|namely|possibly|probably|likely)\b"
+    r"\b(?:(?:is|are|be)(?= an? | \w+\W*$)|focus\w* on|specifically|namely|possibly|probably"
+    r"|likely)\b"
 )
 
 

@@ -68,6 +68,8 @@ CASES = [
     ("", "dog", [], [], NEITHER),
     ("The capacitor is the black one.", "Capacitor", [], ["resistor"], RIGHT),
     ("It is a small resistor.", "capacitor", [], ["resistor"], SCENE),
+    ("the referee", "player", [], ["referee", "player"], SCENE),
+    ("A scene from a bar, specifically focusing on a mug.", "cup", [], [], RIGHT),
     ("a retriever", "golden_retriever", [], [], RIGHT),
     ("a tench", "tench, Tinca tinca", [], [], RIGHT),
     ("The object is the box on the right.", "box", [], [], RIGHT),
