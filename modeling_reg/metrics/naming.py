@@ -16,6 +16,7 @@ from modeling_reg.text.language import ENGLISH, checked_language, language_of
 from modeling_reg.text.nouns import (
     PERSON,
     forms_of,
+    is_noun,
     is_thing,
     name_of,
     true_names,
@@ -24,9 +25,6 @@ from modeling_reg.text.nouns import (
 from modeling_reg.text.phrases import head_nouns, is_english
 
 COLUMNS = ("naming", "names_scene", "names_absent")
-NAMING_VERSION = 1
-"""Raise it with any change to the rules or the word lists that can move a score."""
-
 _WORD = re.compile(r"[^\W\d_]+")
 
 
@@ -75,7 +73,7 @@ def _judge(
     right_names = set(category_names - rivals)
     for sentence in sentences:
         if not _is_foreign((sentence,)):
-            right_names |= _peoples_names(sentence, known, category_names, scene_names)
+            right_names |= _peoples_names(sentence, known, category_names)
     if not right_names:
         return nan, nan, nan
 
@@ -118,19 +116,18 @@ def _names_of(category: object) -> frozenset[str]:
 
 
 def _peoples_names(
-    sentence: str,
-    known: frozenset[str],
-    category_names: frozenset[str],
-    scene_names: frozenset[str],
+    sentence: str, known: frozenset[str], category_names: frozenset[str]
 ) -> frozenset[str]:
+    """A sentence about a chair can slip to someone nearby, as "man sitting here" does."""
+    of_people = (true_names(PERSON) | word_group("worn")) - {"baby"}
+    is_no_person = any(map(is_noun, category_names)) and of_people.isdisjoint(category_names)
     names: set[str] = set()
     for head in _heads(sentence, known):
-        forms = forms_of(head)
-        is_someone = forms & (true_names(PERSON) | word_group("worn"))
+        is_someone = not of_people.isdisjoint(forms_of(head))
         if not category_names:
             names |= _names_of(head) | (true_names(PERSON) if is_someone else set())
-        elif not (is_someone and PERSON in scene_names - category_names):
-            names |= forms  # unless it slips to someone nearby, as "man sitting here" for a chair
+        elif not (is_someone and is_no_person):
+            names |= forms_of(head)
     return frozenset(names)
 
 

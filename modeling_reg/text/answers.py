@@ -61,9 +61,12 @@ _WORDS_OF_CLASS = {
     "like out up since because when while over by than",
 }
 _CLASS_OF = {word: key for key, words in _WORDS_OF_CLASS.items() for word in words.split()}
-_ANYONE = re.compile(r"(?:(?:some|any)one (?:\w+ )*?|people |one )(?:would|might|could|can) (?!be)")
+_ANYONE = re.compile(  # who speaks in "most people would call it"
+    r"(?:(?:some|any)one (?:\w+ )*?|(?:most |many |some )?people |(?:a )?person (?=would)|one )"
+    r"(?:would|might|could|can) (?!be)"
+)
 _TOKEN = re.compile(
-    r"picture frame|(?:look|seem|sound)s like|to me\b|all right|most likely"
+    r"picture frame|(?:look|seem|sound)s like|(?:to|for) me\b|all right|most likely"
     r"|at hand|(?:my|y?our) eyes?|none other than|no doubt|without (?:a )?doubt"
     r"|(?<!\bon )(?<!the )(?<!far )(?<!from )right (?:t?here|now|away)\b|\d+:\d+"
     r"|\w+(?:-\w+|['’](?!(?:s|re|m|d|ll|ve)\b)\w+)*"
@@ -162,15 +165,16 @@ def referring_phrase(answer: str, names: Collection[str] = ()) -> tuple[int, int
 
 @lru_cache(maxsize=2**14)
 def without_frame(answer: str) -> str:
-    """What a listener hears. A plain expression is returned as it is.
+    """What a listener hears. A plain expression is returned as it is; a sentence's article goes.
 
     A side that the frame gives ("The object on the left is") is added to the phrase, and so are the
     next sentences while they give its side or colour ("It is red").
     """
     clause, *later = _clauses_from_phrase(answer, ())
     phrase = answer[clause.start : clause.end]
-    if not re.search(r"[^\W_]", answer[: clause.start] + answer[clause.end :]):
-        return answer if re.fullmatch(r"[\w\s]*", answer[: clause.start]) else phrase
+    has_no_frame = not re.search(r"[^\W_]", answer[clause.end :]) and not answer[: clause.start]
+    if has_no_frame and not re.match("(?:The|An?) ", answer):
+        return answer
     parts = [re.sub(r"^(?:(?:the|an?)\s+)+", "", phrase, flags=re.IGNORECASE)]
     parts += _SIDE.findall(clause.frame)
     for following in later:
@@ -262,7 +266,7 @@ def _classes(tokens: list[str], names: Collection[str]) -> str:
         elif word in ("and", "but") and following in ("i", "you", "we"):
             letters[n] = ","
         elif _ANYONE.match(" ".join(words[n : n + 7])):
-            letters[n] = "P"
+            letters[n] = "A" if following in ("people", "person") else "P"
         elif word == "'s" and before not in "TtWPOM":
             letters[n] = "w"  # a possessive
         elif letters[n] == "T" and word != "that":

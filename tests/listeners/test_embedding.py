@@ -77,6 +77,8 @@ def test_a_speaker_turned_round_answers_the_same_call(scenes_folder):
     log_probs = torch.tensor([one["log_prob"] for one in load_pipeline(scenes_folder)(items)])
     assert heard["probabilities"] == pytest.approx(log_probs.softmax(0).tolist(), abs=1e-4)
     assert heard["fits"] == [None] * 4
+    framed = f"I see the {row['sentences'][0]} in the image."
+    assert load_listener(scenes_folder).hear(row["image"], boxes, framed) == heard
 
 
 @pytest.mark.parametrize(

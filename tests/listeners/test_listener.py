@@ -37,6 +37,14 @@ def test_the_listener_applies_bayes_rule_to_each_candidates_likelihood(
     assert set(wins) == {True, False}
 
 
+def test_a_frame_changes_no_verdict(describer, referents):
+    texts = ["left ring", "Sure! The object in the image is the left ring.", "ring on left"]
+    (result,) = listener_of(describer).hear(referents[:1], [texts])
+    bare, framed, other = (verdict.probability for verdict in result.verdicts)
+    assert framed == pytest.approx(bare, abs=1e-6) and other != pytest.approx(bare, abs=1e-6)
+    assert not result.unknown[1]
+
+
 def test_a_tie_is_no_win(describer, referents):
     for layer in describer.speaker.model.decoder.layers:
         torch.nn.init.zeros_(layer.cross_attn.out_proj.weight)  # blind

@@ -1,6 +1,9 @@
 """Known answers of the `naming` score."""
 
+import gzip
+import json
 from math import nan
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -101,6 +104,27 @@ def test_cells_of_a_table_are_read_like_lists():
     )
     np.testing.assert_array_equal(rows, [(1, nan, nan), SCENE])
     assert naming([], [], [], []).shape == (0, 3)
+
+
+def test_it_agrees_with_model_labelled_answers(shared):
+    """A label holds SmolVLM-256M's answer, or names the file of published outputs that has it."""
+    lines = Path(__file__).with_name("naming_labels.jsonl").read_text(encoding="utf-8").splitlines()
+    labels, referents, outputs = [*map(json.loads, lines)], {}, {}
+    for name in {label["dataset"] for label in labels}:
+        with gzip.open(shared / f"data/annotations/{name}.jsonl.gz", "rt") as file:
+            rows = (json.loads(line) for line in file if '"train"}' not in line)
+            referents |= {(name, row["ref_id"]): row for row in rows}
+    for name in {label["file"] for label in labels if "file" in label}:
+        rows = json.loads((shared / "data/predictions" / name).read_bytes())
+        rows = rows["predictions"] if isinstance(rows, dict) else rows
+        outputs |= {(name, row["ref_id"]): row["sent"] for row in rows}
+    targets = [referents[label["dataset"], label["ref_id"]] for label in labels]
+    scores = naming(
+        [label.get("answer") or outputs[label["file"], label["ref_id"]] for label in labels],
+        *([target[key] for target in targets] for key in ("category", "sentences")),
+        [None] * len(labels),
+    )
+    assert (scores["naming"] == [label["is_right"] for label in labels]).sum() >= 96
 
 
 @pytest.mark.parametrize("sentences", [["a dog"], []])
