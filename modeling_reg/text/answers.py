@@ -66,7 +66,7 @@ _ANYONE = re.compile(  # who speaks in "most people would call it"
     r"(?:would|might|could|can) (?!be)"
 )
 _TOKEN = re.compile(
-    r"picture frame|(?:look|seem|sound)s like|(?:to|for) me\b|all right|most likely"
+    r"picture frame|(?:look|seem|sound)s like|(?:to|for) me\b|all right|most (?:like|probab)ly"
     r"|at hand|(?:my|y?our) eyes?|none other than|no doubt|without (?:a )?doubt"
     r"|(?<!\bon )(?<!the )(?<!far )(?<!from )right (?:t?here|now|away)\b|\d+:\d+"
     r"|\w+(?:-\w+|['’](?!(?:s|re|m|d|ll|ve)\b)\w+)*"
@@ -75,7 +75,7 @@ _TOKEN = re.compile(
 )
 _SENTENCE_END = re.compile(
     r"(?<!\b[a-z])(?<!\b[a-z] )(?<!\b[md]r)(?<!\bst)\.(?=[^\w\s]*\s)|\.{2,}|[!?…\n]+|</?\w+>"
-    r"|(?-i:\.(?=\s+[A-Z][a-z]))|^\s*\d+[.)]\s",
+    r"|(?-i:(?<!St|Mr|Dr)\.(?=\s+[A-Z][a-z]))|^\s*\d+[.)]\s",
     re.IGNORECASE,
 )
 _QUOTED = re.compile(r"""["“*`\[]+([^"“”*`\[\]]+)["”*`\]]|(?<!\w)['‘](.+?)['’](?!\w)""")
@@ -227,7 +227,8 @@ def _unframed(answer: str, start: int, end: int, names: Collection[str]) -> _Cla
             frame.end()
             for pattern in (_FRAMES_BEFORE_IN_SENTENCE if is_sentence else _FRAMES_BEFORE)
             if (frame := pattern.match(leading, first, limit))
-            # "Left, I think" has no frame before it.
+            # "Left, I think" and "tapir, I think" have no frame before them.
+            and not (frame.end() == last and re.match("w+,", frame[0]))
             and (
                 re.search("[KLQD]", classes[frame.end() : last]) or not re.search("[KLQ]", frame[0])
             )
@@ -242,8 +243,9 @@ def _unframed(answer: str, start: int, end: int, names: Collection[str]) -> _Cla
         for cut in range(earliest, last)
         if trailing.match(classes, cut, last) and not re.search("W[KwQL]*$", classes[first:cut])
     ]:
-        verbs = [cut for cut in cuts if classes[cut] in "CS"]
-        last = verbs[-1] if cuts[0] in verbs else cuts[0]  # "bench guy is on | is what I see"
+        joints = [cut for cut in cuts if classes[cut] in "CS,"]
+        # As in "bench guy is on | is what I see".
+        last = joints[-1] if classes[cuts[0]] in "CS" else cuts[0]
     if first == last:
         return _Clause(end, end, "", "", "")
     span = tokens[first].start(), tokens[last - 1].end()
@@ -267,6 +269,8 @@ def _classes(tokens: list[str], names: Collection[str]) -> str:
             letters[n] = ","
         elif _ANYONE.match(" ".join(words[n : n + 7])):
             letters[n] = "A" if following in ("people", "person") else "P"
+        elif word in ("us", "me") and before == "S":
+            letters[n] = "A"
         elif word == "'s" and before not in "TtWPOM":
             letters[n] = "w"  # a possessive
         elif letters[n] == "T" and word != "that":

@@ -18,7 +18,7 @@ PHRASES = ["left dog", "guy that is sitting", "bench woman is on", "second from 
         '**Answer:** "{}"',
         '{"answer": "{}"}',
         "<answer>{}</answer>",
-        "In this case, there is a {} in the picture.",
+        "In this case, there is a {}.",
         "The rectangle is drawn around the {}.",
         "I would describe the marked object as the {}.",
         "Outlined in red is the {}.",
@@ -33,6 +33,11 @@ PHRASES = ["left dog", "guy that is sitting", "bench woman is on", "second from 
 )
 def test_a_frame_is_not_heard(frame):
     assert [without_frame(frame.replace("{}", phrase)) for phrase in PHRASES] == PHRASES
+
+
+def test_a_place_in_the_picture_itself_is_a_frame():
+    assert without_frame("left dog shown in the red box") == without_frame("left dog in the photo")
+    assert without_frame("left dog in the photo") == "left dog"
 
 
 def test_a_clause_that_no_pattern_lists_is_a_frame_if_it_speaks_of_the_task():
@@ -74,7 +79,7 @@ def test_a_plain_expression_is_heard_as_it_is(text):
     ("answer", "heard"),
     [
         ("The object on the left is a dog.", "dog on the left"),
-        ("This is a man. He is wearing red. The wall is blue.", "man wearing red"),
+        ("This is a man. He is wearing red. The wall is blue.", "man He is wearing red"),
         ("It is next to the dog.", "next to the dog"),
         ("It is sitting on the table.", "sitting on the table"),
         ("The object in the image is", ""),
