@@ -193,5 +193,6 @@ def _readings(
         yield NO_SINKS, readout.shares * (1 - np.nan_to_num(readout.sinks)) / tokens
         if description.is_divided:  # a whole picture keeps its weight in a relative map
             yield NEUTRAL, layout.sums(readout.maps) / tokens
-    for layer in range(0 if readout.layer_shares is None else readout.layer_shares.shape[1]):
-        yield f"{LAYER}{layer}", np.take(readout.layer_shares, layer, axis=1) / tokens
+    if readout.layer_shares is not None:
+        for layer, shares in enumerate(readout.layer_shares.swapaxes(0, 1)):
+            yield f"{LAYER}{layer}", shares / tokens

@@ -73,8 +73,8 @@ def parse_conditions(
         parsed.append(Condition(f"hide {'+'.join(names)}", hide=names))
     for kind, texts in levels.items():
         for view, level in parse_levels(kind, texts):
-            (condition,) = _combinations([(kind, f"{view}={level}")])
-            parsed.append(replace(condition, name=f"{view} {kind} {level:g}"))
+            (degraded,) = _combinations([(kind, f"{view}={level}")])
+            parsed.append(replace(degraded, name=f"{view} {kind} {level:g}"))
     for condition in conditions:
         parsed += _combinations(
             _from_text(condition) if isinstance(condition, str) else _from_keywords(condition)

@@ -67,7 +67,7 @@ _ANYONE = re.compile(  # who speaks in "most people would call it"
 )
 _TOKEN = re.compile(
     r"picture frame|(?:look|seem|sound)s like|(?:to|for) me\b|all right|most (?:like|probab)ly"
-    r"|at hand|(?:my|y?our) eyes?|none other than|no doubt|without (?:a )?doubt"
+    r"|at hand|as far as|(?:my|y?our) eyes?|none other than|no doubt|without (?:a )?doubt"
     r"|(?<!\bon )(?<!the )(?<!far )(?<!from )right (?:t?here|now|away)\b|\d+:\d+"
     r"|\w+(?:-\w+|['’](?!(?:s|re|m|d|ll|ve)\b)\w+)*"
     r"|(?<=\w)['’]\w+|[,;:=()→–—]|-+>|\s-+\s",

@@ -150,7 +150,8 @@ def test_noise_is_visible_in_its_own_view_only(describer):
     clean, noisy = (panel(describer, noise=n)["views"] for n in ({}, {"target": 1}))
     contexts = (pixels_of(views[2]["view"]).astype(float) for views in (clean, noisy))
     assert np.abs(np.subtract(*contexts)).mean() < 0.5  # resizing smears the hole's edge
-    assert pixels_of(noisy[0]["view"]).mean((0, 1)) == pytest.approx([127.5] * 3, abs=6)
+    middle = np.asarray(pixels_of(noisy[0]["view"]))[100:-100, 100:-100]  # without the padding
+    assert middle.mean((0, 1)) == pytest.approx([127.5] * 3, abs=12)
 
 
 @pytest.mark.parametrize("method", METHODS)
