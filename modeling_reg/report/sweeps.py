@@ -156,7 +156,9 @@ def _default_curves(
         if not any(curve.measure == f"share_{partition}" for curve in measured):
             partition = stats.partitions[0]
     for method in leading(methods):
-        of_heads = Curve(method, HEADS, f"share_{partition}")
+        # A signed method's share is as large where the scene speaks against the word.
+        kind = "signed" if METHODS[method].signed else "share"
+        of_heads = Curve(method, HEADS, f"{kind}_{partition}")
         curves.append(of_heads if of_heads in measured else of_heads._replace(group="decoder"))
     return curves
 

@@ -111,7 +111,7 @@ def test_the_figure_draws_each_runs_and_scenes_values(study):
     panels = sweep_figure("target noise", points).axes
     drawn = [[[*line.get_ydata()] for line in a.lines if line.get_marker() == "o"] for a in panels]
     assert drawn[0] == [[100, 40], [80]]
-    assert drawn[1] == [approx([4.5, 56]), approx([35.5])]  # the context's Shapley share
+    assert drawn[1] == [approx([0.045, 0.56]), approx([0.355])]  # the context's Shapley value
     asked = replace(run, view=ReportView(curves=("names_scene", "listener_accuracy")))
     points, (warning,) = sweep_points({"run": [asked]}, stats)
     assert points["target noise"]["value"].tolist() == [0, 60, 0]
