@@ -374,7 +374,10 @@ def _with_naming(rows: pd.DataFrame, info: RunInfo) -> pd.DataFrame:
     cells = rows[is_judged].reindex(
         columns=["expression", "category", "sentences", "other_categories"]
     )
-    verdicts = _naming(*(tuple(map(_hashable, cells[name])) for name in cells), info.language)
+    edits = rows[is_judged].reindex(columns=["is_rearranged", "scene_image_id", "image_id"])
+    transplanted = edits["is_rearranged"].notna() & (edits["scene_image_id"] != edits["image_id"])
+    columns = (tuple(map(_hashable, cells[name])) for name in cells)
+    verdicts = _naming(*columns, info.language, tuple(transplanted))
     return rows.join(verdicts.set_axis(cells.index).astype(float))
 
 

@@ -116,24 +116,31 @@ def statement(score: Score) -> str:
 def advice(methods: Mapping[str, Score], tasks: Mapping[str, Mapping[str, Score]]) -> str:
     """A method must beat chance, and any control in which it beats chance without cause."""
 
-    def is_informative(method: str) -> bool:
-        controls = [tasks[task][method] for task in CONTROLS if task in tasks]
-        floors = [score["accuracy"] for score in controls if score["interval"][0] > CHANCE]
+    def is_informative(method: str, controls: Sequence[str] = CONTROLS) -> bool:
+        scores = [tasks[task][method] for task in controls if task in tasks]
+        floors = [score["accuracy"] for score in scores if score["interval"][0] > CHANCE]
         return methods[method]["interval"][0] > max([CHANCE, *floors])
 
     ranked = sorted(methods, key=lambda method: -methods[method]["accuracy"])
     informative = [*filter(is_informative, ranked)]
-    cases = f"{methods[ranked[0]]['cases']} cases"
+    lucky = [name for name in ranked if is_informative(name, ()) and name not in informative]
+    doubts = [
+        f"{name} beats chance, but so it does in the control “{TASKS[task].lower()}”."
+        for name in lucky
+        for task in CONTROLS
+        if not is_informative(name, [task])
+    ]
     if not informative:
-        return (
-            f"Trust no method for this model yet: in {cases}, none traces a name to its object "
-            "beyond chance. The cases may be too few, or the model may not know these kinds."
+        too_few = (
+            f"In {methods[ranked[0]]['cases']} cases, none traces a name to its object beyond "
+            "chance. The cases may be too few, or the model may not know these kinds."
         )
+        return " ".join(["Trust no method for this model yet.", *(doubts or [too_few])])
     best, *others = informative
     limit = ", but only for averages over many words" * (methods[best]["accuracy"] < RELIABLE)
     sentences = [f"Trust {best} for this model{limit}: it {statement(methods[best])}."]
     if others:
         sentences.append(f"Also beyond chance: {', '.join(others)}.")
-    if rest := [method for method in ranked if method not in informative]:
+    if rest := [method for method in ranked if method not in informative + lucky]:
         sentences.append(f"Not shown to be beyond chance: {', '.join(rest)}.")
-    return " ".join(sentences)
+    return " ".join(sentences + doubts)

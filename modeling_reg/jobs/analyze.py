@@ -45,6 +45,7 @@ from modeling_reg.core.options import as_list, build_options, values_by_path
 from modeling_reg.core.outputs import output_folder
 from modeling_reg.core.private_paths import anonymous, short_name
 from modeling_reg.inference.describer import Describer
+from modeling_reg.inference.settings import Settings
 from modeling_reg.jobs.analyze_tables import (
     BatchWork,
     Describers,
@@ -60,7 +61,7 @@ from modeling_reg.jobs.analyze_tables import (
 from modeling_reg.jobs.check import Check
 from modeling_reg.jobs.conditions import Condition
 from modeling_reg.jobs.edits import Editor, edit_digest, edit_name
-from modeling_reg.jobs.items import Survey, check_edits, survey_items
+from modeling_reg.jobs.items import Survey, applies, check_edits, survey_items
 from modeling_reg.jobs.job import Job, select_items, thinned
 from modeling_reg.jobs.listening import about_listener
 from modeling_reg.jobs.options import AnalyzeOptions
@@ -70,6 +71,7 @@ from modeling_reg.report.write import log_outcome, write_report
 from modeling_reg.speakers.abilities import Prompted
 from modeling_reg.speakers.base import Speaker
 from modeling_reg.speakers.options import InMemory
+from modeling_reg.speakers.stimuli import Stimulus
 from modeling_reg.text.language import language_of
 from modeling_reg.text.roles import ROLES_VERSION, ensure_installed, load_parser
 
@@ -231,8 +233,7 @@ def _work(options: AnalyzeOptions, job: Job) -> tuple[BatchWork, Survey]:
     editors = {
         name: Editor(scenes.splits[name], job.settings.seed) for name in job.selection.splits
     }
-    edited = options.all_conditions, job.selection.splits, editors
-    job.processes.from_main(lambda: check_edits(*edited))
+    job.processes.from_main(lambda: _check_edits(options, job, editors))
     reordered = None
     if survey.all_have_boxes and not options.one_order:
         reordered = _reordered(job.speaker, options.reversed_prompt)
@@ -272,6 +273,17 @@ def _whole(options: AnalyzeOptions, selection: Selection) -> Selection:
         return selection
     with quietly():
         return select_items(replace(options.data, limit=None, skip_bad=True))
+
+
+def _check_edits(options: AnalyzeOptions, job: Job, editors: Mapping[str, Editor]) -> None:
+    def fits(settings: Settings, stimulus: Stimulus) -> bool:
+        has_words = options.expressions == "generated" or bool(stimulus.referent["sentences"])
+        return has_words and applies(settings, job.speaker, stimulus)
+
+    splits = job.selection.splits
+    for condition, settings in zip(options.all_conditions, options.variants, strict=True):
+        items = ((editors[name], row) for name, rows in splits.items() for row in rows)
+        check_edits(condition, items, partial(fits, settings))
 
 
 def _check(options: AnalyzeOptions, job: Job, survey: Survey) -> Check:

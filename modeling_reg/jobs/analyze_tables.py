@@ -116,15 +116,17 @@ class BatchWork:
             tables[OBJECTS] = objects_table(batch)
         if self.gallery:
             tables |= gallery_tables(batch, self.gallery)
+        unedited = {item.index: item.referent for item in batch}
         for number, condition in enumerate(self.conditions):
             settings = condition.applied_to(self.job.settings)
             describer = describers[condition.changes.get("prompt")]
             fitting = [s for s in shown[number] if applies(settings, describer.speaker, s)]
+            fitting = [s for s in fitting if self.generated or s.referent["sentences"]]
             if not fitting:
                 continue
             is_known = condition.is_plain and len(fitting) == len(batch)
             described = batch if is_known else self._describe(split, fitting, settings, describer)
-            for name, table in self._tables(described, humans=False).items():
+            for name, table in self._tables(described, unedited).items():
                 tables[(condition_folder(Path(), number) / name).as_posix()] = table
         return tables
 
@@ -132,7 +134,9 @@ class BatchWork:
     def is_prompted(self) -> bool:
         return self.job.speaker.info.answers_in_sentences
 
-    def _tables(self, batch: list[DescribedReferent], humans: bool = True) -> dict[str, pa.Table]:
+    def _tables(
+        self, batch: list[DescribedReferent], unedited: Mapping[int, Referent] | None = None
+    ) -> dict[str, pa.Table]:
         """The listener sees things where a condition put them, but nothing degraded or hidden."""
         tables = tidy_tables(batch, self.generated, self.is_prompted, self.itemised)
         for name, column in users_columns(batch, self.job.selection.columns).items():
@@ -141,9 +145,9 @@ class BatchWork:
             expressions = (
                 [item.descriptions[0].expression for item in batch] if self.generated else None
             )
-            verdicts = judge(
-                self.job.listener, [item.referent for item in batch], expressions, humans
-            )
+            before = [unedited[item.index] for item in batch] if unedited else None
+            referents = [item.referent for item in batch]
+            verdicts = judge(self.job.listener, referents, expressions, not unedited, before)
             for name, values in verdicts.items():
                 column = pa.array(values, from_pandas=True)  # NaN becomes null
                 tables["referents"] = tables["referents"].append_column(name, column)

@@ -4,6 +4,7 @@ user's does what it likes. Needs no torch.
 
 import copy
 import functools
+import inspect
 import json
 import runpy
 import zlib
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from PIL import Image, ImageOps
+from pydantic import BaseModel, ValidationError
 
 from dataset_scripts.schema import Referent, SceneObject
 from modeling_reg.core.boxes import Box, clipped_box, covered_share, pixel_corners
@@ -22,6 +24,7 @@ from modeling_reg.core.files import as_stored
 from modeling_reg.core.images import open_image
 from modeling_reg.partitions.painting import repainted
 from modeling_reg.speakers.stimuli import Composed, Stimulus, open_stimuli
+from modeling_reg.text.nouns import plain_kind
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -130,18 +133,19 @@ class Editor:
 
     def _host(self, referent: Referent, box: Box, has_kind: bool) -> Referent | None:
         """A row of another photograph that shows the target's kind, or does not."""
-        image_ids, numbers = self._hosts(referent.get("category"), has_kind)
+        if not (kind := _kind(referent.get("category"))):
+            return None
+        image_ids, numbers = self._hosts(kind, has_kind)
         if not len(numbers := numbers[image_ids != referent["image_id"]]):
             return None
         key = f"{self.seed} {referent['image_id']} {box}"
         return self.rows[int(np.random.default_rng(zlib.crc32(key.encode())).choice(numbers))]
 
-    def _rows_of_hosts(self, category: str | None, has_kind: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Without a category no photograph is known to show the kind."""
+    def _rows_of_hosts(self, kind: str, has_kind: bool) -> tuple[np.ndarray, np.ndarray]:
         hosts = {
             image_id: number
             for image_id, (number, kinds) in self._photographs.items()
-            if (bool(category) and category in kinds) == has_kind
+            if (kind in kinds) == has_kind
         }
         return np.array([*hosts], dtype=object), np.array([*hosts.values()], dtype=int)
 
@@ -151,8 +155,12 @@ class Editor:
         photographs: dict[Any, tuple[int, set[str | None]]] = {}
         for number, row in enumerate(self.rows.select_columns(["image_id", "category", "objects"])):
             _, kinds = photographs.setdefault(row["image_id"], (number, set()))
-            kinds.update(item["category"] for item in (row, *row["objects"]))
+            kinds.update(_kind(item["category"]) for item in (row, *row["objects"]))
         return photographs
+
+
+def _kind(category: str | None) -> str | None:
+    return plain_kind(category) or category  # which may be a number
 
 
 def _shift(corners: Sequence[int], size: Sequence[int], move: str | None) -> tuple[int, int]:
@@ -201,29 +209,88 @@ def _rearranged(stimulus: Stimulus, changes: Mapping[str, Any]) -> Stimulus:
     return edited
 
 
+class _Object(BaseModel):
+    ann_id: int | str | None = None
+    bbox: tuple[float, float, float, float]
+    category: str | None = None
+
+
+class _Annotations(BaseModel):
+    """Those of `EDITABLE` that opening an item does not check."""
+
+    category: str | None = None
+    sentences: list[str] = []
+    objects: list[_Object] = []
+
+
 def _by_function(stimulus: Stimulus, edit: Edit, level: Mapping[str, float]) -> Stimulus | None:
     """The function gets the item with its own copy of the picture, and gives a picture, some of
     the item's fields, or None to leave the item out.
     """
-    item: dict[str, Any] = copy.deepcopy({**stimulus.referent, "image": None})
+    item: dict[str, Any] = {**stimulus.referent, "image": None}
     item["columns"] = json.loads(item.get("columns") or "{}")
-    result = edit_function(edit)(item | {"image": stimulus.picture.image.copy()}, **level)
-    name = f"The edit {edit_name(edit)}"
+    function, name = edit_function(edit), f"The edit {edit_name(edit)}"
+    try:
+        inspect.signature(function).bind(item, **level)
+    except TypeError:
+        raise InputError(
+            f"{name} must take (item{', level' * bool(level)}), as the condition has "
+            f"{'a' if level else 'no'} level. Change one of them."
+        ) from None
+    try:
+        result = function(copy.deepcopy(item) | {"image": stimulus.picture.image.copy()}, **level)
+    except Exception as error:
+        error.add_note(f"{name} failed on ref_id {item.get('ref_id')}.")
+        raise
     if result is None:
         return None
-    if isinstance(result, Image.Image):
-        if result.size != stimulus.picture.size:
-            raise InputError(
-                f"{name} changes the picture's size, and with it the box's place. Let it give "
-                '{"image": picture, "bbox": box}.'
-            )
+    if isinstance(result, Image.Image) and result.size == stimulus.picture.size:
         return replace(stimulus, picture=stimulus.picture.painted(lambda _: open_image(result)))
-    if not isinstance(result, Mapping) or result.keys() - {*item, *EDITABLE}:
+    changes = {"image": result} if isinstance(result, Image.Image) else result
+    if not isinstance(changes, Mapping) or any(
+        key not in item or changes[key] != item[key] for key in changes.keys() - {*EDITABLE}
+    ):
         raise InputError(
-            f"{name} gives {result!r:.60}. It must give a PIL image, a dict with any of "
+            f"{name} gives {result!r:.60}. It must give a PIL image, a dict that changes any of "
             f"{', '.join(EDITABLE)}, or None."
         )
     try:
-        return _rearranged(stimulus, {key: result[key] for key in EDITABLE if key in result})
+        return _changed(stimulus, {key: changes[key] for key in EDITABLE if key in changes})
     except InputError as error:
         raise InputError(f"{name}, on ref_id {item.get('ref_id')}: {error}") from None
+
+
+def _changed(stimulus: Stimulus, changes: dict[str, Any]) -> Stimulus:
+    """Refuses what would leave an annotation stale, or could not be paired with the item."""
+    referent: Mapping[str, Any] = stimulus.referent
+    try:
+        changes |= _Annotations.model_validate(changes).model_dump(include={*changes})
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InputError(f"{fault['loc'][0]} is not as the item has it. {fault['msg']}.") from None
+    is_other_kind = _kind(changes.get("category", referent["category"])) != _kind(
+        referent["category"]
+    )
+    if is_other_kind and changes.get("sentences", referent["sentences"]) == referent["sentences"]:
+        changes["sentences"] = []
+    edited = _rearranged(stimulus, changes)
+    if "image" in changes and (edited.picture.size, edited.box) != (
+        stimulus.picture.size,
+        stimulus.box,
+    ):
+        placed = [key for key in ("bbox", "objects", "partitions") if referent.get(key)]
+        if not changes.keys() >= {*placed}:
+            raise InputError(
+                "it changes the picture's size or the box's place in it, so it must say where "
+                f"everything is. Give a dict with image, {', '.join(placed)}."
+            )
+    kinds = [
+        (s.has_box, bool(s.question), s.partitions and s.partitions.names)
+        for s in (stimulus, edited)
+    ]
+    if kinds[0] != kinds[1]:
+        raise InputError(
+            "it adds or removes a box, a question or a partition, so its values could not be "
+            "paired with the item's. Analyse such items in a run of their own."
+        )
+    return edited

@@ -1,7 +1,7 @@
 """A look at a dataset's items before the model runs: what they are, and whether they can be run."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -68,17 +68,22 @@ def survey_items(
 
 
 def check_edits(
-    conditions: Sequence[Condition], splits: Mapping[str, Dataset], editors: Mapping[str, Editor]
+    condition: Condition,
+    items: Iterable[tuple[Editor, Referent]],
+    fits: Callable[[Stimulus], bool],
 ) -> None:
-    """Tries each condition's edits, up to the first item that they fit."""
-    for condition in (condition for condition in conditions if condition.edits):
-        items = ((editors[name], open_stimuli([row])[0]) for name in splits for row in splits[name])
-        if not any(editor.edited(stimulus, condition.edits) for editor, stimulus in items):
-            raise InputError(
-                f"The condition '{condition.name}' fits no item. Only a box can be moved, a "
-                "foreign scene is another photograph of the split without the box's category, a "
-                "similar one has it, and an edit must give a picture. Change it, or give more data."
-            )
+    """Tries the condition's edits, up to the first item that it then `fits`."""
+    edited = (editor.edited(open_stimuli([row])[0], condition.edits) for editor, row in items)
+    if not condition.edits or any(map(fits, filter(None, edited))):
+        return
+    needs = {
+        "move": "Only a box without partitions of its own can be moved.",
+        "scene": "Another scene is for a box with a category and no partitions of its own. A "
+        "foreign one is a photograph of the split without that kind, and a similar one has it.",
+        "edit": "The edit must give a picture or a dict, with any sentences that are analysed.",
+    }
+    reasons = " ".join(text for key, text in needs.items() if key in condition.edits)
+    raise InputError(f"The condition '{condition.name}' fits no item. {reasons}")
 
 
 def applies(settings: Settings, speaker: Speaker, stimulus: Stimulus) -> bool:

@@ -33,8 +33,12 @@ def judge(
     referents: Sequence[Referent],
     expressions: Sequence[str] | None,
     humans: bool = True,
+    unedited: Sequence[Referent] | None = None,
 ) -> dict[str, np.ndarray]:
-    """The `listener_` columns of one batch. Without `expressions`, only people are heard."""
+    """The `listener_` columns of one batch. Without `expressions`, only people are heard.
+
+    Under a condition, `unedited` has the referents as the data has them.
+    """
     texts = [list(referent.get("sentences") or []) if humans else [] for referent in referents]
     if expressions is not None:
         texts = [
@@ -47,6 +51,6 @@ def judge(
     if listener.trained_images:
         from modeling_reg.checkpoints.provenance import image_key
 
-        keys = [image_key(referent, listener.from_coco) for referent in referents]
+        keys = [image_key(referent, listener.from_coco) for referent in unedited or referents]
         seen = [key in listener.trained_images for key in keys]
     return columns | {f"{PREFIX}in_training": np.array(seen)}

@@ -18,13 +18,17 @@ from modeling_reg.text.nouns import (
     forms_of,
     is_noun,
     is_thing,
-    name_of,
+    synonyms_in,
     true_names,
     word_group,
 )
 from modeling_reg.text.phrases import head_nouns, is_english
+from modeling_reg.text.word_lists import NARROWER_KINDS
 
 COLUMNS = ("naming", "names_scene", "names_absent")
+_UNSEEN = re.compile(  # what is said to be missing is not named
+    r"(?i)\b(?:i|we)\b[^,;]*(?:not|n['’]t|unable to) (?:see|find|spot|identify) (?:an?|any|the)\b.*"
+)
 _WORD = re.compile(r"[^\W\d_]+")
 
 
@@ -34,11 +38,13 @@ def naming(
     sentences: Sequence[Sequence[str]],
     others: Sequence[Sequence[str | None] | None],
     language: str | None = None,
+    transplanted: Sequence[bool] | None = None,
 ) -> pd.DataFrame:
     """A row of `COLUMNS` for each expression: 1 or 0, or NaN where it cannot be told.
 
     Each has its target's category, people's sentences for the target, and the categories of the
     picture's other objects, which are None if unknown. Without a `language`, the text tells it.
+    The sentences of a `transplanted` target say nothing of what is around it.
     """
     if not len(expressions) == len(categories) == len(sentences) == len(others):
         raise InputError("Give a category, sentences and the other categories for each expression.")
@@ -49,9 +55,14 @@ def naming(
     rows = [
         (nan, nan, nan)
         if is_foreign or (not language and _is_foreign((expression,)))
-        else _judge(expression, category, _listed(references) or [], _listed(scene))
-        for expression, category, references, scene in zip(
-            expressions, categories, sentences, others, strict=True
+        else _judge(expression, category, _listed(references) or [], _listed(scene), is_moved)
+        for expression, category, references, scene, is_moved in zip(
+            expressions,
+            categories,
+            sentences,
+            others,
+            transplanted or [False] * len(others),
+            strict=True,
         )
     ]
     return pd.DataFrame(rows, columns=list(COLUMNS), dtype=float)
@@ -63,13 +74,18 @@ def _listed(values: object) -> list[str] | None:
 
 
 def _judge(
-    expression: str, category: object, sentences: list[str], others: list[str] | None
+    expression: str,
+    category: object,
+    sentences: list[str],
+    others: list[str] | None,
+    is_transplanted: bool,
 ) -> tuple[float, float, float]:
     category_names = _names_of(category)
     scene_names = frozenset().union(*map(_names_of, others or ()))
     known = frozenset(name for name in category_names | scene_names if not _is_listed(name))
     # The data may tell apart what the list takes for one kind, as with "player" and "referee".
-    rivals = {name.lower() for name in others or ()} - {str(category).lower(), PERSON}
+    rivals = {form for name in others or () for form in forms_of(name.lower())}
+    rivals -= {*forms_of(str(category).lower()), PERSON}
     right_names = set(category_names - rivals)
     for sentence in sentences:
         if not _is_foreign((sentence,)):
@@ -89,7 +105,10 @@ def _judge(
         return is_right, False, False
     if forms & scene_names or (is_worn and PERSON in scene_names):
         return False, True, False
-    mentioned = frozenset().union(*map(forms_of, _WORD.findall(" ".join(sentences).lower())))
+    if str(category).lower() in NARROWER_KINDS.get(heads[0], "").split(", "):
+        return False, False, False  # a wider kind, as "bird" is for a duck
+    words = [] if is_transplanted else _WORD.findall(" ".join(sentences).lower())
+    mentioned = frozenset().union(*map(forms_of, words))
     may_be_there = mentioned.union(*map(word_group, ("general", "backdrop", "body", "part")))
     is_a_thing = is_thing(heads[0]) or re.search(r"\ban? ", expression, re.IGNORECASE)
     return False, False, bool(is_a_thing) and not forms_of(heads[0]) & may_be_there
@@ -102,16 +121,13 @@ def _is_listed(name: str) -> bool:
 
 @lru_cache(maxsize=2**12)
 def _names_of(category: object) -> frozenset[str]:
-    """A category may list synonyms, as "couch, sofa" does, or give its sense in brackets."""
-    name = name_of(category) if isinstance(category, str) else None
     names: set[str] = set()
-    for synonym in re.split("[,;/]", re.sub(r"\(.*?\)", "", name or "").lower()):
-        if words := synonym.split():
-            forms = forms_of(" ".join(words))
-            listed = frozenset().union(*map(true_names, forms))
-            if not listed and forms & true_names(PERSON):
-                listed = true_names(PERSON)
-            names |= forms | (listed or forms_of(words[-1]))
+    for synonym in map(str.lower, synonyms_in(category if isinstance(category, str) else None)):
+        forms = forms_of(synonym)
+        listed = frozenset().union(*map(true_names, forms))
+        if not listed and forms & true_names(PERSON):
+            listed = true_names(PERSON)
+        names |= forms | (listed or forms_of(synonym.split()[-1]))
     return frozenset(names)
 
 
@@ -134,7 +150,7 @@ def _peoples_names(
 @lru_cache(maxsize=2**16)
 def _heads(text: str, known: frozenset[str]) -> list[str]:
     start, end = referring_phrase(text, known)
-    return head_nouns(text[start:end], known)
+    return head_nouns(_UNSEEN.sub("", text[start:end]), known)
 
 
 @lru_cache(maxsize=2**16)

@@ -104,6 +104,22 @@ def name_of(category: str | None) -> str | None:
     return " ".join(word.lower() if word[1:] == word[1:].lower() else word for word in words)
 
 
+def synonyms_in(category: str | None) -> list[str]:
+    """A category may list names, as "couch, sofa" does, or give its sense in brackets."""
+    listed = re.split("[,;/]", re.sub(r"\(.*?\)", "", name_of(category) or ""))
+    return [" ".join(name.split()) for name in listed if name.strip()]
+
+
+@lru_cache(maxsize=2**12)
+def plain_kind(category: str | None) -> str | None:
+    """The same for `Sofa` and `couches`. None for a category that is no name."""
+    if not (names := synonyms_in(category)):
+        return None
+    name = names[0].lower()
+    forms = name, *sorted(forms_of(name), key=lambda form: (-len(form), form))
+    return next((words[0] for words in map(words_for, forms) if words), forms[-1])
+
+
 @lru_cache(maxsize=2**16)
 def forms_of(noun: str) -> frozenset[str]:
     """The noun, and whatever it may be the plural of."""

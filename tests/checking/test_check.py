@@ -124,7 +124,9 @@ def test_a_method_that_guesses_from_a_names_usual_size_is_not_advised():
     leads = [
         Lead(task, "guess", "", n, case, 1) for task in tasks for n in range(20) for case in (0, 1)
     ]
-    assert summarise(leads, {"guess": [1]})["advice"].startswith("Trust no method")
+    advice = summarise(leads, {"guess": [1]})["advice"]
+    assert advice.startswith("Trust no method")
+    assert advice.endswith("so it does in the control “absent name”.")
     assert summarise(leads[:40], {"guess": [1]})["advice"].startswith("Trust guess")
 
 
@@ -134,12 +136,26 @@ def test_objects_are_pasted_together_where_no_picture_has_two(tmp_path):
     assert len({pair.things[0].box for pair in pairs}) == 3  # at the corner, right and below
     for pair in pairs:
         image = open_stimuli([pair.referent])[0].picture.image
-        for name, (x, y, width, height), *_ in pair.things:
+        for name, _, (x, y, width, height), *_ in pair.things:
             assert image.getpixel((x + 128, y + 128)) == (*COLOURS[KINDS.index(name)],)
             assert (width, height, name != "ant") == (256, 256, True)
         assert len({*(thing.name for thing in pair.things), *pair.absent}) == 4
-    with pytest.raises(InputError, match="at least two categories"):
+    with pytest.raises(InputError, match="no word for bee, cat"):
         make_pairs(selection.splits.values(), 5, 0, lambda name: name == "ant")
+
+
+def test_two_words_for_one_kind_make_no_pair(tmp_path):
+    boxes = write_boxes(tmp_path, 6)
+    rows = map(json.loads, boxes.read_text().splitlines())
+    names = ["Sofa", "couches", "man", "person", "bat_(animal)", "tench, Tinca tinca"] * 2
+    boxes.write_text(
+        "\n".join(json.dumps(r | {"category": n}) for r, n in zip(rows, names, strict=True))
+    )
+    splits = select(DataSpec(str(boxes), box_format="xywh")).splits.values()
+    pairs = make_pairs(splits, 50, 0, lambda name: True)
+    assert len(pairs) <= 6
+    annotated = [{thing.name for thing in pair.things} for pair in pairs if not pair.is_pasted]
+    assert annotated == [{"bat", "tench"}] * 2
 
 
 def test_intervals_are_wilsons_and_a_pictures_cases_count_as_they_agree():
@@ -173,7 +189,7 @@ def test_without_a_limit_it_stops_in_time_and_says_so(boxes, monkeypatch):
     monkeypatch.setattr("modeling_reg.jobs.check.SECONDS", {"object": 0, "shuffled": 0})
     result = checked(boxes, Planted())
     assert result["cases"] == 2
-    assert "stopped for time after 2 cases. --limit 100" in result["notes"][0]
+    assert "stopped for time after 2 cases. --limit 80" in result["notes"][1]
 
 
 def test_the_command_checks_each_task_and_prints_json_or_a_table(refexp, untrained_folder, boxes):

@@ -39,8 +39,9 @@ def boxes(tmp_path_factory):
         image = Image.new("RGB", (40 * scale, 30 * scale), (0, 0, 50 + number))
         image.paste(RED, (4, 6, 14, 14))
         image.save(folder / f"{number}.png")
-        for category, box in ((kind, BOX), (f"bowl{'s' * number}", [28, 20, 8, 8])):
-            row = {"image": f"{number}.png", "image_id": number, "category": category, "bbox": box}
+        for category, box in ((kind, BOX), (["bowl", "vase", "cup"][number], [28, 20, 8, 8])):
+            row = {"image": f"{number}.png", "image_id": number, "bbox": box}
+            row["category"] = "Cats" if (number, category) == (1, "cat") else category
             rows.append(row | {"sentences": [f"the {category}"]})
     (folder / "boxes.jsonl").write_text("\n".join(map(json.dumps, rows)))
     return folder / "boxes.jsonl"
@@ -147,25 +148,36 @@ def test_a_foreign_scene_lacks_the_kind_and_a_similar_one_has_it(edited):
     assert [s.picture.image.getpixel((39, 0))[2] for s in (foreign, similar)] == [52, 51]
     assert [s.referent["scene_image_id"] for s in (foreign, similar)] == [2, 1]
     assert foreign.box == similar.box == red_box(similar) == (*BOX,)
-    assert others(foreign) == {"dog": [2, 3, 5, 4], "bowlss": [14, 10, 4, 4]}  # at half the size
-    assert others(similar) == {"bowls": [28, 20, 8, 8]}  # its own cat is covered
+    assert others(foreign) == {"dog": [2, 3, 5, 4], "cup": [14, 10, 4, 4]}  # at half the size
+    assert others(similar) == {"vase": [28, 20, 8, 8]}  # its own cat is covered
     assert edited(row=4, scene="similar") is None
 
 
 def test_a_function_may_give_a_picture_or_fields_and_cannot_change_the_original(edited):
     def flip(item):
         item["objects"].clear()
-        return {"image": item["image"].transpose(0), "bbox": [26, 6, 10, 8]}
+        return {"image": item["image"].transpose(0), "bbox": [26, 6, 10, 8], "objects": []}
 
     assert red_box(flipped := edited(edit=flip)) == flipped.box
-    assert others(flipped)
+    assert (others(flipped), others(edited(edit=lambda item: item))) == (
+        {},
+        {"bowl": [28, 20, 8, 8]},
+    )
+    assert edited(edit=lambda item: item | {"category": "giraffe"}).referent["sentences"] == []
     grey = edited(
         edit=lambda item, level: item["image"].point(lambda _: level).convert("L"), level=7
     )
     assert grey.picture.image.getpixel((0, 0)) == (7, 7, 7)
     assert "is_rearranged" not in grey.referent
     for edit, message in (
-        (lambda item: item["image"].resize((9, 9)), "changes the picture's size"),
+        (lambda item: item["image"].resize((90, 90)), "with image, bbox, objects"),
+        (lambda item: {"image": item["image"], "bbox": [1, 1, 5, 5]}, "with image, bbox, objects"),
+        (lambda item: {"ref_id": 99}, "must give a PIL image"),
+        (lambda item: {"sentences": "dog"}, "sentences is not as the item has it"),
+        (lambda item: {"objects": [BOX]}, "objects is not as the item has it"),
+        (lambda item: {"partitions": "grid:2x2"}, "could not be paired"),
+        (lambda item: {"question": "what"}, "could not be paired"),
+        (lambda item, level: None, "has no level"),
         (lambda item: {"box": BOX}, "must give a PIL image"),
         (lambda item: {"bbox": [0, 0, 99, 99]}, "leaves the 40x30 image"),
     ):
@@ -187,13 +199,16 @@ def test_a_bad_condition_is_refused(text, message):
         parse_conditions([], {}, [text])
 
 
-def test_an_analysis_crosses_scenes_with_levels_and_scores_only_what_holds(boxes, tmp_path):
+def test_an_analysis_crosses_scenes_with_levels_and_scores_only_what_holds(
+    boxes, tmp_path, scenes_folder
+):
     (tmp_path / "my.py").write_text(
         "def dim(item, level): return item['image'].point(lambda _: level)"
     )
     conditions = ["scene=own,foreign occlude=target=0,1", f"edit={tmp_path}/my.py:dim level=9"]
     options = {"box_format": "xywh", "all_objects": True, "meteor": False, "no_images": True}
     watcher, output = Watcher(), tmp_path / "run"
+    options["listener"] = scenes_folder  # which knows its training images
     analyze(
         boxes, model=watcher, output=output, condition=conditions, per_image=1, limit=2, **options
     )
@@ -211,9 +226,10 @@ def test_an_analysis_crosses_scenes_with_levels_and_scores_only_what_holds(boxes
         False,
         True,
     ]
+    assert tables[3]["listener_in_training"].tolist() == [False, False]
     assert tables[0]["image_id"].tolist() == [0, 1]
     assert tables[3]["scene_image_id"].tolist() == [2, 2]  # from beyond the limit
-    assert [*tables[3]["other_categories"][0]] == ["dog", "bowlss"]
+    assert [*tables[3]["other_categories"][0]] == ["dog", "cup"]
     colours = {(image.getpixel((12, 12)), image.getpixel((39, 0))) for image, _ in watcher.shown}
     assert colours >= {(RED, (0, 0, 52)), ((128,) * 3, (0, 0, 52)), ((9,) * 3,) * 2}
     with pytest.raises(InputError, match="'edit <lambda>' fits no item"):

@@ -39,7 +39,9 @@ CASES = [
     ("A teddy bear.", "bear", [], [], ABSENT),
     ("Knives.", "knife", [], [], RIGHT),
     ("A duck.", "bird", [], [], RIGHT),
-    ("A bird.", "duck", [], [], ABSENT),
+    ("A bird.", "duck", [], [], NEITHER),
+    ("I cannot see a dog.", "dog", [], [], NEITHER),
+    ("a referee", "players", [], ["referees"], SCENE),
     ("a close-up of a slice of pizza", "pizza", [], [], RIGHT),
     ("a slice of cake", "pizza", [], [], ABSENT),
     ("a piece of broccoli", "broccoli", [], [], RIGHT),
@@ -131,3 +133,8 @@ def test_it_agrees_with_model_labelled_answers(shared):
 def test_lists_of_the_wrong_shape_are_refused(sentences):
     with pytest.raises(InputError, match="each expression"):
         naming(["dog"], ["dog"], sentences, [[]])
+
+
+def test_a_transplanted_targets_sentences_put_nothing_else_in_the_picture():
+    rows = ["couch"] * 2, ["dog"] * 2, [["dog by the couch"]] * 2, [[], []]
+    assert naming(*rows, transplanted=[False, True])["names_absent"].tolist() == [0, 1]
