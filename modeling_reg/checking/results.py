@@ -14,8 +14,10 @@ TASKS = {
     ABSENT: "Absent name",
     SHUFFLED: "Shuffled weights",
 }
-PLAIN, PER_TOKEN, NO_SINKS, NEUTRAL, LAYER = "", "per_token", "no_sinks", "neutral", "layer "
+PLAIN, PER_TOKEN, NO_SINKS, NEUTRAL, LAYER = "plain", "per_token", "no_sinks", "neutral", "layer "
+AFTER = "after "  # before a variant: it is read at the next word, whose query has seen the name
 CORRECTIONS = {
+    PLAIN: "as it is",
     PER_TOKEN: "per token",
     NO_SINKS: "per token, without sinks",
     NEUTRAL: "per token, relative to a neutral request",
@@ -54,8 +56,13 @@ def summarise(leads: Sequence[Lead], seconds: Mapping[str, Sequence[float]]) -> 
         score["seconds"] = float(np.median(seconds[method]))
         score["right"] = _hits(tables[OBJECT, method, PLAIN]).tolist()
     attention = {key[2]: table for key, table in tables.items() if key[:2] == (OBJECT, "attention")}
-    result = {"methods": methods, "tasks": tasks, "corrections": _corrections(attention)}
-    return result | {"advice": advice(methods, tasks)}
+    after = {k.removeprefix(AFTER): v for k, v in attention.items() if k.startswith(AFTER)}
+    corrections = {"at_name": _corrections(attention), "after_name": _corrections(after)}
+    result = {"methods": methods, "tasks": tasks, "corrections": corrections if attention else {}}
+    later, text = corrections["after_name"].get(PER_TOKEN), advice(methods, tasks)
+    if later and later["interval"][0] > CHANCE:
+        text += f" One word later, attention per token is right in {shown(later)} per cent."
+    return result | {"advice": text}
 
 
 def _hits(leads: np.ndarray) -> np.ndarray:

@@ -18,6 +18,7 @@ from modeling_reg.attribution.result import Attribution, Description
 from modeling_reg.checking.pairs import Pair
 from modeling_reg.checking.results import (
     ABSENT,
+    AFTER,
     LAYER,
     NEUTRAL,
     NO_SINKS,
@@ -174,8 +175,12 @@ class Examiner:
         words = [w.start < start + len(phrase) and w.end > start for w in description.words]
         names = description.layout.names
         signs = np.isin(names, case.right).astype(float) - np.isin(names, case.wrong)
+        following = np.flatnonzero(words)[-1] + 1  # at least the end token
         for variant, values in _readings(description, description.attributions[method], method):
-            yield variant, float(values[words].sum(0)[signs != 0] @ signs[signs != 0])
+            leads = values[:, signs != 0] @ signs[signs != 0]
+            yield variant, float(leads[words].sum())
+            if method == "attention":
+                yield AFTER + variant, float(leads[following])
 
 
 def _readings(

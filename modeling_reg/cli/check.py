@@ -29,9 +29,15 @@ def _text(result: dict[str, Any]) -> str:
     }
     columns["  Seconds a case"] = {m: f"{s['seconds']:.2g}" for m, s in result["methods"].items()}
     lines = [pd.DataFrame(columns).fillna("").to_string(), ""]
-    for name, score in result["corrections"].items():
-        layer = f" ({score['layer']})" if "layer" in score else ""
-        lines.append(f"Which object, by attention {CORRECTIONS[name]}{layer}: {shown(score)}")
+    corrections = {
+        f"  {place.replace('_', ' the ').capitalize()}": {
+            f"attention {CORRECTIONS[name]}": shown(score)
+            + f" in layer {score.get('layer')}" * ("layer" in score)
+            for name, score in scores.items()
+        }
+        for place, scores in result["corrections"].items()
+    }
+    lines += [pd.DataFrame(corrections).to_string(), ""] if corrections else []
     pasted = 2 * sum(picture["is_pasted"] for picture in result["pictures"])
     lines.append(
         f"Per cent right, with 95% intervals. Chance is {CHANCE:.0f}, which an absent name and "

@@ -122,7 +122,10 @@ def test_noise_and_rules_that_ignore_the_name_give_chance(boxes, monkeypatch):
 def test_a_method_that_guesses_from_a_names_usual_size_is_not_advised():
     tasks = ("object", "absent")
     leads = [
-        Lead(task, "guess", "", n, case, 1) for task in tasks for n in range(20) for case in (0, 1)
+        Lead(task, "guess", "plain", n, case, 1)
+        for task in tasks
+        for n in range(20)
+        for case in (0, 1)
     ]
     advice = summarise(leads, {"guess": [1]})["advice"]
     assert advice.startswith("Trust no method")
@@ -173,10 +176,10 @@ def test_intervals_are_wilsons_and_a_pictures_cases_count_as_they_agree():
 def test_the_best_of_many_noisy_layers_gives_chance_and_a_real_one_is_found():
     def best_layer(leads):
         rows = [
-            Lead("object", "attention", f"layer {layer}" if layer < 59 else "", n, case, lead)
+            Lead("object", "attention", f"layer {layer}" if layer < 59 else "plain", n, case, lead)
             for (layer, n, case), lead in np.ndenumerate(leads)
         ]
-        return summarise(rows, {"attention": [1]})["corrections"]["best_layer"]
+        return summarise(rows, {"attention": [1]})["corrections"]["at_name"]["best_layer"]
 
     leads = np.random.default_rng(0).normal(size=(60, 50, 2))
     assert best_layer(leads)["interval"][0] < 50
@@ -201,7 +204,10 @@ def test_the_command_checks_each_task_and_prints_json_or_a_table(refexp, untrain
     assert [*result["methods"]] == ["attention", "shapley"]
     assert result["methods"]["shapley"].keys() >= {"accuracy", "interval", "chance", "seconds"}
     assert result["tasks"].keys() == {"place", "shuffled"}
-    assert result["corrections"].keys() == {"per_token", "best_layer", "contrast"}
+    at_name, after_name = result["corrections"].values()
+    assert at_name.keys() == after_name.keys() == {"plain", "per_token", "best_layer", "contrast"}
+    assert at_name["contrast"]["accuracy"] == 50  # one query predicts either name
+    assert after_name["contrast"]["accuracy"] in (0, 100)
     table = refexp(*command).out
     assert "Which place" in table
     assert "Absent name: not run" in table
