@@ -36,7 +36,7 @@ class CachedSpeaker(RegSpeaker):
             cache.fill(boxes, self.model, self.processor, accelerator)
 
     def inputs(self, subjects, conditions):
-        assert not (conditions.hide or conditions.noise)
+        assert not conditions.hide
         rows = [self._inputs(subject) for subject in subjects]
         return {name: torch.from_numpy(np.stack([row[name] for row in rows])) for name in rows[0]}
 

@@ -41,6 +41,8 @@ QUESTION, BOX = "question", "box"  # the ways to ask
 QUESTIONS = {QUESTION: "Name one thing in the picture.", BOX: "Name the object in a few words."}
 REGIONS = {QUESTION: ("first", "second"), BOX: ("target", "context")}
 TIMED = 3  # pictures. On later ones the methods share their passes
+SLOW = 15  # seconds for the first picture, from which the first task needs all the time
+LONG_PROMPT = 400  # tokens. At 1,100, `alti` takes a CPU minutes for one picture
 OFF_CENTRE = 0.15  # of the width, for an object to be called left or right
 
 
@@ -78,6 +80,9 @@ class Examiner:
     speaker: Speaker
     settings: Settings  # fitted to it
     ask: str
+    is_hurried: bool = False  # it may leave out the control of absent names
+    optional: Sequence[str] = ()  # methods that it leaves out for a long prompt
+    is_slow: bool = False
     leads: list[Lead] = field(default_factory=list)
     seconds: dict[str, list[float]] = field(default_factory=dict)  # by method, for a case
 
@@ -144,11 +149,17 @@ class Examiner:
 
     @torch.no_grad()
     def _read(self, number: int, referent: Referent, tasks: dict[str, list[Case]]) -> None:
-        speaker, methods, started = self.speaker, self.settings.methods, time.perf_counter()
+        speaker, begun = self.speaker, time.perf_counter()
         (stimulus,) = open_stimuli([referent])
         (encoding,) = encode(speaker, [stimulus], self.settings.encoding_options)
-        encoding_time = time.perf_counter() - started
+        encoding_time, is_first = time.perf_counter() - begun, not self.leads
+        if is_first and encoding.layout.length > LONG_PROMPT:
+            kept = tuple(name for name in self.settings.methods if name not in self.optional)
+            self.settings = replace(self.settings, methods=kept)
+        methods = self.settings.methods
         for task, cases in tasks.items():
+            if task == ABSENT and self.is_slow:
+                continue
             texts = list(dict.fromkeys(case.text for case in cases))
             utterances = [Utterance(stimulus, encoding, speaker.tokenize(text)) for text in texts]
             is_timed = task == OBJECT and number < TIMED
@@ -166,6 +177,8 @@ class Examiner:
                         Lead(task, method, variant, number, place, lead)
                         for variant, lead in self._leads(case, description, method)
                     ]
+            if is_first and task == OBJECT:
+                self.is_slow = self.is_hurried and time.perf_counter() - begun > SLOW
 
     def _leads(
         self, case: Case, description: Description, method: str

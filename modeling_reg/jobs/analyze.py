@@ -6,9 +6,8 @@ import os
 import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +15,7 @@ import numpy as np
 import pandas as pd
 from datasets import Dataset
 
-from dataset_scripts.distractors import distractors_of
 from dataset_scripts.sources import Selection, quietly, source_text
-from dataset_scripts.spec import DataSpec
-from modeling_reg import __version__
 from modeling_reg.analysis.breakdown import ITEM_KIND, check_view, resolve_column, resolve_pair
 from modeling_reg.analysis.dataframes import Analysis, load_analysis
 from modeling_reg.analysis.folder import OTHER_ORDER, POOLED, ReportView, Run, analysis_files
@@ -27,25 +23,17 @@ from modeling_reg.analysis.run_info import (
     ASKED_KINDS,
     BOX,
     PAPER_KINDS,
-    ConditionInfo,
-    ListenerInfo,
-    ModelInfo,
-    OtherOrderInfo,
-    ParserInfo,
-    RunInfo,
-    SettingsInfo,
-    recorded_source,
 )
-from modeling_reg.analysis.tidy import saved_name
 from modeling_reg.analysis.warnings import setting_warnings
 from modeling_reg.attribution.methods import leading
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.hub import HubAccess
 from modeling_reg.core.options import as_list, build_options, values_by_path
 from modeling_reg.core.outputs import output_folder
-from modeling_reg.core.private_paths import anonymous, short_name
+from modeling_reg.core.private_paths import anonymous
 from modeling_reg.inference.describer import Describer
 from modeling_reg.inference.settings import Settings
+from modeling_reg.jobs.analyze_record import in_other_order, run_info
 from modeling_reg.jobs.analyze_tables import (
     BatchWork,
     Describers,
@@ -60,20 +48,17 @@ from modeling_reg.jobs.analyze_tables import (
 )
 from modeling_reg.jobs.check import Check
 from modeling_reg.jobs.conditions import Condition
-from modeling_reg.jobs.edits import Editor, edit_digest, edit_name
+from modeling_reg.jobs.edits import Editor, edit_digest
 from modeling_reg.jobs.items import Survey, applies, check_edits, survey_items
 from modeling_reg.jobs.job import Job, select_items, thinned
-from modeling_reg.jobs.listening import about_listener
 from modeling_reg.jobs.options import AnalyzeOptions
-from modeling_reg.partitions.painting import DEGRADATIONS
 from modeling_reg.report.sweeps import check_curves
 from modeling_reg.report.write import log_outcome, write_report
 from modeling_reg.speakers.abilities import Prompted
 from modeling_reg.speakers.base import Speaker
 from modeling_reg.speakers.options import InMemory
 from modeling_reg.speakers.stimuli import Stimulus
-from modeling_reg.text.language import language_of
-from modeling_reg.text.roles import ROLES_VERSION, ensure_installed, load_parser
+from modeling_reg.text.roles import ensure_installed, load_parser
 
 logger = logging.getLogger(__name__)
 
@@ -107,12 +92,8 @@ def run_analysis(options: AnalyzeOptions) -> dict[str, Any] | None:
         return _write_analysis(options, job)
 
 
-def _read_spec(options: AnalyzeOptions) -> DataSpec:
-    return replace(options.data, limit=None) if options.per_image else options.data
-
-
 def _selection(options: AnalyzeOptions) -> Selection:
-    read = select_items(_read_spec(options), options.object_effects)
+    read = select_items(options.read_data, options.object_effects)
     return thinned(read, options.per_image, options.data.limit) if options.per_image else read
 
 
@@ -124,7 +105,7 @@ def _write_analysis(options: AnalyzeOptions, job: Job) -> dict[str, Any] | None:
     by |= dict.fromkeys([ITEM_KIND] * (len(survey.kinds) > 1))
     view = ReportView(None, options.end_token, options.user_classes, (*by,), pair, options.curve)
     selection = job.selection
-    info = _run_info(options, work, survey)
+    info = run_info(options, work, survey)
     check_view(view, info, partial(_users_column, selection.splits))
     check_curves(view.curves, [info], job.speaker.info.partitions * info.has_paper_partitions)
     warnings = tuple(setting_warnings(info.with_short_names()))
@@ -201,14 +182,6 @@ def _users_column(splits: Mapping[str, Dataset], title: str) -> pd.Series:
     return pd.Series([json.loads(text or "{}").get(title) for text in cells])
 
 
-def _without_distractors(rows: Dataset) -> int:
-    needed = rows.select_columns(["bbox", "category", "objects", "width", "height"])
-    return sum(
-        row["bbox"] is None or not distractors_of(row, row["width"], row["height"])
-        for row in needed
-    )
-
-
 def _work(options: AnalyzeOptions, job: Job) -> tuple[BatchWork, Survey]:
     has_parser = job.processes.from_main(lambda: ensure_installed(options.spacy_model))
     parser = load_parser(options.spacy_model) if has_parser else None
@@ -236,7 +209,7 @@ def _work(options: AnalyzeOptions, job: Job) -> tuple[BatchWork, Survey]:
     job.processes.from_main(lambda: _check_edits(options, job, editors))
     reordered = None
     if survey.all_have_boxes and not options.one_order:
-        reordered = _reordered(job.speaker, options.reversed_prompt)
+        reordered = in_other_order(job.speaker, options.reversed_prompt)
     if reordered:
         logger.info(
             f"The other order is run too, as it moves shares: {reordered.about()['prompt']!r}"
@@ -255,7 +228,7 @@ def _work(options: AnalyzeOptions, job: Job) -> tuple[BatchWork, Survey]:
     other: Describers | None = None
     if reordered:
         reordered_speakers = {None: reordered} | {
-            prompt: _reordered(s) or s for prompt, s in prompted.items()
+            prompt: in_other_order(s) or s for prompt, s in prompted.items()
         }
         other = {
             prompt: Describer(speaker, job.reranker)
@@ -321,10 +294,6 @@ def _refuse_misfits(
             )
 
 
-def _reordered(speaker: Speaker, prompt: str | None = None) -> Speaker | None:
-    return speaker.reordered(prompt) if isinstance(speaker, Prompted) else None
-
-
 def _prompted(speaker: Speaker, conditions: Sequence[Condition]) -> dict[str, Speaker]:
     speakers = {}
     for prompt in filter(None, (condition.changes.get("prompt") for condition in conditions)):
@@ -359,97 +328,3 @@ def _gallery(asked: tuple[str, ...], ref_ids: list[str]) -> set[int]:
             f"Some that do: {', '.join(ref_ids[:5])}."
         )
     return {number for number, ref_id in enumerate(ref_ids) if ref_id in wanted}
-
-
-def _model_info(speaker: Speaker, job: Job) -> ModelInfo:
-    is_named = not job.options.speaker.in_memory  # else its files need not be what was run
-    return ModelInfo(
-        name=speaker.name if is_named else f"{short_name(speaker.name)} (in memory)",
-        fingerprint=job.recorded(speaker.model_fingerprint),
-        speaker_fingerprint=job.recorded(speaker.fingerprint),
-        training_protocol=speaker.info.training_protocol,
-        partition_dropout=speaker.info.partition_dropout,
-        only_repaints=speaker.info.only_repaints,
-        nouns_from_attention=speaker.info.nouns_from_attention,
-        records_training_images=bool(job.trained_images),
-        **speaker.about(),
-    )
-
-
-def _condition_info(condition: Condition, describers: Describers) -> ConditionInfo:
-    info = ConditionInfo(**vars(condition))
-    if edit := condition.changes.get("edit"):
-        info.changes["edit"] = edit_name(edit)
-    if prompt := condition.changes.get("prompt"):
-        info.prompt = describers[prompt].speaker.about()["prompt"]
-    return info
-
-
-def _settings_info(options: AnalyzeOptions, job: Job) -> SettingsInfo:
-    settings = asdict(job.settings)
-    for unused in ("hide", *DEGRADATIONS, "head_maps"):
-        del settings[unused]
-    for optional in ("absence", "coalitions"):
-        if settings[optional] is None:
-            del settings[optional]
-    if job.reranker:
-        settings["decoding"]["rerank_listener"] = job.reranker.name
-    return SettingsInfo(**settings, expressions=options.expressions)
-
-
-def _run_info(options: AnalyzeOptions, work: BatchWork, survey: Survey) -> RunInfo:
-    """Its splits and its layout are known only at the end, and are empty until then."""
-    job, parser, speaker, splits = (
-        work.job,
-        work.parser,
-        work.job.speaker,
-        work.job.selection.splits,
-    )
-    other_order = listener = None
-    if work.other_order:
-        reordered = work.other_order[None].speaker
-        other_order = OtherOrderInfo(model=_model_info(reordered, job), splits={})
-    if job.listener:
-        choosers = job.choosers if work.generated else []
-        listener = ListenerInfo(**about_listener(job.listener, choosers))
-    model = _model_info(speaker, job)
-    sentences = (text for rows in splits.values() for texts in rows["sentences"] for text in texts)
-    libraries = ("torch", "transformers", "datasets", "spacy", "numpy")
-    info = RunInfo(
-        dataset=job.selection.name,
-        data=job.selection.fingerprint,
-        source=recorded_source(_read_spec(options), options.output),
-        model=model,
-        has_orders=bool(other_order or (survey.all_have_boxes and _reordered(speaker))),
-        other_order=other_order,
-        reversed_blindly=bool(
-            other_order and not (options.reversed_prompt or model.reverses_safely)
-        ),
-        listener=listener,
-        settings=_settings_info(options, job),
-        conditions=[_condition_info(condition, work.describers) for condition in work.conditions],
-        object_effects=options.object_effects,
-        columns={title: saved_name(title) for title in job.selection.columns},
-        parser=ParserInfo(
-            name=options.spacy_model,
-            version=parser.version if parser else None,
-            language=parser.language if parser else None,
-            roles=ROLES_VERSION,
-        ),
-        gallery=bool(work.gallery),
-        versions={"refexp-partitions": __version__} | {name: version(name) for name in libraries},
-        language=options.language or language_of(sentences),
-        splits={},
-        layout=[],
-        processes=job.processes.count,
-    )
-    if work.itemised:
-        info.kinds, info.item_prompts = dict(survey.kinds), list(survey.prompts)
-    decodings = [settings.decoding for settings in (job.settings, *options.variants)]
-    names = {decoding.name for decoding in decodings if decoding.uses_distractors}
-    if work.generated and names:
-        info.needs_distractors = " or ".join(sorted(names))
-        info.without_distractors = job.processes.from_main(
-            lambda: sum(map(_without_distractors, splits.values()))
-        )
-    return info

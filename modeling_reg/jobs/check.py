@@ -12,6 +12,7 @@ from datasets import Dataset
 from tqdm import tqdm
 
 from dataset_scripts.sources import select, source_text
+from modeling_reg.attribution.methods import METHODS
 from modeling_reg.checking.pairs import Pair, make_pairs
 from modeling_reg.checking.results import ABSENT, OBJECT, PLACE, SHUFFLED, TASKS, summarise
 from modeling_reg.checking.tasks import Examiner, default_ask
@@ -23,13 +24,14 @@ from modeling_reg.inference.models import ModelOptions, load_models
 from modeling_reg.inference.settings import Settings
 from modeling_reg.jobs.job import borrow_models
 from modeling_reg.jobs.options import CASES, CheckOptions
+from modeling_reg.speakers.abilities import InputTraces, PromptTraces
 from modeling_reg.speakers.base import Speaker
 from modeling_reg.speakers.borrowing import shuffled_weights
 from modeling_reg.speakers.options import InMemory
 
 logger = logging.getLogger(__name__)
 
-SECONDS = {OBJECT: 270, PLACE: 60, SHUFFLED: 60}  # after which each stops, if it may
+SECONDS = {OBJECT: 360, PLACE: 60, SHUFFLED: 60}  # after which each stops, if it may
 FURTHER_PICTURES = 20  # at most, for each task but the first
 FURTHER_SHARE = 0.4  # of the pictures under --limit, which those tasks run however long it takes
 
@@ -52,7 +54,11 @@ def run_check(options: CheckOptions) -> dict[str, Any]:
             borrow_models(models, stack) if options.speaker.in_memory else load_models(models)
         ).speaker
         settings = options.settings.fitted(speaker, selection.name)
-        planned = Check(speaker, settings, selection.splits.values(), options.limit, options.ask)
+        optional: list[str] = []
+        if not options.method and speaker.supports(PromptTraces):  # whose cost is the square's
+            optional = [name for name in settings.methods if InputTraces in METHODS[name].needs]
+        splits = selection.splits.values()
+        planned = Check(speaker, settings, splits, options.limit, options.ask, optional)
         about = {"model": short_name(speaker.name), "dataset": selection.name}
         return about | planned.run()
 
@@ -65,8 +71,12 @@ class Check:
         splits: Iterable[Dataset],
         limit: int | None = None,
         ask: str | None = None,
+        optional: Sequence[str] = (),
     ) -> None:
-        """Refuses data that gives no cases. Without a `limit` of cases, it stops in time."""
+        """Refuses data that gives no cases. Without a `limit` of cases, it stops in time.
+
+        The `optional` methods are left out if the prompt is long.
+        """
         self.limit, self.notes = limit, list[str]()
         wanted = math.ceil((limit or CASES) / 2)
         self.pairs = make_pairs(
@@ -76,10 +86,10 @@ class Check:
             self.notes.append(f"The data gives only {2 * len(self.pairs)} cases.")
         settings = replace(settings, faithfulness=False, head_maps=False)
         ask = ask or default_ask(speaker, self.pairs[0], settings)
-        self.examiner = Examiner(speaker, settings, ask)
+        self.examiner = Examiner(speaker, settings, ask, not limit, optional)
 
     def run(self) -> dict[str, Any]:
-        examiner, speaker = self.examiner, self.examiner.speaker
+        examiner = self.examiner
         pairs = self._in_time(
             OBJECT, self.pairs, lambda n, pair: examiner.objects(n, pair, n < FURTHER_PICTURES)
         )
@@ -88,20 +98,30 @@ class Check:
                 f"It stopped for time after {2 * len(pairs)} cases. --limit {2 * len(self.pairs)} "
                 "runs that many, however long they take."
             )
-        further = pairs[:FURTHER_PICTURES]
-        if {"target", "location", "context"} <= {*speaker.info.partitions}:
-            self._in_time(PLACE, further, examiner.place)
-        if not any(pair.absent for pair in further):
-            self.notes.append(f"{TASKS[ABSENT]}: not run, as the data has too few categories.")
-        try:
-            with shuffled_weights(speaker, examiner.settings.seed):
-                self._in_time(SHUFFLED, further, examiner.shuffled)
-        except InputError as error:  # the real model's figures stand without it
-            examiner.leads = [lead for lead in examiner.leads if lead.task != SHUFFLED]
-            self.notes.append(f"{TASKS[SHUFFLED]}: not run. {str(error).partition('. ')[0]}.")
+        if left_out := [m for m in examiner.optional if m not in examiner.settings.methods]:
+            self.notes.append(
+                f"Left out, as slow on so long a prompt: {', '.join(left_out)}. --method runs them."
+            )
+        if examiner.is_slow:
+            self.notes.append("The model is slow, so only --limit runs the other tasks.")
+        else:
+            self._further_tasks(pairs[:FURTHER_PICTURES])
         about = {"ask": examiner.ask, "cases": 2 * len(pairs), "seed": examiner.settings.seed}
         result = summarise(examiner.leads, examiner.seconds)
         return about | result | {"notes": self.notes, "pictures": [*map(_record, pairs)]}
+
+    def _further_tasks(self, pairs: Sequence[Pair]) -> None:
+        examiner, speaker = self.examiner, self.examiner.speaker
+        if {"target", "location", "context"} <= {*speaker.info.partitions}:
+            self._in_time(PLACE, pairs, examiner.place)
+        if not any(pair.absent for pair in pairs):
+            self.notes.append(f"{TASKS[ABSENT]}: not run, as the data has too few categories.")
+        try:
+            with shuffled_weights(speaker, examiner.settings.seed):
+                self._in_time(SHUFFLED, pairs, examiner.shuffled)
+        except InputError as error:  # the real model's figures stand without it
+            examiner.leads = [lead for lead in examiner.leads if lead.task != SHUFFLED]
+            self.notes.append(f"{TASKS[SHUFFLED]}: not run. {str(error).partition('. ')[0]}.")
 
     def _in_time(
         self, task: str, pairs: Sequence[Pair], examine: Callable[[int, Pair], None]
@@ -112,7 +132,8 @@ class Check:
         for number, pair in enumerate(tqdm(pairs, TASKS[task], unit=" pictures", delay=5)):
             before = time.perf_counter()
             examine(number, pair)
-            if number + 1 >= assured and 2 * time.perf_counter() - before - started > SECONDS[task]:
+            seconds = sum(SECONDS.values()) if self.examiner.is_slow else SECONDS[task]
+            if number + 1 >= assured and 2 * time.perf_counter() - before - started > seconds:
                 return pairs[: number + 1]
         return pairs
 

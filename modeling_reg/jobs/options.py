@@ -305,6 +305,11 @@ class AnalyzeOptions(JobOptions):
         return [condition.applied_to(self.settings) for condition in self.all_conditions]
 
     @property
+    def read_data(self) -> DataSpec:
+        """Under --per-image the whole splits are read, and the limit applies after it."""
+        return replace(self.data, limit=None) if self.per_image else self.data
+
+    @property
     def user_edits(self) -> list[Edit]:
         return [c.changes["edit"] for c in self.all_conditions if "edit" in c.changes]
 
@@ -371,8 +376,8 @@ class CheckOptions:
     method: Annotated[
         Texts,
         Option(
-            f"Repeatable: {', '.join(METHODS)}. Default: all that the model has, but for a "
-            "vision-language model's slow gradient.",
+            f"Repeatable: {', '.join(METHODS)}. Default: all that the model has, but for those "
+            "that are slow for a vision-language model.",
             panel=READOUT,
         ),
     ] = ()

@@ -19,6 +19,7 @@ from modeling_reg.attribution.result import Attribution, Readout
 from modeling_reg.checking.pairs import make_pairs
 from modeling_reg.checking.results import Lead, accuracy, summarise
 from modeling_reg.speakers.stimuli import open_stimuli
+from tests.speakers.vlm import tiny
 
 KINDS = "ant bee cat dog eel fox gnu hen".split()  # noqa: SIM905
 WORDS = [*KINDS, "<end>", "<unk>"]
@@ -193,6 +194,9 @@ def test_without_a_limit_it_stops_in_time_and_says_so(boxes, monkeypatch):
     result = checked(boxes, Planted())
     assert result["cases"] == 2
     assert "stopped for time after 2 cases. --limit 80" in result["notes"][1]
+    monkeypatch.setattr("modeling_reg.checking.tasks.SLOW", 0)
+    assert checked(boxes, Planted())["tasks"] == {}
+    assert checked(boxes, Planted(), limit=2)["tasks"].keys() == {"absent", "shuffled"}
 
 
 def test_the_command_checks_each_task_and_prints_json_or_a_table(refexp, untrained_folder, boxes):
@@ -213,6 +217,19 @@ def test_the_command_checks_each_task_and_prints_json_or_a_table(refexp, untrain
     assert "Absent name: not run" in table
     assert table.endswith(result["advice"] + "\n")
     assert "takes no question" in refexp(*command, "--ask", "question").said
+
+
+def test_a_prompted_model_is_asked_a_question_and_spared_what_a_long_prompt_makes_slow(
+    boxes, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("modeling_reg.checking.tasks.LONG_PROMPT", 1)
+    model = tiny.save("idefics3", tmp_path / "model")
+    result = checked(boxes, model, limit=2)
+    assert result["ask"] == "question"
+    assert [*result["methods"]] == ["shapley", "attention", "norm", "value-zeroing"]
+    assert "rollout, alti" in result["notes"][0]
+    assert result["corrections"]["after_name"].keys() >= {"no_sinks", "neutral"}
+    assert [*checked(boxes, model, limit=2, method="rollout")["methods"]] == ["rollout"]
 
 
 def test_an_analysis_shows_its_check_beside_the_methods_numbers(tmp_path, refexp):

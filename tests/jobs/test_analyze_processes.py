@@ -34,9 +34,10 @@ def run(model, output, die_after=None, **changes):
     done = []
 
     def listed(referents, conditions):
-        if len(done) == die_after and not conditions.noise:
+        new = [referent["ref_id"] for referent in referents if referent["ref_id"] not in done]
+        if new and len(done) == die_after:
             os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
-        done.extend(referent["ref_id"] for referent in referents if not conditions.noise)
+        done.extend(new)
 
     job = AnalyzeOptions(
         output=Path(output),
