@@ -220,10 +220,10 @@ def test_the_command_checks_each_task_and_prints_json_or_a_table(refexp, untrain
 
 
 def test_a_prompted_model_is_asked_a_question_and_spared_what_a_long_prompt_makes_slow(
-    boxes, tmp_path, monkeypatch
+    boxes, monkeypatch
 ):
     monkeypatch.setattr("modeling_reg.checking.tasks.LONG_PROMPT", 1)
-    model = tiny.save("idefics3", tmp_path / "model")
+    model = tiny.folder("idefics3")
     result = checked(boxes, model, limit=2)
     assert result["ask"] == "question"
     assert [*result["methods"]] == ["shapley", "attention", "norm", "value-zeroing"]
