@@ -91,12 +91,12 @@ class BatchWork:
 
     def _edited(self, split: str, stimuli: list[Stimulus]) -> list[list[Stimulus]]:
         """For each condition. A user's edit may draw at random, so each is made once."""
-        distinct = {tuple(condition.edits.items()) for condition in self.conditions}
+        asked = [tuple(condition.edits.items()) for condition in self.conditions]
         edited = {
             edits: [*filter(None, (self.editors[split].edited(s, dict(edits)) for s in stimuli))]
-            for edits in sorted(distinct, key=repr)
+            for edits in dict.fromkeys(asked)
         }
-        return [edited[tuple(condition.edits.items())] for condition in self.conditions]
+        return [edited[edits] for edits in asked]
 
     def _in_order(
         self,
@@ -301,8 +301,8 @@ def save_tables(
     for number in range(conditions):
         within = condition_folder(order, number)
         saved = chunks.tables((within / "referents").as_posix())
-        count = sum(len(table) for table in saved if "is_rearranged" not in table.column_names)
         # People's sentences need not hold of a rearranged picture.
+        count = sum(len(table) for table in saved if "is_rearranged" not in table.column_names)
         # CIDEr weighs words by the referents that are scored, so a part's would not compare.
         _save_samples(chunks, folder, names, within, scoring if count == total else None, tagged)
     return splits

@@ -1,6 +1,5 @@
 """`refexp check`: which methods find a known answer with this model, within a time."""
 
-import logging
 import math
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -29,8 +28,6 @@ from modeling_reg.speakers.base import Speaker
 from modeling_reg.speakers.borrowing import shuffled_weights
 from modeling_reg.speakers.options import InMemory
 
-logger = logging.getLogger(__name__)
-
 SECONDS = {OBJECT: 360, PLACE: 60, SHUFFLED: 60}  # after which each stops, if it may
 FURTHER_PICTURES = 20  # at most, for each task but the first
 FURTHER_SHARE = 0.4  # of the pictures under --limit, which those tasks run however long it takes
@@ -55,7 +52,8 @@ def run_check(options: CheckOptions) -> dict[str, Any]:
         ).speaker
         settings = options.settings.fitted(speaker, selection.name)
         optional: list[str] = []
-        if not options.method and speaker.supports(PromptTraces):  # whose cost is the square's
+        if not options.method and speaker.supports(PromptTraces):
+            # These pass over the whole prompt, at a cost that grows with its square.
             optional = [name for name in settings.methods if InputTraces in METHODS[name].needs]
         splits = selection.splits.values()
         planned = Check(speaker, settings, splits, options.limit, options.ask, optional)
