@@ -33,7 +33,7 @@ class CachedSpeaker(RegSpeaker):
         on_cpu = self.model.device.type == "cpu"
         accelerator = Accelerator(cpu=on_cpu, mixed_precision=self.mixed)
         for cache in self.caches:
-            cache.fill(boxes, self.model, self.processor, accelerator)
+            cache.fill(boxes, self.processor, accelerator)
 
     def inputs(self, subjects, conditions):
         assert not conditions.hide

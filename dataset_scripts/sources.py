@@ -120,6 +120,14 @@ def select_quietly(spec: DataSpec, default: DefaultSplits = "test") -> Selection
         return select(replace(spec, skip_bad=True), need_images=False, default=default)
 
 
+def annotations_at_hand(spec: DataSpec) -> Selection:
+    """All splits, without images, as far as they need no more to be fetched than training does."""
+    whole = replace(spec, splits=(), skip_bad=True, limit=spec.limit if spec.streaming else None)
+    with text_encoding(spec.encoding), quietly():
+        source = locate(os.fspath(spec.source), spec.name, spec.split_by, spec.wanted("train"))
+        return read_source(source, whole, need_images=False, default="all", need_boxes=False)
+
+
 def sound_images(
     spec: DataSpec, is_wanted: Callable[[str], bool]
 ) -> Iterator[tuple[str, str, tuple[int, int]]]:

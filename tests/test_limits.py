@@ -176,7 +176,7 @@ def test_a_view_made_in_strips_is_the_resized_square(width, height, strip, has_h
     picture = Image.fromarray(pixels)
     x, y = data.draw(st.integers(0, width - 1)), data.draw(st.integers(0, height - 1))
     hole = (x, y, min(x + 30, width), min(y + 30, height)) if has_hole else None
-    side, left, top = geometry.square_offset(width, height)
+    left, top, side, _ = geometry.frame_of(width, height)
     square, holed = Image.new("RGB", (side, side)), picture.copy()
     if hole:
         holed.paste(0, hole)

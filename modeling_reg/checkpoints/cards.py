@@ -171,11 +171,14 @@ def converted_card(model: RegForConditionalGeneration, file_name: str) -> str:
 def training_notes(
     data: Mapping[str, int],
     other_objects: int,
+    unpictured: int,
     history: Sequence[Mapping[str, Any]],
     best_epoch: int,
     options: Mapping[str, Any],
 ) -> str:
     sources = ", ".join(f"`{name}` ({count:,} referents)" for name, count in data.items())
+    if unpictured:
+        sources += f", and {unpictured:,} further objects without their pictures"
     if other_objects:
         sources += f", and {other_objects:,} further objects with sentences made by rule"
     rows = "\n".join(

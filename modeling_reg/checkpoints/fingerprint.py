@@ -18,10 +18,12 @@ HASHED_FIELDS = (
     "naming_sharpness", "unsure_below", "listener_size", "vocab_size", "max_position_embeddings",
     "pad_token_id", "decoder_start_token_id", "eos_token_id", "styles", "is_encoder_decoder",
     "use_cache", "training_protocol", "partition_dropout", "smallest_box_share",
+    "stretch_views", "free_nouns", "has_blank_kind",
 )  # fmt: skip
 _SINCE_FORMAT_2 = (
     "context_image_size", "kinds", "namings", "naming_sharpness", "unsure_below", "listener_size",
 )  # fmt: skip
+_SINCE_FORMAT_3 = ("stretch_views", "free_nouns", "has_blank_kind")  # hashed where they are set
 _OF_THE_FILE = ("transformers_version", "_from_model_config")
 
 
@@ -32,6 +34,7 @@ def model_fingerprint(model: RegForConditionalGeneration) -> str:
     uses_format_2 = config["context_image_size"] or config["listener_size"] or config["kinds"]
     if config["format_version"] == 1 and not uses_format_2:
         config = {name: value for name, value in config.items() if name not in _SINCE_FORMAT_2}
+    config = {name: value for name, value in config.items() if value or name not in _SINCE_FORMAT_3}
     text = f"{config}{weights_digest(model.state_dict())}"
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
@@ -50,6 +53,7 @@ def checkpoint_fingerprint(
             image_processor.grid_size,
             image_processor.partitions,
             image_processor.extra_partitions,
+            *["stretched"] * image_processor.stretch_views,
         ],
         [tokenizer[name] for name in ("normalizer", "pre_tokenizer", "model", "added_tokens")],
         [processor.styles, processor.tokenizer.special_tokens_map],

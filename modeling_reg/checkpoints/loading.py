@@ -117,6 +117,10 @@ def assemble(config: RegConfig, tokenizer: Any) -> tuple[RegForConditionalGenera
     generation.suppress_tokens = sorted(set(tokenizer.all_special_ids) - {config.eos_token_id})
     generation._from_model_config = False
     image_processor = RegImageProcessor(
-        config.image_size, config.grid_size, config.partitions or (), config.extra_partitions
+        config.image_size,
+        config.grid_size,
+        config.partitions or (),
+        config.extra_partitions,
+        config.stretch_views,
     )
     return model, RegProcessor(image_processor, tokenizer, config.styles or ())

@@ -115,9 +115,11 @@ def write_array(path: Path, values: np.ndarray) -> None:
     write_entry(path, content.getvalue())
 
 
-def read_array(path: Path) -> np.ndarray:
+def read_array(path: Path, lazily: bool = False) -> np.ndarray:
     """Ask `has_entry` once first. Training reads each array in every epoch, so this does not."""
-    return np.load(path, allow_pickle=False)  # which stops before the checksum
+    return np.load(
+        path, "r" if lazily else None, allow_pickle=False
+    )  # which stops before the checksum
 
 
 def cached_folder(folder: Path, fill: Callable[[Path], object]) -> Path:

@@ -33,6 +33,7 @@ class CiderScorer:
         for item in self._references:
             self._frequency.update({g for words in item for n in ORDERS for g in ngrams(words, n)})
         self._items = sum(map(bool, self._references))
+        self._last: tuple[int, list[_Sentence]] = -1, []  # candidates come item by item
 
     @property
     def is_defined(self) -> bool:
@@ -45,7 +46,9 @@ class CiderScorer:
         if not references or not self.is_defined:
             return math.nan
         weighed = self._weigh(tokenize(candidate))
-        total = sum(_similarity(weighed, self._weigh(words)) for words in references)
+        if (last := self._last)[0] != index:
+            last = self._last = index, [*map(self._weigh, references)]
+        total = sum(_similarity(weighed, reference) for reference in last[1])
         return SCALE * total / len(references)
 
     def _weigh(self, words: list[str]) -> _Sentence:

@@ -11,7 +11,7 @@ from modeling_reg.core.layout import Grid, PartitionLayout
 from .comparison import COMPARISON_SIZES, VISUAL_COMPARISON, comparisons_in
 from .saved_code import SelfContained
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 VISUAL_PARTITIONS = ("target", "context")
 PAPER_PARTITIONS = ("target", "location", "context")
 SIZES = (
@@ -45,6 +45,7 @@ class RegConfig(SelfContained, PreTrainedConfig):
     image_size: int = 224
     context_image_size: int = 0
     grid_size: int = 14
+    stretch_views: bool = False
 
     backbone: str = "timm/resnet101.tv2_in1k"
     backbone_type: str = "timm"
@@ -68,6 +69,8 @@ class RegConfig(SelfContained, PreTrainedConfig):
 
     kinds: int = 0
     namings: int = 0
+    free_nouns: bool = False
+    has_blank_kind: bool = False
     naming_sharpness: float = 1.0
     unsure_below: float = 0.5
 

@@ -1,23 +1,21 @@
 """Words so far and the encoder's states in, a state for each next word out."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers import EncoderDecoderCache
 
 from modeling_reg.core.errors import InputError
 
-from .configuration_reg import VISUAL_PARTITIONS, RegConfig
+from .configuration_reg import RegConfig
 from .encoder import RegEncoderOutput
 from .layers import (
     AttentionObserver,
-    AttentionTrace,
     DecoderLayer,
     UnprojectedMemory,
+    ViewMixer,
     XavierEmbedding,
     sinusoids,
 )
@@ -40,6 +38,9 @@ class RegDecoder(nn.Module):
             # All nouns share a vector, by which one that was never trained on is still read.
             self.noun_embedding = XavierEmbedding(1, width)
             self.register_buffer("is_noun", torch.zeros(config.vocab_size))
+        if config.free_nouns:
+            heads = config.num_attention_heads
+            self.view_gains = nn.Parameter(torch.full((heads,), 0.5 / heads))
         self.embedding_norm = nn.LayerNorm(width, eps=1e-12)
         self.dropout = nn.Dropout(config.dropout)
         self.layers: Any = nn.ModuleList(
@@ -85,10 +86,8 @@ class RegDecoder(nn.Module):
         cross_mask = (visible if referent_index is None else visible[referent_index])[:, None, None]
 
         history = []
-        mixer = (
-            _Mixer(self.config, encoded, referent_index, observer) if self.config.kinds else None
-        )
-        memories = _memories(self.layers, encoded, input_ids.numel(), referent_index, cache)
+        mixer = self._mixer(encoded, referent_index, observer) if self.config.kinds else None
+        memories = self._memories(encoded, input_ids.numel(), referent_index, cache)
         for layer, memory in zip(self.layers, memories, strict=True):
             history.append(states)
             states = layer.self_attn(states, positions, self_mask, cache=cache, observer=observer)
@@ -96,7 +95,9 @@ class RegDecoder(nn.Module):
             states = layer.cross_attn(states, positions, cross_mask, memory, observer=watching)
             states = layer.feed_forward(states)
         states = self.norm(states)
-        return (*history, torch.cat([states, mixer.mixture.to(states)], -1) if mixer else states)
+        if mixer:
+            states = torch.cat([states, (mixer.mixed @ mixer.views).to(states)], -1)
+        return (*history, states)
 
     def _embed(self, input_ids: Tensor) -> Tensor:
         words = self.word_embeddings(input_ids)
@@ -107,66 +108,57 @@ class RegDecoder(nn.Module):
             words = words * (1 - is_noun * (torch.rand_like(is_noun) < NOUN_DROPOUT))
         return words + is_noun * self.noun_embedding.weight
 
-
-class _Mixer:
-    """Watches a cross-attention, and mixes the views' embeddings by its mean over heads."""
-
-    mixture: Tensor  # [sentences, length, embedding]
-
-    def __init__(
+    def _mixer(
         self,
-        config: RegConfig,
         encoded: RegEncoderOutput,
         referent_index: Tensor | None,
         observer: AttentionObserver | None,
-    ) -> None:
-        views, layout = encoded["view_embeddings"], config.layout
-        self.views = views if referent_index is None else views[referent_index]
-        members = [layout.positions([name]) for name in VISUAL_PARTITIONS if name in layout.names]
-        self.members = torch.from_numpy(np.stack(members, axis=1)).to(views)  # [positions, views]
-        self.observer = observer
+    ) -> ViewMixer:
+        rows = slice(None) if referent_index is None else referent_index
+        shares, views = encoded["view_shares"][rows], encoded["view_embeddings"][rows]
+        heads = self.config.num_attention_heads
+        gains = self.view_gains if self.config.free_nouns else views.new_full((heads,), 1 / heads)
+        return ViewMixer(shares, views, gains, observer)
 
-    def __call__(self, trace: AttentionTrace) -> None:
-        self.mixture = trace.weights.mean(1).to(self.views) @ self.members @ self.views
-        if self.observer is not None:
-            self.observer(replace(trace, embeddings=self.members @ self.views))
+    def _memories(
+        self,
+        encoded: RegEncoderOutput,
+        tokens: int,
+        referent_index: Tensor | None,
+        cache: EncoderDecoderCache | None,
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """What each layer's cross-attention reads. Keys and values are projected once per referent
+        and once per generation, or not at all where the `tokens` that read them are few.
+        """
+        last = encoded["last_hidden_state"]
+        referents, length, width = last.shape
 
+        def by_sentence(tensors: tuple[Tensor, Tensor]) -> tuple[Tensor, ...]:
+            if referent_index is None:
+                return tensors
+            return tuple(tensor.index_select(0, referent_index) for tensor in tensors)
 
-def _memories(
-    layers: Any,
-    encoded: RegEncoderOutput,
-    tokens: int,
-    referent_index: Tensor | None,
-    cache: EncoderDecoderCache | None,
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """What each layer's cross-attention reads. Keys and values are projected once per referent and
-    once per generation, or not at all where the `tokens` that read them are few.
-    """
-    last = encoded["last_hidden_state"]
-    referents, length, width = last.shape
+        def positions() -> Tensor:
+            if encoded.position_ids is None:
+                return sinusoids(length, last)
+            return sinusoids(self.config.layout.length, last)[encoded.position_ids]
 
-    def by_sentence(tensors: tuple[Tensor, Tensor]) -> tuple[Tensor, ...]:
-        if referent_index is None:
-            return tensors
-        return tuple(tensor.index_select(0, referent_index) for tensor in tensors)
-
-    unprojected = None
-    for index, layer in enumerate(layers):
-        block = layer.cross_attn
-        if cache is not None and cache.is_updated.get(index):
-            cached = cache.cross_attention_cache.layers[index]
-            yield cached.keys, cached.values
-            continue
-        states = last if encoded.layer_states is None else encoded.layer_states[:, index]
-        # Absorbing takes as many products as projecting at `width / heads` tokens for a referent.
-        if 2 * tokens * block.heads <= referents * width and block.can_absorb():
-            if unprojected is None or encoded.layer_states is not None:
-                with_positions = states + sinusoids(length, states)
-                unprojected = UnprojectedMemory(*by_sentence((with_positions, states)))
-            yield unprojected
-            continue
-        keys, values = by_sentence(block.keys_and_values(states, sinusoids(length, states)))
-        if cache is not None:
-            keys, values = cache.cross_attention_cache.update(keys, values, index)
-            cache.is_updated[index] = True
-        yield keys, values
+        unprojected = None
+        for index, layer in enumerate(self.layers):
+            block = layer.cross_attn
+            if cache is not None and cache.is_updated.get(index):
+                cached = cache.cross_attention_cache.layers[index]
+                yield cached.keys, cached.values
+                continue
+            states = last if encoded.layer_states is None else encoded.layer_states[:, index]
+            # Absorbing takes as many products as projecting at `width / heads` tokens a referent.
+            if 2 * tokens * block.heads <= referents * width and block.can_absorb():
+                if unprojected is None or encoded.layer_states is not None:
+                    unprojected = UnprojectedMemory(*by_sentence((states + positions(), states)))
+                yield unprojected
+                continue
+            keys, values = by_sentence(block.keys_and_values(states, positions()))
+            if cache is not None:
+                keys, values = cache.cross_attention_cache.update(keys, values, index)
+                cache.is_updated[index] = True
+            yield keys, values

@@ -1,8 +1,10 @@
 """Partitions to tokens, and self-attention over the visible ones."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -13,7 +15,7 @@ from modeling_reg.core.packing import Packing
 from .backbone import BACKBONES
 from .comparison import LOCATION_COMPARISON, VISUAL_COMPARISON, look_difference, scaled
 from .configuration_reg import VISUAL_PARTITIONS, RegConfig
-from .layers import AttentionObserver, EncoderLayer, WeightRecorder, sinusoids
+from .layers import AttentionObserver, EncoderLayer, ViewMixer, WeightRecorder, sinusoids
 
 
 @dataclass
@@ -24,6 +26,8 @@ class RegEncoderOutput(ModelOutput):
     attention_mask: Tensor | None = None  # [batch, positions], true where visible
     layer_states: Tensor | None = None  # [batch, layers, positions, width], if layer-wise
     view_embeddings: Tensor | None = None  # [batch, views, embedding], for an open vocabulary
+    view_shares: Tensor | None = None  # [batch, positions, views]: how much of each a state holds
+    position_ids: Tensor | None = None  # [batch, kept], if the states are those kept by packing
     hidden_states: Any = None  # a tuple, with the input and each layer
     attentions: Any = None  # a tuple, with each layer
 
@@ -59,6 +63,9 @@ class RegEncoder(nn.Module):
         self.layers: Any = nn.ModuleList(
             EncoderLayer(config, layer) for layer in range(config.encoder_layers)
         )
+        if config.free_nouns:
+            heads = config.num_attention_heads
+            self.view_gains = nn.Parameter(torch.full((config.encoder_layers, heads), 1 / heads))
         self.norm = nn.LayerNorm(width)
 
     def extract(self, pixel_values: Tensor | None, context_pixel_values: Tensor | None) -> Tensor:
@@ -87,26 +94,25 @@ class RegEncoder(nn.Module):
         neighbour_places: Tensor | None = None,
         neighbour_pixel_values: Tensor | None = None,
         neighbour_features: Tensor | None = None,
+        needed: Tensor | None = None,
     ) -> Tensor:
-        """The input of the first layer, [batch, positions, width]. Features replace pixels."""
+        """The input of the first layer, [batch, positions, width]. Features replace pixels.
+
+        With `needed` [batch, positions], the views' other cells are not computed.
+        """
         tokens: dict[str, Tensor] = {}
         dtype = self.norm.weight.dtype
         if self.views:
             if features is None:
                 features = self.extract(pixel_values, context_pixel_values)
-            features = features.to(dtype)
             if VISUAL_COMPARISON in self.config.comparisons and neighbour_places is not None:
                 present = neighbour_places[..., 4] > 0
                 if neighbour_features is None:
                     neighbour_features = self._pooled(neighbour_pixel_values, present)
-                target, others = features[:, 0].mean(1), neighbour_features.to(dtype)
+                target, others = features[:, 0].to(dtype).mean(1), neighbour_features.to(dtype)
                 difference = look_difference(target, others, present)[:, None]
                 tokens[VISUAL_COMPARISON] = self.look_projection(difference)
-            if self.training and self.config.feature_dropout:
-                # Whole channels: neighbouring cells are too alike for single values to matter.
-                channels = torch.ones_like(features[:, :, :1])
-                features = features * F.dropout(channels, self.config.feature_dropout)
-            tokens |= zip(self.views, self.projection(features).unbind(1), strict=True)
+            tokens |= zip(self.views, self._projected(features, needed).unbind(1), strict=True)
         if "location" in self.layout.names and location is not None:
             tokens["location"] = self.location_projection(self._waves(location).to(dtype))
         if LOCATION_COMPARISON in self.config.comparisons and neighbour_places is not None:
@@ -123,6 +129,25 @@ class RegEncoder(nn.Module):
         embeds = torch.cat([tokens[name].to(dtype) for name in self.layout.names], dim=1)
         return embeds + self.position_embeddings.weight if self.config.learned_positions else embeds
 
+    def _projected(self, features: Tensor, needed: Tensor | None) -> Tensor:
+        """[batch, views, cells, channels] -> [batch, views, cells, width]."""
+        cells: Any = ...
+        if needed is not None:
+            parts = [self.layout[name].of(needed) for name in self.views]
+            cells = torch.stack(parts, dim=1).nonzero(as_tuple=True)
+        chosen = features[cells].to(self.norm.weight.dtype)
+        if self.training and self.config.feature_dropout:
+            # Whole channels: neighbouring cells are too alike for single values to matter.
+            channels = chosen.new_ones(features[:, :, :1].shape)
+            kept = F.dropout(channels, self.config.feature_dropout).expand_as(features)
+            chosen = chosen * kept[cells]
+        projected = self.projection(chosen)
+        if needed is None:
+            return projected
+        return projected.new_zeros(*features.shape[:3], projected.shape[-1]).index_put(
+            cells, projected
+        )
+
     def _pooled(self, pixels: Tensor | None, present: Tensor) -> Tensor:
         """Each neighbour's features, mean over its cells. Only those `present` are looked at."""
         if pixels is None:
@@ -136,6 +161,32 @@ class RegEncoder(nn.Module):
         if features is None or not self.config.kinds:
             return None
         return self.backbone.embeddings(features[:, :, 0].to(self.norm.weight.dtype))  # type: ignore[operator]
+
+    def own_views(self, packing: Packing) -> Tensor | None:
+        """[batch, kept, views]: at first a cell holds all of its own view's embedding."""
+        if not self.config.kinds:
+            return None
+        members = np.stack([self.layout.positions([name]) for name in self.views], axis=1)
+        return torch.from_numpy(members).to(self.norm.weight)[packing.index]
+
+    def attend(
+        self,
+        layer: int,
+        states: Tensor,
+        packing: Packing,
+        shares: Tensor | None,
+        views: Tensor | None,
+        observer: AttentionObserver | None,
+    ) -> tuple[Tensor, Tensor | None]:
+        """One layer's attention: the packed states and their shares of the views, after it."""
+        positions = sinusoids(self.layout.length, states)[packing.index]
+        block = partial(
+            self.layers[layer].self_attn, states, positions, packing.visible[:, None, None]
+        )
+        if shares is None or not self.config.free_nouns:
+            return block(observer=observer), shares
+        mixer = ViewMixer(shares, views, self.view_gains[layer], observer)
+        return block(observer=mixer), shares + mixer.mixed
 
     def _waves(self, location: Tensor) -> Tensor:  # [batch, n] -> [batch, n, 1 + 2 * frequencies]
         rates = torch.pi * 2 ** torch.arange(self.config.location_frequencies).to(location)
@@ -159,38 +210,51 @@ class RegEncoder(nn.Module):
         neighbour_places: Tensor | None = None,
         neighbour_pixel_values: Tensor | None = None,
         neighbour_features: Tensor | None = None,
+        packed: bool = False,
     ) -> RegEncoderOutput:
         """No token reads a hidden one, so they are skipped unless their own outputs are wanted.
 
         An `observer` sees packed tokens: pass the `packing` too, to map them to positions.
+        With `packed` the output leaves hidden tokens out too, which spares the decoder their cost.
         """
         if visible is None:
             raise ValueError("`visible` is missing. Pass all that the processor returns.")
+        visible = visible.bool()
         if inputs_embeds is None:
             if self.views and features is None:
                 features = self.extract(pixel_values, context_pixel_values)
             neighbours = neighbour_places, neighbour_pixel_values, neighbour_features
-            inputs_embeds = self.embed(None, None, location, extra_values, features, *neighbours)
-        visible = visible.bool()
+            inputs_embeds = self.embed(
+                None,
+                None,
+                location,
+                extra_values,
+                features,
+                *neighbours,
+                visible if packed else None,
+            )
         packing = packing or Packing(visible, not (output_attentions or output_hidden_states))
         recorder = WeightRecorder(observer) if output_attentions else None
 
-        states = packing.pack(inputs_embeds)
-        positions = sinusoids(self.layout.length, states)[packing.index]
-        mask = packing.visible[:, None, None]
+        states, shares = packing.pack(inputs_embeds), self.own_views(packing)
         history = [states]
-        for layer in self.layers:
-            states = layer.self_attn(states, positions, mask, observer=recorder or observer)
+        for index, layer in enumerate(self.layers):
+            states, shares = self.attend(index, states, packing, shares, None, recorder or observer)
             states = layer.feed_forward(states)
             history.append(states)
 
+        def placed(values: Tensor) -> Tensor:
+            return values if packed else packing.unpack(values)
+
         layerwise = self.config.layerwise_connections
-        read = [packing.unpack(self.norm(outputs)) for outputs in history[1 if layerwise else -1 :]]
+        read = [placed(self.norm(outputs)) for outputs in history[1 if layerwise else -1 :]]
         return RegEncoderOutput(
             last_hidden_state=read[-1],
-            attention_mask=visible,
+            attention_mask=packing.visible if packed else visible,
             layer_states=torch.stack(read, dim=1) if layerwise else None,
             view_embeddings=self.view_embeddings(features),
+            view_shares=None if shares is None else placed(shares),
+            position_ids=packing.index if packed else None,
             hidden_states=(*history[:-1], read[-1]) if output_hidden_states else None,
             attentions=recorder.weights["encoder"] if recorder else None,
         )

@@ -30,22 +30,26 @@ STRIP_PIXELS = 1 << 21
 Augment = Callable[[Image.Image], Image.Image]
 
 
-def square_offset(width: int, height: int) -> tuple[int, int, int]:
-    """Side of the padded square, and the picture's left and top within it."""
+def frame_of(width: int, height: int, stretch: bool = False) -> PixelCorners:
+    """Left and top of the picture in what gets resized, and that frame's width and height."""
+    if stretch:
+        return 0, 0, width, height
     side = max(width, height)
-    return side, round((side - width) / 2), round((side - height) / 2)
+    return round((side - width) / 2), round((side - height) / 2), side, side
 
 
-def square_view(picture: Image.Image, size: int, hole: PixelCorners | None = None) -> Image.Image:
-    """The picture, less the hole, padded to a square with black and resized.
+def square_view(
+    picture: Image.Image, size: int, hole: PixelCorners | None = None, stretch: bool = False
+) -> Image.Image:
+    """The picture, less the hole, padded to a square with black unless stretched, and resized.
 
     Pillow resizes each row and then each column. Doing the first a few rows at a time gives the
     same pixels without the square, which for a panorama would take gigabytes.
     """
-    side, left, top = square_offset(*picture.size)
-    narrow, step = Image.new("RGB", (size, side)), max(1, STRIP_PIXELS // side)
+    left, top, width, height = frame_of(*picture.size, stretch)
+    narrow, step = Image.new("RGB", (size, height)), max(1, STRIP_PIXELS // width)
     for start in range(0, picture.height, step):
-        strip = Image.new("RGB", (side, min(step, picture.height - start)))
+        strip = Image.new("RGB", (width, min(step, picture.height - start)))
         strip.paste(picture, (left, -start))
         if hole:
             strip.paste(0, (hole[0] + left, hole[1] - start, hole[2] + left, hole[3] - start))
@@ -55,38 +59,48 @@ def square_view(picture: Image.Image, size: int, hole: PixelCorners | None = Non
     return narrow.resize((size, size), Image.Resampling.BILINEAR)
 
 
-def target_view(image: Image.Image, box: Box, size: int) -> Image.Image:
-    return square_view(image.crop(pixel_corners(box, *image.size)), size)
+def target_view(image: Image.Image, box: Box, size: int, stretch: bool = False) -> Image.Image:
+    return square_view(image.crop(pixel_corners(box, *image.size)), size, None, stretch)
 
 
-def context_view(image: Image.Image, box: Box, size: int) -> Image.Image:
-    return square_view(image, size, hole=pixel_corners(box, *image.size))
+def context_view(image: Image.Image, box: Box, size: int, stretch: bool = False) -> Image.Image:
+    return square_view(image, size, pixel_corners(box, *image.size), stretch)
 
 
-def view_grids(box: Box, width: int, height: int, grid: int) -> dict[str, Grid]:
+def view_grids(
+    box: Box, width: int, height: int, grid: int, stretch: bool = False
+) -> dict[str, Grid]:
     """Where in the image the cells of each view lie."""
 
-    def padded(window: PixelCorners, hole: PixelCorners | None = None) -> Grid:
-        side, left, top = square_offset(window[2] - window[0], window[3] - window[1])
+    def framed(window: PixelCorners, hole: PixelCorners | None = None) -> Grid:
+        left, top, across, down = frame_of(window[2] - window[0], window[3] - window[1], stretch)
         x, y = window[0] - left, window[1] - top
-        return Grid(grid, grid, (x, y, x + side, y + side), window, hole)
+        return Grid(grid, grid, (x, y, x + across, y + down), window, hole)
 
     corners = pixel_corners(box, width, height)
-    return {"target": padded(corners), "context": padded((0, 0, width, height), hole=corners)}
+    return {"target": framed(corners), "context": framed((0, 0, width, height), hole=corners)}
 
 
 def visible_cells(
-    width: int, height: int, size: int, grid: int, hole: PixelCorners | None = None
+    width: int,
+    height: int,
+    size: int,
+    grid: int,
+    hole: PixelCorners | None = None,
+    stretch: bool = False,
 ) -> np.ndarray:
     """[grid, grid]: true where a cell's top-left pixel touches neither padding nor hole.
 
     This equals resizing the full mask bilinearly and then sampling it, without building it.
     """
-    side = max(width, height)
     sampled = (np.arange(grid) * size // grid).astype(np.float32)
-    source = np.maximum((sampled + 0.5) * np.float32(side / size) - 0.5, 0)
-    taps = np.minimum(np.stack([np.floor(source), np.ceil(source)]), side - 1)  # [2, grid]
-    xs, ys = taps - (side - width) // 2, taps - (side - height) // 2
+
+    def taps(length: int, side: int) -> np.ndarray:  # [2, grid], in the picture's pixels
+        source = np.maximum((sampled + 0.5) * np.float32(side / size) - 0.5, 0)
+        nearest = np.minimum(np.stack([np.floor(source), np.ceil(source)]), side - 1)
+        return nearest - (side - length) // 2
+
+    xs, ys = map(taps, (width, height), frame_of(width, height, stretch)[2:])
     visible = np.outer(((ys >= 0) & (ys < height)).all(0), ((xs >= 0) & (xs < width)).all(0))
     if hole:
         x1, y1, x2, y2 = hole
@@ -94,13 +108,17 @@ def visible_cells(
     return visible
 
 
-def target_cells(box: Box, width: int, height: int, size: int, grid: int) -> np.ndarray:
+def target_cells(
+    box: Box, width: int, height: int, size: int, grid: int, stretch: bool = False
+) -> np.ndarray:
     x1, y1, x2, y2 = pixel_corners(box, width, height)
-    return visible_cells(x2 - x1, y2 - y1, size, grid)
+    return visible_cells(x2 - x1, y2 - y1, size, grid, None, stretch)
 
 
-def context_cells(box: Box, width: int, height: int, size: int, grid: int) -> np.ndarray:
-    return visible_cells(width, height, size, grid, hole=pixel_corners(box, width, height))
+def context_cells(
+    box: Box, width: int, height: int, size: int, grid: int, stretch: bool = False
+) -> np.ndarray:
+    return visible_cells(width, height, size, grid, pixel_corners(box, width, height), stretch)
 
 
 def normalise_pixels(rgb: np.ndarray) -> np.ndarray:
@@ -119,10 +137,11 @@ class RegImageProcessor(SelfContained, BaseImageProcessor):
         grid_size: int = 14,
         partitions: Sequence[str] = PAPER_PARTITIONS,
         extra_partitions: Mapping[str, int] | None = None,
+        stretch_views: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.image_size, self.grid_size = image_size, grid_size
+        self.image_size, self.grid_size, self.stretch_views = image_size, grid_size, stretch_views
         self.partitions, self.extra_partitions = list(partitions), dict(extra_partitions or {})
 
     @property
@@ -138,8 +157,8 @@ class RegImageProcessor(SelfContained, BaseImageProcessor):
     ) -> dict[str, np.ndarray]:
         """The two pictures of one referent."""
         views = {
-            "pixel_values": target_view(image, box, self.image_size),
-            "context_pixel_values": context_view(image, box, self.image_size),
+            "pixel_values": target_view(image, box, self.image_size, self.stretch_views),
+            "context_pixel_values": context_view(image, box, self.image_size, self.stretch_views),
         }
         return {
             name: normalise_pixels(np.asarray(augment(view) if augment else view))
@@ -159,7 +178,8 @@ class RegImageProcessor(SelfContained, BaseImageProcessor):
             return {}
         views = np.zeros((NEIGHBOURS, 3, self.image_size, self.image_size), dtype=np.float32)
         for view, other in zip(views, self.neighbours(box, *image.size, referent), strict=False):
-            view[:] = normalise_pixels(np.asarray(target_view(image, other, self.image_size)))
+            crop = target_view(image, other, self.image_size, self.stretch_views)
+            view[:] = normalise_pixels(np.asarray(crop))
         return {"neighbour_pixel_values": views}
 
     def geometry(
@@ -172,11 +192,12 @@ class RegImageProcessor(SelfContained, BaseImageProcessor):
             for name, size in self.extra_partitions.items()
         }
         places = place_differences(box, self.neighbours(box, width, height, referent))
+        view = box, width, height, self.image_size, self.grid_size, self.stretch_views
         visible = {
             VISUAL_COMPARISON: places[:1, 4] > 0,
             LOCATION_COMPARISON: np.repeat(places[:, 4] > 0, 5),
-            "target": target_cells(box, width, height, self.image_size, self.grid_size).ravel(),
-            "context": context_cells(box, width, height, self.image_size, self.grid_size).ravel(),
+            "target": target_cells(*view).ravel(),
+            "context": context_cells(*view).ravel(),
             "location": np.ones(len(location), dtype=bool),
         } | {name: values != 0 for name, values in extras.items()}
         inputs = {

@@ -5,7 +5,7 @@ queries and keys in every layer, after the norm, and never to values.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -29,6 +29,7 @@ class AttentionTrace:
     weights: Tensor  # [batch, heads, queries, keys]
     outputs: Tensor  # [batch, queries, width]
     embeddings: Tensor | None = None  # [batch, keys, embedding]: further values, alike in all heads
+    gains: Tensor | None = None  # [heads]: the factor with which each head passes those on
 
     @cached_property
     def values(self) -> Tensor:  # [batch, heads, keys, head width]
@@ -203,6 +204,34 @@ class DecoderLayer(nn.Module):
         self.self_attn = Attention(config, "self", layer)
         self.cross_attn = Attention(config, "cross", layer)
         self.feed_forward = FeedForward(config)
+
+
+class ViewMixer:
+    """An observer that lets a block carry the views' embeddings, which an open vocabulary names.
+
+    A token holds a share of each view's embedding. Each head mixes the keys' shares by its
+    weights, as it does their values, and passes them on with its gain.
+    """
+
+    mixed: Tensor  # [batch, queries, views]
+
+    def __init__(
+        self,
+        shares: Tensor,  # [batch, keys, views]
+        views: Tensor | None,  # [batch, views, embedding], for an observer that reads values
+        gains: Tensor,  # [heads]
+        observer: AttentionObserver | None,
+    ) -> None:
+        self.shares, self.views, self.gains, self.observer = shares, views, gains, observer
+
+    def __call__(self, trace: AttentionTrace) -> None:
+        by_head = trace.weights.to(self.shares).flatten(1, 2) @ self.shares
+        self.mixed = (by_head.unflatten(1, (len(self.gains), -1)) * self.gains[:, None, None]).sum(
+            1
+        )
+        if self.observer is not None:
+            embeddings = None if self.views is None else self.shares @ self.views
+            self.observer(replace(trace, embeddings=embeddings, gains=self.gains))
 
 
 class WeightRecorder:

@@ -25,8 +25,8 @@ IGNORED = -100  # a label that carries no loss
 class NamingHead(nn.Module):
     """An open vocabulary: the next word is a trained one, or a slot that a kind's noun fills.
 
-    The kind is read from the views' embeddings as the last cross-attention mixed them. The decoder
-    appends that mixture to its state, so a noun, like any word, comes through the attention alone.
+    The kind is read from the views' embeddings as the attention mixed them. The decoder appends
+    that mixture to its state, so a noun, like any word, comes through the attention alone.
 
     States [..., width + embedding] -> log-probabilities [..., vocabulary].
     """

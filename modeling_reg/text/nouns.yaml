@@ -154,10 +154,11 @@ unsaid:
     officer passenger pilot pioneer pirate pitcher player players police policeman priest princess
     pro queen ref referee rider runner sailor singer sister skateboarder skater skier skiier
     snowboarder soldier son spectator spiderman student surfer surgeon teacher ump umpire waiter
-    waitress wife worker
+    waitress wife worker bro daddy leader momma mommy monk parent photographer santa server
   character: >-
     angry ass bad baldy chick chubby chunky crazy creepy cute drunk dumb fat goofy gross happy
-    hungry lonely nerd pretty sad sexy shit skinny stupid ugly weird
+    hungry lonely nerd pretty sad sexy shit skinny stupid ugly weird bitch creeper crotch fatter fattest funny
+    hottie lisa military mr naked nasty obama omg wtf
   origin: african american arab asian caucasian chinese hispanic indian japanese latino mexican
 # Before a word for a person these would be read as a guess at origin.
 unsaid_of_people: black brown white
@@ -168,9 +169,9 @@ also:
   person: >-
     gentleman, gal, lad, fellow, toddler, infant, teen, teenager, youth, male, female, individual,
     someone, somebody, figure, couple, crowd, blonde, brunette, redhead, grandmother, grandfather,
-    parent, customer, server, vendor, shopper, tourist, traveler, commuter, photographer, musician,
+    customer, vendor, shopper, tourist, traveler, commuter, musician,
     performer, sportsman, motorcyclist, equestrian, swimmer, jogger, fielder, kicker, thrower,
-    firefighter, businesswoman, monk, santa, onlooker, bystander, chick, momma
+    firefighter, businesswoman, onlooker, bystander, chick
   bike: cycle, tricycle
   car: sedan, hatchback, van, minivan, cab, automobile, wagon, coupe
   motorcycle: moped, scooter, cycle, moto, motor cycle, dirtbike, harley

@@ -69,25 +69,58 @@ class Batcher(ABC):
 
     def steps(self, epoch: int) -> list[list[BatchItem]]:
         """The items of each optimiser step: as many as reach `batch_size` sentences."""
-        random = np.random.default_rng([self.options.seed, epoch])
+        if not self.training:
+            return self._in_steps(self.items)
+        options, random = self.options, np.random.default_rng([self.options.seed, epoch])
+        examples = [self.examples[item.example] for item in self.items]
+        pictured = np.array([example.is_pictured for example in examples])
         order = random.permutation(len(self.items))
-        described = [self.examples[item.example].other_object is None for item in self.items]
-        drawn = described | (random.random(len(order)) < self.options.other_objects)
-        order = order[drawn[order]]
+        described = [example.other_object is None for example in examples]
+        drawn = described | (random.random(len(order)) < options.other_objects)
+        if epoch < options.unpictured_epochs:
+            drawn = ~pictured
+        else:
+            drawn &= pictured | in_turn(len(order), options.unpictured_share, epoch, options.seed)
+        seen, unseen = (
+            [self.items[n] for n in order[(drawn & sort)[order]]] for sort in (pictured, ~pictured)
+        )
+        if not unseen:
+            return self._in_steps(seen)
+        # Without a picture the words are the cost, so a step's referents have about equally many.
+        # It has the tokens of `batch_size` average sentences, or short ones would weigh more.
+        per_sentence = sum(map(_tokens, unseen)) / sum(len(item.sentences) for item in unseen)
+        steps = self._in_steps(seen) + self._in_steps(
+            sorted(unseen, key=_tokens), lambda item: _tokens(item) / per_sentence
+        )
+        return [steps[n] for n in random.permutation(len(steps))]
+
+    def _in_steps(
+        self,
+        items: Sequence[BatchItem],
+        size: Callable[[BatchItem], float] = lambda item: len(item.sentences),
+    ) -> list[list[BatchItem]]:
         steps: list[list[BatchItem]] = []
-        room = 0
-        for item in (self.items[index] for index in order) if self.training else self.items:
+        room = 0.0
+        for item in items:
             if room <= 0:
                 steps.append([])
                 room = self.options.batch_size
             steps[-1].append(item)
-            room -= len(item.sentences)
+            room -= size(item)
         return steps
 
     def counts(self, items: Sequence[BatchItem]) -> StepCounts:
         sentences = [sentence for item in items for sentence in item.sentences]
-        tokens = sum(len(s.ids) for s in sentences)
-        return StepCounts(tokens, len(sentences), len(reference_groups_of(items)))
+        return StepCounts(sum(map(_tokens, items)), len(sentences), len(reference_groups_of(items)))
+
+
+def _tokens(item: BatchItem) -> int:
+    return sum(len(sentence.ids) for sentence in item.sentences)
+
+
+def in_turn(count: int, share: float, epoch: int, seed: int) -> np.ndarray:
+    """Which of `count` things an epoch takes, so that each comes once in 1 / `share` epochs."""
+    return (np.random.default_rng(seed).random(count) + epoch * share) % 1 < share
 
 
 def reference_groups_of(items: Sequence[BatchItem]) -> list[ReferenceGroup]:

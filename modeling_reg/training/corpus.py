@@ -18,6 +18,13 @@ from modeling_reg.core.boxes import Box
 from modeling_reg.core.errors import InputError
 from modeling_reg.training.options import TrainOptions
 from modeling_reg.training.other_objects import row_of, rule_based_sentences
+from modeling_reg.training.unpictured import (
+    WITHOUT_ID,
+    HeldOut,
+    is_test,
+    object_key,
+    read_unpictured,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -31,13 +38,14 @@ class TrainingExample:
     dataset: Any
     index: int
     image: str  # its key, which re-compressed copies share
-    digest: str  # of the image's bytes
+    digest: str  # of the image's bytes, if it has the picture
     box: tuple[float, ...]
     category: str | None
     box_share: float
     sentences: dict[str, list[str]]  # by style
     rivals: list[int] = field(default_factory=list)  # the examples that are its distractors
     other_object: dict[str, Any] | None = None  # its columns, if it is one of the row's `objects`
+    is_pictured: bool = True
 
     def with_other_object(
         self, other: dict[str, Any], box: Box, sentences: dict[str, list[str]]
@@ -61,20 +69,29 @@ class TrainingExample:
 
 @dataclass
 class Corpus:
-    train: list[TrainingExample]
+    train: list[TrainingExample]  # the pictured ones come first
     val: list[TrainingExample]
     counts: dict[str, int]  # training referents by style
     fingerprints: list[str]
     other_objects: int = 0
+    unpictured: int = 0
     sources: dict[str, str] = field(default_factory=dict)  # what --data was, by style
 
     @property
     def styles(self) -> list[str]:
         return list(self.counts)
 
+    @property
+    def pictured(self) -> list[TrainingExample]:
+        return self.train[: len(self.train) - self.unpictured]
+
+    def images(self) -> set[str]:
+        """The keys of those that are trained on, if only by their sentences."""
+        return {example.image for example in self.train if not example.image.startswith(WITHOUT_ID)}
+
     def smallest_box(self, before: float | None = None) -> float:
         """A share of the image, under which a box gets flagged. `before` is an earlier stage's."""
-        shares = [example.box_share for example in self.train]
+        shares = [example.box_share for example in self.pictured]
         # So that the smallest itself is not flagged, in float32 too.
         return 0.999 * min(shares if before is None else [*shares, before])
 
@@ -90,11 +107,14 @@ def read_corpus(options: TrainOptions, inherited: Set[str] = frozenset()) -> Cor
         dict[str, ImageInSplit](),
         list[ImageInSplit](),
     )  # the first by `digest`
+    kept_apart = HeldOut()
+    for spec in (*options.specs, *options.unpictured_specs) if options.unpictured else ():
+        kept_apart.add_source(spec)
     for spec in options.specs:
         selection = select(spec, default="train")
         selection.require_boxes("Training")
         style, splits = selection.name, dict(selection.splits)
-        if held := [split for split in splits if _is_test(split)]:
+        if held := [split for split in splits if is_test(split)]:
             raise InputError(f"{held[0]} is a test split, which is not trained on. Change --split.")
         corpus.fingerprints.append(selection.fingerprint)
         val_split = None if spec.splits else splits.pop("val", None)
@@ -116,12 +136,14 @@ def read_corpus(options: TrainOptions, inherited: Set[str] = frozenset()) -> Cor
         corpus.sources[style] = spec.source
         corpus.val += unseen[: options.val_limit]
         held_out.update(key for e in (*val, *unseen) for key in (e.image, e.digest))
+        kept_apart.objects.update(object_key(e.category, e.box) for e in unseen)
         unseen_pictures += (pictures[e.digest]._replace(held_out_in="val") for e in (*val, *unseen))
-        if any(map(_is_test, selection.available)):
+        if any(map(is_test, selection.available)):
             unseen_pictures += _test_pictures(spec, selection.from_coco)
         sources.append((style, train))
     leaked = leaks([*(pictures[e.digest] for _, part in sources for e in part), *unseen_pictures])
     held_out.update(digest for digest, picture in pictures.items() if picture.path in leaked)
+    held_out |= kept_apart.pictures
     for style, examples in sources:
         train = _without(held_out, examples, style)
         if len(train) < len(examples):  # a run that began with them cannot be continued
@@ -131,18 +153,17 @@ def read_corpus(options: TrainOptions, inherited: Set[str] = frozenset()) -> Cor
     corpus.train, corpus.val = _merged(corpus.train), _merged(corpus.val)
     if options.other_objects:
         _add_other_objects(corpus)
+    if options.unpictured:
+        kept_apart.pictures |= held_out
+        _add_unpictured(corpus, options, [style for style, _ in sources], kept_apart)
     _link_rivals(corpus.train)
     return corpus
-
-
-def _is_test(split: str) -> bool:
-    return split.lower().startswith("test")
 
 
 def _test_pictures(spec: DataSpec, from_coco: bool) -> list[ImageInSplit]:
     """Those that are at hand, since training needs none of them."""
     try:
-        test_pictures = sound_images(spec, _is_test)
+        test_pictures = sound_images(spec, is_test)
     except InputError as error:
         logger.info(f"The test pictures of {spec.source} are not at hand. {error}")
         return []
@@ -240,6 +261,24 @@ def _add_other_objects(corpus: Corpus) -> None:
             f"--other-objects: {style} lists no further `objects` with a category. Leave it out."
         )
     logger.info(f"Made sentences for {corpus.other_objects:,} further objects of {style}.")
+
+
+def _add_unpictured(
+    corpus: Corpus, options: TrainOptions, styles: Sequence[str], held_out: HeldOut
+) -> None:
+    examples = []
+    for style, spec in zip(styles, options.unpictured_specs, strict=False):
+        described = (e for e in corpus.train if style in e.sentences and e.other_object is None)
+        pictured = {object_key(example.category, example.box) for example in described}
+        rows, fingerprint = read_unpictured(spec, held_out, pictured)
+        corpus.fingerprints.append(fingerprint)
+        for dataset, index, picture, row in rows:
+            box = tuple(row["bbox"])
+            share = box[2] * box[3] / (row["width"] * row["height"])
+            facts = picture, picture, box, row["category"], share, {style: row["sentences"]}
+            examples.append(TrainingExample(dataset, index, *facts, is_pictured=False))
+    examples = _merged(examples)
+    corpus.train, corpus.unpictured = corpus.train + examples, len(examples)
 
 
 def _link_rivals(examples: Sequence[TrainingExample]) -> None:

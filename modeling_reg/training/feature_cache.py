@@ -27,6 +27,7 @@ from modeling_reg.core.errors import InputError
 from modeling_reg.core.images import open_image
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
+from modeling_reg.speakers.precision.arithmetic import Arithmetic
 from modeling_reg.speakers.reg.encoding import VIEW_INPUTS
 from modeling_reg.training.corpus import TrainingExample
 
@@ -34,12 +35,15 @@ logger = logging.getLogger(__name__)
 
 
 BATCH_SIZES = {"cpu": 8, "mps": 16, "cuda": 64}
+PRECISIONS = {"no": "float32", "bf16": "bfloat16", "fp16": "float16"}  # by Accelerate's names
 
 ComputeArrays = Callable[[list[int]], Iterable[np.ndarray]]
 """Takes places in the list of identities, and gives an array for each."""
 
 CACHE_VERSION = 1  # raise it when the code that makes features changes their values
-FEATURE_FIELDS = ("backbone", "backbone_options", "image_size", "grid_size", "colour_bins")
+FEATURE_FIELDS = (
+    "backbone", "backbone_options", "image_size", "grid_size", "stretch_views", "colour_bins",
+)  # fmt: skip
 
 
 class ArrayCache:
@@ -93,8 +97,8 @@ class ArrayCache:
         logger.info("Caching %.2f GB of features in %s", needed / 1e9, self.folder)
 
 
-def _identity(referent: Mapping[str, Any]) -> str:
-    return f"{image_digest(referent['image'])}{[float(v) for v in referent['bbox']]}"
+def _identity(picture: str, box: Sequence[float]) -> str:
+    return f"{picture}{[float(value) for value in box]}"
 
 
 class FeatureCache:
@@ -107,7 +111,7 @@ class FeatureCache:
         precision: str,
         root: Path | None = None,
     ) -> None:
-        config, backbone, self.view = model.config, model.encoder.backbone, view
+        config, backbone, self.model, self.view = model.config, model.encoder.backbone, model, view
         settings = {name: getattr(config, name) for name in FEATURE_FIELDS} | {
             "version": CACHE_VERSION,
             "view": view,
@@ -115,41 +119,49 @@ class FeatureCache:
             "precision": precision,
             "weights": weights_digest(backbone.state_dict()),
         }
+        self.arithmetic = Arithmetic(PRECISIONS[precision])
         size = 2 * config.grid_size**2 * backbone.channels
         self.arrays = ArrayCache(f"Features ({view})", settings, size, root)
 
     def path(self, referent: Mapping[str, Any]) -> Path:
-        return self.arrays.path(_identity(referent))
+        return self.arrays.path(_identity(image_digest(referent["image"]), referent["bbox"]))
+
+    @torch.no_grad()
+    def extract(self, pixels: Tensor) -> np.ndarray:
+        with self.arithmetic.backbone(self.model.device):
+            features = self.model.encoder.extract_view(self.view, pixels.to(self.model.device))
+        return features.half().cpu().numpy()
+
+    def compute(self, examples: Sequence[TrainingExample], processor: RegProcessor) -> np.ndarray:
+        """Without the disk."""
+        views = [
+            processor.image_processor.views(open_image(row["image"]), tuple(row["bbox"]))
+            for row in (example.row for example in examples)
+        ]
+        return self.extract(torch.from_numpy(np.stack([v[VIEW_INPUTS[self.view]] for v in views])))
 
     def fill(
-        self,
-        examples: Sequence[TrainingExample],
-        model: RegForConditionalGeneration,
-        processor: RegProcessor,
-        accelerator: Accelerator,
+        self, examples: Sequence[TrainingExample], processor: RegProcessor, accelerator: Accelerator
     ) -> list[Path]:
-        def compute(indices: list[int]) -> np.ndarray:
-            rows = [examples[index].row for index in indices]
-            views = [
-                processor.image_processor.views(open_image(row["image"]), tuple(row["bbox"]))
-                for row in rows
-            ]
-            pixels = torch.from_numpy(np.stack([pair[VIEW_INPUTS[self.view]] for pair in views]))
-            with torch.no_grad(), accelerator.autocast():
-                features = model.encoder.extract_view(self.view, pixels.to(accelerator.device))
-            return features.half().cpu().numpy()
-
-        identities = [_identity(example.row) for example in examples]
-        return self.arrays.fill(identities, compute, accelerator)
+        return self.arrays.fill(
+            [_identity(example.digest, example.box) for example in examples],
+            lambda indices: self.compute([examples[index] for index in indices], processor),
+            accelerator,
+        )
 
 
 def text_vectors(
     tower: TextTower, texts: Sequence[str], accelerator: Accelerator, root: Path | None = None
 ) -> Tensor:
     """[texts, width]."""
-    settings = {"version": CACHE_VERSION, "weights": weights_digest(tower.network.state_dict())}
+    precision, weights = accelerator.mixed_precision, weights_digest(tower.network.state_dict())
+    settings = {"version": CACHE_VERSION, "precision": precision, "weights": weights}
     cache = ArrayCache("Texts", settings, 4 * tower.network.config.hidden_size, root)
-    files = cache.fill(
-        texts, lambda indices: tower([texts[i] for i in indices]).cpu().numpy(), accelerator
-    )
+    arithmetic = Arithmetic(PRECISIONS[precision])
+
+    def compute(indices: list[int]) -> np.ndarray:
+        with arithmetic.backbone(accelerator.device):
+            return tower([texts[index] for index in indices]).cpu().numpy()
+
+    files = cache.fill(texts, compute, accelerator)
     return torch.from_numpy(np.stack([read_array(file) for file in files]))

@@ -41,9 +41,12 @@ from modeling_reg.training.reg.presets import new_model
 logger = logging.getLogger(__name__)
 
 MIXED_SHARE, WORD_DROPOUT = 0.25, 0.05  # of trials among all kinds; of words read as unknown
-SHARED_FIELDS = ("backbone", "image_size", "grid_size", "colour_bins", "embedding_size")
+SHARED_FIELDS = (
+    "backbone", "image_size", "grid_size", "stretch_views", "colour_bins", "embedding_size",
+)  # fmt: skip
 SIGLIP_WEIGHTS = np.arange(0, 1.01, 0.1)
-FALSE_FITS = 0.01  # the share of val's sentences that may fit an object of another category
+FALSE_FITS = 0.01  # the share of val's sentences that SigLIP may fit to an object of another kind
+TRUE_FITS = 0.87  # the share that must fit their own object
 
 
 @dataclass
@@ -67,14 +70,19 @@ def _trials(examples: Sequence[TrainingExample], groups: Sequence[list[int]]) ->
     return trials
 
 
-def _training_trials(examples: Sequence[TrainingExample]) -> tuple[list[Trial], list[Trial]]:
-    """Among the objects of a kind, and among all of the picture."""
+def _training_trials(examples: Sequence[TrainingExample]) -> list[list[Trial]]:
+    """Among the objects of a kind, among all of the picture, and without a picture."""
     pictures = defaultdict(list)
     for index, example in enumerate(examples):
         pictures[example.digest].append(index)
-    alike = [[index, *example.rivals] for index, example in enumerate(examples)]
-    mixed = [[n, *(m for m in pictures[e.digest] if m != n)] for n, e in enumerate(examples)]
-    return _trials(examples, alike), _trials(examples, mixed)
+    alike, mixed, unpictured = [], [], []
+    for index, example in enumerate(examples):
+        if example.is_pictured:
+            alike.append([index, *example.rivals])
+            mixed.append([index, *(other for other in pictures[example.digest] if other != index)])
+        else:
+            unpictured.append([index, *example.rivals])
+    return [_trials(examples, groups) for groups in (alike, mixed, unpictured)]
 
 
 def _with_distractors(
@@ -95,35 +103,46 @@ def _with_distractors(
     return examples, groups
 
 
-def _scores(head: ListenerHead, trials: Sequence[Trial], looks: Tensor) -> Tensor:
-    """[trials, most boxes], with −∞ for padding."""
+def _heard(
+    head: ListenerHead, trials: Sequence[Trial], looks: Tensor
+) -> tuple[Tensor, Tensor | None]:
+    """Scores [trials, most boxes], with −∞ for padding; and if the boxes have `looks`, the fit of
+    each sentence to each target, [trials, trials].
+    """
     ids = head.token_ids([trial.text for trial in trials])
     if head.training:
         ids = ids.masked_fill((ids > UNKNOWN) & (torch.rand(ids.shape) < WORD_DROPOUT), UNKNOWN)
     boxes = pad_sequence([torch.tensor(trial.boxes) for trial in trials], True, -1)
     places = pad_sequence([trial.places for trial in trials], True)
-    return head(ids, looks[boxes], places).masked_fill(boxes < 0, -torch.inf)
+    meanings = head.read(ids)
+    seen = head.see(looks[boxes]) if boxes.max() < len(looks) else None
+    scores = head(meanings, seen, places).masked_fill(boxes < 0, -torch.inf)
+    return scores, None if seen is None else head.fits(meanings, seen[:, 0])
 
 
 def _train_epoch(
     head: ListenerHead,
     optimiser: torch.optim.Optimizer,
-    trials: tuple[list[Trial], list[Trial]],
+    trials: Sequence[list[Trial]],
     looks: Tensor,
     options: TrainOptions,
 ) -> None:
     batches = []
-    for pool, share in zip(trials, (1.0, MIXED_SHARE), strict=True):
+    for pool, share in zip(trials, (1.0, MIXED_SHARE, options.unpictured_share), strict=True):
         weights = [options.other_objects if trial.is_rule_based else 1 for trial in pool]
-        shares = torch.tensor([share * weight for weight in weights])
-        drawn = [pool[n] for n in torch.randperm(len(pool)) if torch.rand(()) < shares[n]]
+        is_drawn = (torch.rand(len(pool)) < share * torch.tensor(weights)).tolist()
+        drawn = [pool[n] for n in torch.randperm(len(pool)).tolist() if is_drawn[n]]
         drawn.sort(key=lambda trial: len(trial.boxes))  # little padding
         size = options.batch_size
         batches += [drawn[start : start + size] for start in range(0, len(drawn), size)]
     head.train()
     for index in torch.randperm(len(batches)):
         optimiser.zero_grad()
-        (-_scores(head, batches[index], looks).log_softmax(1)[:, 0].mean()).backward()
+        scores, fits = _heard(head, batches[index], looks)
+        loss = -scores.log_softmax(1)[:, 0].mean()
+        if fits is not None:  # its own target counts as much as all others together
+            loss = loss + F.softplus(-fits.diagonal()).mean() + F.softplus(fits).mean()
+        loss.backward()
         optimiser.step()
 
 
@@ -144,18 +163,25 @@ def _fits_above(
     return float(np.quantile(wrong.numpy(), 1 - FALSE_FITS))
 
 
+def _suits_above(config: ListenerConfig, learned: Tensor, logits: Tensor) -> float:
+    """From each val sentence's two scores for its own target. A place alone has no logit."""
+    scores = learned + config.siglip_weight * logits
+    scores[logits.isnan() | (logits > config.fits_above)] = torch.finfo(scores.dtype).max
+    return float(scores.quantile(1 - TRUE_FITS, interpolation="lower"))
+
+
 def _looks(
     examples: Sequence[TrainingExample], pair: Any, accelerator: Accelerator, options: TrainOptions
 ) -> Tensor:
     (model, processor), config = pair, pair[0].config
     cache = FeatureCache(model, "target", accelerator.mixed_precision, options.cache_dir)
     looks = []
-    for example, file in zip(
-        examples, cache.fill(examples, model, processor, accelerator), strict=True
-    ):
+    for example, file in zip(examples, cache.fill(examples, processor, accelerator), strict=True):
         row = example.row
         size = row["width"], row["height"], config.image_size, config.grid_size
-        visible = torch.from_numpy(target_cells(box_numbers(row["bbox"]), *size).ravel())
+        visible = torch.from_numpy(
+            target_cells(box_numbers(row["bbox"]), *size, config.stretch_views).ravel()
+        )
         looks.append(looks_of(model.encoder.backbone, torch.from_numpy(read_array(file)), visible))
     return torch.stack(looks)
 
@@ -174,7 +200,7 @@ def train_listener(options: TrainOptions) -> None:
     pair = new_model("open", changes=options.model)
     shape = pair[0].to(accelerator.device).eval().config
     looks, val_looks = (
-        _looks(examples, pair, accelerator, options) for examples in (corpus.train, val_examples)
+        _looks(examples, pair, accelerator, options) for examples in (corpus.pictured, val_examples)
     )
 
     siglip_model = load_siglip(shape.backbone)
@@ -182,6 +208,7 @@ def train_listener(options: TrainOptions) -> None:
     config = ListenerConfig(
         **{name: getattr(shape, name) for name in SHARED_FIELDS},
         backbone_digest=weights_digest(siglip_model.state_dict()),
+        suits_above=0.0,
         words=sorted(word for word, count in counts.items() if count >= options.min_word_count),
     )
     tower = TextTower(shape.backbone, accelerator.device, siglip_model)
@@ -192,6 +219,7 @@ def train_listener(options: TrainOptions) -> None:
     logits = tower.scale * vectors @ val_looks[:, : config.embedding_size].T + tower.bias
     logits[[caption is None for caption in captions]] = torch.nan
     config.fits_above = _fits_above(logits, val, val_examples)
+    own_logits = logits[range(len(val)), [trial.boxes[0] for trial in val]]
     siglip = pad_sequence(
         [row[c.boxes] for row, c in zip(logits.nan_to_num(), val, strict=True)], True
     )
@@ -206,7 +234,8 @@ def train_listener(options: TrainOptions) -> None:
         adamw.param_groups[0]["lr"] = options.learning_rate * (1 - epoch / options.epochs)
         _train_epoch(head, adamw, trials, looks, options)
         with torch.no_grad():
-            scores = _scores(head.eval(), val, val_looks)
+            scores, fits = _heard(head.eval(), val, val_looks)
+        assert fits is not None
         targets = torch.zeros(len(val), dtype=torch.long)
         loss, weight = min(
             (F.cross_entropy(scores + w * siglip, targets).item(), w) for w in SIGLIP_WEIGHTS
@@ -215,8 +244,9 @@ def train_listener(options: TrainOptions) -> None:
         logger.info(f"Epoch {epoch + 1}: validation loss {loss:.3f}, {right:.1%} understood.")
         if loss < best[0]:
             config.siglip_weight = round(float(weight), 1)
+            config.suits_above = _suits_above(config, fits.diagonal(), own_logits)
             best = loss, copy.deepcopy(head)
     if best[1] is None:
         raise InputError("The listener's training diverged. Lower the learning rate.")
     with atomic_folder(options.output) as scratch:
-        save_head(scratch, best[1], {example.image for example in corpus.train})
+        save_head(scratch, best[1], corpus.images())

@@ -5,6 +5,7 @@ is a pydantic model, which remembers what was given: a preset fills in only the 
 """
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -88,6 +89,7 @@ ADAPTER_OPTIONS = ("prompt", "processor_options", "precision", "trust_remote_cod
 REG_OPTIONS = (  # of the paper's model alone
     "preset", "model", "pretrained", "min_word_count", "plain_people", "protocol", "objective",
     "ce_weight", "backbone_learning_rate", "label_smoothing", "token_dropout", "compile",
+    "unpictured",
 )  # fmt: skip
 DROPOUTS = ("dropout", "attention_dropout", "feature_dropout")
 FREE_ON_RESUME = {
@@ -96,6 +98,7 @@ FREE_ON_RESUME = {
     "push_to_hub", "hub_model_id", "hub_private_repo",
     # These say where things lie. What lies there is compared instead.
     "data", "images", "encoding", "start_from", "revision", "trust_remote_code", "prompt",
+    "unpictured",
 }  # fmt: skip
 
 
@@ -171,6 +174,22 @@ class TrainOptions(BaseModel):
             panel=DATA,
         ),
         Field(ge=0, le=1),
+    ] = 0
+    unpictured: Annotated[
+        list[str],
+        Option(
+            "Further referents whose pictures you lack. Repeatable: the first has the style of the "
+            "first dataset, and so on.",
+            panel=DATA,
+        ),
+    ] = []
+    unpictured_share: Annotated[
+        float, Option("Share of them to learn in each epoch.", panel=DATA), Field(ge=0, le=1)
+    ] = 0.25
+    unpictured_epochs: Annotated[
+        int,
+        Option("The first N epochs learn all of them, and nothing else.", panel=DATA),
+        Field(ge=0),
     ] = 0
 
     output: Annotated[Path, Option("Folder for the best epoch and the logs.")]
@@ -337,7 +356,7 @@ class TrainOptions(BaseModel):
     ] = True
     cache_dir: Annotated[Path | None, Option("Where those features go.", panel=MACHINE)] = None
 
-    @field_validator("data", "name", "split", "plugin", "report_to", mode="before")
+    @field_validator("data", "unpictured", "name", "split", "plugin", "report_to", mode="before")
     @classmethod
     def _one_or_many(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value
@@ -347,7 +366,7 @@ class TrainOptions(BaseModel):
     def _yaml_no(cls, value: Any) -> Any:
         return "no" if value is False else value  # YAML reads a bare `no` as false
 
-    @field_validator("output", "cache_dir", "start_from", "data", "plugin")
+    @field_validator("output", "cache_dir", "start_from", "data", "unpictured", "plugin")
     @classmethod
     def _home(cls, value: Any) -> Any:
         return [*map(_expanded, value)] if isinstance(value, list) else _expanded(value)
@@ -361,7 +380,7 @@ class TrainOptions(BaseModel):
         check_device(self.device)
         plugin_files(self.plugin)
         self._specs = self._data_specs(reading | {"images": _expanded(reading.get("images"))})
-        for spec in self._specs:
+        for spec in (*self._specs, *self.unpictured_specs):
             spec.check_exists()
 
     def _check_combinations(self) -> None:
@@ -371,6 +390,10 @@ class TrainOptions(BaseModel):
             raise InputError(
                 "--precision is for --from a vision-language model. Use --mixed-precision."
             )
+        if not self.unpictured:
+            self.refuse_changed(("unpictured_share", "unpictured_epochs"), "is for --unpictured")
+        elif not (self.unpictured_share or self.unpictured_epochs):
+            raise InputError("No epoch would learn --unpictured. Raise --unpictured-share.")
         if self.objective != "ce" and not self.start_from:
             raise InputError(f"--objective {self.objective} refines a trained model. Pass --from.")
         if self.objective != "ce" and self.protocol == "original":
@@ -394,6 +417,19 @@ class TrainOptions(BaseModel):
     def specs(self) -> list[DataSpec]:
         """One for each dataset to train on."""
         return self._specs
+
+    @property
+    def unpictured_specs(self) -> list[DataSpec]:
+        """Each is read as the dataset in its place is."""
+        if len(self.unpictured) > len(self.specs):
+            raise InputError(
+                f"Got {len(self.unpictured)} --unpictured for {len(self.specs)} datasets. Give at "
+                "most one for each, in their order."
+            )
+        return [
+            replace(spec, source=source, images=None, limit=None, streaming=False)
+            for spec, source in zip(self.specs, self.unpictured, strict=False)
+        ]
 
     @property
     def needs_rivals(self) -> bool:
@@ -433,6 +469,8 @@ class TrainOptions(BaseModel):
         reading = {name: getattr(self.specs[0], name) for name in _READING_NAMES}
         if not reading["all_objects"]:  # the records of released runs lack it, and must be equal
             del reading["all_objects"]
+        if not self.unpictured:  # likewise
+            del values["unpictured_share"], values["unpictured_epochs"]
         ordered = {"name": self.name, "split": self.split} | reading | values
         return {name: value for name, value in ordered.items() if name not in FREE_ON_RESUME}
 

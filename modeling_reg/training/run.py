@@ -55,7 +55,11 @@ def _refuse_own_inputs(options: TrainOptions, folder: RunFolder) -> None:
     start = options.start_from and as_stored(options.start_from)
     if start and start.exists() and folder.path.exists() and start.samefile(folder.path):
         raise InputError("--from and --output are the same folder. Choose another --output.")
-    inputs = [*map(Path, options.data), *options.plugin, *with_contents(options.start_from)]
+    inputs = [
+        *map(Path, (*options.data, *options.unpictured)),
+        *options.plugin,
+        *with_contents(options.start_from),
+    ]
     for file in checkpoint_files(folder.path):
         refuse_inputs(file, inputs)
 
@@ -82,7 +86,7 @@ def _run(
         **options.settings(),
         **task.starting_point,
     }
-    images = inherited | {example.image for example in corpus.train}
+    images = inherited | corpus.images()
     if not options.overwrite:
         folder.refuse_other_run(identity)
 
@@ -98,7 +102,7 @@ def _run(
 
     def card(progress: Progress) -> str:
         best = progress.best["epoch"] if progress.best else 0
-        data = corpus.counts, corpus.other_objects
+        data = corpus.counts, corpus.other_objects, corpus.unpictured
         summary = TrainingSummary(
             training_notes(*data, progress.history, best, options.settings()),
             options.hub_model_id or folder.path.resolve().name,

@@ -106,7 +106,7 @@ def test_a_very_long_text_is_heard_by_its_start(folder, rows):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "Upgrade"),
+        ({"format_version": 3}, "Upgrade"),
         ({"backbone_digest": "0"}, "not those"),
         ({"words": []}, "Could not load"),
     ],

@@ -24,20 +24,22 @@ def boxes(draw):
     return box, width, height
 
 
-def resized_mask(hidden, size, grid):
+def resized_mask(hidden, size, grid, stretch):
     """The slow way: pad the whole mask, resize it, and sample it."""
     height, width = hidden.shape
     side = max(width, height)
     square = torch.ones(side, side)
     top, left = (side - height) // 2, (side - width) // 2
     square[top : top + height, left : left + width] = hidden
-    resized = F.interpolate(square[None, None], size=size, mode="bilinear") != 0
+    resized = (
+        F.interpolate((hidden if stretch else square)[None, None], size=size, mode="bilinear") != 0
+    )
     return ~F.interpolate(resized.float(), size=grid).bool()[0, 0].numpy()
 
 
-@given(boxes(), st.sampled_from([(224, 14), (224, 8), (48, 6)]))
-def test_visible_cells_equal_the_resized_mask(case, sizes):
-    box, width, height = case
+@given(boxes(), st.sampled_from([(224, 14), (224, 8), (48, 6)]), st.booleans())
+def test_visible_cells_equal_the_resized_mask(case, sizes, stretch):
+    (box, width, height), sizes = case, (*sizes, stretch)
     x1, y1, x2, y2 = pixel_corners(box, width, height)
     hole = torch.zeros(height, width)
     hole[y1:y2, x1:x2] = 1
@@ -57,6 +59,8 @@ def test_views_equal_pillows_padding(case):
     for view, part in ((target_view, pixels[y1:y2, x1:x2]), (context_view, holed)):
         padded = ImageOps.pad(Image.fromarray(part), (max(part.shape[:2]),) * 2)
         assert view(image, box, 32) == padded.resize((32, 32), Image.Resampling.BILINEAR)
+        stretched = Image.fromarray(part).resize((32, 32), Image.Resampling.BILINEAR)
+        assert view(image, box, 32, stretch=True) == stretched
 
 
 def test_visibility_matches_the_authors_masks(shared):

@@ -14,7 +14,7 @@ from modeling_reg.inference.models import load_speaker
 from modeling_reg.model.image_processing_reg import normalise_pixels
 from modeling_reg.speakers.base import EncodingOptions
 from modeling_reg.speakers.stimuli import open_stimuli
-from modeling_reg.text.nouns import kinds
+from modeling_reg.training.reg.open_vocabulary import kind_words
 from modeling_reg.training.reg.presets import new_model
 
 REFERENT = referents_in("coffee")[1]
@@ -39,23 +39,35 @@ def test_a_views_embedding_is_siglips_own(pair, siglip_shape):
     torch.testing.assert_close(ours[0], (theirs / theirs.norm()).expand(16, -1), atol=1e-5, rtol=0)
 
 
+@pytest.mark.parametrize("free_nouns", [True, False])
 @torch.no_grad()
-def test_the_probabilities_follow_from_the_states_and_the_attention_that_is_shown(pair):
+def test_the_probabilities_follow_from_the_states_and_the_attention_that_is_shown(
+    pair, monkeypatch, free_nouns
+):
     model, processor = pair
+    monkeypatch.setattr(model.config, "free_nouns", free_nouns)
     inputs, head, layout = inputs_of(processor), model.head, model.config.layout
     outputs = model(**inputs, output_attentions=True, output_hidden_states=True)
     features = model.encoder.extract(inputs.pixel_values, inputs.context_pixel_values)
     views = dict(zip(("target", "context"), features[0, :, 0, 16:32] / 4, strict=True))
     vocabulary = processor.tokenizer.get_vocab()
+    held, gains = torch.zeros(layout.length, 16), torch.full((4,), 1 / 4)
+    for name, view in views.items():
+        held[layout.positions([name])] = view
+    if free_nouns:
+        by_head = zip(model.encoder.view_gains[0], outputs.encoder_attentions[0][0], strict=True)
+        held = held + sum(gain * weights @ held for gain, weights in by_head)
+        gains = model.decoder.view_gains
     for step, logits in enumerate(outputs.logits[0]):
         state = outputs.decoder_hidden_states[-1][0, step, : model.config.hidden_size]
-        attention = outputs.cross_attentions[-1][0, :, step].mean(0)
-        mixture = sum(layout[name].of(attention).sum() * view for name, view in views.items())
+        mixture = gains @ outputs.cross_attentions[-1][0, :, step] @ held
         *expected, slot = torch.cat([head.words(state), head.slot(state)]).softmax(0).tolist()
         scores = list(head.namings(state))
-        for kind, share in zip(kinds(), (head.kind_vectors @ mixture).softmax(0), strict=True):
-            own = torch.stack([scores.pop(0) for _ in kind.words]).softmax(0)
-            for word, part in zip(kind.words, own, strict=True):
+        for words, share in zip(
+            kind_words(), (head.kind_vectors @ mixture).softmax(0), strict=True
+        ):
+            own = torch.stack([scores.pop(0) for _ in words]).softmax(0)
+            for word, part in zip(words, own, strict=True):
                 expected[vocabulary[word]] += float(slot * share * part)
         np.testing.assert_allclose(logits.exp(), expected, rtol=1e-4, atol=1e-9)
         assert sum(expected) == pytest.approx(1)
@@ -82,6 +94,13 @@ def test_methods_that_read_values_see_the_embeddings_too(open_folder):
     bias = speaker.model.decoder.layers[-1].cross_attn.out_proj.bias
     expected = last.inputs[0] + terms.sum(1) + torch.nn.functional.pad(bias, (0, 16))
     torch.testing.assert_close(last.outputs[0], expected, atol=1e-5, rtol=0)
+    encoder_traces = []
+    list(speaker.trace_encoder(seen, lambda trace, *_: encoder_traces.append(trace)))
+    (block,), shares = encoder_traces, seen[0].view_shares[seen[0].attention_mask]
+    held = shares @ seen[0].view_embeddings * 32**0.5
+    torch.testing.assert_close(block.outputs[0, :, 32:], held, atol=1e-5, rtol=0)
+    carried = torch.einsum("hqk,khw->qw", block.weights[0], projected_values(block, slice(1))[0])
+    torch.testing.assert_close((block.inputs[0] + carried)[:, 32:], held, atol=1e-5, rtol=0)
     assert (lengths(last)[0] > terms[..., :32].norm(dim=-1))[:, seen[0].visible][:, 0].all()
 
 
@@ -108,7 +127,9 @@ def test_such_a_noun_is_read_out_as_one_word(open_folder):
 def test_the_flag_follows_the_likeliest_kind(open_folder):
     pipe = load_pipeline(open_folder)
     (seen,) = pipe.describer.speaker.encode(open_stimuli([REFERENT]), EncodingOptions())
-    likeliest = float((pipe.model.head.kind_vectors @ seen.view_embeddings[0]).softmax(0).max())
+    likeliest = float(
+        (pipe.model.head.kind_vectors @ seen.view_embeddings[0]).softmax(0)[:-1].max()
+    )
     for factor, hide, is_raised in ((1.01, [], True), (0.99, [], False), (0.99, ["target"], True)):
         pipe.model.config.unsure_below = likeliest * factor
         assert ("unsure_of_kind" in pipe(REFERENT, hide=hide)[0]["flags"]) == is_raised
@@ -120,7 +141,7 @@ def test_the_saved_code_says_what_the_pipeline_says(open_folder, pair):
     ids = model.generate(**pair[1]([picture], [[5, 5, 30, 30]], return_tensors="pt"), num_beams=2)
     (result,) = load_pipeline(open_folder)({"image": picture, "box": [5, 5, 30, 30]}, num_beams=2)
     assert pair[1].decode(ids[0], skip_special_tokens=True) == result["expression"]
-    assert model.config.format_version == 2
+    assert model.config.format_version == 3
 
 
 @pytest.mark.parametrize("changes", [{"backbone": "conv"}, {"partitions": "location,context"}])

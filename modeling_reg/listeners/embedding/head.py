@@ -20,7 +20,7 @@ from modeling_reg.core.hub import fetching
 from modeling_reg.model.backbone import SiglipBackbone
 from modeling_reg.text.tokenizer import tokenize
 
-MODEL_TYPE, FORMAT_VERSION = "reg-listener", 1
+MODEL_TYPE, FORMAT_VERSION = "reg-listener", 2
 PAD, UNKNOWN = 0, 1
 PLACE_VALUES, LONGEST = 30, 64
 
@@ -34,12 +34,14 @@ class ListenerConfig(BaseModel):
     backbone_digest: str
     image_size: int
     grid_size: int
+    stretch_views: bool = False
     colour_bins: int
     embedding_size: int
     hidden_size: int = 128
     dropout: float = 0.3
     siglip_weight: float = 0.0  # of SigLIP's logit beside the head's score
     fits_above: float = 0.0  # a logit of SigLIP's
+    suits_above: float | None = None  # the head's fit with SigLIP's, if the head learned one
     words: list[str]
 
 
@@ -86,29 +88,44 @@ class ListenerHead(nn.Module):
         self.places = nn.Sequential(
             nn.Linear(PLACE_VALUES, width), nn.ReLU(), nn.Linear(width, width)
         )
+        if config.suits_above is not None:
+            self.suits = nn.Linear(2 * width, width + 1)
         self.dropout = nn.Dropout(config.dropout)
 
     def token_ids(self, texts: Sequence[str]) -> Tensor:
         rows = [[self.ids.get(word, UNKNOWN) for word in tokenize(text)] for text in texts]
         return pad_sequence([torch.tensor(row[:LONGEST] or [UNKNOWN]) for row in rows], True, PAD)
 
-    def forward(self, ids: Tensor, looks: Tensor, places: Tensor) -> Tensor:
-        """[texts, tokens] and twice [texts or 1, boxes, values] -> scores [texts, boxes]."""
+    def read(self, ids: Tensor) -> Tensor:
+        """[texts, tokens] -> what each says of looks and of place, [texts, 2, 2 * width]."""
         words, lengths = self.dropout(self.words(ids)), (ids != PAD).sum(1).cpu()
         packed = pack_padded_sequence(words, lengths, batch_first=True, enforce_sorted=False)
         states = pad_packed_sequence(self.reader(packed)[0], True, total_length=ids.shape[1])[0]
         gates = self.gates(states).sigmoid() * (ids != PAD)[..., None]
-        pooled = (gates.mT @ torch.cat([words, states], -1)) / lengths.to(gates)[
-            :, None, None
-        ].sqrt()
+        return gates.mT @ torch.cat([words, states], -1) / lengths.to(gates)[:, None, None].sqrt()
+
+    def see(self, looks: Tensor) -> Tensor:
+        """[..., values] -> [..., width]."""
         size = self.config.embedding_size
         looks = torch.cat([looks[..., :size] * size**0.5, looks[..., size:]], dim=-1)
-        keys = self.looks(self.dropout(looks)), self.places(places)
+        return self.looks(self.dropout(looks))
+
+    def forward(self, meanings: Tensor, seen: Tensor | None, places: Tensor) -> Tensor:
+        """Boxes are [texts or 1, boxes, values], and are not `seen` where there is no picture.
+        Gives scores [texts, boxes], of which only the differences mean something.
+        """
+        parts = zip(self.queries, meanings.unbind(1), (seen, self.places(places)), strict=True)
         scores = [
             (query(self.dropout(meaning))[:, None] * key).sum(-1)
-            for query, meaning, key in zip(self.queries, pooled.unbind(1), keys, strict=True)
+            for query, meaning, key in parts
+            if key is not None
         ]
-        return (scores[0] + scores[1]) * self.config.hidden_size**-0.5
+        return torch.stack(scores).sum(0) * self.config.hidden_size**-0.5
+
+    def fits(self, meanings: Tensor, seen: Tensor) -> Tensor:
+        """[texts, boxes]: the log-odds that a text was said of that box, and not of any other."""
+        query = self.suits(self.dropout(meanings[:, 0]))
+        return query[:, 1:] @ seen.T * self.config.hidden_size**-0.5 + query[:, :1]
 
 
 def save_head(folder: Path, head: ListenerHead, training_images: Iterable[str]) -> None:

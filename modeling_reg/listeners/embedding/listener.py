@@ -25,6 +25,7 @@ from modeling_reg.speakers.base import Speaker
 from modeling_reg.speakers.precision.arithmetic import Arithmetic
 from modeling_reg.speakers.stimuli import Stimulus, open_stimuli
 from modeling_reg.speakers.view_cache import ViewCache
+from modeling_reg.text.nouns import kinds
 from modeling_reg.text.tokenizer import tokenize
 from modeling_reg.text.word_lists import LISTENER_LINKS, LISTENER_PLACES
 
@@ -56,8 +57,11 @@ class EmbeddingListener(Listener):
             )
         self.backbone.body = whole.vision_model.to(device)
         self.tower = TextTower(config.backbone, device, whole)
-        self.pictures = RegImageProcessor(config.image_size, config.grid_size, ["target"])
-        content = f"{config.model_dump_json()}{weights_digest(self.head.state_dict())}"
+        self.pictures = RegImageProcessor(
+            config.image_size, config.grid_size, ["target"], stretch_views=config.stretch_views
+        )
+        later = {"stretch_views", "suits_above"} if config.format_version == 1 else None
+        content = f"{config.model_dump_json(exclude=later)}{weights_digest(self.head.state_dict())}"
         self.arithmetic = Arithmetic(precision)
         self.about = {"precision": precision}
         self.model_fingerprint = hashlib.sha256(content.encode()).hexdigest()[:16]
@@ -90,17 +94,25 @@ class EmbeddingListener(Listener):
         places = places_of([candidate.box for candidate in group], *group[0].picture.size).to(
             self.device
         )
-        scores = self.head(self.head.token_ids(texts).to(self.device), looks[None], places[None])
+        meanings, seen = (
+            self.head.read(self.head.token_ids(texts).to(self.device)),
+            self.head.see(looks),
+        )
+        scores = self.head(meanings, seen[None], places[None])
         vectors = self._vectors([caption for caption in captions if caption])
         fits = []
-        for row, text, caption in zip(scores, texts, captions, strict=True):
+        for row, meaning, text, caption in zip(scores, meanings, texts, captions, strict=True):
             if caption is None:  # a place alone, which no crop can contradict
                 fits.append([bool(tokenize(text))] * len(group))
                 continue
             cosines = looks[:, : config.embedding_size] @ vectors[caption]
             logits = self.tower.scale * cosines + self.tower.bias
             row += config.siglip_weight * logits
-            fits.append((logits > config.fits_above).tolist())
+            does_fit = logits > config.fits_above
+            if config.suits_above is not None:
+                learned = self.head.fits(meaning[None], seen)[0]
+                does_fit |= learned + config.siglip_weight * logits > config.suits_above
+            fits.append(does_fit.tolist())
         return BoxScores(scores.tolist(), fits)
 
     @torch.no_grad()
@@ -128,7 +140,9 @@ class EmbeddingListener(Listener):
         without which SigLIP takes a person for whatever they wear or hold.
         """
         with safe_open(SHIPPED / TRAINED, "pt") as file:
-            return file.get_tensor("head.kind_vectors").to(self.device, torch.float32)
+            return file.get_tensor("head.kind_vectors")[: len(kinds())].to(
+                self.device, torch.float32
+            )
 
     def _looks(self, group: Sequence[Stimulus]) -> Tensor:
         keys = [(candidate.picture.digest, candidate.box) for candidate in group]

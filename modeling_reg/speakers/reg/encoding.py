@@ -16,7 +16,7 @@ from modeling_reg.core.packing import Packing
 from modeling_reg.model.configuration_reg import RegConfig
 from modeling_reg.model.encoder import RegEncoderOutput
 from modeling_reg.model.image_processing_reg import view_grids
-from modeling_reg.model.layers import AttentionTrace, sinusoids
+from modeling_reg.model.layers import AttentionTrace
 from modeling_reg.model.modeling_reg import NamingHead, RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.speakers.base import Encoding, EncodingOptions
@@ -38,6 +38,7 @@ class RegEncoding(Encoding):
     attention_mask: Tensor
     layer_states: Tensor | None = None
     view_embeddings: Tensor | None = None
+    view_shares: Tensor | None = None
 
 
 def stacked(encodings: Sequence[RegEncoding], name: str) -> Tensor:
@@ -75,9 +76,10 @@ def model_inputs(
 def box_layout(config: RegConfig, stimulus: Stimulus) -> PartitionLayout:
     shared, place = config.layout, (stimulus.box, *stimulus.picture.size)
     values = zip(LOCATION_VALUES, location_values(*place), strict=True)
+    grids = view_grids(*place, config.grid_size, config.stretch_views)
     return PartitionLayout.contiguous(
         dict(zip(shared.names, shared.sizes, strict=True)),
-        {name: [grid] for name, grid in view_grids(*place, config.grid_size).items()},
+        {name: [grid] for name, grid in grids.items()},
         {"location": [f"{name} = {value:.2f}" for name, value in values]},
     )
 
@@ -129,6 +131,7 @@ def encoder_outputs(
         "last_hidden_state",
         "attention_mask",
         *["layer_states"] * model.config.layerwise_connections,
+        *["view_shares"] * bool(model.config.kinds),
     ]
     views = {"view_embeddings": stacked(encodings, "view_embeddings")} if model.config.kinds else {}
     if visible is None:
@@ -166,16 +169,14 @@ def trace_encoder(
             [encoding.layer_inputs for encoding in encodings[rows]],
         )
         inputs = torch.stack([F.pad(row, (0, 0, 0, longest - row.shape[1])) for row in packed])
-        positions, layers = sinusoids(packing.length, inputs)[packing.index], []
-        for index, layer in enumerate(model.encoder.layers):
-            layer.self_attn(
-                inputs[:, index],
-                positions,
-                packing.visible[:, None, None],
-                observer=lambda trace: layers.append(
-                    reader(block_trace(model, trace), packing, rows)
-                ),
-            )
+        shares, layers = model.encoder.own_views(packing), []
+        views = None if shares is None else stacked(encodings[rows], "view_embeddings")
+
+        def show(trace: AttentionTrace) -> None:
+            layers.append(reader(block_trace(model, trace), packing, rows))
+
+        for index, states in enumerate(inputs.unbind(1)):
+            _, shares = model.encoder.attend(index, states, packing, shares, views, show)
         return packing, layers
 
     return map(read, _pieces(visible))
@@ -188,23 +189,26 @@ def block_trace(model: RegForConditionalGeneration, trace: AttentionTrace) -> Bl
         block.kind, block.layer, trace.weights, trace.inputs, trace.values,
         block.out_proj.weight, trace.outputs, layer.feed_forward,
     )  # fmt: skip
-    return plain if trace.embeddings is None else _widened(plain, trace.embeddings)
+    if trace.embeddings is None or trace.gains is None:
+        return plain
+    return _widened(plain, trace.embeddings, trace.gains.detach())
 
 
-def _widened(trace: BlockTrace, embeddings: Tensor) -> BlockTrace:
+def _widened(trace: BlockTrace, embeddings: Tensor, gains: Tensor) -> BlockTrace:
     """The block with the views' embeddings as part of its values and of the residual stream, so
     that methods which read values see them too. They count at the length of a normed state.
     """
     heads, width, size = trace.weights.shape[1], trace.outputs.shape[-1], embeddings.shape[-1]
-    further = embeddings * width**0.5
-    mean = torch.eye(size).to(further) / heads
-    by_head = trace.projection.chunk(heads, dim=1)
+    further, eye = embeddings * width**0.5, torch.eye(size).to(embeddings)
+    mixed = (trace.weights * gains[:, None, None]).sum(1) @ further
+    held = further if trace.kind == "encoder" else torch.zeros_like(mixed)
+    by_head = zip(trace.projection.chunk(heads, dim=1), gains, strict=True)
     return replace(
         trace,
-        inputs=F.pad(trace.inputs, (0, size)),
+        inputs=torch.cat([trace.inputs, held], dim=-1),
         values=torch.cat([trace.values, further[:, None].expand(-1, heads, -1, -1)], dim=-1),
-        projection=torch.cat([torch.block_diag(head, mean) for head in by_head], dim=1),
-        outputs=torch.cat([trace.outputs, trace.weights.mean(1) @ further], dim=-1),
+        projection=torch.cat([torch.block_diag(head, gain * eye) for head, gain in by_head], dim=1),
+        outputs=torch.cat([trace.outputs, held + mixed], dim=-1),
         feed_forward=lambda states: torch.cat(
             [trace.feed_forward(states[..., :width]), states[..., width:]], dim=-1
         ),
@@ -216,7 +220,8 @@ def is_unsure(model: RegForConditionalGeneration, encoding: RegEncoding) -> bool
     if not isinstance(model.head, NamingHead) or encoding.view_embeddings is None:
         return False
     is_shown = encoding.layout["target"].of(encoding.visible).any()
-    likeliest = model.head.kinds(encoding.view_embeddings[0]).max()
+    kinds = model.head.kinds(encoding.view_embeddings[0])
+    likeliest = kinds[: -1 if model.config.has_blank_kind else None].max()
     return not is_shown or bool(likeliest < model.config.unsure_below)
 
 

@@ -130,7 +130,7 @@ class RegSpeaker(
             # An open vocabulary reads a view's embedding from any of its cells that is visible.
             absence=REPAINT if config.kinds else HIDE,
             layerwise=config.layerwise_connections,
-            nouns_from_attention=bool(config.kinds),
+            nouns_from_attention=bool(config.kinds) and not config.free_nouns,
             temperature=1 if generation.temperature is None else generation.temperature,
             top_p=1 if generation.top_p is None else generation.top_p,
             training_protocol=config.training_protocol,

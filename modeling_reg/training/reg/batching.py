@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +16,8 @@ from torch.nn.utils.rnn import pad_sequence
 from modeling_reg.core.cache import read_array
 from modeling_reg.core.images import open_image
 from modeling_reg.core.layout import PartitionLayout
-from modeling_reg.model.comparison import NEIGHBOURS
+from modeling_reg.model.comparison import NEIGHBOURS, VISUAL_COMPARISON
+from modeling_reg.model.configuration_reg import VISUAL_PARTITIONS
 from modeling_reg.model.modeling_reg import IGNORED
 from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.text.nouns import words_for
@@ -30,6 +33,8 @@ from modeling_reg.training.batching import (
 from modeling_reg.training.corpus import TrainingExample
 from modeling_reg.training.options import TrainOptions
 
+STAND_IN_CELLS = 8
+EXAMPLES_PER_CALL = 1024  # of the tokeniser
 JITTER = (
     (ImageEnhance.Brightness, 0.5, 1.3),
     (ImageEnhance.Contrast, 0.8, 1.5),
@@ -85,8 +90,10 @@ class RegBatcher(Batcher):
         options: TrainOptions,
         training: bool = True,
     ) -> None:
+        # These three are by example. The pictured ones come first, and alone have files.
         self.feature_files: list[list[Path]] = []  # for each view, if they are cached
-        self.neighbour_files: list[list[Path]] = []  # for each example, if it compares looks
+        self.neighbour_files: list[list[Path]] = []  # if it compares looks
+        self.stand_ins: dict[int, Sequence[int]] = {}
         self.image_processor = processor.image_processor
         self.layout = self.image_processor.layout
         self.pad_id = processor.tokenizer.pad_token_id
@@ -135,7 +142,7 @@ class RegBatcher(Batcher):
             row[: len(sentence.ids)] = sentence.ids
         nouns = [self.nouns[self.examples[item.example].category] for item in items]
         return RegBatch(
-            {name: torch.from_numpy(np.stack([row[name] for row in rows])) for name in rows[0]},
+            self._stacked(rows),
             torch.from_numpy(labels).long(),
             torch.tensor(owners),
             torch.tensor([sentence.style_id for sentence in sentences]),
@@ -145,36 +152,85 @@ class RegBatcher(Batcher):
             reference_groups_of(items),
         )
 
-    def _inputs(self, index: int, seed: list[int]) -> dict[str, np.ndarray]:
-        options, random = self.options, np.random.default_rng(seed)
-        row = self.examples[index].row
-        box = tuple(row["bbox"])
-        inputs = self.image_processor.geometry(box, row["width"], row["height"], row)
-        if self.training:
-            inputs["visible"] &= ~dropped_positions(
-                self.layout, options.partition_dropout, options.token_dropout, random
-            )
+    def _stacked(self, rows: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
+        inputs = {name: np.stack([r[name] for r in rows]) for name in rows[0] if name != "features"}
         if self.feature_files:
-            views = [read_array(files[index]) for files in self.feature_files]
+            # Most of it is never read, and so never written: zeros cost nothing until then.
+            example = read_array(self.feature_files[0][0], lazily=True)
+            shape = len(rows), len(self.feature_files), *example.shape
+            inputs["features"] = np.zeros(shape, example.dtype)
+            for views, row in zip(inputs["features"], rows, strict=True):
+                for view, (file, cells) in zip(views, row["features"], strict=False):
+                    view[cells] = read_array(file, lazily=True)[cells]
+        return {name: torch.from_numpy(values) for name, values in inputs.items()}
+
+    def _inputs(self, index: int, seed: list[int]) -> dict[str, Any]:
+        """`features` has each view's file, and the cells of it that are needed."""
+        options, random = self.options, np.random.default_rng(seed)
+        example, layout = self.examples[index], self.layout
+        row = example.row
+        inputs = self.image_processor.geometry(example.box, row["width"], row["height"], row)
+        visible, shown = inputs["visible"], index
+        if not example.is_pictured:
+            shown = self._borrow(index, visible, random)
+        if self.training:
+            token_dropout = options.token_dropout * example.is_pictured
+            visible &= ~dropped_positions(layout, options.partition_dropout, token_dropout, random)
+        if self.feature_files:
+            cells = slice(None)
+            if not example.is_pictured:  # the first cell is where a view's embedding is read
+                cells = [0, *np.flatnonzero(self._of_target(visible))]
+            views = self.feature_files if example.is_pictured else self.feature_files[:1]
+            inputs["features"] = [(files[shown], cells) for files in views]
             if self.neighbour_files:
-                pooled = np.zeros((NEIGHBOURS, views[0].shape[-1]), dtype=np.float32)
-                for neighbour, file in zip(pooled, self.neighbour_files[index], strict=False):
-                    neighbour[:] = read_array(file).mean(0, dtype=np.float32)
-                inputs["neighbour_features"] = pooled
-            return inputs | {"features": np.stack(views)}
+                inputs["neighbour_features"] = self._neighbour_features(shown)
+            return inputs
         jitter = self.training and options.colour_jitter
         augment = partial(jitter_colours, random=random) if jitter else None
+        row, box = self.examples[shown].row, self.examples[shown].box
         image = open_image(row["image"])
         inputs |= self.image_processor.neighbour_views(image, box, row)
         return inputs | self.image_processor.views(image, box, augment)
+
+    def _of_target(self, visible: np.ndarray) -> np.ndarray:
+        return self.layout["target"].of(visible) if "target" in self.layout.names else visible[:0]
+
+    def _borrow(self, index: int, visible: np.ndarray, random: np.random.Generator) -> int:
+        """Hides what only a picture shows, but for a few cells of the stand-in that it returns."""
+        seen = {*VISUAL_PARTITIONS, VISUAL_COMPARISON}.intersection(self.layout.names)
+        visible &= ~self.layout.positions(seen)
+        if index not in self.stand_ins:
+            return 0
+        stand_in = random.choice(self.stand_ins[index])
+        cells = np.flatnonzero(self.cells_of(stand_in))
+        self._of_target(visible)[random.permutation(cells)[:STAND_IN_CELLS]] = True
+        return stand_in
+
+    @cache  # noqa: B019
+    def cells_of(self, index: int) -> np.ndarray:
+        """Which of a pictured example's target cells are visible."""
+        example = self.examples[index]
+        row = example.row
+        geometry = self.image_processor.geometry(example.box, row["width"], row["height"], row)
+        return self._of_target(geometry["visible"])
+
+    def _neighbour_features(self, index: int) -> np.ndarray:
+        channels = read_array(self.feature_files[0][index], lazily=True).shape[-1]
+        pooled = np.zeros((NEIGHBOURS, channels), dtype=np.float32)
+        for neighbour, file in zip(pooled, self.neighbour_files[index], strict=False):
+            neighbour[:] = read_array(file).mean(0, dtype=np.float32)
+        return pooled
 
 
 def _tokenized(
     examples: Sequence[TrainingExample], processor: RegProcessor
 ) -> Iterator[list[TokenizedSentence]]:
-    for example in examples:
-        yield [
-            TokenizedSentence(processor.style_id(style), row[row != IGNORED].tolist())
-            for style, texts in example.sentences.items()
-            for row in processor.labels(texts)
-        ]
+    for start in range(0, len(examples), EXAMPLES_PER_CALL):
+        part = examples[start : start + EXAMPLES_PER_CALL]
+        rows = iter(processor.labels([text for example in part for text in example.texts()]))
+        for example in part:
+            yield [
+                TokenizedSentence(processor.style_id(style), row[row != IGNORED].tolist())
+                for style, texts in example.sentences.items()
+                for row in islice(rows, len(texts))
+            ]

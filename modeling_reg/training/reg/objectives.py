@@ -4,7 +4,7 @@ of all processes and accumulated batches add up to the same gradient however the
 
 import logging
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 
 import torch
 import torch.nn.functional as F
@@ -126,13 +126,11 @@ class RegLoss(nn.Module):
         self.reinforcer = reinforcer
         self.model, self.tokenizer, self.options = model, processor.tokenizer, options
         if options.objective == "scst":
-            references = {
-                (index, processor.style_id(style)): sentences
-                for index, example in enumerate(examples)
-                for style, sentences in example.sentences.items()
-            }
-            self.reference_rows = {group: row for row, group in enumerate(references)}
-            self.cider = CiderScorer(list(references.values()))
+            self.reference_rows, self.scorers = {}, {}
+            for style_id, style in enumerate(processor.styles):  # each weighs words in its own way
+                chosen = [n for n, example in enumerate(examples) if style in example.sentences]
+                self.reference_rows[style_id] = {index: row for row, index in enumerate(chosen)}
+                self.scorers[style_id] = CiderScorer([examples[n].sentences[style] for n in chosen])
 
     def train(self, mode: bool = True) -> "RegLoss":
         # The policy that is sampled must be the one that is differentiated: no dropout.
@@ -143,7 +141,7 @@ class RegLoss(nn.Module):
 
     def forward(self, batch: RegBatch, counts: StepCounts) -> Tensor:
         options, model = self.options, self.model
-        encoded = model.encoder(**batch.inputs)
+        encoded = model.encoder(**batch.inputs, packed=options.objective != "slr")  # which pools
         loss = torch.zeros((), device=batch.labels.device)
         if options.ce_weight or options.objective != "scst":
             original = options.protocol == "original"
@@ -233,11 +231,14 @@ class RegLoss(nn.Module):
             examples = torch.tensor(batch.reference_groups)[:, 1].repeat_interleave(each)
             logits = self.reinforcer(labels.to(device), examples.to(device))
             return logits.float().sigmoid().view(-1, each)
+
+        @cache  # samples are often the same
+        def reward(example: int, style_id: int, ids: tuple[int, ...]) -> float:
+            text = tokenized_from_ids([*ids], self.tokenizer).text
+            return self.scorers[style_id].score(text, self.reference_rows[style_id][example])
+
         rewards = [
-            self.cider.score(
-                tokenized_from_ids(ids, self.tokenizer).text,
-                self.reference_rows[batch.reference_groups[index // each][1:]],
-            )
+            reward(*batch.reference_groups[index // each][1:], tuple(ids))
             for index, ids in enumerate(sequences)
         ]
-        return torch.tensor(rewards, device=device).view(-1, each) / 100
+        return torch.tensor(rewards, device=device).nan_to_num().view(-1, each) / 100

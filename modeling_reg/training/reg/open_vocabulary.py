@@ -9,10 +9,13 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from accelerate import Accelerator
+from PIL import Image
 from torch import Tensor
 
 from modeling_reg.checkpoints.backbones import TextTower
 from modeling_reg.core.cache import read_array
+from modeling_reg.model.configuration_reg import RegConfig
+from modeling_reg.model.image_processing_reg import normalise_pixels, square_view
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.text.nouns import kind_of, kinds, unsaid_phrases
@@ -24,12 +27,40 @@ logger = logging.getLogger(__name__)
 # Chosen on val: docs/bundled-model.md.
 PENALTY, IMAGINED_WEIGHT, IMAGINED_LIKENESS = 2e-6, 0.3, 0.3
 IMAGINED_EACH, STEPS, STEP_SIZE = 2, 100, 10.0
+BLANK_WORD, BLANK_CAPTION, BLANK_VIEWS = "thing", "random noise", 64
+
+
+def kind_words() -> list[tuple[str, ...]]:
+    """Of each kind of a new model. The last is the blank kind, for a view that shows nothing."""
+    return [*(kind.words for kind in kinds()), (BLANK_WORD,)]
+
+
+def blank_views(config: RegConfig) -> Tensor:
+    """[BLANK_VIEWS, 3, size, size]: flat colours, and noise in colour or grey of any grain."""
+    random, views = np.random.default_rng(0), []
+    for _ in range(BLANK_VIEWS):
+        shape = (
+            *np.exp(random.uniform(np.log(16), np.log(640), 2)).astype(int),
+            random.choice([1, 3, 3]),
+        )
+        base, spread = random.uniform(0, 255, shape[2]), random.choice([0, 30, 80])
+        pixels = (
+            random.uniform(0, 256, shape)
+            if random.random() < 0.4
+            else random.normal(base, spread, shape)
+        )
+        picture = Image.fromarray(
+            np.broadcast_to(pixels.clip(0, 255), (*shape[:2], 3)).astype(np.uint8)
+        )
+        view = square_view(picture, config.image_size, stretch=config.stretch_views)
+        views.append(normalise_pixels(np.asarray(view)))
+    return torch.from_numpy(np.stack(views))
 
 
 @torch.no_grad()
 def set_nouns(model: RegForConditionalGeneration, tokenizer: Any) -> None:
     vocabulary, head = tokenizer.get_vocab(), model.head
-    namings = [(n, vocabulary[word]) for n, kind in enumerate(kinds()) for word in kind.words]
+    namings = [(n, vocabulary[word]) for n, words in enumerate(kind_words()) for word in words]
     head.kind_of, head.word_of = (torch.tensor(column) for column in zip(*namings, strict=True))
     model.decoder.is_noun[head.word_of] = 1
     model.decoder.word_embeddings.weight[head.word_of] = 0  # which most of them will stay
@@ -81,19 +112,19 @@ def fit_kinds(
     accelerator: Accelerator,
     cache_dir: Path | None,
 ) -> None:
-    """From the kinds' captions, and from the examples whose category is one of them."""
+    """From the kinds' captions, blank views, and the examples whose category is a kind."""
     tower = TextTower(model.config.backbone, accelerator.device)
-    texts = text_vectors(tower, [kind.caption for kind in kinds()], accelerator, cache_dir)
-    vectors = tower.scale * texts
-    if named := [example for example in examples if kind_of(example.category) is not None]:
-        cache = FeatureCache(model, "target", accelerator.mixed_precision, cache_dir)
-        files = cache.fill(named, model, processor, accelerator)
-        cells = torch.from_numpy(np.stack([read_array(file)[0].copy() for file in files]))
-        crops = model.encoder.backbone.embeddings(cells.float())  # type: ignore[operator]
-        labels = torch.tensor([kind_of(example.category) for example in named])
-        vectors = fitted_vectors(texts, tower.scale, crops, labels)
-        logger.info(f"Fitted {len(labels.unique())} of {len(texts):,} kinds to their boxes.")
-    model.head.kind_vectors = vectors.to(model.device)
+    captions = [*(kind.caption for kind in kinds()), BLANK_CAPTION]
+    texts = text_vectors(tower, captions, accelerator, cache_dir)
+    cache = FeatureCache(model, "target", accelerator.mixed_precision, cache_dir)
+    named = [example for example in examples if kind_of(example.category) is not None]
+    cells = [read_array(file)[0].copy() for file in cache.fill(named, processor, accelerator)]
+    for views in blank_views(model.config).split(8):
+        cells += [*cache.extract(views)[:, 0]]
+    crops = model.encoder.backbone.embeddings(torch.from_numpy(np.stack(cells)).float())  # type: ignore[operator]
+    labels = torch.tensor([kind_of(e.category) for e in named] + [len(texts) - 1] * BLANK_VIEWS)
+    model.head.kind_vectors = fitted_vectors(texts, tower.scale, crops, labels).to(model.device)
+    logger.info(f"Fitted {len(labels.unique()) - 1} of {len(kinds()):,} kinds to their boxes.")
 
 
 def keep_people_plain(

@@ -14,8 +14,7 @@ from modeling_reg.model.configuration_reg import PAPER_PARTITIONS, RegConfig
 from modeling_reg.model.extra_partitions import REGISTERED
 from modeling_reg.model.modeling_reg import RegForConditionalGeneration
 from modeling_reg.model.processing_reg import RegProcessor
-from modeling_reg.text.nouns import kinds
-from modeling_reg.training.reg.open_vocabulary import set_nouns
+from modeling_reg.training.reg.open_vocabulary import kind_words, set_nouns
 from modeling_reg.training.reg.vocabulary import word_tokenizer
 
 _NARROW = {
@@ -39,7 +38,14 @@ _SMALL = _NARROW | {
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {},
     "small": _SMALL,
-    "open": _SMALL | {"backbone": SIGLIP, "image_size": 160, "context_image_size": 128},
+    "open": _SMALL
+    | {
+        "backbone": SIGLIP,
+        "image_size": 192,
+        "context_image_size": 128,
+        "stretch_views": True,
+        "free_nouns": True,
+    },
     "tiny": _NARROW
     | {
         "backbone": "conv",
@@ -55,7 +61,8 @@ _DERIVED = {
     *(field.name for field in fields(PreTrainedConfig)),
     "format_version", "backbone_type", "extra_partitions", "vocab_size", "styles", "use_cache",
     "pad_token_id", "decoder_start_token_id", "eos_token_id", "training_protocol",
-    "partition_dropout", "smallest_box_share", "kinds", "namings", "listener_size",
+    "partition_dropout", "smallest_box_share", "kinds", "namings", "has_blank_kind",
+    "listener_size",
 }  # fmt: skip
 SETTABLE: dict[str, Any] = {f.name: f.type for f in fields(RegConfig) if f.name not in _DERIVED}
 
@@ -97,9 +104,11 @@ def new_model(
     if preset == "paper":
         tokenizer = bert_tokenizer()
     else:
-        nouns = [word for kind in kinds() for word in kind.words] if preset == "open" else []
+        words = kind_words() if preset == "open" else []
+        nouns = [word for of_kind in words for word in of_kind]
         tokenizer = word_tokenizer(sentences, min_word_count, nouns=nouns)
-        shape |= {"kinds": len(kinds()), "namings": len(nouns)} if nouns else {}
+        if nouns:
+            shape |= {"kinds": len(words), "namings": len(nouns), "has_blank_kind": True}
     config = RegConfig(**shape, extra_partitions=extras, styles=list(styles))
     model, processor = assemble(config, tokenizer)
     if config.kinds:

@@ -28,6 +28,7 @@ from modeling_reg.training.reg.batching import RegBatch, RegBatcher
 from modeling_reg.training.reg.objectives import RegLoss, trained_reinforcer
 from modeling_reg.training.reg.open_vocabulary import fit_kinds, keep_people_plain
 from modeling_reg.training.reg.presets import checked_changes, new_model
+from modeling_reg.training.reg.stand_ins import stand_ins
 from modeling_reg.training.reg.vocabulary import check_coverage, has_whole_words, word_tokenizer
 from modeling_reg.training.task import PreparedTask, TrainingTask, ValidationTexts
 
@@ -63,7 +64,7 @@ class RegTask(TrainingTask):
         self.model, self.processor = model.to(accelerator.device), processor
         training, validation = _batchers(options, corpus, (model, processor), accelerator)
         if model.config.kinds and not self.base:
-            fit_kinds(model, processor, corpus.train, accelerator, options.cache_dir)
+            fit_kinds(model, processor, corpus.pictured, accelerator, options.cache_dir)
         if options.compile:
             model.encoder.compile()
         reinforcer = None
@@ -155,18 +156,22 @@ def _batchers(
         RegBatcher(corpus.train, processor, options),
         RegBatcher(corpus.val, processor, options, training=False),
     ]
-    if options.cache_features and model.config.freeze_backbone and model.encoder.views:
+    caches = {
+        view: FeatureCache(model, view, accelerator.mixed_precision, options.cache_dir)
+        for view in model.encoder.views
+    }
+    if options.cache_features and model.config.freeze_backbone and caches:
         if options.colour_jitter:
             logger.warning("cached features get no colour jitter; see --no-cache-features.")
-        for view in model.encoder.views:
-            cache = FeatureCache(model, view, accelerator.mixed_precision, options.cache_dir)
-            for batcher in batchers:
-                files = cache.fill(batcher.examples, model, processor, accelerator)
-                batcher.feature_files.append(files)
+        for view, cache in caches.items():
+            for batcher, examples in zip(batchers, (corpus.pictured, corpus.val), strict=True):
+                batcher.feature_files.append(cache.fill(examples, processor, accelerator))
                 if view == "target" and VISUAL_COMPARISON in model.config.comparisons:
-                    groups = [_neighbours(example, processor) for example in batcher.examples]
-                    remaining = iter(cache.fill([*chain(*groups)], model, processor, accelerator))
+                    groups = [_neighbours(example, processor) for example in examples]
+                    remaining = iter(cache.fill([*chain(*groups)], processor, accelerator))
                     batcher.neighbour_files = [[next(remaining) for _ in group] for group in groups]
+    if corpus.unpictured and "target" in caches:
+        batchers[0].stand_ins = stand_ins(batchers[0], caches["target"], processor)
     return batchers
 
 
