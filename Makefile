@@ -28,19 +28,26 @@ lint: $(VENV)/.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The recipes. Each takes MINI=FOLDER (docs/data.md#a-subset), and writes to runs/.
-# RefCOCOg is a dataset of that folder, or a table in it.
+# The recipes write to runs/. MINI has the pictures (docs/data.md#a-subset), and FULL all annotations.
+# A dataset is a table in such a folder, or is found there by its name.
+dataset = "$$(ls -d "$($(1))/$(2).jsonl"* 2>/dev/null | head -1 | grep . || echo "$($(1))")"
+need = $(if $($(1)),,$(error Give $(1)=FOLDER. See docs/bundled-model.md#the-recipes))
+unless_finished = grep -qs '"finished": true' runs/$(1)/training.json ||
+bundled: UNPICTURED = $(call need,FULL) \
+    --unpictured $(call dataset,FULL,refcoco) --unpictured $(call dataset,FULL,refcoco+)
+
 bundled bundled-small: $(VENV)/.installed
-	$(if $(MINI),,$(error Give the data as MINI=FOLDER))
-	refcocog="$(MINI)/refcocog.jsonl"; [ -f "$$refcocog" ] || refcocog="$(MINI)"; \
-	grep -qs '"finished": true' runs/$@-ce/training.json || $(BIN)/refexp train \
-	    --data "$(MINI)" --data "$(MINI)" --data "$$refcocog" \
+	$(call need,MINI)
+	$(call unless_finished,$@-ce) $(BIN)/refexp train $(UNPICTURED) \
+	    --data "$(MINI)" --data "$(MINI)" --data $(call dataset,MINI,refcocog) \
 	    --config recipes/$@-ce.yaml --output runs/$@-ce
-	$(BIN)/refexp train --data "$(MINI)" --config recipes/$@-scst.yaml --from runs/$@-ce --output runs/$@
+	$(BIN)/refexp train --data "$(MINI)" $(UNPICTURED) \
+	    --config recipes/$@-scst.yaml --from runs/$@-ce --output runs/$@
 
 bundled-listener: $(VENV)/.installed
-	$(if $(MINI),,$(error Give the data as MINI=FOLDER))
-	$(BIN)/python scripts/train_listener.py recipes/$@.yaml "$(MINI)" runs/$@
+	$(call need,MINI) $(call need,FULL)
+	$(BIN)/python scripts/train_listener.py recipes/$@.yaml "$(MINI)" runs/$@ \
+	    $(call dataset,FULL,refcoco) $(call dataset,FULL,refcoco+)
 
 $(VENV)/.installed: setup.cfg
 	@$(PYTHON) scripts/check_platform.py

@@ -6,12 +6,13 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 
+from modeling_reg.checkpoints.provenance import image_digest
 from modeling_reg.core.cache import read_array
 from modeling_reg.inference.models import load_speaker
 from modeling_reg.model.comparison import NEIGHBOURS, VISUAL_COMPARISON
 from modeling_reg.speakers.reg.speaker import RegSpeaker
 from modeling_reg.training.feature_cache import FeatureCache
-from modeling_reg.training.hardware import pick_precision
+from modeling_reg.training.hardware import has_fast_bf16
 
 
 def _with_file(referent):
@@ -24,14 +25,16 @@ class CachedSpeaker(RegSpeaker):
     def __init__(self, name):
         loaded = load_speaker(name)
         super().__init__(loaded.model, loaded.processor)
-        self.mixed = pick_precision("bf16", self.model.device)
+        precision = "bfloat16" if has_fast_bf16(self.model.device) else "float32"
         views = self.model.encoder.views
-        self.caches = [FeatureCache(self.model, view, self.mixed) for view in views]
+        self.caches = [FeatureCache(self.model, view, precision) for view in views]
 
     def cache(self, referents):
-        boxes = [SimpleNamespace(row=_with_file(referent)) for referent in referents]
-        on_cpu = self.model.device.type == "cpu"
-        accelerator = Accelerator(cpu=on_cpu, mixed_precision=self.mixed)
+        boxes = [
+            SimpleNamespace(row=row, digest=image_digest(row["image"]), box=row["bbox"])
+            for row in map(_with_file, referents)
+        ]
+        accelerator = Accelerator(cpu=self.model.device.type == "cpu")
         for cache in self.caches:
             cache.fill(boxes, self.processor, accelerator)
 

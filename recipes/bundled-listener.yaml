@@ -1,7 +1,9 @@
 # bundled-listener. docs/listener.md has the command.
 name: [refcoco, refcoco+]
+precision: int8
 other_objects: 0.5
+unpictured_share: 0.3
 epochs: 10
-batch_size: 64
-learning_rate: 2.0e-3
+batch_size: 128
+learning_rate: 3.0e-3
 weight_decay: 0.1

@@ -1,4 +1,4 @@
-"""Train a listener: python scripts/train_listener.py RECIPE DATA OUTPUT"""
+"""Train a listener: python scripts/train_listener.py RECIPE DATA OUTPUT [UNPICTURED ...]"""
 
 import logging
 import sys
@@ -9,13 +9,13 @@ from modeling_reg.training.listener import train_listener
 from modeling_reg.training.options import read_options
 
 if __name__ == "__main__":
-    if len(sys.argv) != 4:
+    if len(sys.argv) < 4:
         sys.exit(__doc__)
     logging.basicConfig(format="%(message)s")
     logging.getLogger("modeling_reg").setLevel(logging.INFO)
+    recipe, data, output, *unpictured = sys.argv[1:]
     try:
-        train_listener(
-            read_options(Path(sys.argv[1]), {"data": sys.argv[2], "output": sys.argv[3]})
-        )
+        flags = {"data": data, "output": output, "unpictured": unpictured}
+        train_listener(read_options(Path(recipe), flags))
     except InputError as error:
         sys.exit(f"Error: {error}")

@@ -30,12 +30,13 @@ from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.speakers.precision.arithmetic import Arithmetic
 from modeling_reg.speakers.reg.encoding import VIEW_INPUTS
 from modeling_reg.training.corpus import TrainingExample
+from modeling_reg.training.hardware import frozen_precision
+from modeling_reg.training.options import TrainOptions
 
 logger = logging.getLogger(__name__)
 
 
 BATCH_SIZES = {"cpu": 8, "mps": 16, "cuda": 64}
-PRECISIONS = {"no": "float32", "bf16": "bfloat16", "fp16": "float16"}  # by Accelerate's names
 
 ComputeArrays = Callable[[list[int]], Iterable[np.ndarray]]
 """Takes places in the list of identities, and gives an array for each."""
@@ -119,7 +120,7 @@ class FeatureCache:
             "precision": precision,
             "weights": weights_digest(backbone.state_dict()),
         }
-        self.arithmetic = Arithmetic(PRECISIONS[precision])
+        self.arithmetic = Arithmetic(precision)
         size = 2 * config.grid_size**2 * backbone.channels
         self.arrays = ArrayCache(f"Features ({view})", settings, size, root)
 
@@ -151,13 +152,14 @@ class FeatureCache:
 
 
 def text_vectors(
-    tower: TextTower, texts: Sequence[str], accelerator: Accelerator, root: Path | None = None
+    tower: TextTower, texts: Sequence[str], accelerator: Accelerator, options: TrainOptions
 ) -> Tensor:
     """[texts, width]."""
-    precision, weights = accelerator.mixed_precision, weights_digest(tower.network.state_dict())
+    precision = frozen_precision(options, accelerator)
+    weights, root = weights_digest(tower.network.state_dict()), options.cache_dir
     settings = {"version": CACHE_VERSION, "precision": precision, "weights": weights}
     cache = ArrayCache("Texts", settings, 4 * tower.network.config.hidden_size, root)
-    arithmetic = Arithmetic(PRECISIONS[precision])
+    arithmetic = Arithmetic(precision)
 
     def compute(indices: list[int]) -> np.ndarray:
         with arithmetic.backbone(accelerator.device):

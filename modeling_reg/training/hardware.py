@@ -35,6 +35,13 @@ def pick_precision(asked: str, device: torch.device) -> str:
     return "bf16" if asked == "bf16" and has_fast_bf16(device) else "no"
 
 
+def frozen_precision(options: TrainOptions, accelerator: Accelerator) -> str:
+    """Of a tower whose outputs are cached: --precision if it is given, or that of the rest."""
+    if "precision" in options.model_fields_set:
+        return options.precision
+    return {"no": "float32", "bf16": "bfloat16", "fp16": "float16"}[accelerator.mixed_precision]
+
+
 def start_accelerator(options: TrainOptions) -> Accelerator:
     device = pick_device(options.device)
     if options.device and ":" in options.device:

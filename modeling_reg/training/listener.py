@@ -1,10 +1,11 @@
-"""Training a listener's head. It takes minutes once the crops are cached, and is not resumed."""
+"""Training a listener's head on cached crops."""
 
-import copy
 import logging
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,6 @@ from modeling_reg.checkpoints.provenance import weights_digest
 from modeling_reg.core.boxes import box_numbers
 from modeling_reg.core.cache import read_array
 from modeling_reg.core.errors import InputError
-from modeling_reg.core.outputs import atomic_folder
 from modeling_reg.listeners.embedding.head import (
     UNKNOWN,
     ListenerConfig,
@@ -32,9 +32,10 @@ from modeling_reg.listeners.embedding.head import (
 from modeling_reg.listeners.embedding.listener import caption_of
 from modeling_reg.model.image_processing_reg import target_cells
 from modeling_reg.text.tokenizer import tokenize
-from modeling_reg.training.corpus import TrainingExample, read_corpus
+from modeling_reg.training.corpus import Corpus, TrainingExample, read_corpus
 from modeling_reg.training.feature_cache import FeatureCache, text_vectors
-from modeling_reg.training.hardware import start_accelerator
+from modeling_reg.training.folder import Progress, RunFolder
+from modeling_reg.training.hardware import frozen_precision, start_accelerator
 from modeling_reg.training.options import TrainOptions
 from modeling_reg.training.reg.presets import new_model
 
@@ -174,7 +175,7 @@ def _looks(
     examples: Sequence[TrainingExample], pair: Any, accelerator: Accelerator, options: TrainOptions
 ) -> Tensor:
     (model, processor), config = pair, pair[0].config
-    cache = FeatureCache(model, "target", accelerator.mixed_precision, options.cache_dir)
+    cache = FeatureCache(model, "target", frozen_precision(options, accelerator), options.cache_dir)
     looks = []
     for example, file in zip(examples, cache.fill(examples, processor, accelerator), strict=True):
         row = example.row
@@ -187,12 +188,25 @@ def _looks(
 
 
 def train_listener(options: TrainOptions) -> None:
-    """Writes the epoch, and the weight of SigLIP beside it, with the least loss on val."""
-    if options.output.exists():
-        raise InputError(f"{options.output} exists. Choose another output.")
-    options = options.with_preset("open")
-    accelerator, corpus = start_accelerator(options), read_corpus(options)
-    trials = _training_trials(corpus.train)
+    """Writes the epoch, and the weight of SigLIP beside it, with the least loss on val.
+    An unfinished run goes on after its last whole epoch.
+    """
+    folder, options = RunFolder(options.output), options.with_preset("open")
+    folder.check(resume=False, overwrite=False)
+    corpus = read_corpus(options)
+    identity = {"data": corpus.fingerprints, "epochs": options.epochs, **options.settings()}
+    folder.refuse_other_run(identity)
+    folder.claim()
+    try:
+        _train(options, corpus, folder, identity)
+    finally:
+        folder.lock.release(force=True)
+
+
+def _train(
+    options: TrainOptions, corpus: Corpus, folder: RunFolder, identity: dict[str, Any]
+) -> None:
+    accelerator, trials = start_accelerator(options), _training_trials(corpus.train)
     val_examples, val_groups = _with_distractors(corpus.val)
     val = _trials(val_examples, val_groups)
     if not trials[0] or not val:
@@ -213,9 +227,7 @@ def train_listener(options: TrainOptions) -> None:
     )
     tower = TextTower(shape.backbone, accelerator.device, siglip_model)
     captions = [caption_of(trial.text) for trial in val]
-    vectors = text_vectors(
-        tower, [caption or "" for caption in captions], accelerator, options.cache_dir
-    )
+    vectors = text_vectors(tower, [caption or "" for caption in captions], accelerator, options)
     logits = tower.scale * vectors @ val_looks[:, : config.embedding_size].T + tower.bias
     logits[[caption is None for caption in captions]] = torch.nan
     config.fits_above = _fits_above(logits, val, val_examples)
@@ -226,11 +238,21 @@ def train_listener(options: TrainOptions) -> None:
 
     torch.manual_seed(options.seed)
     head = ListenerHead(config)
-    best: tuple[float, ListenerHead | None] = torch.inf, None
     adamw = torch.optim.AdamW(
-        head.parameters(), options.learning_rate, weight_decay=options.weight_decay
+        head.parameters(), options.learning_rate, weight_decay=options.weight_decay, fused=True
     )
-    for epoch in range(options.epochs):
+    progress, state = folder.load_state() or (Progress(), None)
+    if state:
+        head.load_state_dict(state["weights"])
+        adamw.load_state_dict(state["adamw"])
+    folder.write_record(identity, progress, finished=False)
+
+    def save(scratch: Path) -> None:
+        scratch.mkdir()
+        save_head(scratch, head, corpus.images())
+
+    for epoch in range(progress.epoch, options.epochs):
+        torch.manual_seed(options.seed * options.epochs + epoch)
         adamw.param_groups[0]["lr"] = options.learning_rate * (1 - epoch / options.epochs)
         _train_epoch(head, adamw, trials, looks, options)
         with torch.no_grad():
@@ -240,13 +262,15 @@ def train_listener(options: TrainOptions) -> None:
         loss, weight = min(
             (F.cross_entropy(scores + w * siglip, targets).item(), w) for w in SIGLIP_WEIGHTS
         )
-        right = ((scores + weight * siglip).argmax(1) == 0).float().mean()
+        if not math.isfinite(loss):
+            raise InputError("The listener's training diverged. Lower the learning rate.")
+        right = ((scores + weight * siglip).argmax(1) == 0).float().mean().item()
         logger.info(f"Epoch {epoch + 1}: validation loss {loss:.3f}, {right:.1%} understood.")
-        if loss < best[0]:
-            config.siglip_weight = round(float(weight), 1)
+        progress.epoch = epoch + 1
+        progress.history.append({"epoch": epoch + 1, "val_loss": loss, "val_accuracy": right})
+        if progress.best is None or loss < progress.best["val_loss"]:
+            progress.best, config.siglip_weight = progress.history[-1], round(float(weight), 1)
             config.suits_above = _suits_above(config, fits.diagonal(), own_logits)
-            best = loss, copy.deepcopy(head)
-    if best[1] is None:
-        raise InputError("The listener's training diverged. Lower the learning rate.")
-    with atomic_folder(options.output) as scratch:
-        save_head(scratch, best[1], corpus.images())
+            folder.save_best(save)
+        folder.save_state(progress, {"weights": head.state_dict(), "adamw": adamw.state_dict()})
+        folder.write_record(identity, progress, finished=progress.epoch == options.epochs)

@@ -131,6 +131,14 @@ class Optimiser:
 
     @torch.no_grad()
     def restore(self, state: dict[str, Any]) -> None:
+        shapes = (
+            {n: p.shape for n, p in part.items()} for part in (state["weights"], self.trained)
+        )
+        if next(shapes) != next(shapes):
+            raise InputError(
+                f"An earlier release began {self.options.output}, when its preset had another "
+                "shape. Start from its best epoch with --from and another --output."
+            )
         for name, parameter in self.trained.items():
             parameter.copy_(state["weights"][name])
         for value, saved in zip(self.average.values, state["average"], strict=True):

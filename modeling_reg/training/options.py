@@ -85,7 +85,7 @@ READING = OptionGroup(
 _READING_NAMES = [name for (name,) in flat_options(READING)]
 _SPEAKER = options_of(SpeakerOptions)
 
-ADAPTER_OPTIONS = ("prompt", "processor_options", "precision", "trust_remote_code", "lora_rank")
+ADAPTER_OPTIONS = ("prompt", "processor_options", "trust_remote_code", "lora_rank")
 REG_OPTIONS = (  # of the paper's model alone
     "preset", "model", "pretrained", "min_word_count", "plain_people", "protocol", "objective",
     "ce_weight", "backbone_learning_rate", "label_smoothing", "token_dropout", "compile",
@@ -245,9 +245,10 @@ class TrainOptions(BaseModel):
     precision: Annotated[
         str,
         Option(
-            "Of the model under an adapter. The last two halve the memory.",
-            panel=VLM,
-            choices=("float32", "bfloat16", "float16"),
+            "Of what is frozen: a backbone whose features are cached, or the model under an "
+            "adapter.",
+            panel=MACHINE,
+            choices=("float32", "bfloat16", "float16", "int8"),
         ),
     ] = "float32"
     revision: Annotated[str | None, Option("A branch, tag or commit of --from.", panel=HUB)] = None
@@ -386,10 +387,6 @@ class TrainOptions(BaseModel):
     def _check_combinations(self) -> None:
         if self.push_to_hub != bool(self.hub_model_id) or self.hub_private_repo > self.push_to_hub:
             raise InputError("To upload, give both --push-to-hub and --hub-model-id USER/NAME.")
-        if self.precision != "float32" and not self.start_from:
-            raise InputError(
-                "--precision is for --from a vision-language model. Use --mixed-precision."
-            )
         if not self.unpictured:
             self.refuse_changed(("unpictured_share", "unpictured_epochs"), "is for --unpictured")
         elif not (self.unpictured_share or self.unpictured_epochs):

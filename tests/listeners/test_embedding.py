@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from dataset_scripts import load_referents
 from modeling_reg import InputError, load_listener, load_pipeline
 from modeling_reg.listeners.embedding.head import places_of
 from modeling_reg.listeners.embedding.listener import caption_of
+from modeling_reg.training import listener as training
 from modeling_reg.training.listener import train_listener
 from modeling_reg.training.options import TrainOptions
 
@@ -119,8 +121,24 @@ def test_a_folder_that_does_not_fit_is_refused(folder, tmp_path, change, message
 
 
 def test_training_replaces_nothing(folder, things):
-    with pytest.raises(InputError, match="exists"):
+    with pytest.raises(InputError, match="finished run"):
         train_listener(TrainOptions(data=things, output=folder))
+
+
+def test_an_interrupted_training_ends_with_the_same_weights(
+    tmp_path, things, siglip_shape, monkeypatch
+):
+    def train(name):
+        output = tmp_path / name
+        train_listener(TrainOptions(data=things, output=output, model=siglip_shape, epochs=2))
+        return torch.load(output / ".resume/state.pt", weights_only=True)["weights"]
+
+    whole, epochs = train("whole"), [training._train_epoch] * 3
+    monkeypatch.setattr(training, "_train_epoch", lambda *given: epochs.pop(0)(*given))
+    epochs[1] = Mock(side_effect=KeyboardInterrupt)
+    with pytest.raises(KeyboardInterrupt):
+        train("parts")
+    torch.testing.assert_close(train("parts"), whole, rtol=0, atol=0)
 
 
 def test_rerank_takes_the_beam_that_the_listener_understands_best(folder, open_folder, rows):

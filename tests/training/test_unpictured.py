@@ -23,11 +23,11 @@ SCENES = list(scene_referents("train", 60))
 
 
 def lines(rows=slice(None), name="{}.png", **changes):
-    """Boxes are moved a little, so that no two pictures have the same."""
+    """Boxes are cut a little, so that no two pictures have the same."""
     return [
         {
             "image": name.format(number // 4),
-            "bbox": [*np.add(row["bbox"], [number // 4 / 10, 0, 0, 0])],
+            "bbox": [*np.subtract(row["bbox"], [0, 0, number // 4 % 8 / 10, number // 32 / 10])],
             **{column: row[column] for column in ("width", "height", "category", "sentences")},
             **{key: change(row) if callable(change) else change for key, change in changes.items()},
         }

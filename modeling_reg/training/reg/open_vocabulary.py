@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,8 @@ from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.text.nouns import kind_of, kinds, unsaid_phrases
 from modeling_reg.training.corpus import TrainingExample
 from modeling_reg.training.feature_cache import FeatureCache, text_vectors
+from modeling_reg.training.hardware import frozen_precision
+from modeling_reg.training.options import TrainOptions
 
 logger = logging.getLogger(__name__)
 
@@ -110,13 +111,13 @@ def fit_kinds(
     processor: RegProcessor,
     examples: Sequence[TrainingExample],
     accelerator: Accelerator,
-    cache_dir: Path | None,
+    options: TrainOptions,
 ) -> None:
     """From the kinds' captions, blank views, and the examples whose category is a kind."""
     tower = TextTower(model.config.backbone, accelerator.device)
     captions = [*(kind.caption for kind in kinds()), BLANK_CAPTION]
-    texts = text_vectors(tower, captions, accelerator, cache_dir)
-    cache = FeatureCache(model, "target", accelerator.mixed_precision, cache_dir)
+    texts = text_vectors(tower, captions, accelerator, options)
+    cache = FeatureCache(model, "target", frozen_precision(options, accelerator), options.cache_dir)
     named = [example for example in examples if kind_of(example.category) is not None]
     cells = [read_array(file)[0].copy() for file in cache.fill(named, processor, accelerator)]
     for views in blank_views(model.config).split(8):

@@ -23,6 +23,7 @@ from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.speakers.reg.decoding import decode, run_generate, tokenized_from_ids
 from modeling_reg.training.corpus import Corpus, TrainingExample
 from modeling_reg.training.feature_cache import FeatureCache
+from modeling_reg.training.hardware import frozen_precision
 from modeling_reg.training.options import ADAPTER_OPTIONS, TrainOptions
 from modeling_reg.training.reg.batching import RegBatch, RegBatcher
 from modeling_reg.training.reg.objectives import RegLoss, trained_reinforcer
@@ -64,7 +65,7 @@ class RegTask(TrainingTask):
         self.model, self.processor = model.to(accelerator.device), processor
         training, validation = _batchers(options, corpus, (model, processor), accelerator)
         if model.config.kinds and not self.base:
-            fit_kinds(model, processor, corpus.pictured, accelerator, options.cache_dir)
+            fit_kinds(model, processor, corpus.pictured, accelerator, options)
         if options.compile:
             model.encoder.compile()
         reinforcer = None
@@ -157,7 +158,7 @@ def _batchers(
         RegBatcher(corpus.val, processor, options, training=False),
     ]
     caches = {
-        view: FeatureCache(model, view, accelerator.mixed_precision, options.cache_dir)
+        view: FeatureCache(model, view, frozen_precision(options, accelerator), options.cache_dir)
         for view in model.encoder.views
     }
     if options.cache_features and model.config.freeze_backbone and caches:
@@ -170,6 +171,8 @@ def _batchers(
                     groups = [_neighbours(example, processor) for example in examples]
                     remaining = iter(cache.fill([*chain(*groups)], processor, accelerator))
                     batcher.neighbour_files = [[next(remaining) for _ in group] for group in groups]
+    else:
+        options.refuse_changed(("precision",), "is for cached features. Use --mixed-precision")
     if corpus.unpictured and "target" in caches:
         batchers[0].stand_ins = stand_ins(batchers[0], caches["target"], processor)
     return batchers
