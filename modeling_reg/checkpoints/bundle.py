@@ -37,7 +37,9 @@ BACKBONE = "encoder.backbone."
 
 def bundled_folder(shipped: Path = SHIPPED) -> Path:
     """An ordinary checkpoint in the user's cache, assembled on first use."""
-    files = sorted([*shipped.iterdir(), *code_files()])  # the code is saved too
+    files = sorted(
+        [*filter(Path.is_file, shipped.iterdir()), *code_files()]
+    )  # the code is saved too
     key = digest(*map(Path.read_bytes, files))
     folder = cache_folder("models") / f"{shipped.name}-{key[:12]}"
     return cached_folder(folder, partial(_assemble, shipped, folder))
@@ -80,11 +82,14 @@ def ship(checkpoint: Path, shipped: Path) -> None:
 
 
 def locate(name_or_path: str | Path | None) -> str:
-    """The folder or Hub id to load for what follows --model. None names the default bundle."""
+    """The folder or Hub id to load for what follows --model. None names the default bundle.
+    A folder may be a bundle too, such as an earlier release's.
+    """
     if name_or_path is None:
         return str(bundled_folder())
     if (bundle := bundle_named(name_or_path)) == BUNDLED_LISTENER:
         raise InputError(f"{bundle} does not speak. Give it as --listener, or choose {BUNDLED}.")
     if bundle:
         return str(bundled_folder(BUNDLES / bundle))
-    return checked_model(name_or_path)
+    name = checked_model(name_or_path)
+    return str(bundled_folder(Path(name))) if Path(name, TRAINED).is_file() else name

@@ -31,7 +31,7 @@ DECODINGS = {
     "consensus": Strategy("Consensus of many beams", {"num_beams": 32}, (BeamSearch,), 2),
     "es": Strategy(
         "Emitter-suppressor (uses distractors)",
-        {"num_beams": 1, "lam": 0.7, "plausibility": 0.0},
+        {"num_beams": 1, "lam": 0.5, "plausibility": 0.0},
         (Stepwise,),
     ),
     "rsa": Strategy(

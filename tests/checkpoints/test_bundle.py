@@ -1,6 +1,8 @@
 import hashlib
 import json
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -11,7 +13,8 @@ from dataset_scripts.builtin.examples import referents_in
 from modeling_reg import InputError, load_listener, load_pipeline
 from modeling_reg.checkpoints import bundle
 from modeling_reg.checkpoints.loading import load_checkpoint
-from modeling_reg.text.nouns import kinds, unsaid_phrases
+from modeling_reg.text.nouns import unsaid_phrases
+from modeling_reg.training.reg.open_vocabulary import kind_words
 
 SMALL = bundle.BUNDLES / "bundled-small"
 CAT = data.chelsea()
@@ -53,9 +56,17 @@ def test_a_kind_that_coco_lacks_is_named_from_the_target(default, method):
 
 
 @pytest.mark.hub
+def test_noise_is_given_no_kind(default):
+    noise = np.random.default_rng(7).integers(0, 256, (240, 320, 3), dtype=np.uint8)
+    (result,) = default({"image": noise, "box": [40, 30, 150, 120]}, method="attention")
+    assert "unsure_of_kind" in result["flags"]
+    assert not {w for words in kind_words()[:-1] for w in words} & {*result["expression"].split()}
+
+
+@pytest.mark.hub
 def test_the_default_has_the_listed_nouns_and_bars_the_listed_guesses(default):
     model, vocabulary = default.model, default.processor.tokenizer.get_vocab()
-    assert model.head.word_of.tolist() == [vocabulary[w] for kind in kinds() for w in kind.words]
+    assert model.head.word_of.tolist() == [vocabulary[w] for words in kind_words() for w in words]
     generation = model.generation_config
     barred = [[token] for token in generation.suppress_tokens] + generation.bad_words_ids
     known = [phrase for phrase in unsaid_phrases() if vocabulary.keys() >= set(phrase)]
@@ -103,7 +114,7 @@ def test_shipping_and_assembling_keep_the_weights(open_folder, tmp_path, monkeyp
     with monkeypatch.context() as patch, pytest.raises(InputError, match="not those"):
         patch.setattr(bundle, "load_backbone_weights", lambda model: None)
         bundle.bundled_folder(tmp_path / "shipped")
-    again = bundle.bundled_folder(tmp_path / "shipped")
+    again = Path(bundle.locate(tmp_path / "shipped"))
     assert again.is_relative_to(tmp_path)
     before, after = (load_checkpoint(str(f))[0].state_dict() for f in (open_folder, again))
     for name, value in before.items():

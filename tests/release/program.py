@@ -41,7 +41,8 @@ DECISIONS = [(0, 0, "dropped", None), (0, 1, "kept", "my own words"), (1, 0, "ke
 CALLS = {
     **{name: {"method": name} for name in ("attention", "norm", "rollout", "alti", "shapley")},
     "value-zeroing": {"method": "value-zeroing", "layers": [1]},
-    **{name: {"decoding": name} for name in ("beam", "es", "rsa", "rerank")},
+    **{name: {"decoding": name} for name in ("beam", "rsa", "rerank")},
+    "es": {"decoding": "es", "lam": 0.7},  # its default then
     "hide": {"hide": "context"},
     "noise": {"noise": {"target": 0.5}, "seed": 3},
 }

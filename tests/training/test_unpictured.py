@@ -74,10 +74,8 @@ def test_cocos_ids_keep_held_out_pictures_apart_in_both_directions(write, run):
         )
 
     data = write("seen", coco(0, 3, "train") + coco(3, 4, "val"), True)
-    other_objects = {"bbox": [1, 1, 9, 9], "category": "moon"}
-    extra = write(
-        "more", coco(2, 3, "test", **other_objects) + coco(3, 6, "train", **other_objects)
-    )
+    moons = coco(2, 3, "test", category="moon") + coco(3, 6, "train", category="moon")
+    extra = write("more", moons)
     images = read_training_images(run(data=data, unpictured=extra, max_steps=1))
     assert images == {"coco:0", "coco:1", "coco:4", "coco:5"}
 
