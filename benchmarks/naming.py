@@ -16,6 +16,7 @@ import typer
 from cached_speaker import CachedSpeaker
 
 from dataset_scripts.builtin.examples import example_referents
+from dataset_scripts.distractors import distractors_of
 from dataset_scripts.sources import select
 from dataset_scripts.spec import DataSpec
 from modeling_reg import load_pipeline
@@ -23,6 +24,7 @@ from modeling_reg.decoding.settings import Decoding
 from modeling_reg.inference.describer import Describer
 from modeling_reg.inference.settings import Settings
 from modeling_reg.text.nouns import words_for
+from modeling_reg.text.word_lists import LISTENER_PLACES
 from modeling_reg.training.other_objects import row_of, rule_based_sentences
 
 RARE = 10  # a category with fewer training referents
@@ -97,10 +99,14 @@ def categories(model, data, decoding):
         "Common categories": ~rare, "Of those, people": people, "Rare categories": rare,
         "Flagged as unsure": unsure, "Not flagged": ~unsure,
     }  # fmt: skip
-    print("\n| Val objects | Count | Category named, % |\n|---|---|---|")
+    alone = np.array([not distractors_of(row, row["width"], row["height"]) for row in rows])
+    groups |= {"The only one of its category": alone, "One of several": ~alone}
+    placed = np.array([holds(one.expression, LISTENER_PLACES) for one in said])
+    print("\n| Val objects | Count | Category named, % | With a place, % |\n|---|---|---|---|")
     for label, chosen in groups.items():
         if chosen.any():
-            print(f"| {label} | {chosen.sum():,} | {100 * right[chosen].mean():.0f} |")
+            shares = " | ".join(f"{100 * part[chosen].mean():.0f}" for part in (right, placed))
+            print(f"| {label} | {chosen.sum():,} | {shares} |")
 
 
 def main(

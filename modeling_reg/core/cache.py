@@ -16,7 +16,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from filelock import BaseFileLock, FileLock
@@ -117,9 +117,8 @@ def write_array(path: Path, values: np.ndarray) -> None:
 
 def read_array(path: Path, lazily: bool = False) -> np.ndarray:
     """Ask `has_entry` once first. Training reads each array in every epoch, so this does not."""
-    return np.load(
-        path, "r" if lazily else None, allow_pickle=False
-    )  # which stops before the checksum
+    mode: Literal["r"] | None = "r" if lazily else None
+    return np.load(path, mode, allow_pickle=False)  # which stops before the checksum
 
 
 def cached_folder(folder: Path, fill: Callable[[Path], object]) -> Path:

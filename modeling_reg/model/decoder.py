@@ -95,7 +95,7 @@ class RegDecoder(nn.Module):
             states = layer.cross_attn(states, positions, cross_mask, memory, observer=watching)
             states = layer.feed_forward(states)
         states = self.norm(states)
-        if mixer:
+        if mixer and mixer.views is not None:
             states = torch.cat([states, (mixer.mixed @ mixer.views).to(states)], -1)
         return (*history, states)
 

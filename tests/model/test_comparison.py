@@ -68,7 +68,7 @@ def test_cached_neighbours_give_the_loss_of_fresh_ones(tmp_path):
         for own in (True, False)
     )
     assert cached["val_loss"] == pytest.approx(fresh["val_loss"], abs=1e-3)
-    assert load_checkpoint(str(tmp_path / "True"))[0].config.format_version == 2
+    assert load_checkpoint(str(tmp_path / "True"))[0].config.format_version == 3
 
 
 @pytest.fixture(scope="module")

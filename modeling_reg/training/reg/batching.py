@@ -177,7 +177,7 @@ class RegBatcher(Batcher):
             token_dropout = options.token_dropout * example.is_pictured
             visible &= ~dropped_positions(layout, options.partition_dropout, token_dropout, random)
         if self.feature_files:
-            cells = slice(None)
+            cells: Any = slice(None)
             if not example.is_pictured:  # the first cell is where a view's embedding is read
                 cells = [0, *np.flatnonzero(self._of_target(visible))]
             views = self.feature_files if example.is_pictured else self.feature_files[:1]

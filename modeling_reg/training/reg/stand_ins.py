@@ -43,7 +43,8 @@ def stand_ins(
     for index, example in enumerate(examples):
         if not example.is_pictured:
             borrowers[example.category].append(index)
-    random, chosen = torch.Generator().manual_seed(batcher.options.seed), {}
+    random = torch.Generator().manual_seed(batcher.options.seed)
+    chosen: dict[int, Sequence[int]] = {}
     for category in (category for category in borrowers if category in lenders):
         rows = torch.tensor(lenders[category])
         for part in torch.tensor(borrowers[category]).split(ROWS_PER_PASS):
