@@ -33,7 +33,7 @@ from modeling_reg.training.folder import RunFolder
 MODEL, OPTIMISER, OBJECTIVE, MACHINE = "Model", "Optimiser", "Objective", "Machine"  # in --help
 
 Preset = Literal["paper", "small", "open", "tiny"]
-Objective = Literal["ce", "mmi", "scst", "slr"]
+Objective = Literal["ce", "mmi", "scst", "slr", "consensus"]
 MixedPrecision = Literal["auto", "no", "bf16", "fp16"]
 
 PRESET_VALUES: dict[str, dict[str, Any]] = {
@@ -76,7 +76,13 @@ ADAPTER_VALUES = {
     "colour_jitter": False,
 }
 FINE_TUNING = {"batch_size": 32, "lr_drop_epoch": 20}  # little data: more steps, at the full rate
-FINE_TUNING_RATE = {"ce": 0.5, "mmi": 0.3, "scst": 0.1, "slr": 0.3}  # times the preset's rates
+FINE_TUNING_RATE = {
+    "ce": 0.5,
+    "mmi": 0.3,
+    "scst": 0.1,
+    "slr": 0.3,
+    "consensus": 0.3,
+}  # of the preset's
 
 # How the data is read. A run may have several sources and names, which share these.
 READING = OptionGroup(
@@ -259,13 +265,16 @@ class TrainOptions(BaseModel):
     objective: Annotated[
         Objective,
         Option(
-            "Cross-entropy; or with --from a margin, CIDEr, or speaker, listener and reinforcer.",
+            "Cross-entropy; or with --from a margin, CIDEr, speaker, listener and reinforcer, or "
+            "that model's own consensus decoding.",
             panel=OBJECTIVE,
         ),
     ] = "ce"
     ce_weight: Annotated[
         float,
-        Option("Weight of the cross-entropy. Default: 1, under scst 0.", panel=OBJECTIVE),
+        Option(
+            "Weight of the cross-entropy. Default: 1; under scst and consensus, 0.", panel=OBJECTIVE
+        ),
         Field(ge=0),
     ] = 1.0
     margin: Annotated[
@@ -275,7 +284,12 @@ class TrainOptions(BaseModel):
         float, Option("mmi and slr: weight of the margin's loss.", panel=OBJECTIVE), Field(ge=0)
     ] = 1.0
     samples: Annotated[
-        int, Option("scst and slr: expressions drawn per referent.", panel=OBJECTIVE), Field(ge=2)
+        int,
+        Option(
+            "Expressions per referent. Default: 4 under scst and slr, 16 under consensus.",
+            panel=OBJECTIVE,
+        ),
+        Field(ge=2),
     ] = 4
     scst_baseline: Annotated[
         Literal["greedy", "samples"],
@@ -456,8 +470,10 @@ class TrainOptions(BaseModel):
                 values[rate] = values.get(rate, getattr(self, rate)) * factor
         if self.start_from and self.objective == "ce":
             values |= FINE_TUNING
-        if self.objective == "scst":
+        if self.objective in ("scst", "consensus"):
             values |= {"ce_weight": 0.0, "token_dropout": 0.0}
+        if self.objective == "consensus":
+            values["samples"] = 16
         return self.with_defaults(values).model_copy(update={"preset": preset})
 
     def settings(self) -> dict[str, Any]:

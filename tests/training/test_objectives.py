@@ -7,6 +7,7 @@ import torch
 
 from modeling_reg import RegConfig
 from modeling_reg.checkpoints.loading import load_checkpoint
+from modeling_reg.decoding.settings import Decoding
 from modeling_reg.inference.describer import Describer
 from modeling_reg.inference.settings import Settings
 from modeling_reg.metrics.cider import CiderScorer
@@ -104,7 +105,17 @@ def test_scst_weighs_samples_by_their_cider_over_a_baseline(
     assert loss == pytest.approx(np.mean(terms), rel=1e-3)
 
 
-@pytest.mark.parametrize("objective", ["mmi", "scst"])
+def test_distillation_learns_what_consensus_decoding_said_at_the_start(scenes_folder):
+    case = Case(scenes_folder, objective="consensus", ce_weight=0, samples=6)
+    settings = Settings((), decoding=Decoding("consensus", 6))
+    describer = Describer(RegSpeaker(case.model, case.processor))
+    taught = describer.describe([example.row for example in case.examples], settings)
+    case.model.head[-1].weight.data *= -1  # the teacher is not the model as it is now
+    log_probs = map(case.log_prob, case.examples, (result.expression for result in taught))
+    assert case.value() == pytest.approx(-np.mean([*log_probs]), rel=1e-3)
+
+
+@pytest.mark.parametrize("objective", ["mmi", "scst", "consensus"])
 def test_an_objective_refines_a_trained_checkpoint(run, scenes_folder, objective):
     tuned = run(start_from=str(scenes_folder), objective=objective, epochs=1)
     before, after = (load_checkpoint(str(f))[0].head[0].weight for f in (scenes_folder, tuned))

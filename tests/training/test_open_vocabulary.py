@@ -126,7 +126,7 @@ def test_people_stay_plain_until_the_user_teaches_a_word(run, table):
     assert "chef" not in said_by(run("free", data=table(reword=lambda _: sentences), epochs=1))[0]
 
 
-@pytest.mark.parametrize("objective", ["ce", "mmi", "scst"])
+@pytest.mark.parametrize("objective", ["ce", "mmi", "scst", "consensus"])
 def test_fine_tuning_keeps_the_kinds(run, open_folder, objective):
     folder = run(start_from=str(open_folder), preset=None, objective=objective, max_steps=2)
     (before, _), (after, processor) = map(load_checkpoint, map(str, (open_folder, folder)))

@@ -4,13 +4,16 @@ of all processes and accumulated batches add up to the same gradient however the
 
 import logging
 from collections.abc import Sequence
+from copy import deepcopy
 from functools import cache, partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from modeling_reg.decoding.consensus import agreement
 from modeling_reg.metrics.cider import CiderScorer
 from modeling_reg.model.encoder import RegEncoderOutput
 from modeling_reg.model.modeling_reg import (
@@ -111,6 +114,38 @@ def self_critical_loss(log_probs: Tensor, rewards: Tensor, baselines: Tensor) ->
     return -((rewards - baselines) * log_probs).mean(1).sum()
 
 
+class ConsensusTeacher:
+    """The starting model's consensus decoding, which sequence-level distillation (Kim and Rush
+    2016) makes the student's greedy expression. As no module, it is neither trained nor saved.
+    """
+
+    def __init__(self, model: RegForConditionalGeneration, tokenizer: Any, beams: int) -> None:
+        self.model, self.tokenizer, self.beams = deepcopy(model).eval(), tokenizer, beams
+
+    @torch.no_grad()
+    def labels(self, inputs: dict[str, Tensor], rows: Tensor, styles: Tensor) -> Tensor:
+        """[rows, tokens]: what it says of those rows of the encoder's `inputs`."""
+        model, beams = self.model, self.beams
+        encoded = model.encoder(**inputs, packed=True)
+        search = {"num_beams": beams, "num_return_sequences": beams, "do_sample": False}
+        sequences = run_generate(model, encoded.select(rows), LONGEST_SAMPLE, styles, **search)
+        texts = [tokenized_from_ids(ids, self.tokenizer).text for ids in sequences]
+        labels = _padded(sequences, rows.device)
+        states = decode(
+            model, encoded, labels, rows.repeat_interleave(beams), styles.repeat_interleave(beams)
+        )
+        log_probs = model.token_log_probs(states, labels).sum(1)
+        best = [
+            start + int(agreement(texts[start : start + beams], part).argmax())
+            for start, part in zip(range(0, len(texts), beams), log_probs.split(beams), strict=True)
+        ]
+        return labels[best]
+
+
+def _padded(sequences: list[list[int]], device: torch.device) -> Tensor:
+    return pad_sequence([torch.tensor(ids) for ids in sequences], True, IGNORED).to(device)
+
+
 class RegLoss(nn.Module):
     """The module that Accelerate wraps: all of a step's use of the model happens in `forward`."""
 
@@ -125,6 +160,8 @@ class RegLoss(nn.Module):
         super().__init__()
         self.reinforcer = reinforcer
         self.model, self.tokenizer, self.options = model, processor.tokenizer, options
+        if options.objective == "consensus":
+            self.teacher = ConsensusTeacher(model, self.tokenizer, options.samples)
         if options.objective == "scst":
             self.reference_rows, self.scorers = {}, {}
             for style_id, style in enumerate(processor.styles):  # each weighs words in its own way
@@ -143,7 +180,7 @@ class RegLoss(nn.Module):
         options, model = self.options, self.model
         encoded = model.encoder(**batch.inputs, packed=options.objective != "slr")  # which pools
         loss = torch.zeros((), device=batch.labels.device)
-        if options.ce_weight or options.objective != "scst":
+        if options.ce_weight or options.objective not in ("scst", "consensus"):
             original = options.protocol == "original"
             states = decode(
                 model, encoded, batch.labels, batch.referent_index, batch.style_ids, original
@@ -156,7 +193,15 @@ class RegLoss(nn.Module):
             loss = loss + self._joint(batch, encoded, states) / counts.sentences
         if options.objective in ("scst", "slr"):
             loss = loss + self._scst(batch, encoded) / counts.reference_groups
+        if options.objective == "consensus":
+            loss = loss + self._distilled(batch, encoded) / counts.reference_groups
         return loss
+
+    def _distilled(self, batch: RegBatch, encoded: RegEncoderOutput) -> Tensor:
+        rows, _, styles = torch.tensor(batch.reference_groups, device=batch.labels.device).T
+        labels = self.teacher.labels(batch.inputs, rows, styles)
+        states = decode(self.model, encoded, labels, rows, styles)
+        return -self.model.token_log_probs(states, labels).sum()
 
     def _cross_entropy(self, batch: RegBatch, states: Tensor) -> Tensor:
         head, scored = self.model.head, batch.labels != IGNORED
@@ -217,7 +262,7 @@ class RegLoss(nn.Module):
             baselines = self._rewards(greedy, batch)
         else:
             baselines = (rewards.sum(1, keepdim=True) - rewards) / (count - 1)
-        labels = pad_sequence([torch.tensor(ids) for ids in samples], True, IGNORED).to(device)
+        labels = _padded(samples, device)
         states = decode(model, encoded, labels, drawn, drawn_styles)
         # Else every sample could be made less likely by moving its probability to [UNK].
         log_probs = model.token_log_probs(states, labels, as_sampled=True).sum(1)
@@ -227,9 +272,8 @@ class RegLoss(nn.Module):
         """[groups, sequences of each]: the reinforcer's probability, or CIDEr, not ×100."""
         each, device = len(sequences) // len(batch.reference_groups), batch.labels.device
         if self.reinforcer is not None:
-            labels = pad_sequence([torch.tensor(ids) for ids in sequences], True, IGNORED)
             examples = torch.tensor(batch.reference_groups)[:, 1].repeat_interleave(each)
-            logits = self.reinforcer(labels.to(device), examples.to(device))
+            logits = self.reinforcer(_padded(sequences, device), examples.to(device))
             return logits.float().sigmoid().view(-1, each)
 
         @cache  # samples are often the same
