@@ -45,7 +45,7 @@ MIXED_SHARE, WORD_DROPOUT = 0.25, 0.05  # of trials among all kinds; of words re
 SHARED_FIELDS = (
     "backbone", "image_size", "grid_size", "stretch_views", "colour_bins", "embedding_size",
 )  # fmt: skip
-SIGLIP_WEIGHTS = np.arange(0, 1.01, 0.1)
+SIGLIP_WEIGHT, SIGLIP_WEIGHTS = 0.3, np.arange(0, 1.01, 0.05)  # in training; for val to choose
 FALSE_FITS = 0.01  # the share of val's sentences that SigLIP may fit to an object of another kind
 TRUE_FITS = 0.87  # the share that must fit their own object
 
@@ -58,6 +58,7 @@ class Trial:
     boxes: list[int]
     places: Tensor
     is_rule_based: bool = False
+    siglip: Tensor | None = None  # its logits [boxes], where they have a picture
 
 
 def _trials(examples: Sequence[TrainingExample], groups: Sequence[list[int]]) -> list[Trial]:
@@ -121,6 +122,28 @@ def _heard(
     return scores, None if seen is None else head.fits(meanings, seen[:, 0])
 
 
+def _siglip_logits(trials: Sequence[Trial]) -> Tensor:
+    return pad_sequence([trial.siglip for trial in trials if trial.siglip is not None], True)
+
+
+def _ask_siglip(
+    tower: TextTower,
+    trials: Sequence[Trial],
+    crops: Tensor,
+    accelerator: Accelerator,
+    options: TrainOptions,
+) -> list[Tensor | None]:
+    """Sets each trial's `siglip`, and gives its caption's vector. A place alone has none."""
+    captions = [caption_of(trial.text) for trial in trials]
+    distinct = sorted({caption for caption in captions if caption})
+    vectors = dict(zip(distinct, text_vectors(tower, distinct, accelerator, options), strict=True))
+    for trial, caption in zip(trials, captions, strict=True):
+        trial.siglip = torch.zeros(len(trial.boxes))
+        if caption:
+            trial.siglip += tower.scale * crops[trial.boxes] @ vectors[caption] + tower.bias
+    return [vectors[caption] if caption else None for caption in captions]
+
+
 def _train_epoch(
     head: ListenerHead,
     optimiser: torch.optim.Optimizer,
@@ -140,10 +163,12 @@ def _train_epoch(
     for index in torch.randperm(len(batches)):
         optimiser.zero_grad()
         scores, fits = _heard(head, batches[index], looks)
-        loss = -scores.log_softmax(1)[:, 0].mean()
-        if fits is not None:  # its own target counts as much as all others together
-            loss = loss + F.softplus(-fits.diagonal()).mean() + F.softplus(fits).mean()
-        loss.backward()
+        misfit: Tensor | float = 0.0
+        if fits is not None:
+            scores = scores + SIGLIP_WEIGHT * _siglip_logits(batches[index])
+            # Its own target counts as much as all others together.
+            misfit = F.softplus(-fits.diagonal()).mean() + F.softplus(fits).mean()
+        (misfit - scores.log_softmax(1)[:, 0].mean()).backward()
         optimiser.step()
 
 
@@ -226,15 +251,15 @@ def _train(
         words=sorted(word for word, count in counts.items() if count >= options.min_word_count),
     )
     tower = TextTower(shape.backbone, accelerator.device, siglip_model)
-    captions = [caption_of(trial.text) for trial in val]
-    vectors = text_vectors(tower, [caption or "" for caption in captions], accelerator, options)
-    logits = tower.scale * vectors @ val_looks[:, : config.embedding_size].T + tower.bias
-    logits[[caption is None for caption in captions]] = torch.nan
+    crops, val_crops = (part[:, : config.embedding_size] for part in (looks, val_looks))
+    _ask_siglip(tower, [*trials[0], *trials[1]], crops, accelerator, options)
+    vectors = _ask_siglip(tower, val, val_crops, accelerator, options)
+    unknown = torch.full((config.embedding_size,), torch.nan)
+    logits = torch.stack([unknown if vector is None else vector for vector in vectors])
+    logits = tower.scale * logits @ val_crops.T + tower.bias
     config.fits_above = _fits_above(logits, val, val_examples)
     own_logits = logits[range(len(val)), [trial.boxes[0] for trial in val]]
-    siglip = pad_sequence(
-        [row[c.boxes] for row, c in zip(logits.nan_to_num(), val, strict=True)], True
-    )
+    siglip = _siglip_logits(val)
 
     torch.manual_seed(options.seed)
     head = ListenerHead(config)
@@ -269,7 +294,7 @@ def _train(
         progress.epoch = epoch + 1
         progress.history.append({"epoch": epoch + 1, "val_loss": loss, "val_accuracy": right})
         if progress.best is None or loss < progress.best["val_loss"]:
-            progress.best, config.siglip_weight = progress.history[-1], round(float(weight), 1)
+            progress.best, config.siglip_weight = progress.history[-1], round(float(weight), 2)
             config.suits_above = _suits_above(config, fits.diagonal(), own_logits)
             folder.save_best(save)
         folder.save_state(progress, {"weights": head.state_dict(), "adamw": adamw.state_dict()})

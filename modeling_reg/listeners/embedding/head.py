@@ -38,7 +38,7 @@ class ListenerConfig(BaseModel):
     colour_bins: int
     embedding_size: int
     hidden_size: int = 128
-    dropout: float = 0.3
+    dropout: float = 0.5
     siglip_weight: float = 0.0  # of SigLIP's logit beside the head's score
     fits_above: float = 0.0  # a logit of SigLIP's
     suits_above: float | None = None  # the head's fit with SigLIP's, if the head learned one
