@@ -33,16 +33,21 @@ lint: $(VENV)/.installed
 dataset = "$$(ls -d "$($(1))/$(2).jsonl"* 2>/dev/null | head -1 | grep . || echo "$($(1))")"
 need = $(if $($(1)),,$(error Give $(1)=FOLDER. See docs/bundled-model.md#the-recipes))
 unless_finished = grep -qs '"finished": true' runs/$(1)/training.json ||
-bundled: UNPICTURED = $(call need,FULL) \
-    --unpictured $(call dataset,FULL,refcoco) --unpictured $(call dataset,FULL,refcoco+)
+UNPICTURED = --unpictured $(call dataset,FULL,refcoco) --unpictured $(call dataset,FULL,refcoco+)
+WITH_REFCOCOG = --data "$(MINI)" --data $(call dataset,MINI,refcocog)
+TRAIN = $(BIN)/refexp train --data "$(MINI)"
 
-bundled bundled-small: $(VENV)/.installed
-	$(call need,MINI)
-	$(call unless_finished,$@-ce) $(BIN)/refexp train $(UNPICTURED) \
-	    --data "$(MINI)" --data "$(MINI)" --data $(call dataset,MINI,refcocog) \
+bundled: $(VENV)/.installed
+	$(call need,MINI) $(call need,FULL)
+	$(call unless_finished,$@-ce) $(TRAIN) $(WITH_REFCOCOG) $(UNPICTURED) \
 	    --config recipes/$@-ce.yaml --output runs/$@-ce
-	$(BIN)/refexp train --data "$(MINI)" $(UNPICTURED) \
-	    --config recipes/$@-scst.yaml --from runs/$@-ce --output runs/$@
+	$(TRAIN) --config recipes/$@-consensus.yaml --from runs/$@-ce --output runs/$@
+
+bundled-small: $(VENV)/.installed
+	$(call need,MINI)
+	$(call unless_finished,$@-ce) $(TRAIN) $(WITH_REFCOCOG) \
+	    --config recipes/$@-ce.yaml --output runs/$@-ce
+	$(TRAIN) --config recipes/$@-scst.yaml --from runs/$@-ce --output runs/$@
 
 bundled-listener: $(VENV)/.installed
 	$(call need,MINI) $(call need,FULL)

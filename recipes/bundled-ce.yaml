@@ -7,7 +7,7 @@ model:
 other_objects: 0.2
 plain_people: true
 min_word_count: 20
-label_smoothing: 0.0  # or a third of the second stage's samples would hold a random word
+label_smoothing: 0.0
 token_dropout: 0.5
 learning_rate: 1.5e-3
 warmup_epochs: 0.15
