@@ -21,7 +21,7 @@ transformers.SiglipVisionModel.from_pretrained("google/siglip-base-patch16-224")
 MISTAKES = [
     "describe examples:coffee --model bundeld",
     "describe examples:coffee --revision v1",
-    "train --data scenes --output out --precision bfloat16",
+    "train --data scenes --output out --unpictured-share 0.5",
     "describe none.jpg --box 1,1,9,9",
     "describe examples:coffee --model ./none",
     "describe examples:coffee --method none",

@@ -10,6 +10,8 @@ from PIL import Image
 
 from dataset_scripts import load_referents
 from modeling_reg.checkpoints.provenance import write_training_images
+from modeling_reg.training.options import TrainOptions
+from modeling_reg.training.run import train
 
 GERMAN = ["der Mann mit dem roten Hemd", "die grüne Tasse links", "das weiße Sofa ganz hinten"]
 SAID = {
@@ -187,15 +189,16 @@ def test_only_cocos_images_are_known_by_number(refexp, table, written, folder, i
     assert ("in_training" in json.loads(Path("said.jsonl").read_text())["flags"]) == is_coco
 
 
-@pytest.mark.parametrize("is_open", [False, True])
-def test_a_target_bias_that_is_built_in_is_called_so(refexp, open_folder, is_open):
-    model = open_folder if is_open else "checkpoint"
+@pytest.mark.parametrize("free_nouns", [False, True])
+def test_a_target_bias_that_is_built_in_is_called_so(refexp, things, siglip_shape, free_nouns):
+    model, shape = "open", siglip_shape | {"hidden_size": 32, "free_nouns": free_nouns}
+    train(TrainOptions(data=things, preset="open", model=shape, output=model, max_steps=1))
     done = refexp(
         "analyze", "--data", "scenes:1", "--model", model, "--no-meteor", "--output", "out"
     )
     assert done.status == 0
     for text in (done.said, Path("out/report.html").read_text(encoding="utf-8")):
-        assert ("must favour the target" in " ".join(text.split())) == is_open
+        assert ("must favour the target" in " ".join(text.split())) != free_nouns
 
 
 def test_a_missing_frame_is_not_replaced_by_cocos_image(refexp):

@@ -198,7 +198,7 @@ def test_a_newer_format_is_refused(untrained_folder, tmp_path):
     folder = shutil.copytree(untrained_folder, tmp_path / "model")
     config = json.loads((folder / "config.json").read_text())
     assert config["format_version"] == 3
-    (folder / "config.json").write_text(json.dumps(config | {"format_version": 3}))
+    (folder / "config.json").write_text(json.dumps(config | {"format_version": 4}))
     with pytest.raises(InputError, match="Upgrade"):
         load_checkpoint(str(folder))
 

@@ -45,13 +45,13 @@ def test_a_word_without_any_weight_is_drawn():
     ("size", "box"), [((120, 70), (20, 10, 60, 30)), ((50, 90), (5, 8, 21, 70))]
 )
 @pytest.mark.parametrize("stretch", [False, True])
-def test_views_drawn_from_the_grids_are_those_that_the_model_gets(size, box, stretch):
+def test_views_drawn_from_the_grids_are_the_models_without_distortion(size, box, stretch):
     cells = np.random.default_rng(0).integers(60, 256, (3, 3, 3), dtype=np.uint8)
     image = Image.fromarray(cells).resize(size)
     grids = {name: [grid] for name, grid in view_grids(box, *size, 2, stretch).items()}
     drawn = partition_views(image, PartitionLayout.contiguous(dict.fromkeys(grids, 4), grids), 224)
     for name, view in (("target", target_view), ("context", context_view)):
-        differences = np.abs(np.subtract(drawn[name], view(image, box, 224, stretch), dtype=float))
+        differences = np.abs(np.subtract(drawn[name], view(image, box, 224), dtype=float))
         assert np.quantile(differences, 0.93) <= 2  # edges are sharper
 
 

@@ -58,7 +58,7 @@ def test_the_options_refuse_a_mistake_when_they_are_made(mistake, message):
 @pytest.mark.parametrize("recipe", sorted(ROOT.glob("recipes/*.yaml")), ids=lambda file: file.stem)
 def test_the_recipes_are_read(recipe):
     flags = {"data": "scenes", "output": "run"}
-    flags |= {"start_from": "bundled"} if "scst" in recipe.stem else {}
+    flags |= {"start_from": "bundled"} if "objective" in recipe.read_text() else {}
     flags |= {"unpictured": "scenes"} if "unpictured_" in recipe.read_text() else {}
     assert read_options(recipe, flags)
 
