@@ -52,7 +52,8 @@ def test_views_drawn_from_the_grids_are_the_models_without_distortion(size, box,
     drawn = partition_views(image, PartitionLayout.contiguous(dict.fromkeys(grids, 4), grids), 224)
     for name, view in (("target", target_view), ("context", context_view)):
         differences = np.abs(np.subtract(drawn[name], view(image, box, 224), dtype=float))
-        assert np.quantile(differences, 0.93) <= 2  # edges are sharper
+        # Edges are sharper, and without padding of its own a view may lie half a pixel off.
+        assert np.quantile(differences, 0.93) <= (5 if stretch else 2)
 
 
 def test_heat_lies_on_the_pixels_of_its_cell_in_stretched_and_overlapping_tiles():
