@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy, deepcopy
 from dataclasses import replace
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -157,24 +158,26 @@ def _batchers(
         RegBatcher(corpus.train, processor, options),
         RegBatcher(corpus.val, processor, options, training=False),
     ]
-    caches = {
-        view: FeatureCache(model, view, frozen_precision(options, accelerator), options.cache_dir)
-        for view in model.encoder.views
-    }
-    if options.cache_features and model.config.freeze_backbone and caches:
+
+    @cache  # making one hashes the backbone's weights
+    def features_of(view: str) -> FeatureCache:
+        return FeatureCache(model, view, frozen_precision(options, accelerator), options.cache_dir)
+
+    if options.cache_features and model.config.freeze_backbone and model.encoder.views:
         if options.colour_jitter:
             logger.warning("cached features get no colour jitter; see --no-cache-features.")
-        for view, cache in caches.items():
+        for view in model.encoder.views:
+            fill = features_of(view).fill
             for batcher, examples in zip(batchers, (corpus.pictured, corpus.val), strict=True):
-                batcher.feature_files.append(cache.fill(examples, processor, accelerator))
+                batcher.feature_files.append(fill(examples, processor, accelerator))
                 if view == "target" and VISUAL_COMPARISON in model.config.comparisons:
                     groups = [_neighbours(example, processor) for example in examples]
-                    remaining = iter(cache.fill([*chain(*groups)], processor, accelerator))
+                    remaining = iter(fill([*chain(*groups)], processor, accelerator))
                     batcher.neighbour_files = [[next(remaining) for _ in group] for group in groups]
     else:
         options.refuse_changed(("precision",), "is for cached features. Use --mixed-precision")
-    if corpus.unpictured and "target" in caches:
-        batchers[0].stand_ins = stand_ins(batchers[0], caches["target"], processor)
+    if corpus.unpictured and "target" in model.encoder.views:
+        batchers[0].stand_ins = stand_ins(batchers[0], features_of("target"), processor)
     return batchers
 
 
