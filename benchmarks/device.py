@@ -33,7 +33,8 @@ from modeling_reg.decoding.settings import DECODINGS
 from modeling_reg.model.configuration_reg import RegConfig
 from modeling_reg.speakers.abilities import Prompted
 from modeling_reg.speakers.precision import arithmetic
-from modeling_reg.training.options import DROPOUTS, TrainOptions
+from modeling_reg.training.options import TrainOptions
+from modeling_reg.training.recipes import DROPOUTS
 from modeling_reg.training.reg.presets import new_model
 from modeling_reg.training.reg.vocabulary import word_tokenizer
 from modeling_reg.training.run import train

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from modeling_reg.core.errors import InputError
 from modeling_reg.training.listener import train_listener
-from modeling_reg.training.options import read_options
+from modeling_reg.training.recipes import read_options
 
 if __name__ == "__main__":
     if len(sys.argv) < 4:

@@ -24,7 +24,7 @@ from dataset_scripts import load_referents
 from modeling_reg.text.word_lists import read_word_classes as classes
 from modeling_reg.core.errors import InputError
 from modeling_reg.metrics.predictions import read_predictions as predictions
-from modeling_reg.training.options import read_options
+from modeling_reg.training.recipes import read_options
 
 data, config = load_referents, lambda path: read_options(path, {})
 used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()

@@ -8,7 +8,8 @@ import typer
 
 from modeling_reg.core.files import check_file
 from modeling_reg.core.options import Option, OptionGroup, Overwrite
-from modeling_reg.training.options import READING, ShapeOptions, TrainOptions, read_options
+from modeling_reg.training.options import READING, TrainOptions
+from modeling_reg.training.recipes import ShapeOptions, read_options
 
 
 def train_command(

@@ -181,3 +181,9 @@ class PartitionLayout:
     def shares(self, weights: Any) -> Any:
         """α: [..., positions] -> [..., partitions], summing to 1. Of `visible`: chance level."""
         return normalise(self.sums(weights))
+
+
+def centre_weights(side: int) -> np.ndarray:
+    """For the cells of a square grid, row by row: near 1 in its centre, and near 0 at its edges."""
+    near = 1 - np.abs((2 * np.arange(side, dtype=np.float32) + 1) / side - 1)
+    return np.outer(near, near).ravel()

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from modeling_reg.metrics.cider import Likeness
@@ -19,17 +18,17 @@ def agreement(texts: Sequence[str], log_probs: Tensor) -> Tensor:
     return log_probs.new_tensor(Likeness(texts).agreement(range(len(texts)), weights))
 
 
+def most_agreed(sentences: Sequence[TokenizedText], log_probs: Tensor) -> TokenizedText:
+    return sentences[int(agreement([sentence.text for sentence in sentences], log_probs).argmax())]
+
+
 def consensus(
     speaker: Speaker, groups: Sequence[Candidates], lists: Sequence[Sequence[TokenizedText]]
 ) -> list[TokenizedText]:
     """One of each target's list. The groups hold their targets alone."""
     lists = [_distinct(sentences) for sentences in lists]
-    return [
-        sentences[
-            int(torch.argmax(agreement([sentence.text for sentence in sentences], table[:, 0])))
-        ]
-        for sentences, table in zip(lists, likelihoods(speaker, groups, lists), strict=True)
-    ]
+    tables = likelihoods(speaker, groups, lists)
+    return [most_agreed(beams, table[:, 0]) for beams, table in zip(lists, tables, strict=True)]
 
 
 def _distinct(sentences: Sequence[TokenizedText]) -> list[TokenizedText]:

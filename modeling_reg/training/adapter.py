@@ -42,8 +42,9 @@ from modeling_reg.training.batching import (
     dropped_partitions,
 )
 from modeling_reg.training.corpus import Corpus, TrainingExample
+from modeling_reg.training.defaults import ADAPTER_VALUES
 from modeling_reg.training.feature_cache import ArrayCache
-from modeling_reg.training.options import ADAPTER_OPTIONS, ADAPTER_VALUES, REG_OPTIONS, TrainOptions
+from modeling_reg.training.options import ADAPTER_OPTIONS, REG_OPTIONS, TrainOptions
 from modeling_reg.training.task import PreparedTask, TrainingTask, ValidationTexts
 
 CACHE_VERSION = 1

@@ -74,7 +74,6 @@ class Corpus:
     counts: dict[str, int]  # training referents by style
     fingerprints: list[str]
     other_objects: int = 0
-    unpictured: int = 0
     sources: dict[str, str] = field(default_factory=dict)  # what --data was, by style
 
     @property
@@ -83,7 +82,11 @@ class Corpus:
 
     @property
     def pictured(self) -> list[TrainingExample]:
-        return self.train[: len(self.train) - self.unpictured]
+        return [example for example in self.train if example.is_pictured]
+
+    @property
+    def unpictured(self) -> int:
+        return len(self.train) - len(self.pictured)
 
     def images(self) -> set[str]:
         """The keys of those that are trained on, if only by their sentences."""
@@ -277,8 +280,7 @@ def _add_unpictured(
             share = box[2] * box[3] / (row["width"] * row["height"])
             facts = picture, picture, box, row["category"], share, {style: row["sentences"]}
             examples.append(TrainingExample(dataset, index, *facts, is_pictured=False))
-    examples = _merged(examples)
-    corpus.train, corpus.unpictured = corpus.train + examples, len(examples)
+    corpus.train += _merged(examples)
 
 
 def _link_rivals(examples: Sequence[TrainingExample]) -> None:

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -228,9 +228,18 @@ def train_listener(options: TrainOptions) -> None:
         folder.lock.release(force=True)
 
 
-def _train(
-    options: TrainOptions, corpus: Corpus, folder: RunFolder, identity: dict[str, Any]
-) -> None:
+class ListenerData(NamedTuple):
+    """What the frozen towers make of a corpus. No epoch changes it."""
+
+    config: ListenerConfig
+    trials: list[list[Trial]]
+    looks: Tensor
+    val: list[Trial]
+    val_looks: Tensor
+    target_logits: Tensor  # SigLIP's, of each val sentence for its target; NaN for a place alone
+
+
+def _prepared(options: TrainOptions, corpus: Corpus) -> ListenerData:
     accelerator, trials = start_accelerator(options), _training_trials(corpus.train)
     val_examples, val_groups = _with_distractors(corpus.val)
     val = _trials(val_examples, val_groups)
@@ -258,11 +267,32 @@ def _train(
     logits = torch.stack([unknown if vector is None else vector for vector in vectors])
     logits = tower.scale * logits @ val_crops.T + tower.bias
     config.fits_above = _fits_above(logits, val, val_examples)
-    own_logits = logits[range(len(val)), [trial.boxes[0] for trial in val]]
-    siglip = _siglip_logits(val)
+    target_logits = logits[range(len(val)), [trial.boxes[0] for trial in val]]
+    return ListenerData(config, trials, looks, val, val_looks, target_logits)
 
+
+@torch.no_grad()
+def _validate(head: ListenerHead, data: ListenerData) -> tuple[float, float]:
+    """Sets SigLIP's weight and the threshold of `fits`, and gives the loss and the accuracy."""
+    scores, fits = _heard(head.eval(), data.val, data.val_looks)
+    assert fits is not None
+    siglip, targets = _siglip_logits(data.val), torch.zeros(len(data.val), dtype=torch.long)
+    loss, weight = min(
+        (F.cross_entropy(scores + w * siglip, targets).item(), w) for w in SIGLIP_WEIGHTS
+    )
+    if not math.isfinite(loss):
+        raise InputError("The listener's training diverged. Lower the learning rate.")
+    data.config.siglip_weight = round(float(weight), 2)
+    data.config.suits_above = _suits_above(data.config, fits.diagonal(), data.target_logits)
+    return loss, ((scores + weight * siglip).argmax(1) == 0).float().mean().item()
+
+
+def _train(
+    options: TrainOptions, corpus: Corpus, folder: RunFolder, identity: dict[str, Any]
+) -> None:
+    data = _prepared(options, corpus)
     torch.manual_seed(options.seed)
-    head = ListenerHead(config)
+    head = ListenerHead(data.config)
     adamw = torch.optim.AdamW(
         head.parameters(), options.learning_rate, weight_decay=options.weight_decay, fused=True
     )
@@ -279,23 +309,13 @@ def _train(
     for epoch in range(progress.epoch, options.epochs):
         torch.manual_seed(options.seed * options.epochs + epoch)
         adamw.param_groups[0]["lr"] = options.learning_rate * (1 - epoch / options.epochs)
-        _train_epoch(head, adamw, trials, looks, options)
-        with torch.no_grad():
-            scores, fits = _heard(head.eval(), val, val_looks)
-        assert fits is not None
-        targets = torch.zeros(len(val), dtype=torch.long)
-        loss, weight = min(
-            (F.cross_entropy(scores + w * siglip, targets).item(), w) for w in SIGLIP_WEIGHTS
-        )
-        if not math.isfinite(loss):
-            raise InputError("The listener's training diverged. Lower the learning rate.")
-        right = ((scores + weight * siglip).argmax(1) == 0).float().mean().item()
+        _train_epoch(head, adamw, data.trials, data.looks, options)
+        loss, right = _validate(head, data)
         logger.info(f"Epoch {epoch + 1}: validation loss {loss:.3f}, {right:.1%} understood.")
         progress.epoch = epoch + 1
         progress.history.append({"epoch": epoch + 1, "val_loss": loss, "val_accuracy": right})
         if progress.best is None or loss < progress.best["val_loss"]:
-            progress.best, config.siglip_weight = progress.history[-1], round(float(weight), 2)
-            config.suits_above = _suits_above(config, fits.diagonal(), own_logits)
+            progress.best = progress.history[-1]
             folder.save_best(save)
         folder.save_state(progress, {"weights": head.state_dict(), "adamw": adamw.state_dict()})
         folder.write_record(identity, progress, finished=progress.epoch == options.epochs)

@@ -1,7 +1,7 @@
-"""One optimiser step, over any number of processes and accumulated batches."""
+"""Optimisers: AdamW over any number of processes and accumulated batches, and L-BFGS."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -16,6 +16,21 @@ from modeling_reg.training.batching import Batcher, BatchItem, StepCounts
 from modeling_reg.training.options import TrainOptions
 
 LoadedStep = tuple[list[tuple[Any, float]], StepCounts]  # batches with their weights
+
+
+def minimised(loss: Callable[[Tensor], Tensor], start: Tensor, steps: int) -> Tensor:
+    """By L-BFGS, for a small fit whose data are all in memory."""
+    values = start.clone().requires_grad_()
+    lbfgs = torch.optim.LBFGS([values], 1, steps, history_size=10, line_search_fn="strong_wolfe")
+
+    def evaluated() -> Tensor:
+        lbfgs.zero_grad()
+        total = loss(values)
+        total.backward()
+        return total
+
+    lbfgs.step(evaluated)
+    return values.detach()
 
 
 class WeightAverage:

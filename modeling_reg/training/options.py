@@ -1,4 +1,4 @@
-"""Every option of a training run: flags over a YAML file over the preset's values. Needs no torch.
+"""Every option of a training run: its flag, its limits and the paper's value. Needs no torch.
 
 The options are one object, which refuses a mistake when it is made. Unlike the other commands' it
 is a pydantic model, which remembers what was given: a preset fills in only the rest.
@@ -9,12 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from dataset_scripts.spec import ASKING, DATA, DataSpec
 from modeling_reg.checkpoints.names import checked_model
 from modeling_reg.core.errors import InputError
-from modeling_reg.core.files import as_stored
 from modeling_reg.core.hub import PANEL as HUB
 from modeling_reg.core.limits import load_yaml
 from modeling_reg.core.options import (
@@ -22,12 +21,17 @@ from modeling_reg.core.options import (
     OptionGroup,
     check_device,
     flat_options,
-    hints_of,
     options_of,
 )
 from modeling_reg.inference.settings import Protocol
 from modeling_reg.speakers.options import PANEL as VLM
 from modeling_reg.speakers.options import PLUGIN, Device, SpeakerOptions, plugin_files
+from modeling_reg.training.defaults import (
+    FINE_TUNING,
+    FINE_TUNING_RATE,
+    OBJECTIVE_VALUES,
+    PRESET_VALUES,
+)
 from modeling_reg.training.folder import RunFolder
 
 MODEL, OPTIMISER, OBJECTIVE, MACHINE = "Model", "Optimiser", "Objective", "Machine"  # in --help
@@ -36,59 +40,11 @@ Preset = Literal["paper", "small", "open", "tiny"]
 Objective = Literal["ce", "mmi", "scst", "slr", "consensus"]
 MixedPrecision = Literal["auto", "no", "bf16", "fp16"]
 
-PRESET_VALUES: dict[str, dict[str, Any]] = {
-    "paper": {},
-    "small": {
-        "epochs": 12,
-        "batch_size": 128,
-        "learning_rate": 1e-3,
-        "weight_decay": 0.05,
-        "warmup_epochs": 1.0,
-        "max_grad_norm": 1.0,
-        "label_smoothing": 0.1,
-        "partition_dropout": 0.15,
-        "token_dropout": 0.3,
-        "colour_jitter": False,
-        "average_decay": 0.995,
-        "min_word_count": 3,
-        "mixed_precision": "bf16",
-    },
-    "tiny": {
-        "epochs": 2,
-        "batch_size": 64,
-        "learning_rate": 2e-3,
-        "backbone_learning_rate": 2e-3,
-        "warmup_epochs": 0.1,
-        "lr_drop_epoch": 2,
-        "max_grad_norm": 1.0,
-        "partition_dropout": 0.3,
-        "colour_jitter": False,
-    },
-}
-PRESET_VALUES["open"] = PRESET_VALUES["small"]
-ADAPTER_VALUES = {
-    "epochs": 3,
-    "batch_size": 32,
-    "learning_rate": 5e-4,
-    "warmup_epochs": 0.1,
-    "max_grad_norm": 1.0,
-    "partition_dropout": 0.15,
-    "colour_jitter": False,
-}
-FINE_TUNING = {"batch_size": 32, "lr_drop_epoch": 20}  # little data: more steps, at the full rate
-FINE_TUNING_RATE = {
-    "ce": 0.5,
-    "mmi": 0.3,
-    "scst": 0.1,
-    "slr": 0.3,
-    "consensus": 0.3,
-}  # of the preset's
-
 # How the data is read. A run may have several sources and names, which share these.
 READING = OptionGroup(
     DataSpec, without=("source", "name", "splits", "streaming", *ASKING), defaults=False
 )
-_READING_NAMES = [name for (name,) in flat_options(READING)]
+READING_NAMES = [name for (name,) in flat_options(READING)]
 _SPEAKER = options_of(SpeakerOptions)
 
 ADAPTER_OPTIONS = ("prompt", "processor_options", "trust_remote_code", "lora_rank")
@@ -97,7 +53,6 @@ REG_OPTIONS = (  # of the paper's model alone
     "ce_weight", "backbone_learning_rate", "label_smoothing", "token_dropout", "compile",
     "unpictured",
 )  # fmt: skip
-DROPOUTS = ("dropout", "attention_dropout", "feature_dropout")
 FREE_ON_RESUME = {
     "epochs", "max_steps", "patience", "device", "workers", "gradient_accumulation", "compile",
     "cache_dir", "save_every", "output", "resume", "overwrite", "plugin", "report_to",
@@ -106,33 +61,6 @@ FREE_ON_RESUME = {
     "data", "images", "encoding", "start_from", "revision", "trust_remote_code", "prompt",
     "unpictured",
 }  # fmt: skip
-
-
-class ShapeOptions:
-    """Short ways to set fields of the model's configuration, which go under `model`."""
-
-    backbone: Annotated[str, Option("timm/NAME, a DINOv2 or SigLIP Hub id, or conv.", panel=MODEL)]
-    freeze_backbone: Annotated[
-        bool,
-        Option(
-            "A frozen backbone's features are cached.", "--freeze-backbone/--train-backbone", MODEL
-        ),
-    ]
-    image_size: Annotated[int, Option("Side of each view, in pixels.", panel=MODEL)]
-    grid_size: Annotated[int, Option("Side of each view, in tokens.", panel=MODEL)]
-    partitions: Annotated[
-        str,
-        Option(
-            "Default: target,location,context. Also: visual_comparison, location_comparison.",
-            panel=MODEL,
-        ),
-    ]
-    layerwise_connections: Annotated[
-        bool, Option("Decoder layer i reads encoder layer i.", "--layerwise-connections", MODEL)
-    ]
-    dropout: Annotated[
-        float, Option("Of states, attention weights and features alike.", panel=MODEL)
-    ]
 
 
 def _parse_fields(pairs: Iterable[str]) -> dict[str, Any]:
@@ -387,7 +315,7 @@ class TrainOptions(BaseModel):
         return [*map(_expanded, value)] if isinstance(value, list) else _expanded(value)
 
     def __init__(self, **values: Any) -> None:
-        reading = {name: values.pop(name) for name in _READING_NAMES if name in values}
+        reading = {name: values.pop(name) for name in READING_NAMES if name in values}
         super().__init__(**values)
         self._check_combinations()
         if self.start_from:
@@ -470,62 +398,16 @@ class TrainOptions(BaseModel):
                 values[rate] = values.get(rate, getattr(self, rate)) * factor
         if self.start_from and self.objective == "ce":
             values |= FINE_TUNING
-        if self.objective in ("scst", "consensus"):
-            values |= {"ce_weight": 0.0, "token_dropout": 0.0}
-        if self.objective == "consensus":
-            values["samples"] = 16
+        values |= OBJECTIVE_VALUES.get(self.objective, {})
         return self.with_defaults(values).model_copy(update={"preset": preset})
 
     def settings(self) -> dict[str, Any]:
         """What shapes the result, as plain values."""
         values = self.model_dump(mode="json")
-        reading = {name: getattr(self.specs[0], name) for name in _READING_NAMES}
+        reading = {name: getattr(self.specs[0], name) for name in READING_NAMES}
         if not reading["all_objects"]:  # the records of released runs lack it, and must be equal
             del reading["all_objects"]
         if not self.unpictured:  # likewise
             del values["unpictured_share"], values["unpictured_epochs"]
         ordered = {"name": self.name, "split": self.split} | reading | values
         return {name: value for name, value in ordered.items() if name not in FREE_ON_RESUME}
-
-
-def read_options(file: Path | None, flags: Mapping[str, Any]) -> TrainOptions:
-    values = _with_model_gathered(_read_yaml(file) if file else {})
-    flags = _with_model_gathered(flags)
-    try:
-        return TrainOptions(**{**values, **flags, "model": values["model"] | flags["model"]})
-    except ValidationError as error:
-        first = error.errors()[0]
-        name = str(first["loc"][0])
-        flag = "--" + name.replace("_", "-")
-        if first["type"] == "missing":
-            raise InputError(f"Missing option {flag}. Give it as a flag or in --config.") from None
-        where = flag if name in flags else f"'{name}' in {file}"
-        raise InputError(f"{where}: {first['msg']}. See `refexp train --help`.") from None
-
-
-def _with_model_gathered(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that shape the model move under `model`."""
-    rest, fields = dict(given), given.get("model") or {}
-    if not isinstance(fields, dict):
-        raise InputError("`model` holds the model's fields. To start from a checkpoint use `from`.")
-    model = {name: rest.pop(name) for name in options_of(ShapeOptions) if name in rest}
-    if "dropout" in model:
-        model |= dict.fromkeys(DROPOUTS, model["dropout"])
-    return rest | {"model": model | fields}
-
-
-def _read_yaml(file: Path) -> dict[str, Any]:
-    try:
-        values = load_yaml(as_stored(file).read_bytes(), f"--config {file}")
-    except OSError as error:
-        raise InputError(f"Cannot read --config {file}: {error}") from error
-    if not isinstance(values, dict):
-        raise InputError(f"{file} must hold lines of the form `option: value`.")
-    renamed = {str(name).replace("-", "_"): value for name, value in values.items()}
-    for name in renamed.keys() & _READING_NAMES:  # converted here, where the file can be named
-        try:
-            renamed[name] = TypeAdapter(hints_of(DataSpec)[name]).validate_python(renamed[name])
-        except ValidationError as error:
-            fault = error.errors()[0]["msg"]
-            raise InputError(f"'{name}' in {file}: {fault}. See `refexp train --help`.") from None
-    return {"start_from" if name == "from" else name: value for name, value in renamed.items()}

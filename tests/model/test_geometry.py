@@ -59,9 +59,10 @@ def test_views_equal_pillows_padding(case):
     for view, part in ((target_view, pixels[y1:y2, x1:x2]), (context_view, holed)):
         padded = ImageOps.pad(Image.fromarray(part), (max(part.shape[:2]),) * 2)
         assert view(image, box, 32) == padded.resize((32, 32), Image.Resampling.BILINEAR)
-        stretched = Image.fromarray(part).resize((32, 32), Image.Resampling.BILINEAR)
-        # Pillow may take the columns of a tall picture first, which rounds otherwise.
-        assert np.abs(np.subtract(view(image, box, 32, True), stretched, dtype=int)).max() <= 1
+        stretched = Image.fromarray(part)
+        for size in ((32, len(part)), (32, 32)):  # in one call, a tall picture's columns come first
+            stretched = stretched.resize(size, Image.Resampling.BILINEAR)
+        assert view(image, box, 32, True) == stretched
 
 
 def test_visibility_matches_the_authors_masks(shared):

@@ -42,9 +42,14 @@ def test_a_word_without_any_weight_is_drawn():
 
 
 @pytest.mark.parametrize(
-    ("size", "box"), [((120, 70), (20, 10, 60, 30)), ((50, 90), (5, 8, 21, 70))]
+    ("size", "box", "stretch"),
+    [
+        ((120, 70), (20, 10, 60, 30), False),
+        ((120, 70), (20, 10, 60, 30), True),
+        ((50, 90), (5, 8, 21, 70), False),
+        ((50, 90), (5, 8, 22, 70), True),  # whole pixels of padding, as in the view compared
+    ],
 )
-@pytest.mark.parametrize("stretch", [False, True])
 def test_views_drawn_from_the_grids_are_the_models_without_distortion(size, box, stretch):
     cells = np.random.default_rng(0).integers(60, 256, (3, 3, 3), dtype=np.uint8)
     image = Image.fromarray(cells).resize(size)
@@ -52,8 +57,7 @@ def test_views_drawn_from_the_grids_are_the_models_without_distortion(size, box,
     drawn = partition_views(image, PartitionLayout.contiguous(dict.fromkeys(grids, 4), grids), 224)
     for name, view in (("target", target_view), ("context", context_view)):
         differences = np.abs(np.subtract(drawn[name], view(image, box, 224), dtype=float))
-        # Edges are sharper, and without padding of its own a view may lie half a pixel off.
-        assert np.quantile(differences, 0.93) <= (5 if stretch else 2)
+        assert np.quantile(differences, 0.93) <= 2  # edges are sharper
 
 
 def test_heat_lies_on_the_pixels_of_its_cell_in_stretched_and_overlapping_tiles():

@@ -5,7 +5,8 @@ import pytest
 
 from dataset_scripts.spec import DataSpec
 from modeling_reg import InputError
-from modeling_reg.training.options import TrainOptions, read_options
+from modeling_reg.training.options import TrainOptions
+from modeling_reg.training.recipes import read_options
 
 ROOT = Path(__file__).parents[2]
 
@@ -70,3 +71,8 @@ def test_the_settings_are_those_that_the_last_release_recorded():
     del identity["data"], identity["starting checkpoint"]
     options = TrainOptions(data="scenes", output="run", batch_size=16, model=identity["model"])
     assert [*options.with_preset("tiny").settings().items()] == [*identity.items()]
+
+
+def test_a_precision_for_features_that_are_not_cached_is_refused(run):
+    with pytest.raises(InputError, match="--precision is for cached features"):
+        run(precision="int8")

@@ -6,7 +6,8 @@ import pytest
 
 from dataset_scripts.builtin.scenes import picked_out, scene_referents
 from modeling_reg import load_pipeline
-from modeling_reg.training.options import PRESET_VALUES, TrainOptions
+from modeling_reg.training.defaults import PRESET_VALUES
+from modeling_reg.training.options import TrainOptions
 
 
 @pytest.mark.slow

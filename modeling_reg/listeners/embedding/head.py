@@ -17,6 +17,7 @@ from modeling_reg.checkpoints.provenance import write_training_images
 from modeling_reg.core.boxes import Box
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.hub import fetching
+from modeling_reg.core.layout import centre_weights
 from modeling_reg.model.backbone import SiglipBackbone
 from modeling_reg.text.tokenizer import tokenize
 
@@ -47,9 +48,8 @@ class ListenerConfig(BaseModel):
 
 def looks_of(backbone: SiglipBackbone, features: Tensor, visible: Tensor) -> Tensor:
     """A crop's cells [cells, channels] -> its embedding, its colours, and those of its centre."""
-    side = backbone.grid_size
-    near = 1 - ((torch.arange(side) + 0.5) / side - 0.5).abs() * 2
-    weights = torch.stack([torch.ones(side**2), torch.outer(near, near).flatten() ** 2])
+    central = torch.from_numpy(centre_weights(backbone.grid_size))
+    weights = torch.stack([torch.ones_like(central), central**2])
     weights = F.normalize(weights * visible, p=1, dim=1).to(features.device)
     colours = weights @ features[:, 2 * backbone.width :].float()
     return torch.cat([backbone.embeddings(features[0].float()), colours.flatten()])

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from modeling_reg.decoding.consensus import agreement
+from modeling_reg.decoding.consensus import most_agreed
 from modeling_reg.metrics.cider import CiderScorer
 from modeling_reg.model.encoder import RegEncoderOutput
 from modeling_reg.model.modeling_reg import (
@@ -129,17 +129,15 @@ class ConsensusTeacher:
         encoded = model.encoder(**inputs, packed=True)
         search = {"num_beams": beams, "num_return_sequences": beams, "do_sample": False}
         sequences = run_generate(model, encoded.select(rows), LONGEST_SAMPLE, styles, **search)
-        texts = [tokenized_from_ids(ids, self.tokenizer).text for ids in sequences]
+        texts = [tokenized_from_ids(ids, self.tokenizer) for ids in sequences]
         labels = _padded(sequences, rows.device)
         states = decode(
             model, encoded, labels, rows.repeat_interleave(beams), styles.repeat_interleave(beams)
         )
         log_probs = model.token_log_probs(states, labels).sum(1)
-        best = [
-            start + int(agreement(texts[start : start + beams], part).argmax())
-            for start, part in zip(range(0, len(texts), beams), log_probs.split(beams), strict=True)
-        ]
-        return labels[best]
+        parts = (slice(start, start + beams) for start in range(0, len(texts), beams))
+        chosen = [most_agreed(texts[part], log_probs[part]) for part in parts]
+        return _padded([[*text.ids] for text in chosen], rows.device)
 
 
 def _padded(sequences: list[list[int]], device: torch.device) -> Tensor:

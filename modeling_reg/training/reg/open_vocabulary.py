@@ -21,6 +21,7 @@ from modeling_reg.text.nouns import kind_of, kinds, unsaid_phrases
 from modeling_reg.training.corpus import TrainingExample
 from modeling_reg.training.feature_cache import FeatureCache, text_vectors
 from modeling_reg.training.hardware import frozen_precision
+from modeling_reg.training.optimiser import minimised
 from modeling_reg.training.options import TrainOptions
 
 logger = logging.getLogger(__name__)
@@ -83,27 +84,18 @@ def fitted_vectors(texts: Tensor, scale: float, crops: Tensor, labels: Tensor) -
     imagined = crops.mean(0) + crops[drawn] - means[classes[drawn]] + IMAGINED_LIKENESS * towards
 
     inputs = torch.cat([crops, F.normalize(imagined, dim=1)])
-    answers = F.pad(
-        classes, (0, len(imagined)), value=len(known)
-    )  # the last class is "another kind"
+    answers = F.pad(classes, (0, len(imagined)), value=len(known))  # that class is "another kind"
     start = inputs @ vectors[known].T
     others = (inputs @ vectors[is_other].T).logsumexp(1, keepdim=True)
-    change = torch.zeros_like(vectors[known], requires_grad=True)
-    optimiser = torch.optim.LBFGS(
-        [change], 1, STEPS, history_size=10, line_search_fn="strong_wolfe"
-    )
 
-    def loss() -> Tensor:
-        optimiser.zero_grad()
+    def loss(change: Tensor) -> Tensor:
         logits = torch.cat([start + inputs @ (STEP_SIZE * change).T, others], dim=1)
         real, unreal = F.cross_entropy(logits, answers, reduction="none").tensor_split([len(crops)])
-        total = real.mean() + IMAGINED_WEIGHT * unreal.mean()
-        total = total + PENALTY * (STEP_SIZE * change).square().sum()
-        total.backward()
-        return total
+        penalty = PENALTY * (STEP_SIZE * change).square().sum()
+        return real.mean() + IMAGINED_WEIGHT * unreal.mean() + penalty
 
-    optimiser.step(loss)
-    return vectors.index_add(0, known, STEP_SIZE * change.detach())
+    change = minimised(loss, torch.zeros_like(vectors[known]), STEPS)
+    return vectors.index_add(0, known, STEP_SIZE * change)
 
 
 def fit_kinds(

@@ -11,11 +11,13 @@ from scipy import sparse
 from torch import Tensor
 
 from modeling_reg.core.cache import read_array
+from modeling_reg.core.layout import centre_weights
 from modeling_reg.model.processing_reg import RegProcessor
 from modeling_reg.text.tokenizer import tokenize
 from modeling_reg.text.word_lists import LISTENER_LINKS, LISTENER_PLACES
 from modeling_reg.training.corpus import TrainingExample
 from modeling_reg.training.feature_cache import FeatureCache
+from modeling_reg.training.optimiser import minimised
 from modeling_reg.training.reg.batching import RegBatcher
 
 logger = logging.getLogger(__name__)
@@ -65,8 +67,7 @@ def _looks(
     batcher: RegBatcher, pool: list[int], cache: FeatureCache, processor: RegProcessor
 ) -> Iterator[Tensor]:
     """Each target's features, as a mean over its visible cells that favours the centre."""
-    side = processor.image_processor.grid_size
-    near = 1 - np.abs((2 * np.arange(side) + 1) / side - 1)
+    central = centre_weights(processor.image_processor.grid_size)
     for start in range(0, len(pool), PICTURES_PER_PASS):
         part = pool[start : start + PICTURES_PER_PASS]
         if batcher.feature_files:
@@ -74,7 +75,7 @@ def _looks(
         else:
             features = [*cache.compute([batcher.examples[index] for index in part], processor)]
         for index, cells in zip(part, features, strict=True):
-            weights = torch.from_numpy(np.outer(near, near).ravel() * batcher.cells_of(index))
+            weights = torch.from_numpy(central * batcher.cells_of(index))
             yield F.normalize(weights.float(), p=1, dim=0) @ torch.from_numpy(cells).float()
 
 
@@ -113,19 +114,11 @@ def word_log_probs(
     inputs = inputs / inputs.std(0, correction=0).clamp(min=1e-6).sqrt()  # half whitened
     inputs = inputs / inputs.square().mean().sqrt().clamp(min=1e-6)
     counts = torch.from_numpy(words[pool].toarray())
-    weights = torch.zeros(inputs.shape[1], words.shape[1], requires_grad=True)
-    optimiser = torch.optim.LBFGS(
-        [weights], 1, STEPS, history_size=10, line_search_fn="strong_wolfe"
-    )
 
-    def log_probs() -> Tensor:
+    def log_probs(weights: Tensor) -> Tensor:
         return (prior + inputs @ weights).log_softmax(1)
 
-    def loss() -> Tensor:
-        optimiser.zero_grad()
-        total = PENALTY * weights.square().sum() - (counts * log_probs()).sum()
-        total.backward()
-        return total
+    def loss(weights: Tensor) -> Tensor:
+        return PENALTY * weights.square().sum() - (counts * log_probs(weights)).sum()
 
-    optimiser.step(loss)
-    return log_probs().detach()
+    return log_probs(minimised(loss, torch.zeros(inputs.shape[1], words.shape[1]), STEPS))
