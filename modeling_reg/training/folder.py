@@ -22,6 +22,8 @@ from modeling_reg.core.outputs import atomic_file
 
 FORMAT_VERSION = 2
 MARKS = ("config.json", ADAPTER_CONFIG)  # by which a folder is taken for a model, so moved in last
+# What a record means that lacks these settings.
+UNRECORDED = {"all_objects": False, "optimiser": "adamw", "token_dropout_epochs": None}
 _ANEW = "Start from its best epoch with --from and another --output, or anew with --overwrite."
 
 
@@ -97,8 +99,10 @@ class RunFolder:
         return record["identity"] if record and self.state_file.exists() else {}
 
     def refuse_other_run(self, identity: Mapping[str, Any]) -> None:
-        begun = self.begun_with()
-        for name, value in identity.items():
+        if not (begun := self.begun_with()):
+            return
+        begun = {**UNRECORDED, **begun}
+        for name, value in {**UNRECORDED, **identity}.items():
             if (before := begun.get(name, value)) != value:
                 raise InputError(
                     f"{self.path} was started with another {name} ({before}, now {value}). Restore "

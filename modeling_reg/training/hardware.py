@@ -8,6 +8,7 @@ from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGr
 from accelerate.state import AcceleratorState
 
 from modeling_reg.core.devices import PROCESS_TIMEOUT, pick_device
+from modeling_reg.core.errors import InputError
 from modeling_reg.training.options import TrainOptions
 from modeling_reg.training.trackers import extra_trackers
 
@@ -46,6 +47,11 @@ def start_accelerator(options: TrainOptions) -> Accelerator:
     device = pick_device(options.device)
     if options.device and ":" in options.device:
         os.environ["ACCELERATE_TORCH_DEVICE"] = options.device
+    precision = pick_precision(options.mixed_precision, device)
+    if precision == "fp16" and options.optimiser == "muon":  # two optimisers cannot share a scaler
+        raise InputError("--optimiser muon cannot run in fp16. Pass --mixed-precision no.")
+    if options.optimiser == "muon" and not hasattr(torch.optim, "Muon"):
+        raise InputError("--optimiser muon needs PyTorch 2.9. Upgrade it, or leave that out.")
     # Accelerate would hold this run to the device and precision of an earlier one in the process.
     joined = torch.distributed.is_available() and torch.distributed.is_initialized()
     AcceleratorState._reset_state(reset_partial_state=not joined)
@@ -53,7 +59,7 @@ def start_accelerator(options: TrainOptions) -> Accelerator:
     parallel = DistributedDataParallelKwargs(broadcast_buffers=False, find_unused_parameters=True)
     accelerator = Accelerator(
         cpu=device.type == "cpu",
-        mixed_precision=pick_precision(options.mixed_precision, device),
+        mixed_precision=precision,
         gradient_accumulation_steps=1,  # the losses are already means over the whole step
         log_with=extra_trackers(options.report_to) or None,
         project_dir=str(options.output / "logs"),

@@ -1,4 +1,4 @@
-"""Optimisers: AdamW over any number of processes and accumulated batches, and L-BFGS."""
+"""Optimisers: AdamW and Muon over any number of processes and accumulated batches, and L-BFGS."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +16,8 @@ from modeling_reg.training.batching import Batcher, BatchItem, StepCounts
 from modeling_reg.training.options import TrainOptions
 
 LoadedStep = tuple[list[tuple[Any, float]], StepCounts]  # batches with their weights
+
+MUON_LAYERS = ("encoder.projection.", "encoder.layers.", "decoder.layers.")
 
 
 def minimised(loss: Callable[[Tensor], Tensor], start: Tensor, steps: int) -> Tensor:
@@ -78,13 +80,24 @@ class Optimiser:
         """`loss` is a module that holds the `model`, and takes a batch and the step's counts."""
         self.batcher, self.accelerator, self.options = batcher, accelerator, batcher.options
         self.trained = {n: p for n, p in loss.model.named_parameters() if p.requires_grad}
-        self.rates = (self.options.learning_rate, self.options.backbone_learning_rate)
+        options, rest = self.options, dict(self.trained)
+        self.rates = (options.learning_rate, options.backbone_learning_rate)
+        self.optimisers: dict[str, Any] = {}
+        if options.optimiser == "muon":
+            names = [n for n, p in rest.items() if n.startswith(MUON_LAYERS) and p.ndim == 2]
+            # With this scaling (Liu et al. 2025), its steps are as large as AdamW's at one rate.
+            self.optimisers["muon"] = torch.optim.Muon(
+                [rest.pop(name) for name in names],
+                weight_decay=options.weight_decay,
+                adjust_lr_fn="match_rms_adamw",
+            )
         groups = [
-            {"params": [p for n, p in self.trained.items() if (".backbone." in n) == backbone]}
+            {"params": [p for n, p in rest.items() if (".backbone." in n) == backbone]}
             for backbone in (False, True)
         ]
-        adamw = torch.optim.AdamW(groups, weight_decay=self.options.weight_decay, fused=True)
+        adamw = torch.optim.AdamW(groups, weight_decay=options.weight_decay, fused=True)
         self.loss, self.adamw = accelerator.prepare(loss, adamw)
+        self.optimisers["adamw"] = self.adamw
         self.average = WeightAverage(list(self.trained.values()), self.options.average_decay)
 
     def load(self, items: Sequence[BatchItem], epoch: int) -> LoadedStep:
@@ -116,10 +129,11 @@ class Optimiser:
         # Under fp16 an infinite gradient is routine: the scaler skips that step.
         if not math.isfinite(value) or (accelerator.scaler is None and not norm.isfinite()):
             raise InputError(self._divergence(number, value, batches))
-        for group, rate in zip(self.adamw.param_groups, self.rates, strict=True):
-            group["lr"] = rate * rate_factor(epochs_done, self.options)
-        self.adamw.step()
-        self.adamw.zero_grad()
+        for optimiser in self.optimisers.values():
+            for group, rate in zip(optimiser.param_groups, self.rates, strict=False):
+                group["lr"] = rate * rate_factor(epochs_done, self.options)
+            optimiser.step()
+            optimiser.zero_grad()
         self.average.update(number)
         return value
 
@@ -139,7 +153,7 @@ class Optimiser:
         scaler = self.accelerator.scaler
         return {
             "weights": {name: value.detach() for name, value in self.trained.items()},
-            "adamw": self.adamw.state_dict(),
+            **{name: optimiser.state_dict() for name, optimiser in self.optimisers.items()},
             "average": self.average.values,
             "scaler": scaler.state_dict() if scaler else None,
         }
@@ -158,6 +172,7 @@ class Optimiser:
             parameter.copy_(state["weights"][name])
         for value, saved in zip(self.average.values, state["average"], strict=True):
             value.copy_(saved)
-        self.adamw.load_state_dict(state["adamw"])
+        for name, optimiser in self.optimisers.items():
+            optimiser.load_state_dict(state[name])
         if self.accelerator.scaler and state["scaler"]:
             self.accelerator.scaler.load_state_dict(state["scaler"])

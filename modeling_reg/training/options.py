@@ -32,7 +32,7 @@ from modeling_reg.training.defaults import (
     OBJECTIVE_VALUES,
     PRESET_VALUES,
 )
-from modeling_reg.training.folder import RunFolder
+from modeling_reg.training.folder import UNRECORDED, RunFolder
 
 MODEL, OPTIMISER, OBJECTIVE, MACHINE = "Model", "Optimiser", "Objective", "Machine"  # in --help
 
@@ -51,7 +51,7 @@ ADAPTER_OPTIONS = ("prompt", "processor_options", "trust_remote_code", "lora_ran
 REG_OPTIONS = (  # of the paper's model alone
     "preset", "model", "pretrained", "min_word_count", "plain_people", "protocol", "objective",
     "ce_weight", "backbone_learning_rate", "label_smoothing", "token_dropout", "compile",
-    "unpictured",
+    "unpictured", "optimiser", "token_dropout_epochs",
 )  # fmt: skip
 FREE_ON_RESUME = {
     "epochs", "max_steps", "patience", "device", "workers", "gradient_accumulation", "compile",
@@ -249,7 +249,11 @@ class TrainOptions(BaseModel):
     backbone_learning_rate: Annotated[
         float, Option("Of the backbone.", panel=OPTIMISER), Field(ge=0)
     ] = 1e-5
-    weight_decay: Annotated[float, Option("AdamW's.", panel=OPTIMISER), Field(ge=0)] = 1e-4
+    optimiser: Annotated[
+        Literal["adamw", "muon"],
+        Option("muon: for the transformer's matrices, with AdamW for the rest.", panel=OPTIMISER),
+    ] = "adamw"
+    weight_decay: Annotated[float, Option("Decoupled.", panel=OPTIMISER), Field(ge=0)] = 1e-4
     warmup_epochs: Annotated[
         float, Option("Length of the linear warm-up.", panel=OPTIMISER), Field(ge=0)
     ] = 0
@@ -276,6 +280,9 @@ class TrainOptions(BaseModel):
     token_dropout: Annotated[
         float, Option("Share of visual tokens hidden.", panel=OBJECTIVE), Field(ge=0, lt=1)
     ] = 0
+    token_dropout_epochs: Annotated[
+        int | None, Option("Hide them in the first N epochs only.", panel=OBJECTIVE), Field(ge=1)
+    ] = None
     colour_jitter: Annotated[
         bool, Option("The authors' augmentation.", "--colour-jitter/--no-colour-jitter", OBJECTIVE)
     ] = True
@@ -405,9 +412,11 @@ class TrainOptions(BaseModel):
         """What shapes the result, as plain values."""
         values = self.model_dump(mode="json")
         reading = {name: getattr(self.specs[0], name) for name in READING_NAMES}
-        if not reading["all_objects"]:  # the records of released runs lack it, and must be equal
-            del reading["all_objects"]
-        if not self.unpictured:  # likewise
+        if not self.unpictured:
             del values["unpictured_share"], values["unpictured_epochs"]
         ordered = {"name": self.name, "split": self.split} | reading | values
-        return {name: value for name, value in ordered.items() if name not in FREE_ON_RESUME}
+        return {
+            name: value
+            for name, value in ordered.items()
+            if name not in FREE_ON_RESUME and (name, value) not in UNRECORDED.items()
+        }

@@ -2,11 +2,15 @@ import json
 from pathlib import Path
 
 import pytest
+from accelerate import Accelerator
 
 from dataset_scripts.spec import DataSpec
 from modeling_reg import InputError
+from modeling_reg.training import hardware
+from modeling_reg.training.corpus import read_corpus
 from modeling_reg.training.options import TrainOptions
 from modeling_reg.training.recipes import read_options
+from modeling_reg.training.reg.task import RegTask
 
 ROOT = Path(__file__).parents[2]
 
@@ -76,3 +80,23 @@ def test_the_settings_are_those_that_the_last_release_recorded():
 def test_a_precision_for_features_that_are_not_cached_is_refused(run):
     with pytest.raises(InputError, match="--precision is for cached features"):
         run(precision="int8")
+
+
+def test_tokens_are_hidden_in_the_first_epochs_only():
+    values = {"preset": "tiny", "partition_dropout": 0, "token_dropout": 0.5}
+    options = TrainOptions(data="scenes:6", output="run", token_dropout_epochs=2, **values)
+    training, validation = RegTask(options, None).prepare(
+        read_corpus(options), Accelerator(cpu=True)
+    )[1:]
+    items = training.items[:8]
+    seen = [int(training.batch(items, epoch).inputs["visible"].sum()) for epoch in range(3)]
+    validation.examples = training.examples
+    whole = int(validation.batch(items).inputs["visible"].sum())
+    assert seen[2] == whole
+    assert seen[:2] == pytest.approx([(whole + 8 * 5) / 2] * 2, rel=0.15)
+
+
+def test_muon_is_refused_in_fp16(run, monkeypatch):
+    monkeypatch.setattr(hardware, "pick_precision", lambda *_: "fp16")
+    with pytest.raises(InputError, match="muon cannot run in fp16"):
+        run(optimiser="muon")

@@ -29,10 +29,33 @@ def assert_same(first, second, atol=0.0):
     torch.testing.assert_close(*best, atol=atol, rtol=0)
 
 
-def test_added_epochs_end_like_a_run_that_had_them(run):
-    run("resumed", epochs=3, max_steps=7, **NOISY)
-    run("resumed", epochs=2, resume=True, **NOISY)
-    assert_same(run("resumed", epochs=3, resume=True, **NOISY), run("whole", epochs=3, **NOISY))
+@pytest.mark.parametrize("optimiser", ["adamw", "muon"])
+def test_added_epochs_end_like_a_run_that_had_them(run, optimiser):
+    options = NOISY | {"optimiser": optimiser}
+    run("resumed", epochs=3, max_steps=7, **options)
+    run("resumed", epochs=2, resume=True, **options)
+    assert_same(run("resumed", epochs=3, resume=True, **options), run("whole", epochs=3, **options))
+
+
+@pytest.mark.parametrize(("first", "then"), [("adamw", "muon"), ("muon", "adamw")])
+def test_a_run_goes_on_with_its_own_optimiser_alone(run, first, then):
+    run(max_steps=1, optimiser=first)
+    with pytest.raises(InputError, match=rf"another optimiser \({first}, now {then}\)"):
+        run(resume=True, optimiser=then)
+
+
+def test_muon_moves_the_transformers_matrices_about_equally_in_every_direction(run):
+    """AdamW's first step is the gradient's sign, whose singular values are far apart."""
+    name, spreads = "decoder.layers.0.feed_forward.fc1.weight", {}
+    for optimiser in ("adamw", "muon"):
+        options = {"optimiser": optimiser, "max_steps": 1, "batch_size": 40, "weight_decay": 0}
+        slow, fast = (
+            state(run(f"{optimiser}{rate}", learning_rate=rate, **options))["weights"][name]
+            for rate in (1e-3, 2e-3)
+        )
+        values = torch.linalg.svdvals(fast - slow)
+        spreads[optimiser] = values[0] / values[15]
+    assert spreads["muon"] < 2 < 4 < spreads["adamw"]
 
 
 @posix

@@ -118,15 +118,17 @@ class RegBatcher(Batcher):
     def batch(self, items: Sequence[BatchItem], epoch: int = 0) -> RegBatch:
         rows, rival_rows, wrong = [], [], []
         rivals: list[dict[str, np.ndarray]] = []
+        last = self.options.token_dropout_epochs
+        token_dropout = 0.0 if last and epoch >= last else self.options.token_dropout
         for item in items:
             seed = [self.options.seed, epoch, item.number]
-            rows.append(self._inputs(item.example, seed))
+            rows.append(self._inputs(item.example, seed, token_dropout))
             others = self.examples[item.example].rivals if self.options.needs_rivals else []
             rival_rows.append(len(items) + len(rivals) if others else -1)
             random, wrong_sentences = np.random.default_rng([*seed, 1]), item.sentences
             if others:
                 # The same seed hides the same partitions, so that the two are judged alike.
-                rivals.append(self._inputs(rival := random.choice(others), seed))
+                rivals.append(self._inputs(rival := random.choice(others), seed, token_dropout))
                 wrong_sentences = self.items[rival].sentences
             wrong += [
                 torch.tensor(wrong_sentences[random.integers(len(wrong_sentences))].ids)
@@ -164,7 +166,7 @@ class RegBatcher(Batcher):
                     view[cells] = read_array(file, lazily=True)[cells]
         return {name: torch.from_numpy(values) for name, values in inputs.items()}
 
-    def _inputs(self, index: int, seed: list[int]) -> dict[str, Any]:
+    def _inputs(self, index: int, seed: list[int], token_dropout: float) -> dict[str, Any]:
         """`features` has each view's file, and the cells of it that are needed."""
         options, random = self.options, np.random.default_rng(seed)
         example, layout = self.examples[index], self.layout
@@ -174,7 +176,7 @@ class RegBatcher(Batcher):
         if not example.is_pictured:
             shown = self._borrow(index, visible, random)
         if self.training:
-            token_dropout = options.token_dropout * example.is_pictured
+            token_dropout *= example.is_pictured
             visible &= ~dropped_positions(layout, options.partition_dropout, token_dropout, random)
         if self.feature_files:
             cells: Any = slice(None)
