@@ -11,6 +11,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from contourpy import contour_generator
 from PIL import Image
 from pycocotools import mask as coco
 
@@ -190,6 +191,17 @@ def run_lengths(mask: np.ndarray) -> dict[str, Any]:
     """What `mask_of` turns back into these pixels."""
     counts = coco.encode(np.asfortranarray(mask, np.uint8))["counts"]
     return {"size": list(mask.shape), "counts": counts.decode()}
+
+
+def polygons_of(mask: np.ndarray) -> _Polygons:
+    """One for each connected part. A hole is joined to its part by a cut of no width."""
+    rows, columns = (np.arange(-0.5, side + 1) for side in mask.shape)  # the pixels' centres
+    contours = contour_generator(columns, rows, np.pad(mask, 1), fill_type="OuterOffset")
+    parts: Any = contours.filled(0.5, 2)
+    return [
+        [value for ring in np.split(points, starts[1:-1]) for value in (*ring.flat, *points[0])]
+        for points, starts in zip(*parts, strict=True)
+    ]
 
 
 def marked_pixels(source: Any) -> np.ndarray:

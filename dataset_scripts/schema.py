@@ -57,6 +57,7 @@ LONGEST_QUESTION = 20_000  # characters
 UNSPLIT = "all"  # the one split of a table that names none
 USUAL_ORDER = ("train", "val", "test", "testA", "testB")
 BENCHMARKS = ("refcoco", "refcoco+", "refcocog")
+EXPORTED = "expressions"  # an export's name: never its source's, which might pass for RefCOCO
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),

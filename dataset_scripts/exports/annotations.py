@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from modeling_reg.core.boxes import Box
 from modeling_reg.core.cache import cache_folder, digest
@@ -29,6 +29,7 @@ class AnnotatedBox:
     bbox: Box
     category: str | None
     sentences: Sequence[str]  # a box without any is only one of the picture's objects
+    segmentation: Any = None  # as COCO has it
 
     def __post_init__(self) -> None:
         self.ref_id, self.ann_id, self.category = anonymous(
@@ -62,8 +63,16 @@ class AnnotatedImage:
 AnnotatedImages = Callable[[], Iterator[AnnotatedImage]]
 """Starts again at each call, so that a format can make two passes and hold nothing."""
 
-BoxText = Callable[[Box, tuple[int, int]], str]
-"""A box and its picture's size -> the box as some model writes it."""
+Size = tuple[int, int]
+
+
+class ChatStyle(NamedTuple):
+    """How some model is asked for a box, and how it answers."""
+
+    box: Callable[[Box, Size], str]  # from its picture's size too
+    request: str = "Give the bounding box of: {phrase}"
+    answer: str = "{box}"  # which may repeat the {phrase}
+    resized: Callable[[Size], Size] | None = None  # for a model that counts in those pixels
 
 
 class ImagePaths:
@@ -78,9 +87,10 @@ class ImagePaths:
         self.base, self.copies, self.copy_all = base.resolve(), copies.resolve(), copy_all
         self.copied: set[str] = set()
 
-    def __call__(self, path: str) -> str:
+    def __call__(self, path: str, size: Size | None = None) -> str:
+        """With a `size`, the picture is a copy of that size."""
         content, name = read_image_bytes(path), Path(path.partition("::")[0]).name
-        is_plain = opens_plainly(content, path)
+        is_plain = not size and opens_plainly(content, path)
         is_lasting = not (
             path.startswith(ZIP_PREFIX) or Path(path).is_relative_to(cache_folder(""))
         )
@@ -88,6 +98,7 @@ class ImagePaths:
             return self._named(Path(path).parent.resolve() / name)
         if not is_plain:
             image = open_image({"bytes": content, "path": path})
+            image = image.resize(size) if size else image
             image.info = {}
             image.save(buffer := io.BytesIO(), "JPEG", quality=95, subsampling=0)
             content, name = buffer.getvalue(), f"{Path(name).stem}.jpg"

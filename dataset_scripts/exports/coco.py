@@ -14,11 +14,14 @@ from dataset_scripts.exports.annotations import (
     AnnotatedImage,
     AnnotatedImages,
 )
+from dataset_scripts.masks import mask_of, polygons_of
+from dataset_scripts.readers.refer import MODEL_WRITTEN
 from dataset_scripts.schema import UNSPLIT
 
 logger = logging.getLogger(__name__)
 
 REFS, INSTANCES = "refs(unc).p", "instances.json"
+DATA, IMAGES = "refcoco", "images/mscoco/images/train2014"  # where `refer` looks
 
 
 class _Categories(dict[str, int]):
@@ -51,7 +54,10 @@ def _write(file: TextIO, credit: str, lists: Mapping[str, Iterable[Any]]) -> Non
 
 
 def write_mdetr(pictures: AnnotatedImages, file: TextIO, credit: str) -> None:
-    """An image and an annotation for each sentence, both numbered as the sentences are."""
+    """An image and an annotation for each sentence, both numbered as the sentences are.
+
+    MDETR's and mmdetection's evaluators know no `dataset_name` but those of RefCOCO's family.
+    """
     categories = _Categories()
 
     def each() -> Iterator[tuple[int, tuple[AnnotatedImage, AnnotatedBox, str]]]:
@@ -59,7 +65,7 @@ def write_mdetr(pictures: AnnotatedImages, file: TextIO, credit: str) -> None:
 
     images = (
         {"id": n, **_image(picture), "original_id": picture.image_id, "caption": sentence}
-        | {"dataset_name": "refexp", "tokens_negative": []}
+        | {"dataset_name": "refcoco", "tokens_negative": []}
         | ({"split": picture.split} if picture.split != UNSPLIT else {})
         for n, (picture, _, sentence) in each()
     )
@@ -73,10 +79,10 @@ def write_mdetr(pictures: AnnotatedImages, file: TextIO, credit: str) -> None:
 
 
 def _keeps_ids(pictures: AnnotatedImages) -> bool:
-    """The layout has one numbering for all splits, which a table need not have."""
+    """The layout has one numbering for all splits, in whole numbers. A table need not have."""
     meant: dict[tuple[str, Any], Any] = {}
     return all(
-        meant.setdefault(key, value) == value
+        meant.setdefault(key, value) == value and (key[0] == "path" or isinstance(key[1], int))
         for picture in pictures()
         for box in picture.boxes
         for key, value in (
@@ -88,9 +94,20 @@ def _keeps_ids(pictures: AnnotatedImages) -> bool:
     )
 
 
+def _outline(box: AnnotatedBox, picture: AnnotatedImage) -> dict[str, Any]:
+    """As polygons, since `refer` reads no run lengths. mmdetection ignores an object with none."""
+    if not box.segmentation:
+        x1, y1, x2, y2 = box.corners
+        return {"segmentation": [[x1, y1, x2, y1, x2, y2, x1, y2]]}
+    mask = mask_of(box.segmentation, picture.width, picture.height)
+    is_run_lengths = isinstance(box.segmentation, dict)
+    polygons = polygons_of(mask) if is_run_lengths else box.segmentation
+    return {"segmentation": polygons, "area": int(mask.sum())}
+
+
 def write_official(pictures: AnnotatedImages, folder: Path, credit: str) -> None:
     if not (keeps_ids := _keeps_ids(pictures)):
-        logger.warning("ids repeat, which this layout forbids, so it has new ones.")
+        logger.warning("this layout needs ids that are distinct whole numbers, so it has new ones.")
     images: dict[str, dict[str, Any]] = {}
     annotations: dict[Any, dict[str, Any]] = {}
     categories, refs, sent_ids = _Categories(), [], count()
@@ -99,8 +116,8 @@ def write_official(pictures: AnnotatedImages, folder: Path, credit: str) -> None
         image_id = images.setdefault(picture.path, image)["id"]
         for box in picture.boxes:
             ann_id = box.ann_id if keeps_ids else len(annotations)
-            annotations[ann_id] = {"id": ann_id, "image_id": image_id, "segmentation": []}
-            annotations[ann_id] |= _annotation(box, categories)
+            annotations[ann_id] = {"id": ann_id, "image_id": image_id}
+            annotations[ann_id] |= _annotation(box, categories) | _outline(box, picture)
             sentences = [
                 {"sent_id": next(sent_ids), "raw": text, "sent": text, "tokens": text.split()}
                 for text in box.sentences
@@ -116,6 +133,8 @@ def write_official(pictures: AnnotatedImages, folder: Path, credit: str) -> None
                 "sentences": sentences,
             }
             refs += [ref] if sentences else []
+    (folder := folder / DATA).mkdir()
+    (folder / MODEL_WRITTEN).write_text(f"{credit}\n", encoding="utf-8")
     (folder / REFS).write_bytes(pickle.dumps(refs, protocol=2))  # refer's own code is Python 2
     with (folder / INSTANCES).open("w", encoding="utf-8", newline="\n") as file:
         lists = {"images": images.values(), "annotations": annotations.values()}

@@ -7,12 +7,10 @@ from dataset_scripts.distractors import Neighbours
 from dataset_scripts.exports.annotations import AnnotatedImages
 from dataset_scripts.prepare.parquet import write_prepared
 from dataset_scripts.records import BoxRecord, DataSource
-from dataset_scripts.schema import UNSPLIT
+from dataset_scripts.schema import EXPORTED, UNSPLIT
 from dataset_scripts.sources import quietly, read_source
 from dataset_scripts.spec import DataSpec
 from modeling_reg.core.cache import digest
-
-NAME = "expressions"  # never the source's, which might pass for RefCOCO itself
 
 
 def write_dataset(pictures: AnnotatedImages, folder: Path, credit: str) -> None:
@@ -40,6 +38,6 @@ def write_dataset(pictures: AnnotatedImages, folder: Path, credit: str) -> None:
     for picture in pictures():
         content = digest(content, picture)
     with quietly():
-        source = DataSource(NAME, [], records, variant=content, fixed_format=True)
-        selection = read_source(source, DataSpec(NAME), need_images=True, default="all")
+        source = DataSource(EXPORTED, [], records, variant=content, fixed_format=True)
+        selection = read_source(source, DataSpec(EXPORTED), need_images=True, default="all")
     write_prepared([selection], folder, credit)

@@ -206,7 +206,7 @@ def _objects(value: Any) -> list[dict[str, Any]]:
 
 def _fill_from_generated(record: BoxRecord, values: dict[str, Any]) -> None:
     """The rows of `refexp generate`, and of its export for chat."""
-    is_ours = "modelfingerprint" in values or "messages" in values
+    is_ours = not values.keys().isdisjoint(("modelfingerprint", "messages", "conversations"))
     if cells.is_missing(values.get("expressions")) and (is_ours or not record.sentences):
         record.sentences = cells.sentences(cells.literal(values["expression"]))
     if "modelfingerprint" in values:

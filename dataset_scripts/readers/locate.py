@@ -150,7 +150,7 @@ def _file_offers(path: Path, split_by: str | None) -> dict[str, _Offer]:
 
 def _zip_offers(path: Path, split_by: str | None) -> dict[str, _Offer]:
     return {
-        dataset_name(Path(inner).name or path.stem): _Offer(
+        refer.zipped_name(path, inner): _Offer(
             partial(refer.official_zip, path, inner, split_by=split_by)
         )
         for inner in refer.zipped_datasets(path)
@@ -180,7 +180,7 @@ def _folder_offers(folder: Path, split_by: str | None, default_name: str = "") -
         return _Offer(partial(refer.official_folder, place, split_by=split_by))
 
     if refer.holds_refs(folder):
-        return {default_name: official_offer(folder)}
+        return {refer.name_of(folder, default_name): official_offer(folder)}
     per_image = {suffix: per_image_files(folder, suffix) for suffix in ("xml", "json")}
     taken = {file for files in per_image.values() for _, file in files}
     offers = {
@@ -195,7 +195,9 @@ def _folder_offers(folder: Path, split_by: str | None, default_name: str = "") -
         offers |= _zip_offers(archive, split_by)
     for pattern in ("data/*/instances.json", "*/instances.json"):
         places = [file.parent for file in sorted(folder.glob(pattern))]
-        offers |= {dataset_name(p.name): official_offer(p) for p in places if refer.holds_refs(p)}
+        offers |= {
+            refer.name_of(p, p.name): official_offer(p) for p in places if refer.holds_refs(p)
+        }
     if not set(offers) & set(BENCHMARKS) and (labels := yolo.label_files(folder)):
         name = dataset_name(folder.parent.name) if default_name == "labels" else default_name
         offers[name] = _Offer(

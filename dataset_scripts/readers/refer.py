@@ -20,11 +20,12 @@ from dataset_scripts.readers import cells
 from dataset_scripts.readers.coco import read_instances
 from dataset_scripts.readers.json_stream import json_items
 from dataset_scripts.records import NO_TARGET, SEVERAL_TARGETS, BoxRecord, DataSource
-from dataset_scripts.schema import split_name
+from dataset_scripts.schema import EXPORTED, dataset_name, split_name
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.limits import MAX_DEPTH, check_expansion
 
 REFS = re.compile(r"g?refs ?\((\w+)\)\.(?:p|pkl|json)")
+MODEL_WRITTEN = "model-written.md"  # beside the pickle of an export, which is not RefCOCO itself
 _PREFERRED = ("unc", "umd", "google")  # what papers report on
 _MOST_VALUES = 10_000  # in one referent; a pickle can repeat a list within itself at no cost
 
@@ -91,6 +92,16 @@ def is_pickle(path: Path) -> bool:
 
 def holds_refs(folder: Path) -> bool:
     return any(REFS.fullmatch(file.name) for file in folder.glob("*refs*"))
+
+
+def name_of(folder: Path, default: str) -> str:
+    return EXPORTED if (folder / MODEL_WRITTEN).exists() else dataset_name(default)
+
+
+def zipped_name(archive: Path, inner: str) -> str:
+    with zipfile.ZipFile(archive) as opened:
+        is_export = str(PurePosixPath(inner, MODEL_WRITTEN)) in opened.namelist()
+    return EXPORTED if is_export else dataset_name(Path(inner).name or archive.stem)
 
 
 def _choose(names: list[str], split_by: str | None, place: Path) -> tuple[str, str]:

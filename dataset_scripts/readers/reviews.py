@@ -82,7 +82,7 @@ def _has_decisions(review: Path) -> bool:
     """One that cannot be read may have some."""
     with suppress(OSError, ValueError, AttributeError):
         saved = json.loads(review.read_bytes())
-        return bool(saved.get("pictures") or saved.get("decisions"))
+        return any(map(saved.get, ("pictures", "boxes", "decisions")))
     return os.path.exists(review)  # noqa: PTH110 (its folder may be closed to this user)
 
 

@@ -14,12 +14,12 @@ from modeling_reg.jobs.options import GenerateOptions
 from modeling_reg.labelling.options import (
     FORMATS,
     FORMATS_HELP,
-    Coordinates,
     ExportedSplits,
     ExportOptions,
     MovedImages,
     ReviewedOnly,
     StudyOptions,
+    TrainerOptions,
 )
 
 
@@ -54,7 +54,7 @@ def review_command(
         typer.Option("--format", help=f"Also export from the page, as {FORMATS_HELP}."),
     ] = None,
     output: Annotated[Path | None, typer.Option("--output", help="Where to export.")] = None,
-    coordinates: Coordinates = None,
+    trainer: TrainerOptions,
     reviewed_only: ReviewedOnly = False,
     splits: Annotated[
         list[str] | None,
@@ -79,7 +79,7 @@ def review_command(
     """
     paths = [rows, *(others or ())]
     if study.blind:
-        if form or output or coordinates or reviewed_only or overwrite:
+        if form or output or trainer.flags() or reviewed_only or overwrite:
             raise InputError(
                 "--blind exports and replaces nothing. Leave out those options, and name the "
                 "file of clicks with --clicks."
@@ -103,11 +103,11 @@ def review_command(
     from modeling_reg.labelling.review.server import serve
     from modeling_reg.labelling.rows import RowsFile
 
-    if (form or output or coordinates or reviewed_only or splits) and not (form and output):
+    if (form or output or trainer.flags() or reviewed_only or splits) and not (form and output):
         raise InputError("To export from the review, give both --format and --output.")
     read, exporter = RowsFile(rows), None
     if form and output:
-        export = ExportOptions(form, output, coordinates, reviewed_only, splits or ())
+        export = ExportOptions(form, output, trainer, reviewed_only, splits or ())
         exporter = Exporter(export, overwrite)
         exporter.check()
     pictures = PictureFinder(read.path, images or data.get("source"))
@@ -118,7 +118,7 @@ def export_command(
     rows: Annotated[Path, typer.Argument(help="The JSON Lines that `refexp generate` wrote.")],
     form: Annotated[str, Option(f"{FORMATS_HELP}.", "--format", choices=FORMATS)],
     output: Annotated[Path, typer.Option("--output", help="The file or folder to write.")],
-    coordinates: Coordinates = None,
+    trainer: TrainerOptions,
     reviewed_only: ReviewedOnly = False,
     splits: ExportedSplits = None,
     images: MovedImages = None,
@@ -130,9 +130,7 @@ def export_command(
     from modeling_reg.labelling.review.pictures import PictureFinder
     from modeling_reg.labelling.rows import RowsFile
 
-    export, read = (
-        ExportOptions(form, output, coordinates, reviewed_only, splits or ()),
-        RowsFile(rows),
-    )
+    export = ExportOptions(form, output, trainer, reviewed_only, splits or ())
+    read = RowsFile(rows)
     decisions = Decisions(read, PictureFinder(read.path, images))
     logging.getLogger(__name__).info(Exporter(export, overwrite).write(decisions))

@@ -19,7 +19,7 @@ from modeling_reg.jobs.processes import join_processes
 from modeling_reg.labelling.detect.detector import Detector, detections_in, with_detected
 from modeling_reg.labelling.detect.photographs import PhotographFolder, is_photographs
 from modeling_reg.labelling.options import DetectOptions
-from modeling_reg.labelling.review.export import has_credit
+from modeling_reg.labelling.review.cards import has_credit
 
 FIGURE_DPI = 200  # of `describe --figure` and the demo's download
 

@@ -35,6 +35,7 @@ from modeling_reg.labelling.verify.verifier import Verifier
 from modeling_reg.listeners.base import ListenerResult, verdict_keys
 from modeling_reg.listeners.embedding.listener import EmbeddingListener
 from modeling_reg.listeners.loading import open_embedding_listener
+from modeling_reg.partitions.regions import outline_of
 from modeling_reg.speakers.stimuli import Stimulus, open_stimuli
 from modeling_reg.text.nouns import name_of
 
@@ -70,7 +71,7 @@ class _Generation:
     def __init__(self, options: GenerateOptions, output: GenerateOutput) -> None:
         verifying, detecting = options.verifying, options.detecting
         self.verifying, self.detected = verifying, None
-        read = partial(select_items, options.data, need_sentences=False)
+        read = partial(select_items, options.data, segmentations=True, need_sentences=False)
         if output.exporter and not options.data.splits:
             read = partial(_training_split, options.data)
         if detecting.detect:
@@ -101,7 +102,8 @@ class _Generation:
 
         verifier, chooser = None, job.reranker
         if verifying.verify:
-            verifier, chooser = Verifier(listener(), verifying), listener()
+            chooser = listener()
+            verifier = Verifier(chooser, verifying, options.trainer.side_words)
         self.labeller = Labeller(
             job.describer, job.settings, verifying.use_category, verifier, listener
         )
@@ -110,6 +112,7 @@ class _Generation:
         self.identity = {
             "for training": asdict(verifying) | {"listener": chooser and chooser.fingerprint},
             "detector": detected and detected.detector.fingerprint,
+            "side words": not verifier or verifier.side_words,
         }
         about = {
             "model": _short(speaker.name),
@@ -169,6 +172,8 @@ class _Generation:
         columns = "ref_id", "image_id", "ann_id", "width", "height", "bbox", "category"
         further = "detector_score", "question", "partitions"
         keys = {name: value for name, value in referent.items() if name in (*columns, *further)}
+        if outline := outline_of({"ann_id": referent.get("ann_id")}, referent):
+            keys["segmentation"] = json.loads(outline)
         if images := referent.get("images"):
             keys["images"] = [image["path"] for image in images]
         keys |= {"image": path, **self._about_split(split, referent), **self.about}
@@ -262,7 +267,7 @@ def _verified_row(blank: GeneratedRow, kept: list[GeneratedRow]) -> GeneratedRow
 
 
 def _training_split(spec: DataSpec) -> Selection:
-    selection = select(spec, default="train", need_sentences=False)
+    selection = select(spec, default="train", need_sentences=False, segmentations=True)
     splits = {name: rows for name, rows in selection.splits.items() if not is_held_out(name)}
     if not splits:
         raise InputError(

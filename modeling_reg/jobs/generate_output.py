@@ -39,9 +39,7 @@ class GenerateOutput:
         self.exporter, self.exported = None, ""
         self.failure: NothingToExport | None = None
         if form in FORMATS:
-            self.exporter = Exporter(
-                ExportOptions(form, path, options.coordinates), options.overwrite
-            )
+            self.exporter = Exporter(ExportOptions(form, path, options.trainer), options.overwrite)
             self.rows = beside(path, ROWS)
 
     @property
@@ -134,8 +132,7 @@ class GenerateOutput:
             raise self.failure
         if self.exporter:
             words = ["refexp", "review", self.rows, "--format", self.form, "--output", self.path]
-            if coordinates := self.exporter.export.coordinates:
-                words += ["--coordinates", coordinates]
+            words += self.options.trainer.flags()
             for split in self.exporter.export.splits:
                 words += ["--split", split]
             command = shlex.join([*map(str, words), "--overwrite"])

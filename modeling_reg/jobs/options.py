@@ -25,10 +25,9 @@ from modeling_reg.jobs.edits import Edit, edit_file
 from modeling_reg.labelling.options import (
     FORMATS,
     FORMATS_HELP,
-    Coordinates,
     DetectOptions,
+    TrainerOptions,
     VerifyOptions,
-    check_coordinates,
 )
 from modeling_reg.partitions.painting import DEGRADATIONS
 from modeling_reg.speakers.options import PANEL, SpeakerOptions, processor_option
@@ -145,11 +144,13 @@ class GenerateOptions(JobOptions):
             choices=("jsonl", "refer", *FORMATS),
         ),
     ] = "jsonl"
-    coordinates: Coordinates = None
+    trainer: TrainerOptions = field(default_factory=TrainerOptions)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_coordinates(self.format, self.coordinates)
+        self.trainer.check_format(self.format)
+        if not (self.trainer.side_words or self.verifying.verify or self.format in FORMATS):
+            raise InputError("--no-side-words is for --verify, or a trainer's --format. Add one.")
         if self.listener is not None and self.format == "refer":
             raise InputError("--format refer has no place for what --listener adds. Leave one out.")
         check_reranking(self.rerank_listener, self.speaking.decoding.name)

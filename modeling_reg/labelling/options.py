@@ -4,7 +4,7 @@ Needs no torch.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
@@ -28,14 +28,23 @@ REASONS = {
     "shared": "another box of the picture got the same words",
 }
 
+# What a row's flags mean, beyond those that any description can have.
+ROW_FLAGS = {
+    "doubted_category": "The listener doubts the detector's class.",
+    "in_training": "The model was trained on this picture.",
+    "no_category": "The box has no class in words.",
+    "no_objects_known": "No other object of the picture is known.",
+    "same_as_neighbour": "Another box got the same words.",
+    "use_category": "The noun is the box's class.",
+}
+
+# A picture of this many pixels is resized by neither LLaMA-Factory nor Qwen's own trainer.
+MIN_PIXELS, MAX_PIXELS = 12_544, 451_584
+
 SUFFIXES = {"odvg": ".jsonl", "mdetr": ".json", "refcoco": "", "dataset": "", "chat": ".jsonl"}
 FORMATS = tuple(SUFFIXES)
 FORMATS_HELP = "odvg, mdetr (COCO with captions), refcoco, dataset (Hugging Face) or chat"
 
-Coordinates = Annotated[
-    str | None,
-    Option("chat: write boxes as this model or family does, e.g. qwen2_vl. Default: xyxy-1000."),
-]
 ReviewedOnly = Annotated[
     bool, Option("Export only what was kept in the review.", "--reviewed-only")
 ]
@@ -138,10 +147,54 @@ class StudyOptions:
 
 
 @dataclass(frozen=True)
+class TrainerOptions:
+    """What suits an export to its trainer."""
+
+    coordinates: Annotated[
+        str | None,
+        Option(
+            "chat: write boxes as this model or family does, e.g. qwen2_vl. Default: xyxy-1000.",
+            panel=TRAINING,
+        ),
+    ] = None
+    max_pixels: Annotated[
+        int | None,
+        Option(
+            "chat, for a model that counts in resized pixels: the trainer's limit on a picture. "
+            f"Default: {MAX_PIXELS}.",
+            panel=TRAINING,
+            low=MIN_PIXELS,
+        ),
+    ] = None
+    side_words: Annotated[
+        bool,
+        Option(
+            "Without 'left' and 'right', for a trainer that mirrors pictures.",
+            "--side-words/--no-side-words",
+            TRAINING,
+        ),
+    ] = True
+
+    def __post_init__(self) -> None:
+        check_options(self)
+
+    def flags(self) -> list[str]:
+        """As they were typed."""
+        given = {"--coordinates": self.coordinates, "--max-pixels": self.max_pixels}
+        words = [word for flag, value in given.items() if value for word in (flag, str(value))]
+        return words + ["--no-side-words"] * (not self.side_words)
+
+    def check_format(self, form: str | None) -> None:
+        if (self.coordinates is not None or self.max_pixels) and form != "chat":
+            flag = "--max-pixels" if self.max_pixels else "--coordinates"
+            raise InputError(f"{flag} is for --format chat. Add that, or leave it out.")
+
+
+@dataclass(frozen=True)
 class ExportOptions:
     format: str
     output: Path
-    coordinates: str | None = None
+    trainer: TrainerOptions = field(default_factory=TrainerOptions)
     reviewed_only: bool = False
     splits: Sequence[str] = ()
 
@@ -151,13 +204,8 @@ class ExportOptions:
             raise InputError(f"--format {self.format} is a folder. Give --output no {suffix}.")
         if not self.is_folder and suffix not in (".json", SUFFIXES[self.format]):
             raise InputError(f"--format {self.format}: end --output in {SUFFIXES[self.format]}.")
-        check_coordinates(self.format, self.coordinates)
+        self.trainer.check_format(self.format)
 
     @property
     def is_folder(self) -> bool:
         return not SUFFIXES[self.format]
-
-
-def check_coordinates(form: str | None, coordinates: str | None) -> None:
-    if coordinates is not None and form != "chat":
-        raise InputError("--coordinates is for --format chat. Add that, or leave it out.")

@@ -51,6 +51,7 @@ class GeneratedRow(BaseModel):
     height: _Side | None = None
     bbox: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
     category: str | None = None
+    segmentation: list[Any] | dict[str, Any] | None = None
     detector_score: FiniteFloat | None = None
     file_digest: str | None = None
     pixel_digest: str | None = None

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForImageTextToText, AutoProcessor, PreTrainedModel
 
-from dataset_scripts.exports.annotations import BoxText
+from dataset_scripts.exports.annotations import ChatStyle
 from modeling_reg.checkpoints.adapters import is_adapter
 from modeling_reg.checkpoints.bundle import locate
 from modeling_reg.checkpoints.loading import is_reg_config, load_checkpoint, saved_config
@@ -200,8 +200,8 @@ def _saved_processor(model: Any, trust_remote_code: bool) -> Any:
         raise InputError(f"No processor could be loaded from '{name}'. {remedy}") from error
 
 
-def box_writer(coordinates: str | None) -> BoxText:
+def chat_style_of(coordinates: str | None, pixels: tuple[int, int]) -> ChatStyle:
     """From what the user typed after --coordinates."""
-    from modeling_reg.speakers.vlm.export_boxes import box_text
+    from modeling_reg.speakers.vlm.export_boxes import chat_style
 
-    return box_text(coordinates or "xyxy-1000")
+    return chat_style(coordinates or "xyxy-1000", pixels)

@@ -52,11 +52,17 @@ _NO_NOUNS = frozenset().union(
     DETERMINERS, AGES, _LINKS, {"and", "or"},
 )  # fmt: skip
 _OF_ANIMALS_TOO = ("baby", "kid", "child")
+_SIDE = re.compile(r"\b(?:(?:left|right)(?:most|hand(?:ed)?|side|wards?)?|[lr]hs|o['’ ]?clock)\b")
 _SEEMING_NOUNS = re.compile(r"\b(?:can(?= see| be\b)|off (?:the )?screen)")
 _SPECIFIED = re.compile(
     r"\b(?:(?:is|are|be)(?= an? | \w+\W*$)|focus\w* on|specifically|namely|possibly|probably"
     r"|likely)\b"
 )
+
+
+def has_side_word(text: str) -> bool:
+    """Whether mirroring the picture may make it false."""
+    return bool(_SIDE.search(text.lower()))
 
 
 def is_english(word: str) -> bool:

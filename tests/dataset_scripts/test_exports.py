@@ -101,7 +101,7 @@ def test_an_export_reads_back(pictures, tmp_path, form, found, as_id):
         found = [box for box in found if box[2]]
     back = load_referents(output)
     assert referents(back) == Counter((PICTURES[name], *box, *said) for name, box, said, _ in found)
-    if form not in ("odvg", "chat"):
+    if form not in ("odvg", "chat") and (form != "refcoco" or as_id is int):
         kept = [row for row in rows if row["expression"] or form == "rows"]
         for column in ("ann_id", "image_id"):
             assert sorted(map(str, back[column])) == sorted(str(row[column]) for row in kept)
@@ -110,8 +110,13 @@ def test_an_export_reads_back(pictures, tmp_path, form, found, as_id):
         coco = COCO(output)
         assert Counter(image["caption"] for image in coco.imgs.values()) == Counter(sentences)
         assert all(len(coco.getAnnIds(imgIds=[number])) == 1 for number in coco.imgs)
+    elif form == "odvg":
+        for line in map(json.loads, output.read_text().splitlines()):
+            caption = line["grounding"]["caption"].lower()
+            for region in line["grounding"]["regions"]:  # as Open-GroundingDino finds it
+                assert caption.find(region["phrase"].lower()) == region["tokens_positive"][0][0]
     elif form == "refcoco":
-        assert len(COCO(output / "instances.json").anns) >= len(found)
+        assert len(COCO(output / "refcoco/instances.json").anns) >= len(found)
     elif form == "dataset":
         plain = datasets.load_dataset(str(output), split="train", cache_dir=str(folder / "cache"))
         assert referents(plain) == referents(back)

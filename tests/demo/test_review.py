@@ -6,6 +6,7 @@ import socket
 import threading
 from contextlib import ExitStack
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
@@ -16,10 +17,11 @@ from playwright.sync_api import expect
 from dataset_scripts import load_referents
 from dataset_scripts.spec import DataSpec
 from modeling_reg.labelling.options import ExportOptions, StudyOptions
+from modeling_reg.labelling.review.boxes import Review
 from modeling_reg.labelling.review.clicks import read_clicks
 from modeling_reg.labelling.review.decisions import Decisions
 from modeling_reg.labelling.review.export import Exporter
-from modeling_reg.labelling.review.server import Review, build_app
+from modeling_reg.labelling.review.server import build_app
 from modeling_reg.labelling.review.study import Study
 from modeling_reg.labelling.rows import RowsFile
 from tests.labelling.verify.doubles import painted
@@ -38,110 +40,210 @@ def host(tmp_path, monkeypatch):
     """Serves a review or a study, and gives its address."""
     monkeypatch.chdir(tmp_path)
 
-    def host(work):
+    def host(work, port=0):
         server = uvicorn.Server(uvicorn.Config(build_app(work, "secret"), log_level="error"))
-        listening = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        listening = stack.enter_context(socket.create_server(("127.0.0.1", port)))
         (thread := threading.Thread(target=server.run, args=([listening],))).start()
         stack.callback(thread.join)
-        stack.callback(vars(server).update, should_exit=True, force_exit=True)
+        stack.callback(vars(server).update, should_exit=True)
         return f"http://127.0.0.1:{listening.getsockname()[1]}/secret/"
 
     with ExitStack() as stack:
+        host.stop = stack.close
         yield host
+
+
+def write_rows(boxes):
+    with Path("rows.jsonl").open("w", encoding="utf-8") as file:
+        for number, (name, x, said, *changes) in enumerate(boxes):
+            if not Path(name).exists():
+                painted([((0, 0, ord(name[0]), 9), "red")]).save(name)
+            row = {"ref_id": number, "ann_id": number, "image_id": name, "image": name}
+            row |= {"bbox": [x, 30, 40, 40], "model": "mine", "model_fingerprint": "f00"}
+            row |= {"expression": next(iter(said), None), "reason": None if said else "ambiguous"}
+            row |= {"expressions": [*said], "sureness": [*said.values()], "category": "dog"}
+            print(json.dumps(row | dict(*changes)), file=file)
 
 
 @pytest.fixture
 def start(host):
-    """Starts a server of the same rows, and gives its address."""
-    with Path("rows.jsonl").open("w", encoding="utf-8") as file:
-        for number, (name, x, said) in enumerate(SAID):
-            painted([((0, 0, ord(name[0]), 9), "red")]).save(name)
-            row = {"ref_id": number, "ann_id": number, "image_id": ord(name[0]), "image": name}
-            row |= {"bbox": [x, 30, 40, 40], "model": "mine", "model_fingerprint": "f00"}
-            row |= {"expression": next(iter(said), None), "reason": None if said else "ambiguous"}
-            print(
-                json.dumps(row | {"expressions": [*said], "sureness": [*said.values()]}), file=file
-            )
+    """Starts a server of rows.jsonl, and gives its address."""
+    write_rows(SAID)
 
-    def start():
-        exporter = Exporter(ExportOptions("odvg", Path("t.jsonl")), False)
-        return host(Review(Decisions(RowsFile(Path("rows.jsonl"))), exporter))
+    def start(port=0):
+        exporter = Exporter(ExportOptions("odvg", Path("t.jsonl")), True)
+        return host(Review(Decisions(RowsFile(Path("rows.jsonl"))), exporter), port)
 
     return start
 
 
-def test_keep_edit_drop_and_write(visit, start, refexp):
+def judging(page, text):
+    expect(page.locator(".expression:focus")).to_have_value(text)
+
+
+def counts(page, text):
+    expect(page.locator("#counts")).to_contain_text(text)
+
+
+def test_keep_edit_drop_write_and_export(visit, start, refexp):
     page = visit(address := start())
-    fields = page.locator("input")
-    expect(fields).to_have_count(5)
-    shown = [one.input_value() for one in fields.all()]
-    assert shown == ["right dgo", "left dog", MARKUP, "", "sure dog"]
-    expect(page.locator("img")).to_have_count(2)
+    judging(page, "right dgo")
+    fields = page.locator(".expression")
+    assert [field.input_value() for field in fields.all()] == ["right dgo", "left dog", MARKUP, ""]
     expect(page.locator("li").nth(2)).to_contain_text("also fits another object")
-    frame, outline = (page.locator(name).first.bounding_box() for name in ("img", ".box"))
+    frame, outline = (page.locator(f".stage {name}").bounding_box() for name in ("img", ".current"))
     assert (outline["x"] - frame["x"]) / frame["width"] == pytest.approx(150 / 200, abs=0.01)
 
     fields.nth(0).fill("left dog")
     fields.nth(0).press("Enter")
-    expect(page.locator("form .error").first).to_contain_text("Box 2 has these words too")
+    expect(page.locator("li .error").first).to_contain_text("Box 2 has these words too")
     for number, text, key in [
         (0, "right dog", "Enter"),
-        (2, MARKUP, "Shift+Enter"),
         (3, "middle dog", "Enter"),
+        (2, MARKUP, "Shift+Enter"),
     ]:
         fields.nth(number).fill(text)
         fields.nth(number).press(key)
-        expect(fields.nth(number + 1)).to_be_focused()
-    page.reload()
-    expect(page.locator("#counts")).to_have_text("2 kept, 1 dropped, 2 not yet reviewed")
-    page.get_by_role("button", name="Export").click()
-    expect(page.locator("#notice")).to_contain_text("Exported 4 expressions for 4 boxes")
-    found = sorted((row["sentences"], row["bbox"][0]) for row in load_referents("t.jsonl"))
-    assert found == [
-        (["left dog"], 10),
-        (["middle dog"], 80),
-        (["right dog"], 150),
-        (["sure dog"], 10),
-    ]
+        judging(page, "left dog" if number == 0 else "sure dog")
+        if number == 3:
+            page.keyboard.press("PageUp")
+            judging(page, "right dog")
+    counts(page, "2 kept, 1 dropped, 2 not yet reviewed")
+    for choice, exported in (("Leave them out", 2), ("Export them too", 4)):
+        page.locator("#export").click()
+        expect(page.locator("dialog")).to_contain_text("2 of the 4 expressions are not yet")
+        page.get_by_role("button", name=choice).click()
+        expect(page.locator("#notice")).to_contain_text(f"Exported {exported} expressions")
+    found = sorted((*row["sentences"], row["bbox"][0]) for row in load_referents("t.jsonl"))
+    assert found == [("left dog", 10), ("middle dog", 80), ("right dog", 150), ("sure dog", 10)]
 
     refexp("export", "rows.jsonl", "--format", "refcoco", "--output", "set", "--reviewed-only")
     assert sorted(load_referents("set")["sentences"]) == [["middle dog"], ["right dog"]]
     card = Path("set/README.md").read_text(encoding="utf-8")
     assert "A model wrote these referring expressions: `mine`" in card
     assert "2 were edited or written" in card
-    assert page.request.get(address.replace("secret", "guess") + "page").status == 404
+    assert page.request.get(address.replace("secret", "guess") + "pictures/0").status == 404
 
 
 @pytest.mark.parametrize("servers", [1, 2])
 def test_a_second_tab_overwrites_nothing_that_it_has_not_shown(visit, start, servers):
     addresses = [start() for _ in range(servers)]
     first, second = visit(addresses[0]), visit(addresses[-1])
-    expect(second.locator("input")).to_have_count(5)
-    first.locator("input").first.fill("right dog")
-    first.locator("input").first.press("Enter")
-    expect(first.locator("#counts")).to_contain_text("1 kept")
-    second.locator("input").nth(1).press("Shift+Enter")
-    expect(second.locator("#counts")).to_have_text("1 kept, 1 dropped, 2 not yet reviewed")
-    second.locator("input").first.press("Enter")
-    expect(second.locator("form .error").first).to_contain_text("has kept this as “right dog”")
-    expect(second.locator("input").first).to_have_value("right dog")
-    second.locator("input").first.press("Shift+Enter")
-    expect(second.locator("#counts")).to_have_text("0 kept, 2 dropped, 2 not yet reviewed")
-
-
-def test_undo_keeps_typed_words_and_enter_passes_over_a_dropped_field(visit, start):
-    page = visit(start())
-    fields, forms = page.locator("input"), page.locator("form")
-    fields.first.fill("right dog")
-    for state in ("kept", "open"):
-        forms.first.get_by_role("button", name="Keep").click()
-        expect(forms.first).to_have_attribute("data-state", state)
-    for key in ("Shift+Enter", "Enter"):
-        fields.nth(1).press(key)
-        expect(fields.nth(2)).to_be_focused()
-    page.reload()
+    judging(second, "right dgo")
+    first.locator(".expression").first.fill("right dog")
+    first.keyboard.press("Enter")
+    counts(first, "1 kept")
+    fields = second.locator(".expression")
+    fields.nth(1).press("Shift+Enter")
+    counts(second, "1 kept, 1 dropped, 2 not yet reviewed")
+    fields.first.press("Enter")
+    expect(second.locator("li .error").first).to_contain_text("another tab changed this box")
     expect(fields.first).to_have_value("right dog")
-    expect(forms.nth(1)).to_have_attribute("data-state", "dropped")
+    fields.first.press("Shift+Enter")
+    counts(second, "0 kept, 2 dropped, 2 not yet reviewed")
+    first.get_by_role("button", name="Undo").click()
+    expect(first.locator("li .error").first).to_contain_text("another tab changed this box")
+
+
+def test_quick_keys_land_on_no_earlier_box_and_on_none_that_is_not_shown(visit, start):
+    page, held = visit(start()), []
+    judging(page, "right dgo")
+    page.route("**/decisions/**", held.append)
+    for key in ("Enter", "Shift+Enter", "Enter", "Shift+Enter", "x"):
+        page.keyboard.press(key)
+    page.unroute("**/decisions/**")
+    judging(page, "sure dog")
+    rows = RowsFile(Path("rows.jsonl"))
+    states = {e.text: e.state for row in rows for e in Decisions(rows).entries(row) if e.text}
+    assert states == {
+        "right dgo": "kept",
+        "left dog": "dropped",
+        MARKUP: "kept",
+        "sure dog": "open",
+    }
+
+
+def test_a_class_is_corrected_a_box_removed_and_all_undone(visit, start):
+    page = visit(start())
+    judging(page, "right dgo")
+    page.get_by_label("Class of box 2").fill("wolf")
+    page.keyboard.press("Enter")
+    expect(page.locator(".expression").nth(1)).to_have_value("left wolf")
+    page.get_by_role("button", name="No such object").first.click()
+    counts(page, "3 not yet reviewed; 1 removed")
+    page.keyboard.press("PageDown")
+    judging(page, "sure dog")
+    page.keyboard.press("Enter")
+    judging(page, "left wolf")
+    for text in ("sure dog", "right dgo", "left dog"):
+        page.keyboard.press("Alt+KeyU")
+        judging(page, text)
+    expect(page.get_by_label("Class of box 2")).to_have_value("dog")
+    expect(page.get_by_role("button", name="Undo")).to_be_disabled()
+    assert Decisions(RowsFile(Path("rows.jsonl"))).count() == 0
+
+
+def test_a_restart_returns_to_the_same_place(visit, start, host):
+    page = visit(address := start())
+    judging(page, "right dgo")
+    page.keyboard.press("PageDown")
+    judging(page, "sure dog")
+    host.stop()
+    page.keyboard.press("Enter")
+    expect(page.locator("#notice")).to_contain_text("does not answer")
+    start(urlsplit(address).port)
+    page.goto("about:blank")
+    page.goto(address)
+    judging(page, "sure dog")
+    page.keyboard.press("Enter")
+    counts(page, "1 kept")
+
+
+def test_a_search_in_5000_rows(visit, start):
+    kinds = "dog", "cat", "crab"
+    write_rows(
+        (f"p{n // 50}.png", n % 50 * 3, {f"{kinds[n % 3]} no{n}x": 0.5}, {"category": kinds[n % 3]})
+        for n in range(5000)
+    )
+    page = visit(start())
+    expect(page.locator("#place")).to_have_text("Picture 1 of 100")
+    page.get_by_label("Words").fill("NO4321x")
+    page.keyboard.press("Enter")
+    judging(page, "cat no4321x")
+    page.keyboard.press("Shift+Enter")
+    counts(page, "1 dropped")
+    page.get_by_label("Words").fill("")
+    page.get_by_label("Picture's name").fill("p86.")
+    page.get_by_label("Show the class").select_option("cat")
+    expect(page.locator("#notice")).to_have_text("17 boxes found.")
+    page.get_by_label("Show the state").select_option("dropped")
+    expect(page.locator("#notice")).to_have_text("1 box found.")
+    page.reload()
+    judging(page, "cat no4321x")
+    expect(page.locator("#place")).to_have_text("Picture 1 of 1")
+
+
+@pytest.mark.parametrize("window", [(1366, 650), (390, 700)])
+def test_the_judged_box_and_its_field_are_in_the_window(visit, start, window):
+    small = [300, 2900, 30, 20]
+    painted([(small, "blue")], (1000, 3000)).save("tall.png")
+    boxes = [[10 + 20 * n, 100 * n, 400, 900] for n in range(19)] + [small]
+    flags = {"flags": ["small_box"]}
+    write_rows(
+        ("tall.png", 0, {f"dog {n}": n / 20}, {"bbox": b} | flags) for n, b in enumerate(boxes)
+    )
+    page = visit(start(), viewport=dict(zip(("width", "height"), window, strict=True)))
+    for number in range(20):
+        judging(page, f"dog {number}")
+        for part in (".stage .current", ".expression:focus"):
+            expect(page.locator(part)).to_be_in_viewport(ratio=0.99)
+        if number < 19:
+            page.keyboard.press("Enter")
+    expect(page.locator("li.current")).to_contain_text("smaller than those")
+    expect(page.locator("#zoom img")).to_have_js_property("naturalWidth", 60)
+    zoomed = Image.open(io.BytesIO(page.locator("#zoom .box").screenshot())).convert("RGB")
+    red, _, blue = zoomed.getpixel((zoomed.width // 2, zoomed.height // 2))
+    assert (blue - red > 200, zoomed.width > 30) == (True, True)
 
 
 def test_participants_click_in_the_pictures_own_pixels_and_are_told_nothing(visit, host):
@@ -204,5 +306,11 @@ def test_participants_click_in_the_pictures_own_pixels_and_are_told_nothing(visi
     sent = str([ada.content(), first, [(r.url, r.headers) for r in responses], states])
     for secret in ("alpha", "omega", "holiday", "caption", "70707", "80808"):
         assert secret not in sent
-    for route in ("page", "pictures/0", "review.js", "../openapi.json", "../start?participant=x"):
+    for route in (
+        "images/0",
+        "pictures/0",
+        "review.js",
+        "../openapi.json",
+        "../start?participant=x",
+    ):
         assert ada.request.get(address + route).status == 404

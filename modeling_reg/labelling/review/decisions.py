@@ -2,10 +2,15 @@
 
 A decision belongs to a picture's pixels, a box and the model's words. So it outlasts new ids, names
 and folders, and never passes to another picture.
+
+The file is one JSON object. While a review is open, each change is appended to it as a further
+one, behind a record separator as in RFC 7464, so that a decision costs the same however many there
+are.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -21,6 +26,7 @@ from modeling_reg.labelling.review.pictures import PictureFinder
 from modeling_reg.labelling.rows import GeneratedRow, RowsFile, is_same_box, plain_words
 
 FORMAT_VERSION = 2
+_SEPARATOR = b"\x1e"
 
 State = Literal["open", "kept", "dropped"]
 
@@ -38,9 +44,21 @@ class _Saved(Decision):
         return is_same_box(self.bbox, box) and plain_words(self.written) == plain_words(written)
 
 
+class Correction(BaseModel):
+    """Of a box itself, whatever is said of it."""
+
+    category: str | None = None  # None leaves the row's
+    removed: bool = False
+
+
+class _SavedCorrection(Correction):
+    bbox: Box
+
+
 class _File(BaseModel):
     format_version: int = FORMAT_VERSION
     pictures: dict[str, list[_Saved]] = {}  # by `pixel_digest`
+    boxes: dict[str, list[_SavedCorrection]] = {}  # likewise
     pixel_digests: dict[str, str] = {}  # by `picture_key`, for rows that record none
     # Format 1's, by `_format_1_key` and a place among the row's texts, until they are migrated.
     unplaced: dict[str, dict[int, Decision]] = Field(default={}, alias="decisions")
@@ -51,6 +69,22 @@ class _File(BaseModel):
         is_untouched = (saved.state, saved.text) == ("open", saved.written)
         if decisions := others + [saved] * (not is_untouched):
             self.pictures[picture] = decisions
+
+    def correct(self, picture: str, saved: _SavedCorrection) -> None:
+        others = [
+            box for box in self.boxes.pop(picture, []) if not is_same_box(box.bbox, saved.bbox)
+        ]
+        if corrections := others + [saved] * bool(saved.category or saved.removed):
+            self.boxes[picture] = corrections
+
+    def update(self, later: "_File") -> None:
+        self.pixel_digests |= later.pixel_digests
+        for picture, decisions in later.pictures.items():
+            for decision in decisions:
+                self.put(picture, decision)
+        for picture, corrections in later.boxes.items():
+            for correction in corrections:
+                self.correct(picture, correction)
 
 
 class Entry(NamedTuple):
@@ -70,29 +104,27 @@ class Decisions:
     """Several processes may hold one review, since each reads it again before it writes."""
 
     def __init__(self, rows: RowsFile, pictures: PictureFinder | None = None) -> None:
-        self.rows, self.pictures, self.version = rows, pictures or PictureFinder(rows.path), ""
-        self.unplaced_rows: list[
-            GeneratedRow
-        ] = []  # those with decisions whose picture was not found
+        self.rows, self.pictures = rows, pictures or PictureFinder(rows.path)
+        self.version: object = None  # equal for as long as the files stay as they are
+        self.unplaced_rows: list[GeneratedRow] = []  # with decisions, but no picture was found
         self.path, *self._beside_links = review_files(rows.path)
         if self.path.exists():
             note_review(rows.content, self.path)
         self.refresh()
 
+    def _versions(self) -> dict[Path, tuple[int, int, int]]:
+        files = {file: file.stat() for file in (*self._beside_links, self.path) if file.exists()}
+        return {file: (stat.st_ino, stat.st_size, stat.st_mtime_ns) for file, stat in files.items()}
+
     def refresh(self) -> None:
-        files = [file for file in (*self._beside_links, self.path) if file.exists()]
-        contents = {file: file.read_bytes() for file in files}
-        if (version := digest(*contents.values())) == self.version:
+        if (versions := self._versions()) == self.version:
             return
         saved, self.unplaced_rows = _File(), []
-        for file, content in contents.items():
-            other = _parsed(file, content)
-            saved.pixel_digests |= other.pixel_digests
-            self._migrate_format_1(other, saved)
-            for picture, decisions in other.pictures.items():
-                for decision in decisions:
-                    saved.put(picture, decision)
-        self._saved, self.version = saved, version
+        for part in (part for file in versions for part in _parts(file)):
+            saved.pixel_digests |= part.pixel_digests
+            self._migrate_format_1(part, saved)
+            saved.update(part)
+        self._saved, self.version = saved, versions
 
     def _migrate_format_1(self, other: _File, saved: _File) -> None:
         """Format 1 names a row by its file name and ids, so only its own rows can place a decision.
@@ -131,49 +163,84 @@ class Decisions:
             entries.append(Entry(*next(matching, (written, "open")), written, sureness))
         return entries
 
+    def correction(self, row: GeneratedRow) -> Correction:
+        saved = self._saved.boxes.get(self.pinned(row).pixel_digest or "", [])
+        matching = (box for box in saved if is_same_box(box.bbox, row.bbox))
+        return next((Correction(**vars(box)) for box in matching), Correction())
+
+    def corrected(self, row: GeneratedRow) -> GeneratedRow:
+        """With the class that a person gave it, which no listener doubts."""
+        if not (category := self.correction(row).category):
+            return row
+        flags = [flag for flag in row.flags if flag != "doubted_category"]
+        return row.model_copy(update={"category": category, "flags": flags, "reason": None})
+
     def count(self) -> int:
-        return sum(map(len, (*self._saved.pictures.values(), *self._saved.unplaced.values())))
+        saved = self._saved
+        return sum(
+            map(len, (*saved.pictures.values(), *saved.boxes.values(), *saved.unplaced.values()))
+        )
 
     @contextmanager
-    def changing(self) -> Iterator[None]:
-        """Within it the decisions are the latest, and nobody else's change. Then they are saved."""
+    def locked(self) -> Iterator[None]:
+        """Within it the decisions are the latest, and nobody else's change."""
         with FileLock(self.path.with_name(f".{self.path.name}.lock")):
             self.refresh()
-            self.version = ""  # after a failure, all is read again
-            try:
-                yield
-                if not self.path.exists():
-                    note_review(self.rows.content, self.path)
-                self.version = digest(self.copy_to(self.path))
-                for file in self._beside_links:
-                    file.unlink(missing_ok=True)
-            finally:
-                if not self.version:
-                    with suppress(InputError, OSError):
-                        self.refresh()
+            yield
 
-    def decide(self, row: GeneratedRow, written: str, decision: Decision) -> None:
-        """Within `changing`."""
-        saved = _Saved(state=decision.state, text=decision.text, bbox=row.bbox, written=written)
-        self._saved.put(self._pin(self._saved, row), saved)
+    def decide(
+        self, row: GeneratedRow, decided: Sequence[Decision], correction: Correction
+    ) -> None:
+        """Within `locked`. `decided` has one for each of the row's texts."""
+        picture = self.pinned(row).pixel_digest or self.pictures.find(row).pixel_digest
+        decisions = [
+            _Saved(**vars(decision), bbox=row.bbox, written=written)
+            for decision, (written, _) in zip(decided, row.texts, strict=True)
+        ]
+        change = _File(
+            pictures={picture: decisions},
+            boxes={picture: [_SavedCorrection(**vars(correction), bbox=row.bbox)]},
+            pixel_digests={} if row.pixel_digest else {row.picture_key: picture},
+        )
+        if [*self._versions()] != [self.path]:
+            self._rewrite()
+        self.version = None  # after a failure, all is read again
+        with self.path.open("ab") as file:
+            file.write(_SEPARATOR + change.model_dump_json(by_alias=True).encode() + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+        self._saved.update(change)
+        self.version = self._versions()
 
     def save(self) -> None:
-        """In the current format, if there is anything to save."""
-        if self.count():
-            with self.changing():
-                pass
+        """As one object in the current format, if there is anything to save."""
+        if self.count() or (self.path.exists() and _SEPARATOR in self.path.read_bytes()):
+            with self.locked():
+                self._rewrite()
 
-    def copy_to(self, path: Path) -> bytes:
-        content = self._saved.model_dump_json(by_alias=True).encode()
+    def _rewrite(self) -> None:
+        if not self.path.exists():
+            note_review(self.rows.content, self.path)
+        self.copy_to(self.path)
+        for file in self._beside_links:
+            file.unlink(missing_ok=True)
+        self.version = self._versions()
+
+    def copy_to(self, path: Path) -> None:
         with atomic_file(path) as scratch:
-            scratch.write_bytes(content)
-        return content
+            scratch.write_bytes(self._saved.model_dump_json(by_alias=True).encode())
 
 
 def is_format_1(path: Path) -> bool:
     """Whether the file has decisions that only their rows can explain."""
-    saved = _parsed(path, path.read_bytes()) if path.exists() else _File()
+    saved = _parts(path)[0] if path.exists() else _File()
     return saved.format_version == 1 and bool(saved.unplaced)
+
+
+def _parts(path: Path) -> list[_File]:
+    """A change without its line's end was cut short, and was never reported as saved."""
+    first, *changes = path.read_bytes().split(_SEPARATOR)
+    return [_parsed(path, part) for part in (first, *(c for c in changes if c.endswith(b"\n")))]
 
 
 def _parsed(path: Path, content: bytes) -> _File:

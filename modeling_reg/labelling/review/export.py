@@ -1,11 +1,8 @@
 """Rows and decisions to a file or folder that a trainer reads."""
 
 import logging
-from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from functools import partial
-from html import escape
 from pathlib import Path
 
 from dataset_scripts.exports import coco, lines
@@ -13,10 +10,12 @@ from dataset_scripts.exports.annotations import (
     AnnotatedBox,
     AnnotatedImage,
     AnnotatedImages,
-    BoxText,
+    ChatStyle,
     ImagePaths,
+    Size,
 )
-from modeling_reg import __version__
+from dataset_scripts.readers.refer import MODEL_WRITTEN
+from modeling_reg.core.boxes import Box
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.limits import load_json
 from modeling_reg.core.outputs import (
@@ -27,73 +26,14 @@ from modeling_reg.core.outputs import (
     refuse_existing,
     refuse_inputs,
 )
-from modeling_reg.core.private_paths import without_folders
-from modeling_reg.labelling.options import ExportOptions
-from modeling_reg.labelling.review.decisions import Decisions, Entry
+from modeling_reg.labelling.options import MAX_PIXELS, MIN_PIXELS, ExportOptions
+from modeling_reg.labelling.review.cards import CARD, Credit, has_credit, trainers_notes
+from modeling_reg.labelling.review.decisions import Decisions
 from modeling_reg.labelling.review.exportable import Exportable
-from modeling_reg.labelling.rows import GeneratedRow
 
 logger = logging.getLogger(__name__)
 
-MARK = "A model wrote these referring expressions"
-
-
-CARD = "README.md"
-
-
-@dataclass
-class Credit:
-    """Who wrote an export's expressions, as its card says."""
-
-    models: dict[tuple[str, str], None] = field(default_factory=dict)  # names and fingerprints
-    verifiers: dict[str | None, None] = field(default_factory=dict)
-    detectors: dict[str | None, None] = field(default_factory=dict)
-    counts: Counter[str] = field(default_factory=Counter)
-
-    def add(self, row: GeneratedRow, exported: list[Entry]) -> None:
-        if exported:
-            self.models[row.model, row.model_fingerprint] = None
-            self.verifiers[row.verifier] = self.detectors[row.detector] = None
-            self.counts.update(boxes=1, named="use_category" in row.flags)
-        for entry in exported:
-            is_edited = entry.text != entry.written
-            self.counts.update(
-                all=1, edited=is_edited, kept=entry.state == "kept" and not is_edited
-            )
-
-    def text(self) -> str:
-        counts = self.counts
-        models = ", ".join(f"{_code(name)} (fingerprint {_code(key)})" for name, key in self.models)
-        parts = [f"{MARK}: {models}, run by refexp-partitions {__version__}."]
-        if detectors := " and ".join(map(_code, filter(None, self.detectors))):
-            parts.append(f"The detector {detectors} found the boxes and their categories.")
-        if counts["named"]:
-            which = "The" if counts["named"] == counts["boxes"] else "Some"
-            parts.append(f"{which} nouns are the boxes' categories, not the model's choice.")
-        if verifiers := " and ".join(map(_code, filter(None, self.verifiers))):
-            which = "some of them" if None in self.verifiers else "them"
-            parts.append(f"Another model, {verifiers}, checked {which} against the pictures.")
-        if counts["kept"] or counts["edited"]:
-            parts.append(
-                f"Of the {counts['all']:,}, a review kept {counts['kept']:,} as they were, and "
-                f"{counts['edited']:,} were edited or written in it."
-            )
-        else:
-            parts.append("Nobody has reviewed them.")
-        parts.append(
-            "Some are wrong or fit several objects, and words about people are guesses from their "
-            "looks. Each photograph keeps its own licence."
-        )
-        return " ".join(parts)
-
-
-def _code(name: str) -> str:
-    name = without_folders(name)
-    return f"`{escape(' '.join(name.replace('`', ' ').split()))}`"
-
-
-def has_credit(card: Path) -> bool:
-    return card.is_file() and MARK.encode() in card.read_bytes()
+MIRRORED = ("odvg", "mdetr", "refcoco")  # by some trainer that reads the format
 
 
 class NothingToExport(InputError):
@@ -106,14 +46,23 @@ class Exporter:
     def __init__(self, export: ExportOptions, overwrite: bool) -> None:
         self.export, self.output, self.overwrite = export, export.output, overwrite
         self.copies = beside(self.output, ".images")
-        self.box_text: BoxText | None = None
+        self.card = self.output / CARD if export.is_folder else beside(self.output, f".{CARD}")
+        self.style: ChatStyle | None = None
         if export.format == "chat":
-            from modeling_reg.speakers.loading import box_writer
+            from modeling_reg.speakers.loading import chat_style_of
 
-            self.box_text = box_writer(export.coordinates)
+            pixels = MIN_PIXELS, export.trainer.max_pixels or MAX_PIXELS
+            self.style = chat_style_of(export.trainer.coordinates, pixels)
+            if export.trainer.max_pixels and not self.style.resized:
+                raise InputError(
+                    "--max-pixels is for --coordinates of a model that counts in the pixels of its "
+                    "resized picture, as Qwen2.5-VL does. Leave it out."
+                )
 
     def check(self) -> None:
         refuse_existing(self.output, self.overwrite, self._written)
+        if not self.export.is_folder and self.card.exists() and not has_credit(self.card):
+            raise InputError(f"{self.card} is not an export's card. Move it away.")
 
     @property
     def _written(self) -> WrittenFiles | None:
@@ -125,16 +74,20 @@ class Exporter:
         decisions.refresh()
         exportable = Exportable(self.export, decisions)
         credit = self._survey(exportable)
-        pictures = partial(_annotated_images, exportable)
+        resized = self.style.resized if self.style else None
+        pictures = partial(_annotated_images, exportable, resized)
+        card = f"{credit.text()}\n\n{trainers_notes(self.export, credit.counts, bool(resized))}"
         if self.export.is_folder:
             with output_folder(self.output, self.overwrite, _own_files) as folder:
-                self._write_folder(pictures, folder, credit.text())
+                self._write_folder(pictures, folder, credit.text(), card)
                 placing(folder)
         else:
             places = ImagePaths(self.output.parent, self.copies)
             with atomic_file(self.output) as scratch:
                 self._write_file(partial(pictures, places), scratch, credit.text())
                 self.check()  # something may have been put there meanwhile
+                with atomic_file(self.card) as card_scratch:
+                    card_scratch.write_text(card, encoding="utf-8")
                 placing(scratch)
             if places.copied:
                 logger.info(
@@ -143,9 +96,21 @@ class Exporter:
                 )
         self.overwrite = True  # from now on the output is this exporter's own
         count, boxes = credit.counts["all"], credit.counts["boxes"]
+        notes = exportable.notes()
+        if 0 < (unreviewed := credit.counts["open"]) < count:
+            notes += f" {unreviewed:,} of them are not reviewed; --reviewed-only leaves those out."
+        elif unreviewed:
+            notes += " None of them is reviewed."
+        if self.export.format != "dataset":
+            notes += f" {self.card} has the trainers' settings."
+        if credit.counts["sided"] and self.export.format in MIRRORED:
+            notes += (
+                f" {credit.counts['sided']:,} of them name a side, so turn the trainer's mirroring "
+                "off, or pass --no-side-words."
+            )
         return (
             f"Exported {count:,} expression{'s' * (count != 1)} for {boxes:,} "
-            f"box{'es' * (boxes != 1)} to {self.output}.{exportable.notes()}"
+            f"box{'es' * (boxes != 1)} to {self.output}.{notes}"
         )
 
     def _survey(self, exportable: Exportable) -> Credit:
@@ -169,38 +134,55 @@ class Exporter:
 
     def _write_file(self, pictures: AnnotatedImages, path: Path, credit: str) -> None:
         with path.open("w", encoding="utf-8", newline="\n") as file:
-            if self.box_text:
-                lines.write_chat(pictures, file, self.box_text)
+            if self.style:
+                lines.write_chat(pictures, file, self.style)
             elif self.export.format == "odvg":
                 lines.write_odvg(pictures, file)
             else:
                 coco.write_mdetr(pictures, file, credit)
 
     def _write_folder(
-        self, pictures: Callable[..., Iterator[AnnotatedImage]], folder: Path, credit: str
+        self,
+        pictures: Callable[..., Iterator[AnnotatedImage]],
+        folder: Path,
+        credit: str,
+        card: str,
     ) -> None:
         if self.export.format == "dataset":
             from dataset_scripts.exports.dataset import write_dataset
 
-            write_dataset(partial(pictures, str), folder, credit)
+            write_dataset(partial(pictures, lambda path, _: path), folder, credit)
         else:
-            places = ImagePaths(folder / "images", folder / "images", copy_all=True)
+            places = ImagePaths(folder / coco.IMAGES, folder / coco.IMAGES, copy_all=True)
             coco.write_official(partial(pictures, places), folder, credit)
-            (folder / CARD).write_text(f"{credit}\n", encoding="utf-8")
+            (folder / CARD).write_text(card, encoding="utf-8")
 
 
 def _annotated_images(
-    exportable: Exportable, named: Callable[[str], str]
+    exportable: Exportable,
+    resized: Callable[[Size], Size] | None,
+    named: Callable[[str, Size | None], str],
 ) -> Iterator[AnnotatedImage]:
     for picture, rows in exportable.by_picture():
+        size = resized(picture.size) if resized else picture.size
         boxes = [
             AnnotatedBox(
-                row.ref_id, row.ann_id, row.bbox, row.believed_category, [e.text for e in entries]
+                row.ref_id,
+                row.ann_id,
+                _scaled(row.bbox, picture.size, size),
+                row.believed_category,
+                [entry.text for entry in entries],
+                row.segmentation,
             )
             for row, entries in rows
         ]
-        first = rows[0][0]
-        yield AnnotatedImage(first.image_id, named(picture.path), *picture.size, first.split, boxes)
+        first, path = rows[0][0], named(picture.path, None if size == picture.size else size)
+        yield AnnotatedImage(first.image_id, path, *size, first.split, boxes)
+
+
+def _scaled(box: Box, size: Size, new_size: Size) -> Box:
+    (x, y, w, h), across, down = box, new_size[0] / size[0], new_size[1] / size[1]
+    return x * across, y * down, w * across, h * down
 
 
 def _own_files(folder: Path) -> Iterator[Path]:
@@ -209,7 +191,11 @@ def _own_files(folder: Path) -> Iterator[Path]:
 
     if has_credit(folder / CARD):
         yield from prepared_files(folder)
-        if (folder / coco.INSTANCES).is_file():
-            images = load_json(folder / coco.INSTANCES)["images"]
-            yield from (folder / "images" / image["file_name"] for image in images)
-            yield from (folder / name for name in (CARD, coco.REFS, coco.INSTANCES))
+        yield folder / CARD
+        # Up to 0.2.0 the files lay in the folder itself, and the pictures in `images`.
+        for data, pictures in ((coco.DATA, coco.IMAGES), ("", "images")):
+            files = [folder / data / name for name in (coco.INSTANCES, coco.REFS, MODEL_WRITTEN)]
+            if files[0].is_file():
+                images = load_json(files[0])["images"]
+                yield from (folder / pictures / image["file_name"] for image in images)
+                yield from files

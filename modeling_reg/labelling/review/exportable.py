@@ -10,9 +10,10 @@ from modeling_reg.core.boxes import check_box
 from modeling_reg.core.cache import digest
 from modeling_reg.core.errors import InputError
 from modeling_reg.labelling.options import ExportOptions
-from modeling_reg.labelling.review.decisions import Decisions, Entry
+from modeling_reg.labelling.review.decisions import Correction, Decisions, Entry
 from modeling_reg.labelling.review.pictures import FoundPicture
 from modeling_reg.labelling.rows import GeneratedRow, is_held_out, is_same_box, plain_words
+from modeling_reg.text.phrases import has_side_word
 
 _LISTED = 10
 _SEVERAL = None  # in place of the one box that has some words
@@ -56,13 +57,15 @@ class Exportable:
 
     def _survey(self, row: GeneratedRow) -> None:
         entries, pictures = self.decisions.entries(row), self.decisions.pictures
+        correction = self.decisions.correction(row)
         self.decided += sum(not entry.is_untouched for entry in entries)
+        self.decided += correction != Correction()
         content = row.pixel_digest or (pictures.has(row) and pictures.find(row).pixel_digest)
         if not content:
             return
         if self._is_kept_apart(row.split):
             self._held_out.add(content)
-        for entry in entries:
+        for entry in () if correction.removed else entries:
             texts = {entry.written, entry.written if entry.state == "dropped" else entry.text}
             wordings = {_wording(content, text, False) for text in texts}
             if entry.state == "kept":
@@ -73,9 +76,14 @@ class Exportable:
                     self._boxes[wording] = _SEVERAL
 
     def by_picture(self) -> Iterator[tuple[FoundPicture, list[tuple[GeneratedRow, list[Entry]]]]]:
-        """Those with an expression to export, each with all of its rows."""
+        """Those with an expression to export, each with all of its rows that were not removed."""
         self.left_out.clear()
-        rows = map(self.decisions.pinned, self.rows)
+        decisions = self.decisions
+        rows = (
+            decisions.corrected(row)
+            for row in map(decisions.pinned, self.rows)
+            if not decisions.correction(row).removed
+        )
         for (split, _), group in groupby(rows, lambda row: (row.split, row.picture_key)):
             boxes = [(row, self._wanted(row)) for row in group]
             first, count = boxes[0][0], sum(len(entries) for _, entries in boxes)
@@ -105,7 +113,13 @@ class Exportable:
     def _wanted(self, row: GeneratedRow) -> list[Entry]:
         states = ("kept",) if self.export.reviewed_only else ("kept", "open")
         entries = self.decisions.entries(row)
-        return [entry for entry in entries if entry.state in states and plain_words(entry.text)]
+        wanted = [entry for entry in entries if entry.state in states and plain_words(entry.text)]
+        if self.export.trainer.side_words:
+            return wanted
+        unsided = [entry for entry in wanted if not has_side_word(entry.text)]
+        if sided := len(wanted) - len(unsided):
+            self.left_out["with a side word"] += sided
+        return unsided
 
     def _unshared(
         self, picture: FoundPicture, row: GeneratedRow, entries: list[Entry]

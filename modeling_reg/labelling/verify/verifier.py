@@ -21,7 +21,7 @@ from modeling_reg.labelling.verify.categories import (
 from modeling_reg.listeners.embedding.listener import EmbeddingListener
 from modeling_reg.speakers.stimuli import Stimulus
 from modeling_reg.text.nouns import PERSON, are_alike, is_noun, is_person, name_of, worn_words
-from modeling_reg.text.phrases import Phrase
+from modeling_reg.text.phrases import Phrase, has_side_word
 from modeling_reg.text.word_lists import (
     ARTICLES,
     BASIC_COLOURS,
@@ -109,6 +109,7 @@ class _Claim(NamedTuple):
 class Verifier:
     listener: EmbeddingListener
     options: VerifyOptions
+    side_words: bool = True
 
     def choose(
         self, stimulus: Stimulus, candidates: Sequence[Candidate], is_unsure: bool
@@ -137,6 +138,9 @@ class Verifier:
                 all(member.referent.get("category") for member in (stimulus, *others)) or not others
             )
             phrases = phrases * (not is_sure) + [phrase.without_places() for phrase in phrases]
+        if not self.side_words:
+            phrases = [p.without_places() if has_side_word(p.text) else p for p in phrases]
+            phrases = [phrase for phrase in phrases if not has_side_word(phrase.text)]
         for phrase in dict.fromkeys(phrases):
             is_of_kind = phrase.noun and kind and are_alike(phrase.noun, kind)
             if not (is_of_kind and phrase.can_be_checked) or _gist(phrase) in gists:

@@ -1,7 +1,7 @@
 """All that differs between families of models, by the `model_type` of their configuration."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from modeling_reg.core.errors import InputError
@@ -22,19 +22,20 @@ class Family:
     grid: Callable[[Processed], Tiles] | None = None
     box: str | None = None  # how it writes one: a format string of x1, y1, x2 and y2
     scale: str = "1000"  # of those numbers: one of SCALES
+    grounding: Mapping[str, str] = field(default_factory=dict)  # its `request` and `answer`
     chat_template: str | None = None  # for a checkpoint that has none
     reads_both_ways: bool = False  # the prompt's tokens attend to later ones too
     views_axis: int | None = None  # of its pixel inputs: the tower may take one view at a time
     packable: bool = False  # all layers are causal attention, and know order from `position_ids`
 
 
-_QWEN = Family(grids.qwen, THOUSANDTHS, packable=True)
+_QWEN = Family(grids.qwen, THOUSANDTHS, grounding={"answer": '{{"bbox_2d": {box}}}'}, packable=True)
 _GLM = Family(grids.qwen, "[{x1},{y1},{x2},{y2}]", packable=True)
 _IDEFICS = Family(grids.idefics, views_axis=1, packable=True)
 KNOWN = {
     "idefics3": _IDEFICS,
     "smolvlm": _IDEFICS,
-    "qwen2_vl": replace(_QWEN, box="<|box_start|>({x1},{y1}),({x2},{y2})<|box_end|>"),
+    "qwen2_vl": replace(_QWEN, box="<|box_start|>({x1},{y1}),({x2},{y2})<|box_end|>", grounding={}),
     "qwen2_5_vl": replace(_QWEN, scale="resized"),
     "qwen3_vl": _QWEN,
     "qwen3_vl_moe": _QWEN,
@@ -49,7 +50,12 @@ KNOWN = {
     "llava": Family(grids.llava, packable=True),
     "llava_next": Family(grids.llava_next, packable=True),
     "llava_onevision": Family(grids.llava_onevision, packable=True),
-    "internvl": Family(grids.internvl, f"<box>[{THOUSANDTHS}]</box>", packable=True),
+    "internvl": Family(
+        grids.internvl,
+        f"<box>[{THOUSANDTHS}]</box>",
+        grounding={"answer": "<ref>{phrase}</ref>{box}"},
+        packable=True,
+    ),
     "gemma3": Family(grids.gemma),
     "gemma3n": Family(grids.stretched, views_axis=0, packable=True),
     "gemma4": Family(grids.gemma4, views_axis=0, packable=True),
@@ -58,6 +64,7 @@ KNOWN = {
         grids.stretched,
         "<loc{y1:04}><loc{x1:04}><loc{y2:04}><loc{x2:04}>",
         "1024",
+        {"request": "detect {phrase}", "answer": "{box} {phrase}"},
         _WITHOUT_CHAT,
         reads_both_ways=True,
     ),

@@ -53,26 +53,33 @@ def generate(refexp, untrained_folder, inject):
 
 @pytest.fixture
 def review(refexp, monkeypatch, caplog):
-    """Runs `refexp review`, makes `{(file name, x): (state, text)}` and stops it as Ctrl+C does."""
+    """Runs `refexp review`, makes `{(file name, x): (state, text)}` and stops it as Ctrl+C does.
+
+    A dictionary in the pair's place corrects the box.
+    """
 
     def review(*options, decisions=None):
-        pictures = []
+        pictures, urls = [], []
 
         def visit(server, _):
             url = next(word for word in caplog.text.split() if word.startswith("http://"))
+            urls.append(url)
             client = TestClient(server.config.app, base_url=url)
-            pictures.extend(client.get("page").json()["pictures"])
-            for picture in pictures:
+            for index in dict.fromkeys(
+                box[0] for box in client.post("search", json={}).json()["boxes"]
+            ):
+                pictures.append(picture := client.get(f"pictures/{index}").json())
                 for number, box in enumerate(picture["boxes"]):
                     if made := (decisions or {}).get((Path(picture["name"]).name, box["bbox"][0])):
-                        body = {"state": made[0], "text": made[1]}
-                        client.post(
-                            f"decisions/{picture['index']}/{number}/0", json=body
-                        ).raise_for_status()
+                        seen = box["judgement"]
+                        if not isinstance(made, dict):
+                            made = {"decisions": [{"state": made[0], "text": made[1]}]}
+                        body = {"new": seen | made, "seen": seen}
+                        client.post(f"decisions/{index}/{number}", json=body).raise_for_status()
             raise KeyboardInterrupt
 
         monkeypatch.setattr(uvicorn.Server, "run", visit)
-        return SimpleNamespace(**vars(refexp("review", *options)), pictures=pictures)
+        return SimpleNamespace(**vars(refexp("review", *options)), pictures=pictures, urls=urls)
 
     return review
 
@@ -90,8 +97,20 @@ def export(refexp):
 
 
 def phrases(odvg):
-    lines = map(json.loads, Path(odvg).read_text().splitlines())
-    return {
-        Path(line["filename"]).name: [region["phrase"] for region in line["grounding"]["regions"]]
-        for line in lines
-    }
+    by_picture = {}
+    for line in map(json.loads, Path(odvg).read_text().splitlines()):
+        regions = line["grounding"]["regions"]
+        by_picture.setdefault(Path(line["filename"]).name, []).extend(r["phrase"] for r in regions)
+    return by_picture
+
+
+def write_rows(*rows):
+    """Of 200x100 pictures, which are painted unless they are there."""
+    with Path("rows.jsonl").open("w") as file:
+        for number, row in enumerate(rows):
+            row = {"image": "a.png", "bbox": [10 + 20 * number, 30, 15, 15]} | row
+            if not Path(row["image"]).exists():
+                painted([(row["bbox"], "red")]).save(row["image"])
+            ids = {"ref_id": number, "ann_id": number, "image_id": ord(row["image"][0])}
+            print(json.dumps(ids | {"expression": "it", "model_fingerprint": "f"} | row), file=file)
+    return "rows.jsonl"

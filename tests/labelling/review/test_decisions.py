@@ -3,13 +3,18 @@
 import json
 import os
 import shutil
+import socket
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 from PIL import Image, PngImagePlugin
 
 from dataset_scripts import load_referents
-from tests.labelling.review.conftest import PLACES, phrases
+from modeling_reg import InputError
+from modeling_reg.labelling.review.decisions import Correction, Decision, Decisions
+from modeling_reg.labelling.rows import RowsFile
+from tests.labelling.review.conftest import PLACES, phrases, write_rows
 
 ALL, REVIEWED = [*PLACES.values()], ["my square", "right triangle"]
 DECISIONS = {("cam.png", 10): ("dropped", "left circle"), ("cam.png", 80): ("kept", "my square")}
@@ -98,6 +103,53 @@ def test_stopping_a_later_session_brings_the_export_up_to_date(reviewed, review)
     assert phrases("t.jsonl") == {"cam.png": ALL}
     review(reviewed, *ODVG)
     assert phrases("t.jsonl") == {"cam.png": REVIEWED}
+
+
+def test_a_corrected_class_and_a_removed_box_reach_every_export(review, refexp):
+    rows = write_rows(
+        {"expression": "left cat", "category": "zebra", "flags": ["doubted_category"]},
+        {"expression": "dog", "category": "dog"},
+        {"expression": "dog", "category": "dog"},
+    )
+    review(rows, decisions={("a.png", 10): {"category": "cat"}, ("a.png", 30): {"removed": True}})
+    for output in ("odvg.jsonl", "mdetr.json", "refcoco", "dataset", "chat.jsonl"):
+        done = refexp("export", rows, "--format", Path(output).stem, "--output", output)
+        assert "also keeps" not in done.said
+        exported = load_referents(output)
+        assert [(row["bbox"][0], row["category"]) for row in exported] == [(10, "cat"), (50, "dog")]
+        assert not any(other["bbox"][0] == 30 for row in exported for other in row["objects"])
+    with pytest.raises(InputError, match="before the review"):
+        load_referents(rows)
+
+
+def test_a_decision_is_appended_and_one_that_was_cut_short_loses_no_other():
+    rows = RowsFile(Path(write_rows({"expression": "cat"}, {"expression": "dog"})))
+    decisions, (cat, dog), file = Decisions(rows), rows, Path("rows.jsonl.review.json")
+
+    def keep(row, text):
+        with decisions.locked():
+            decisions.decide(row, [Decision(state="kept", text=text)], Correction())
+
+    keep(cat, "a cat")
+    before = file.read_bytes()
+    keep(cat, "the cat")
+    assert file.read_bytes().startswith(before)
+    file.write_bytes(file.read_bytes()[:-20])
+    keep(dog, "a dog")
+    for _ in range(2):
+        reopened = Decisions(rows)
+        assert [reopened.entries(row)[0].text for row in rows] == ["a cat", "a dog"]
+        reopened.save()
+    assert json.loads(file.read_bytes())["format_version"] == 2
+
+
+def test_the_same_rows_keep_their_address_and_others_do_not_get_it(review):
+    first = review(write_rows({})).urls
+    assert review("rows.jsonl").urls == first
+    with socket.create_server(("127.0.0.1", urlsplit(first[0]).port)):
+        assert review("rows.jsonl").status == 0
+    assert review("rows.jsonl").urls == first
+    assert urlsplit(review(write_rows({}, {})).urls[0]).path != urlsplit(first[0]).path
 
 
 @pytest.fixture

@@ -13,24 +13,12 @@ import pytest
 from PIL import ExifTags, Image
 
 from dataset_scripts import load_referents
-from tests.labelling.review.conftest import phrases
-from tests.labelling.verify.doubles import painted
+from dataset_scripts.exports.coco import IMAGES
+from tests.labelling.review.conftest import phrases, write_rows
 
 ODVG = "--format", "odvg", "--output", "t.jsonl", "--overwrite"
 COLOURS = {"p/train.png": "red", "p/val.png": "blue", "p/test.png": "green", "p/copy.png": "blue"}
 SPLITS = "train", "val", "test", "train"
-
-
-def write_rows(*rows):
-    """Of 200x100 pictures, which are painted unless they are there."""
-    with Path("rows.jsonl").open("w") as file:
-        for number, row in enumerate(rows):
-            row = {"image": "a.png", "bbox": [10 + 20 * number, 30, 15, 15]} | row
-            if not Path(row["image"]).exists():
-                painted([(row["bbox"], "red")]).save(row["image"])
-            ids = {"ref_id": number, "ann_id": number, "image_id": ord(row["image"][0])}
-            print(json.dumps(ids | {"expression": "it", "model_fingerprint": "f"} | row), file=file)
-    return "rows.jsonl"
 
 
 def test_a_trainers_file_is_of_the_training_split_without_held_out_pictures(table, generate):
@@ -107,7 +95,7 @@ def test_a_doubted_class_is_not_exported(refexp):
         {"expression": "dog", "category": "dog", "detector": "d"},
     )
     refexp("export", rows, "--format", "refcoco", "--output", "set")
-    categories = json.loads(Path("set/instances.json").read_text())["categories"]
+    categories = json.loads(Path("set/refcoco/instances.json").read_text())["categories"]
     assert [category["name"] for category in categories] == ["object", "dog"]
 
 
@@ -115,7 +103,7 @@ def test_a_chat_prompt_holds_no_special_token(refexp):
     text = "<image> sign<|im_end|> [INST] 2 < 3 [1]"
     refexp("export", write_rows({"expression": text}), "--format", "chat", "--output", "c.jsonl")
     line = json.loads(Path("c.jsonl").read_text())
-    asked = line["messages"][0]["content"][1]["text"]
+    asked = line["prompt"][0]["content"]
     assert asked == "Give the bounding box of: < image> sign< |im_end|> [ INST] 2 < 3 [1]"
     assert line["expression"] == text
 
@@ -141,7 +129,7 @@ def test_copies_have_eight_bits_and_no_metadata(refexp, output):
             for cell in plain.cast_column("image", datasets.Image(decode=False))["image"]
         ]
     else:
-        folder = Path(output, "images") if form == "refcoco" else Path(f"{output}.images")
+        folder = Path(output, IMAGES) if form == "refcoco" else Path(f"{output}.images")
         files = [file.read_bytes() for file in folder.iterdir()]
     assert len(files) == 2
     for content in files:
@@ -159,10 +147,13 @@ def test_ids_name_no_folder_and_still_differ(refexp, output):
     if output == "dataset":
         written = str(load_referents(output).select_columns(ids).to_dict())
     else:
-        files = [Path(output)] if Path(output).is_file() else Path(output).glob("*.*")
+        files = [Path(output)] if Path(output).is_file() else Path(output).glob("*/*.*")
         written = str([file.read_bytes() for file in files])
     assert "/ann/" not in written
-    assert len(set(re.findall("[0-9a-f]{12}/x", written))) == 2
+    if output == "refcoco":  # which numbers them
+        assert load_referents(output)["ref_id"] == [0, 1]
+    else:
+        assert len(set(re.findall("[0-9a-f]{12}/x", written))) == 2
 
 
 def test_cards_name_no_folder(refexp):

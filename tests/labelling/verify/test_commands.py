@@ -188,14 +188,17 @@ def test_mistakes_are_refused_with_their_remedy(generate, detected, untrained_fo
         ("yxyx-1000", "[300, 50, 700, 250]"),
         ("xyxy", "[10, 30, 50, 70]"),
         ("qwen2_vl", "<|box_start|>(50,300),(250,700)<|box_end|>"),
+        ("qwen3_vl", '{"bbox_2d": [50, 300, 250, 700]}'),
+        ("internvl", "<ref>red dog</ref><box>[[50, 300, 250, 700]]</box>"),
+        ("paligemma", "<loc0307><loc0051><loc0716><loc0256> red dog"),
     ],
 )
 def test_chats_have_the_chosen_coordinates(generate, coordinates, written):
     options = "--verify", "--format", "chat", "--coordinates", coordinates
     generate(*table(("a.png", LEFT, "dog")), *options, "--output", "chat.jsonl")
     (line,) = lines("chat.jsonl")
-    assert written in json.dumps(line["messages"][-1])
-    assert "red dog" in json.dumps(line["messages"][0])
+    assert line["completion"][0]["content"] == written
+    assert "red dog" in line["prompt"][0]["content"]
 
 
 def test_describe_detects(generate, refexp, untrained_folder, detector, inject):

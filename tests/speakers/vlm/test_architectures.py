@@ -17,7 +17,7 @@ from modeling_reg.speakers.base import EncodingOptions
 from modeling_reg.speakers.options import SpeakerOptions
 from modeling_reg.speakers.stimuli import open_stimuli
 from modeling_reg.speakers.vlm import speaker as vlm_speaker
-from modeling_reg.speakers.vlm.export_boxes import box_text
+from modeling_reg.speakers.vlm.export_boxes import chat_style
 from modeling_reg.speakers.vlm.prompts import read_prompt
 from tests.speakers.vlm import plain, tiny
 
@@ -212,7 +212,7 @@ def test_a_template_that_moves_only_a_lone_picture_is_warned_of_only_then():
 
 
 def test_boxes_are_written_as_the_families_document_them():
-    assert box_text("glm4v_moe")((10, 20, 30, 40), (100, 200)) == "[100,100,400,300]"
-    assert box_text("qwen3_5")((10, 20, 30, 40), (100, 200)) == "[100, 100, 400, 300]"
+    for name, written in (("glm4v_moe", "[100,100,400,300]"), ("qwen3_5", "[100, 100, 400, 300]")):
+        assert chat_style(name, (1, 1)).box((10, 20, 30, 40), (100, 200)) == written
     with pytest.raises(InputError, match="not known how llama4 models write boxes"):
         load_pipeline(tiny.folder("llama4"), prompt="{image}What is at {location:model}?")

@@ -1,149 +1,166 @@
-// Shows `Review.page`, and sends each decision. What the page shows is what the server has saved.
-const COLOURS = ["#ffd60a", "#4cc9f0", "#ff7eb6", "#80ed99", "#ffa552", "#c8b6ff", "#ffffff"];
-const find = (selector) => document.querySelector(selector);
-let shown = null;
-let savedNotice = "";
-let queue = Promise.resolve(); // so that decisions arrive in the order in which they were made
+// Going through a review: the search, the place in it, undoing and exporting.
+import { clearPicture, find, make, showPicture } from "./review-picture.js";
+import { ask, inTurn } from "./review-server.js";
 
-function make(tag, properties = {}, ...children) {
-  const element = Object.assign(document.createElement(tag), properties);
-  element.append(...children);
-  return element;
-}
+const form = find("#search");
+const earlier = []; // how each box stood before a change, the latest last
+let asked = {};
+let matches = []; // each box that the search found, in order: { index, number, isOpen }
+let at = { index: -1, number: -1 };
+let views = [];
+let status = null;
+let failures = 0;
+let isMoving = false;
 
-async function send(route, makeBody) {
-  const body = makeBody?.();
-  const post = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
-  const response = await fetch(route, body && post).catch(() => null);
-  if (!response) throw new Error("Not saved: refexp review does not answer. Is it still running?");
-  const answer = await response.json().catch(() => ({}));
-  const fault = answer.error ?? "Not saved. Open the address that refexp review printed.";
-  if (!response.ok) throw Object.assign(new Error(fault), { entry: answer.entry });
-  showStatus(answer.status);
-  return answer;
-}
-
-// The body is made, and the answer taken, in turn with those of the other requests.
-function ask(route, makeBody, take = (answer) => answer) {
-  const answer = queue.then(() => send(route, makeBody)).then(take);
-  queue = answer.catch(() => {});
-  return answer;
-}
+const order = (a, b) => a.index - b.index || a.number - b.number;
+const placeOf = (view) => ({ index: view.picture.index, number: view.number });
+const hasUnsaved = () => Boolean(find('[data-state="unsaved"]'));
+const pictureIndexes = () => [...new Set(matches.map(({ index }) => index))];
 
 function notify(text, isError = false) {
   Object.assign(find("#notice"), { textContent: text, className: isError ? "error" : "quiet" });
 }
 
-function showStatus({ name, output, counts }) {
+addEventListener("status", ({ detail }) => {
+  const { name, output, counts } = (status = detail);
   find("#name").textContent = document.title = `Review of ${name}`;
-  find("#counts").textContent = `${counts.kept} kept, ${counts.dropped} dropped, ${counts.open} not yet reviewed`;
+  const removed = counts.removed ? `; ${counts.removed} removed` : "";
+  find("#counts").textContent = `${counts.kept} kept, ${counts.dropped} dropped, ${counts.open} not yet reviewed${removed}`;
   Object.assign(find("#export"), { hidden: !output, title: output ?? "" });
-  savedNotice = `Saved. ${output ? "The export does not have this yet." : "refexp export applies it."}`;
-  notify("");
+});
+
+function remember(place) {
+  at = place;
+  const kept = String(new URLSearchParams({ ...asked, ...place }));
+  history.replaceState(null, "", `#${kept}`);
+  localStorage.setItem(location.pathname, kept);
+  const indexes = pictureIndexes();
+  const position = indexes.indexOf(at.index) + 1;
+  find("#place").textContent = position ? `Picture ${position} of ${indexes.length}` : "Not in this search";
+  find("#previous").disabled = !indexes.some((index) => index < at.index);
+  find("#next").disabled = !indexes.some((index) => index > at.index);
 }
 
-function entryForm(route, entry, label) {
-  const input = make("input", { placeholder: "Write one", ariaLabel: label, autocomplete: "off" });
-  const keep = make("button", { type: "button", className: "keep" }, "Keep");
-  const drop = make("button", { type: "button", className: "drop" }, "Drop");
-  const [note, fault] = [make("p", { className: "quiet" }), make("p", { className: "error", role: "alert" })];
-  const form = make("form", {}, input, keep, drop, note, fault);
-  const isEdited = () => input.value !== entry.text;
-
-  function draw() {
-    const state = (form.dataset.state = isEdited() ? "unsaved" : entry.state);
-    keep.ariaPressed = state === "kept";
-    drop.ariaPressed = state === "dropped";
-    drop.disabled = !input.value && state !== "dropped";
-    note.textContent = [
-      entry.sureness !== null && `Sureness ${entry.sureness.toFixed(2)}`,
-      entry.written && entry.written !== input.value && `The model wrote “${entry.written}”`,
-      isEdited() && "Not saved until you keep it",
-    ].filter(Boolean).join(". ");
-  }
-
-  async function decide(state) {
-    const text = input.value;
-    try {
-      await ask(route, () => ({ state, text, seen: entry }), (answer) => ({ entry } = answer));
-      if (input.value === text) input.value = entry.text;
-      fault.textContent = "";
-      notify(savedNotice);
-    } catch (error) {
-      if (error.entry && !isEdited()) input.value = error.entry.text;
-      entry = error.entry ?? entry; // another tab's decision, which this one has now seen
-      fault.textContent = error.message;
+const page = {
+  entered: (view) => remember(placeOf(view)),
+  changed(view, before) {
+    if (before && JSON.stringify(before) !== JSON.stringify(view.judgement)) {
+      earlier.push({ ...placeOf(view), before, after: view.judgement });
     }
-    draw();
-    return !fault.textContent;
-  }
+    find("#undo").disabled = !earlier.length;
+    const match = matches.find((other) => !order(other, placeOf(view)));
+    if (match) match.isOpen = view.firstOpen >= 0;
+    if (!find("li .error:not(:empty)")) notify(`Saved. ${status.output ? "The export does not have this yet." : "refexp export applies it."}`);
+  },
+  failed(view, message) {
+    failures += 1;
+    notify(`Box ${view.number + 1}: ${message}`, true);
+  },
+  goOn(view, place) {
+    const goesByOpen = ["", "open", "flagged"].includes(asked.state);
+    const later = view.fields.findIndex((_, other) => other > place && (!goesByOpen || view.isOpen(other)));
+    if (later >= 0) return view.focus(later);
+    const next = matches.find((match) => order(match, at) > 0 && (match.isOpen || !goesByOpen));
+    if (next?.index === at.index) return views[next.number].focus();
+    move(() => next ?? nextOpen());
+  },
+};
 
-  keep.onclick = () => decide(form.dataset.state === "kept" ? "open" : "kept");
-  drop.onclick = () => decide(form.dataset.state === "dropped" ? "open" : "dropped");
-  input.oninput = draw;
-  input.onkeydown = async (event) => {
-    if (event.key !== "Enter" || event.isComposing) return;
-    event.preventDefault();
-    const isSettled = (!input.value && !entry.text) || form.dataset.state === "dropped";
-    if (!isSettled && !(await decide(event.shiftKey ? "dropped" : "kept"))) return;
-    const inputs = [...document.querySelectorAll("input")];
-    (inputs[inputs.indexOf(input) + 1] ?? find("#next")).focus();
-  };
-  input.value = entry.text;
-  draw();
-  return form;
+function nextOpen() {
+  const open = matches.filter(({ isOpen }) => isOpen);
+  if (!open.length) notify("Nothing in this search is left to review.");
+  return open.find((match) => order(match, at) > 0) ?? open[0];
 }
 
-function pictureSection({ index, name, size, fault, boxes }) {
-  const title = make("h2", {}, name);
-  if (fault) return make("section", {}, title, make("p", { className: "error" }, fault));
-  const stage = make("div", { className: "stage" }, make("img", { src: `pictures/${index}`, alt: name }));
-  stage.style.setProperty("--aspect", size[0] / size[1]);
-  const areas = boxes.map(({ bbox }) => bbox[2] * bbox[3]);
-  const items = boxes.map(({ bbox, category, detected, reason, entries }, box) => {
-    const number = () => make("span", { className: "number" }, box + 1);
-    const outline = make("div", { className: "box" }, number());
-    ["left", "top", "width", "height"].forEach((side, n) => (outline.style[side] = `${(100 * bbox[n]) / size[n % 2]}%`));
-    outline.style.zIndex = areas.filter((area) => area > areas[box]).length; // a click takes the smallest
-    const about = [category, detected && `Detector's score ${detected.toFixed(2)}`, reason && `No expression: ${reason}`].filter(Boolean).join(". ");
-    const forms = entries.map((entry, place) =>
-      entryForm(`decisions/${index}/${box}/${place}`, entry, `Expression ${place + 1} for box ${box + 1}`));
-    const item = make("li", {}, make("p", {}, number(), ` ${about}`), ...forms);
-    for (const part of [outline, item]) part.style.setProperty("--colour", COLOURS[box % COLOURS.length]);
-    const mark = () => stage.querySelectorAll(".box").forEach((one) => one.classList.toggle("current", one === outline));
-    item.addEventListener("focusin", mark);
-    item.onpointermove = mark;
-    outline.onclick = () => item.querySelector("input").focus();
-    stage.append(outline);
-    return item;
-  });
-  return make("section", {}, title, stage, make("ol", {}, ...items));
-}
-
-const hasUnsaved = () => Boolean(find('[data-state="unsaved"]'));
-
-async function show(number) {
-  if (hasUnsaved() && !confirm("Some edits are not saved. Leave them?")) return;
+// Keys do nothing until the decisions so far are saved, and the box that `choose` gives can be seen.
+async function move(choose) {
+  if (isMoving) return false;
+  const failuresBefore = failures;
+  document.activeElement.blur();
+  isMoving = find("main").inert = true;
   try {
-    shown = await ask(number ? `page?number=${number}` : "page");
+    await inTurn(() => {});
+    if (failures > failuresBefore) return false;
+    const place = await choose();
+    if (!place) return false;
+    if (place.index !== at.index || !views.length) {
+      if (hasUnsaved() && !confirm("Some edits are not saved. Leave them?")) return false;
+      views = await showPicture(await ask(`pictures/${place.index}`), page);
+    }
+    find("main").inert = false;
+    remember({ index: place.index, number: place.number });
+    views[place.number]?.focus();
+    return true;
   } catch (error) {
     return notify(error.message, true);
+  } finally {
+    isMoving = find("main").inert = false;
   }
-  find("main").replaceChildren(...shown.pictures.map(pictureSection));
-  find("#place").textContent = `Page ${shown.page} of ${shown.pages}`;
-  find("#previous").disabled = shown.page === 1;
-  find("#next").disabled = shown.page === shown.pages;
-  history.replaceState(null, "", `#${shown.page}`);
-  find("input")?.focus({ preventScroll: true });
-  scrollTo(0, 0);
 }
 
-find("#previous").onclick = () => show(shown.page - 1);
-find("#next").onclick = () => show(shown.page + 1);
-find("#export").onclick = () => {
-  if (hasUnsaved()) return notify("Keep or drop your edits first.", true);
+async function search(wanted, place) {
+  const { boxes, categories } = await ask("search", wanted);
+  asked = wanted;
+  matches = boxes.map(([index, number, isOpen]) => ({ index, number, isOpen }));
+  const options = () => categories.map((value) => make("option", { value }, value));
+  form.elements.category.replaceChildren(form.elements.category.firstChild, ...options());
+  find("#classes").replaceChildren(...options());
+  for (const [name, value] of Object.entries(asked)) form.elements[name].value = value;
+  notify(`${matches.length} ${matches.length === 1 ? "box" : "boxes"} found.`);
+  if (!matches.length && !hasUnsaved()) {
+    clearPicture("No box matches this search.");
+    views = [];
+  }
+  return place ?? matches.find(({ isOpen }) => isOpen) ?? matches[0];
+}
+
+function turn(step) {
+  const index = (step > 0 ? pictureIndexes() : pictureIndexes().reverse()).find((other) => step * (other - at.index) > 0);
+  if (index !== undefined) move(() => matches.find((match) => match.index === index));
+}
+
+async function undo() {
+  if (!(await move(() => earlier.at(-1)))) return;
+  const { number, before, after } = earlier.pop();
+  views[number].judgement = after; // so that it is refused if another tab has changed the box since
+  await views[number].change(() => before, true);
+  find("#undo").disabled = !earlier.length;
+  views[number].focus();
+}
+
+async function exportRows(reviewed_only) {
   notify("Exporting…");
-  ask("export", () => ({})).then(({ said }) => notify(said), (error) => notify(error.message, true));
+  await ask("export", { reviewed_only }).then(({ message }) => notify(message), (error) => notify(error.message, true));
+}
+
+form.onsubmit = (event) => {
+  event.preventDefault();
+  move(() => search(Object.fromEntries(new FormData(form))));
 };
-window.onbeforeunload = (event) => (hasUnsaved() ? event.preventDefault() : undefined);
-show(Math.max(parseInt(location.hash.slice(1)) || 0, 0));
+for (const menu of form.querySelectorAll("select")) menu.onchange = () => form.requestSubmit();
+find("#previous").onclick = () => turn(-1);
+find("#next").onclick = () => turn(1);
+find("#next-open").onclick = () => move(nextOpen);
+find("#undo").onclick = undo;
+find("#export").onclick = async () => {
+  await inTurn(() => {});
+  if (hasUnsaved()) return notify("Keep or drop your edits first.", true);
+  const { open, kept } = status.counts;
+  if (!open) return exportRows(false);
+  find("#unreviewed").textContent = `${open} of the ${open + kept} expressions are not yet reviewed.`;
+  find("dialog").returnValue = "";
+  find("dialog").showModal();
+};
+find("dialog").onclose = ({ target: { returnValue } }) => returnValue && exportRows(returnValue === "reviewed");
+onkeydown = (event) => {
+  const key = (event.altKey ? "Alt+" : "") + event.code;
+  const button = { PageUp: "#previous", PageDown: "#next", "Alt+KeyN": "#next-open", "Alt+KeyU": "#undo" }[key];
+  if (!button) return;
+  event.preventDefault();
+  find(button).click();
+};
+onbeforeunload = (event) => (hasUnsaved() ? event.preventDefault() : undefined);
+
+const kept = new URLSearchParams(location.hash.slice(1) || localStorage.getItem(location.pathname) || "");
+const wanted = Object.fromEntries([...new FormData(form).keys()].map((name) => [name, kept.get(name) ?? ""]));
+move(() => search(wanted, kept.has("index") ? { index: +kept.get("index"), number: +kept.get("number") } : null));
