@@ -54,6 +54,23 @@ def agrees(asked: str, stated: str | None) -> bool:
     return len(set(shapes)) == 1 or set(shapes) == {"xywh", "cxcywh"} or shapes == ("xyxy", "yxyx")
 
 
+def unchecked_box(
+    values: Sequence[float], box_format: str, width: int | None, height: int | None
+) -> Box:
+    """Pixel xywh, which may be inverted or lie outside its image."""
+    a, b, c, d = values
+    shape, scale = shape_of(box_format), scale_of(box_format)
+    if shape == "yxyx":
+        a, b, c, d = b, a, d, c
+    if scale:
+        if not (width and height):
+            raise InputError("Its box is in fractions of an image of unknown size. Pass --images.")
+        a, b, c, d = a * width / scale, b * height / scale, c * width / scale, d * height / scale
+    if shape in ("xyxy", "yxyx"):
+        return a, b, c - a, d - b
+    return (a - c / 2, b - d / 2, c, d) if shape == "cxcywh" else (a, b, c, d)
+
+
 def pixel_box(
     values: Sequence[float],
     box_format: str,
@@ -65,24 +82,13 @@ def pixel_box(
 
     With `cut`, what lies outside the image is no fault.
     """
-    a, b, c, d = values
-    shape, scale = shape_of(box_format), scale_of(box_format)
-    if shape == "yxyx":
-        a, b, c, d = b, a, d, c
-    if scale:
-        if not (width and height):
-            raise InputError("Its box is in fractions of an image of unknown size. Pass --images.")
-        a, b, c, d = a * width / scale, b * height / scale, c * width / scale, d * height / scale
-    if shape in ("xyxy", "yxyx"):
-        if c < a or d < b:
-            axis = "x" if c < a else "y"
-            raise InputError(
-                f"The box {list(values)} is inverted: {axis}2 is less than {axis}1. "
-                "Give the top-left corner first."
-            )
-        c, d = c - a, d - b
-    elif shape == "cxcywh":
-        a, b = a - c / 2, b - d / 2
+    a, b, c, d = unchecked_box(values, box_format, width, height)
+    if shape_of(box_format) in ("xyxy", "yxyx") and min(c, d) < 0:
+        axis = "x" if c < 0 else "y"
+        raise InputError(
+            f"The box {list(values)} is inverted: {axis}2 is less than {axis}1. "
+            "Give the top-left corner first."
+        )
     if cut:
         left, top = max(a, 0), max(b, 0)
         right, bottom = min(a + c, width or math.inf), min(b + d, height or math.inf)

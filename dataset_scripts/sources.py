@@ -13,13 +13,12 @@ from typing import Any
 
 import datasets
 
-from dataset_scripts.boxes import SizedBox, parse_format
+from dataset_scripts.boxes import EITHER, SizedBox, parse_format
 from dataset_scripts.coco_names import coco_id, is_named_coco
 from dataset_scripts.distractors import MOST_OBJECTS
 from dataset_scripts.readers.in_memory import as_folder, is_from_python
 from dataset_scripts.readers.locate import locate
 from dataset_scripts.readers.reviews import refuse_reviewed
-from dataset_scripts.readers.text import text_encoding
 from dataset_scripts.records import DataSource, counted
 from dataset_scripts.schema import UNSPLIT, Id
 from dataset_scripts.spec import DataSpec
@@ -35,7 +34,7 @@ from dataset_scripts.store.box_format import (
 from dataset_scripts.store.builder import BuildOptions, SplitReport, build_split
 from dataset_scripts.store.images import ImageFinder, check_split
 from dataset_scripts.store.queries import ItemCheck, partition_boxes
-from dataset_scripts.store.stage import Stage
+from dataset_scripts.store.stage import Stage, StagedReferent
 from dataset_scripts.store.staging import staged
 from dataset_scripts.wanted import DefaultSplits, choose_splits
 from modeling_reg.core.cache import digest
@@ -99,7 +98,7 @@ def select(
     With `need_sentences` the rows of `refexp generate` are refused once a review has changed them.
     An item with a question or partitions that fails `check` is a bad row.
     """
-    with text_encoding(spec.encoding):
+    with spec.reading():
         place, wanted = os.fspath(spec.source), spec.wanted(default)
         source = locate(place, spec.name, spec.split_by, wanted, spec.question is not None)
         return read_source(
@@ -123,7 +122,7 @@ def select_quietly(spec: DataSpec, default: DefaultSplits = "test") -> Selection
 def annotations_at_hand(spec: DataSpec) -> Selection:
     """All splits, without images, as far as they need no more to be fetched than training does."""
     whole = replace(spec, splits=(), skip_bad=True, limit=spec.limit if spec.streaming else None)
-    with text_encoding(spec.encoding), quietly():
+    with spec.reading(), quietly():
         source = locate(os.fspath(spec.source), spec.name, spec.split_by, spec.wanted("train"))
         return read_source(source, whole, need_images=False, default="all", need_boxes=False)
 
@@ -136,13 +135,29 @@ def sound_images(
     No more is fetched than for training on `spec`, and a doubtful split is passed over.
     """
     whole = replace(spec, limit=spec.limit if spec.streaming else None)
-    with text_encoding(spec.encoding), quietly():
+    with spec.reading(), quietly():
         source = locate(os.fspath(spec.source), spec.name, spec.split_by, spec.wanted("train"))
         with staged(source, spec.encoding) as stage:
             splits = [s for s in stage.facts.splits if is_wanted(s) and s not in source.doubtful]
             _check_images(stage, splits, whole, None)
             images = stage.sound_images()
     return (image for image in images if image[0] in splits)
+
+
+def first_rows(source: DataSource, spec: DataSpec) -> tuple[list[StagedReferent], str]:
+    """Those with a box and a sound picture, whether or not they fit; and the format to assume."""
+    with staged(source, spec.encoding) as stage, quietly():
+        chosen = choose_splits(source, stage.facts.splits, spec.splits, "all")
+        _check_images(stage, chosen, spec, True)
+        rows = [row for split in chosen for row in stage.referents(split, spec.limit)]
+        stated = stated_format(_evidence(stage, chosen, spec.limit), None).box_format
+    sound = [row for row in rows if row.box and row.check.real_width]
+    return sound, parse_format(spec.box_format) if spec.box_format else stated.split(EITHER)[0]
+
+
+def count_referents(source: DataSource, spec: DataSpec) -> int:
+    with staged(source, spec.encoding) as stage:
+        return stage.count_referents()
 
 
 @contextmanager
@@ -178,6 +193,10 @@ def read_source(
         facts = stage.facts
         for file in source.files if need_sentences and "model_fingerprint" in facts.columns else ():
             refuse_reviewed(file)
+        if spec.columns and (facts.kind or facts.fixed_format):
+            raise InputError(
+                f"--column is for a table of your own, unlike {spec.source}. Leave it out."
+            )
         if asked_format and facts.fixed_format:
             scope = "applies to --partition alone" if spec.partitions else "is ignored"
             logger.warning(f"{source.name} has a fixed box format; --box-format {scope}.")
@@ -264,6 +283,7 @@ def load_referents(
     streaming: bool = False,
     question: str | None = None,
     partitions: Any = None,
+    columns: Any = None,
     revision: str | None = None,
     token: str | bool | None = None,
     cache_dir: Any = None,
@@ -281,7 +301,8 @@ def load_referents(
     folder = Path(images) if images else None
     text = at_revision(source_text(source, splits, limit), revision)
     reading = split_by, box_format, skip_bad or False, limit, encoding, all_objects or False
-    spec = DataSpec(text, name, splits, folder, *reading, streaming or False, question, partitions)
+    asking = question, partitions, columns or ()
+    spec = DataSpec(text, name, splits, folder, *reading, streaming or False, *asking)
     need_images = True if images else None
     with HubAccess(token, cache_dir).applied():  # type: ignore[arg-type]
         parts = select(spec, need_images=need_images, default="all", segmentations=True).splits
@@ -316,7 +337,8 @@ def _check_images(
         example = stage.any_checked_image()
         place = f"in {spec.images}" if spec.images else "beside it"
         lack = f"No image of {spec.source} was found {place}"
-        lack += f"; one is {example}." if example is not None else ", since it names none."
+        unnamed = ", since it names none. --column image=NAME gives the column that does."
+        lack += unnamed if example is None else f"; one is {example}."
         if need_images:
             raise InputError(f"{lack} Pass --images with the folder or zip that holds them.")
         logger.warning(f"{lack} Only the annotations are read.")

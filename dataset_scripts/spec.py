@@ -1,12 +1,16 @@
 """The data options. Needs no `datasets`."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from dataset_scripts.boxes import parse_format
+from dataset_scripts.readers.named_columns import naming_columns, parse_columns
 from dataset_scripts.readers.partitions import SHORTHANDS, named, option_texts, parts_of_options
 from dataset_scripts.readers.questions import question_of
+from dataset_scripts.readers.text import text_encoding
 from dataset_scripts.records import Query
 from dataset_scripts.wanted import DefaultSplits, WantedSplits, check_source
 from modeling_reg.core.errors import InputError
@@ -67,10 +71,23 @@ class DataSpec:
         ),
     ] = ()
 
+    columns: Annotated[
+        tuple[str, ...],
+        Option(
+            "Repeatable: a table's own column for image, box, sentence or category.",
+            "--column",
+            DATA,
+            metavar="ROLE=NAME",
+        ),
+    ] = ()
+
     def __post_init__(self) -> None:
+        if isinstance(self.columns, Mapping):
+            object.__setattr__(self, "columns", [f"{k}={v}" for k, v in self.columns.items()])
         object.__setattr__(self, "partitions", option_texts(self.partitions))
         check_options(self)
         self.asked()
+        parse_columns(self.columns)
         if self.box_format:
             parse_format(self.box_format)
         if self.streaming and not self.limit:
@@ -92,6 +109,12 @@ class DataSpec:
             if "box" in fields:
                 fields["format"] = parse_format(self.box_format or "xywh")
         return Query(question_of(self.question), parts)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Within the block, files are read in its encoding and with its columns."""
+        with text_encoding(self.encoding), naming_columns(self.columns):
+            yield
 
     def wanted(self, default: DefaultSplits) -> WantedSplits:
         return WantedSplits(self.splits, default, self.limit if self.streaming else None)

@@ -10,7 +10,6 @@ from dataset_scripts.prepare import download
 from dataset_scripts.prepare.parquet import prepared_files, write_prepared
 from dataset_scripts.prepare.subset import MINI, ImageSubset
 from dataset_scripts.readers.locate import dataset_names, locate
-from dataset_scripts.readers.text import text_encoding
 from dataset_scripts.records import DataSource
 from dataset_scripts.schema import BENCHMARKS, Id, dataset_name
 from dataset_scripts.sources import Selection, read_source
@@ -51,7 +50,7 @@ def prepare(
     """
     refuse_inputs(output, [spec.source, spec.images, None if image_ids == MINI else image_ids])
     # Opened first, so that an unwritable place costs no download.
-    with output_folder(output, overwrite, prepared_files) as folder, text_encoding(spec.encoding):
+    with output_folder(output, overwrite, prepared_files) as folder, spec.reading():
         subset = None if image_ids is None else ImageSubset.named(image_ids)
         mirrors = mirrors or Mirrors()
         selections = _gather(spec, names, with_images, download_images, mirrors, subset)

@@ -51,6 +51,12 @@ def refuse_linked_lists(path: Path) -> None:
             )
 
 
+def subset_folder(path: Path) -> Path | None:
+    """CVAT puts the pictures of annotations/instances_SUBSET.json into images/SUBSET."""
+    folder = path.parent.parent / "images" / path.stem.removeprefix("instances_")
+    return folder if path.parent.name == "annotations" and folder.is_dir() else None
+
+
 def read_instances(path: Path) -> Iterator[BoxRecord]:
     """A record for each annotation."""
     images, listed = {}, Counter[str]()
@@ -68,7 +74,7 @@ def read_instances(path: Path) -> Iterator[BoxRecord]:
     for count in targets.values():
         if count != 1:
             yield BoxRecord(path.name, left_out=SEVERAL_TARGETS if count else NO_TARGET)
-    name, folder, number = path.name, str(path.parent), 0
+    name, folder, number = path.name, str(subset_folder(path) or path.parent), 0
     for number, annotation in enumerate(json_items(path, "annotations"), 1):
         record = BoxRecord(f"{name}, annotation {number}", folder=folder, box_format="xywh")
         try:

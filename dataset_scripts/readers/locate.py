@@ -22,6 +22,7 @@ from dataset_scripts.readers.table_sources import (
     tables_in,
 )
 from dataset_scripts.readers.text import file_stem
+from dataset_scripts.readers.unread import refuse_unread_labels
 from dataset_scripts.records import BoxRecord, DataSource
 from dataset_scripts.schema import BENCHMARKS, dataset_name
 from dataset_scripts.wanted import WantedSplits, check_source, is_built_in, is_hub_id
@@ -102,6 +103,7 @@ def _choose(offers: dict[str, _Offer], name: str | None, place: str) -> tuple[st
 
 def _no_boxes(place: str) -> InputError:
     folder = as_stored(place)
+    refuse_unread_labels(folder)
     files = (file for pattern in ("*", "*/*") for file in folder.glob(pattern))
     if any(is_picture_name(file.name) for file in files):
         return InputError(

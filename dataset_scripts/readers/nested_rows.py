@@ -62,7 +62,7 @@ def is_flat(values: dict[str, Any], columns: ColumnRoles) -> bool:
     if len(columns.box) > 1:
         return not isinstance(value, list)
     if isinstance(value, dict):
-        return not _holds_boxes(value) or _is_one_box(value)
+        return not holds_boxes(value) or _is_one_box(value)
     return not isinstance(value, list) or (bool(value) and not _is_box(value[0]))
 
 
@@ -82,7 +82,7 @@ def _parsed(value: Any) -> Any:
     return written_boxes(value) if isinstance(value, str) else value
 
 
-def _holds_boxes(value: Any, depth: int = 1) -> bool:
+def holds_boxes(value: Any, depth: int = 1) -> bool:
     if not isinstance(value, dict | list):
         return False
     if depth > MAX_DEPTH:  # JSON within a text, which its file's check did not see
@@ -90,7 +90,7 @@ def _holds_boxes(value: Any, depth: int = 1) -> bool:
     if isinstance(value, dict) and columns_of(tuple(by_key(value))).box:
         return True
     inner = value.values() if isinstance(value, dict) else value
-    return any(_holds_boxes(item, depth + 1) for item in inner)
+    return any(holds_boxes(item, depth + 1) for item in inner)
 
 
 def is_one_picture(content: TitledCells) -> bool:
@@ -104,8 +104,8 @@ def is_one_picture(content: TitledCells) -> bool:
     if any(map(usual_split, values)):
         return False
     if "image" not in columns.roles and len(_pictures_named(content)) == 1:
-        return any(isinstance(held, list) and _holds_boxes(held) for held in values.values())
-    return names_it or any(_holds_boxes(values.get(key)) for key in ("predictions", "regions"))
+        return any(isinstance(held, list) and holds_boxes(held) for held in values.values())
+    return names_it or any(holds_boxes(values.get(key)) for key in ("predictions", "regions"))
 
 
 def _pictures_named(row: TitledCells) -> set[str]:
@@ -122,8 +122,8 @@ def nested_boxes(row: TitledCells) -> NestedBoxes | None:
     box_cell = _parsed(values[columns.box[0]]) if columns.box else None
     if isinstance(box_cell, list) and not (box_cell and isinstance(box_cell[0], dict)):
         return _side_by_side(row, columns, len(box_cell))
-    holders = {key: held for key, held in values.items() if _holds_boxes(held)} or {
-        key: held for key in values if _holds_boxes(held := _parsed(values[key]))
+    holders = {key: held for key, held in values.items() if holds_boxes(held)} or {
+        key: held for key in values if holds_boxes(held := _parsed(values[key]))
     }
     if len(holders) > 1:
         first, second = (titles[key] for key in list(holders)[:2])
@@ -158,7 +158,7 @@ def _first_keys(nest: NestedBoxes) -> KeysView[str]:
 def _opened(holder: str, held: Any) -> NestedBoxes:
     nest = NestedBoxes(holder)
     for item in held if isinstance(held, list) else [held]:
-        if isinstance(item, list) and _holds_boxes(item):
+        if isinstance(item, list) and holds_boxes(item):
             inner: NestedBoxes | None = _opened(holder, item)
         else:
             inner = nested_boxes(item) if isinstance(item, dict) and not _is_one_box(item) else None

@@ -11,7 +11,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, cast
 
-from dataset_scripts.readers import cells, nested_rows, questions
+from dataset_scripts.readers import cells, chats, nested_rows, questions
 from dataset_scripts.readers.column_names import (
     KNOWN_COLUMNS,
     ROLES,
@@ -21,6 +21,7 @@ from dataset_scripts.readers.column_names import (
     columns_of,
 )
 from dataset_scripts.readers.flat_rows import fill_record, is_empty, with_attributes
+from dataset_scripts.readers.named_columns import REMEDY, named_columns, renamed
 from dataset_scripts.readers.per_image_files import picture_of
 from dataset_scripts.readers.tables import (
     InputRow,
@@ -32,12 +33,13 @@ from dataset_scripts.readers.tables import (
 )
 from dataset_scripts.readers.text import errors_named, open_text
 from dataset_scripts.readers.tools import label_studio, labelme, via
+from dataset_scripts.readers.unread import refuse_unread_json
 from dataset_scripts.records import NO_TARGET, BoxRecord, DataSource
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.limits import card_header
 
 _TOOLS = (label_studio, labelme, via)
-_HEADER = "image,x,y,w,h,sentence"
+_HEADER = f"image,x,y,w,h,sentence. Or say which is which with {REMEDY}"
 _HEAD = 500  # rows by which a file is judged
 _TOTALS = ("total", "totals", "grand total", "sum")
 _SAY_THE_UNIT = frozenset((*ROLES["box_format"].split(), "modelfingerprint"))
@@ -56,12 +58,21 @@ def table_records(path: Path, source: DataSource) -> Generator[BoxRecord, None, 
     classes: dict[str, str] = {}
 
     def entries(content: dict[str, Any]) -> Iterable[Any] | None:
-        _refuse_datumaro(path, content)
-        if (items := _entries(content)) is None:
+        refuse_unread_json(path, content)
+        if (items := _entries(content)) is None or _is_fiftyone(content):
             classes.update(_listed_classes(content))
         return items
 
-    rows = read_rows(path, _KNOWN, _HEADER, entries, questions.COLUMNS, bool(source.asked))
+    def opened(row: InputRow) -> InputRow:
+        refuse_unread_json(path, dict(zip(row.titles, row.values, strict=False)))
+        if (chat := chats.with_boxes_of_turns(row)) is not row and chats.has_bare_numbers(chat):
+            source.format_doubt = chats.BARE_NUMBERS
+        return renamed(chat, found)
+
+    named, found = named_columns(), set[str]()
+    known = _KNOWN.union(*named.values())
+    is_one_enough = bool(source.asked or named)
+    rows = map(opened, read_rows(path, known, _HEADER, entries, questions.COLUMNS, is_one_enough))
     # Embedded photographs are large, and Parquet's numbers need no decimal mark.
     head = list(islice(rows, 1))
     if head and not _embeds_pictures(head[0]):
@@ -69,6 +80,11 @@ def table_records(path: Path, source: DataSource) -> Generator[BoxRecord, None, 
     if not head:
         raise NoBoxes(f"{path} has no rows. Check that it was saved in full.")
     sound = [row for row in head if not row.problem]
+    if sound and (lacking := [role for role in named if role not in found]):
+        raise InputError(
+            f"--column {lacking[0]}: {path} has no column {', '.join(named[lacking[0]])}. It has: "
+            f"{_listed(sound[0])}."
+        )
     if tool := next((tool for tool in _TOOLS if any(map(tool.is_entry, sound))), None):
         source.kind, source.fixed_format, source.lists_all_objects = tool.NAME, True, True
         for row in chain(head, rows):
@@ -90,25 +106,31 @@ def _embeds_pictures(row: InputRow) -> bool:
     return any(isinstance(picture, dict | bytes) for picture in pictures)
 
 
+def _listed(row: InputRow) -> str:
+    return ", ".join(row.titles)[:300]
+
+
 class NoBoxes(InputError):
     """The file has no row at all, as that of a picture in which nothing was found."""
 
 
-def _refuse_datumaro(path: Path, content: dict[str, Any]) -> None:
-    """Its boxes look like a table's, but its polygons, groups and pictures are its own."""
-    categories = content.get("categories")
-    has_labels = isinstance(categories, dict) and "label" in categories
-    if "items" in content and ("dm_format_version" in content or has_labels):
-        raise InputError(
-            f"{path} is in the format datumaro, which is not read. Export the boxes as COCO JSON "
-            "or as CVAT's XML."
-        )
+def _is_fiftyone(content: dict[str, Any]) -> bool:
+    """Its `labels` are keyed by the pictures' names, without their suffixes."""
+    labels = content.get("labels")
+    lists = labels.values() if isinstance(labels, dict) else ()
+    first = next((held[0] for held in lists if isinstance(held, list) and held), None)
+    return isinstance(first, dict) and "bounding_box" in first
 
 
 def _entries(content: dict[str, Any]) -> Iterable[Any] | None:
     """The rows of a JSON object that is a tool's, one picture's, or keyed by its pictures."""
     if (entries := via.entries(content)) is not None:
         return entries
+    if _is_fiftyone(content):
+        return (
+            {"image": name, "box_format": "xywh-norm", "objects": held or []}
+            for name, held in content["labels"].items()
+        )
     if content and all(map(cells.is_picture_name, content)):
         return (
             {"image": name} | (held if isinstance(held, dict) else {"boxes": held})
@@ -136,8 +158,8 @@ class _Table:
         if layouts and not (self._holders or any(columns.box for _, columns in layouts)):
             if not (self._has_queries or "question" in keys or source.asked):
                 raise InputError(
-                    f"{path} has no box among its columns ({', '.join(head[0].cells)[:200]}). "
-                    "Name them x, y, w, h or xmin, ymin, xmax, ymax, or give one column bbox. "
+                    f"{path} has no box among its columns ({_listed(head[0])}). Name them x, y, w, "
+                    f"h or xmin, ymin, xmax, ymax, or bbox; or say which is which with {REMEDY}. "
                     "Without boxes, give a column `question`, or --question."
                 )
             self._has_queries = source.lacks_boxes = True
@@ -162,7 +184,8 @@ class _Table:
         elif unknown:
             self._source.warn(
                 f"{self._path.name} has no column of sentences. If one of "
-                f"{', '.join(unknown)[:200]} holds them, name it `sentence`."
+                f"{', '.join(unknown)[:200]} holds them, name it `sentence`, or pass "
+                "--column sentence=NAME."
             )
 
     def records(self, rows: Iterable[InputRow]) -> Iterator[BoxRecord]:

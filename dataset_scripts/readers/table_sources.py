@@ -7,7 +7,12 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from dataset_scripts.readers.coco import coco_kind, read_instances, refuse_linked_lists
+from dataset_scripts.readers.coco import (
+    coco_kind,
+    read_instances,
+    refuse_linked_lists,
+    subset_folder,
+)
 from dataset_scripts.readers.column_names import columns_of
 from dataset_scripts.readers.per_image_files import SplitFiles, picture_of, starts_with
 from dataset_scripts.readers.table_records import NoBoxes, class_lists, table_records
@@ -122,7 +127,10 @@ def table_source(
                 yield record
 
     lists = class_lists(files[0][1])
-    variant = digest([(split, picture_of(file)) for split, file in files], files_digest(lists))
+    variant = digest(
+        [(split, picture_of(file), subset_folder(file)) for split, file in files],
+        files_digest(lists),
+    )
     variant += "with testB" * ("testB" in unread)
     source = DataSource(name, [file for _, file in files], read, [root, root.parent], variant)
     source.other_files, source.unread = lists, [mended(split, files[0][1]) for split in unread]

@@ -186,6 +186,9 @@ def _unwrap(
         return ({"id": key, **row} for key, row in content.items())
     if further and not any(column_key(name) in known for name in content):
         return _unwrap(content, {*known, *further})
+    tables = [v for v in values if isinstance(v, list) and v and isinstance(v[0], dict)]
+    if len(tables) == 1 and not any(column_key(name) in known for name in content):
+        return tables[0]  # of columns that are all unknown, which the refusal can then list
     if values and all(isinstance(value, dict) for value in values):
         return ({name: content[name].get(index) for name in content} for index in values[0])
     if all(isinstance(value, list) for value in values) and len(set(map(len, values))) == 1:

@@ -25,6 +25,7 @@ _THOUGHTS = re.compile(r"\A.*</think(?:ing)?>", re.DOTALL)
 _FENCED = re.compile(r"```[a-zA-Z]*(.*?)(?:```|\Z)", re.DOTALL)
 _NUMBER = r"-?\d+(?:\.\d+)?"
 _FOUR_NUMBERS = re.compile(rf"(?<![\d.]){_NUMBER}(?:[\s()\[\]]*,[\s()\[\]]*{_NUMBER}){{3}}")
+_BRACKETED = re.compile(rf"\[\s*{_NUMBER}(?:\s*,\s*{_NUMBER}){{3}}\s*\]")
 _HAS_BOX = re.compile(r"""box\w*["']\s*:|<loc_?\d|<\|?(?:box|det|begin_of_box)""")
 _FLAT_OBJECT = re.compile(r"\{[^{}]*\}")
 _PALIGEMMA = re.compile(r"((?:<loc\d{4}>){4})(?:<seg\d+>)*([^;<]*)")
@@ -54,6 +55,11 @@ def written_boxes(text: str) -> Any:
         answer = block
     objects = "<" in answer and (_paligemma(answer) or _florence(answer) or _tagged(answer))
     return objects or _json(answer)
+
+
+def bare_boxes(text: str) -> list[list[float]]:
+    """Each four numbers in square brackets."""
+    return [_numbers(box) for box in _BRACKETED.findall(text)]
 
 
 def _unreadable(why: str) -> _WrittenBoxes:

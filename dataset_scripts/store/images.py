@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -60,6 +61,11 @@ def _composed(name: str) -> str:
 def _folded(name: str) -> str:
     """Windows and macOS ignore case."""
     return _composed(name).lower()
+
+
+def _as_uploaded(name: str) -> str:
+    """Label Studio, like all of Django, makes `my_photo_1.png` of `my photo (1).png`."""
+    return re.sub(r"[^-\w.]", "", _composed(name).strip().replace(" ", "_"))
 
 
 def _meant(member: zipfile.ZipInfo) -> str:
@@ -116,6 +122,10 @@ class _Folder:
             )
         return reached and _existing(reached)
 
+    def names(self) -> Iterable[str]:
+        self._child(self.root, "", True)
+        return self._listings[self.root, True]
+
 
 class _Archive:
     def __init__(self, path: Path) -> None:
@@ -139,6 +149,16 @@ class _Archive:
             members = [m for m in alike if _folded(f"/{m}").endswith(_folded(f"/{name}"))]
         return f"{ZIP_PREFIX}{alike[members[0]]}::{self.root}" if len(members) == 1 else None
 
+    def names(self) -> Iterable[str]:
+        return (member for alike in self._by_name.values() for member in alike)
+
+
+def _by_uploaded_name(place: _Folder | _Archive) -> dict[str, list[str]]:
+    names = defaultdict(list)
+    for name in place.names():
+        names[_as_uploaded(name.rpartition("/")[2])].append(name)
+    return names
+
 
 class ImageFinder:
     """Tries a path as written, then COCO's other names for it, and its endings within --images."""
@@ -146,7 +166,7 @@ class ImageFinder:
     def __init__(self, images: Path | None, source: DataSource) -> None:
         images = existing_images_path(images)
         self._images = images and images.resolve()
-        self._source = source
+        self._source, self._uploads = source, cache(_by_uploaded_name)
         self._places: dict[str, list[_Folder | _Archive]] = {}
         self._parents: dict[str, str] = {}  # a file -> the folder that the source gives it
         self.moved: dict[str, str] = {}  # a file -> the missing path that it stands in for
@@ -187,6 +207,12 @@ class ImageFinder:
                             yield path, start > 0
         if mark := _UPLOAD.match(base):
             yield from ((path, True) for path, _ in self._candidates(folder, base[mark.end() :]))
+        uploaded = base[mark.end() :] if mark else base
+        for place in places if mark or _UPLOADS.match(name) else ():
+            originals = self._uploads(place).get(uploaded, ())
+            yield from (
+                (place.find(original, True), True) for original in originals if len(originals) == 1
+            )
 
     def find(self, folder: str, name: str) -> str | None:
         if name.startswith(ZIP_PREFIX) and self._images is None:

@@ -166,6 +166,9 @@ class Stage:
         query = "SELECT place, problem FROM problems WHERE split = ? OR split IS NULL"
         return [f"{where}: {problem}" for where, problem in self._rows(query, split)]
 
+    def count_referents(self) -> int:
+        return self._value("SELECT count(*) FROM referents")
+
     def count_sound_records(self, split: str) -> int:
         return int(self._value("SELECT total(merged) FROM referents WHERE split = ?", split))
 

@@ -21,6 +21,7 @@ from tqdm import tqdm
 
 from dataset_scripts.coco_names import coco_id
 from dataset_scripts.readers.extra_columns import ExtraColumns
+from dataset_scripts.readers.named_columns import named_columns
 from dataset_scripts.readers.partitions import named
 from dataset_scripts.readers.questions import settle_query
 from dataset_scripts.records import BoxRecord, DataSource, Part, PictureFile, Query
@@ -78,7 +79,7 @@ def staged(
 
     One process has it at a time, so that the others find its images checked.
     """
-    reading = source.name, source.variant, source.asked, encoding
+    reading = source.name, source.variant, source.asked, encoding, named_columns()
     key = digest(code_digest(), *reading, files_digest(source.files))
     folder = cached_folder(cache_folder("sources") / key, functools.partial(_write, source))
     with folder_lock(folder), closing(sqlite3.connect(folder / "rows.sqlite")) as database:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dataset_scripts.readers import cells
-from dataset_scripts.readers.tables import InputRow, read_rows
+from dataset_scripts.readers.tables import InputRow, by_key, read_rows
 from dataset_scripts.readers.text import read_text
 from dataset_scripts.schema import UNSPLIT, Id, split_name
 from modeling_reg.core.errors import InputError
@@ -140,7 +140,16 @@ def _rows(path: Path) -> Iterator[InputRow]:
             for key, text in row.cells.items():
                 yield InputRow(f"{path.name}, key {key}", {"refid": key, "expression": text})
         else:
-            yield row
+            yield _of_lmms_eval(row) if "filteredresps" in row.cells else row
+
+
+def _of_lmms_eval(row: InputRow) -> InputRow:
+    """Its `doc_id` only counts rows. The object's id lies in each metric's cell, or in `doc`."""
+    answers = row.cells["filteredresps"]
+    holders = (by_key(cell) for cell in row.cells.values() if isinstance(cell, dict))
+    ids = (cell[key] for cell in holders for key in _COLUMNS["ann_id"] if key in cell)
+    answer = answers[0] if isinstance(answers, list) and len(answers) == 1 else answers
+    return InputRow(row.where, {"annid": next(ids, None), "prediction": answer})
 
 
 def _refuse_repeated_keys(path: Path) -> None:

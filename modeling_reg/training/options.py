@@ -59,7 +59,7 @@ FREE_ON_RESUME = {
     "push_to_hub", "hub_model_id", "hub_private_repo",
     # These say where things lie. What lies there is compared instead.
     "data", "images", "encoding", "start_from", "revision", "trust_remote_code", "prompt",
-    "unpictured",
+    "unpictured", "columns",
 }  # fmt: skip
 
 

@@ -40,6 +40,27 @@ def test_a_doubtful_format_is_drawn_each_way(refexp, boxes, tmp_path):
     assert 'width="50.0" height="40.0"' in page and 'width="10.0" height="4.0"' in page
 
 
+def test_a_format_that_does_not_fit_is_drawn_beside_one_that_does(refexp, boxes, tmp_path):
+    data = boxes(*({"bbox": [150, 20 + n, 10, 10]} for n in range(40)))
+    refexp("preview", "--data", data, "--box-format", "xyxy", "--output", tmp_path / "p.html")
+    page = (tmp_path / "p.html").read_text(encoding="utf-8")
+    wrong, right, *_ = page.split("<section>")[1].split("<figure>")[1:]
+    assert "xyxy</h2>" in wrong and 'x="10.0" y="10.0" width="140.0"' in wrong
+    assert "xywh</h2>" in right and (wrong.count("not fit"), right.count("not fit")) == (30, 0)
+    assert "The source has 40 referents." in page
+
+
+def test_only_the_first_of_many_files_are_read(refexp, tmp_path, monkeypatch):
+    monkeypatch.setattr("modeling_reg.report.preview._MOST_FILES", 10)
+    for number in range(100, 130):
+        Image.new("RGB", (20, 20)).save(tmp_path / f"p{number}.png")
+        shape = {"shape_type": "rectangle", "points": [[1, 2], [9, 9]]}
+        text = json.dumps({"imagePath": f"p{number}.png", "shapes": [shape]})
+        (tmp_path / f"p{number}.json").write_text(text if number < 120 else "{damaged")
+    done = refexp("preview", "--data", tmp_path, "--limit", 1, "--output", tmp_path / "p.html")
+    assert (done.status, "has 30 files" in done.said) == (0, True)
+
+
 def test_nothing_is_replaced_unasked(refexp, boxes, tmp_path):
     data, page = boxes({"bbox": [10, 20, 50, 40]}), tmp_path / "p.html"
     page.write_text("mine")
@@ -67,5 +88,5 @@ def test_the_page_names_no_folder(refexp, boxes, tmp_path, box):
         refexp("preview", "--data", data, "--skip-bad", "--output", tmp_path / "p.html").status == 0
     )
     page = (tmp_path / "p.html").read_text(encoding="utf-8")
-    assert "<title>Preview of boxes.jsonl<" in page and "such as turned.jpg" in page
+    assert "<title>Preview of boxes.jsonl<" in page and "turned.jpg" in page
     assert tmp_path.name not in page

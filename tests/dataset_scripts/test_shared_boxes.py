@@ -7,14 +7,8 @@ import pytest
 from dataset_scripts import load_referents
 from modeling_reg.core.errors import InputError
 
+
 # The further cases of more-boxes are formats that are not read, and may be refused for any cause.
-ANSWERED = (
-    *("yolo-conf-and-id", "label-studio-two-pictures", "label-ids-and-attributes"),
-    *("coco-text-by-id", "answer-two-fences", "answer-stops-early", "florence-parsed"),
-    *("legacy-encoding", "florence-points"),
-)
-
-
 @pytest.mark.parametrize("kind", ["boxes", "more-boxes"])
 def test_every_shared_case_is_read_rightly_or_refused_with_the_remedy(shared, kind):
     folder = shared / "inputs"
@@ -24,9 +18,8 @@ def test_every_shared_case_is_read_rightly_or_refused_with_the_remedy(shared, ki
             data = folder / kind / case["data"]
             rows = load_referents(data, images=folder / "images", **case.get("options", {}))
         except InputError as error:
-            if kind == "boxes" or case["data"].startswith(ANSWERED):
-                cause = str(error).replace(str(data), "")
-                assert case.get("or_refusal_naming", "\0") in cause, case["data"]
+            cause = str(error).replace(str(data), "")
+            assert case.get("or_refusal_naming", "\0") in cause, case["data"]
             continue
         assert rows["bbox"][:] == [pytest.approx(box, abs=1.5) for box in case["boxes"]], case
         found = {

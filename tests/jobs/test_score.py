@@ -288,6 +288,16 @@ def test_the_command_prints_json_or_a_table_without_java(tmp_path, refcoco, monk
         assert shown in table
 
 
+def test_a_log_of_lmms_eval_scores_as_its_plain_predictions(shared):
+    log, plain = (
+        json.loads(
+            refexp_score(path, "--data", shared / "inputs/hub/lmms", "--json", "--no-meteor")
+        )
+        for path in sorted(shared.glob("inputs/predictions/lmms_eval_*.jsonl"))
+    )
+    assert (log["bleu1"], log["cider"]) == (pytest.approx(80.0, abs=0.05), plain["cider"])
+
+
 def score_shared(shared, predictions, name, *options):
     data = shared / f"data/annotations/{name}.jsonl.gz"
     return json.loads(refexp_score(shared / predictions, "--data", data, "--json", *options))

@@ -33,7 +33,9 @@ def records(row: InputRow, file: Path, source: DataSource) -> Iterator[BoxRecord
     picture = image_record(row.where, file, values["imagepath"], *size)
     if row.where == file.name:
         picture = with_own_image(picture, file, source)
-    if values.get("imagedata") and not Path(picture.folder, picture.image or "").is_file():
+    # Only the file's namesake is surely its picture. Another may have come to bear that name.
+    own = Path(picture.folder, picture.image or "")
+    if values.get("imagedata") and not (own.is_file() and file.stem in (own.stem, own.name)):
         picture.image_bytes = base64.b64decode(values["imagedata"])
     return shape_records(picture, map(_shape, values["shapes"]), source)
 
