@@ -118,9 +118,11 @@ def _unchecked(row: StagedReferent, box_format: str) -> dict[str, Any]:
     values, width, height = row.sized_box
     x, y, w, h = unchecked_box(values, box_format, width, height)
     box = min(x, x + w), min(y, y + h), abs(w), abs(h)
-    referent = {"ref_id": row.ref_id, "category": row.category, "sentences": row.sentences}
-    referent |= {"bbox": box, "width": width, "height": height, "objects": []}
-    return referent | {"is_misfit": not fits(row.sized_box, box_format)}
+    return {
+        **{name: getattr(row, name) for name in ("ref_id", "category", "sentences")},
+        **{"bbox": box, "width": width, "height": height, "objects": []},
+        "is_misfit": not fits(row.sized_box, box_format),
+    }
 
 
 def _picture(path: str, split: str, rows: list[Any], box_format: str = "") -> dict[str, Any]:

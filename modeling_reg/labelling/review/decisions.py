@@ -12,7 +12,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from filelock import FileLock
 from pydantic import BaseModel, Field, ValidationError
@@ -176,10 +176,8 @@ class Decisions:
         return row.model_copy(update={"category": category, "flags": flags, "reason": None})
 
     def count(self) -> int:
-        saved = self._saved
-        return sum(
-            map(len, (*saved.pictures.values(), *saved.boxes.values(), *saved.unplaced.values()))
-        )
+        tables: Any = self._saved.pictures, self._saved.boxes, self._saved.unplaced
+        return sum(len(decisions) for table in tables for decisions in table.values())
 
     @contextmanager
     def locked(self) -> Iterator[None]:
