@@ -25,6 +25,6 @@ patience: 0
 unpictured_epochs: 1
 unpictured_share: 0.12
 token_dropout: 0.75
-token_dropout_epochs: 5  # the last epoch has all 397 tokens, as the analysis does
+token_dropout_epochs: 5  # the last epoch sees all 397 tokens, as inference does
 lr_drop_epoch: 5
 epochs: 6

@@ -23,7 +23,7 @@ def refuse_unread_json(path: Path, content: Mapping[str, Any]) -> None:
     first = objects[0] if isinstance(objects, list) and objects else None
     if "items" in content and ("dm_format_version" in content or has_labels):
         name, export = "datumaro", "COCO JSON or as CVAT's XML"
-    elif content.keys() >= {"assets", "tags"} or content.keys() >= {"asset", "regions"}:
+    elif content.keys() >= {"assets", "tags"}:
         name, export = "vott", "Pascal VOC or CSV"
     elif "data_row" in content or "Labeled Data" in content:
         name, export = "labelbox", "COCO JSON, with Labelbox's converter"

@@ -14,7 +14,7 @@ EXPORT = "export", "../rows.jsonl", "--images", "../photos", "--format"
 FOLDERS = {
     "summary.json": ("analyze", *SCENES, "--no-meteor", "--method", "attention"),
     "refexp_dataset.json": ("prepare", "scenes:1"),
-    "instances.json": (*EXPORT, "refcoco"),
+    "refcoco/instances.json": (*EXPORT, "refcoco"),
     "data": ("generate", *SCENES, "--format", "dataset"),
     "config.json": ("publish", "model", "../checkpoint", "--dry-run"),
 }

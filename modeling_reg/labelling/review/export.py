@@ -98,14 +98,14 @@ class Exporter:
         count, boxes = credit.counts["all"], credit.counts["boxes"]
         notes = exportable.notes()
         if 0 < (unreviewed := credit.counts["open"]) < count:
-            notes += f" {unreviewed:,} of them are not reviewed; --reviewed-only leaves those out."
+            notes += f" Not reviewed: {unreviewed:,}. --reviewed-only leaves those out."
         elif unreviewed:
-            notes += " None of them is reviewed."
+            notes += " Nothing of it is reviewed."
         if self.export.format != "dataset":
             notes += f" {self.card} has the trainers' settings."
-        if credit.counts["sided"] and self.export.format in MIRRORED:
+        if (sided := credit.counts["sided"]) and self.export.format in MIRRORED:
             notes += (
-                f" {credit.counts['sided']:,} of them name a side, so turn the trainer's mirroring "
+                f" Side words such as 'left' are in {sided:,}, so turn the trainer's mirroring "
                 "off, or pass --no-side-words."
             )
         return (

@@ -59,14 +59,14 @@ def test_side_words(text, has_one):
 
 def test_side_words_come_with_the_trainers_setting_or_are_left_out(export):
     rows = said("left cup", "red cup", "cup on the right")
-    assert "2 of them name a side" in export(rows).said
+    assert "'left' are in 2, so turn" in export(rows).said
     card = Path("out.jsonl.README.md").read_text()
     assert "2 of the 3 expressions" in card
     assert 'dict(type="RandomFlip", prob=0.0)' in card
     done = export(rows, "--no-side-words")
     assert done.phrases == {"a.png": ["red cup"]}
     assert "2 expressions with a side word" in done.said
-    assert "name a side" not in done.said
+    assert "mirroring" not in done.said
 
 
 def test_a_card_replaces_nobody_elses_file(export):

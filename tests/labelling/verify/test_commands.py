@@ -201,6 +201,12 @@ def test_chats_have_the_chosen_coordinates(generate, coordinates, written):
     assert "red dog" in line["prompt"][0]["content"]
 
 
+def test_without_side_words_the_verifier_finds_others_or_none(generate, detected):
+    generate(*detected, "--verify", "--use-category", "--no-side-words", "--output", "r.jsonl")
+    dogs = [row["expression"] for row in lines("r.jsonl") if row["category"] == "dog"]
+    assert dogs == ["red dog", "blue dog", None, None]  # the green ones differ in place alone
+
+
 def test_describe_detects(generate, refexp, untrained_folder, detector, inject):
     options = "describe", "photos/a.png", "--model", untrained_folder, "--max-new-tokens", 2
     options += "--detect", "--detector", detector, "--json"
