@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 from dataset_scripts.readers import cells
@@ -35,7 +35,7 @@ def with_boxes_of_turns(row: InputRow) -> InputRow:
     objects = cells.nested(row.cells.get("objects"))
     try:
         if isinstance(objects, dict) and "bbox" in objects:
-            boxes = [*_swift_boxes(objects, " ".join(text for _, text in turns), pictures)]
+            boxes = [*_swift_boxes(objects, turns, pictures)]
         elif (boxes := [*_written_in(turns)]) and len(pictures) > 1:
             raise InputError("It has several pictures, and its boxes do not say which is theirs.")
     except InputError as error:
@@ -93,24 +93,34 @@ def _written_in(turns: list[tuple[bool, str]]) -> Iterator[dict[str, Any]]:
 
 
 def _swift_boxes(
-    objects: dict[str, Any], text: str, pictures: list[Any]
+    objects: dict[str, Any], turns: list[tuple[bool, str]], pictures: list[Any]
 ) -> Iterator[dict[str, Any]]:
-    """The nth placeholder of each kind stands for the nth entry. A name has the boxes after it."""
+    """The nth placeholder of each kind stands for the nth entry. A name has the boxes that follow
+    it, or those before it where an exchange begins with a box and ends with a name.
+    """
     names, boxes = list(objects.get("ref") or ()), list(objects["bbox"] or ())
-    marks = _PLACEHOLDERS.findall(text)
+    exchanges: list[list[str]] = [[]]
+    for is_answer, text in turns:
+        exchanges[-1] += _PLACEHOLDERS.findall(text)
+        exchanges += [[]] * is_answer
+    marks = [*chain(*exchanges)]
     numbers = objects.get("image_id") or [0] * len(boxes)
     if (marks.count("<ref-object>"), marks.count("<bbox>")) != (len(names), len(boxes)):
         raise InputError("Its `objects` are not as many as the placeholders in its turns.")
     if len(numbers) != len(boxes) or any(n not in range(len(pictures)) for n in numbers):
         raise InputError("The `image_id` of its `objects` does not give each box a picture.")
     key = "bbox_xyxy_norm" if objects.get("bbox_type") == "norm1" else "bbox_xyxy"
-    groups: list[tuple[Any, list[tuple[Any, int]]]] = [(None, [])]
+    groups: list[tuple[Any, list[tuple[Any, int]]]] = []
     next_name, next_box = iter(names), zip(boxes, numbers, strict=True)
-    for mark in marks:
-        if mark == "<bbox>":
-            groups[-1][1].append(next(next_box))
-        else:
-            groups.append((next(next_name), []))
+    for exchange in filter(None, exchanges):
+        entries = [(mark, next(next_box if mark == "<bbox>" else next_name)) for mark in exchange]
+        is_described = (exchange[0], exchange[-1]) == ("<bbox>", "<ref-object>")
+        groups.append((None, []))
+        for mark, entry in entries[:: -1 if is_described else 1]:
+            if mark == "<bbox>":
+                groups[-1][1].append(entry)
+            else:
+                groups.append((entry, []))
     for name, members in groups:
         for number in dict.fromkeys(number for _, number in members):
             of_picture = [box for box, other in members if other == number]

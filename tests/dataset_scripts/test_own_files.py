@@ -95,6 +95,12 @@ def test_ms_swifts_placeholders_pair_names_boxes_and_pictures(table, read):
     row = {"messages": turns, "images": ["a.jpg", "b.jpg"], "objects": objects}
     found = {r["image"]["path"][-5:]: (r["bbox"], r["sentences"]) for r in read(table([row]))}
     assert found == {"b.jpg": ([1, 2, 10, 20], ["cat"]), "a.jpg": ([3, 4, 30, 40], ["dog"])}
+    described = chat("What is <bbox>?", "<ref-object>", "And <bbox>?", "<ref-object>")
+    described["objects"] = objects | {"image_id": None}
+    assert [(r["bbox"][0], *r["sentences"]) for r in read(table([described]))] == [
+        (1, "cat"),
+        (3, "dog"),
+    ]
     with pytest.raises(InputError, match="not as many as the placeholders"):
         read(table([row | {"objects": objects | {"ref": ["cat"]}}]))
 

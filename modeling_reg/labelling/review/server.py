@@ -202,7 +202,8 @@ def serve(decisions: Decisions, exporter: Exporter | None, port: int, browser: b
     earlier_port, secret = _kept_address(kept)
     try:
         listening = _listen(port or earlier_port)
-        _keep_address(kept, _url(listening, secret))
+        with contextlib.suppress(OSError):  # a review needs no cache
+            _keep_address(kept, _url(listening, secret))
     except InputError:  # another server has that port, perhaps one of this review
         listening = _listen(port)
     with listening:
