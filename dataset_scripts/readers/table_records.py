@@ -67,9 +67,10 @@ def table_records(path: Path, source: DataSource) -> Generator[BoxRecord, None, 
         refuse_unread_json(path, dict(zip(row.titles, row.values, strict=False)))
         if (chat := chats.with_boxes_of_turns(row)) is not row and chats.has_bare_numbers(chat):
             source.format_doubt = chats.BARE_NUMBERS
+        titles.extend(() if titles else chat.titles)
         return renamed(chat, found)
 
-    named, found = named_columns(), set[str]()
+    named, found, titles = named_columns(), set[str](), list[str]()  # the first row's, as written
     known = _KNOWN.union(*named.values())
     is_one_enough = bool(source.asked or named)
     rows = map(opened, read_rows(path, known, _HEADER, entries, questions.COLUMNS, is_one_enough))
@@ -83,7 +84,7 @@ def table_records(path: Path, source: DataSource) -> Generator[BoxRecord, None, 
     if sound and (lacking := [role for role in named if role not in found]):
         raise InputError(
             f"--column {lacking[0]}: {path} has no column {', '.join(named[lacking[0]])}. It has: "
-            f"{_listed(sound[0])}."
+            f"{_listed(titles)}."
         )
     if tool := next((tool for tool in _TOOLS if any(map(tool.is_entry, sound))), None):
         source.kind, source.fixed_format, source.lists_all_objects = tool.NAME, True, True
@@ -106,8 +107,8 @@ def _embeds_pictures(row: InputRow) -> bool:
     return any(isinstance(picture, dict | bytes) for picture in pictures)
 
 
-def _listed(row: InputRow) -> str:
-    return ", ".join(row.titles)[:300]
+def _listed(titles: Iterable[str]) -> str:
+    return ", ".join(titles)[:300]
 
 
 class NoBoxes(InputError):
@@ -158,7 +159,7 @@ class _Table:
         if layouts and not (self._holders or any(columns.box for _, columns in layouts)):
             if not (self._has_queries or "question" in keys or source.asked):
                 raise InputError(
-                    f"{path} has no box among its columns ({_listed(head[0])}). Name them x, y, w, "
+                    f"{path} has no box among its columns ({_listed(head[0].titles)}). Name them x, y, w, "
                     f"h or xmin, ymin, xmax, ymax, or bbox; or say which is which with {REMEDY}. "
                     "Without boxes, give a column `question`, or --question."
                 )

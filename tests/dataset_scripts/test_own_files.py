@@ -47,7 +47,7 @@ def test_a_box_may_have_four_named_columns_which_win_over_known_ones(table):
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
-        (["box=outline"], "no column outline. It has: shot, 2d_box"),
+        (["image=shot", "box=outline"], "no column outline. It has: shot, 2d_box"),
         (["colour=kind"], "ROLE is image, box"),
         (["box=a,b"], "one NAME, or four"),
         (["box=a", "box=b"], "each role once"),
