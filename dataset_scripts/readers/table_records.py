@@ -159,8 +159,9 @@ class _Table:
         if layouts and not (self._holders or any(columns.box for _, columns in layouts)):
             if not (self._has_queries or "question" in keys or source.asked):
                 raise InputError(
-                    f"{path} has no box among its columns ({_listed(head[0].titles)}). Name them x, y, w, "
-                    f"h or xmin, ymin, xmax, ymax, or bbox; or say which is which with {REMEDY}. "
+                    f"{path} has no box among its columns ({_listed(head[0].titles)}). Name them "
+                    "x, y, w, h or xmin, ymin, xmax, ymax, or bbox; or say which is which with "
+                    f"{REMEDY}. "
                     "Without boxes, give a column `question`, or --question."
                 )
             self._has_queries = source.lacks_boxes = True
