@@ -97,7 +97,7 @@ class _Folder:
         self.root = str(root)
         self._listings: dict[tuple[str, bool], dict[str, str]] = {}
 
-    def _child(self, folder: str, name: str, exactly: bool) -> str | None:
+    def _listing(self, folder: str, exactly: bool) -> dict[str, str]:
         fold = _composed if exactly else _folded
         if (folder, exactly) not in self._listings:
             try:
@@ -105,7 +105,10 @@ class _Folder:
             except OSError:  # no folder, or not ours to list
                 entries = []
             self._listings[folder, exactly] = {fold(entry): entry for entry in entries}
-        entry = self._listings[folder, exactly].get(fold(name))
+        return self._listings[folder, exactly]
+
+    def _child(self, folder: str, name: str, exactly: bool) -> str | None:
+        entry = self._listing(folder, exactly).get(_composed(name) if exactly else _folded(name))
         return entry and f"{folder}{os.sep}{entry}"
 
     def find(self, name: str, exactly: bool) -> str | None:
@@ -123,8 +126,7 @@ class _Folder:
         return reached and _existing(reached)
 
     def names(self) -> Iterable[str]:
-        self._child(self.root, "", True)
-        return self._listings[self.root, True]
+        return self._listing(self.root, exactly=True)
 
 
 class _Archive:
@@ -210,9 +212,8 @@ class ImageFinder:
         uploaded = base[mark.end() :] if mark else base
         for place in places if mark or _UPLOADS.match(name) else ():
             originals = self._uploads(place).get(uploaded, ())
-            yield from (
-                (place.find(original, True), True) for original in originals if len(originals) == 1
-            )
+            if len(originals) == 1:
+                yield place.find(originals[0], True), True
 
     def find(self, folder: str, name: str) -> str | None:
         if name.startswith(ZIP_PREFIX) and self._images is None:

@@ -178,6 +178,10 @@ class TrainerOptions:
     def __post_init__(self) -> None:
         check_options(self)
 
+    @property
+    def most_pixels(self) -> int:
+        return self.max_pixels or MAX_PIXELS
+
     def flags(self) -> list[str]:
         """As they were typed."""
         given = {"--coordinates": self.coordinates, "--max-pixels": self.max_pixels}

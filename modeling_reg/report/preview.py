@@ -96,14 +96,16 @@ def _reading(source: DataSource, spec: DataSpec) -> Reading:
             raise
         formats = dict.fromkeys([assumed, *getattr(refusal, "formats", ())])
         pictures = [
-            [_picture(path, "", [_unchecked(row, name) for row in group], name) for name in formats]
+            _alternatives(
+                path, "", {name: [_unchecked(row, name) for row in group] for name in formats}
+            )
             for path, group in _grouped(rows, lambda row: row.check.path)
         ]
         files = [*source.files, *(row.check.path for row in rows)]
         return Reading(pictures, [], [str(refusal)], files, refusal)
     selection.require_boxes("`refexp preview`")
     pictures = [
-        [_picture(path, split, group)]
+        _alternatives(path, split, {"": group})
         for split, referents in selection.splits.items()
         for path, group in _grouped(referents, lambda row: row["image"]["path"])
     ]
@@ -125,17 +127,21 @@ def _unchecked(row: StagedReferent, box_format: str) -> dict[str, Any]:
     }
 
 
-def _picture(path: str, split: str, rows: list[Any], box_format: str = "") -> dict[str, Any]:
-    referents, image = [*map(anonymous_referent, rows)], open_image(path)
+def _jpeg(path: str) -> str:
+    image = open_image(path)
     image.thumbnail((_SIDE, _SIDE))
     image.save(buffer := io.BytesIO(), "JPEG", quality=80)
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def _alternatives(path: str, split: str, by_format: dict[str, list[Any]]) -> list[dict[str, Any]]:
+    """One picture, with its rows as each format has them."""
+    shared = {"name": Path(path.partition("::")[0]).name, "split": split, "jpeg": _jpeg(path)}
+    return [shared | {"format": name} | _boxes(rows) for name, rows in by_format.items()]
+
+
+def _boxes(rows: list[Any]) -> dict[str, Any]:
+    referents = [*map(anonymous_referent, rows)]
     drawn = {tuple(row["bbox"]) for row in referents}
     others = {tuple(other["bbox"]) for row in referents for other in row["objects"]} - drawn
-    return {
-        "name": Path(path.partition("::")[0]).name,
-        "split": split,
-        "format": box_format,
-        "others": sorted(others),
-        "jpeg": base64.b64encode(buffer.getvalue()).decode(),
-        "referents": referents,
-    }
+    return {"referents": referents, "others": sorted(others)}

@@ -7,9 +7,10 @@ from html import escape
 from pathlib import Path
 
 from dataset_scripts.exports.coco import DATA, IMAGES, INSTANCES, REFS
+from dataset_scripts.schema import EXPORTED
 from modeling_reg import __version__
 from modeling_reg.core.private_paths import without_folders
-from modeling_reg.labelling.options import MAX_PIXELS, ExportOptions
+from modeling_reg.labelling.options import ExportOptions
 from modeling_reg.labelling.review.decisions import Entry
 from modeling_reg.labelling.rows import GeneratedRow
 from modeling_reg.text.phrases import has_side_word
@@ -108,9 +109,9 @@ def trainers_notes(export: ExportOptions, counts: Counter[str], is_resized: bool
 
 
 def _chat_notes(export: ExportOptions, is_resized: bool) -> str:
-    name, most = export.output.name, export.trainer.max_pixels or MAX_PIXELS
+    name, most = export.output.name, export.trainer.most_pixels
     columns = {"messages": "conversations", "images": "images"}
-    entry = {"expressions": {"file_name": name, "formatting": "sharegpt", "columns": columns}}
+    entry = {EXPORTED: {"file_name": name, "formatting": "sharegpt", "columns": columns}}
     sizes = (
         f"\nThe boxes count in the pixels of the copies, which have at most {most:,}. The trainer "
         "must not resize them: keep `image_max_pixels` or `max_pixels` at least that large.\n"

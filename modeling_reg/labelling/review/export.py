@@ -26,7 +26,7 @@ from modeling_reg.core.outputs import (
     refuse_existing,
     refuse_inputs,
 )
-from modeling_reg.labelling.options import MAX_PIXELS, MIN_PIXELS, ExportOptions
+from modeling_reg.labelling.options import MIN_PIXELS, ExportOptions
 from modeling_reg.labelling.review.cards import CARD, Credit, has_credit, trainers_notes
 from modeling_reg.labelling.review.decisions import Decisions
 from modeling_reg.labelling.review.exportable import Exportable
@@ -51,7 +51,7 @@ class Exporter:
         if export.format == "chat":
             from modeling_reg.speakers.loading import chat_style_of
 
-            pixels = MIN_PIXELS, export.trainer.max_pixels or MAX_PIXELS
+            pixels = MIN_PIXELS, export.trainer.most_pixels
             self.style = chat_style_of(export.trainer.coordinates, pixels)
             if export.trainer.max_pixels and not self.style.resized:
                 raise InputError(
