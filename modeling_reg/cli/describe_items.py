@@ -85,7 +85,8 @@ class Items:
         yield from _texts_in([self.regions, entries])
 
     def detected(self, options: DetectOptions, device: Any) -> "Items":
-        from modeling_reg.labelling.detect.detector import Detector, in_picture
+        from modeling_reg.labelling.detect.detector import Detector
+        from modeling_reg.labelling.detect.referents import in_picture
 
         detector, first = Detector(options, device), self.referents[0]
         if self.detects == "boxes" or first["bbox"] is not None:
@@ -94,7 +95,7 @@ class Items:
         objects: list[Any] = [
             {"ann_id": number, "bbox": detection.bbox, "category": detection.category}
             for number, detection in enumerate(detector.find(first["image"]))
-            if detector.is_wanted(detection)
+            if detection.is_wanted
         ]
         if not objects:
             raise detector.found_nothing(self.name)

@@ -169,7 +169,7 @@ class Service:
         if self.detector is None:
             raise InputError("This demo was started without --detect.")
         image = self.photographs.open(request["key"]).image
-        if not (detections := [*filter(self.detector.is_wanted, self.detector.find(image))]):
+        if not (detections := [d for d in self.detector.find(image) if d.is_wanted]):
             raise InputError("The detector finds nothing in this photograph. Drag a box yourself.")
         box, *others = (list(detection.bbox) for detection in detections[:MAX_BOXES])
         names = ", ".join(

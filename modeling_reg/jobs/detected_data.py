@@ -1,7 +1,7 @@
 """A job's data under `--detect`: photographs get their boxes, and given boxes their neighbours."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -14,29 +14,31 @@ from dataset_scripts.spec import DataSpec
 from modeling_reg.analysis.folder import report_files
 from modeling_reg.core.boxes import overlap
 from modeling_reg.core.cache import cache_folder
-from modeling_reg.core.errors import InputError
 from modeling_reg.jobs.processes import join_processes
-from modeling_reg.labelling.detect.detector import Detector, detections_in, with_detected
+from modeling_reg.labelling.detect.detector import Detector, detections_in
 from modeling_reg.labelling.detect.photographs import PhotographFolder, is_photographs
+from modeling_reg.labelling.detect.referents import with_detected
 from modeling_reg.labelling.options import DetectOptions
 from modeling_reg.labelling.review.cards import has_credit
+from modeling_reg.listeners.embedding.listener import EmbeddingListener
 
 FIGURE_DPI = 200  # of `describe --figure` and the demo's download
 
 
 class DetectedData:
-    def __init__(self, spec: DataSpec, options: DetectOptions, device: str | None) -> None:
+    def __init__(
+        self,
+        spec: DataSpec,
+        options: DetectOptions,
+        device: str | None,
+        listener: Callable[[], EmbeddingListener] | None = None,
+    ) -> None:
         self.spec, self.options, self.processes = spec, options, join_processes(device)
-        self.finds_boxes = is_photographs(spec.source)
-        if options.classes and not self.finds_boxes:
-            raise InputError(
-                f"--detect-class chooses what to describe in a folder of photographs, but "
-                f"{spec.source} has its own boxes. Leave it out."
-            )
+        self.finds_boxes, self.listener = is_photographs(spec.source), listener
 
     @cached_property
     def detector(self) -> Detector:
-        return Detector(self.options, self.processes.device)
+        return Detector(self.options, self.processes.device, self.listener)
 
     def select(self, ignored: Sequence[Path] = ()) -> Selection:
         """`ignored` are the folders that the command writes."""

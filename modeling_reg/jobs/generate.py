@@ -28,6 +28,7 @@ from modeling_reg.jobs.detected_data import DetectedData
 from modeling_reg.jobs.generate_output import GenerateOutput
 from modeling_reg.jobs.job import Job, select_items
 from modeling_reg.jobs.options import GenerateOptions
+from modeling_reg.jobs.processes import join_processes
 from modeling_reg.labelling.options import REASONS
 from modeling_reg.labelling.rows import GeneratedRow, ItemRow, is_held_out, plain_words
 from modeling_reg.labelling.verify.labeller import BoxLabel, Labeller
@@ -36,6 +37,7 @@ from modeling_reg.listeners.base import ListenerResult, verdict_keys
 from modeling_reg.listeners.embedding.listener import EmbeddingListener
 from modeling_reg.listeners.loading import open_embedding_listener
 from modeling_reg.partitions.regions import outline_of
+from modeling_reg.speakers.options import SpeakerOptions
 from modeling_reg.speakers.stimuli import Stimulus, open_stimuli
 from modeling_reg.text.nouns import name_of
 
@@ -74,8 +76,15 @@ class _Generation:
         read = partial(select_items, options.data, segmentations=True, need_sentences=False)
         if output.exporter and not options.data.splits:
             read = partial(_training_split, options.data)
+
+        @cache
+        def listener() -> EmbeddingListener:
+            device = join_processes(options.speaker.device).device
+            place = SpeakerOptions(device=device, precision=options.speaker.precision)
+            return open_embedding_listener(verifying.listener, place)
+
         if detecting.detect:
-            self.detected = DetectedData(options.data, detecting, options.speaker.device)
+            self.detected = DetectedData(options.data, detecting, options.speaker.device, listener)
             if self.detected.finds_boxes:
                 read = partial(self.detected.select, output.folders)
         job = self.job = Job(options, options.speaking, output.check, read=read)
@@ -95,17 +104,16 @@ class _Generation:
         self.source = str(place.absolute()) if place.exists() else options.data.source
 
         @cache
-        def listener() -> EmbeddingListener:
-            opened = open_embedding_listener(verifying.listener, job.model_options.speakers[0])
-            opened.share_with(job.speaker)
-            return opened
+        def sharing_listener() -> EmbeddingListener:
+            listener().share_with(job.speaker)
+            return listener()
 
         verifier, chooser = None, job.reranker
         if verifying.verify:
-            chooser = listener()
+            chooser = sharing_listener()
             verifier = Verifier(chooser, verifying, options.trainer.side_words)
         self.labeller = Labeller(
-            job.describer, job.settings, verifying.use_category, verifier, listener
+            job.describer, job.settings, verifying.use_category, verifier, sharing_listener
         )
 
         speaker, detected = job.speaker, self.detected

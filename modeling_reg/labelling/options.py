@@ -15,6 +15,9 @@ from modeling_reg.decoding.settings import Decoding
 
 DETECTION = "Detection"
 DETECTOR = "facebook/detr-resnet-50"
+OPEN_DETECTOR = "google/owlv2-base-patch16-ensemble"
+MIN_SIZE = 64  # pixels: of a smaller crop, the listener often confirms a wrong class
+MOST_CLASSES, LONGEST_CLASS = 2000, 200
 
 TRAINING = "Expressions for training"
 BLIND = "Asking people"
@@ -71,20 +74,48 @@ class DetectOptions:
     detect: Annotated[bool, Option("Find the boxes with a detector.", "--detect", DETECTION)] = (
         False
     )
-    detector: Annotated[str, Option("Its Hub id or folder.", panel=DETECTION)] = DETECTOR
+    detector: Annotated[
+        str | None,
+        Option(
+            "Its Hub id or folder. Default: DETR, or OWLv2 beyond COCO's classes.", "", DETECTION
+        ),
+    ] = None
     threshold: Annotated[
-        float, Option("The least score of a detection.", "--detect-threshold", DETECTION, 0, 1)
-    ] = 0.8
+        float | None,
+        Option("The least score. Default: by the detector.", "--detect-threshold", DETECTION, 0, 1),
+    ] = None
     classes: Annotated[
         tuple[str, ...],
-        Option("Describe only this class. Repeatable. Default: all.", "--detect-class", DETECTION),
+        Option(
+            "What to find, in any words. Repeatable. Default: all.", "--detect-class", DETECTION
+        ),
     ] = ()
+    min_size: Annotated[
+        int | None,
+        Option(
+            f"Leave out boxes smaller than a square of this side. Default: {MIN_SIZE} pixels, or "
+            "2% of a small picture.",
+            "--detect-min-size",
+            DETECTION,
+            low=0,
+        ),
+    ] = None
 
     def __post_init__(self) -> None:
         check_options(self)
         _refuse_without(self, "detect")
-        if self.detect:
+        if self.detector:
             checked_model(self.detector)
+        names = [name for text in self.classes for name in text.split(",")]
+        if len(names) > MOST_CLASSES or any(len(name) > LONGEST_CLASS for name in names):
+            raise InputError(
+                f"--detect-class takes {MOST_CLASSES:,} classes of {LONGEST_CLASS} characters at "
+                "most. Give fewer or shorter ones, with commas between them."
+            )
+        if not all(any(map(str.isalnum, text)) for text in self.classes):
+            raise InputError(
+                "A --detect-class has no word. Name a kind of thing, such as starfish."
+            )
 
 
 @dataclass(frozen=True)

@@ -97,11 +97,21 @@ def is_person(noun: str | None) -> bool:
 
 
 def name_of(category: str | None) -> str | None:
-    """`Traffic_Light` is "traffic light", and `USB cable` stays. A number or a code is no name."""
+    """`Traffic_Light` and `trafficlight` are "traffic light", and `USB cable` stays. A number or a
+    code is no name.
+    """
     if not category or _CODE.fullmatch(category) or _CODE.fullmatch(category.replace("_", " ")):
         return None
     words = category.replace("_", " ").split()
+    words = [_run_together().get(word.lower(), word) for word in words]
     return " ".join(word.lower() if word[1:] == word[1:].lower() else word for word in words)
+
+
+@cache
+def _run_together() -> dict[str, str]:
+    """As in the classes of PASCAL VOC and Darknet."""
+    names = {name.replace(" ", ""): name for name in (*_things(), "tv monitor") if " " in name}
+    return {joined: name for joined, name in names.items() if joined not in _things()}
 
 
 def synonyms_in(category: str | None) -> list[str]:

@@ -168,6 +168,11 @@ NARROWER_KINDS = {
     "train": "locomotive, tram",
     "truck": "fire truck, garbage truck, tow truck",
 }
+# A soccer ball is a ball, but these are not what their last word says.
+IDIOMS = frozenset({
+    "hot dog", "teddy bear", "guinea pig", "red panda", "sea lion", "cable car", "jet ski",
+    "satellite dish", "punching bag", "ferris wheel", "quad bike",
+})  # fmt: skip
 
 
 def built_in_classes(categories: Iterable[str]) -> dict[str, list[str]]:

@@ -1,7 +1,9 @@
-"""A detector's boxes for one picture: as referents, or as the `objects` of a given box."""
+"""A detector's boxes for one picture, named by the classes that the user asked for."""
 
-import difflib
-from collections.abc import Iterator, Sequence
+import logging
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -9,117 +11,180 @@ import torch
 from PIL import Image
 from pydantic import TypeAdapter
 from torchvision.ops import nms
-from transformers import AutoConfig, AutoImageProcessor, AutoModelForObjectDetection
-from transformers.models.auto.modeling_auto import MODEL_FOR_OBJECT_DETECTION_MAPPING_NAMES
 
-from dataset_scripts.distractors import Neighbours, is_distractor
-from dataset_scripts.schema import Referent, SceneObject
-from modeling_reg.checkpoints.provenance import weights_digest
-from modeling_reg.core.boxes import Box, clipped_box, overlap
+from dataset_scripts.coco_names import COCO_CATEGORIES
+from dataset_scripts.schema import Referent
+from modeling_reg.checkpoints.names import BUNDLED_LISTENER
+from modeling_reg.core.boxes import Box, clipped_box, covered_share
 from modeling_reg.core.cache import cache_folder, cached_bytes, digest, entry_path
 from modeling_reg.core.devices import pick_device
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import read_image_bytes
-from modeling_reg.core.hub import fetching, on_hub, without_progress_bars, without_warnings
 from modeling_reg.core.images import open_image
-from modeling_reg.labelling.options import DETECTOR, DetectOptions
+from modeling_reg.labelling.detect.networks import ClosedNetwork, Network, load_network
+from modeling_reg.labelling.options import DETECTOR, MIN_SIZE, OPEN_DETECTOR, DetectOptions
+from modeling_reg.labelling.verify.categories import beliefs_in
+from modeling_reg.listeners.embedding.listener import EmbeddingListener
+from modeling_reg.listeners.loading import open_embedding_listener
+from modeling_reg.speakers.options import SpeakerOptions
+from modeling_reg.speakers.stimuli import open_stimuli
+from modeling_reg.text.nouns import name_of
+
+logger = logging.getLogger(__name__)
 
 SAME_OBJECT = 0.7  # IoU past which two boxes are one object found twice, whatever their classes
+TINY_SHARE = 0.02  # of a picture: a box that covers more is not tiny, however few its pixels
 
-MATCH = 0.5  # IoU from which a detection is an object that is known already
+# Where the listener names the boxes.
+PROPOSED = 0.05  # the detector's least score, since it is unsure of a kind that it never learned
+MOST_PROPOSALS = 20  # in a picture, beyond those that it is sure of
+BELIEVED, POSSIBLE = 0.5, 0.2  # the listener's probability for a class
+PART = 0.7  # of a box, which then is a part of the object that covers it
 
 
 class Detection(NamedTuple):
     bbox: Box
     category: str
     score: float
+    is_wanted: bool  # the others are not described, but are still there to be mistaken for one
 
 
 class Detector:
-    def __init__(self, options: DetectOptions, device: Any = None) -> None:
-        self.options, name = options, options.detector
+    def __init__(
+        self,
+        options: DetectOptions,
+        device: Any = None,
+        listener: Callable[[], EmbeddingListener] | None = None,
+    ) -> None:
+        """`listener` opens the one that names boxes, where that is needed."""
+        self.min_size = options.min_size
+        name, self.network = _chosen_network(options, pick_device(device))
         self.name = Path(name).resolve().name if Path(name).is_dir() else name
-        repository, keywords = on_hub(name)
-        keywords["trust_remote_code"] = False
-        with fetching(name), without_progress_bars(), without_warnings():
-            config = AutoConfig.from_pretrained(repository, **keywords)
-            if config.model_type not in MODEL_FOR_OBJECT_DETECTION_MAPPING_NAMES:
-                raise InputError(
-                    f"--detector {name} is a {config.model_type} model, not a detector with "
-                    f"classes of its own. Choose one such as {DETECTOR}."
-                )
-            self.classes = {*self._chosen(sorted({*config.id2label.values()} - {"N/A"}))}
-            self.processor = AutoImageProcessor.from_pretrained(repository, **keywords)
-            model, loading = AutoModelForObjectDetection.from_pretrained(
-                repository, dtype=torch.float32, output_loading_info=True, **keywords
+        is_closed = isinstance(self.network, ClosedNetwork)
+        own_labels = [*self.network.labels.values()] * is_closed
+        self.classes = _classes(options.classes, own_labels)
+        self.foreign = [name for name in self.classes if name not in own_labels]
+        if is_closed and self.foreign:
+            logger.info(
+                f"{self.name} has no class {_listed(self.foreign)}, so the listener looks for that "
+                "in its boxes."
             )
-        if missing := sorted(loading["missing_keys"]):
-            raise InputError(
-                f"The weights of --detector {name} lack {missing[0]}, which would be random. "
-                "Choose a checkpoint that was trained to detect."
-            )
-        self.fingerprint = digest(
-            weights_digest(model.state_dict()),
-            config.id2label,
-            self.processor.to_json_string(),
-            options.threshold,
-            SAME_OBJECT,
+        self.listener = listener or cache(
+            partial(open_embedding_listener, BUNDLED_LISTENER, SpeakerOptions(device=device))
         )
-        self.model = model.eval().to(pick_device(device))
-
-    def _chosen(self, labels: list[str]) -> Iterator[str]:
-        by_name = {_plain(label): label for label in labels}
-        for given in self.options.classes:
-            for name in map(_plain, [given] if _plain(given) in by_name else given.split(",")):
-                if name not in by_name:
-                    meant = difflib.get_close_matches(name, by_name, 1, 0.8)
-                    advice = f"Choose from: {', '.join(labels):.1000}."
-                    raise InputError(
-                        f"{self.name} has no class '{name}'. "
-                        + (f"Did you mean {by_name[meant[0]]}?" if meant else advice)
-                    )
-                yield by_name[name]
-
-    def is_wanted(self, detection: Detection) -> bool:
-        """The others are not described, but are still there to be mistaken for one."""
-        return not self.classes or detection.category in self.classes
+        self.threshold = self.least = options.threshold or 0
+        if options.threshold is None:
+            self.threshold = self.network.threshold
+            self.least = PROPOSED if self.foreign else self.threshold
+        self.fingerprint = digest(
+            self.network.fingerprint(),
+            self.foreign and self.listener().fingerprint,
+            [sorted(self.classes), self.threshold, self.least, self.min_size],
+        )
 
     def found_nothing(self, where: str) -> InputError:
-        what = " or ".join(sorted(self.classes)) or "object"
         return InputError(
-            f"{self.name} finds no {what} in {where} with a score of {self.options.threshold:g} "
-            "or more. Lower --detect-threshold, or choose another --detector."
+            f"{self.name} finds no {_listed(self.classes) or 'object'} in {where}, unless it is "
+            f"tiny or has a score under {self.least:g}. Lower --detect-threshold or "
+            "--detect-min-size, name other kinds with --detect-class, or choose another --detector."
         )
 
     @torch.no_grad()
     def find(self, image: Image.Image) -> list[Detection]:
         """Of an upright picture, the surest first."""
-        inputs = self.processor(images=[image], return_tensors="pt").to(self.model.device)
-        # oneDNN keeps kernels for each new shape of picture, which pins 25 MB of the heap a time.
-        # Its `flags` would set others too, which differ between releases of PyTorch.
-        kernels: Any = torch.backends.mkldnn
-        was_enabled, kernels.enabled = kernels.enabled, False
-        try:
-            outputs = self.model(**inputs)
-        finally:
-            kernels.enabled = was_enabled
-        (result,) = self.processor.post_process_object_detection(
-            outputs, threshold=self.options.threshold, target_sizes=[image.size[::-1]]
-        )
-        corners, scores, labels = (result[key].cpu() for key in ("boxes", "scores", "labels"))
-        detections = []
+        detections = [*self._proposed(image)]
+        if not self.foreign:
+            return detections
+        sure = sum(detection.score >= self.threshold for detection in detections)
+        large = [d for d in detections if not self._is_tiny(d.bbox, image)]
+        large = large[: min(sure, 5 * MOST_PROPOSALS) + MOST_PROPOSALS]
+        referents = [cast(Referent, {"image": image, "bbox": d.bbox}) for d in large]
+        beliefs = {
+            detection: beliefs_in([*map(_plain, self.classes)], stimulus, self.listener())
+            for detection, stimulus in zip(large, open_stimuli(referents), strict=True)
+        }
+        named = (self._named(detection, beliefs.get(detection, ())) for detection in detections)
+        return _without_parts([*filter(None, named)], self.foreign)
+
+    def _proposed(self, image: Image.Image) -> Iterator[Detection]:
+        corners, scores, labels = self.network.propose(image, self.least)
         for index in nms(corners, scores, SAME_OBJECT).tolist():
             x1, y1, x2, y2 = corners[index].tolist()
             box = clipped_box((x1, y1, x2 - x1, y2 - y1), *image.size)
             if box and min(box[2:]) >= 1:
                 x, y, w, h = (int(10 * value) / 10 for value in box)  # down, to stay inside
-                label = self.model.config.id2label[int(labels[index])]
-                detections.append(Detection((x, y, w, h), label, round(float(scores[index]), 4)))
-        return detections
+                label, score = self.network.labels[int(labels[index])], float(scores[index])
+                is_asked = not self.classes or label in self.classes
+                is_wanted = is_asked and score >= self.threshold and not self._is_tiny(box, image)
+                yield Detection((x, y, w, h), label, round(score, 4), is_wanted)
+
+    def _is_tiny(self, box: Box, image: Image.Image) -> bool:
+        usual = min(MIN_SIZE**2, TINY_SHARE * image.width * image.height)
+        return box[2] * box[3] < (usual if self.min_size is None else self.min_size**2)
+
+    def _named(self, detection: Detection, beliefs: Sequence[float]) -> Detection | None:
+        """The detector's class stays unless the listener doubts it and believes in another."""
+        belief_in = dict(zip(self.classes, beliefs, strict=False))
+        best = max(self.foreign, key=lambda name: belief_in.get(name, 0))
+        belief = belief_in.get(best, 0)
+        if detection.is_wanted and (belief < BELIEVED or belief_in[detection.category] >= BELIEVED):
+            return detection
+        if belief >= POSSIBLE:
+            return detection._replace(category=best, is_wanted=belief >= BELIEVED)
+        return detection if detection.score >= self.threshold else None
+
+
+def _chosen_network(options: DetectOptions, device: torch.device) -> tuple[str, Network]:
+    classes, coco = _classes(options.classes, []), {*COCO_CATEGORIES.values()}
+    if options.detector or coco.issuperset(_classes(options.classes, [*coco])):
+        name = options.detector or DETECTOR
+        return name, load_network(name, classes, device)
+    try:
+        return OPEN_DETECTOR, load_network(OPEN_DETECTOR, classes, device)
+    except InputError as error:
+        raise InputError(
+            f"{error}\nThat is the default detector for classes that COCO lacks. The smaller "
+            f"--detector google/owlvit-base-patch32 and --detector {DETECTOR} find them too."
+        ) from None
+
+
+def _classes(given: Sequence[str], labels: Sequence[str]) -> list[str]:
+    """Spelled as the detector's `labels` are, where it has them. Commas separate classes."""
+    by_words = {_plain(label).lower(): label for label in labels}
+    classes: dict[str, str] = {}
+    for text in given:
+        is_label = _plain(text).lower() in by_words
+        for name in filter(None, map(_plain, [text] if is_label else text.split(","))):
+            classes.setdefault(name.lower(), by_words.get(name.lower(), name))
+    return [*classes.values()]
 
 
 def _plain(label: str) -> str:
-    return " ".join(label.lower().replace("_", " ").split())
+    return name_of(label.strip()) or label.strip()
+
+
+def _listed(classes: Sequence[str]) -> str:
+    return " or ".join(classes[:3]) + f" or {len(classes) - 3} more" * (len(classes) > 3)
+
+
+def _without_parts(detections: Sequence[Detection], classes: Sequence[str]) -> list[Detection]:
+    """The listener calls half a piano a piano too. Of boxes of one class that lie within each
+    other, the one with the greatest product of score and size stays.
+    """
+
+    def rank(detection: Detection) -> tuple[bool, float]:
+        return detection.is_wanted, detection.score * math.sqrt(math.prod(detection.bbox[2:]))
+
+    kept: list[Detection] = []
+    for detection in sorted(detections, key=rank, reverse=True):
+        box = detection.bbox
+        if detection.category not in classes or all(
+            max(covered_share(box, other.bbox), covered_share(other.bbox, box)) < PART
+            for other in kept
+            if other.category == detection.category
+        ):
+            kept.append(detection)
+    return [detection for detection in detections if detection in kept]
 
 
 _DETECTIONS = TypeAdapter(list[Detection])
@@ -134,64 +199,3 @@ def detections_in(path: str, detector: Detector) -> list[Detection]:
 
     entry = entry_path(cache_folder("detections") / detector.fingerprint, digest(content))
     return _DETECTIONS.validate_json(cached_bytes(entry, detect))
-
-
-def detected_referents(
-    detections: Sequence[Detection], detector: Detector, first_id: int = 0
-) -> Iterator[dict[str, Any]]:
-    """Those of the wanted classes, with all others as their `objects`."""
-    objects = [
-        {"ann_id": number, "bbox": detection.bbox, "category": detection.category}
-        for number, detection in enumerate(detections, first_id)
-    ]
-    neighbours = Neighbours(objects)
-    for detection, target in zip(detections, objects, strict=True):
-        if detector.is_wanted(detection):
-            around = neighbours.around(detection.bbox, detection.category, target.__eq__)
-            yield target | {"objects": around, "detector_score": detection.score}
-
-
-def with_detected(referent: Referent, detections: Sequence[Detection]) -> Referent:
-    """The detector's classes need not be the user's, so the class that it gives the target itself
-    counts as the target's category.
-    """
-    box, objects = referent["bbox"], list(referent["objects"])
-    same = max(detections, key=lambda detection: overlap(detection.bbox, box), default=None)
-    alike = same.category if same and overlap(same.bbox, box) >= MATCH else None
-    added: list[SceneObject] = [
-        {
-            "ann_id": None,
-            "bbox": detection.bbox,
-            "category": referent["category"] if detection.category == alike else detection.category,
-        }
-        for detection in detections
-        if all(overlap(detection.bbox, known["bbox"]) < MATCH for known in (referent, *objects))
-    ]
-    return {**referent, "objects": objects + added}
-
-
-def in_picture(given: Sequence[Referent], detector: Detector, name: str) -> list[Referent]:
-    """For referents of one opened picture, which have `distractors`: the detections of their
-    kind join those. If the first has no `bbox`, the detections are the referents.
-    """
-    detections = detector.find(given[0]["image"])
-    if given[0]["bbox"] is None:
-        targets = [
-            cast(Referent, {**given[0], **detected, "distractors": None})
-            for detected in detected_referents(detections, detector)
-        ]
-        if not targets:
-            raise detector.found_nothing(name)
-        return targets
-    rows: list[Referent] = []
-    for referent in given:
-        objects = with_detected(referent, detections)["objects"]
-        distractors = referent["distractors"] or ()
-        alike = [
-            other["bbox"]
-            for other in objects
-            if is_distractor(other["category"], referent["category"])
-            and all(overlap(other["bbox"], box) < MATCH for box in distractors)
-        ]
-        rows.append({**referent, "objects": objects, "distractors": [*distractors, *alike]})
-    return rows

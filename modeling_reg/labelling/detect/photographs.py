@@ -18,7 +18,8 @@ from modeling_reg.core.cache import digest
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import as_stored
 from modeling_reg.core.outputs import WrittenFiles
-from modeling_reg.labelling.detect.detector import Detector, detected_referents, detections_in
+from modeling_reg.labelling.detect.detector import Detector, detections_in
+from modeling_reg.labelling.detect.referents import detected_referents
 
 logger = logging.getLogger(__name__)
 
@@ -69,7 +70,7 @@ class PhotographFolder:
         """One process's part of the long work, which `select` then finds done."""
         paths, boxes = self.paths[share], 0
         for path in tqdm(paths, "Detecting", unit=" photographs", delay=2, disable=None):
-            boxes += sum(map(detector.is_wanted, detections_in(path, detector)))
+            boxes += sum(detection.is_wanted for detection in detections_in(path, detector))
             if self.spec.limit and boxes >= self.spec.limit:
                 break
 
@@ -78,8 +79,8 @@ class PhotographFolder:
             count = bare = 0
             for path in self.paths:
                 detections, where = detections_in(path, detector), Path(path)
-                bare += not any(map(detector.is_wanted, detections))
-                for target in detected_referents(detections, detector, count):
+                bare += not any(detection.is_wanted for detection in detections)
+                for target in detected_referents(detections, count):
                     yield BoxRecord(
                         path, box=target["bbox"], box_format="xywh", image=where.name,
                         folder=str(where.parent), category=target["category"],
@@ -91,16 +92,14 @@ class PhotographFolder:
             if bare:
                 source.warn(
                     f"nothing to describe was detected in {bare:,} of {len(self.paths):,} "
-                    "photographs. A lower --detect-threshold finds more."
+                    "photographs. --detect-class finds other kinds of thing."
                 )
 
         source = DataSource(
             self.spec.name or self.place.resolve().stem,
             files=[],
             read=lambda: islice(records(), self.spec.limit),
-            variant=digest(
-                self.content, detector.fingerprint, sorted(detector.classes), self.spec.limit
-            ),
+            variant=digest(self.content, detector.fingerprint, self.spec.limit),
             fixed_format=True,
         )
         return read_source(source, replace(self.spec, name=None), need_images=True, default="all")

@@ -6,6 +6,7 @@ thing that has a name.
 """
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -28,6 +29,7 @@ from modeling_reg.text.word_lists import (
     AGES,
     ARTICLES,
     BASIC_COLOURS,
+    IDIOMS,
     LINKS,
     NARROWER_KINDS,
     ORDINALS,
@@ -101,22 +103,28 @@ def is_guessed(referent: Referent) -> bool:
     return is_scored or "detector_score" in referent or "detectorscore" in columns
 
 
-def belief_in(name: str, stimulus: Stimulus, listener: EmbeddingListener) -> float:
-    """The listener's probability that the box shows a thing of that class."""
+def beliefs_in(
+    names: Sequence[str], stimulus: Stimulus, listener: EmbeddingListener
+) -> list[float]:
+    """For each class, the listener's probability that the box shows such a thing."""
     logits = listener.kind_logits(stimulus, [kind.caption for kind in kinds()])
-    if listed := _kinds_called(name):
-        return float(logits.softmax(0)[listed].sum())
-    # The list may have it under another word, so the words are compared with the likeliest kinds'.
-    rivals = [kinds()[index].words[0] for index in logits.topk(RIVALS).indices]
-    named = listener.logits([stimulus], [name, *rivals])[:, 0]
-    return float((named[0] - named[1:].max() + KIND_SLACK).sigmoid())
+    beliefs = {name: logits.softmax(0)[_kinds_called(name)].sum() for name in names}
+    # The list may have one under another word, so its words are compared with the likeliest kinds'.
+    if unlisted := [name for name in names if not _kinds_called(name)]:
+        rivals = [kinds()[index].words[0] for index in logits.topk(RIVALS).indices]
+        named = listener.logits([stimulus], [*unlisted, *rivals])[:, 0]
+        leads = named[:-RIVALS] - named[-RIVALS:].max()
+        beliefs |= zip(unlisted, (leads + KIND_SLACK).sigmoid(), strict=True)
+    return [float(beliefs[name]) for name in names]
 
 
 @cache
 def _kinds_called(name: str) -> list[int]:
-    """Places in `kinds`. Empty for a name that the list lacks."""
+    """Places in `kinds`: its own, and narrower ones. Empty for a name that the list lacks."""
     index = kind_of(PERSON if kind_of(name) is None and is_someone(name) else name)
     if index is None:
         return []
-    narrower = map(kind_of, NARROWER_KINDS.get(kinds()[index].words[0], "").split(", "))
-    return [index, *filter(None, narrower)]
+    word = kinds()[index].words[0]
+    narrower = NARROWER_KINDS.get(word, "").split(", ")
+    narrower += {kind.words[0] for kind in kinds() if kind.words[0].endswith(f" {word}")} - IDIOMS
+    return sorted({index, *filter(None, map(kind_of, narrower))})

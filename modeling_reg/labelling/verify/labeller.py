@@ -12,7 +12,7 @@ from modeling_reg.inference.describer import Describer
 from modeling_reg.inference.readouts import Utterance
 from modeling_reg.inference.settings import Settings
 from modeling_reg.labelling.options import VerifyOptions
-from modeling_reg.labelling.verify.categories import belief_in, is_guessed, renamed
+from modeling_reg.labelling.verify.categories import beliefs_in, is_guessed, renamed
 from modeling_reg.labelling.verify.verifier import Candidate, Verifier
 from modeling_reg.listeners.embedding.listener import EmbeddingListener
 from modeling_reg.speakers.abilities import BeamSearch
@@ -79,9 +79,8 @@ class Labeller:
         for index, stimulus in enumerate(stimuli):
             name = name_of(stimulus.referent.get("category")) if self.use_category else None
             if name and self.listener and is_guessed(stimulus.referent):
-                doubted[index] = (
-                    belief_in(name, stimulus, self.listener()) < VerifyOptions.threshold
-                )
+                (belief,) = beliefs_in([name], stimulus, self.listener())
+                doubted[index] = belief < VerifyOptions.threshold
             if name and not doubted[index]:
                 texts[index] = renamed(texts[index], name).text
                 sentences[index] = self.describer.speaker.tokenize(texts[index], truncate=True)

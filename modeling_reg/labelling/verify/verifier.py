@@ -14,7 +14,7 @@ from modeling_reg.labelling.options import REASONS, VerifyOptions
 from modeling_reg.labelling.verify.categories import (
     KIND_SLACK,
     RIVALS,
-    belief_in,
+    beliefs_in,
     is_guessed,
     renamed,
 )
@@ -121,7 +121,7 @@ class Verifier:
         if name:
             phrases = [renamed(candidate.text, name) for candidate in ranked] + [Phrase((), name)]
             if is_guessed(stimulus.referent):
-                belief = belief_in(name, stimulus, self.listener)
+                (belief,) = beliefs_in([name], stimulus, self.listener)
         else:
             phrases = [Phrase.of(candidate.text) for candidate in ranked]
             odds = [math.exp(candidate.log_prob - ranked[0].log_prob) for candidate in ranked]
