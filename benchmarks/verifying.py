@@ -20,7 +20,7 @@ from modeling_reg.inference.describer import Describer
 from modeling_reg.inference.models import load_speaker
 from modeling_reg.inference.settings import Settings
 from modeling_reg.labelling.options import VerifyOptions
-from modeling_reg.labelling.verify.labeller import candidates_of
+from modeling_reg.labelling.verify.candidates import candidates_of
 from modeling_reg.labelling.verify.verifier import Verifier
 from modeling_reg.listeners.loading import open_embedding_listener, open_listener
 from modeling_reg.metrics.scoring import aggregate, score
@@ -59,7 +59,7 @@ def speak(rows):
         (stimulus,) = open_stimuli([row])
         said["Greedy, unverified"].append(Describer(speaker).speak([stimulus], greedy)[1][0].text)
         (seen,) = speaker.encode([stimulus], beams.encoding_options)
-        (candidates,) = candidates_of(speaker, [seen], beams)
+        (candidates,) = candidates_of(speaker, [seen], beams, DEFAULT.count())
         for way, options in WAYS.items():
             own = replace(stimulus, referent=without_categories(row)) if way == BLIND else stimulus
             kept, _ = Verifier(listener, options).choose(own, candidates, seen.unsure_of_kind)

@@ -12,6 +12,11 @@ CAPTION_CHARACTERS = 600  # well within its 256 tokens; a fuller picture takes s
 _TOKEN_START = re.compile(r"<(?=\S)|\[(?=/?[A-Za-z_])")
 
 
+def without_special_tokens(text: str) -> str:
+    """For a prompt whose tokeniser is not known."""
+    return _TOKEN_START.sub(r"\g<0> ", text)
+
+
 def _has_room(grounding: dict[str, Any], sentence: str) -> bool:
     """Open-GroundingDino searches the caption for each phrase, and would find "helmet" within
     "black helmet".
@@ -45,7 +50,7 @@ def write_chat(pictures: AnnotatedImages, file: TextIO, style: ChatStyle) -> Non
     """
     for picture in pictures():
         for box, sentence in picture.sentences():
-            phrase = _TOKEN_START.sub(r"\g<0> ", sentence)
+            phrase = without_special_tokens(sentence)
             request = style.request.format(phrase=phrase)
             written = style.box(box.bbox, (picture.width, picture.height))
             answer = style.answer.format(phrase=phrase, box=written)

@@ -183,6 +183,14 @@ def check_options(values: Any) -> None:
         object.__setattr__(values, name, checked)
 
 
+def refuse_without(options: object, switch: str, *independent: str) -> None:
+    """The other options of its class mean nothing without the switch."""
+    for name, option in options_of(type(options)).items():
+        is_given = getattr(options, name) != getattr(type(options), name)
+        if is_given and name not in independent and not getattr(options, switch):
+            raise InputError(f"{option.flag(name)} is for --{switch}. Add that, or leave it out.")
+
+
 @functools.cache
 def _adapter(owner: Any, name: str) -> TypeAdapter[Any]:
     return TypeAdapter(hints_of(owner)[name], config=ConfigDict(coerce_numbers_to_str=True))

@@ -54,8 +54,9 @@ class ModelOptions:
 
     def __post_init__(self) -> None:
         for options in self.all:
-            checked_model(name := options.model or BUNDLED)
-            check_revision(name, options.revision)
+            if not options.served:
+                checked_model(name := options.model or BUNDLED)
+                check_revision(name, options.revision)
             plugin_files(options.plugins)
         if self.all and not any(options.vlm_flags for options in self.all[1:]):
             first = self.all[0]

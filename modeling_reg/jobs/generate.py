@@ -46,6 +46,7 @@ logger = logging.getLogger(__name__)
 _WARNINGS = {
     "listener_unknown_words": "{:,} expressions hold words unknown to the listener.",
     "in_training": "the model was trained on the images of {:,} of these rows.",
+    "no_candidates": "for {:,} boxes the model finished no answer. Raise --max-new-tokens.",
     "no_category": "{:,} boxes have no category in words, so the model chose their nouns.",
     "doubted_category": "the listener doubts the detector's class of {:,} boxes, so the model "
     "chose their nouns.",
@@ -156,9 +157,8 @@ class _Generation:
         stimuli = open_stimuli(referents)
         labels = self.labeller.write(stimuli)
         for referent, label in zip(referents, labels, strict=True):
-            self.job.check_finite(
-                referent, [expression.description for expression in label.expressions]
-            )
+            read = [expression.description for expression in label.expressions]
+            self.job.check_finite(referent, [*filter(None, read)])
         results: Sequence[ListenerResult | None] = [None] * len(labels)
         if self.job.listener:
             texts = [[expression.text for expression in label.expressions] for label in labels]
@@ -216,15 +216,16 @@ def _draft(
     blank: GeneratedRow, label: BoxLabel, result: ListenerResult | None, flags: list[str]
 ) -> list[GeneratedRow]:
     rows = [blank.changed(flags=label.box_flags + flags, reason=label.reason)]
-    for index, (text, description, sureness) in enumerate(label.expressions):
-        counted = sum(word.is_counted for word in description.words)
+    for index, (text, of_words, description, sureness) in enumerate(label.expressions):
         is_unknown = bool(result and result.unknown and result.unknown[index])
         keys: dict[str, Any] = {
             "expression": text,
-            "log_prob": description.log_prob,
-            "confidence": math.exp(description.log_prob / max(1, counted)),
-            "flags": [*description.flags, *["listener_unknown_words"] * is_unknown, *flags],
+            "flags": [*of_words, *["listener_unknown_words"] * is_unknown, *flags],
         }
+        if description:
+            counted = max(1, sum(word.is_counted for word in description.words))
+            keys["log_prob"] = description.log_prob
+            keys["confidence"] = math.exp(description.log_prob / counted)
         if sureness is not None:
             keys["sureness"] = [sureness]
         if result:

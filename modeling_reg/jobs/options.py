@@ -30,7 +30,7 @@ from modeling_reg.labelling.options import (
     VerifyOptions,
 )
 from modeling_reg.partitions.painting import DEGRADATIONS
-from modeling_reg.speakers.options import PANEL, SpeakerOptions, processor_option
+from modeling_reg.speakers.options import PANEL, ServerOptions, SpeakerOptions, processor_option
 from modeling_reg.text.language import checked_language
 from modeling_reg.text.word_lists import checked_classes, read_word_classes
 
@@ -104,6 +104,7 @@ class JobOptions:
                 speaker,
                 model=name,
                 in_memory=None,
+                served=None,
                 plugins=(),
                 prompt=self.listener_prompt or speaker.prompt,
                 processor_options=self.listener_processor_options or speaker.processor_options,
@@ -134,6 +135,7 @@ class GenerateOptions(JobOptions):
     settings: Annotated[
         Settings, OptionGroup(Settings, only=("style", "max_new_tokens", "decoding", "seed"))
     ] = field(default_factory=Settings)
+    serving: ServerOptions = field(default_factory=ServerOptions)
     verifying: VerifyOptions = field(default_factory=VerifyOptions)
     detecting: DetectOptions = field(default_factory=DetectOptions)
     format: Annotated[
@@ -147,6 +149,8 @@ class GenerateOptions(JobOptions):
     trainer: TrainerOptions = field(default_factory=TrainerOptions)
 
     def __post_init__(self) -> None:
+        if self.serving.server:
+            object.__setattr__(self, "speaker", replace(self.speaker, served=self.serving))
         super().__post_init__()
         self.trainer.check_format(self.format)
         if not (self.trainer.side_words or self.verifying.verify or self.format in FORMATS):
@@ -160,7 +164,7 @@ class GenerateOptions(JobOptions):
     @cached_property
     def speaking(self) -> Settings:
         """The settings that the speaker runs under: no readout, and the decoding of --verify."""
-        decoding = self.verifying.decoding(self.settings.decoding)
+        decoding = self.verifying.decoding(self.settings.decoding, bool(self.serving.server))
         return replace(self.settings, methods=(), decoding=decoding)
 
 

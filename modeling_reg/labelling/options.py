@@ -10,7 +10,7 @@ from typing import Annotated
 
 from modeling_reg.checkpoints.names import BUNDLED_LISTENER, checked_model
 from modeling_reg.core.errors import InputError
-from modeling_reg.core.options import Option, check_options, options_of
+from modeling_reg.core.options import Option, check_options, refuse_without
 from modeling_reg.decoding.settings import Decoding
 
 DETECTION = "Detection"
@@ -35,6 +35,7 @@ REASONS = {
 ROW_FLAGS = {
     "doubted_category": "The listener doubts the detector's class.",
     "in_training": "The model was trained on this picture.",
+    "no_candidates": "The model finished no answer.",
     "no_category": "The box has no class in words.",
     "no_objects_known": "No other object of the picture is known.",
     "same_as_neighbour": "Another box got the same words.",
@@ -59,14 +60,6 @@ ExportedSplits = Annotated[
     list[str] | None,
     Option("Repeatable: the splits to export. Default: train, or all for a folder.", "--split"),
 ]
-
-
-def _refuse_without(options: object, switch: str, *independent: str) -> None:
-    """The other options of its class mean nothing without the switch."""
-    for name, option in options_of(type(options)).items():
-        is_given = getattr(options, name) != getattr(type(options), name)
-        if is_given and name not in independent and not getattr(options, switch):
-            raise InputError(f"{option.flag(name)} is for --{switch}. Add that, or leave it out.")
 
 
 @dataclass(frozen=True)
@@ -103,7 +96,7 @@ class DetectOptions:
 
     def __post_init__(self) -> None:
         check_options(self)
-        _refuse_without(self, "detect")
+        refuse_without(self, "detect")
         if self.detector:
             checked_model(self.detector)
         names = [name for text in self.classes for name in text.split(",")]
@@ -130,7 +123,9 @@ class VerifyOptions:
         ),
     ] = False
     per_box: Annotated[int, Option("Keep up to N that really differ.", "", TRAINING, 1, 100)] = 1
-    candidates: Annotated[int, Option("Drawn for each box.", "", TRAINING, 2, 1000)] = 20
+    candidates: Annotated[
+        int | None, Option("For each box. Default: 20, or 5 from a server.", "", TRAINING, 2, 1000)
+    ] = None
     threshold: Annotated[
         float, Option("The least sureness that is kept.", "--verify-threshold", TRAINING, 0, 1)
     ] = 0.6
@@ -140,16 +135,21 @@ class VerifyOptions:
 
     def __post_init__(self) -> None:
         check_options(self)
-        _refuse_without(self, "verify", "use_category")
+        refuse_without(self, "verify", "use_category")
         checked_model(self.listener)
 
-    def decoding(self, asked: Decoding) -> Decoding:
+    def count(self, is_served: bool = False) -> int:
+        return self.candidates or (5 if is_served else 20)
+
+    def decoding(self, asked: Decoding, is_served: bool = False) -> Decoding:
+        if is_served and asked != Decoding():
+            raise InputError("A server decodes by itself. Leave out --decoding and its options.")
         if self.verify and asked != Decoding():
             raise InputError(
                 "--verify draws its candidates by beam search. Leave out --decoding and its "
                 "options, and set their number with --candidates."
             )
-        return Decoding("beam", self.candidates) if self.verify else asked
+        return Decoding("beam", self.count()) if self.verify and not is_served else asked
 
 
 @dataclass(frozen=True)
@@ -174,7 +174,7 @@ class StudyOptions:
 
     def __post_init__(self) -> None:
         check_options(self)
-        _refuse_without(self, "blind")
+        refuse_without(self, "blind")
 
 
 @dataclass(frozen=True)

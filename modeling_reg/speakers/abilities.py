@@ -170,6 +170,16 @@ DESCRIPTIONS: dict[Ability, str] = {  # each completes "It needs"
 
 
 @runtime_checkable
+class Served(Protocol):
+    """It has no probabilities, so nothing can be read out."""
+
+    def draw(
+        self, encodings: Sequence[Any], max_new_tokens: int, count: int, seed: int
+    ) -> list[list[TokenizedText]]:
+        """Each row's greedy answer, and then sampled ones."""
+
+
+@runtime_checkable
 class Prompted(Protocol):
     def with_prompt(self, prompt: str) -> Speaker: ...
 

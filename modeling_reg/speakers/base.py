@@ -56,6 +56,7 @@ class SpeakerInfo:
     extra_partitions: tuple[str, ...] = ()  # those whose values a referent or a plugin gives
     styles: tuple[str, ...] = ()
     takes_questions: bool = False  # and so items without a box, or with several pictures
+    takes_requests: bool = False  # a question about a box can say how it is to be described
     absence: str = HIDE  # of a user's regions by default; `REPAINT` where hiding cannot work
     only_repaints: bool = False  # it has no tokens to hide, and its layouts are nominal
     blacks_out: bool = False  # target and context share a picture, and are hidden in its pixels

@@ -80,6 +80,11 @@ def open_speaker(options: SpeakerOptions) -> Speaker:
     load_plugins(options.plugins)
     if given := options.in_memory:
         return speaker_of(given.model, given.processor, options, given.precision, given.source)
+    if options.served:
+        from modeling_reg.speakers.vlm.prompts import read_prompt
+        from modeling_reg.speakers.vlm.served import ServedSpeaker
+
+        return ServedSpeaker(str(options.model), options.served, read_prompt(options.prompt))
     source = ModelSource(options.model or BUNDLED, pick_device(options.device), options)
     warn_if_slower(options.precision, source.device)
     speaker = next(filter(None, (load(source) for load in reversed(FAMILIES.values()))))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
+from urllib.parse import urlsplit
 
 import yaml
 from pydantic import SkipValidation
@@ -13,10 +14,11 @@ from pydantic import SkipValidation
 from modeling_reg.core import hub
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.files import as_stored
-from modeling_reg.core.options import Option, check_device, check_options
+from modeling_reg.core.options import Option, check_device, check_options, refuse_without
 
 PANEL = "Vision-language models"
 PRECISIONS = ("float32", "bfloat16", "int8", "float16")
+SERVER, SERVER_KEY = "A model behind a server", "REFEXP_SERVER_KEY"
 DTYPE_KEYWORDS = ("dtype", "torch_dtype")  # transformers' names for `precision`
 _DTYPES = {"float": "float32", "half": "float16"}  # torch's other names
 _DEVICE_MAPS = ("auto", "balanced", "sequential", "cpu", "cuda", "mps")
@@ -88,6 +90,38 @@ _PROCESSOR = "For the model's processor, e.g. do_image_splitting=false. Repeatab
 
 
 @dataclass(frozen=True)
+class ServerOptions:
+    server: Annotated[
+        str | None,
+        Option(
+            "An OpenAI-compatible one that runs --model, e.g. http://localhost:8000/v1. The "
+            f"photographs are sent there. Its key, if any, is read from {SERVER_KEY}.",
+            panel=SERVER,
+            metavar="URL",
+        ),
+    ] = None
+    requests: Annotated[int, Option("At a time.", "--server-requests", SERVER, 1, 100)] = 8
+    timeout: Annotated[
+        float, Option("Seconds to wait for an answer.", "--server-timeout", SERVER, 0.1)
+    ] = 120
+
+    def __post_init__(self) -> None:
+        check_options(self)
+        refuse_without(self, "server")
+        if self.server is None:
+            return
+        if not {"@", "?", "#"}.isdisjoint(self.server):  # messages show the address
+            raise InputError(f"--server takes a plain address. Put any key in {SERVER_KEY}.")
+        try:
+            address = urlsplit(self.server)
+            is_sound = address.hostname and address.port != 0 and self.server.isprintable()
+        except ValueError:
+            is_sound = False
+        if not (is_sound and self.server.startswith(("http://", "https://"))):
+            raise InputError("Give --server as a whole address, as in http://localhost:8000/v1.")
+
+
+@dataclass(frozen=True)
 class SpeakerOptions:
     """Which model to load, and how. `ModelOptions` looks for the files that they name."""
 
@@ -109,6 +143,7 @@ class SpeakerOptions:
         bool, Option("Run the code that the model comes with.", panel=PANEL)
     ] = False
     in_memory: InMemory | None = None  # from Python, in place of `model`
+    served: ServerOptions | None = None  # where `model` runs, if not here
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "precision", str(self.precision).removeprefix("torch."))
@@ -125,8 +160,17 @@ class SpeakerOptions:
                 raise InputError(
                     f"{name} cannot apply to a model in memory. Give it to from_pretrained."
                 )
+        if self.served:
+            self._check_served()
         if self.device_map and self.device is not None:
             raise InputError("--device-map and --device both place the model. Give one of them.")
+
+    def _check_served(self) -> None:
+        if not self.model:
+            raise InputError("--server needs --model: the name by which the server knows it.")
+        given = [flag for flag in self.vlm_flags if flag != "--prompt"]
+        if given := given + ["--revision"] * bool(self.revision):
+            raise InputError(f"{given[0]} cannot reach a server. Set it there, and leave it out.")
 
     def beside(self, model: str | Path | None) -> "SpeakerOptions | None":
         """For another model of the command, if there is one: on this device, in this precision."""

@@ -64,6 +64,13 @@ def role_words() -> frozenset[str]:
     return frozenset(_listed()["unsaid"]["role"].split())
 
 
+@cache
+def judging_words() -> frozenset[str]:
+    """Of a person these are a guess at origin or character."""
+    unsaid = _listed()["unsaid"]
+    return frozenset(f"{unsaid['character']} {unsaid['origin']} skin skinned complexion".split())
+
+
 def unsaid_phrases(spared: Iterable[str] = ()) -> list[tuple[str, ...]]:
     """Words, and pairs of words, that would be a guess about a person."""
     words = set(" ".join(_listed()["unsaid"].values()).split()) - set(spared)
@@ -94,6 +101,12 @@ def is_noun(word: str) -> bool:
 
 def is_person(noun: str | None) -> bool:
     return noun in words_for(PERSON)
+
+
+def is_someone(name: str) -> bool:
+    """As `is_person`, with roles and detectors' words."""
+    last = name.lower().split()[-1]
+    return is_person(last) or last in role_words() or last in PEOPLE_CLASSES
 
 
 def name_of(category: str | None) -> str | None:

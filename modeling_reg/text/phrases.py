@@ -9,10 +9,13 @@ from modeling_reg.text.nouns import (
     forms_of,
     is_noun,
     is_person,
+    is_someone,
     is_thing,
+    judging_words,
     word_group,
     worn_words,
 )
+from modeling_reg.text.relations import Rank, split_at_relation, take_rank
 from modeling_reg.text.word_lists import (
     AGES,
     ARTICLES,
@@ -33,11 +36,26 @@ from modeling_reg.text.word_lists import (
 
 _RELATIONS = TIES | ORDINALS
 _STRESS = "far|very|most|side|edge"
-_PLACE = rf"(?:(?:{_STRESS}) )*(?:{'|'.join(PLACE_OF)}) (?:(?:{_STRESS}|hand) )*"
+_PLACE = rf"(?:(?:{_STRESS}) )*(?:{'|'.join(PLACE_OF)}) (?:(?:{_STRESS}|hand|row|end) )*"
 _WHERE = re.compile(
     rf"(?<= )(?:(?:on|in|at|to) (?:the )?)?(?:{_PLACE})+"
     rf"(?:(?:to|of|from) (?:the )?(?:{'|'.join(sorted(VIEWPOINTS))}) )?"
 )
+# As in "red top", "his left hand", "with a small dog", "facing right" and "back of a chair".
+_NOT_ITS_PLACE = re.compile(
+    rf"\b(?:(?:{'|'.join(BASIC_COLOURS)}|grey|tank) top"
+    rf"|(?:his|her|its|their|whose|with|wearing|holding|(?<=\w )an?)(?: (?:{'|'.join(PLACE_OF)}))+"
+    r"|(?:facing|looking|pointing|turned|heading)(?: to| towards?)?(?: the)? (?:left|right|back)"
+    rf"|(?:{_PLACE})+(?:part |half )?of(?! (?:the )?(?:{'|'.join(sorted(VIEWPOINTS))})\b))\b"
+)
+_UNCHECKED = ORDINALS | {"not", "than", "next", "behind", "between", "beside", "near"}
+_OF_THE_TASK = re.compile(
+    r"\b(?:(?:red|bounding|black) (?:box|rectangle|outline|square)$|highlighted|marked|outlined"
+    r"|coordinates?|crop(?:ped)?|0 \d+)\b"
+)
+_AMOUNTS = {"piece", "pieces", "pair", "bunch", "pile", "stack", "group", "set", "loaf"}
+_SHORT = 5  # words, among which one that comes twice is a stutter
+_LEADING = ("is", "and", "that", "which", "who")  # links that another may follow
 _WORD = re.compile(r"\w+(?:[-'’]\w+)*")
 _NO_NOUN = re.compile(r"\d|^.$|['’]|...(?:ing|ed|est|ly|ish|most|ful|less)$")
 _LONGEST = 60  # words within which a head is sought
@@ -155,6 +173,7 @@ class Phrase:
     before: tuple[str, ...]
     noun: str | None  # None if no word is known to name a kind. All words are then `before`
     after: tuple[str, ...] = ()
+    relations: tuple[str, ...] = ()  # the last words, which place it by other objects
 
     @classmethod
     def of(cls, text: str, name: str = "") -> "Phrase":
@@ -162,17 +181,19 @@ class Phrase:
         before their clothes, as in "man white shirt". `name` is a noun too.
         """
         words = tuple(_WORD.findall(text.lower()))
-        spans = _noun_spans(words, lambda run: is_noun(run) or run == name.lower())
+        names = {name.lower(), *filter(_is_narrower_name, head_nouns(text)[:1])}
+        spans = _noun_spans(words, lambda run: is_noun(run) or run in names)
         nouns = [" ".join(words[start:end]) for start, end in spans]
         if not nouns:
             return cls(words, None)
-        people = [n for n, noun in enumerate(nouns) if is_person(noun)]
+        people = [n for n, noun in enumerate(nouns) if is_someone(noun)]
         chosen = people[-1] if people and nouns[-1] in worn_words() else -1
-        return cls(words[: spans[chosen][0]], nouns[chosen], words[spans[chosen][1] :])
+        start, end = spans[chosen]
+        return cls(words[:start], nouns[chosen], *split_at_relation(words[end:]))
 
     @property
     def text(self) -> str:
-        return " ".join(filter(None, (*self.before, self.noun, *self.after)))
+        return " ".join(filter(None, (*self.before, self.noun, *self.after, *self.relations)))
 
     @property
     def places(self) -> frozenset[str]:
@@ -192,7 +213,13 @@ class Phrase:
             tuple(" ".join(_WHERE.findall(_spaced(part))).split())
             for part in (self.before, self.after)
         )
-        return replace(self, before=before, after=after)
+        return replace(self, before=before, after=after, relations=())
+
+    def unranked(self) -> tuple[Rank | None, "Phrase"]:
+        """Of "second cup from left", its rank and "cup"."""
+        rank, rest = take_rank(" ".join((*self.before, "|", *self.after)))
+        before, _, after = rest.partition("|")
+        return rank, replace(self, before=(*before.split(),), after=(*after.split(),))
 
     @property
     def looks(self) -> tuple[str, ...]:
@@ -202,19 +229,26 @@ class Phrase:
 
     @property
     def can_be_checked(self) -> bool:
-        """Whole, without a stutter, and about this object alone."""
-        words, bare = (*self.before, *self.after), self.without_places()
+        """Whole, without a stutter, and with no claim but of looks, place and relation."""
+        rank, phrase = self.unranked()
+        words, bare = (*phrase.before, *phrase.after), phrase.without_places()
+        every = [*re.split("[ -]", self.text)]
         content = [word for word in (*words, self.noun) if word not in LINKS | ARTICLES]
-        joints = (*bare.before[-1:], *bare.after[-1:])
+        is_amount = bare.before[-1:] == ("of",) and _AMOUNTS.intersection(bare.before[-2:-1])
+        is_about_someone = any(map(is_someone, filter(None, every)))
         return not (
-            (is_person(self.noun) and not _may_lead_a_person(bare.before))
-            or len(set(content)) < len(content)
-            or _RELATIONS.intersection(words)
-            or "of" in bare.after
-            or {"to", "from"}.intersection((*bare.before, *bare.after))
-            or LINKS.intersection((*bare.before[:1], *joints))
-            or ARTICLES.intersection(bare.after[-1:])
-            or any(a in LINKS and b in LINKS - {"is"} for a, b in pairwise(words))
+            (self.noun and is_someone(self.noun) and not _may_lead(bare.before, self.noun))
+            or (is_about_someone and judging_words().intersection(every))
+            or (len(set(content)) < len(content) and len(words) < _SHORT)
+            or _UNCHECKED.intersection((*phrase.before, *{*phrase.after} - {"other"}))
+            or _OF_THE_TASK.search(phrase.without_places().text)
+            or (rank and set(bare.before) - ARTICLES)  # which of the red ones, or of all?
+            or LINKS.intersection((*bare.before[:1], *bare.before[-1:] * (not is_amount)))
+            or (bare.after[-1:] and _is_unfinished(bare.after) and not self.relations)
+            or (self.relations and _is_unfinished(self.relations))
+            or any(
+                a in LINKS and b in LINKS - {"is"} and a not in _LEADING for a, b in pairwise(words)
+            )
         )
 
     def recoloured(self) -> list[list["Phrase"]]:
@@ -232,15 +266,28 @@ class Phrase:
         ]
 
 
-def _may_lead_a_person(words: Sequence[str]) -> bool:
+def _is_narrower_name(noun: str) -> bool:
+    """As "poodle" and "skier" are, which only other speakers use."""
+    groups = map(word_group, ("worn", "body", "part", "general", "backdrop"))
+    return is_thing(noun) and all(map(forms_of(noun).isdisjoint, groups))
+
+
+def _is_unfinished(words: Sequence[str]) -> bool:
+    """Unlike "with a hat on"."""
+    is_worn = words[-1] == "on" and len(words) > 2 and is_thing(words[-2])
+    return words[-1] in (LINKS | ARTICLES | {"his", "their"}) and not is_worn
+
+
+def _may_lead(words: Sequence[str], person: str) -> bool:
     """As in "red shirt guy" and "old man". Nothing that could be meant of someone's skin."""
     content = [word for word in words if word not in ARTICLES]
-    is_clothing = len(content) > 1 and content[-1] in worn_words()
-    return is_clothing or all(
-        w in (*AGES, "bald", "blond", "blonde") or w.endswith("ing") for w in content
-    )
+    if len(content) > 1 and content[-1] in (*worn_words(), "hair", "haired", "headed"):
+        return True
+    is_garbled = is_person(person) and any(map(is_noun, {*content[-1:]} - {"baby", "baseball"}))
+    return not is_garbled and (COLOURS_AND_SHADES - {"blond", "blonde"}).isdisjoint(content)
 
 
 def _spaced(words: Sequence[str]) -> str:
-    """A top that is worn is joined to its colour, so that it is taken for no place."""
-    return re.sub(rf"({'|'.join(BASIC_COLOURS)}|tank) top ", r"\1_top ", f" {' '.join(words)} ")
+    """A word of place or size that is not the object's own is joined to its neighbour."""
+    text = _NOT_ITS_PLACE.sub(lambda match: match[0].replace(" ", "_"), " ".join(words))
+    return f" {text} "

@@ -36,7 +36,7 @@ SAME_OBJECT = 0.7  # IoU past which two boxes are one object found twice, whatev
 TINY_SHARE = 0.02  # of a picture: a box that covers more is not tiny, however few its pixels
 
 # Where the listener names the boxes.
-PROPOSED = 0.05  # the detector's least score, since it is unsure of a kind that it never learned
+PROPOSED = 0.02  # the detector's least score, since it is unsure of a kind that it never learned
 MOST_PROPOSALS = 20  # in a picture, beyond those that it is sure of
 BELIEVED, POSSIBLE = 0.5, 0.2  # the listener's probability for a class
 PART = 0.7  # of a box, which then is a part of the object that covers it

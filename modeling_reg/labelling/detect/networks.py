@@ -25,9 +25,8 @@ from modeling_reg.core.hub import fetching, on_hub, without_progress_bars, witho
 from modeling_reg.labelling.options import DETECTOR
 from modeling_reg.listeners.embedding.listener import photo_of
 
-# Scores from a softmax over the classes run higher than those from a sigmoid for each, and those
-# for open vocabularies lowest.
-_THRESHOLDS = {"detr": 0.8, "yolos": 0.8, "table-transformer": 0.8, "owlvit": 0.1, "owlv2": 0.2}
+# Scores from a softmax over the classes run higher than those from a sigmoid for each.
+_THRESHOLDS = {"detr": 0.8, "yolos": 0.8, "table-transformer": 0.8}
 _DETR_SIZE = {"shortest_edge": 480, "longest_edge": 1333}  # the smallest that it was trained on
 
 

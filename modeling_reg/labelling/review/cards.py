@@ -46,7 +46,9 @@ class Credit:
         models = ", ".join(f"{_code(name)} (fingerprint {_code(key)})" for name, key in self.models)
         parts = [f"{MARK}: {models}, run by refexp-partitions {__version__}."]
         if detectors := " and ".join(map(_code, filter(None, self.detectors))):
-            parts.append(f"The detector {detectors} found the boxes and their categories.")
+            parts.append(
+                f"The detector {detectors} found the boxes. Their categories are a model's too."
+            )
         if counts["named"]:
             which = "The" if counts["named"] == counts["boxes"] else "Some"
             parts.append(f"{which} nouns are the boxes' categories, not the model's choice.")

@@ -17,14 +17,17 @@ from modeling_reg.listeners.embedding.listener import EmbeddingListener
 from modeling_reg.speakers.stimuli import Stimulus
 from modeling_reg.text.nouns import (
     PERSON,
+    are_alike,
     is_noun,
     is_person,
+    is_someone,
     kind_of,
     kinds,
-    role_words,
+    true_names,
     worn_words,
 )
 from modeling_reg.text.phrases import Phrase
+from modeling_reg.text.relations import split_at_relation
 from modeling_reg.text.word_lists import (
     AGES,
     ARTICLES,
@@ -33,18 +36,12 @@ from modeling_reg.text.word_lists import (
     LINKS,
     NARROWER_KINDS,
     ORDINALS,
-    PEOPLE_CLASSES,
     PLACE_OF,
     TIES,
 )
 
 KIND_SLACK = 3.0  # in SigLIP's logits, by which another noun may suit the crop better
 RIVALS = 3
-
-
-def is_someone(name: str) -> bool:
-    last = name.lower().split()[-1]
-    return is_person(last) or last in role_words() or last in PEOPLE_CLASSES
 
 
 def _is_on_someone(name: str) -> bool:
@@ -67,19 +64,23 @@ def _names_another(phrase: Phrase) -> bool:
     return is_tied and not {*head} <= {*PLACE_OF, *ORDINALS, *BASIC_COLOURS, "the", "far", "very"}
 
 
+def is_called(noun: str | None, name: str) -> bool:
+    return noun is not None and (are_alike(noun, name.lower()) or noun in true_names(name))
+
+
 def renamed(text: str, name: str) -> Phrase:
-    phrase = Phrase.of(text, name)
+    phrase = given = Phrase.of(text, name)
     if (noun := phrase.noun) is None or _names_another(phrase):
         head = _head(phrase.before)  # of "red thing on left", only what is surely no noun is kept
         kept = [w for w in head if w in PLACE_OF or w in ORDINALS]
         kept += [w for w in head if w in BASIC_COLOURS][:1]
-        phrase = Phrase(tuple(kept), name, tuple(phrase.text.split()[len(head) :]))
+        phrase = Phrase(tuple(kept), name, *split_at_relation(phrase.text.split()[len(head) :]))
     elif noun in worn_words() and is_someone(name):  # "red shirt" is her who wears it
         bare = phrase.without_places()
         worn = [word for word in bare.before if word not in ARTICLES]
         where = tuple(word for word in phrase.before if word in PLACE_OF)
         wearing = ("in", *worn, noun) if worn else ()  # "person in shoe" says nothing
-        phrase = Phrase(where, name, (*wearing, *phrase.after))
+        phrase = Phrase(where, name, (*wearing, *phrase.after), phrase.relations)
     elif _is_on_someone(noun) and is_noun(name.lower()) and not _is_on_someone(name):
         phrase = phrase.without_looks()  # those were of someone nearby
     name_words = set(name.lower().split())
@@ -93,7 +94,9 @@ def renamed(text: str, name: str) -> Phrase:
     if before[-1:] in (["a"], ["an"]):
         before[-1] = "an" if name[0].lower() in "aeiou" else "a"
     named = replace(phrase, before=tuple(before), noun=name)
-    return named.without_looks() if name_words.intersection(named.without_places().after) else named
+    later = (*named.without_places().after, *named.relations)
+    is_swapped = name_words.intersection(later) and not is_called(given.noun, name)
+    return named.without_looks() if is_swapped else named  # "cat on a couch" is no couch's name
 
 
 def is_guessed(referent: Referent) -> bool:

@@ -2,14 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from modeling_reg.core.boxes import Box, overlap
+from modeling_reg.core.boxes import Box, clipped_box, overlap
 from modeling_reg.labelling.options import REASONS, VerifyOptions
 from modeling_reg.labelling.verify.categories import (
     KIND_SLACK,
@@ -18,73 +18,36 @@ from modeling_reg.labelling.verify.categories import (
     is_guessed,
     renamed,
 )
+from modeling_reg.labelling.verify.places import Places
 from modeling_reg.listeners.embedding.listener import EmbeddingListener
 from modeling_reg.speakers.stimuli import Stimulus
-from modeling_reg.text.nouns import PERSON, are_alike, is_noun, is_person, name_of, worn_words
-from modeling_reg.text.phrases import Phrase, has_side_word
+from modeling_reg.text.nouns import (
+    PERSON,
+    are_alike,
+    is_noun,
+    is_person,
+    name_of,
+    true_names,
+    worn_words,
+)
+from modeling_reg.text.phrases import Phrase, has_side_word, head_nouns
+from modeling_reg.text.relations import Relation, relations_in
 from modeling_reg.text.word_lists import (
     ARTICLES,
     BASIC_COLOURS,
     CHILD_WORDS,
-    EDGES,
-    OPPOSITES,
     SEX_OF,
     WORDS_OF_SEX,
 )
-
-# What counts as a clear lead: as a part of the picture, or for a size as a ratio's logarithm.
-_SIDEWAYS, _UPWARDS, _NEARER, _CENTRAL, _LARGER = 0.08, 0.1, 0.1, 0.1, 0.3
 
 SAME_OBJECT = 0.9  # IoU from which two boxes of one category are one object, annotated twice
 TINY = 0.1  # of the target's area: people pass over another object that is smaller
 # The rest are differences of SigLIP's logits.
 KIN_SLACK = 4.0  # an object without a category is of the target's kind unless it is so far behind
 CLAIM_SLACK = 0.5  # by which another colour or gender may suit the crop better
+EXTRA_SLACK = -1.5
+LANDMARK_SLACK = 0.0
 FALSE_BY = 1.5  # a claim is false of another object if a different one suits it so much better
-
-
-class Places:
-    """Whether words of place and size are true of a box, by the boxes alone."""
-
-    def __init__(self, places: Collection[str], width: int, height: int) -> None:
-        self.in_corner, self.places = "corner" in places, sorted({*places} - {"corner"})
-        self.width, self.height = width, height
-
-    def _how(self, place: str, box: Box) -> float:
-        """How much the word suits the box, in clear leads. 0 is the middle of the picture."""
-        x, y, w, h = (v / s for v, s in zip(box, (self.width, self.height) * 2, strict=True))
-        if place in OPPOSITES:
-            return -self._how(OPPOSITES[place], box)
-        return {
-            "right": (x + w / 2 - 0.5) / _SIDEWAYS,
-            "bottom": (y + h / 2 - 0.5) / _UPWARDS,
-            "front": (y + h - 0.7) / _NEARER,  # by where it stands
-            "middle": (0.25 - math.hypot(x + w / 2 - 0.5, (y + h / 2 - 0.5) / 2)) / _CENTRAL,
-            "big": math.log(w * h) / 2 / _LARGER,
-            "tall": math.log(h) / _LARGER,
-        }[place]
-
-    def _lead(self, place: str, box: Box, other: Box) -> float:
-        return self._how(place, box) - self._how(place, other)
-
-    def are_true(self, box: Box, kin: Sequence[Box]) -> bool:
-        """Each in the picture as a whole, or else beside all others of its kind."""
-        if any(place in self.places and other in self.places for place, other in OPPOSITES.items()):
-            return False
-        if self.in_corner:
-            edges = [self._how(place, box) for place in EDGES.intersection(self.places)]
-            if len(edges) < 2 or min(edges) < 2:
-                return False
-        return all(
-            (place not in ("big", "small", "tall", "short") and self._how(place, box) >= 1)
-            or (bool(kin) and all(self._lead(place, box, other) >= 1 for other in kin))
-            for place in self.places
-        )
-
-    def rule_out(self, other: Box, box: Box) -> bool:
-        """The box clearly leads in one, and is not far behind in any."""
-        leads = [self._lead(place, box, other) for place in self.places]
-        return bool(leads) and max(leads) >= 1 and sum(leads) >= 1
 
 
 class Candidate(NamedTuple):
@@ -145,7 +108,7 @@ class Verifier:
             is_of_kind = phrase.noun and kind and are_alike(phrase.noun, kind)
             if not (is_of_kind and phrase.can_be_checked) or _gist(phrase) in gists:
                 continue
-            fault = self._fault(phrase, stimulus, kin, bool(name))
+            fault = self._fault(phrase, stimulus, kin, others, bool(name))
             sureness = 0.0 if fault else belief * self._understood(phrase, group)
             if not fault and sureness >= self.options.threshold:
                 kept.append((phrase.text, round(sureness, 4)))
@@ -203,13 +166,32 @@ class Verifier:
         return kin
 
     def _fault(
-        self, phrase: Phrase, stimulus: Stimulus, kin: Sequence[Stimulus], is_named: bool
+        self,
+        phrase: Phrase,
+        stimulus: Stimulus,
+        kin: Sequence[Stimulus],
+        others: Sequence[Stimulus],
+        is_named: bool,
     ) -> str | None:
         """The boxes are asked first, since each new caption costs a pass of the text tower."""
-        places = Places(phrase.places, *stimulus.picture.size)
-        if not places.are_true(stimulus.box, [other.box for other in kin]):
+        places, box, kin_boxes = Places(*stimulus.picture.size), stimulus.box, [k.box for k in kin]
+        rank, phrase = phrase.unranked()
+        if rank and not places.has_rank(rank, box, kin_boxes):
             return "not_true"
-        left = [other for other in kin if not places.rule_out(other.box, stimulus.box)]
+        if not places.are_true(phrase.places, box, kin_boxes):
+            return "not_true"
+        left = [k for k in kin if not (rank or places.rule_out(phrase.places, box, k.box))]
+        for relation in relations_in(phrase.relations):
+            boxed = _landmarks(relation, [stimulus, *others])
+            fit, *rival_fits = (
+                places.relation(relation.place, member.box, [b for b in boxed if b != member.box])
+                for member in (stimulus, *left)
+            )
+            is_boxed = math.isfinite(fit)
+            if (is_boxed and fit <= 0) or not self._is_around(relation, phrase, stimulus, is_boxed):
+                return "not_true"
+            if is_boxed and fit >= 1:
+                left = [k for k, rival in zip(left, rival_fits, strict=True) if rival > -1]
         excluded = torch.zeros(len(left), dtype=torch.bool)
         for claim in _claims(phrase, is_named):
             margins = self._margins(claim, [stimulus, *left])
@@ -217,6 +199,18 @@ class Verifier:
                 return "not_true"
             excluded |= margins[1:] < -FALSE_BY
         return None if excluded.all() else "ambiguous"
+
+    def _is_around(
+        self, relation: Relation, phrase: Phrase, stimulus: Stimulus, is_boxed: bool
+    ) -> bool:
+        """Whether the listener finds the landmark, as it is described, in a wider crop."""
+        if is_boxed and not Phrase.of(relation.landmark).looks:
+            return True
+        x, y, w, h = stimulus.box
+        wider = clipped_box((x - w, y - h, 3 * w, 3 * h), *stimulus.picture.size)
+        claim = _Claim([f"{phrase.noun} near {relation.landmark}"], [f"{phrase.noun}"])
+        margin = self._margins(claim, [replace(stimulus, box=wider or stimulus.box)])
+        return bool(margin >= -LANDMARK_SLACK)
 
     def _margins(self, claim: _Claim, group: Sequence[Stimulus]) -> Tensor:
         logits = self.listener.logits(group, [*claim.captions, *claim.others])
@@ -252,6 +246,17 @@ def _others(stimulus: Stimulus) -> list[Stimulus]:
     return replace(stimulus, referent={**referent, "distractors": boxes}).with_distractors()[1:]
 
 
+def _landmarks(relation: Relation, objects: Sequence[Stimulus]) -> list[Box]:
+    """The boxes of the kind that it names."""
+    nouns = head_nouns(relation.landmark)
+    names = [(name_of(other.referent.get("category")) or "").lower() for other in objects]
+    return [
+        other.box
+        for other, name in zip(objects, names, strict=True)
+        if name and any(_is_called(name, n, False) or n in true_names(name) for n in nouns)
+    ]
+
+
 def _is_called(name: str, kind: str, is_named: bool) -> bool:
     """The user's classes exclude each other, unless one is part of another's name: "bear"."""
     name, kind = name.lower(), kind.lower()
@@ -271,7 +276,7 @@ def _claims(phrase: Phrase, is_named: bool) -> Iterator[_Claim]:
     for others in plain.recoloured():
         yield _Claim([plain.text], [other.text for other in others])
     if set(plain.looks) - set(BASIC_COLOURS):
-        yield _Claim([plain.text], [noun], slack=-FALSE_BY)  # the words must add something
+        yield _Claim([plain.text], [noun], slack=EXTRA_SLACK)  # the words must add something
 
 
 def _gist(phrase: Phrase) -> frozenset[str]:
@@ -282,4 +287,5 @@ def _gist(phrase: Phrase) -> frozenset[str]:
     }  # "pizza slice"
     if looks.intersection(BASIC_COLOURS):
         looks -= worn_words()
-    return (phrase.places - {"corner"}) | looks
+    relations = {f"{place} {head_nouns(words)}" for place, words in relations_in(phrase.relations)}
+    return (phrase.places - {"corner"}) | looks | relations

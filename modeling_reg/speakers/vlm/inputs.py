@@ -315,13 +315,8 @@ class PromptProcessor:
 
     def _location(self, slot: str, box: Box, size: tuple[int, int]) -> str:
         corners, form = location_values(box, *size)[:4], self.family.box or ""
-        match slot:
-            case "location":
-                return locations.in_fractions(corners)
-            case "location:words":
-                return locations.in_words(corners)
-            case "location:1000":
-                return locations.in_steps(corners, locations.THOUSANDTHS, 1000, 1000)
+        if slot != "location:model":
+            return locations.for_any_model(slot, corners)
         return locations.in_scale(corners, form, self.family.scale, lambda: self._resized(size))
 
     def _resized(self, size: tuple[int, int]) -> tuple[int, int]:

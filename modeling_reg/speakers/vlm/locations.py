@@ -26,6 +26,13 @@ def in_steps(corners: Sequence[float], form: str, across: int, down: int) -> str
     return form.format(x1=x1, y1=y1, x2=x2, y2=y2)
 
 
+def for_any_model(slot: str, corners: Sequence[float]) -> str:
+    """What a placeholder becomes, other than the one for the model's own way."""
+    if slot == "location:1000":
+        return in_steps(corners, THOUSANDTHS, 1000, 1000)
+    return in_words(corners) if slot == "location:words" else in_fractions(corners)
+
+
 def in_bins(corners: Sequence[float], form: str, bins: int) -> str:
     x1, y1, x2, y2 = (min(bins - 1, int(value * bins)) for value in corners)
     return form.format(x1=x1, y1=y1, x2=x2, y2=y2)

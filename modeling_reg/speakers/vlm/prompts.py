@@ -109,6 +109,10 @@ class Prompt:
     def needs_box(self) -> bool:
         return not set(self.slots) <= {"image", QUESTION}
 
+    @property
+    def takes_question(self) -> bool:
+        return self.name in ASKING or QUESTION in self.slots
+
     def for_item(self, has_box: bool, has_question: bool, pictures: int) -> "Prompt":
         """A ready-made template makes room for a question. A single {image} stands for all."""
         prompt = self

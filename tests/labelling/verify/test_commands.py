@@ -28,7 +28,7 @@ def detector(tmp_path_factory):
 
 @pytest.fixture
 def generate(refexp, untrained_folder, tmp_path, monkeypatch):
-    def candidates(_, seen, __):
+    def candidates(_, seen, *__):
         return [[Candidate(text, -rank) for rank, text in enumerate(SAID)]] * len(seen)
 
     monkeypatch.chdir(tmp_path)

@@ -60,7 +60,7 @@ def test_the_command_names_no_box_by_a_doubted_class(
     )
     monkeypatch.setattr(
         "modeling_reg.labelling.verify.labeller.candidates_of",
-        lambda _, seen, __: [[Candidate("left cow", 0), Candidate("right cow", 0)]] * len(seen),
+        lambda _, seen, *__: [[Candidate("left cow", 0), Candidate("right cow", 0)]] * len(seen),
     )
     painted([(LEFT, "red"), (RIGHT, "orange")]).save("a.png")
     Path("found.csv").write_text(

@@ -1,0 +1,81 @@
+"""Whether words of place, size and order are true of a box, by the boxes alone."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from modeling_reg.core.boxes import Box
+from modeling_reg.text.relations import NEAR, Rank
+from modeling_reg.text.word_lists import EDGES, OPPOSITES
+
+# What counts as a clear lead: as a part of the picture, or for a size as a ratio's logarithm.
+_SIDEWAYS, _UPWARDS, _NEARER, _CENTRAL, _LARGER = 0.08, 0.1, 0.1, 0.1, 0.3
+_CLOSE, _FURTHER = 0.1, 0.05  # the widest gap between neighbours, and a clear lead in it
+
+
+@dataclass(frozen=True)
+class Places:
+    """Within a picture of that size."""
+
+    width: int
+    height: int
+
+    def _fractions(self, box: Box) -> list[float]:
+        return [v / s for v, s in zip(box, (self.width, self.height) * 2, strict=True)]
+
+    def _how(self, place: str, box: Box) -> float:
+        """How much the word suits the box, in clear leads. 0 is the middle of the picture."""
+        x, y, w, h = self._fractions(box)
+        if place in OPPOSITES:
+            return -self._how(OPPOSITES[place], box)
+        return {
+            "right": (x + w / 2 - 0.5) / _SIDEWAYS,
+            "bottom": (y + h / 2 - 0.5) / _UPWARDS,
+            "front": (y + h - 0.7) / _NEARER,  # by where it stands
+            "middle": (0.25 - math.hypot(x + w / 2 - 0.5, (y + h / 2 - 0.5) / 2)) / _CENTRAL,
+            "big": math.log(w * h) / 2 / _LARGER,
+            "tall": math.log(h) / _LARGER,
+        }[place]
+
+    def _lead(self, place: str, box: Box, other: Box) -> float:
+        return self._how(place, box) - self._how(place, other)
+
+    def are_true(self, places: Collection[str], box: Box, kin: Sequence[Box]) -> bool:
+        """Each in the picture as a whole, or else beside all others of its kind."""
+        if any(place in places and other in places for place, other in OPPOSITES.items()):
+            return False
+        if "corner" in places:
+            edges = [self._how(place, box) for place in EDGES.intersection(places)]
+            if len(edges) < 2 or min(edges) < 2:
+                return False
+        return all(
+            (place not in ("big", "small", "tall", "short") and self._how(place, box) >= 1)
+            or (bool(kin) and all(self._lead(place, box, other) >= 1 for other in kin))
+            for place in {*places} - {"corner"}
+        )
+
+    def rule_out(self, places: Collection[str], box: Box, other: Box) -> bool:
+        """The box clearly leads in one, and is not far behind in any."""
+        leads = [self._lead(place, box, other) for place in sorted({*places} - {"corner"})]
+        return bool(leads) and max(leads) >= 1 and sum(leads) >= 1
+
+    def has_rank(self, rank: Rank, box: Box, kin: Sequence[Box]) -> bool:
+        """Only where no other is nearly level with it."""
+        leads = [self._lead(rank.place, other, box) for other in kin]
+        is_clear = bool(leads) and min(map(abs, leads)) >= 0.5
+        return is_clear and sum(lead > 0 for lead in leads) == rank.number - 1
+
+    def relation(self, place: str, box: Box, landmarks: Sequence[Box]) -> float:
+        """How well the box is left of, behind or near the landmark that suits best, in clear
+        leads. It is so if that is positive.
+        """
+        fits = [
+            self._nearness(box, other) if place == NEAR else self._lead(place, box, other)
+            for other in landmarks
+        ]
+        return max(fits, default=-math.inf)
+
+    def _nearness(self, box: Box, other: Box) -> float:
+        a, b = self._fractions(box), self._fractions(other)
+        gaps = (max(0, a[n] - b[n] - b[n + 2], b[n] - a[n] - a[n + 2]) for n in (0, 1))
+        return (_CLOSE - math.hypot(*gaps)) / _FURTHER
