@@ -37,7 +37,7 @@ MOST_OVERLAP = 0.1  # intersection over union, of a pair
 
 def photographs(data: str) -> list[tuple[Any, list[dict]]]:
     """Each with all of its objects, in a seeded order."""
-    rows = {row["image_id"]: row for row in load_referents(data, split="val")}
+    rows = {row["image_id"]: row for row in load_referents(data, name="refcoco", split="val")}
     scenes = [(row["image"], [row, *row["objects"]]) for row in rows.values()]
     return random.Random(0).sample(scenes, len(scenes))
 

@@ -3,11 +3,12 @@
     python benchmarks/long_expressions.py TABLE [--split val] [--limit N]
 
 TABLE is RefCOCOg, whose expressions have eight words on average. The default detector finds the
-other objects, and the wrong box is the largest other one of the same class.
+other objects. An expression is also tried on the largest other box of its class, and on the next
+row's object of that class, which is in another photograph and may happen to fit.
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 
 import torch
 import typer
@@ -33,7 +34,9 @@ def cases(row, detector):
     kin = [other for other in objects[1:] if other["category"] == target["category"]]
     chosen = {"Their own box": target}
     if kin:
-        chosen["A wrong box"] = max(kin, key=lambda other: math.prod(other["bbox"][2:]))
+        chosen["Another box of the class"] = max(
+            kin, key=lambda other: math.prod(other["bbox"][2:])
+        )
     return {
         name: {"image": row["image"], **box, "objects": [o for o in objects if o is not box]}
         for name, box in chosen.items()
@@ -41,19 +44,22 @@ def cases(row, detector):
 
 
 @torch.no_grad()
-def main(table: str, split: str = "val", limit: int | None = None, show: bool = False) -> None:
+def main(table: str, split: str = "val", limit: int | None = None) -> None:
     options, detector = VerifyOptions(verify=True), Detector(DetectOptions(True))
     verifier = Verifier(open_embedding_listener(options.listener, SpeakerOptions()), options)
-    counts = {"Their own box": Counter(), "A wrong box": Counter()}
+    counts, earlier = defaultdict(Counter), {}
     rows = load_referents(table, split=split, limit=limit)
     for row in rows.cast_column("image", type(rows.features["image"])(decode=False)):
-        for name, referent in cases(row, detector).items():
+        trials = [(*case, row["sentences"]) for case in cases(row, detector).items()]
+        if trials:
+            target = trials[0][1]
+            image, texts = earlier.get(target["category"], (row["image"], []))
+            trials.append(("Another photograph's box", target, texts * (image != row["image"])))
+            earlier[target["category"]] = row["image"], row["sentences"]
+        for name, referent, texts in trials:
             (stimulus,) = open_stimuli([referent])
-            for text in row["sentences"]:
-                _, reason = verifier.choose(stimulus, [Candidate(text, 0)], False)
-                counts[name][reason] += 1
-                if show:
-                    print(name, reason, text, sep="\t")
+            for text in texts:
+                counts[name][verifier.choose(stimulus, [Candidate(text, 0)], False).reason] += 1
     reasons = [None, *list(REASONS)[:-1]]
     print(f"| | Expressions | Kept, % | {' | '.join(reasons[1:])} |\n{'|---' * 7}|")
     for name, count in counts.items():

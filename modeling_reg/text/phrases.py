@@ -251,20 +251,6 @@ class Phrase:
             )
         )
 
-    def recoloured(self) -> list[list["Phrase"]]:
-        """For each colour that it names, the same words with each other colour."""
-        words = [word.replace("grey", "gray") for word in (*self.before, *self.after)]
-        cut = len(self.before)
-        return [
-            [
-                Phrase(tuple(new[:cut]), self.noun, tuple(new[cut:]))
-                for new in ([*words[:n], other, *words[n + 1 :]] for other in BASIC_COLOURS)
-                if new[n] not in words
-            ]
-            for n, word in enumerate(words)
-            if word in BASIC_COLOURS
-        ]
-
 
 def _is_narrower_name(noun: str) -> bool:
     """As "poodle" and "skier" are, which only other speakers use."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from modeling_reg.core.boxes import Box
+from modeling_reg.core.boxes import Box, overlap
 from modeling_reg.text.relations import NEAR, Rank
 from modeling_reg.text.word_lists import EDGES, OPPOSITES
 
@@ -55,14 +55,16 @@ class Places:
         )
 
     def rule_out(self, places: Collection[str], box: Box, other: Box) -> bool:
-        """The box clearly leads in one, and is not far behind in any."""
+        """The box clearly leads in one, and is not far behind in any. Two boxes that share half of
+        their area may well be one object, which no place tells from itself.
+        """
         leads = [self._lead(place, box, other) for place in sorted({*places} - {"corner"})]
-        return bool(leads) and max(leads) >= 1 and sum(leads) >= 1
+        return max(leads, default=0) >= 1 and sum(leads) >= 1 and overlap(box, other) < 0.5
 
     def has_rank(self, rank: Rank, box: Box, kin: Sequence[Box]) -> bool:
         """Only where no other is nearly level with it."""
         leads = [self._lead(rank.place, other, box) for other in kin]
-        is_clear = bool(leads) and min(map(abs, leads)) >= 0.5
+        is_clear = bool(leads) and min(map(abs, leads)) >= 1
         return is_clear and sum(lead > 0 for lead in leads) == rank.number - 1
 
     def relation(self, place: str, box: Box, landmarks: Sequence[Box]) -> float:

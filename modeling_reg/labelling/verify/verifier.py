@@ -2,12 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from modeling_reg.core.boxes import Box, clipped_box, overlap
 from modeling_reg.labelling.options import REASONS, VerifyOptions
@@ -18,6 +17,7 @@ from modeling_reg.labelling.verify.categories import (
     is_guessed,
     renamed,
 )
+from modeling_reg.labelling.verify.claims import Claim, claims_of, landmark_claim
 from modeling_reg.labelling.verify.places import Places
 from modeling_reg.listeners.embedding.listener import EmbeddingListener
 from modeling_reg.speakers.stimuli import Stimulus
@@ -33,21 +33,14 @@ from modeling_reg.text.nouns import (
 from modeling_reg.text.phrases import Phrase, has_side_word, head_nouns
 from modeling_reg.text.relations import Relation, relations_in
 from modeling_reg.text.word_lists import (
-    ARTICLES,
     BASIC_COLOURS,
-    CHILD_WORDS,
     SEX_OF,
     WORDS_OF_SEX,
 )
 
 SAME_OBJECT = 0.9  # IoU from which two boxes of one category are one object, annotated twice
 TINY = 0.1  # of the target's area: people pass over another object that is smaller
-# The rest are differences of SigLIP's logits.
-KIN_SLACK = 4.0  # an object without a category is of the target's kind unless it is so far behind
-CLAIM_SLACK = 0.5  # by which another colour or gender may suit the crop better
-EXTRA_SLACK = -1.5
-LANDMARK_SLACK = 0.0
-FALSE_BY = 1.5  # a claim is false of another object if a different one suits it so much better
+KIN_SLACK = 4.0  # in SigLIP's logits: an object without a category is kin unless so far behind
 
 
 class Candidate(NamedTuple):
@@ -58,14 +51,6 @@ class Candidate(NamedTuple):
 class Verification(NamedTuple):
     kept: list[tuple[str, float]]  # each with its sureness
     reason: str | None  # why there is none
-
-
-class _Claim(NamedTuple):
-    """It holds where a caption of `captions` suits a crop better than all of `others`."""
-
-    captions: Sequence[str]
-    others: Sequence[str]
-    slack: float = CLAIM_SLACK
 
 
 @dataclass(frozen=True)
@@ -192,13 +177,12 @@ class Verifier:
                 return "not_true"
             if is_boxed and fit >= 1:
                 left = [k for k, rival in zip(left, rival_fits, strict=True) if rival > -1]
-        excluded = torch.zeros(len(left), dtype=torch.bool)
-        for claim in _claims(phrase, is_named):
-            margins = self._margins(claim, [stimulus, *left])
-            if margins[0] < -claim.slack:
+        for claim in claims_of(phrase, is_named):
+            margin, *rivals = self._margins(claim, [stimulus, *left])
+            if margin < claim.least:
                 return "not_true"
-            excluded |= margins[1:] < -FALSE_BY
-        return None if excluded.all() else "ambiguous"
+            left = [k for k, m in zip(left, rivals, strict=True) if not claim.is_false(m, margin)]
+        return "ambiguous" if left else None
 
     def _is_around(
         self, relation: Relation, phrase: Phrase, stimulus: Stimulus, is_boxed: bool
@@ -208,14 +192,14 @@ class Verifier:
             return True
         x, y, w, h = stimulus.box
         wider = clipped_box((x - w, y - h, 3 * w, 3 * h), *stimulus.picture.size)
-        claim = _Claim([f"{phrase.noun} near {relation.landmark}"], [f"{phrase.noun}"])
-        margin = self._margins(claim, [replace(stimulus, box=wider or stimulus.box)])
-        return bool(margin >= -LANDMARK_SLACK)
+        claim = landmark_claim(phrase, relation.landmark)
+        (margin,) = self._margins(claim, [replace(stimulus, box=wider or stimulus.box)])
+        return margin >= claim.least
 
-    def _margins(self, claim: _Claim, group: Sequence[Stimulus]) -> Tensor:
+    def _margins(self, claim: Claim, group: Sequence[Stimulus]) -> list[float]:
         logits = self.listener.logits(group, [*claim.captions, *claim.others])
         claimed, others = logits.split([len(claim.captions), len(claim.others)])
-        return claimed.amax(0) - others.amax(0)
+        return (claimed.amax(0) - others.amax(0)).tolist()
 
     def _understood(self, phrase: Phrase, group: Sequence[Stimulus]) -> float:
         if len(group) == 1:
@@ -261,22 +245,6 @@ def _is_called(name: str, kind: str, is_named: bool) -> bool:
     """The user's classes exclude each other, unless one is part of another's name: "bear"."""
     name, kind = name.lower(), kind.lower()
     return f" {name}".endswith(f" {kind}") or (not is_named and are_alike(name, kind))
-
-
-def _claims(phrase: Phrase, is_named: bool) -> Iterator[_Claim]:
-    bare, noun = phrase.without_places(), phrase.noun or ""
-    if is_person(noun) and not is_named:
-        if sex := SEX_OF.get(noun):
-            male, female = ("man", "boy"), ("woman", "girl")
-            yield _Claim(male, female) if sex == "man" else _Claim(female, male)
-        if noun in CHILD_WORDS:
-            yield _Claim(("boy", "girl", "baby"), ("man", "woman"))
-        noun = PERSON
-    plain = Phrase(tuple(w for w in bare.before if w not in ARTICLES), noun, bare.after)
-    for others in plain.recoloured():
-        yield _Claim([plain.text], [other.text for other in others])
-    if set(plain.looks) - set(BASIC_COLOURS):
-        yield _Claim([plain.text], [noun], slack=EXTRA_SLACK)  # the words must add something
 
 
 def _gist(phrase: Phrase) -> frozenset[str]:
