@@ -38,7 +38,7 @@ _RELATIONS = TIES | ORDINALS
 _STRESS = "far|very|most|side|edge"
 _PLACE = rf"(?:(?:{_STRESS}) )*(?:{'|'.join(PLACE_OF)}) (?:(?:{_STRESS}|hand|row|end) )*"
 _WHERE = re.compile(
-    rf"(?<= )(?:(?:on|in|at|to) (?:the )?)?(?:{_PLACE})+"
+    rf"(?<= )(?:(?:on|in|at|to|near|towards?) (?:the )?)?(?:{_PLACE})+"
     rf"(?:(?:to|of|from) (?:the )?(?:{'|'.join(sorted(VIEWPOINTS))}) )?"
 )
 # As in "red top", "his left hand", "with a small dog", "facing right" and "back of a chair".
@@ -240,7 +240,7 @@ class Phrase:
             (self.noun and is_someone(self.noun) and not _may_lead(bare.before, self.noun))
             or (is_about_someone and judging_words().intersection(every))
             or (len(set(content)) < len(content) and len(words) < _SHORT)
-            or _UNCHECKED.intersection((*phrase.before, *{*phrase.after} - {"other"}))
+            or _UNCHECKED.intersection((*bare.before, *{*bare.after} - {"other"}))
             or _OF_THE_TASK.search(phrase.without_places().text)
             or (rank and set(bare.before) - ARTICLES)  # which of the red ones, or of all?
             or LINKS.intersection((*bare.before[:1], *bare.before[-1:] * (not is_amount)))

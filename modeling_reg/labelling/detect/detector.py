@@ -99,8 +99,9 @@ class Detector:
         large = [d for d in detections if not self._is_tiny(d.bbox, image)]
         large = large[: min(sure, 5 * MOST_PROPOSALS) + MOST_PROPOSALS]
         referents = [cast(Referent, {"image": image, "bbox": d.bbox}) for d in large]
+        names = [*map(_plain, self.classes)]
         beliefs = {
-            detection: beliefs_in([*map(_plain, self.classes)], stimulus, self.listener())
+            detection: beliefs_in(names, stimulus, self.listener(), is_sought=True)
             for detection, stimulus in zip(large, open_stimuli(referents), strict=True)
         }
         named = (self._named(detection, beliefs.get(detection, ())) for detection in detections)

@@ -107,17 +107,23 @@ def is_guessed(referent: Referent) -> bool:
 
 
 def beliefs_in(
-    names: Sequence[str], stimulus: Stimulus, listener: EmbeddingListener
+    names: Sequence[str], stimulus: Stimulus, listener: EmbeddingListener, is_sought: bool = False
 ) -> list[float]:
-    """For each class, the listener's probability that the box shows such a thing."""
+    """For each class, the listener's probability that the box shows such a thing.
+
+    A class `is_sought` if no detector has vouched for it. Its words must then fit the crop, too:
+    else any would pass for a crop that shows nothing clearly.
+    """
     logits = listener.kind_logits(stimulus, [kind.caption for kind in kinds()])
     beliefs = {name: logits.softmax(0)[_kinds_called(name)].sum() for name in names}
     # The list may have one under another word, so its words are compared with the likeliest kinds'.
     if unlisted := [name for name in names if not _kinds_called(name)]:
         rivals = [kinds()[index].words[0] for index in logits.topk(RIVALS).indices]
         named = listener.logits([stimulus], [*unlisted, *rivals])[:, 0]
-        leads = named[:-RIVALS] - named[-RIVALS:].max()
-        beliefs |= zip(unlisted, (leads + KIND_SLACK).sigmoid(), strict=True)
+        leads = named[:-RIVALS] - named[-RIVALS:].max() + KIND_SLACK
+        if is_sought:
+            leads = leads.minimum(named[:-RIVALS] - listener.config.fits_above)
+        beliefs |= zip(unlisted, leads.sigmoid(), strict=True)
     return [float(beliefs[name]) for name in names]
 
 

@@ -9,7 +9,6 @@ import httpx2
 import tenacity
 from anyio.from_thread import start_blocking_portal
 from huggingface_hub import AsyncInferenceClient, InferenceTimeoutError
-from huggingface_hub.errors import HfHubHTTPError
 
 from modeling_reg.core.errors import InputError
 from modeling_reg.speakers.options import SERVER_KEY, ServerOptions
@@ -51,7 +50,9 @@ class Server:
         client = _Client(
             base_url=self.url, api_key=self._key or "none", timeout=self.options.timeout
         )
-        client.connections = httpx2.AsyncClient(trust_env=self.url.startswith("https"))
+        client.connections = httpx2.AsyncClient(
+            trust_env=self.url.startswith("https"), event_hooks={"response": [_check_status]}
+        )
         places = asyncio.Semaphore(self.options.requests)
         try:
             async with client.connections, asyncio.TaskGroup() as group:
@@ -74,7 +75,7 @@ class Server:
                 output: Any = await retrying(client.chat_completion, model=self.model, **request)
             choice = output.choices[0]
             text = self._without_key((choice.message.content or "").strip())
-        except (HfHubHTTPError, InferenceTimeoutError, httpx2.HTTPError) as error:
+        except (InferenceTimeoutError, httpx2.HTTPError) as error:
             raise InputError(self._refusal(error)) from None
         except (ValueError, TypeError, LookupError, AttributeError):
             raise InputError(
@@ -85,7 +86,7 @@ class Server:
         return Answer(text, choice.finish_reason != "length")
 
     def _may_pass(self, error: BaseException) -> bool:
-        if isinstance(error, HfHubHTTPError):
+        if isinstance(error, httpx2.HTTPStatusError):
             return error.response.status_code in _PASSING
         is_lost = isinstance(error, httpx2.TransportError) and self._has_answered
         return is_lost or isinstance(error, InferenceTimeoutError)
@@ -97,7 +98,7 @@ class Server:
                 f"{self.url} gave no answer in {self.options.timeout:g} seconds, {1 + RETRIES} "
                 f"times. Raise --server-timeout, or lower --server-requests.{again}"
             )
-        if not isinstance(error, HfHubHTTPError | httpx2.HTTPStatusError):
+        if not isinstance(error, httpx2.HTTPStatusError):
             cause = self._without_key(str(error) or type(error).__name__)
             return f"{self.url} cannot be reached ({cause}). Check that the server runs.{again}"
         response, status = error.response, error.response.status_code
@@ -117,6 +118,12 @@ class Server:
     def _without_key(self, text: str) -> str:
         """Servers repeat a wrong one."""
         return text.replace(self._key, "[key]") if len(self._key) > 7 else text
+
+
+async def _check_status(response: httpx2.Response) -> None:
+    """Before the client does, which passes a redirect and expects the Hub's form of an error."""
+    await response.aread()
+    response.raise_for_status()
 
 
 def _wait(state: Any) -> float:

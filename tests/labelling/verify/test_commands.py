@@ -166,7 +166,9 @@ def test_mistakes_are_refused_with_their_remedy(generate, detected, untrained_fo
     for options, message in [
         (["--data", "photos"], "--detect"),
         ([*detected], "--skip-bad"),
-        ([*detected, "--skip-bad", "--detect-class", "trafic light"], "mean traffic_light?"),
+        ([*detected, "--skip-bad", "--detect-class", "starfish"], "finds no starfish"),
+        ([*detected, "--detect-class", " , "], "has no word"),
+        ([*detected, "--detect-class", "x" * 201], "shorter"),
         ([*detected, "--skip-bad", "--detect-class", "traffic light"], "finds no traffic_light"),
         ([*detected, "--split", "val"], "--split does not apply"),
         ([*data, "--detect", "--detector", untrained_folder], "not a detector"),
@@ -220,6 +222,8 @@ def test_describe_detects(generate, refexp, untrained_folder, detector, inject):
 
 def test_detecting_keeps_no_kernels_and_leaves_them_on_for_the_speaker(detector):
     finder, during = Detector(DetectOptions(True, str(detector)), "cpu"), []
-    finder.model.register_forward_hook(lambda *_: during.append(torch.backends.mkldnn.enabled))
+    finder.network.model.register_forward_hook(
+        lambda *_: during.append(torch.backends.mkldnn.enabled)
+    )
     finder.find(painted([(LEFT, "red")]))
     assert (during, torch.backends.mkldnn.enabled) == ([False], True)

@@ -31,7 +31,7 @@ TWINS = [(LEFT, "red", "car"), (RIGHT, "red", "car")]
         (TWINS, ["red car", "right car", "blue car on left", "left car"], ["left car"]),
         (TWINS, ["red car", "car"], "ambiguous"),
         (TWINS, ["right car", "blue car"], "not_true"),
-        (TWINS, ["left one", "second car from right"], "no_kind"),
+        (TWINS, ["left one", "car that is not blue"], "no_kind"),
         (TWINS, [], "no_kind"),
         (TWINS, ["left car", "left dog", "left pizza"], "unsure_of_kind"),
         (TWINS[:1], ["red car on the left"], ["red car"]),
@@ -42,6 +42,40 @@ TWINS = [(LEFT, "red", "car"), (RIGHT, "red", "car")]
 )
 def test_known_answers(things, texts, wanted):
     assert choose(things, texts) == wanted
+
+
+ROW = [(box, "red", "car") for box in (MIDDLE, LEFT, RIGHT)]
+BY_A_DOG = [*TWINS, ((55, 30, 30, 40), "green", "dog")]
+
+
+@pytest.mark.parametrize(
+    ("things", "text", "wanted"),
+    [
+        (ROW, "the second car from the left", None),
+        (ROW, "third car from right", "not_true"),
+        (ROW, "car to the left of another car", "ambiguous"),
+        (BY_A_DOG, "the car to the left of the dog", None),
+        (BY_A_DOG, "a red car parked next to a dog", None),
+        (BY_A_DOG, "car right of the dog", "not_true"),
+        (BY_A_DOG, "the car to the left of the blue dog", "not_true"),
+        (BY_A_DOG, "the car next to a tree", "ambiguous"),  # which nobody boxed
+        (TWINS[:1], "the car next to a tree", None),
+        (TWINS[:1], "the car next to a blue tree", "not_true"),
+        (TWINS[:1], "a red car with a small dent in its right door", None),
+        (TWINS[:1], "a blue car with a small dent in its right door", "not_true"),
+        (TWINS[:1], "the car that is facing right with its doors wide open", None),
+        (TWINS, "the car that is facing left with its doors wide open", "ambiguous"),
+        (TWINS, "the red car with its doors wide open on the left of the picture", None),
+        (TWINS[:1], "the car in the red box", "no_kind"),
+    ],
+)
+def test_long_expressions_are_judged_by_what_they_claim(things, text, wanted):
+    assert choose(things, [text]) == (wanted or [text])
+
+
+def test_no_place_tells_a_box_from_one_that_mostly_is_the_same():
+    tables = [((0, 0, 140, 100), "red", "car"), ((0, 0, 200, 100), "red", "car")]
+    assert choose(tables, ["left car"]) == "ambiguous"
 
 
 def test_several_for_a_box_really_differ():

@@ -13,6 +13,9 @@ from modeling_reg.text.phrases import Phrase
         ("man white shirt", "man", set(), ("white", "shirt")),
         ("woman in red top", "woman", set(), ("red", "top")),
         ("zebra closest to us", "zebra", {"front"}, ()),
+        ("chair to the left of the red table", "chair", set(), ()),
+        ("tall man waving his left hand", "man", {"tall"}, ("waving", "his", "left", "hand")),
+        ("skier in red jacket near the top", "skier", {"top"}, ("red", "jacket")),
         ("left one", None, {"left"}, ("one",)),
     ],
 )
@@ -26,7 +29,8 @@ def test_what_a_phrase_claims(text, noun, places, looks):
 @pytest.mark.parametrize(
     "text",
     [
-        "second bottle from left", "dog next to the man", "chair left of table", "man in",
+        "second bottle", "dog next to the", "second red cup from left", "man in", "asian skier",
+        "woman with dark skin", "dog that is bigger than the cat", "left of pizza",
         "red shirt in red", "dark man on left", "white guy", "toast girl on left",
     ],
 )  # fmt: skip
@@ -51,6 +55,10 @@ def test_what_neither_a_crop_nor_a_box_can_confirm(text):
         ("blue triangle near the dog", "ring", "blue ring near the dog"),
         ("second triangle from left", "ring", "second ring from left"),
         ("second from left bottle", "flask", "second from left flask"),
+        ("left screen", "tvmonitor", "left tv monitor"),
+        ("left table", "DiningTable", "left dining table"),
+        ("cat on a couch", "couch", "couch"),
+        ("zebra behind another zebra", "zebra", "zebra behind another zebra"),
         ("", "Straßenbahn", "straßenbahn"),
     ],
 )
