@@ -2,8 +2,10 @@
 
     python benchmarks/generate_memory.py [--model FOLDER] [--rows 500]
     python benchmarks/generate_memory.py --photographs FOLDER [--keep FOLDER] [-- OPTIONS]
+    python benchmarks/generate_memory.py --photographs FOLDER --against CHECKOUT
 
-With --photographs it is the README's command, on a tenth of them and then on all.
+With --photographs it is the README's command, on a tenth of them and then on all. With
+--against it runs on all, with another checkout's code and then with this one's.
 """
 
 import os
@@ -16,14 +18,16 @@ from typing import Annotated
 
 import typer
 
+HERE = Path(__file__).parents[1]
 MEGABYTE = 2**20 if sys.platform == "darwin" else 2**10  # in the unit of ru_maxrss
 
 
-def run(options: list[str], folder: Path) -> tuple[float, float]:
+def run(options: list[str], folder: Path, checkout: Path = HERE) -> tuple[float, float]:
     """Megabytes and CPU seconds of one run from an empty cache, so that reading counts too."""
-    command = [sys.executable, "-m", "modeling_reg", "generate", *options]
+    command = [sys.executable, "-P", "-m", "modeling_reg", "generate", *options]
     command += ["--output", str(folder / "out.jsonl")]
-    process = subprocess.Popen(command, env={**os.environ, "REFEXP_CACHE": str(folder / "cache")})
+    places = {"REFEXP_CACHE": str(folder / "cache"), "PYTHONPATH": str(checkout.resolve())}
+    process = subprocess.Popen(command, env={**os.environ, **places})
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"refexp generate {' '.join(options)} failed.")
@@ -47,24 +51,26 @@ def main(
     rows: int = 500,
     photographs: Path | None = None,
     keep: Path | None = None,
+    against: Path | None = None,
 ) -> None:
     files = sorted(photographs.iterdir()) if photographs else []
     if photographs and len(files) < 10:
         raise SystemExit(f"{photographs} holds {len(files)} files. Give at least ten photographs.")
     fewest, results = len(files) // 10 if photographs else rows, []
     more = [*(options or []), *(["--model", model] if model else [])]
-    with tempfile.TemporaryDirectory() as scratch:
-        for count in (fewest, 10 * fewest):
-            folder = (keep or Path(scratch)) / str(count)
-            data = on_photographs(files[:count], folder / "photos") if files else on_scenes(count)
-            results.append(run(data + more, folder))
-    few, many = results
+    runs = [(10 * fewest, against) if against else (fewest, HERE), (10 * fewest, HERE)]
     print(
         f"| {'Photographs' if files else 'Rows'} | Peak memory, MB | CPU seconds |\n|---|---|---|"
     )
-    print(f"| {fewest:,} | {few[0]:.0f} | {few[1]:.1f} |")
-    print(f"| {10 * fewest:,} | {many[0]:.0f} | {many[1]:.1f} |")
-    print(f"| Ratio | {many[0] / few[0]:.2f} | {many[1] / few[1]:.1f} |")
+    with tempfile.TemporaryDirectory() as scratch:
+        for number, (count, checkout) in enumerate(runs):
+            folder = (keep or Path(scratch)) / str(number)
+            data = on_photographs(files[:count], folder / "photos") if files else on_scenes(count)
+            results.append(run(data + more, folder, checkout))
+            label = f"{count:,}" + f", with {checkout.name}" * (checkout != HERE)
+            print("| {} | {:.0f} | {:.1f} |".format(label, *results[-1]), flush=True)
+    first, second = results
+    print(f"| Ratio | {second[0] / first[0]:.2f} | {second[1] / first[1]:.2f} |")
 
 
 if __name__ == "__main__":

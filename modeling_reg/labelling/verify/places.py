@@ -54,12 +54,12 @@ class Places:
             for place in {*places} - {"corner"}
         )
 
-    def rule_out(self, places: Collection[str], box: Box, other: Box) -> bool:
+    def rule_out(self, places: Collection[str], box: Box, other: Box, by: float = 1) -> bool:
         """The box clearly leads in one, and is not far behind in any. Two boxes that share half of
         their area may well be one object, which no place tells from itself.
         """
         leads = [self._lead(place, box, other) for place in sorted({*places} - {"corner"})]
-        return max(leads, default=0) >= 1 and sum(leads) >= 1 and overlap(box, other) < 0.5
+        return max(leads, default=0) >= by and sum(leads) >= by and overlap(box, other) < 0.5
 
     def has_rank(self, rank: Rank, box: Box, kin: Sequence[Box]) -> bool:
         """Only where no other is nearly level with it."""

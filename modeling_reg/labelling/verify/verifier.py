@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -40,6 +41,7 @@ from modeling_reg.text.word_lists import (
 
 SAME_OBJECT = 0.9  # IoU from which two boxes of one category are one object, annotated twice
 TINY = 0.1  # of the target's area: people pass over another object that is smaller
+BEYOND_DOUBT = 2  # clear leads in place, by which another object is no rival for the listener
 KIN_SLACK = 4.0  # in SigLIP's logits: an object without a category is kin unless so far behind
 
 
@@ -51,6 +53,13 @@ class Candidate(NamedTuple):
 class Verification(NamedTuple):
     kept: list[tuple[str, float]]  # each with its sureness
     reason: str | None  # why there is none
+
+
+class _Scene(NamedTuple):
+    target: Stimulus
+    kin: Sequence[Stimulus]  # the other objects that its noun alone might mean
+    others: Sequence[Stimulus]  # with those
+    is_named: bool  # by its class
 
 
 @dataclass(frozen=True)
@@ -79,7 +88,7 @@ class Verifier:
             return Verification([], "unsure_of_kind")
         others = _others(stimulus)
         kin = self._kin(stimulus, others, kind, bool(name)) if kind else []
-        group = [stimulus, *(kin if name else others)]
+        scene = _Scene(stimulus, kin, others, bool(name))
         reason, kept, gists = "no_kind", [], set()
         if not kin:  # it needs no place, unless only the listener says that it is alone
             is_sure = (
@@ -93,14 +102,13 @@ class Verifier:
             is_of_kind = phrase.noun and kind and are_alike(phrase.noun, kind)
             if not (is_of_kind and phrase.can_be_checked) or _gist(phrase) in gists:
                 continue
-            fault = self._fault(phrase, stimulus, kin, others, bool(name))
-            sureness = 0.0 if fault else belief * self._understood(phrase, group)
-            if not fault and sureness >= self.options.threshold:
+            fault, sureness = self._judged(phrase, scene, belief)
+            if not fault:
                 kept.append((phrase.text, round(sureness, 4)))
                 gists.add(_gist(phrase))
                 if len(kept) == self.options.per_box:
                     break
-            reason = max(reason, fault or "ambiguous", key=list(REASONS).index)
+            reason = max(reason, fault or reason, key=list(REASONS).index)
         return Verification(kept, None if kept else reason)
 
     def _kind(
@@ -150,50 +158,37 @@ class Verifier:
             kin += [other for other, logit in zip(unknown, logits, strict=True) if logit > least]
         return kin
 
-    def _fault(
-        self,
-        phrase: Phrase,
-        stimulus: Stimulus,
-        kin: Sequence[Stimulus],
-        others: Sequence[Stimulus],
-        is_named: bool,
-    ) -> str | None:
-        """The boxes are asked first, since each new caption costs a pass of the text tower."""
-        places, box, kin_boxes = Places(*stimulus.picture.size), stimulus.box, [k.box for k in kin]
-        rank, phrase = phrase.unranked()
-        if rank and not places.has_rank(rank, box, kin_boxes):
-            return "not_true"
-        if not places.are_true(phrase.places, box, kin_boxes):
-            return "not_true"
-        left = [k for k in kin if not (rank or places.rule_out(phrase.places, box, k.box))]
-        for relation in relations_in(phrase.relations):
-            boxed = _landmarks(relation, [stimulus, *others])
-            fit, *rival_fits = (
-                places.relation(relation.place, member.box, [b for b in boxed if b != member.box])
-                for member in (stimulus, *left)
-            )
-            is_boxed = math.isfinite(fit)
-            if (is_boxed and fit <= 0) or not self._is_around(relation, phrase, stimulus, is_boxed):
-                return "not_true"
-            if is_boxed and fit >= 1:
-                left = [k for k, rival in zip(left, rival_fits, strict=True) if rival > -1]
-        for claim in claims_of(phrase, is_named):
-            margin, *rivals = self._margins(claim, [stimulus, *left])
+    def _judged(self, phrase: Phrase, scene: _Scene, belief: float) -> tuple[str | None, float]:
+        """Its fault, if it has one, and its sureness. The cheapest checks come first, since each
+        new crop or caption costs a pass of a tower.
+        """
+        left, bare = _left_by_boxes(phrase, scene), phrase.unranked()[1]
+        if left is None:
+            return "not_true", 0
+        claims = [*claims_of(bare, scene.is_named)]
+        if left and not claims:
+            return "ambiguous", 0
+        if (sureness := belief * self._understood(phrase, scene)) < self.options.threshold:
+            return "ambiguous", 0
+        for claim in claims:
+            margin, *rivals = self._margins(claim, [scene.target, *left])
             if margin < claim.least:
-                return "not_true"
+                return "not_true", 0
             left = [k for k, m in zip(left, rivals, strict=True) if not claim.is_false(m, margin)]
-        return "ambiguous" if left else None
+        if left:
+            return "ambiguous", 0
+        if not all(self._is_around(r, phrase, scene) for r in relations_in(phrase.relations)):
+            return "not_true", 0
+        return None, sureness
 
-    def _is_around(
-        self, relation: Relation, phrase: Phrase, stimulus: Stimulus, is_boxed: bool
-    ) -> bool:
+    def _is_around(self, relation: Relation, phrase: Phrase, scene: _Scene) -> bool:
         """Whether the listener finds the landmark, as it is described, in a wider crop."""
-        if is_boxed and not Phrase.of(relation.landmark).looks:
+        if _landmarks(relation, scene.others) and not Phrase.of(relation.landmark).looks:
             return True
-        x, y, w, h = stimulus.box
-        wider = clipped_box((x - w, y - h, 3 * w, 3 * h), *stimulus.picture.size)
-        claim = landmark_claim(phrase, relation.landmark)
-        (margin,) = self._margins(claim, [replace(stimulus, box=wider or stimulus.box)])
+        target, claim = scene.target, landmark_claim(phrase, relation.landmark)
+        x, y, w, h = target.box
+        wider = clipped_box((x - w, y - h, 3 * w, 3 * h), *target.picture.size)
+        (margin,) = self._margins(claim, [replace(target, box=wider or target.box)])
         return margin >= claim.least
 
     def _margins(self, claim: Claim, group: Sequence[Stimulus]) -> list[float]:
@@ -201,11 +196,41 @@ class Verifier:
         claimed, others = logits.split([len(claim.captions), len(claim.others)])
         return (claimed.amax(0) - others.amax(0)).tolist()
 
-    def _understood(self, phrase: Phrase, group: Sequence[Stimulus]) -> float:
+    def _understood(self, phrase: Phrase, scene: _Scene) -> float:
+        """The listener's probability for the target, among those that its places leave in doubt."""
+        target, places = scene.target, Places(*scene.target.picture.size)
+        rivals = scene.kin if scene.is_named else scene.others
+        far_behind = partial(
+            places.rule_out, phrase.unranked()[1].places, target.box, by=BEYOND_DOUBT
+        )
+        group = [target, *(other for other in rivals if not far_behind(other.box))]
         if len(group) == 1:
             return 1.0
         (scores,), _ = self.listener.score_boxes(group, [phrase.text])
         return float(torch.tensor(scores).softmax(0)[0])
+
+
+def _left_by_boxes(phrase: Phrase, scene: _Scene) -> list[Stimulus] | None:
+    """The kin that its places, rank and relations do not rule out. None if one of them is false."""
+    target, places = scene.target, Places(*scene.target.picture.size)
+    (rank, phrase), boxes = phrase.unranked(), [other.box for other in scene.kin]
+    if not places.are_true(phrase.places, target.box, boxes):
+        return None
+    if rank and not places.has_rank(rank, target.box, boxes):
+        return None
+    left = [k for k in scene.kin if not (rank or places.rule_out(phrase.places, target.box, k.box))]
+    for relation in relations_in(phrase.relations):
+        if not _landmarks(relation, scene.others):  # which nobody boxed
+            continue
+        boxed = _landmarks(relation, [target, *scene.others])
+        fit, *rivals = (
+            places.relation(relation.place, member.box, [b for b in boxed if b != member.box])
+            for member in (target, *left)
+        )
+        if fit <= 0:
+            return None
+        left = [k for k, rival in zip(left, rivals, strict=True) if fit < 1 or rival > -1]
+    return left
 
 
 def _of_the_likelier_sex(phrases: Sequence[Phrase], odds: Sequence[float]) -> list[Phrase]:
