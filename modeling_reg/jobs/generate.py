@@ -67,6 +67,9 @@ def generate_file(options: GenerateOptions) -> None:
         output.write(map(tally.add, _finished_rows(chunks, is_verified)), generation.job.selection)
         chunks.discard()
     _report(tally, output.rows, is_verified)
+    is_unsure = tally.reasons["unsure_of_kind"] or tally.flags["doubted_category"]
+    if is_unsure and generation.about.get("detector") and not options.detecting.classes:
+        logger.info("If the photographs show kinds that COCO lacks, name them with --detect-class.")
     output.conclude()
 
 

@@ -106,6 +106,11 @@ def is_guessed(referent: Referent) -> bool:
     return is_scored or "detector_score" in referent or "detectorscore" in columns
 
 
+def likeliest_kinds(stimulus: Stimulus, listener: EmbeddingListener) -> list[str]:
+    logits = listener.kind_logits(stimulus, [kind.caption for kind in kinds()])
+    return [kinds()[index].words[0] for index in logits.topk(RIVALS).indices]
+
+
 def beliefs_in(
     names: Sequence[str], stimulus: Stimulus, listener: EmbeddingListener, is_sought: bool = False
 ) -> list[float]:
@@ -118,8 +123,7 @@ def beliefs_in(
     beliefs = {name: logits.softmax(0)[_kinds_called(name)].sum() for name in names}
     # The list may have one under another word, so its words are compared with the likeliest kinds'.
     if unlisted := [name for name in names if not _kinds_called(name)]:
-        rivals = [kinds()[index].words[0] for index in logits.topk(RIVALS).indices]
-        named = listener.logits([stimulus], [*unlisted, *rivals])[:, 0]
+        named = listener.logits([stimulus], [*unlisted, *likeliest_kinds(stimulus, listener)])[:, 0]
         leads = named[:-RIVALS] - named[-RIVALS:].max() + KIND_SLACK
         if is_sought:
             leads = leads.minimum(named[:-RIVALS] - listener.config.fits_above)

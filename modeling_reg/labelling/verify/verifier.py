@@ -16,6 +16,7 @@ from modeling_reg.labelling.verify.categories import (
     RIVALS,
     beliefs_in,
     is_guessed,
+    likeliest_kinds,
     renamed,
 )
 from modeling_reg.labelling.verify.claims import Claim, claims_of, landmark_claim
@@ -26,7 +27,7 @@ from modeling_reg.text.nouns import (
     PERSON,
     are_alike,
     is_noun,
-    is_person,
+    is_someone,
     name_of,
     true_names,
     worn_words,
@@ -41,6 +42,7 @@ from modeling_reg.text.word_lists import (
 
 SAME_OBJECT = 0.9  # IoU from which two boxes of one category are one object, annotated twice
 TINY = 0.1  # of the target's area: people pass over another object that is smaller
+MAY_BE_SOMEONE = 0.05  # the listener's probability for a person
 BEYOND_DOUBT = 2  # clear leads in place, by which another object is no rival for the listener
 KIN_SLACK = 4.0  # in SigLIP's logits: an object without a category is kin unless so far behind
 
@@ -99,7 +101,7 @@ class Verifier:
             phrases = [p.without_places() if has_side_word(p.text) else p for p in phrases]
             phrases = [phrase for phrase in phrases if not has_side_word(phrase.text)]
         for phrase in dict.fromkeys(phrases):
-            is_of_kind = phrase.noun and kind and are_alike(phrase.noun, kind)
+            is_of_kind = phrase.noun and kind and are_alike(_kind_of(phrase.noun), kind)
             if not (is_of_kind and phrase.can_be_checked) or _gist(phrase) in gists:
                 continue
             fault, sureness = self._judged(phrase, scene, belief)
@@ -116,11 +118,10 @@ class Verifier:
     ) -> tuple[str | None, float]:
         """The noun that the speaker believes in most, and how much; 0 if the listener objects."""
         mass: dict[str, float] = defaultdict(float)
-        has_person = any(is_person(phrase.noun) for phrase in phrases)
+        has_person = any(phrase.noun and is_someone(phrase.noun) for phrase in phrases)
         for phrase, weight in zip(phrases, odds, strict=True):
             if noun := phrase.noun:
-                is_someone = is_person(noun) or (has_person and noun in worn_words())
-                mass[PERSON if is_someone else noun] += weight
+                mass[PERSON if has_person and noun in worn_words() else _kind_of(noun)] += weight
         if not sum(mass.values()):
             return None, 0
         shares = {
@@ -129,12 +130,15 @@ class Verifier:
         }
         kind = max(mass, key=lambda noun: (shares[noun], mass[noun]))
         belief = shares[kind] / sum(mass.values())
+        if belief < self.options.threshold:
+            return kind, belief
+        # On a person SigLIP prefers whatever they wear or hold, so there it has little say.
+        if kind == PERSON and beliefs_in([kind], stimulus, self.listener)[0] >= MAY_BE_SOMEONE:
+            return kind, belief
         rivals = [noun for noun in mass if not are_alike(noun, kind)][:RIVALS]
-        if belief >= self.options.threshold and rivals and kind != PERSON:
-            # On a person SigLIP prefers whatever they wear or hold, so it has no say there.
-            kind_logit, *logits = self.listener.logits([stimulus], [kind, *rivals])[:, 0].tolist()
-            belief *= kind_logit >= max(logits) - KIND_SLACK
-        return kind, belief
+        rivals += likeliest_kinds(stimulus, self.listener)[:1]  # all candidates may agree and err
+        kind_logit, *logits = self.listener.logits([stimulus], [kind, *rivals])[:, 0].tolist()
+        return kind, belief * (kind_logit >= max(logits) - KIND_SLACK)
 
     def _kin(
         self, stimulus: Stimulus, others: Sequence[Stimulus], kind: str, is_named: bool
@@ -208,6 +212,10 @@ class Verifier:
             return 1.0
         (scores,), _ = self.listener.score_boxes(group, [phrase.text])
         return float(torch.tensor(scores).softmax(0)[0])
+
+
+def _kind_of(noun: str) -> str:
+    return PERSON if is_someone(noun) else noun
 
 
 def _left_by_boxes(phrase: Phrase, scene: _Scene) -> list[Stimulus] | None:

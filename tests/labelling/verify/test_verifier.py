@@ -1,6 +1,7 @@
 """The verifier, with a listener whose every judgement is known."""
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -71,6 +72,24 @@ BY_A_DOG = [*TWINS, ((55, 30, 30, 40), "green", "dog")]
 )
 def test_long_expressions_are_judged_by_what_they_claim(things, text, wanted):
     assert choose(things, [text]) == (wanted or [text])
+
+
+def test_a_noun_on_which_all_candidates_agree_must_suit_the_listener():
+    class SeesADog(ColourListener):
+        def logits(self, group, things):
+            return torch.tensor([[9.0 * (thing == "dog")] for thing in things])
+
+    (stimulus,) = open_stimuli([{"image": painted([(LEFT, "red")]), "bbox": LEFT, "objects": []}])
+    stimulus.referent["category"] = None
+    verifier = Verifier(SeesADog(), VerifyOptions(verify=True))
+    reasons = [
+        verifier.choose(stimulus, [Candidate(n, 0)], False)[1] for n in ("dog", "clock", "man")
+    ]
+    assert reasons == [None, "unsure_of_kind", "unsure_of_kind"]
+
+
+def test_a_role_is_a_person():
+    assert choose([(LEFT, "red", "person")], ["a skier in red", "a person"]) == ["a skier in red"]
 
 
 def test_no_place_tells_a_box_from_one_that_mostly_is_the_same():
