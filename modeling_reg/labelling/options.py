@@ -16,7 +16,7 @@ from modeling_reg.decoding.settings import Decoding
 DETECTION = "Detection"
 DETECTOR = "facebook/detr-resnet-50"
 OPEN_DETECTOR = "google/owlv2-base-patch16-ensemble"
-MIN_SIZE = 64  # pixels: of a smaller crop, the listener often confirms a wrong class
+MIN_SIZE = 80  # pixels: few smaller boxes keep an expression, and many are false detections
 MOST_CLASSES, LONGEST_CLASS = 2000, 200
 
 TRAINING = "Expressions for training"

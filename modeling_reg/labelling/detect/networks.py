@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_weights
 from torchvision.ops import box_convert
 from transformers import (
     MODEL_FOR_OBJECT_DETECTION_MAPPING,
@@ -26,7 +28,7 @@ from modeling_reg.labelling.options import DETECTOR
 from modeling_reg.listeners.embedding.listener import photo_of
 
 # Scores from a softmax over the classes run higher than those from a sigmoid for each.
-_THRESHOLDS = {"detr": 0.8, "yolos": 0.8, "table-transformer": 0.8}
+_THRESHOLDS = {"detr": 0.9, "yolos": 0.8, "table-transformer": 0.8}
 _DETR_SIZE = {"shortest_edge": 480, "longest_edge": 1333}  # the smallest that it was trained on
 
 
@@ -80,6 +82,16 @@ def _proposals(result: dict[str, Tensor]) -> Proposals:
     return Proposals(*(result[key].cpu() for key in ("boxes", "scores", "labels")))
 
 
+def _fold_batch_norms(model: Any) -> None:
+    """In DETR's ResNet each follows its convolution, and costs a sixth of the time on a CPU."""
+    for block in [*model.modules()]:
+        for (_, conv), (name, norm) in pairwise([*block.named_children()]):
+            if isinstance(conv, nn.Conv2d) and hasattr(norm, "running_var"):
+                statistics = norm.running_mean, norm.running_var, 1e-5, norm.weight, norm.bias
+                conv.weight, conv.bias = fuse_conv_bn_weights(conv.weight, conv.bias, *statistics)
+                setattr(block, name, nn.Identity())
+
+
 class ClosedNetwork(Network):
     auto_model, auto_processor = AutoModelForObjectDetection, AutoImageProcessor
     usual_threshold = 0.5
@@ -91,6 +103,7 @@ class ClosedNetwork(Network):
             self.processor = type(self.processor).from_dict(
                 self.processor.to_dict(), size=_DETR_SIZE
             )
+            _fold_batch_norms(self.model)
 
     def propose(self, image: Image.Image, least: float) -> Proposals:
         outputs = self._run(self.processor(images=[image], return_tensors="pt"))

@@ -9,6 +9,7 @@ from skimage import data
 from modeling_reg.core.boxes import overlap
 from modeling_reg.core.errors import InputError
 from modeling_reg.labelling.detect.networks import load_network
+from modeling_reg.labelling.options import DETECTOR
 
 CPU = torch.device("cpu")
 PICTURE = Image.fromarray(data.chelsea()).resize((96, 48))
@@ -97,6 +98,22 @@ def test_owlv2s_boxes_are_of_the_padded_square(tmp_path):
     assert set(labels.tolist()) <= network.labels.keys()
     with pytest.raises(InputError, match="Add --detect-class"):
         load_network(str(tmp_path), [], CPU)
+
+
+@pytest.mark.hub
+@torch.no_grad()
+def test_the_default_detector_finds_what_stock_detr_does_at_its_size():
+    picture = Image.fromarray(data.coffee())
+    corners, scores, labels = load_network(DETECTOR, [], CPU).propose(picture, 0.9)
+    processor = transformers.AutoImageProcessor.from_pretrained(DETECTOR)
+    inputs = processor(
+        picture, size={"shortest_edge": 480, "longest_edge": 1333}, return_tensors="pt"
+    )
+    outputs = transformers.DetrForObjectDetection.from_pretrained(DETECTOR)(**inputs)
+    (stock,) = processor.post_process_object_detection(outputs, 0.9, [(400, 600)])
+    assert labels.tolist() == stock["labels"].tolist() != []
+    torch.testing.assert_close(scores, stock["scores"], atol=1e-3, rtol=0)
+    torch.testing.assert_close(corners, stock["boxes"], atol=0.1, rtol=0)
 
 
 @pytest.mark.hub
