@@ -4,13 +4,14 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from modeling_reg.core.boxes import Box, overlap
+from modeling_reg.core.boxes import Box, clipped_box, overlap
 from modeling_reg.text.relations import NEAR, Rank
 from modeling_reg.text.word_lists import EDGES, OPPOSITES
 
 # What counts as a clear lead: as a part of the picture, or for a size as a ratio's logarithm.
 _SIDEWAYS, _UPWARDS, _NEARER, _CENTRAL, _LARGER = 0.08, 0.1, 0.1, 0.1, 0.3
 _CLOSE, _FURTHER = 0.1, 0.05  # the widest gap between neighbours, and a clear lead in it
+_LANDMARK_AT = {"left": (1, 0), "right": (-1, 0), "top": (0, 1), "bottom": (0, -1)}
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,14 @@ class Places:
             for other in landmarks
         ]
         return max(fits, default=-math.inf)
+
+    def around(self, place: str, box: Box) -> list[Box]:
+        """The box widened to where a relation's landmark must be, and to the opposite side. The two
+        are the same for a relation that has no side in the picture.
+        """
+        (x, y, w, h), (across, down) = box, _LANDMARK_AT.get(place, (0, 0))
+        wide = [(x + (n * across - 1) * w, y + (n * down - 1) * h, 3 * w, 3 * h) for n in (1, -1)]
+        return [clipped_box(wider, self.width, self.height) or box for wider in wide]
 
     def _nearness(self, box: Box, other: Box) -> float:
         a, b = self._fractions(box), self._fractions(other)

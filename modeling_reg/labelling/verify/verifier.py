@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import torch
 
-from modeling_reg.core.boxes import Box, clipped_box, overlap
+from modeling_reg.core.boxes import Box, overlap
 from modeling_reg.labelling.options import REASONS, VerifyOptions
 from modeling_reg.labelling.verify.categories import (
     KIND_SLACK,
@@ -19,7 +19,7 @@ from modeling_reg.labelling.verify.categories import (
     likeliest_kinds,
     renamed,
 )
-from modeling_reg.labelling.verify.claims import Claim, claims_of, landmark_claim
+from modeling_reg.labelling.verify.claims import SLACK, Claim, claims_of, landmark_claim
 from modeling_reg.labelling.verify.places import Places
 from modeling_reg.listeners.embedding.listener import EmbeddingListener
 from modeling_reg.speakers.stimuli import Stimulus
@@ -186,14 +186,14 @@ class Verifier:
         return None, sureness
 
     def _is_around(self, relation: Relation, phrase: Phrase, scene: _Scene) -> bool:
-        """Whether the listener finds the landmark, as it is described, in a wider crop."""
+        """Whether the listener finds the landmark, as it is described, on the proper side."""
         if _landmarks(relation, scene.others) and not Phrase.of(relation.landmark).looks:
             return True
         target, claim = scene.target, landmark_claim(phrase, relation.landmark)
-        x, y, w, h = target.box
-        wider = clipped_box((x - w, y - h, 3 * w, 3 * h), *target.picture.size)
-        (margin,) = self._margins(claim, [replace(target, box=wider or target.box)])
-        return margin >= claim.least
+        places = Places(*target.picture.size)
+        crops = [replace(target, box=box) for box in places.around(relation.place, target.box)]
+        margin, on_wrong_side = self._margins(claim, crops)
+        return margin >= max(claim.least, on_wrong_side - SLACK)
 
     def _margins(self, claim: Claim, group: Sequence[Stimulus]) -> list[float]:
         logits = self.listener.logits(group, [*claim.captions, *claim.others])

@@ -88,6 +88,19 @@ def test_a_noun_on_which_all_candidates_agree_must_suit_the_listener():
     assert reasons == [None, "unsure_of_kind", "unsure_of_kind"]
 
 
+def test_a_landmark_without_a_box_must_be_on_its_side():
+    class SeesATreeOnTheRight(ColourListener):
+        def logits(self, group, things):
+            shows = [crop.box[0] + crop.box[2] > 180 for crop in group]
+            return torch.tensor([[5.0 * ("tree" in t and s) for s in shows] for t in things])
+
+    row = {"image": painted([]), "bbox": MIDDLE, "category": "car", "objects": []}
+    verifier = Verifier(SeesATreeOnTheRight(), VerifyOptions(verify=True))
+    texts = "car to the left of a tree", "car to the right of a tree"
+    reasons = [verifier.choose(*open_stimuli([row]), [Candidate(t, 0)], False)[1] for t in texts]
+    assert reasons == [None, "not_true"]
+
+
 def test_a_role_is_a_person():
     assert choose([(LEFT, "red", "person")], ["a skier in red", "a person"]) == ["a skier in red"]
 
