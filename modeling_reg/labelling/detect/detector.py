@@ -36,10 +36,10 @@ SAME_OBJECT = 0.7  # IoU past which two boxes are one object found twice, whatev
 TINY_SHARE = 0.02  # of a picture: a box that covers more is not tiny, however few its pixels
 
 # Where the listener names the boxes.
-PROPOSED = 0.02  # the detector's least score, since it is unsure of a kind that it never learned
 MOST_PROPOSALS = 20  # in a picture, beyond those that it is sure of
 BELIEVED, POSSIBLE = 0.5, 0.2  # the listener's probability for a class
 PART = 0.7  # of a box, which then is a part of the object that covers it
+WEAK = 1 / 3  # of a box's score: one below that which touches it shows the same object
 
 
 class Detection(NamedTuple):
@@ -75,7 +75,7 @@ class Detector:
         self.threshold = self.least = options.threshold or 0
         if options.threshold is None:
             self.threshold = self.network.threshold
-            self.least = PROPOSED if self.foreign else self.threshold
+            self.least = self.network.least_proposed if self.foreign else self.threshold
         self.fingerprint = digest(
             self.network.fingerprint(),
             self.foreign and self.listener().fingerprint,
@@ -169,21 +169,22 @@ def _listed(classes: Sequence[str]) -> str:
 
 
 def _without_parts(detections: Sequence[Detection], classes: Sequence[str]) -> list[Detection]:
-    """The listener calls half a piano a piano too. Of boxes of one class that lie within each
-    other, the one with the greatest product of score and size stays.
+    """The listener calls half a piano a piano too. Of two boxes of one class that seem to show one
+    object, that with the greater product of score and size stays.
     """
 
     def rank(detection: Detection) -> tuple[bool, float]:
         return detection.is_wanted, detection.score * math.sqrt(math.prod(detection.bbox[2:]))
 
+    def repeats(detection: Detection, other: Detection) -> bool:
+        boxes = detection.bbox, other.bbox
+        shared = max(covered_share(*boxes), covered_share(*boxes[::-1]))
+        is_weak = detection.score < WEAK * other.score
+        return detection.category == other.category and shared > (0 if is_weak else PART)
+
     kept: list[Detection] = []
     for detection in sorted(detections, key=rank, reverse=True):
-        box = detection.bbox
-        if detection.category not in classes or all(
-            max(covered_share(box, other.bbox), covered_share(other.bbox, box)) < PART
-            for other in kept
-            if other.category == detection.category
-        ):
+        if detection.category not in classes or not any(repeats(detection, k) for k in kept):
             kept.append(detection)
     return [detection for detection in detections if detection in kept]
 

@@ -42,6 +42,7 @@ class Network(ABC):
     auto_model: Any
     auto_processor: Any
     usual_threshold: float
+    least_proposed: float  # the score from which a box is worth showing to the listener
     labels: dict[int, str]
 
     def __init__(self, name: str, config: Any, classes: Sequence[str]) -> None:
@@ -95,6 +96,7 @@ def _fold_batch_norms(model: Any) -> None:
 class ClosedNetwork(Network):
     auto_model, auto_processor = AutoModelForObjectDetection, AutoImageProcessor
     usual_threshold = 0.5
+    least_proposed = 0.02  # it is unsure of a kind that it never learned
 
     def __init__(self, name: str, config: Any, classes: Sequence[str]) -> None:
         super().__init__(name, config, classes)
@@ -117,7 +119,7 @@ class OpenNetwork(Network):
     """It scores each box against each class's words, as OWLv2 and OmDet-Turbo do."""
 
     auto_model, auto_processor = AutoModelForZeroShotObjectDetection, AutoProcessor
-    usual_threshold = 0.3
+    usual_threshold, least_proposed = 0.3, 0.1
 
     def propose(self, image: Image.Image, least: float) -> Proposals:
         texts = [*self.labels.values()]

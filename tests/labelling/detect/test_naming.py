@@ -58,6 +58,7 @@ def test_what_may_be_of_the_class_is_a_rival_and_no_target(find):
 def test_a_part_is_no_second_object(find):
     whole, part = (100, 10, 90, 80), (110, 20, 40, 40)
     things = [(whole, "yellow", DOG, 0.6), (part, "yellow", CAT, 0.7), (LEFT, "yellow", CAT, 0.1)]
+    things.append(((70, 10, 40, 40), "yellow", CAT, 0.1))  # mostly beside it, and far less sure
     assert [box for box, *_ in find(things, classes=("duck",))] == [whole, LEFT]
 
 
