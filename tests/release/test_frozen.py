@@ -110,6 +110,9 @@ def test_every_flag_is_still_there_and_means_the_same():
         for flag, then in flags.items():
             if (command, flag) == ("describe", "--method"):
                 then["default"] = "both"
+            if flag in ("--detector", "--detect-threshold", "--candidates"):
+                # It depends on the classes, the detector or the writer. Their `choices` are a type.
+                then |= {"default": None, "choices": []}
             choices = set(then.pop("choices")) - {"str"}  # which is from "<class 'str'>"
             assert choices <= set(now[command][flag]["choices"])
             assert now[command][flag]["required"] <= then.pop("required")  # it may become optional

@@ -22,6 +22,7 @@ from modeling_reg.listeners.speaker import SpeakerListener
 from modeling_reg.speakers.absence import encode
 from modeling_reg.speakers.base import EncodingOptions, Speaker
 from modeling_reg.speakers.stimuli import open_stimuli
+from modeling_reg.speakers.vlm.served import ServedSpeaker
 from tests.speakers import toy  # noqa: F401 (it registers itself)
 from tests.speakers.vlm import test_repainting, tiny
 
@@ -93,6 +94,7 @@ def test_every_family_is_held_to_the_contract(untrained_folder):
         kind for kind in Speaker.__subclasses__() if kind.__module__.startswith("modeling_reg")
     }
     names = (source(key, untrained_folder) for key in SPEAKERS)
+    shipped -= {ServedSpeaker}  # it has no probabilities to hold: see test_server.py
     assert shipped
     assert shipped <= {type(load_speaker(name, "cpu")) for name in names}
 

@@ -147,7 +147,7 @@ class VlmSpeaker(
             partition_dropout=self._training.partition_dropout,
             smallest_box_share=self._training.smallest_box_share,
             takes_questions=True,
-            takes_requests=self.prompt.takes_question and not self.adapter,
+            takes_requests=self.prompt.takes_question and not self._training.prompt,
             absence=HIDE if self.prefill.prompt_processor.family.grid else REPAINT,
             blacks_out=self.prompt.shows_whole,
             answers_in_sentences=True,
