@@ -9,9 +9,9 @@ from pytest import approx
 from rich.console import Console
 
 from modeling_reg import load_pipeline
-from modeling_reg.attribution.measures import depended_on
+from modeling_reg.attribution.measures import depended_on, looked_elsewhere
 from modeling_reg.attribution.result import Attribution, Description, Readout, Word
-from modeling_reg.cli.bars import print_description
+from modeling_reg.cli.bars import print_description, print_key
 from modeling_reg.core.layout import PartitionLayout
 from tests.speakers.vlm import tiny
 
@@ -129,3 +129,19 @@ def test_the_figure_leads_with_what_each_word_depended_on(pipe, item):
     depended = heights["What each word depended on (Shapley values, in nats)"]
     assert depended < heights["red, not blue"] < heights["Where the model looked (attention)"]
     assert f"baseline {result['words'][1]['baseline']:+z.2f}".replace("-", "−") in heights
+
+
+def test_shares_that_print_alike_are_no_disagreement():
+    signed = np.array([[10.0, 0, -1]] * 2)
+    attention = np.array([[0.448, 0.452, 0.1], [0.40, 0.47, 0.13]])
+    assert looked_elsewhere(signed, attention).tolist() == [-1, 1]
+
+
+def test_the_terminal_sums_the_table_up_and_explains_only_the_headings_that_it_has():
+    assert 'In short: "left" and "by" depended most on the location; "cup" on the target.' in (
+        printed(handmade())
+    )
+    print_key(Console(file=(file := io.StringIO()), width=80), handmade(visible=(1, 1, 0)))
+    lines = file.getvalue().strip().splitlines()
+    assert [line.split()[0] for line in lines] == [*PARTITIONS, "nats", "baseline", "chance"]
+    assert max(map(len, lines)) <= 80

@@ -11,6 +11,7 @@ from modeling_reg.core.layout import normalise
 
 NEGLIGIBLE = 0.1  # nats: a tenth of the word's probability
 LEAST_SUPPORT = 0.2  # of the values' sizes together
+TIE = 0.01  # shares that are closer may be printed as the same percentage
 
 
 def shares_norm(shares: np.ndarray, sizes: ArrayLike) -> np.ndarray:
@@ -48,10 +49,13 @@ def depended_on(signed: np.ndarray) -> np.ndarray:
 
 
 def looked_elsewhere(signed: np.ndarray, attention: np.ndarray) -> np.ndarray:
-    """[...]: the partition with the most attention, if another speaks noticeably more; else −1."""
-    first = attention.argmax(-1)
+    """[...]: the partition with the most attention, if it is ahead of the one that the word
+    depended on and speaks noticeably less for the word; else −1.
+    """
+    first, cause = attention.argmax(-1), signed.argmax(-1)
     lead = signed.max(-1) - np.take_along_axis(signed, first[..., None], -1)[..., 0]
-    return np.where((depended_on(signed) >= 0) & (lead >= NEGLIGIBLE), first, -1)
+    gap = attention.max(-1) - np.take_along_axis(attention, cause[..., None], -1)[..., 0]
+    return np.where((depended_on(signed) >= 0) & (lead >= NEGLIGIBLE) & (gap > TIE), first, -1)
 
 
 def by_partition(

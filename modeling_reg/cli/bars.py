@@ -1,6 +1,7 @@
 """A description in the terminal: for each method, a table with a row for each word."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import cycle
 
@@ -23,6 +24,18 @@ MOST_LISTED, CELL = 5, 7  # of a word's partitions; the characters of a grid's c
 GRID_ROWS = 2  # of grids that stand side by side
 SLIGHT = "(hardly affected)"
 QUOTES = str.maketrans("“”", '""')
+
+# Each meaning is printed once, under the last table, where a table has that heading.
+KEY = {
+    "target": "what is inside the box",
+    "location": "the box's coordinates",
+    "context": "the rest of the picture",
+    "nats": "what a part adds to a word's log-probability (log p), or takes away",
+    "baseline": "the log p that is left without any part",
+    "Δ": "target's share against context's: +1 is all target, -1 all context",
+    "chance": "the shares if attention were spread evenly over the input",
+    "encoder": "the shares in the layers that read the picture, before any word",
+}
 
 TextColumn = list[str]  # its heading, and then its cells from the top
 Bar = np.ndarray | str  # each partition's part of the full width, or words in place of it
@@ -49,6 +62,21 @@ def print_description(console: Console, whole: Description, focus: Focus = WHOLE
             _print_grids(console, description, method)
     for note in _notes(description):
         _print_line(console, note, "dim")
+
+
+def print_key(console: Console, description: Description) -> None:
+    """For a reader who sees these tables for the first time."""
+    results = description.attributions.values()
+    is_signed = any(result.signed is not None for result in results)
+    has_shares = any(result.signed is None for result in results)
+    applies = dict.fromkeys(description.layout.names, not description.is_divided)
+    applies |= {"nats": is_signed, "baseline": is_signed, "chance": has_shares}
+    applies["Δ"] = has_shares and description.has_delta
+    applies["encoder"] = any(result.encoder for result in results)
+    console.line()
+    for name in filter(applies.get, KEY):
+        label = name.replace("Δ", "delta") if console.options.ascii_only else name
+        _print_line(console, f"{label:10}{KEY[name]}", "dim")
 
 
 def _print_line(console: Console, line: str, style: str = "") -> None:
@@ -231,7 +259,23 @@ def _bar(bar: Bar, pens: list[tuple[str, str]], width: int) -> Text:
     return Text.assemble(*((glyph * length, colour) for (glyph, colour), length in parts))
 
 
+def _sources(description: Description) -> str:
+    """The table of signed values as one sentence."""
+    words = defaultdict(list)
+    labels = description.labels(description.signed_method or description.shares_method)
+    for position, word in enumerate(description.words):
+        if word.is_counted and not word.is_end and (cause := description.depended_on(position)):
+            words[remarks.named(description, cause)].append(f"“{printable(labels[position])}”")
+    parts = [
+        f"{remarks.listed(quoted)} {'depended most ' * (index == 0)}on {cause}"
+        for index, (cause, quoted) in enumerate(words.items())
+    ]
+    return f"In short: {'; '.join(parts)}." * bool(parts)
+
+
 def _notes(description: Description) -> Iterator[str]:
+    if not description.is_divided and (sources := _sources(description)):
+        yield sources
     yield from remarks.notes_on(description)
     readout = description.attributions[description.shares_method].decoder
     if description.regions:

@@ -214,7 +214,7 @@ def _show(
 ) -> None:
     from rich.console import Console
 
-    from modeling_reg.cli.bars import print_description
+    from modeling_reg.cli.bars import print_description, print_key
     from modeling_reg.inference.flags import flag_messages
     from modeling_reg.report.remarks import subject
 
@@ -233,7 +233,9 @@ def _show(
                 console.print("The listener needs a distractor.")
         for message in flag_messages(description.flags):
             logger.warning("%s: %s", subject(description), message)
-    if as_json:
+    if not as_json:
+        print_key(console, descriptions[-1])
+    else:
         pairs = zip(descriptions, extra_keys, strict=True)
         rows = [
             description.to_dict() | focus.to_dict(description) | keys for description, keys in pairs
