@@ -171,7 +171,11 @@ def checked_segmentation(text: str, width: int | None, height: int | None) -> st
 def mask_of(
     segmentation: str | Sequence[Any] | Mapping[str, Any], width: int, height: int
 ) -> np.ndarray:
-    """Bool [height, width], from polygons, a run-length mask, or JSON text of either."""
+    """A boolean array [height, width], from COCO's polygons or run lengths, or JSON text of either.
+
+    Example:
+        >>> mask_of(row["segmentations"][0]["segmentation"], row["width"], row["height"])
+    """
     is_size = all(isinstance(side, Integral) and side > 0 for side in (width, height))
     if not is_size or int(width) * int(height) > MAX_PIXELS:
         raise InputError(

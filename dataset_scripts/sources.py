@@ -283,14 +283,36 @@ def load_referents(
     token: str | bool | None = None,
     cache_dir: Any = None,
 ) -> datasets.Dataset:
-    """A row for each referent; the arguments are the commands' data options.
+    """Read any source that `--data` takes as a `datasets.Dataset`, with a row for each referent.
 
-    `source` may also be a `Dataset` or an `IterableDataset`, or a dictionary of them by split.
-    Without `split`, a source of several gives all their rows, with a further column `split`.
-    `image` is a PIL image, or None where the annotations come without their images.
-    `columns` and `segmentations` are there if the source has further columns or segmentations.
-    `question` and `partitions` are there if it has either, and `bbox` may then be None. `images`
-    is there if an item has several pictures.
+    Example:
+        >>> rows = load_referents("refer/data", name="refcoco+", split="testA", images="train2014.zip")
+
+    Args:
+        source: A file, a folder, a zip or a Hub id. It may also be a `Dataset` or an
+            `IterableDataset` with the columns of a table, or a dictionary of them by split.
+        name: Which of the source's datasets to read.
+        split: By default all, with a further column `split` if there are several.
+        images: A folder or zip in which to look for the images first.
+        split_by, box_format, skip_bad, limit, encoding, all_objects, streaming: As the commands'
+            flags.
+        question, partitions: For every row, as in an item of the pipeline.
+        columns: Your table's names for its columns, as in `{"box": "2d_box"}`.
+        revision, token, cache_dir: For a dataset on the Hub.
+
+    Columns:
+        ref_id, image_id, ann_id: The ids of the referent, its image and its object. Those that the
+            source lacks are numbered in its order, and so do not match the official ones.
+        image, width, height: A PIL image, or None where there are only annotations, and its size.
+        bbox: x, y, width and height, in pixels of the upright image.
+        sentences: What people called the object. The list may be empty.
+        category: The object's class.
+        objects: The `ann_id`, `bbox` and `category` of the image's other objects.
+        question, partitions, images: Only where the source has any of them. `bbox` may then be
+            None, and `partitions` is JSON text.
+        columns: Only where a table has further columns: their titles and values, as JSON text.
+        segmentations: Only where the source has outlines: the `ann_id` and `segmentation` of the
+            object and of the others. `mask_of` turns one into a mask.
     """
     splits = (str(split),) if split else ()
     folder = Path(images) if images else None

@@ -35,7 +35,12 @@ LOADING = [
 
 
 class RegPipeline(Pipeline):
-    """Always returns a list with one result per box. docs/python.md lists the options."""
+    """The pipeline that `load_pipeline` gives.
+
+    Once `load_pipeline` has been imported,
+    `transformers.pipeline("referring-expression-generation")` builds one too. An adapter from
+    `refexp train` needs `load_pipeline`, which brings its prompt.
+    """
 
     _load_processor = True
     _load_image_processor = _load_video_processor = False
@@ -75,6 +80,43 @@ class RegPipeline(Pipeline):
         batch_size: int | None = None,
         **options: Any,
     ) -> Results:
+        """Describe one item or any iterable of them, and return a `Result` for each box or
+        question.
+
+        An item is a dict, such as a row of `load_referents`. A key that seems meant to change the
+        result but would not, such as a misspelt one, is refused.
+
+        Item keys:
+            image: A path, bytes, a PIL image or an array.
+            images: Several images in place of `image`, for an item without a box.
+            box, bbox: x, y, width and height, in pixels of the upright image.
+            boxes: Several boxes in place of `box`. Each is a distractor of the others (of the
+                nearest 128).
+            distractors: The boxes that the expression must not fit. By default they are the item's
+                `objects` of its `category`.
+            question, partitions: What to ask a vision-language model, and the named parts of the
+                input to measure. See docs/how-to/questions.md.
+            expression: A text to explain, in place of the model's own.
+            foil, regions: Another wording to compare with, and parts of the image whose effect to
+                measure. See docs/how-to/describe.md.
+
+        Options:
+            method: "both" (the default) gives Shapley values and attention. Name one of the seven
+                methods to get it alone.
+            style: The training set whose wording to use, from `pipe.model.config.styles`.
+            batch_size, max_new_tokens, seed: 8, 20 and 0 by default. A sampled expression depends
+                on the seed, the image and the box, and not on the other items.
+            decoding, num_beams, lam, rationality, plausibility: How the words are chosen. See
+                docs/concepts/decoding.md.
+            layers: The layers to average, counted from 0. By default all.
+            hide, noise, blur, occlude: Change the input first, as in `hide="context"` or
+                `noise={"target": 0.5}`.
+            absence: How Shapley values take a partition away: "hide" or "repaint".
+            coalitions: How many sets of partitions to try where there are over eight partitions.
+            relative_maps: Divide a vision-language model's heat maps by those of a neutral request.
+            faithfulness: Test each word's heat map by hiding its strongest cells.
+            region_controls: At how many other places a region's shape is tried. By default 3.
+        """
         # The stock batching pads tensors of single items; here a batch is the unit of work.
         size = (self._batch_size or BATCH_SIZE) if batch_size is None else batch_size
         if size < 1:
@@ -117,7 +159,11 @@ class RegPipeline(Pipeline):
         return [Result.of(item, conditions) for item in descriptions]
 
     def save_pretrained(self, save_directory: str | os.PathLike[str]) -> None:
-        """A whole checkpoint; the stock method would leave the processor out."""
+        """Save the model with its processor, and any prompt and processor options.
+
+        The precision and the defaults of calls are not saved. An earlier checkpoint in the folder
+        is replaced, but no other file.
+        """
         if not isinstance(speaker := self.describer.speaker, Pretrained):
             raise InputError(
                 f"{speaker.name} is no model of transformers. Save it with its own code."
@@ -132,9 +178,25 @@ class RegPipeline(Pipeline):
 
 
 def load_pipeline(model: Any = None, device: Any = None, **options: Any) -> RegPipeline:
-    """The bundled model, a folder or Hub id, or a model in memory with its `processor`. `options`
-    say how a vision-language model is loaded and prompted, or else become the defaults of every
-    call.
+    """Load a model as a transformers pipeline that describes boxes and explains each word.
+
+    Example:
+        >>> pipe = load_pipeline()
+        >>> (result,) = pipe({"image": "photo.jpg", "box": [12, 40, 200, 150]})
+        >>> result["expression"], result["words"][0]["signed"]
+
+    Args:
+        model: A folder, a Hub id, "bundled" (the default) or "bundled-small". It may also be a
+            model that you have loaded, or a `Speaker`.
+        device: Such as "cuda" or "cpu". By default the best one that is found.
+        processor: The processor of a model that you have loaded.
+        precision, dtype: "float32" (the default), "bfloat16", "float16" or "int8".
+        revision, token, cache_dir: As in `from_pretrained`.
+        prompt, processor_options, device_map, trust_remote_code: For a vision-language model. See
+            docs/how-to/vlm.md.
+        rerank_listener: The listener that chooses under `decoding="rerank"`.
+        **options: Any option of a call, which then becomes its default. The arguments above cannot
+            change between calls.
     """
     with HubAccess.taken_from(options).applied():
         return RegPipeline(model, device=device, **options)

@@ -2,4 +2,7 @@
 
 
 class InputError(ValueError):
-    """A user's mistake. The message names the cause and the remedy."""
+    """A mistake in what was given. The message names the cause and the remedy.
+
+    The commands print it, and exit with status 2.
+    """

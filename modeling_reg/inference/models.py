@@ -133,7 +133,18 @@ def load_speaker(model: Any = None, device: Any = None, **keywords: Any) -> Spea
 def load_listener(
     model: str | Path | None = None, device: Any = None, **options: Any
 ) -> BoxListener:
-    """The bundled listener, a listener's folder, or any speaker with `load_pipeline`'s options."""
+    """Load a listener, which picks the box that an expression means.
+
+    Example:
+        >>> boxes = [[12, 40, 200, 150], [230, 35, 180, 160]]
+        >>> load_listener().hear("photo.jpg", boxes, "left bike")["probabilities"]
+
+    Args:
+        model: "bundled-listener" (the default), a folder like it, or any model that `load_pipeline`
+            takes by name. Such a model picks the box for which it would most likely say the
+            expression.
+        device, **options: As in `load_pipeline`.
+    """
     hub = HubAccess.taken_from(options)
     if unknown := sorted(options.keys() - options_of(SpeakerOptions)):
         raise InputError(

@@ -66,10 +66,20 @@ GALLERY_SIZE = 12
 
 
 def analyze(data: Any, *, output: str | os.PathLike[str], **options: Any) -> Analysis | None:
-    """`refexp analyze`. A keyword is a flag's name, and takes a list where the flag repeats.
+    """Run `refexp analyze`, and return its `Analysis`.
 
-    `model` may be in memory, with its `processor`. Of several processes, all but the main one get
-    None.
+    Example:
+        >>> analysis = analyze("boxes.csv", output="runs/mine", by="category", noise={"target": 1})
+
+    Args:
+        data: Any source of `load_referents`.
+        output: The folder to write.
+        model, processor: As in `load_pipeline`.
+        **options: The command's flags, with underscores for dashes and a list where a flag repeats.
+            `--no-meteor` is `meteor=False`, and `--lambda` is `lam`. `processor_options`, `noise`,
+            `blur`, `occlude`, `word_classes` and each of `conditions` may be a dict.
+
+    Under `accelerate launch`, every process but the main one gets None.
     """
     hub, folder = HubAccess.taken_from(options), Path(output).expanduser()
     options |= {"data": data, "output": folder}

@@ -34,7 +34,27 @@ FURTHER_SHARE = 0.4  # of the pictures under --limit, which those tasks run howe
 
 
 def check(data: Any, **options: Any) -> dict[str, Any]:
-    """`refexp check --json`. A keyword is a flag's name, and `model` may be in memory."""
+    """Run `refexp check`, which tests the attribution methods on cases with a known answer.
+
+    Args:
+        data: Any source of `load_referents` that has boxes of two categories or more.
+        model, processor: As in `load_pipeline`.
+        **options: The command's flags, with underscores for dashes.
+
+    Keys of the result:
+        methods: For each method, its score in the task "which object".
+        tasks: The same for `place`, `absent` and `shuffled`, where they could be run.
+        corrections: The scores of attention under each correction, `at_name` and `after_name`.
+        advice, notes: Which methods to trust, and any cautions, in words.
+        model, dataset, ask, seed, cases, pictures: What was run, with each image's names and boxes.
+
+    Keys of a score:
+        accuracy, chance: In per cent.
+        interval: Wilson's 95% interval. An image's two cases count as between one and two, as far
+            as they agree (Kish's effective sample size).
+        cases: How many it rests on.
+        seconds, right: In the first task, the median cost of a case, and 1, 0 or 0.5 for each case.
+    """
     hub, in_memory = HubAccess.taken_from(options), InMemory.taken_from(options)
     values = values_by_path(CheckOptions, options, "See `refexp check --help`.")
     splits = as_list(values.get(("data", "splits"), ()))

@@ -34,11 +34,47 @@ def is_held_out(split: str) -> bool:
 
 
 class GeneratedRow(BaseModel):
-    """docs/generate.md explains the keys. A file holds those that were set, in this order, and a
-    default stands for a key that does not apply or that an earlier release did not write.
+    """One line of JSON for each box, in the data's order. A key that does not apply is left out.
+
+    Keys:
+        dataset, split, ref_id, image_id, ann_id: Which referent.
+        image, width, height, bbox, category, segmentation: As in the data, with the box as x, y,
+            width and height in pixels.
+        source, unpacked_image: Where a dataset embeds its images: the dataset, and the image's
+            place in the cache.
+        file_digest, pixel_digest: Hashes of the image's file and pixels, by which a review and an
+            export recognise it.
+        default_split: It is of a held-out split that `--split` did not name.
+        also_in: For a training row, the held-out splits that have its image too.
+        question, partitions, images: Where the data has them. `bbox` may then be null.
+        expression: What the model said. Under `--verify` it is null if nothing was kept.
+        log_prob, confidence: The expression's log-probability, and the geometric mean of its words'
+            probabilities. Use `confidence` to rank rows; it is not the chance that one is right.
+            Both are null from a server.
+        flags: Reasons for caution, by name.
+        expressions, sureness, reason, verifier: With `--verify`: all expressions that were kept,
+            how sure each is, why there is none, and the listener's name.
+        listener_candidates, listener_probability, listener_correct: With `--listener`: how many
+            boxes it chose from, its probability for this one, and whether it picked it.
+        detector, detector_score: The detector that found the box, and its score.
+        model, prompt_name, precision: What wrote it. A row without `precision` is from float32.
+        model_fingerprint: A hash of the model's configuration and weights.
+        speaker_fingerprint: A hash of all that shapes its output, such as the tokeniser, prompt and
+            precision.
+        rerank_fingerprint: That of the listener that chose the words.
+
+    Further flags:
+        same_as_neighbour: Another box of the image got the same words, so they single out neither.
+        in_training: The model was trained on this image.
+        use_category, no_category, doubted_category: Under `--use-category`: the noun is the box's
+            category; it has none in words; or the listener doubts the detector's.
+        no_objects_known, no_candidates: Under `--verify`: the data lists no other object in the
+            image; or every answer was cut off.
+        own_listener, listener_unknown_words: The listener is the model that chose the words; or it
+            does not know one of them.
     """
 
-    # The referent.
+    # A default stands for a key that does not apply, or that an earlier release did not write.
     dataset: str | None = None
     split: str = UNSPLIT
     ref_id: Any

@@ -61,13 +61,19 @@ def _embedding_listener(name: str, options: SpeakerOptions) -> "EmbeddingListene
 
 
 class BoxListener:
+    """What `load_listener` gives."""
+
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
 
     def hear(self, image: Any, boxes: Iterable[Any], text: str) -> dict[str, list[Any]]:
-        """For each pixel xywh box: how likely it is the one meant, and whether the words fit it.
+        """Judge `text` against boxes of `image`, each given as x, y, width and height in pixels.
 
-        A speaker that is turned round cannot tell the latter, and gives None.
+        Keys of the result:
+            probabilities: For each box, that it is the one meant. They sum to 1 even if the text
+                fits none.
+            fits: For each box, whether the text suits what is inside it, wherever it lies. It is
+                None where a speaker serves as the listener.
         """
         if not isinstance(text, str) or not tokenize(text):
             raise InputError(f"Give one text with a word in it, not {text!r:.60}.")

@@ -40,11 +40,18 @@ def naming(
     language: str | None = None,
     transplanted: Sequence[bool] | None = None,
 ) -> pd.DataFrame:
-    """A row of `COLUMNS` for each expression: 1 or 0, or NaN where it cannot be told.
+    """Judge whether each expression names the right kind of object.
 
-    Each has its target's category, people's sentences for the target, and the categories of the
-    picture's other objects, which are None if unknown. Without a `language`, the text tells it.
-    The sentences of a `transplanted` target say nothing of what is around it.
+    It gives a DataFrame with the columns `naming`, `names_scene` and `names_absent`, which hold 1,
+    0, or NaN where it cannot be told. See docs/concepts/scores.md#naming.
+
+    Args:
+        expressions: The texts to judge.
+        categories, sentences: For each, its target's category and what people called the target.
+        others: For each, the categories of the image's other objects, or None if they are unknown.
+        language: Such as "de". By default it is told from the text, and only English is judged.
+        transplanted: For each, whether the target was pasted into another scene, so that its
+            sentences say nothing of what is around it.
     """
     if not len(expressions) == len(categories) == len(sentences) == len(others):
         raise InputError("Give a category, sentences and the other categories for each expression.")

@@ -33,12 +33,48 @@ def build_layout(names: list[str], grid_size: int, extra_sizes: dict[str, int]) 
 
 
 class RegConfig(SelfContained, PreTrainedConfig):
-    """The defaults are the paper's model. docs/model.md explains every field."""
+    """The shape of the paper's model. `refexp train --set NAME=VALUE` changes any field.
+
+    The defaults are the paper's. The values in brackets are those of the preset `small`.
+
+    Fields:
+        partitions, extra_partitions: The parts of the input in their order, by default target,
+            location and context; and the sizes of those that a plugin adds.
+        backbone, backbone_type, backbone_options: The image encoder: `timm/NAME`, a Hub id of
+            DINOv2 or SigLIP, or `conv`; and arguments for `timm.create_model`. ResNet-101
+            (DINOv2-small). Batch norm is always frozen, and a ResNet runs at stride 16.
+        freeze_backbone: False (True).
+        image_size, grid_size: The side of a view in pixels, 224, and in tokens, 14 (8).
+        context_image_size: If not 0, the context is shrunk to this side.
+        stretch_views: Stretch each view to its square, in place of padding it.
+        colour_bins: Add each cell's colour histogram to its token, with this many bins a channel: 0
+            (4).
+        location_frequencies: Fourier features of the location's values: 0 (4).
+        learned_positions: Add a learned embedding to each input token: False (True).
+        hidden_size, intermediate_size, num_attention_heads: 256, 2048 and 8 (192, 384 and 4).
+        encoder_layers, decoder_layers: 6 and 6 (1 and 2).
+        layerwise_connections: Decoder layer i attends to encoder layer i, and not to the last.
+        head_layers, head_size: The perceptron that gives the logits: 3 (1) layers of 512.
+        dropout, attention_dropout, feature_dropout: 0.1, 0.1 and 0 (0.1, 0 and 0.2).
+        max_position_embeddings: The longest expression, 128 tokens.
+        naming_sharpness, unsure_below, free_nouns: For an open vocabulary: a factor on the
+            categories' scores, the probability below which a noun is flagged, and whether a noun
+            may come from any partition.
+
+    Set by training:
+        vocab_size, pad_token_id, decoder_start_token_id, eos_token_id, styles: The tokeniser's
+            sizes and ids, and the names of the training sets.
+        kinds, namings, has_blank_kind, listener_size: The sizes of an open vocabulary, and of a
+            listener that was trained along.
+        training_protocol, partition_dropout, smallest_box_share: What results are checked against.
+        format_version: A checkpoint keeps its own when it is saved again, and with it its
+            fingerprint.
+    """
 
     model_type = "reg"
     attribute_map = {"num_hidden_layers": "decoder_layers"}  # noqa: RUF012
 
-    format_version: int = FORMAT_VERSION  # a loaded checkpoint keeps its own, for its fingerprint
+    format_version: int = FORMAT_VERSION
 
     partitions: list[str] | None = None
     extra_partitions: dict[str, int] | None = None

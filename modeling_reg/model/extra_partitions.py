@@ -22,10 +22,13 @@ REGISTERED: dict[str, ExtraPartition] = {}
 
 
 def register_partition(name: str, size: int, values: Values) -> None:
-    """Make `name` available as a partition of `size` tokens.
+    """Add an input to the paper's model, which `refexp train --partitions` can then name.
 
-    `values(referent)` gives a number for each token, which scales that token's learned embedding.
-    A token whose number is zero is hidden.
+    Args:
+        name: Letters, digits and underscores.
+        size: Its number of tokens.
+        values: A function from a row of the data to `size` numbers. Each scales a learned
+            embedding, and a zero hides its token.
     """
     if not name.isidentifier() or name in RESERVED or size < 1:
         raise InputError(

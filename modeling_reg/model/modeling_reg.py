@@ -121,7 +121,23 @@ def _closed_head(config: RegConfig) -> nn.Module:
 
 
 class RegForConditionalGeneration(PreTrainedModel, GenerationMixin):
-    """Generates an expression for a box from [target; location; context]."""
+    """The paper's model, which writes an expression from a box's target, location and context.
+
+    Example:
+        >>> model, processor = pipe.model, pipe.processor  # or each class's from_pretrained
+        >>> inputs = processor(images=["photo.jpg"], boxes=[[12, 40, 200, 150]], return_tensors="pt")
+        >>> ids = model.generate(**inputs, num_beams=3)
+        >>> processor.batch_decode(ids, skip_special_tokens=True)
+        >>> out = model(**inputs, decoder_input_ids=ids[:, :-1], output_attentions=True)
+        >>> model.config.layout.shares(out.cross_attentions[-1])  # [batch, heads, words, partitions]
+
+    `encoder_attentions` and `cross_attentions` have the shape [batch, heads, queries, positions] in
+    each layer. Those that `generate` returns under beam search are not reordered, so read them from
+    a second pass as above. `config.layout` also has the partitions' `names` and `sizes`.
+
+    Without this package, a checkpoint loads through `AutoModelForImageTextToText` and
+    `AutoProcessor` with `trust_remote_code=True`.
+    """
 
     config_class = RegConfig
     base_model_prefix = "reg"

@@ -16,7 +16,10 @@ from .saved_code import SelfContained
 
 
 class RegProcessor(SelfContained, ProcessorMixin):
-    """`styles` names the wordings that the model was trained on, in the order of their ids."""
+    """Turns images, boxes and sentences into the inputs of the paper's model.
+
+    `styles` names the training sets whose wording the model has learned.
+    """
 
     def __init__(
         self, image_processor: RegImageProcessor, tokenizer: Any, styles: Sequence[str] = ()
@@ -57,9 +60,17 @@ class RegProcessor(SelfContained, ProcessorMixin):
         return_tensors: str | None = None,
         padding: Any = True,
     ) -> BatchFeature:
-        """One xywh box for each image, and for `text` one sentence or a list of them.
+        """Give `pixel_values`, `context_pixel_values`, `location` and `visible`.
 
-        Labels are always padded; `padding` is accepted because other processors take it.
+        Args:
+            images, boxes: One box for each image, as x, y, width and height in pixels.
+            text: Adds `labels`, from which the model gives a `loss`. An image with a list of
+                sentences is encoded once, and `referent_index` ties the sentences to it.
+            style: Adds `style_ids`.
+            referents: A dict for each box, where further partitions need one, such as
+                `{"distractors": boxes}`.
+            return_tensors: "pt" for PyTorch's.
+            padding: Accepted because other processors take it. Labels are always padded.
         """
         inputs = dict(self.image_processor(images, boxes, referents))
         count = len(inputs["visible"])

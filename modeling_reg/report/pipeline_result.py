@@ -21,7 +21,54 @@ _PREFIXES = {"shares": "share", "shares_norm": "norm", "errors": "error"}  # as 
 
 
 class Result(dict[str, Any]):
-    """One item's expression and readouts. docs/python.md lists the keys."""
+    """One item's expression and the values of each word.
+
+    It is a dict that `json.dumps` takes, and `refexp describe --json` prints the same. In a
+    notebook it shows itself as a figure, for which it keeps about 75 kB of images; `dict(result)`
+    drops them. What is undefined is None.
+
+    Keys:
+        expression: What the model said, or the text that you gave.
+        box, question: The item's.
+        log_prob: The sum of the log-probabilities of the words that count.
+        words: A dict for each word, and one for the end token.
+        method, signed_method: The methods behind `shares` and `signed`. By default they are
+            attention and Shapley values.
+        flags: Reasons for caution, by name. See docs/reference/files.md#flags.
+        visible: The number of tokens that the model could see in each partition.
+        chance: `shares`, `shares_norm` and `delta` as they would be by chance.
+        encoder: The same three for the encoder's self-attention, where the model has an encoder.
+        absence, coalitions: How Shapley values took partitions away, and how many sets of
+            partitions were tried.
+        too_small: The partitions that are smaller than one of the model's tokens.
+        foil: The foil's `expression`, the `position` where it differs, its `word` there with its
+            `log_prob`, and the `difference` between the two words' log-probabilities.
+
+    Keys of a word:
+        word, log_prob: Its text, which is empty for the end token, and its log-probability.
+        is_end, is_counted: Whether it is the end token, and whether it counts in sums and means. A
+            vision-language model's final punctuation and end token do not.
+        signed: What it depended on: the nats that each partition adds to its log-probability.
+        baseline: The rest. With `signed` it adds up to `log_prob`, or under a foil to the
+            `difference`.
+        depended_on: The partition with the largest signed value. It is None if that is under 0.1
+            nats, or under a fifth of the sum of the absolute values.
+        hardly_affected: The absolute values add up to less than 0.1 nats.
+        errors: The standard errors of Shapley values that were estimated and not exact.
+        interactions: The five strongest pairs of partitions, each with `partitions` and `value`.
+        shares: Where the model looked: each partition's part of the attention (α).
+        shares_norm: The shares per token (α-norm).
+        delta: Δ, the target's share against the context's. It means nothing where either has no
+            visible token.
+        disagree: The model looked most at another partition than `depended_on`. It is None for
+            partitions of your own, whose largest nearly always gets the most attention.
+        foil, regions: The foil's word at this position, and each region's `effect` and `control`.
+        outside, sinks: A vision-language model's attention outside all partitions, and on sinks.
+        prefix: Under `alti`, the share of the words so far.
+        from_baseline, sums_up: Under `gradient`, what the values should add up to, and whether they
+            do within 5%.
+        faithfulness: The result of the option of that name, in nats.
+    """
 
     _description: Description
     _conditions: str
@@ -39,8 +86,12 @@ class Result(dict[str, Any]):
 
     @property
     def maps(self) -> dict[str, np.ndarray]:
-        """[words, rows, columns] for each grid of tokens, where `method` has maps. `grid` has the
-        signed values of a grid of partitions.
+        """The heat maps, as an array [words, rows, columns] for each image that the model saw.
+
+        The keys are `target` and `context`, or `image` without a box, and are numbered where there
+        are several (`context 0`). A map sums to its partition's share, or under `gradient` to its
+        signed value. With a grid of partitions, `grid` has their signed values, and NaN for a cell
+        that smaller partitions cover.
         """
         described, maps = self._description, {}
         if (weights := described.attributions[self["method"]].maps) is not None:
@@ -62,7 +113,9 @@ class Result(dict[str, Any]):
         return {name: grid for grids in views for name, grid in grids.items()}
 
     def figure(self, word: str | int | None = None) -> "NotebookFigure":
-        """The figure of `refexp describe --figure`, or the map of one `word` or position."""
+        """Draw the result as `refexp describe --figure` does, or the map of one `word`, given by
+        its text or its position.
+        """
         from modeling_reg.report.description_figure import description_figure
         from modeling_reg.report.word_figure import word_figure
 
@@ -74,7 +127,7 @@ class Result(dict[str, Any]):
         return word_figure(described, thumbnails, described.position_of(word), self._conditions)
 
     def to_frame(self) -> "DataFrame":
-        """A row for each word."""
+        """A DataFrame with a row for each word, and the columns of `Analysis.words`."""
         return _frame(self._rows())
 
     def _rows(self) -> list[dict[str, Any]]:
@@ -107,10 +160,10 @@ class Result(dict[str, Any]):
 
 
 class Results(list[Result]):
-    """One for each box."""
+    """The list that the pipeline returns. In a notebook it shows its first five results."""
 
     def to_frame(self) -> "DataFrame":
-        """A row for each word. `result` is its place in this list."""
+        """A DataFrame with a row for each word. `result` is its result's place in the list."""
         return _frame(
             [
                 {"result": index, "expression": result["expression"]} | row

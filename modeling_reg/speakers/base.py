@@ -130,27 +130,37 @@ def _nbytes(value: Any) -> int:
 
 
 class Speaker:
-    """A model that answers about pictures. To wrap one, set `eos_token_id` and write `prepare`,
-    `logits`, `text_to_ids` and `ids_to_text`. See docs/own-model.md.
+    """The base class for wrapping a model of your own. See docs/how-to/own-model.md.
 
-    The rest of the package calls `encode`, `tokenize`, `generate` and `log_probs`, which are built
-    on those four. A family that knows its model's tokens replaces these instead, and `info`.
-    A method that takes `encodings` has one for each row, and may have the same in several.
+    Set `eos_token_id`, and write `prepare`, `logits`, `text_to_ids` and `ids_to_text`.
+
+    Attributes:
+        eos_token_id: The token that ends an answer. It and any final punctuation count in no mean.
+        unk_token_id: An answer with this token is flagged `unknown_words`.
+        max_images, max_tokens: The most images of an item, 1, and tokens of an answer, 512.
+        name: What reports call the model. By default the class's name.
+        fingerprint: Runs with the same text here count as runs of one model. By default it is new
+            each time, so set it only if you change it whenever the weights or the code change.
     """
+
+    # The rest of the package calls `encode`, `tokenize`, `generate` and `log_probs`, which are
+    # built on those four. A family that knows its model's tokens replaces these, and `info`.
+    # A method that takes `encodings` has one for each row, and may have the same in several.
 
     eos_token_id: int
     unk_token_id: int | None = None
-    max_images = 1  # of one item
-    max_tokens = MOST_TOKENS  # of an answer, with its end
+    max_images = 1
+    max_tokens = MOST_TOKENS
     precision = "float32"  # as outputs name it, with any quantisation of the weights
     unsupported: Collection[type] = ()  # abilities of its family that this model lacks
     _is_probed = False
 
     def prepare(self, images: list[Image.Image], question: str | None, box: Box | None) -> Any:
-        """Whatever `logits` needs of an item. `box` is x, y, width and height in pixels.
+        """Return whatever `logits` needs of an item, on your model's device.
 
-        It is called again for each coalition, with parts of the pictures repainted and words cut
-        out of the question, which may leave "".
+        `box` is x, y, width and height in pixels. For Shapley values it is called again for each
+        coalition, with parts of the images repainted and words cut out of the question, which may
+        leave "".
         """
         raise self._lacks("prepare(self, images, question, box)")
 
@@ -163,6 +173,7 @@ class Speaker:
         raise self._lacks("text_to_ids(self, text)")
 
     def ids_to_text(self, ids: list[int]) -> str:
+        """The text of those tokens."""
         raise self._lacks("ids_to_text(self, ids)")
 
     @cached_property

@@ -23,15 +23,29 @@ _START = '{"format_version": '  # of every line
 
 
 class Click(BaseModel):
+    """One line of JSON for each answer. To exclude a participant, score a copy without their lines.
+
+    Keys:
+        format_version, study: The format, and a hash of what is shown to whom. A file holds one
+            study.
+        participant, list_number: Who answered, and which list they had.
+        system, expression: Whose expression was shown, and its text.
+        point: x and y in pixels of the upright image, or null for "I cannot tell".
+        seconds, time: How long the answer took, and when it was saved, in Unix time.
+        dataset, split, ref_id, ann_id, image_id: Which referent.
+        size, bbox, distractors: The image's width and height, and the boxes by which the click is
+            judged.
+    """
+
     format_version: Annotated[int, Field(ge=1, le=FORMAT_VERSION)]
-    study: str  # a digest of everything that is shown, and to whom
+    study: str
     participant: str
     list_number: int
     system: str
     expression: str
-    point: tuple[FiniteFloat, FiniteFloat] | None  # in the upright picture. None: "cannot tell"
+    point: tuple[FiniteFloat, FiniteFloat] | None
     seconds: float
-    time: float  # when it was saved, in Unix time
+    time: float
     dataset: str
     split: str
     ref_id: Id

@@ -90,7 +90,22 @@ def register_family(
     scale: str | None = None,
     chat_template: str | None = None,
 ) -> None:
-    """Add a family of vision-language models, or change parts of one. See docs/vlm.md."""
+    """Tell the package where a family of vision-language models puts its image tokens.
+
+    Example:
+        >>> register_family("vipllava", grid=lambda picture: [Tile(24, 24)])
+
+    Args:
+        model_type: As in the model's `config.json`. For a known family, what you leave out stays.
+        grid: A function from an image to its tokens in order: `Tile`s, and numbers for so many
+            tokens that show nothing. Its argument has `width`, `height`, `tokens`, its `index`
+            among the prompt's `count` images, the processor's `inputs` and `settings`, and the
+            model's `config`. A grid with another number of tokens is not used.
+        box: The text of `{location:model}`, such as "[{x1}, {y1}, {x2}, {y2}]".
+        scale: Its numbers: "1000" (the default), "1024", or "resized" for pixels of the resized
+            image.
+        chat_template: Jinja, for a checkpoint that has none.
+    """
     if scale not in (None, *SCALES):
         raise InputError(f"Unknown scale {scale!r}. Choose from: {', '.join(map(repr, SCALES))}.")
     if not (grid is None or callable(grid)):

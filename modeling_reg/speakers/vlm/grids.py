@@ -19,10 +19,13 @@ MOST_PADDING = 8  # times the picture, both across and down: more must be pixels
 
 @dataclass(frozen=True)
 class Tile:
-    """Tokens that show equal cells, row by row.
+    """Image tokens that show equal cells, row by row.
 
-    `extent` is left, top, right and bottom as fractions of the picture, and goes past 0 and 1 where
-    it was padded. `row_ends` tokens that show nothing follow each row.
+    Args:
+        rows, columns: The number of cells.
+        extent: Left, top, right and bottom as fractions of the image, beyond 0 and 1 where it was
+            padded.
+        row_ends: So many tokens that show nothing follow each row.
     """
 
     rows: int

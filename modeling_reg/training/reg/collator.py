@@ -14,7 +14,14 @@ logger = logging.getLogger(__name__)
 
 
 class RegCollator:
-    """Takes rows of `load_referents`, and encodes each box once for all of its sentences."""
+    """Makes batches for transformers' `Trainer` from rows of `load_referents`.
+
+    It needs `remove_unused_columns=False`, and encodes each box once for all of its sentences.
+
+    Args:
+        processor: The model's `RegProcessor`.
+        style: The style that the sentences are to teach. By default the model's first.
+    """
 
     def __init__(self, processor: RegProcessor, style: str | None = None) -> None:
         if not isinstance(processor, RegProcessor):
