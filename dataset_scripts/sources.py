@@ -286,7 +286,7 @@ def load_referents(
     """Read any source that `--data` takes as a `datasets.Dataset`, with a row for each referent.
 
     Example:
-        >>> rows = load_referents("refer/data", name="refcoco+", split="testA", images="train2014.zip")
+        >>> load_referents("refer/data", name="refcoco+", split="testA", images="train2014.zip")
 
     Args:
         source: A file, a folder, a zip or a Hub id. It may also be a `Dataset` or an

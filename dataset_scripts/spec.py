@@ -30,11 +30,11 @@ BoxFormat = Annotated[
 SkipBad = Annotated[bool, Option("List bad rows and leave them out.", panel=DATA)]
 Limit = Annotated[int | None, Option("Only the first N of each split.", panel=DATA, low=1)]
 TextEncoding = Annotated[
-    str | None, Option("Of the text files, e.g. cp1252. Default: UTF-8.", panel=DATA)
+    str | None, Option("The text files' encoding, e.g. cp1252. Default: UTF-8.", panel=DATA)
 ]
 AllObjects = Annotated[
     bool,
-    Option("A table's rows are all that an image shows: each other's distractors.", panel=DATA),
+    Option("Take a table's other rows for an image as its other objects.", panel=DATA),
 ]
 
 

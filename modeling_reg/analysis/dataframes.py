@@ -56,7 +56,13 @@ class Analysis:
         shares: The mean shares and Δ.
         dependence: The mean signed values. It counts the words that the image hardly affects, and
             leaves them out of the rest.
-        quality, naming: The scores of the expressions.
+        quality, naming, listener, variety: The scores of the expressions.
+        word_classes, parts_of_speech, layers, heads: The mean shares of each.
+        context_objects, object_effects: The attention on the image's other objects, and the effect
+            of repainting them.
+        faithfulness, agreement: The test of each method's maps, and its agreement with `shapley`.
+        differences: Between the runs of a joined report.
+        paper: The values that the paper published.
         interventions: Each condition's `value`, its `change` from the run itself, or its `contrast`
             with another sweep, as `kind` says. `against` names what was subtracted.
         sweeps: Those values by the `option` that varies, its `level` and what `stays`, on the

@@ -120,7 +120,7 @@ def describe_command(
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Name boxes or answer a question, with what each word depended on, and the attention."""
+    """Describe a box or answer a question, and show what each word depended on."""
     from modeling_reg.core.outputs import atomic_file, refuse_existing, refuse_inputs, with_contents
 
     # Every mistake that can be found without torch is found before waiting for it.

@@ -69,7 +69,10 @@ def review_command(
     ] = None,
     overwrite: Overwrite = False,
     port: Annotated[
-        int, typer.Option("--port", min=0, max=65535, help="On this machine. 0 takes a free one.")
+        int,
+        typer.Option(
+            "--port", min=0, max=65535, help="The port on this machine. 0 takes a free one."
+        ),
     ] = 0,
     browser: Annotated[bool, typer.Option("--open", help="Open the page in a browser.")] = False,
 ) -> None:

@@ -26,7 +26,7 @@ def rerank_scores(
     """After Andreas & Klein 2016: λ · fluency + (1 − λ) · log L(target | sentence).
 
     `log_probs` is [sentences, candidates], target first. Fluency is the log-probability per token,
-    by which beam search ranks. L is `heard`, or else the speaker turned round.
+    by which beam search ranks. L is `heard`, or else the speaker's own probabilities.
     """
     by_speaker = log_probs.log_softmax(1)[:, 0]
     understood = (

@@ -62,7 +62,7 @@ class Decoding:
     num_beams: Annotated[
         int | None,
         Option(
-            "Beams, or candidates to choose from.",
+            "The number of beams, or of candidates to choose from.",
             "",
             PANEL,
             1,

@@ -28,9 +28,7 @@ ListenerName = Annotated[
 ]
 RerankerName = Annotated[
     str | None,
-    Option(
-        "rerank: the listener that chooses. Default: the speaker turned round.", panel="Decoding"
-    ),
+    Option("The listener that chooses under rerank. Default: the model itself.", panel="Decoding"),
 ]
 
 

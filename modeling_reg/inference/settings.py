@@ -143,7 +143,7 @@ class Settings:
         Levels, _degrading("noise", "Replace a share of the pixels", "Noise on the")
     ] = ()
     blur: Annotated[Levels, _degrading("blur", "Blur a view or region, from 0 to 1")] = ()
-    occlude: Annotated[Levels, _degrading("occlude", "Cover a share of it from one side")] = ()
+    occlude: Annotated[Levels, _degrading("occlude", "Cover a share of a view or region")] = ()
     absence: Annotated[
         Literal["hide", "repaint"] | None,
         Option(

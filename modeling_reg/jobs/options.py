@@ -39,7 +39,9 @@ CASES = 100  # of a check
 
 Inputs = Sequence[str | Path | None]
 Texts = tuple[str, ...]
-Language = Annotated[str | None, Option("Of the sentences, e.g. de. Default: told from the text.")]
+Language = Annotated[
+    str | None, Option("The sentences' language, e.g. de. Default: told from the text.")
+]
 WordClasses = Annotated[
     Path | None,
     Option("YAML or JSON file of your own classes, each a name and a list of words.", panel=REPORT),
@@ -79,12 +81,17 @@ class JobOptions:
     data: DataSpec
     speaker: SpeakerOptions = field(default_factory=SpeakerOptions)
     listener: ListenerName = None
-    batch_size: Annotated[int, Option("Referents at a time.", low=1)] = 16
+    batch_size: Annotated[int, Option("How many referents run at a time.", low=1)] = 16
     overwrite: Overwrite = False
-    listener_prompt: Annotated[str | None, Option("Default: --prompt.", panel=PANEL)] = None
+    listener_prompt: Annotated[
+        str | None, Option("The listener's prompt. Default: --prompt.", panel=PANEL)
+    ] = None
     listener_processor_options: Annotated[
         Mapping[str, Any] | None,
-        processor_option("Default: --processor-option.", "--listener-processor-option"),
+        processor_option(
+            "For the listener's processor. Default: --processor-option.",
+            "--listener-processor-option",
+        ),
     ] = None
     rerank_listener: RerankerName = None
 
@@ -221,9 +228,12 @@ class AnalyzeOptions(JobOptions):
             panel=CONDITIONS,
         ),
     ] = ()
-    blur: Annotated[Texts, Option("Repeatable. The same with blur.", panel=CONDITIONS)] = ()
+    blur: Annotated[
+        Texts, Option("Repeatable. Run again with blur, e.g. target=0.5,1.", panel=CONDITIONS)
+    ] = ()
     occlude: Annotated[
-        Texts, Option("Repeatable. The same with a share of it covered.", panel=CONDITIONS)
+        Texts,
+        Option("Repeatable. Run again with a share covered, e.g. target=0.5.", panel=CONDITIONS),
     ] = ()
     conditions: Annotated[
         Texts,
@@ -253,7 +263,9 @@ class AnalyzeOptions(JobOptions):
         ),
     ] = True
     word_classes: WordClasses = None
-    meteor: Annotated[bool, Option("METEOR needs Java.", "--meteor/--no-meteor", REPORT)] = True
+    meteor: Annotated[
+        bool, Option("Compute METEOR, which needs Java.", "--meteor/--no-meteor", REPORT)
+    ] = True
     gallery: Annotated[
         Texts,
         Option(
@@ -340,7 +352,7 @@ class ScoreOptions:
         Option("Other predictions to compare with, or 'blind': a floor learnt from train."),
     ] = None
     meteor: Annotated[
-        bool, Option("METEOR needs Java, which starts slowly.", "--meteor/--no-meteor")
+        bool, Option("Compute METEOR, which needs Java and starts slowly.", "--meteor/--no-meteor")
     ] = True
     listener: ListenerName = None
     clicks: Annotated[

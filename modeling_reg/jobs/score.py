@@ -40,7 +40,43 @@ class ScoredSplit:
 
 
 def score_file(path: Path, options: ScoreOptions) -> dict[str, Any]:
-    """What `refexp score --json` prints: the pooled result, and each split's under "splits"."""
+    """`refexp score --json` prints the result of all splits together, and each split's under
+    `splits`. Scores are multiplied by 100, and are null where undefined. See
+    docs/concepts/scores.md.
+
+    Keys:
+        bleu1, bleu2, cider, meteor, rouge_l: The word-overlap scores.
+        naming, names_scene, names_absent: The percentages of expressions that name the target,
+            another object of the image, or something that is not there.
+        intervals, counts: For each score, its 95% interval and the number of referents that it
+            rests on.
+        vocabulary_size, mean_length: The number of distinct words, and of words in an expression.
+        same_as_neighbour: Of the referents that share their image with another, the percentage that
+            share their expression too.
+        referents, signature, notes: How many were scored, on what, and any cautions.
+        listener: With `--listener`, its `accuracy`. Its `baseline` has that of `--baseline`, with
+            the `difference` and a `p_value`.
+        baseline, people: See below.
+
+    Keys of baseline:
+        name, counts, signature, referents: The baseline's own, beside its scores on the referents
+            that both systems cover.
+        difference, p_values: For each score, yours less the baseline's as `value`, `low` and
+            `high`, and its two-sided p-value.
+        cider_ratio: Your CIDEr divided by the baseline's, in the same form.
+
+    Keys of people:
+        accuracy, in_box, cannot_tell: With `--clicks`, the percentages of hits, of clicks anywhere
+            in the target's box, and of "I cannot tell", which is a miss. Each referent counts once.
+        chance, chance_anywhere: The accuracy of a random choice among the target and its
+            distractors, and of a random click.
+        system, referents, clicks, participants: The study's name for the scored file, and what its
+            figures rest on.
+        others, baseline: The same for the study's other systems, and the `difference` from
+            `--baseline` with its `p_value`.
+        listener, among_people: The `agreement` and `kappa` of a listener with people (Cohen's), and
+            of people with each other (Fleiss's).
+    """
     inputs, seed = read_inputs(path, options), options.seed
     people = People(options.clicks, inputs) if options.clicks else None
     listener = load_models(options.models).listener

@@ -70,12 +70,20 @@ class DetectOptions:
     detector: Annotated[
         str | None,
         Option(
-            "Its Hub id or folder. Default: DETR, or OWLv2 beyond COCO's classes.", "", DETECTION
+            "A Hub id or folder. Default: DETR, or OWLv2 for classes that COCO lacks.",
+            "",
+            DETECTION,
         ),
     ] = None
     threshold: Annotated[
         float | None,
-        Option("The least score. Default: by the detector.", "--detect-threshold", DETECTION, 0, 1),
+        Option(
+            "The least score of a detection. Default: chosen for each detector.",
+            "--detect-threshold",
+            DETECTION,
+            0,
+            1,
+        ),
     ] = None
     classes: Annotated[
         tuple[str, ...],
@@ -122,9 +130,18 @@ class VerifyOptions:
             "Keep only what a listener finds true of the box and no other.", "--verify", TRAINING
         ),
     ] = False
-    per_box: Annotated[int, Option("Keep up to N that really differ.", "", TRAINING, 1, 100)] = 1
+    per_box: Annotated[
+        int, Option("Keep up to N expressions that really differ.", "", TRAINING, 1, 100)
+    ] = 1
     candidates: Annotated[
-        int | None, Option("For each box. Default: 20, or 5 from a server.", "", TRAINING, 2, 1000)
+        int | None,
+        Option(
+            "Expressions to try for each box. Default: 20, or 5 from a server.",
+            "",
+            TRAINING,
+            2,
+            1000,
+        ),
     ] = None
     threshold: Annotated[
         float, Option("The least sureness that is kept.", "--verify-threshold", TRAINING, 0, 1)
@@ -170,7 +187,9 @@ class StudyOptions:
     completion_code: Annotated[
         str | None, Option("Shown to whoever finishes, for a crowd platform.", panel=BLIND)
     ] = None
-    seed: Annotated[int, Option("Of who sees what, and in which order.", panel=BLIND, low=0)] = 0
+    seed: Annotated[
+        int, Option("Decides who sees what, and in which order.", panel=BLIND, low=0)
+    ] = 0
 
     def __post_init__(self) -> None:
         check_options(self)
@@ -200,7 +219,7 @@ class TrainerOptions:
     side_words: Annotated[
         bool,
         Option(
-            "Without 'left' and 'right', for a trainer that mirrors pictures.",
+            "Allow 'left' and 'right'. Turn it off for a trainer that mirrors pictures.",
             "--side-words/--no-side-words",
             TRAINING,
         ),

@@ -1,4 +1,4 @@
-"""A speaker turned round: it picks the candidate under which an expression is likeliest."""
+"""A speaker used as a listener: it picks the box for which an expression is likeliest."""
 
 from collections.abc import Sequence
 

@@ -125,11 +125,13 @@ class RegForConditionalGeneration(PreTrainedModel, GenerationMixin):
 
     Example:
         >>> model, processor = pipe.model, pipe.processor  # or each class's from_pretrained
-        >>> inputs = processor(images=["photo.jpg"], boxes=[[12, 40, 200, 150]], return_tensors="pt")
+        >>> box = [12, 40, 200, 150]
+        >>> inputs = processor(images=["photo.jpg"], boxes=[box], return_tensors="pt")
         >>> ids = model.generate(**inputs, num_beams=3)
         >>> processor.batch_decode(ids, skip_special_tokens=True)
         >>> out = model(**inputs, decoder_input_ids=ids[:, :-1], output_attentions=True)
-        >>> model.config.layout.shares(out.cross_attentions[-1])  # [batch, heads, words, partitions]
+        >>> weights = out.cross_attentions[-1]
+        >>> model.config.layout.shares(weights)  # [batch, heads, words, partitions]
 
     `encoder_attentions` and `cross_attentions` have the shape [batch, heads, queries, positions] in
     each layer. Those that `generate` returns under beam search are not reordered, so read them from

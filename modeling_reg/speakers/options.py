@@ -84,7 +84,7 @@ Model = Annotated[str | None, Option("Folder, Hub id or 'bundled-small'. Default
 Device = Annotated[str | None, Option("cuda, cuda:N, mps or cpu. Default: the best found.")]
 PLUGIN = Option("A Python file of yours that registers a partition or a family.", "--plugin")
 _PROMPT = "views (the default), views-reversed, marked, or a template as text or a file."
-_PRECISION = "The others can be faster, but change some words and shares."
+_PRECISION = "Lower ones can be faster, but change some words and shares."
 _REVISION = "A branch, tag or commit of the model. Any Hub id may be written as id@revision."
 _PROCESSOR = "For the model's processor, e.g. do_image_splitting=false. Repeatable."
 
@@ -100,7 +100,9 @@ class ServerOptions:
             metavar="URL",
         ),
     ] = None
-    requests: Annotated[int, Option("At a time.", "--server-requests", SERVER, 1, 100)] = 8
+    requests: Annotated[
+        int, Option("How many requests run at a time.", "--server-requests", SERVER, 1, 100)
+    ] = 8
     timeout: Annotated[
         float, Option("Seconds to wait for an answer.", "--server-timeout", SERVER, 0.1)
     ] = 120

@@ -118,11 +118,13 @@ class TrainOptions(BaseModel):
         ),
     ] = []
     unpictured_share: Annotated[
-        float, Option("Share of them to learn in each epoch.", panel=DATA), Field(ge=0, le=1)
+        float,
+        Option("Share of the unpictured referents to learn in each epoch.", panel=DATA),
+        Field(ge=0, le=1),
     ] = 0.25
     unpictured_epochs: Annotated[
         int,
-        Option("The first N epochs learn all of them, and nothing else.", panel=DATA),
+        Option("The first N epochs learn all unpictured referents, and nothing else.", panel=DATA),
         Field(ge=0),
     ] = 0
 
@@ -138,8 +140,12 @@ class TrainOptions(BaseModel):
     push_to_hub: Annotated[bool, Option("Upload each best epoch to --hub-model-id.", panel=HUB)] = (
         False
     )
-    hub_model_id: Annotated[str | None, Option("USER/NAME.", panel=HUB)] = None
-    hub_private_repo: Annotated[bool, Option("Create it as private.", panel=HUB)] = False
+    hub_model_id: Annotated[
+        str | None, Option("The repository to upload to, as USER/NAME.", panel=HUB)
+    ] = None
+    hub_private_repo: Annotated[bool, Option("Create the repository as private.", panel=HUB)] = (
+        False
+    )
 
     preset: Annotated[
         Preset | None, Option("Shape and training values. Default: small.", panel=MODEL)
@@ -179,15 +185,16 @@ class TrainOptions(BaseModel):
     precision: Annotated[
         str,
         Option(
-            "Of what is frozen: a backbone whose features are cached, or the model under an "
-            "adapter.",
+            "The precision of a frozen backbone, or of the model under an adapter.",
             panel=MACHINE,
             choices=("float32", "bfloat16", "float16", "int8"),
         ),
     ] = "float32"
     revision: Annotated[str | None, Option("A branch, tag or commit of --from.", panel=HUB)] = None
     trust_remote_code: Annotated[bool, _SPEAKER["trust_remote_code"]] = False
-    lora_rank: Annotated[int, Option("Of a new adapter. Default: 16.", panel=VLM), Field(ge=1)] = 16
+    lora_rank: Annotated[
+        int, Option("The rank of a new LoRA adapter. Default: 16.", panel=VLM), Field(ge=1)
+    ] = 16
 
     protocol: Protocol = "default"
     objective: Annotated[
@@ -206,7 +213,7 @@ class TrainOptions(BaseModel):
         Field(ge=0),
     ] = 1.0
     margin: Annotated[
-        float, Option("mmi and slr: in log-probability.", panel=OBJECTIVE), Field(ge=0)
+        float, Option("mmi and slr: the margin, in log-probability.", panel=OBJECTIVE), Field(ge=0)
     ] = 1.0
     mmi_weight: Annotated[
         float, Option("mmi and slr: weight of the margin's loss.", panel=OBJECTIVE), Field(ge=0)
@@ -224,7 +231,7 @@ class TrainOptions(BaseModel):
         Option("scst and slr: the greedy expression, or the other samples.", panel=OBJECTIVE),
     ] = "greedy"
 
-    epochs: Annotated[int, Option("At most this many.", panel=OPTIMISER), Field(ge=1)] = 30
+    epochs: Annotated[int, Option("The most epochs to train.", panel=OPTIMISER), Field(ge=1)] = 30
     max_steps: Annotated[
         int | None, Option("Validate and stop after this many steps.", panel=OPTIMISER), Field(ge=1)
     ] = None
@@ -244,16 +251,20 @@ class TrainOptions(BaseModel):
         Field(ge=1),
     ] = 1
     learning_rate: Annotated[
-        float, Option("Of all but the backbone.", "--learning-rate --lr", OPTIMISER), Field(gt=0)
+        float,
+        Option("The learning rate of all but the backbone.", "--learning-rate --lr", OPTIMISER),
+        Field(gt=0),
     ] = 1e-4
     backbone_learning_rate: Annotated[
-        float, Option("Of the backbone.", panel=OPTIMISER), Field(ge=0)
+        float, Option("The backbone's learning rate.", panel=OPTIMISER), Field(ge=0)
     ] = 1e-5
     optimiser: Annotated[
         Literal["adamw", "muon"],
         Option("muon: for the transformer's matrices, with AdamW for the rest.", panel=OPTIMISER),
     ] = "adamw"
-    weight_decay: Annotated[float, Option("Decoupled.", panel=OPTIMISER), Field(ge=0)] = 1e-4
+    weight_decay: Annotated[
+        float, Option("AdamW's weight decay.", panel=OPTIMISER), Field(ge=0)
+    ] = 1e-4
     warmup_epochs: Annotated[
         float, Option("Length of the linear warm-up.", panel=OPTIMISER), Field(ge=0)
     ] = 0
@@ -270,7 +281,7 @@ class TrainOptions(BaseModel):
     ] = 0
 
     label_smoothing: Annotated[
-        float, Option("From 0 to 1.", panel=OBJECTIVE), Field(ge=0, lt=1)
+        float, Option("Label smoothing, from 0 to 1.", panel=OBJECTIVE), Field(ge=0, lt=1)
     ] = 0
     partition_dropout: Annotated[
         float,
@@ -281,7 +292,7 @@ class TrainOptions(BaseModel):
         float, Option("Share of visual tokens hidden.", panel=OBJECTIVE), Field(ge=0, lt=1)
     ] = 0
     token_dropout_epochs: Annotated[
-        int | None, Option("Hide them in the first N epochs only.", panel=OBJECTIVE), Field(ge=1)
+        int | None, Option("Hide tokens in the first N epochs only.", panel=OBJECTIVE), Field(ge=1)
     ] = None
     colour_jitter: Annotated[
         bool, Option("The authors' augmentation.", "--colour-jitter/--no-colour-jitter", OBJECTIVE)
@@ -304,7 +315,9 @@ class TrainOptions(BaseModel):
             MACHINE,
         ),
     ] = True
-    cache_dir: Annotated[Path | None, Option("Where those features go.", panel=MACHINE)] = None
+    cache_dir: Annotated[
+        Path | None, Option("Where the backbone's features are kept.", panel=MACHINE)
+    ] = None
 
     @field_validator("data", "unpictured", "name", "split", "plugin", "report_to", mode="before")
     @classmethod

@@ -39,7 +39,7 @@ class ShapeOptions:
         bool, Option("Decoder layer i reads encoder layer i.", "--layerwise-connections", MODEL)
     ]
     dropout: Annotated[
-        float, Option("Of states, attention weights and features alike.", panel=MODEL)
+        float, Option("The dropout of states, attention weights and features alike.", panel=MODEL)
     ]
 
 
