@@ -2,7 +2,7 @@
 values of log p(word) − log p(foil's word) are the differences of the two words' own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,12 +10,25 @@ from modeling_reg.attribution.methods import METHODS
 from modeling_reg.attribution.result import Attribution, Effect
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.layout import normalise
+from modeling_reg.text import word_lists
 from modeling_reg.text.tokenized import TokenizedText
 
 _LINEAR = (
     "signed", "baseline", "hidden_log_probs", "influences", "interactions", "signed_maps",
     "from_baseline",
 )  # fmt: skip
+# Words that can stand in each other's place. All that are in none of these are one more kind.
+_KINDS = (
+    word_lists.LOCATION_WORDS,
+    word_lists.COLOUR_WORDS,
+    word_lists.PLACE_OF.keys() - word_lists.LOCATION_WORDS,  # mostly sizes
+    word_lists.ORDINALS,
+    word_lists.AGES,
+    word_lists.DETERMINERS,
+    word_lists.LINKS | word_lists.TIES,
+    word_lists.GENDERED_WORDS | word_lists.CHILD_WORDS | {"person"},
+    {"yes", "no"},
+)
 
 
 def check_methods(methods: Sequence[str]) -> None:
@@ -25,6 +38,53 @@ def check_methods(methods: Sequence[str]) -> None:
             f"The method {methods[0]} reads the same weights for a word and its foil, so it cannot "
             f"tell them apart. Choose the method {able}."
         )
+
+
+def written_out(
+    expression: TokenizedText, foil: TokenizedText, tokenize: Callable[..., TokenizedText]
+) -> TokenizedText | None:
+    """The foil as a wording from the first word on, which one of several words is already.
+
+    A single word takes the place of the expression's only word of its kind: "left" that of the
+    place word, and "blue" that of the colour. None if the expression has no such word, or several.
+    """
+    words, foil_words = _words(expression), [*_words(foil).values()]
+    if len(foil_words) != 1 or len(words) < 2:
+        return foil
+    (word,) = foil_words
+    same = [position for position, text in words.items() if text.lower() == word.lower()]
+    alike = same[:1] or [position for position, text in words.items() if _kind(text) == _kind(word)]
+    if len(alike) != 1:
+        return None
+    if alike == [0]:
+        return foil
+    start, end = expression.spans[alike[0]]
+    return tokenize(expression.text[:start] + word + expression.text[end:], truncate=True)
+
+
+def check_foil(
+    expression: TokenizedText, foil: TokenizedText, tokenize: Callable[..., TokenizedText]
+) -> None:
+    if (whole := written_out(expression, foil, tokenize)) is None:
+        raise InputError(
+            f"It is not clear which word of {expression.text!r:.60} the foil {foil.text!r:.60} "
+            "should replace. Give the whole expression as the foil, with that word changed."
+        )
+    if parting(expression, whole) is None:
+        raise InputError(
+            f"To this model the foil {whole.text!r:.60} does not differ from "
+            f"{expression.text!r:.60}. Change a word, to one that it knows."
+        )
+
+
+def _words(sentence: TokenizedText) -> dict[int, str]:
+    """By position, without punctuation and the end."""
+    texts = (sentence.text[start:end] for start, end in sentence.spans)
+    return {position: text for position, text in enumerate(texts) if any(map(str.isalnum, text))}
+
+
+def _kind(word: str) -> int | None:
+    return next((number for number, kind in enumerate(_KINDS) if word.lower() in kind), None)
 
 
 def parting(expression: TokenizedText, foil: TokenizedText) -> int | None:

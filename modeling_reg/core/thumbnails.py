@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 from PIL import Image
 
-from modeling_reg.core.boxes import Corners
+from modeling_reg.core.boxes import Box, Corners
 from modeling_reg.core.layout import Grid, PartitionLayout
 
 SIDE = 480  # the longer one, of the photograph
@@ -69,6 +69,7 @@ class Thumbnails:
     further: tuple[Image.Image, ...] = ()
     owners: tuple[Image.Image, ...] = ()  # each pixel is its partition's place in `names`
     names: tuple[str, ...] = ()  # the last has what is left of the pictures
+    distractors: tuple[Box, ...] = ()  # in the image's pixels
 
     @classmethod
     def of(
@@ -97,6 +98,7 @@ class Thumbnails:
             tuple(map(_encoded, self.further)),
             tuple(_encoded(owners, "PNG") for owners in self.owners),
             self.names,
+            self.distractors,
         )
 
 
@@ -108,6 +110,7 @@ class PackedThumbnails:
     further: tuple[bytes, ...] = ()
     owners: tuple[bytes, ...] = ()
     names: tuple[str, ...] = ()
+    distractors: tuple[Box, ...] = ()
 
     def unpacked(self) -> Thumbnails:
         return Thumbnails(
@@ -117,6 +120,7 @@ class PackedThumbnails:
             tuple(map(_decoded, self.further)),
             tuple(map(_decoded, self.owners)),
             self.names,
+            self.distractors,
         )
 
 

@@ -19,6 +19,7 @@ class Case(NamedTuple):
     unsure_of_kind: bool = False
     foil: TokenizedText | None = None
     is_contrasted: bool = False  # with that foil
+    has_unclear_foil: bool = False
     sums_up: bool = True  # every word's integrated gradients
     reads_tokens: bool = True  # some method does, as all do but Shapley values by repainting
     repaints: bool = False  # absent regions
@@ -89,6 +90,11 @@ FLAGS = {
     "same_as_foil": Flag(
         lambda c: c.foil and not c.is_contrasted,
         "To the model, the foil does not differ from what it said, so no word is set against it.",
+    ),
+    "unclear_foil": Flag(
+        lambda c: c.has_unclear_foil,
+        "It is not clear which word the foil should replace, so no word is set against it. Give "
+        "the whole expression as the foil, with that word changed.",
     ),
     "gradient_incomplete": Flag(
         lambda c: not c.sums_up,

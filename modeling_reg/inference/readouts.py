@@ -10,12 +10,19 @@ from PIL.Image import Image
 
 from modeling_reg.attribution.batch import Batch
 from modeling_reg.attribution.faithfulness import faithfulness
-from modeling_reg.attribution.foil import check_methods, contrast, contrast_effect, parting
+from modeling_reg.attribution.foil import (
+    check_foil,
+    check_methods,
+    contrast,
+    contrast_effect,
+    parting,
+    written_out,
+)
 from modeling_reg.attribution.methods import METHODS, attribute
 from modeling_reg.attribution.region_effects import Effects
 from modeling_reg.attribution.result import Attribution, Description, Foil, Word
 from modeling_reg.attribution.sinks import account_for_sinks
-from modeling_reg.core.boxes import location_values
+from modeling_reg.core.boxes import Box, location_values
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.layout import Grid, PartitionLayout, Span
 from modeling_reg.core.thumbnails import Thumbnails
@@ -45,6 +52,7 @@ class Utterance:
     sentence: TokenizedText
     foil: TokenizedText | None = None
     regions: Mapping[Any, Any] | None = None
+    has_unclear_foil: bool = False  # a single word that has no one place, and was dropped
 
 
 @dataclass(frozen=True)
@@ -69,16 +77,13 @@ class Reader:
             return None
         foil = self.speaker.tokenize(request.foil)
         check_methods(settings.methods)
-        if same := [sentence.text for sentence in given if parting(sentence, foil) is None]:
-            raise InputError(
-                f"To this model the foil {foil.text!r:.60} does not differ from {same[0]!r:.60}. "
-                "Change a word, to one that it knows."
-            )
+        for sentence in given:
+            check_foil(sentence, foil, self.speaker.tokenize)
         return foil
 
     def read(self, utterances: Sequence[Utterance], settings: Settings) -> list[Description]:
         """One teacher-forced pass, so that readouts belong to the words whatever chose them."""
-        foils, contrasted = [], []
+        utterances, foils, contrasted = [*map(self._with_whole_foil, utterances)], [], []
         for row, utterance in enumerate(utterances):
             if (
                 utterance.foil
@@ -106,6 +111,12 @@ class Reader:
         self._add_effects(utterances, descriptions, settings)
         return descriptions
 
+    def _with_whole_foil(self, utterance: Utterance) -> Utterance:
+        if utterance.foil is None:
+            return utterance
+        foil = written_out(utterance.sentence, utterance.foil, self.speaker.tokenize)
+        return replace(utterance, foil=foil, has_unclear_foil=foil is None)
+
     def thumbnails_of(
         self,
         stimulus: Stimulus,
@@ -115,7 +126,10 @@ class Reader:
     ) -> Thumbnails:
         views = shown_views(self.speaker, stimulus, layout, settings.encoding_options)
         further = (picture.image for picture in stimulus.further)
-        return Thumbnails.of(stimulus.picture.image, views, small, further, stimulus.partitions)
+        thumbnails = Thumbnails.of(
+            stimulus.picture.image, views, small, further, stimulus.partitions
+        )
+        return replace(thumbnails, distractors=_distractor_boxes(stimulus))
 
     def _attribute(self, utterances: Sequence[Utterance], settings: Settings) -> list[Description]:
         if any(u.encoding.layout.shares_tokens for u in utterances) and settings.methods != (
@@ -202,14 +216,18 @@ class Reader:
             first = of_box[0]
             if first.regions is None:
                 continue
-            sentences = [*(utterance.sentence for utterance in of_box), *filter(None, [first.foil])]
+            sentences = [utterance.sentence for utterance in of_box]
+            sentences += [
+                u.foil for u, d in zip(of_box, described, strict=True) if u.foil and d.foil
+            ]
             with caching_views(self.speaker):
                 by_sentence = effects.of(first.stimulus, first.encoding, sentences, first.regions)
+            of_foils = iter(by_sentence[len(of_box) :])
             for description, regions in zip(described, by_sentence, strict=False):
                 description.regions = regions
                 if description.foil:
-                    for name, effect in regions.items():
-                        contrast_effect(effect, by_sentence[-1][name], description.foil.position)
+                    for name, of_foil in next(of_foils).items():
+                        contrast_effect(regions[name], of_foil, description.foil.position)
 
     def _case(self, utterance: Utterance, description: Description, settings: Settings) -> Case:
         checks = (attribution.sums_up for attribution in description.attributions.values())
@@ -223,6 +241,7 @@ class Reader:
             utterance.encoding.unsure_of_kind,
             utterance.foil,
             is_contrasted=description.foil is not None,
+            has_unclear_foil=utterance.has_unclear_foil,
             sums_up=all(words.all() for words in checks if words is not None),
             reads_tokens=any(a.absence != REPAINT for a in description.attributions.values()),
             repaints=way_of(self.speaker, utterance.stimulus, settings.encoding_options) == REPAINT,
@@ -235,6 +254,14 @@ def _contrast(description: Description, rival: Description, position: int) -> No
         if METHODS[method].signed:
             contrast(attribution, rival.attributions[method], position)
     description.foil = Foil(rival.expression, position, rival.words[position])
+
+
+def _distractor_boxes(stimulus: Stimulus) -> tuple[Box, ...]:
+    """For a figure. Malformed `objects` are refused only where a result depends on them."""
+    try:
+        return tuple(other.box for other in stimulus.with_distractors()[1:])
+    except InputError:
+        return ()
 
 
 def _spans(stimulus: Stimulus) -> tuple[tuple[str, Span], ...]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.patches import Patch
+from matplotlib.patches import Patch, Rectangle
 from PIL import Image
 
 from modeling_reg.attribution.focus import WHOLE, Focus
@@ -30,6 +30,7 @@ from modeling_reg.report.sheet import (
     sheet,
     signed_limits,
     signed_texts,
+    tiled,
     wrapped,
     write,
 )
@@ -39,6 +40,7 @@ CELL, GAP, PHOTO, LABELS, BARS, TITLE, LEGEND = 1.0, 0.06, 2.6, 0.3, 0.8, 0.3, 0
 HEADING, SIGNED_BARS, LEAST_BODY = 0.42, 1.1, 2.0
 LEFT = MARGIN + PHOTO + LABELS  # of the first word
 SIGNED_NOTE = "A partition below the line speaks against the word. " + remarks.BASELINE
+DISTRACTORS_NOTE = "A dashed box is a distractor: another object that the words might be taken for."
 VALUE_MAPS_NOTE = (
     "Red regions speak for the word, and blue ones against it. The colour is full at {:.1f} nats."
 )
@@ -68,6 +70,7 @@ def description_figure(
     painted = [description.leading.signed for description, t in rows if _has_map(description, t)]
     peak = max((signed_peak(signed) for signed in painted if signed is not None), default=0)
     notes = [CONDITIONS_NOTE.format(conditions)] * bool(conditions) + _notes(descriptions)
+    notes += [DISTRACTORS_NOTE] * any(pictures.distractors for pictures in thumbnails)
     lines = wrapped([*notes, *[VALUE_MAPS_NOTE.format(peak)] * bool(painted), *further], width)
     notes_top = MARGIN + len(descriptions) * pitch
     height = notes_top + len(lines) * LINE + LEGEND
@@ -78,7 +81,7 @@ def description_figure(
             axes.text(MARGIN, top - 0.1, f"“{expression}”", size=12, weight="bold")
             write(axes, questions[row], top - 0.03)
             top += title - TITLE
-            draw_pictures(axes, given_pictures(description, pictures), MARGIN, top, PHOTO, body)
+            draw_given(axes, description, pictures, top, PHOTO, body)
             for number, method in enumerate(description.attributions):
                 below = top + sum(heights[:number])
                 _draw_method(axes, pictures, description, method, below, focus, peak)
@@ -93,6 +96,24 @@ def description_figure(
             MARGIN, height - MARGIN, methods + f"; view: {focus}" * (focus != WHOLE), color="0.35"
         )
     return figure
+
+
+def draw_given(
+    axes: Axes,
+    description: Description,
+    thumbnails: Thumbnails,
+    top: float,
+    width: float,
+    height: float,
+) -> None:
+    """The item's pictures at the left margin, with the box, the partitions and the distractors."""
+    pictures = given_pictures(description, thumbnails)
+    draw_pictures(axes, pictures, MARGIN, top, width, height)
+    inches = thumbnails.scale * tiled(pictures, width, height)[0][2] / pictures[0].width
+    for x, y, w, h in np.multiply(thumbnails.distractors, inches):
+        for colour, dashes in (("black", "solid"), ("white", (0, (3, 2)))):
+            corner = MARGIN + x, top + y
+            axes.add_patch(Rectangle(corner, w, h, fill=False, color=colour, ls=dashes, lw=1.2))
 
 
 def _has_map(description: Description, thumbnails: Thumbnails) -> bool:

@@ -41,8 +41,10 @@ class Result(dict[str, Any]):
         absence, coalitions: How Shapley values took partitions away, and how many sets of
             partitions were tried.
         too_small: The partitions that are smaller than one of the model's tokens.
-        foil: The foil's `expression`, the `position` where it differs, its `word` there with its
-            `log_prob`, and the `difference` between the two words' log-probabilities.
+        foil: The foil's `expression`, the `position` in `words` of the word that it is set against,
+            its `word` there with its `log_prob`, and the `difference` between the two words'
+            log-probabilities. A foil of one word replaces the only word of its kind, such as the
+            place word or the colour.
 
     Keys of a word:
         word, log_prob: Its text, which is empty for the end token, and its log-probability.

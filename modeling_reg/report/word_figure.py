@@ -9,6 +9,7 @@ from modeling_reg.core.errors import InputError
 from modeling_reg.core.thumbnails import Thumbnails
 from modeling_reg.inference.flags import flag_messages
 from modeling_reg.report import remarks
+from modeling_reg.report.description_figure import DISTRACTORS_NOTE, draw_given
 from modeling_reg.report.maps import heat_maps, signed_peak, value_maps, value_scale
 from modeling_reg.report.remarks import printable
 from modeling_reg.report.sheet import (
@@ -45,6 +46,7 @@ def word_figure(
     asked = [remarks.question_line(description, position)] if description.question else []
     above = wrapped([f"A word of “{printable(description.expression)}”", *asked], WIDTH)
     notes = [CONDITIONS_NOTE.format(conditions)] * bool(conditions)
+    notes += [DISTRACTORS_NOTE] * bool(thumbnails.distractors)
     below = wrapped(notes + _notes(description, method, position), WIDTH)
     top = MARGIN + TITLE + len(above) * LINE + HEADING
     list_top, map_bottom = top + _height(given, PHOTO) + GAP / 2, top + _height(maps, MAP)
@@ -64,7 +66,7 @@ def word_figure(
         write(axes, above, MARGIN + TITLE)
         heading = remarks.heading(method).replace("each word", "the word")
         axes.text(LEFT, top - 0.08, heading, weight="bold")
-        draw_pictures(axes, given, MARGIN, top, PHOTO, PHOTO)
+        draw_given(axes, description, thumbnails, top, PHOTO, PHOTO)
         draw_pictures(axes, maps, LEFT, top, MAP, MAP)
         draw_list(axes, names, values, texts, limits, MARGIN, list_top, PHOTO, LISTED, ZOOM)
         if peak:

@@ -1,5 +1,6 @@
 """Foils, the check on integrated gradients, and faithfulness."""
 
+import json
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,6 +15,7 @@ from modeling_reg.core.layout import Grid, PartitionLayout
 from modeling_reg.speakers.base import Encoding
 from modeling_reg.speakers.reg.speaker import RegSpeaker
 from modeling_reg.text.tokenized import TokenizedText
+from tests.demo.visiting import numbers_in
 
 LAYOUT = PartitionLayout.contiguous(
     {"target": 10, "location": 2, "context": 10}, {"target": [Grid(2, 5)], "context": [Grid(2, 5)]}
@@ -49,6 +51,50 @@ def test_a_foil_may_go_on_where_the_expression_ends_and_is_checked_for_its_words
     (result,) = pipe(item | {"foil": "left red ring zebra"}, method="shapley")
     assert [word["foil"] for word in result["words"]] == [None, None, None, "zebra"]
     assert "unknown_words" in result["flags"]
+
+
+@pytest.mark.parametrize(
+    ("expression", "word", "whole", "position"),
+    [
+        ("red ring on left", "right", "red ring on right", 3),
+        ("left red ring", "blue", "left blue ring", 1),
+        ("left red ring", "square", "left red square", 2),
+        ("left red ring", "right", "right red ring", 0),
+        ("ring on left", "ring", "ring", 1),  # why not stop there?
+    ],
+)
+def test_a_foil_of_one_word_replaces_the_word_of_its_kind(
+    pipe, item, expression, word, whole, position
+):
+    item |= {"expression": expression, "regions": {"corner": [0, 0, 15, 15]}}
+    short, written_out = pipe([item | {"foil": word}, item | {"foil": whole}], method="shapley")
+    assert short["foil"]["position"] == position
+    assert numbers_in(short["words"]) == pytest.approx(numbers_in(written_out["words"]), abs=1e-4)
+
+
+def test_each_expression_of_a_box_has_the_foil_in_its_own_place(refexp, untrained_folder):
+    def described(*expressions):
+        command = ["describe", "examples:cat", "--model", untrained_folder, "--box=9,9,99,99"]
+        command += ["--foil=blue", "--region=it=200,100,80,80", "--method=shapley", "--json"]
+        return json.loads(refexp(*command, *(f"--expression={e}" for e in expressions)).out)
+
+    texts = "left red ring", "left ring in green"
+    together, apart = described(*texts), [described(text)[0] for text in texts]
+    assert [result["foil"]["position"] for result in together] == [1, 3]
+    assert numbers_in(together) == pytest.approx(numbers_in(apart), abs=1e-4)
+
+
+@pytest.mark.parametrize("expression", ["red ring next to a blue square", "left ring"])
+def test_a_foil_of_one_word_with_two_places_or_none_is_refused(pipe, item, expression):
+    with pytest.raises(InputError, match="not clear which word"):
+        pipe(item | {"expression": expression, "foil": "green"})
+
+
+def test_a_generated_expression_without_a_place_for_the_foil_is_flagged(frozen, item):
+    pipe, asked = load_pipeline(frozen / "checkpoint"), item | {"expression": None}
+    plain, unclear = (pipe(asked | more)[0] for more in ({}, {"foil": "yes"}))
+    assert unclear["flags"] == [*plain["flags"], "unclear_foil"]
+    assert "foil" not in unclear and unclear["words"] == plain["words"]
 
 
 def test_a_generated_expression_that_equals_its_foil_is_flagged(pipe, item):
