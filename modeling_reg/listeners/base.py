@@ -64,6 +64,7 @@ class ListenerResult:
     boxes: Sequence[Box]
     verdicts: Sequence[Verdict | None]
     unknown: Sequence[bool] = ()  # for each expression: the listener lacks one of its words
+    probabilities: Sequence[Sequence[float]] = ()  # [expressions][boxes], where there are verdicts
 
     @classmethod
     def of(
@@ -72,14 +73,24 @@ class ListenerResult:
         expressions: Sequence[str],
         verdicts: Sequence[Verdict],
         unknown: Sequence[bool],
+        probabilities: Sequence[Sequence[float]] = (),
     ) -> "ListenerResult":
         if len(boxes) == 1:
             return cls(boxes, [None] * len(expressions))
         silence = Verdict(1 / len(boxes), False)  # a model would still favour some box
         pairs = zip(expressions, verdicts, strict=True)
+        verdicts = [verdict if tokenize(text) else silence for text, verdict in pairs]
+        rows = zip(expressions, probabilities, strict=False)
+        even = [silence.probability] * len(boxes)
         return cls(
-            boxes, [verdict if tokenize(text) else silence for text, verdict in pairs], unknown
+            boxes, verdicts, unknown, [row if tokenize(text) else even for text, row in rows]
         )
+
+    def choice(self, expression: int) -> int | None:
+        """The place in `boxes` of the one that is likeliest. None if several are."""
+        row = self.probabilities[expression]
+        likeliest = [i for i, value in enumerate(row) if value >= max(row) * math.exp(-TIE)]
+        return likeliest[0] if len(likeliest) == 1 else None
 
     @property
     def target_is_largest(self) -> bool:

@@ -29,15 +29,16 @@ class ExactListener(Listener):
     def _result(self, referent: Referent, texts: Sequence[str]) -> ListenerResult:
         self.check(referent)
         group = [referent, *distractors_of(referent, scenes.SIDE, scenes.SIDE)]
-        verdicts, truths = [], scenes.truths(int(referent["image_id"]))
+        verdicts, table, truths = [], [], scenes.truths(int(referent["image_id"]))
         for text in texts:
             words = _CONTENT_WORDS.intersection(tokenize(text))
             fitting = [truth.ann_id for truth in truths if words <= truth.words]
             fits = [candidate["ann_id"] in fitting for candidate in group]
-            verdicts.append(Verdict(fits[0] / max(sum(fits), 1), fits[0] and sum(fits) == 1))
+            table.append([fit / max(sum(fits), 1) for fit in fits])
+            verdicts.append(Verdict(table[-1][0], fits[0] and sum(fits) == 1))
         unknown = [not _SCENE_WORDS.issuperset(tokenize(text)) for text in texts]
         return ListenerResult.of(
-            [box_numbers(candidate["bbox"]) for candidate in group], texts, verdicts, unknown
+            [box_numbers(candidate["bbox"]) for candidate in group], texts, verdicts, unknown, table
         )
 
     def check(self, referent: Referent) -> None:

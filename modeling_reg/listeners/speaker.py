@@ -5,7 +5,13 @@ from collections.abc import Sequence
 import torch
 
 from dataset_scripts.schema import Referent
-from modeling_reg.listeners.base import BoxScores, Listener, ListenerResult, Verdict, verdict_of
+from modeling_reg.listeners.base import (
+    BoxScores,
+    Listener,
+    ListenerResult,
+    probabilities,
+    verdict_of,
+)
 from modeling_reg.speakers.base import EncodingOptions, Speaker
 from modeling_reg.speakers.candidates import EncodingCache, likelihoods
 from modeling_reg.speakers.stimuli import Stimulus, open_stimuli
@@ -35,18 +41,19 @@ class SpeakerListener(Listener):
             [self.speaker.tokenize(text, truncate=True) for text in texts] for texts in expressions
         ]
         asked = [n for n, group in enumerate(groups) if len(group) > 1 and sentences[n]]
-        verdicts: dict[int, list[Verdict]] = {}
+        scores: dict[int, list[list[float]]] = {}
         for part in self.speaker.info.batches(asked):
             encodings = self.cache.encode([groups[n] for n in part], EncodingOptions(self.style))
             tables = likelihoods(self.speaker, encodings, [sentences[n] for n in part])
             for n, table in zip(part, tables, strict=True):
-                verdicts[n] = [verdict_of(row, self.name) for row in table.tolist()]
+                scores[n] = table.tolist()
         return [
             ListenerResult.of(
                 [stimulus.box for stimulus in group],
                 expressions[n],
-                verdicts.get(n, []),
+                [verdict_of(row, self.name) for row in scores.get(n, [])],
                 [sentence.has_unknown for sentence in sentences[n]],
+                [probabilities(row, self.name) for row in scores.get(n, [])],
             )
             for n, group in enumerate(groups)
         ]

@@ -23,7 +23,7 @@ def test_the_listener_applies_bayes_rule_to_each_candidates_likelihood(
     results = listener_of(describer).hear(referents[:3], [texts] * 3)
     wins = []
     for referent, result in zip(referents, results, strict=False):
-        for text, verdict in zip(texts, result.verdicts, strict=True):
+        for number, (text, verdict) in enumerate(zip(texts, result.verdicts, strict=True)):
             ids = describer.speaker.processor.labels([text])[0].tolist()
             likelihoods = [
                 next_word(describer, referent["image"], box, ids[:-1], "two")[
@@ -31,6 +31,9 @@ def test_the_listener_applies_bayes_rule_to_each_candidates_likelihood(
                 ].prod()
                 for box in (referent["bbox"], *referent["distractors"])
             ]
+            posterior = [float(likelihood / sum(likelihoods)) for likelihood in likelihoods]
+            assert result.probabilities[number] == pytest.approx(posterior, abs=1e-4)
+            assert result.choice(number) == posterior.index(max(posterior))
             assert verdict.probability == pytest.approx(likelihoods[0] / sum(likelihoods), abs=1e-4)
             assert verdict.correct == (np.argmax(likelihoods) == 0)
             wins.append(verdict.correct)
