@@ -1,7 +1,6 @@
 """A description in the terminal: for each method, a table with a row for each word."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import cycle
 
@@ -259,22 +258,8 @@ def _bar(bar: Bar, pens: list[tuple[str, str]], width: int) -> Text:
     return Text.assemble(*((glyph * length, colour) for (glyph, colour), length in parts))
 
 
-def _sources(description: Description) -> str:
-    """The table of signed values as one sentence."""
-    words = defaultdict(list)
-    labels = description.labels(description.signed_method or description.shares_method)
-    for position, word in enumerate(description.words):
-        if word.is_counted and not word.is_end and (cause := description.depended_on(position)):
-            words[remarks.named(description, cause)].append(f"“{printable(labels[position])}”")
-    parts = [
-        f"{remarks.listed(quoted)} {'depended most ' * (index == 0)}on {cause}"
-        for index, (cause, quoted) in enumerate(words.items())
-    ]
-    return f"In short: {'; '.join(parts)}." * bool(parts)
-
-
 def _notes(description: Description) -> Iterator[str]:
-    if not description.is_divided and (sources := _sources(description)):
+    if not description.is_divided and (sources := remarks.in_short(description)):
         yield sources
     yield from remarks.notes_on(description)
     readout = description.attributions[description.shares_method].decoder

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import gradio as gr
 
+from dataset_scripts.distractors import SAME_OBJECT
 from modeling_reg.attribution.methods import BOTH
 from modeling_reg.core.errors import InputError
-from modeling_reg.core.private_paths import short_name
 from modeling_reg.demo.controls import abilities, controls
 from modeling_reg.demo.partitions import MAX_NAME, MAX_PARTITIONS
 from modeling_reg.demo.photographs import (
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 PAGE = Path(__file__).parent / "page"
 TITLE = "Which object is that?"
-SCRIPTS = ("widget", "server", "picker", "sources", "controls", "readout", "main")
+SCRIPTS = ("widget", "server", "work", "picker", "sources", "controls", "readout", "main")
 QUEUE_LENGTH = 100
 SWEEP_SECONDS = 60
 
@@ -55,10 +55,10 @@ def build_demo(
     speakers, photographs = [speaker, *others], Photographs(splits)
     describers = [Describer(speaker) for speaker in speakers]
     service = Service(describers, photographs, started or Launch(), listener, detector)
-    names = [short_name(speaker.name) for speaker in speakers]
-    names = names if len(set(names)) == len(names) else [speaker.name for speaker in speakers]
     setup = controls() | {
-        "speakers": [abilities(s) | {"name": n} for s, n in zip(speakers, names, strict=True)],
+        "speakers": [
+            abilities(s) | {"name": n} for s, n in zip(speakers, service.names, strict=True)
+        ],
         "style": speaker.info.style_for(style),
         "examples": example_thumbnails(),
         "first_key": photographs.first_key,
@@ -66,6 +66,7 @@ def build_demo(
         "detects": detector is not None,
         "limits": {
             "boxes": MAX_BOXES,
+            "overlap": SAME_OBJECT,
             "characters": MAX_CHARACTERS,
             "partitions": MAX_PARTITIONS,
             "name": MAX_NAME,
@@ -75,6 +76,8 @@ def build_demo(
     }
 
     def scene(asked: PageRequest) -> dict[str, Any]:
+        if "number" in asked:
+            return photographs.scene(photographs.key_at(asked["number"]))
         key = asked.get("key") or photographs.key_of(asked["ref_id"], asked.get("split"))
         return photographs.scene(key)
 
@@ -156,7 +159,9 @@ def _of_event(route: Callable[[PageRequest], Any]) -> Callable[[gr.EventData], d
 
 
 def _deliver(name: str, on: Any, answer: Callable[..., Any], given: Any, queue: gr.HTML) -> None:
-    """Answer an event, and hand the answer to server.js. `queue` shows the place in the line."""
+    """Answer an event, and hand the answer to server.js. Gradio writes the place in the line into
+    `queue`, where work.js reads it.
+    """
     letter = gr.JSON(visible=False)
     event = on(
         answer, given, letter, trigger_mode="multiple", show_progress_on=queue, **FOR_THE_PAGE

@@ -8,6 +8,7 @@ import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
@@ -29,6 +30,9 @@ MAX_SIDE = 10_000  # pixels
 UPLOAD_MINUTES = 30
 PREVIEW_SIDE = 1024
 UPLOAD, DATA = "upload:", "data:"
+# The bundled model names the space shuttle rightly, by its look and its place. It is unsure of
+# what is in the coffee picture.
+FIRST_EXAMPLE, FIRST_BOX, LAST_EXAMPLE = "astronaut", [355, 0, 105, 270], "coffee"
 LIMITS = (
     f"JPEG, PNG, WebP{', HEIC' * ('HEIF' in Image.OPEN)} or TIFF, up to {MAX_UPLOAD_MEGABYTES} MB "
     f"and {MAX_SIDE:,} pixels a side. Uploads are deleted after {UPLOAD_MINUTES} minutes."
@@ -83,7 +87,9 @@ def _is_box_alone(row: Referent) -> bool:
 
 
 class Photographs:
-    """`splits` are those of a `Selection`. A key names their referents by number, from 1."""
+    """`splits` are those of a `Selection`. A key names their referents by split and ref_id, since
+    a page may outlive the server, whose next start may have other rows.
+    """
 
     def __init__(self, splits: Mapping[str, Any] | None = None) -> None:
         self.data = Lookup(splits or {})
@@ -92,12 +98,19 @@ class Photographs:
 
     @property
     def first_key(self) -> str:
-        return f"{DATA}1" if self.count else examples.PREFIX + next(iter(examples.EXAMPLES))
+        return self.key_at(1) if self.count else examples.PREFIX + FIRST_EXAMPLE
+
+    def key_at(self, number: Any) -> str:
+        """Counted from 1."""
+        if type(number) is not int or not 1 <= number <= self.count:
+            raise InputError(f"There is no referent {number!s:.20}. Give 1 to {self.count:,}.")
+        position = self.data.positions[number - 1]
+        return f"{DATA}{position.split}:{position.ref_id}"
 
     def key_of(self, ref_id: str, split: str | None = None) -> str:
         if not self.count:
             raise InputError("This demo was started without --data, and so has no ref_ids.")
-        return f"{DATA}{self.data.number_of(ref_id, split) + 1}"
+        return self.key_at(self.data.number_of(ref_id, split) + 1)
 
     def add_upload(self, path: Path) -> str:
         """A key that no other visitor can guess."""
@@ -109,7 +122,8 @@ class Photographs:
     def open(self, key: str) -> Photograph:
         if key.startswith(examples.PREFIX):
             name = key.removeprefix(examples.PREFIX)
-            row = cast(Referent, examples.referents_in(name)[0] | {"ref_id": None})
+            rows = sorted(examples.referents_in(name), key=lambda row: row["bbox"] != FIRST_BOX)
+            row = cast(Referent, rows[0] | {"ref_id": None})
             caption = f"Photograph: {examples.EXAMPLES[name].credit}"
             return Photograph(open_image(row["image"]), key, caption, row)
         if key.startswith(DATA):
@@ -131,11 +145,14 @@ class Photographs:
             )
         return open_upload(read_image_bytes(path), path.name)
 
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {self.key_at(number + 1): number for number in range(self.count)}
+
     def _number(self, key: str) -> int:
-        text = key.removeprefix(DATA)
-        if not (text.isdecimal() and 1 <= int(text) <= self.count):
-            raise InputError(f"There is no referent {text:.20}. Give 1 to {self.count:,}.")
-        return int(text) - 1
+        if key not in self._numbers:
+            raise InputError(f"The demo's data has no referent {key.removeprefix(DATA):.60}.")
+        return self._numbers[key]
 
     def _known(self, key: str) -> dict[int, Referent]:
         """The dataset's referents in that photograph, by number."""
@@ -181,7 +198,10 @@ class Photographs:
 
 
 def example_thumbnails() -> dict[str, str]:
+    names = sorted(
+        examples.EXAMPLES, key=lambda name: (name != FIRST_EXAMPLE, name == LAST_EXAMPLE)
+    )
     return {
-        examples.PREFIX + name: data_url(shrunk(open_image(example.path), 144))
-        for name, example in examples.EXAMPLES.items()
+        examples.PREFIX + name: data_url(shrunk(open_image(examples.EXAMPLES[name].path), 144))
+        for name in names
     }

@@ -4,19 +4,20 @@ Every word, layer and head is sent at once, so that a click needs no second turn
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from modeling_reg.attribution.measures import hardly_affected
+from modeling_reg.attribution.measures import NEGLIGIBLE, hardly_affected
 from modeling_reg.attribution.methods import METHODS
-from modeling_reg.attribution.result import Description, Readout
+from modeling_reg.attribution.result import Description, Effect, Readout
+from modeling_reg.core.boxes import Box
 from modeling_reg.core.thumbnails import Thumbnails
 from modeling_reg.demo.photographs import data_url
 from modeling_reg.inference.flags import flag_messages
-from modeling_reg.listeners.base import Verdict
+from modeling_reg.listeners.base import ListenerResult
 from modeling_reg.report import remarks
 from modeling_reg.report.maps import (
     AGAINST,
@@ -29,7 +30,6 @@ from modeling_reg.report.maps import (
     value_maps,
 )
 from modeling_reg.report.remarks import listed, percent
-from modeling_reg.report.table import DELTA
 
 LISTED = 64  # tokens of a partition that has no grid
 
@@ -105,7 +105,7 @@ def _warnings(descriptions: Sequence[Description]) -> list[str]:
 
 
 def _sentence(description: Description, thumbnails: Thumbnails) -> dict[str, Any]:
-    method, foil = description.shares_method, description.foil
+    method = description.shares_method
     result = description.attributions[method]
     shown = replace(result.decoder, maps=result.maps)
     labels = description.labels(description.signed_method or method)
@@ -114,7 +114,10 @@ def _sentence(description: Description, thumbnails: Thumbnails) -> dict[str, Any
             "label": labels[index],
             "word": word.label,
             "is_end": word.is_end,
+            "before": description.expression[: word.start],
+            "after": description.expression[word.end :],
             "facts": _facts(description, method, index),
+            "region": _region(description, index),
             "dependence": _dependence(description, index, thumbnails),
             **_sample(description, shown, index, result.signed is not None),
         }
@@ -124,8 +127,73 @@ def _sentence(description: Description, thumbnails: Thumbnails) -> dict[str, Any
         "expression": description.expression,
         "log_prob": description.log_prob,
         "words": words,
-        "foil": foil and foil.position,
+        "summary": "" if description.is_divided else remarks.in_short(description),
+        "foil": _foil(description),
+        "has_unclear_foil": "unclear_foil" in description.flags,
     }
+
+
+def _foil(description: Description) -> dict[str, Any] | None:
+    if (foil := description.foil) is None:
+        return None
+    position, word = foil.position, description.words[foil.position]
+    ours, theirs = f"“{word.label}”", f"“{foil.word.label}”"
+    before = description.expression[: word.start].strip()
+    place = f"After “{before}”" if before else "As the first word"
+    sentences = [
+        f"{place}, the model gives {ours} a probability of {_probability(word.log_prob)}, and "
+        f"{theirs} {_probability(foil.word.log_prob)}."
+    ]
+    assert description.leading.signed is not None
+    signed = description.leading.signed[position]
+    for label, values in ((ours, signed), (theirs, -signed)):
+        if values.max() >= NEGLIGIBLE:
+            name = remarks.named(description, description.layout.names[values.argmax()])
+            sentences.append(f"What speaks most for {label} is {name} ({values.max():.2f} nats).")
+    if len(sentences) == 1:
+        sentences.append("No part of the input clearly favours either.")
+    return {
+        "position": position,
+        "heading": f"Why {ours} and not {theirs}?",
+        "text": " ".join(sentences),
+    }
+
+
+def _region(description: Description, index: int) -> dict[str, str] | None:
+    if not description.regions:
+        return None
+    (effect,), word, foil = description.regions.values(), description.words[index], description.foil
+    label, value = f"“{word.label}”", float(effect.effect[index])
+    if foil and foil.position == index:
+        label += f" rather than “{foil.word.label}”"
+        change = f"the model leans {'less' if value > 0 else 'more'} towards “{word.label}”"
+    else:
+        before, after = _probability(word.log_prob), _probability(word.log_prob - value)
+        change = f"the probability of {label} goes from {before} to {after}"
+    if abs(value) < NEGLIGIBLE:
+        text = f"Hardly anything: painting it over makes a difference of {abs(value):.2f} nats."
+    else:
+        text = (
+            f"It speaks {'for' if value > 0 else 'against'} the word, by {abs(value):.2f} nats: "
+            f"when it is painted over, {change}. {_control(effect, index)}"
+        )
+    return {"heading": f"What does the region do for {label}?", "text": text}
+
+
+def _control(effect: Effect, index: int) -> str:
+    if effect.control is None:
+        return "Its shape fits nowhere else, so there is no other place to compare it with."
+    if (control := abs(effect.control[index])) < abs(effect.effect[index]):
+        return f"The same shape, painted over elsewhere, matters less ({control:.2f} nats)."
+    return (
+        f"But the same shape, painted over elsewhere, matters as much or more ({control:.2f} "
+        "nats), so the model may only be noticing the paint."
+    )
+
+
+def _probability(log_prob: float) -> str:
+    text = percent(math.exp(log_prob))
+    return {"0%": "under 1%", "100%": "over 99%"}.get(text, text)
 
 
 def _dependence(
@@ -141,8 +209,6 @@ def _dependence(
         notes.append(remarks.disagreement(description, [index]))
     if description.is_divided:
         notes += remarks.interaction_notes(description, [index])
-    if description.foil and description.foil.position == index:
-        notes.append(remarks.foil_note(description))
     names, signed, errors = description.layout.names, result.signed[index].tolist(), result.errors
     peak = signed_peak(result.signed)  # of all words, as in the figure
     layers = value_layers(thumbnails, dict(zip(names, signed, strict=True)), peak)
@@ -159,32 +225,26 @@ def _dependence(
 
 def _facts(description: Description, method: str, index: int) -> list[str]:
     """Of one word, whichever layer is looked at."""
-    word, prefix, foil = (
-        description.words[index],
-        description.attributions[method].prefix,
-        description.foil,
-    )
-    facts = [f"probability {percent(math.exp(word.log_prob))}"]
+    word, prefix = description.words[index], description.attributions[method].prefix
+    facts = [f"probability {_probability(word.log_prob)}"]
     facts += [] if word.is_counted else ["it only closes the answer, and does not count"]
     facts += [] if prefix is None else [f"the earlier words' share {percent(prefix[index])}"]
-    explained = "its log-probability"
-    if foil and foil.position == index:
-        explained = "its lead over the foil"
-        facts.append(f"“{foil.word.label}” has {percent(math.exp(foil.word.log_prob))}")
-    for effect in (description.regions or {}).values():
-        control = "none fits" if effect.control is None else DELTA.format(effect.control[index])
-        facts.append(
-            f"the region adds {DELTA.format(effect.effect[index])} to {explained} "
-            f"(that shape elsewhere: {control})"
-        )
     return facts
 
 
-def verdict_in_words(verdict: Verdict | None) -> str:
-    if verdict is None:
+def verdict_in_words(heard: ListenerResult, expression: int, titles: Mapping[Box, str]) -> str:
+    """`titles` are what the page calls the distractors."""
+    if heard.verdicts[expression] is None:
         return ""
-    outcome = "finds it" if verdict.correct else "misses it"
-    return f"the listener {outcome} ({percent(verdict.probability)})"
+    choice, row = heard.choice(expression), heard.probabilities[expression]
+    if choice is None:
+        return f"The listener cannot choose one box, and gives the target {percent(row[0])}."
+    if choice == 0:
+        return f"The listener chose the target ({percent(row[0])})."
+    title = titles[min(titles, key=lambda box: math.dist(box, heard.boxes[choice]))]
+    return (
+        f"The listener chose {title} ({percent(row[choice])}), not the target ({percent(row[0])})."
+    )
 
 
 def _sample(

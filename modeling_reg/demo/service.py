@@ -12,8 +12,9 @@ from PIL import ImageDraw
 
 from modeling_reg.attribution.focus import Focus
 from modeling_reg.attribution.result import Description
-from modeling_reg.core.boxes import check_box
+from modeling_reg.core.boxes import box_numbers, check_box
 from modeling_reg.core.errors import InputError
+from modeling_reg.core.private_paths import short_name
 from modeling_reg.core.thumbnails import Thumbnails
 from modeling_reg.decoding.settings import Decoding, tuning_options
 from modeling_reg.demo.partitions import check_repainting, named_boxes, with_partitions
@@ -23,9 +24,10 @@ from modeling_reg.demo.reproduce import Launch, used
 from modeling_reg.inference.describer import Describer
 from modeling_reg.inference.requests import Request, split_by_box
 from modeling_reg.inference.settings import Settings
-from modeling_reg.listeners.base import Listener, Verdict, verdict_keys
+from modeling_reg.listeners.base import Listener, ListenerResult, verdict_keys
 from modeling_reg.report.description_figure import description_figure
 from modeling_reg.report.pictures import data_url
+from modeling_reg.report.remarks import printable
 from modeling_reg.report.style import save_figure
 from modeling_reg.speakers.abilities import caching_views
 from modeling_reg.speakers.absence import removable
@@ -44,8 +46,8 @@ SHALLOW = 12  # layers. A map for each word and head of a deeper model would tak
 
 PageRequest = Mapping[str, Any]
 """A photograph's `key`, pipeline `options`, and a `box`, a `question` or both. It may have
-`partitions`, `distractors`, a `region`, a typed `expression`, a `foil`, `people` for their
-sentences, and the numbers of its `speakers`.
+`partitions`, `distractors` with their `titles`, a `region`, a typed `expression`, a `foil`,
+`people` for their sentences, and the numbers of its `speakers`.
 
 It comes from a visitor, so nothing in it is ever taken for a path or a model's name.
 """
@@ -67,9 +69,9 @@ class Answer(NamedTuple):
     rows: list[PanelRow]
     notes: list[str]
 
-    def thumbnails(self, side: int = 224) -> Thumbnails:
+    def thumbnails(self) -> Thumbnails:
         referent, layout = self.stimulus.referent, self.rows[0].description.layout
-        views = self.describer.views(referent, layout, self.settings, side)
+        views = self.describer.views(referent, layout, self.settings, VIEW_SIDE)
         return Thumbnails.of(self.photograph.image, views, partitions=self.stimulus.partitions)
 
 
@@ -83,24 +85,38 @@ class Service:
     listener: Listener | None = None
     detector: "Detector | None" = None
 
+    @property
+    def names(self) -> list[str]:
+        """Of the speakers: short, unless two would then be alike."""
+        whole = [describer.speaker.name for describer in self.describers]
+        short = [*map(short_name, whole)]
+        return short if len(set(short)) == len(short) else whole
+
     def readout(self, request: PageRequest) -> dict[str, Any]:
         numbers = request.get("speakers", [0])
         if not 1 <= len(numbers) <= 2:
             raise InputError("Choose one model, or two.")
-        return {"panels": [self._panel(self._answer(request, number)) for number in numbers]}
+        titles = request.get("titles") or ()
+        return {"panels": [self._panel(self._answer(request, n), titles) for n in numbers]}
 
-    def _panel(self, answer: Answer) -> dict[str, Any]:
+    def _panel(self, answer: Answer, given_titles: Sequence[Any]) -> dict[str, Any]:
         describer, settings, _, stimulus, rows, notes = answer
         referent, descriptions = stimulus.referent, [row.description for row in rows]
-        data = readout_data(descriptions, answer.thumbnails(VIEW_SIDE))
+        data = readout_data(descriptions, answer.thumbnails())
         hide, noise = removable(describer.speaker, stimulus)
         hide = [name for name in hide if "," not in name]  # --hide would split a word like 1,000
         data["names"] = {"hide": hide, "noise": noise}
         phrases = used(describer.speaker, referent, settings)
-        verdicts = self._verdicts(answer)
-        for sentence, row, verdict in zip(data["sentences"], rows, verdicts, strict=True):
+        heard = self._heard(answer)
+        titles = {
+            box_numbers(box): str(given_titles[n])
+            if n < len(given_titles)
+            else f"distractor {n + 1}"
+            for n, box in enumerate(referent["distractors"] or ())
+        }
+        for number, (sentence, row) in enumerate(zip(data["sentences"], rows, strict=True)):
             sentence |= {"title": row.title, "is_typed": row.title == TYPED}
-            sentence["verdict"] = verdict_in_words(verdict)
+            sentence["verdict"] = heard and verdict_in_words(heard, number, titles)
         if self.listener and stimulus.has_box:
             is_itself = self.listener.model_fingerprint == describer.speaker.model_fingerprint
             phrase = f"Listener: {self.listener.name}" + ", the speaker itself" * is_itself
@@ -121,14 +137,14 @@ class Service:
             row, record = answer.rows[request["sentence"]], records[request["sentence"]]
             content = _figure(answer, row, focus, record["command"])
             return {"name": "description.png", "url": data_url(content, "png")}
+        heard = self._heard(answer)
+        verdicts = heard.verdicts if heard else [None] * len(records)
         results = [
             row.description.to_dict()
             | focus.to_dict(row.description)
             | (verdict_keys(verdict) if self.listener and answer.stimulus.has_box else {})
             | {"used": record}
-            for row, verdict, record in zip(
-                answer.rows, self._verdicts(answer), records, strict=True
-            )
+            for row, verdict, record in zip(answer.rows, verdicts, records, strict=True)
         ]
         return {"name": "description.json", "text": json.dumps(results, indent=2)}
 
@@ -163,24 +179,25 @@ class Service:
         return [description.to_dict() for (description,) in groups]
 
     def detect(self, request: PageRequest) -> dict[str, Any]:
-        """The surest detection is the box, and the others are its distractors. `objects` has
-        them all by name.
+        """`boxes` has the detections, the surest first, each with its class and number as a
+        `label`. `objects` has them as partitions.
         """
         if self.detector is None:
             raise InputError("This demo was started without --detect.")
         image = self.photographs.open(request["key"]).image
         if not (detections := [d for d in self.detector.find(image) if d.is_wanted]):
             raise InputError("The detector finds nothing in this photograph. Drag a box yourself.")
-        box, *others = (list(detection.bbox) for detection in detections[:MAX_BOXES])
-        names = ", ".join(
-            f"{n} {kind}" for kind, n in Counter(o.category for o in detections).items()
-        )
-        more = f" The surest {MAX_BOXES} are shown." * (len(detections) > MAX_BOXES)
-        note = f"Found: {names}.{more} Click a box to describe it."
+        counts: Counter[str] = Counter()
+        boxes = []
+        for detection in detections:
+            counts[detection.category] += 1
+            label = f"{detection.category} {counts[detection.category]}"
+            boxes.append({"box": list(detection.bbox), "label": label})
+        note = f"Found: {', '.join(f'{count} {kind}' for kind, count in counts.items())}."
         objects = named_boxes(
             [{"bbox": o.bbox, "category": o.category} for o in detections], image.size
         )
-        return {"box": box, "distractors": others, "note": note, "objects": objects}
+        return {"boxes": boxes[:MAX_BOXES], "count": len(boxes), "note": note, "objects": objects}
 
     def _answer(self, request: PageRequest, number: Any) -> Answer:
         if type(number) is not int or number not in range(len(self.describers)):
@@ -206,7 +223,8 @@ class Service:
         check_repainting(describer.speaker, stimulus, settings)
 
         base = Request(referent, foil=foil or None, regions=regions)
-        asked = [("The model says", base)]
+        name = self.names[number] if len(self.describers) > 1 else "The model"
+        asked = [(f"{name} says", base)]
         if settings.decoding.uses_distractors and distractors:
             alone = replace(base, referent=referent | {"distractors": []})
             asked.append(("Without the distractors", alone))
@@ -232,21 +250,21 @@ class Service:
                     notes.append(f"“{sentence}” is not scored. {error}")
         return Answer(describer, settings, photograph, stimulus, rows, notes)
 
-    def _verdicts(self, answer: Answer) -> Sequence[Verdict | None]:
+    def _heard(self, answer: Answer) -> ListenerResult | None:
         """Always among the drawn distractors, also for the words that were chosen without them."""
         if self.listener is None or not answer.stimulus.has_box:
-            return [None] * len(answer.rows)
+            return None
         texts = [row.description.expression for row in answer.rows]
         try:
-            return self.listener.hear([answer.rows[0].request.referent], [texts])[0].verdicts
+            return self.listener.hear([answer.rows[0].request.referent], [texts])[0]
         except InputError as error:
             answer.notes.append(str(error))
-            return [None] * len(texts)
+            return None
 
 
 def _figure(answer: Answer, row: PanelRow, focus: Focus, command: str) -> bytes:
     describer, settings, referent = answer.describer, answer.settings, row.request.referent
-    thumbnails = answer.thumbnails()
+    thumbnails = describer.thumbnails(referent, row.description.layout, settings)
     for region in (row.request.regions or {}).values():
         x, y, w, h = (thumbnails.scale * value for value in region)
         ImageDraw.Draw(thumbnails.photograph).rectangle(
@@ -255,7 +273,9 @@ def _figure(answer: Answer, row: PanelRow, focus: Focus, command: str) -> bytes:
     phrases = [phrase["text"] for phrase in used(describer.speaker, referent, settings)]
     if referent.get("ref_id") is not None:
         phrases.insert(0, "ref_id {ref_id} of {split}".format_map(referent))
-    notes = [f"{row.title}. {'. '.join(phrases)}.", f"To repeat: {command} --figure again.png"]
+    notes = ["The yellow box is the region."] * bool(row.request.regions)
+    phrases.insert(0, f"{row.title}: “{printable(row.description.expression)}”")
+    notes += [f"{'. '.join(phrases)}.", f"To repeat: {command} --figure again.png"]
     figure = description_figure([row.description], [thumbnails], settings.caption(), focus, notes)
     with tempfile.TemporaryDirectory() as folder:
         save_figure(figure, path := Path(folder) / "figure.png")

@@ -128,6 +128,20 @@ def heading(method: str) -> str:
     return f"Where the model looked ({method})"
 
 
+def in_short(description: Description) -> str:
+    """The table of signed values as one sentence."""
+    words = defaultdict(list)
+    labels = description.labels(description.signed_method or description.shares_method)
+    for position, word in enumerate(description.words):
+        if word.is_counted and not word.is_end and (cause := description.depended_on(position)):
+            words[named(description, cause)].append(f"“{printable(labels[position])}”")
+    parts = [
+        f"{listed(quoted)} {'depended most ' * (index == 0)}on {cause}"
+        for index, (cause, quoted) in enumerate(words.items())
+    ]
+    return f"In short: {'; '.join(parts)}." * bool(parts)
+
+
 def foil_note(description: Description) -> str:
     assert description.foil
     position, other = description.foil.position, printable(description.foil.word.label)

@@ -7,6 +7,7 @@ from gradio_client import Client
 from modeling_reg.demo.app import build_demo, launch
 from modeling_reg.inference.describer import Describer
 from modeling_reg.inference.models import load_speaker
+from tests.demo.visiting import ON_COFFEE
 
 
 @pytest.fixture(scope="module")
@@ -24,9 +25,9 @@ def serve(tmp_path_factory):
         patch.delenv("GRADIO_SERVER_NAME", raising=False)
         patch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
 
-        def start(demo):
+        def start(demo, port=None):
             stack.callback(demo.close, verbose=False)
-            return launch(demo, prevent_thread_lock=True, quiet=True)
+            return launch(demo, port=port, prevent_thread_lock=True, quiet=True)
 
         yield start
 
@@ -34,6 +35,11 @@ def serve(tmp_path_factory):
 @pytest.fixture(scope="module")
 def url(serve, describer):
     return serve(build_demo(describer.speaker))
+
+
+@pytest.fixture(scope="module")
+def coffee(url):
+    return url + ON_COFFEE
 
 
 @pytest.fixture(scope="module")

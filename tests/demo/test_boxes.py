@@ -7,9 +7,9 @@ from tests.demo.visiting import DESKTOP, add_by_keys, described_box, drag, enter
 
 
 @pytest.fixture
-def page(visit, url):
+def page(visit, coffee):
     """With one box, [60, 40, 240, 160]."""
-    page = visit(url, **DESKTOP)
+    page = visit(coffee, **DESKTOP)
     described_box(page)
     for name, value in zip(("width", "height", "x", "y"), (240, 160, 60, 40), strict=True):
         enter(number(page, name), value)

@@ -4,14 +4,17 @@ import io
 import json
 import shlex
 from itertools import combinations
+from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+from dataset_scripts.distractors import distractors_of
 from dataset_scripts.sources import select
 from dataset_scripts.spec import DataSpec
+from modeling_reg.core.private_paths import short_name
 from modeling_reg.demo.app import build_demo
 from modeling_reg.demo.reproduce import Launch
 from modeling_reg.inference.describer import Describer
@@ -22,6 +25,7 @@ from modeling_reg.listeners.exact import ExactListener
 from tests.demo.visiting import (
     COFFEE,
     DESKTOP,
+    PHONE,
     add_by_keys,
     choose,
     described_box,
@@ -31,10 +35,12 @@ from tests.demo.visiting import (
     expect_shares,
     expect_values,
     numbers_in,
+    overflowing,
     upload,
 )
 
 DATA = DataSpec("scenes:240", splits=("test",))
+PHOTOGRAPH = np.s_[84:430, 24:544]  # where the coffee picture lies in a downloaded figure
 
 
 @pytest.fixture(scope="module")
@@ -65,8 +71,8 @@ def expect_old(page, reason):
     expect(page.locator("#said")).to_have_count(0)
 
 
-def test_a_result_is_old_until_it_answers_the_settings_on_show(visit, url):
-    page = visit(url, **DESKTOP)
+def test_a_result_is_old_until_it_answers_the_settings_on_show(visit, coffee):
+    page = visit(coffee, **DESKTOP)
     described_box(page)
     expect(page.locator(".used")).to_contain_text("Greedy; no distractor")
     typed = page.get_by_label("Score your own expression")
@@ -93,8 +99,8 @@ def test_a_result_is_old_until_it_answers_the_settings_on_show(visit, url):
     expect(page.locator(".sentence")).to_have_count(1)  # what was typed was of another photograph
 
 
-def test_a_network_cut_loses_neither_the_photograph_nor_the_boxes(visit, url):
-    page = visit(url, **DESKTOP)
+def test_a_network_cut_loses_neither_the_photograph_nor_the_boxes(visit, coffee):
+    page = visit(coffee, **DESKTOP)
     described_box(page)
     upload(page, "mine.png", COFFEE.read_bytes())
     expect(page.locator("#caption")).to_have_text("mine.png")
@@ -145,7 +151,19 @@ def test_a_dataset_is_opened_by_ref_id_and_the_page_follows_the_box(visit, study
         expect(said(page, place)).to_have_text(own.expression.split())
         about = page.locator(".about").nth(place)
         expect(about).to_contain_text(f"{own.log_prob:.2f}".replace("-", "−"))
-        expect(about).to_contain_text("the listener finds it (100%)")
+        expect(page.locator(".verdict").nth(place)).to_contain_text("chose the target (100%)")
+
+    enter(page.get_by_label("Score your own expression"), neighbour["sentences"][0])
+    titles = page.locator("#chips .distractor").all_inner_texts()
+    boxes = [rival["bbox"] for rival in distractors_of(row, row["width"], row["height"])]
+    title = titles[boxes.index(tuple(neighbour["bbox"]))]
+    expect(page.locator(".verdict").nth(1)).to_have_text(
+        f"The listener chose {title} (100%), not the target (0%)."
+    )
+    expect(page.locator("#boxes .distractor")).to_have_text(titles)
+    enter(page.get_by_label("Score your own expression"), row["category"])
+    expect(page.locator(".verdict").nth(1)).to_contain_text("cannot choose one box")
+    enter(page.get_by_label("Score your own expression"), "")
 
     x, y, w, h = (value / row["width"] for value in neighbour["bbox"])
     drag(page, *[(x + w / 2, y + h / 2)] * 2)
@@ -153,7 +171,9 @@ def test_a_dataset_is_opened_by_ref_id_and_the_page_follows_the_box(visit, study
     expect(said(page, 1)).to_have_text(neighbour["sentences"][0].split())
     assert page.url.endswith(f"?ref_id={neighbour['ref_id']}&split=test")
     drag(page, (0.02, 0.02), (0.3, 0.2))
-    expect(page.locator("#caption")).to_contain_text("This box is no referent of the data.")
+    expect(page.locator("#caption")).to_contain_text(
+        "This box is not one of the dataset's objects."
+    )
     expect(page.locator(".sentence")).to_have_count(1)
     expect(page.get_by_label("ref_id")).to_be_empty()
     assert page.url == study and "ref_id" not in page.locator("#caption").inner_text()
@@ -174,6 +194,25 @@ def test_a_dataset_is_opened_by_ref_id_and_the_page_follows_the_box(visit, study
         assert described_box(page) == expected["bbox"]
 
 
+def test_after_a_restart_with_other_rows_the_address_opens_the_same_referent(
+    visit, serve, describer, rows
+):
+    first, second = (
+        build_demo(describer.speaker, splits={"test": rows.select(order)})
+        for order in (range(8), range(7, -1, -1))
+    )
+    address, row = serve(first), rows[1]
+    page = visit(f"{address}?ref_id={row['ref_id']}", **DESKTOP)
+    expect(page.locator("#caption")).to_contain_text(f"ref_id {row['ref_id']} in test (2 of 8)")
+    described_box(page)
+    page.goto("about:blank")
+    first.close(verbose=False)
+    serve(second, urlsplit(address).port)
+    page.go_back()
+    expect(page.locator("#caption")).to_contain_text(f"ref_id {row['ref_id']} in test (7 of 8)")
+    assert described_box(page) == row["bbox"]
+
+
 def test_two_speakers_stand_side_by_side_with_and_without_distractors(
     visit, study, rows, describer, other
 ):
@@ -187,7 +226,7 @@ def test_two_speakers_stand_side_by_side_with_and_without_distractors(
         shown = page.locator(".panel").nth(panel)
         expect(shown.locator(".used")).to_contain_text("lambda 0.25, against")
         expect(shown.locator(".about > :first-child")).to_have_text(
-            ["The model says", "Without the distractors"]
+            [f"{short_name(speaker.speaker.name)} says", "Without the distractors"]
         )
         for place, own in enumerate((settings, Settings())):
             (expected,) = speaker.describe([rows[0]], own)
@@ -196,27 +235,45 @@ def test_two_speakers_stand_side_by_side_with_and_without_distractors(
     assert left["y"] == right["y"] and left["x"] + left["width"] < right["x"]
 
 
-def test_a_foil_and_a_region_are_traced(visit, url, describer):
-    page = visit(url, **DESKTOP)
+def test_a_foil_and_a_region_each_have_a_row_that_fits_a_phone(visit, coffee, describer):
+    page = visit(coffee, **PHONE)
     box = described_box(page)
     enter(page.get_by_label("Score your own expression"), "red ring")
-    enter(page.get_by_label("Foil"), "red square")
+    enter(page.get_by_label("a foil"), "square")
     add_by_keys(page, "Mark a region", (200, 50, 150, 120))
     regions = {"r": [200, 50, 150, 120]}
     request = Request({"image": COFFEE, "bbox": box}, ["red ring"], "red square", regions)
-    ((own,),) = describer.run([request], Settings(("shapley",)))
+    ((expected,),) = describer.run([request], Settings(("shapley",)))
     expect(page.locator(".cause")).to_have_text("What “ring, not square” depended on")
-    expect(page.locator(".remark")).to_contain_text("log p(ring) - log p(square)")
-    expect_values(page, own.attributions["shapley"], 1)
-    effect = f"{own.regions['r'].effect[1]:+z.2f}".replace("-", "−")
-    expect(page.locator(".facts")).to_contain_text(f"the region adds {effect}")
+    expect_values(page, expected.attributions["shapley"], 1)
+    expect(page.locator(".foil h3")).to_have_text("Why “ring” and not “square”?")
+    signed, foil = expected.attributions["shapley"].signed[1], page.locator(".foil p")
+    favoured = "ring" if signed.max() > -signed.min() else "square"
+    strongest = expected.layout.names[np.abs(signed).argmax()]
+    expect(foil).to_contain_text(f"“{favoured}” is the {strongest} ({abs(signed).max():.2f} nats)")
+    expect(foil).to_contain_text("After “red”")
+    effects, region = expected.regions["r"].effect, page.locator(".of-region")
+    expect(region).to_contain_text("What does the region do for “ring” rather than “square”?")
+    expect(region).to_contain_text(f"{abs(effects[1]):.2f} nats")
+    said(page, 1).first.tap()
+    expect(region).to_contain_text(f"{abs(effects[0]):.2f} nats")
+    expect(foil).to_be_visible()
+    page.get_by_text("What the terms mean").tap()
+    assert overflowing(page) == []
+
+    enter(page.get_by_label("Score your own expression"), "")
+    enter(page.get_by_label("a foil"), "tall")
+    expect(page.locator(".foil h3")).to_have_text("Which word should “tall” replace?")
+    *_, last = said(page).all_inner_texts()
+    page.locator(".foil button").last.tap()
+    expect(page.locator(".foil h3")).to_have_text(f"Why “{last}” and not “tall”?")
 
 
 @pytest.mark.parametrize("on_data", [False, True])
 def test_downloads_equal_the_screen_and_their_command_repeats_them(
-    visit, url, study, rows, refexp, tmp_path, on_data
+    visit, coffee, study, rows, refexp, tmp_path, on_data
 ):
-    page = visit(study if on_data else url, **DESKTOP)
+    page = visit(study if on_data else coffee, **DESKTOP)
     described_box(page)
     if not on_data:
         add_by_keys(page, "Add a distractor", (322.5, 66, 103, 262))
@@ -257,3 +314,10 @@ def test_downloads_equal_the_screen_and_their_command_repeats_them(
     page.locator("[name=cell-0-all]").click()
     another = np.asarray(Image.open(io.BytesIO(downloaded(page, "figure"))).convert("L"), int)
     assert np.abs(another[:550] - ours).mean() > 0.5
+    if not on_data:
+        page.get_by_role("button", name="Remove").click()
+        expect(page.locator(".used")).to_contain_text("no distractor")
+        alone = np.asarray(Image.open(io.BytesIO(downloaded(page, "figure"))).convert("L"), int)
+        rows, columns = np.nonzero(np.abs(alone[PHOTOGRAPH] - another[PHOTOGRAPH]) > 40)
+        outline = np.array([columns.min(), rows.min(), np.ptp(columns), np.ptp(rows)]) * 600 / 520
+        assert outline == pytest.approx([322.5, 66, 103, 262], abs=5)

@@ -3,10 +3,12 @@
 import io
 import re
 import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
+from gradio_client import handle_file
 from PIL import Image
 from playwright.sync_api import expect
 
@@ -22,14 +24,19 @@ from modeling_reg.labelling.options import DetectOptions
 from tests.demo.visiting import (
     COFFEE,
     DESKTOP,
+    ON_COFFEE,
     PHONE,
+    add_by_keys,
     answer,
     choose,
     described_box,
     drag,
+    enter,
     expect_shares,
     expect_values,
     heat,
+    number,
+    overflowing,
     upload,
 )
 from tests.labelling.verify.doubles import save_detector
@@ -37,8 +44,8 @@ from tests.speakers.vlm import tiny
 
 
 @pytest.mark.parametrize("device", [DESKTOP, PHONE], ids=["mouse", "phone"])
-def test_dragging_a_box_gives_its_expression_and_a_word_its_maps(visit, url, describer, device):
-    page, touch = visit(url, **device), "has_touch" in device
+def test_dragging_a_box_gives_its_expression_and_a_word_its_maps(visit, coffee, describer, device):
+    page, touch = visit(coffee, **device), "has_touch" in device
     described_box(page)
     drag(page, (0.9, 0.75), (0.5, 0.25), touch)
     box = described_box(page)
@@ -55,6 +62,7 @@ def test_dragging_a_box_gives_its_expression_and_a_word_its_maps(visit, url, des
     expect_shares(page, result.decoder.shares[1])
     assert [old != new for old, new in zip(before, heat(page), strict=True)] == [True, True]
     assert page.evaluate("document.documentElement.scrollWidth") <= device["viewport"]["width"]
+    assert overflowing(page) == []
 
     page.evaluate("scrollTo(0, 0)")
     if touch:
@@ -63,8 +71,8 @@ def test_dragging_a_box_gives_its_expression_and_a_word_its_maps(visit, url, des
         expect(page.locator(part)).to_be_in_viewport(ratio=0.99)
 
 
-def test_every_control_changes_the_readout_as_the_library_says(visit, url, describer):
-    page = visit(url, **DESKTOP)
+def test_every_control_changes_the_readout_as_the_library_says(visit, coffee, describer):
+    page = visit(coffee, **DESKTOP)
     page.get_by_alt_text("Example: camera").click()
     expect(page.locator("#caption")).to_contain_text("Varshney")
     page.locator("#numbers input").first.fill("100")
@@ -112,8 +120,8 @@ def test_every_control_changes_the_readout_as_the_library_says(visit, url, descr
     expect(page.locator(".warnings")).to_contain_text("does not know")
 
 
-def test_a_word_that_the_picture_hardly_affects_is_shown_as_that(visit, url, describer):
-    page = visit(url, **DESKTOP)
+def test_a_word_that_the_picture_hardly_affects_is_shown_as_that(visit, coffee, describer):
+    page = visit(coffee, **DESKTOP)
     description, result = answer(describer, EXAMPLES["coffee"].path, described_box(page), "shapley")
     word = np.abs(result.signed).sum(1).argmin()
     page.locator(".word").nth(int(word)).click()
@@ -122,12 +130,12 @@ def test_a_word_that_the_picture_hardly_affects_is_shown_as_that(visit, url, des
     expect(page.locator(".depended")).not_to_contain_text(re.compile("%|against"))
 
 
-def test_a_phone_photograph_is_upright_and_bad_input_is_explained(visit, url, describer):
+def test_a_phone_photograph_is_upright_and_bad_input_is_explained(visit, coffee, describer):
     pixels = np.random.default_rng(0).integers(0, 256, (4, 3, 3), dtype=np.uint8)
     exif = Image.Exif()
     exif[274] = 6  # stored on its side
     Image.fromarray(pixels).resize((1500, 2000)).save(file := io.BytesIO(), "JPEG", exif=exif)
-    page = visit(url, **DESKTOP)
+    page = visit(coffee, **DESKTOP)
     described_box(page)
     upload(page, "broken.jpg", file.getvalue()[:2000])
     expect(page.get_by_text("broken.jpg is truncated")).to_be_visible()
@@ -139,23 +147,52 @@ def test_a_phone_photograph_is_upright_and_bad_input_is_explained(visit, url, de
     expect_shares(page, answer(describer, file.getvalue(), box)[1].decoder.shares[0])
 
 
-def test_a_visitor_sees_their_place_in_the_queue(visit, url, client, monkeypatch):
-    busy, free = threading.Event(), threading.Event()
-    monkeypatch.setattr(Service, "describe", lambda *_: busy.set() or [free.wait(60)])
-    earlier = client.submit(None, [], api_name="/describe")
-    try:
-        assert busy.wait(30)
-        page = visit(url, **DESKTOP)
-        expect(page.locator("#queue")).to_contain_text(re.compile(r"queue: 1/1"))
-    finally:
-        free.set()
+@contextmanager
+def held_up(owner, name):
+    """Calls of that method wait until the block is over. Gives an event that the first sets."""
+    begun, free, method = threading.Event(), threading.Event(), getattr(owner, name)
+
+    def waiting(*arguments):
+        begun.set()
+        free.wait(60)
+        return method(*arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(owner, name, waiting)
+        try:
+            yield begun
+        finally:
+            free.set()
+
+
+def expect_work(page, text):
+    expect(page.locator("#busy")).to_contain_text(text)
+    expect(page.locator("#busy")).to_be_in_viewport(ratio=1)
+    expect(page.locator("#busy")).to_have_css("opacity", "1")
+
+
+def test_the_page_opens_on_the_shuttle_and_shows_the_queue_and_a_download(visit, url, client):
+    with held_up(Service, "describe") as begun:
+        earlier = client.submit(handle_file(COFFEE), [[0, 0, 99, 99]], api_name="/describe")
+        assert begun.wait(30)
+        page = visit(url, **PHONE)
+        expect_work(page, "Waiting for the server: number 1 in its queue.")
     earlier.result()
-    described_box(page)
+    assert described_box(page) == [355, 0, 105, 270]
+    expect(page.locator("#caption")).to_contain_text("NASA")
+    expect(page.locator("#examples img").last).to_have_attribute("alt", "Example: coffee")
+    expect(page.locator("#busy")).to_be_empty()
+
+    with page.expect_download(), held_up(Service, "_answer"):
+        page.get_by_role("button", name="Download JSON").tap()
+        expect_work(page, "Preparing the download")
+        expect(page.locator("button[aria-busy]")).to_have_text("Download JSON")
+    expect(page.locator("button[aria-busy]")).to_have_count(0)
 
 
 def test_another_family_is_shown_with_its_own_grids_and_methods(visit, serve):
     speaker = load_speaker("toy", plugins=[Path(__file__).parents[1] / "speakers/toy.py"])
-    page, row = visit(serve(build_demo(speaker))), referents_in("coffee")[0]
+    page, row = visit(serve(build_demo(speaker)) + ON_COFFEE), referents_in("coffee")[0]
     (description,) = Describer(speaker).describe([row], Settings())
     expect_shares(page, description.attributions["attention"].decoder.shares[0])
     expect(page.locator(".maps .heat")).to_have_count(2)
@@ -167,7 +204,9 @@ def test_another_family_is_shown_with_its_own_grids_and_methods(visit, serve):
 def test_a_vision_language_model_is_shown_with_its_outside_and_relative_maps(visit, serve):
     speaker = load_speaker(tiny.folder("qwen2_vl"), prompt="marked")
     (description,) = Describer(speaker).describe(referents_in("coffee")[:1], Settings())
-    page = visit(serve(build_demo(speaker)))  # only now, since its thread runs the same model
+    page = visit(
+        serve(build_demo(speaker)) + ON_COFFEE
+    )  # only now, since its thread runs the same model
     readout = description.attributions["attention"].decoder
     expect_shares(page, readout.shares[0])
     expect(page.locator(".facts")).to_contain_text(
@@ -180,18 +219,39 @@ def test_a_vision_language_model_is_shown_with_its_outside_and_relative_maps(vis
     expect(page.locator(".used")).to_contain_text("Prompt: marked")
 
 
-def test_found_objects_become_boxes(visit, serve, describer, tmp_path):
+def test_found_objects_are_labelled_and_join_the_boxes_drawn_meanwhile(
+    visit, serve, describer, tmp_path
+):
     detector = Detector(DetectOptions(True, str(save_detector(tmp_path))), "cpu")
-    page = visit(serve(build_demo(describer.speaker, detector=detector)), **DESKTOP)
+    page = visit(serve(build_demo(describer.speaker, detector=detector)) + ON_COFFEE, **DESKTOP)
+    chips = page.locator("#chips button")
     described_box(page)
-    page.get_by_role("button", name="Find objects").click()
+    with held_up(Detector, "find"):
+        page.get_by_role("button", name="Find objects").click()
+        expect_work(page, "Finding objects")
+        drag(page, (0.05, 0.3), (0.25, 0.65))  # nearly the first dog
+        add_by_keys(page, "Mark a region", (10, 10, 50, 50))
+        page.get_by_role("button", name="Add a distractor").click()
+        number(page, "x").fill("400")
     expect(page.locator("#caption")).to_contain_text("Found: 2 dog, 1 cat")
-    assert described_box(page) == pytest.approx([30, 120, 120, 160], abs=0.2)
+    for name, value in (("y", 10), ("width", 40), ("height", 40)):
+        enter(number(page, name), value)
+    assert described_box(page) == [400, 10, 40, 40]
+    titles = ["region", "dog 2", "cat 1", "distractor 1"]
+    expect(chips).to_have_text(["target: dog 1", *titles])
+    expect(page.locator("#boxes .box")).to_have_text(["dog 1", *titles])
+    chips.first.click()
+    assert described_box(page) == pytest.approx([30, 120, 120, 140], abs=2)
     drag(page, (0.5, 0.5), (0.5, 0.5))  # a click
     assert described_box(page) == pytest.approx([240, 120, 120, 160], abs=0.2)
+    expect(page.locator("#chips [aria-pressed=true]")).to_have_text("target: cat 1")
 
     upload(page, "mine.png", COFFEE.read_bytes())  # which has no annotated objects
     expect(page.locator("#caption")).to_have_text("mine.png")
-    page.get_by_role("button", name="Objects as partitions").click()
-    expect(page.locator("#chips button")).to_have_count(3)
-    assert sorted(page.locator("#chips button").all_inner_texts()) == ["cat", "dog 1", "dog 2"]
+    with held_up(Detector, "find"):
+        page.get_by_role("button", name="Objects as partitions").click()
+        add_by_keys(page, "Add a partition", (10, 10, 50, 50))
+    expect(chips).to_have_count(4)
+    assert sorted(chips.all_inner_texts()) == ["cat", "dog 1", "dog 2", "part 1"]
+    page.get_by_role("button", name="Find objects").click()
+    assert described_box(page) == pytest.approx([30, 120, 120, 160], abs=0.2)

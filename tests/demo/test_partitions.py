@@ -22,6 +22,7 @@ from modeling_reg.inference.models import load_speaker
 from tests.demo.visiting import (
     COFFEE,
     DESKTOP,
+    ON_COFFEE,
     PHONE,
     add_by_keys,
     choose,
@@ -77,7 +78,7 @@ def expect_painted(page, result, word, places):
 
 
 def test_a_question_is_answered_with_drawn_partitions_and_its_words(visit, asking, pipe, refexp):
-    page, item = visit(asking, **DESKTOP), {"image": COFFEE, "question": QUESTION}
+    page, item = visit(asking + ON_COFFEE, **DESKTOP), {"image": COFFEE, "question": QUESTION}
     enter(page.get_by_label("Question"), QUESTION)
     expect_word(page, pipe([item])[0]["words"][0])
     expect(page.locator(".used")).to_contain_text("Question about the picture")
@@ -114,8 +115,8 @@ def test_a_question_is_answered_with_drawn_partitions_and_its_words(visit, askin
     expect_word(page, pipe([item], hide=["word:red"])[0]["words"][0])
 
 
-def test_the_papers_model_takes_objects_and_a_grid_beside_its_box(visit, url, describer):
-    page, pipe = visit(url, **PHONE), load_pipeline(describer.speaker.name, "cpu")
+def test_the_papers_model_takes_objects_and_a_grid_beside_its_box(visit, coffee, describer):
+    page, pipe = visit(coffee, **PHONE), load_pipeline(describer.speaker.name, "cpu")
     item = {"image": COFFEE, "box": described_box(page)}
     expect(page.get_by_label("Question")).to_have_count(0)
     expect(page.locator(".division > *")).to_have_count(0)
@@ -225,6 +226,6 @@ def test_kept_encodings_are_not_those_of_another_question_or_other_partitions(sp
 def test_a_row_with_a_question_is_not_shown_as_if_it_had_none():
     rows = select(DataSpec("scenes:240", splits=("test",))).splits["test"].select(range(2))
     photographs = Photographs({"test": rows.add_column("question", [None, "Which?"])})
-    assert [row["number"] for row in photographs.scene("data:1")["known"]] == [1]
+    assert [row["number"] for row in photographs.scene(photographs.key_at(1))["known"]] == [1]
     with pytest.raises(InputError, match="this row has a question"):
-        photographs.scene("data:2")
+        photographs.scene(photographs.key_at(2))

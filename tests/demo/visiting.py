@@ -7,7 +7,8 @@ from modeling_reg.inference.settings import Settings
 
 DESKTOP = {"viewport": {"width": 1280, "height": 800}}
 PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
-COFFEE = EXAMPLES["coffee"].path  # 600 x 400, on show when the page opens
+COFFEE = EXAMPLES["coffee"].path  # 600 x 400
+ON_COFFEE = "?example=coffee"
 
 
 def drag(page, start, end, touch=False):
@@ -33,6 +34,15 @@ def described_box(page):
     """The box in the number fields, once the answer for that very box has come."""
     expect(page.locator("#said")).to_be_visible()
     return [float(field.input_value()) for field in page.locator("#numbers input").all()]
+
+
+def overflowing(page):
+    """What reaches past the window's right edge."""
+    return page.locator("#columns *").evaluate_all(
+        """(nodes, width) => nodes.filter((node) => node.getBoundingClientRect().right > width)
+            .map((node) => node.outerHTML.slice(0, 80))""",
+        page.viewport_size["width"],
+    )
 
 
 def heat(page):

@@ -137,7 +137,7 @@ function drawControls() {
     [
       textField("expression", "Score your own expression", "Type one and press Enter"),
       offered("method").some((name) => setup.signed.includes(name))
-        ? textField("foil", "Foil: why not this instead?", "Words to set against it")
+        ? textField("foil", "Why not another word? (a foil)", "Type it and press Enter")
         : null,
       make("div", { class: "named" }),
     ],
@@ -159,6 +159,11 @@ function clearTexts() {
     chosen[name] = "";
     if (field(name)) field(name).value = "";
   }
+}
+
+function setText(name, text) {
+  field(name).value = chosen[name] = text;
+  refresh();
 }
 
 function controlFault() {

@@ -4,7 +4,6 @@ const UNAPPLIED = "Press Enter to apply your change.";
 let answered = null; // the last request that came back, with its `value` or `error`
 let isAsking = false;
 let lastNames = null; // of the partitions of the last item that had a result, for each panel
-const tasks = []; // what the server is doing besides, in words
 const panels = [];
 
 const hasItem = () => Boolean(scene && (askedBox() || question()));
@@ -20,8 +19,9 @@ const namingOf = (item) => [
 function currentRequest() {
   drawNamedControls();
   if (!hasItem() || controlFault()) return null;
-  const distractors = askedBox() ? boxesOfKind("distractor").map(({ box }) => box) : [];
-  return { key: scene.key, ...currentItem(), distractors, region: boxOf("region"), ...readControls() };
+  const others = askedBox() ? boxesOfKind("distractor") : [];
+  const [distractors, titles] = [others.map(({ box }) => box), others.map(titleOf)];
+  return { key: scene.key, ...currentItem(), distractors, titles, region: boxOf("region"), ...readControls() };
 }
 
 // Why what is on show is old; empty if it is not.
@@ -39,35 +39,20 @@ function age() {
   return request.partitions.length ? "Working… Many partitions can take minutes." : "Working…";
 }
 
-async function during(task, work) {
-  tasks.push(task);
-  showAge();
-  const letter = await work;
-  tasks.splice(tasks.indexOf(task), 1);
-  showAge();
-  return letter;
-}
-
-// The seconds are no part of the status's text, which a screen reader would repeat each time.
-let busySeconds = 0;
-setInterval(() => {
-  busySeconds = isAsking || tasks.length ? busySeconds + 1 : 0;
-  find("#status").dataset.time = busySeconds > 1 ? ` ${busySeconds} s` : "";
-}, 1000);
-
 function showAge() {
   const reason = age();
   const value = hasItem() ? answered?.value : null;
   const error = hasItem() && !reason ? answered?.error : null;
   const hint = `Drag a box around an object in your photograph${field("question") ? ", or ask a question" : ""}.`;
-  find("#status").textContent = reason ? `${value ? "Old result. " : ""}${reason}` : (tasks[0] ?? "");
+  find("#status").textContent = reason ? `${value ? "Old result. " : ""}${reason}` : "";
   find("#message").textContent = error ?? (scene && !hasItem() ? hint : "");
   stage.classList.toggle("unboxed", Boolean(question()) && !askedBox());
+  stage.ariaBusy = Boolean(opening);
   find("#message").className = error ? "error" : "";
   find("#result").hidden = !value;
   find("#result").classList.toggle("old", Boolean(reason));
   for (const button of root.querySelectorAll(".download")) button.disabled = Boolean(reason);
-  showSaid(value && !reason ? value.panels[0].sentences[0].expression : null);
+  showSaid(value && !reason ? value.panels.map(({ sentences }) => sentences[0]) : []);
 }
 
 // One request is under way at a time, and the next is whatever the page then holds.
@@ -78,11 +63,11 @@ async function refresh() {
     return showAge();
   isAsking = true;
   showAge();
-  const letter = await ask("readout", request);
+  const letter = await during("The model is working…", ask("readout", request));
   isAsking = false;
   if (letter.error !== LOST) answered = { request, ...letter };
   letter.value?.panels.forEach((data, place) =>
-    (panels[place] ??= buildPanel((asked) => download(place, asked))).show(data),
+    (panels[place] ??= buildPanel((asked, button) => download(place, asked, button))).show(data),
   );
   if (letter.value) {
     lastNames = { item: namingOf(request), panels: letter.value.panels.map(({ names }) => names) };
@@ -93,13 +78,15 @@ async function refresh() {
   else showAge();
 }
 
-async function download(place, asked) {
+// Gives the error, if there is one.
+async function download(place, asked, button) {
   const { request } = answered;
   const { value, error } = await during(
     "Preparing the download…",
     ask("download", { ...request, ...asked, speaker: request.speakers[place] }),
+    button,
   );
-  if (error) return void (find("#status").textContent = error);
+  if (error) return error;
   const href = value.url ?? `data:application/json,${encodeURIComponent(value.text)}`;
   make("a", { href, download: value.name }).click();
 }
@@ -130,10 +117,11 @@ function resume() {
   }
   const [kept, query] = [recalled(), new URLSearchParams(location.search)];
   const named = query.has("ref_id") && { ref_id: query.get("ref_id"), split: query.get("split") };
+  const example = query.has("example") && `examples:${query.get("example")}`;
   Object.assign(chosen, kept?.chosen);
   orphans = kept;
   drawControls();
-  openScene(kept ? { key: kept.key } : named || { key: setup.first_key }, kept);
+  openScene(named || { key: kept?.key ?? (example || setup.first_key) }, kept);
 }
 
 resume();

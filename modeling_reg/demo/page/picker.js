@@ -1,5 +1,5 @@
 // The boxes on the photograph: x, y, width and height in the original's pixels, each with a kind.
-// A partition has a name too.
+// A partition has a name too, and a detected object a label.
 const SHORTEST_DRAG = 6; // screen pixels; anything less is a click
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 const ADDED = ["distractor", "region", "partition"];
@@ -31,29 +31,42 @@ const isEditingBox = () =>
   );
 const refuse = (text) => void (find("#refusal").textContent = text);
 
-function outline({ kind, box, name }, index) {
+// What the picture, the list and the listener call a box.
+function titleOf({ kind, name, label }, index, all) {
+  if (kind === "target") return label ? `target: ${label}` : kind;
+  if (kind !== "distractor") return name ?? kind;
+  return label ?? `${kind} ${all.slice(0, index + 1).filter((item) => item.kind === kind && !item.label).length}`;
+}
+
+function outline(item, index, all) {
+  const { kind, box, label } = item;
   const [x, y, w, h] = box.map((value, i) => (100 * value) / (i % 2 ? scene.height : scene.width));
   const handles = index === selected ? ["nw", "ne", "sw", "se", "move"] : [];
   const style = `left:${x}%;top:${y}%;width:${w}%;height:${h}%`;
   return make(
     "div",
     { class: `box ${kind}`, style },
-    name ? make("span", {}, name) : null,
+    kind === "target" && !label ? null : make("span", {}, label ?? titleOf(item, index, all)),
     ...handles.map((name) => make("i", { "data-handle": name })),
   );
 }
 
-function showSaid(expression) {
-  const [label, box] = [find("#said"), askedBox()];
-  label?.remove();
-  if (expression === null || !box) return;
-  const corner = `--left:${(100 * box[0]) / scene.width}%;--top:${(100 * box[1]) / scene.height}%`;
-  stage.append(make("div", { id: "said", style: corner }, expression));
+// Each model's first sentence. It runs towards the side of the picture that has more room.
+function showSaid(sentences) {
+  const box = askedBox();
+  find("#said")?.remove();
+  if (!sentences.length || !box) return;
+  const [left, right] = [box[0], scene.width - box[0] - box[2]].map((gap) => (100 * gap) / scene.width);
+  const side = left <= right ? `left:${left}%` : `right:${right}%`;
+  const lines = sentences.map(({ title, expression }) => (sentences[1] ? `${title}: ${expression}` : expression));
+  const [top, bottom] = [box[1], box[1] + box[3]].map((y) => (100 * y) / scene.height);
+  const isBelow = top < 8 && bottom < 80; // where above it would cover the object
+  const style = `${side};${isBelow ? `top:calc(${bottom}% + 6px)` : `--top:${top}%;--lines:${lines.length}`}`;
+  stage.append(make("div", { id: "said", style }, ...lines.map((line) => make("div", {}, line))));
 }
 
-function drawPicker() {
-  let count = 0;
-  const chips = boxes.map(({ kind, name }, index) => {
+function drawBoxes() {
+  const chips = boxes.map(({ kind }, index) => {
     const attributes = {
       name: `box-${index}`,
       class: `plain ${kind}`,
@@ -62,7 +75,7 @@ function drawPicker() {
     return make(
       "button",
       { ...attributes, onclick: () => select(index) },
-      kind === "distractor" ? `distractor ${++count}` : (name ?? kind),
+      titleOf(boxes[index], index, boxes),
     );
   });
   // Leaving a number field redraws this list in the middle of a click, which a new button would miss.
@@ -71,17 +84,21 @@ function drawPicker() {
     drawn.forEach((chip, i) => (chip.ariaPressed = chips[i].ariaPressed));
   else keepingFocus(find("#chips"), () => find("#chips").replaceChildren(...chips));
   find("#boxes").replaceChildren(...boxes.map(outline));
+  find("#undo").disabled = !earlier.length;
+  drawCaption();
+}
+
+function drawPicker() {
+  drawBoxes();
   numberTexts().forEach((text, i) => Object.assign(numbers[i], { value: text, ariaInvalid: false }));
   for (const kind of ADDED) find(`#add-${kind}`).ariaPressed = adding === kind;
   find("#naming").hidden = adding || boxes[selected]?.kind !== "partition";
   find("#name").value = boxes[selected]?.name ?? "";
   find("#take").hidden = boxes[selected]?.kind !== "distractor";
   find("#remove").disabled = !boxes[selected];
-  find("#undo").disabled = !earlier.length;
   find("#keys").textContent = adding
     ? `Now drag the ${adding}'s box, or type its numbers.`
     : "Click a box to describe it. Arrow keys move the selected one, and with Shift resize it.";
-  drawCaption();
 }
 
 function select(index, kind = null) {
@@ -98,6 +115,18 @@ function setBoxes(next, index) {
   refresh();
 }
 
+// `next` begins with the boxes that there are. A box that is being drawn or typed is not disturbed.
+function addBoxes(next) {
+  if (!adding && !drag && !isEditingBox()) {
+    const first = next.findIndex(({ kind }, index) => index >= boxes.length && kind !== "distractor");
+    return setBoxes(next, first < 0 ? selected : first);
+  }
+  earlier.push(boxes);
+  boxes = next;
+  drawBoxes();
+  refresh();
+}
+
 function freeName(number = 1) {
   return boxes.some(({ name }) => name === `part ${number}`) ? freeName(number + 1) : `part ${number}`;
 }
@@ -107,7 +136,7 @@ function withBox(box, index) {
   const kind = boxes[index]?.kind ?? adding ?? "target";
   const isSingle = kind === "target" || kind === "region";
   const place = index ?? (isSingle ? boxes.findIndex((item) => item.kind === kind) : -1);
-  const item = { kind, box, ...(kind === "partition" && { name: boxes[index]?.name ?? freeName() }) };
+  const item = { ...boxes[index], kind, box, ...(kind === "partition" && { name: boxes[index]?.name ?? freeName() }) };
   return place < 0 ? [[...boxes, item], boxes.length] : [boxes.with(place, item), place];
 }
 
@@ -203,7 +232,7 @@ function endDrag() {
 }
 
 stage.onpointerdown = (event) => {
-  if (!scene || !event.isPrimary || event.button !== 0) return;
+  if (!scene || opening || !event.isPrimary || event.button !== 0) return;
   drag = { start: event, handle: adding ? undefined : event.target.dataset.handle, hasMoved: false };
   stage.setPointerCapture(event.pointerId);
 };

@@ -93,6 +93,18 @@ function stackOf({ dependence }, shares) {
   return support.map((value) => value / full);
 }
 
+const answerRow = ({ heading, text }) => [make("h3", {}, heading), make("p", {}, text)];
+
+// A button for each word that the foil might replace, which writes the whole foil into its field.
+function foilChoices({ words }) {
+  const foil = chosen.foil.trim();
+  const choices = words.filter(({ is_end }) => !is_end).map(({ word, before, after }) => {
+    const onclick = () => setText("foil", before + foil + after);
+    return make("button", { class: "plain", onclick }, word);
+  });
+  return [make("h3", {}, `Which word should “${foil}” replace?`), make("div", { class: "line" }, ...choices)];
+}
+
 function buildPanel(download) {
   const panel = find("#panel").content.firstElementChild.cloneNode(true);
   const own = (name) => panel.querySelector(`.${name}`);
@@ -115,11 +127,13 @@ function buildPanel(download) {
         "aria-pressed": !choice.encoder && choice.sentence === sentence && choice.word === word,
         onclick: () => choose({ sentence, word, encoder: false }),
       };
-      return make("button", attributes, item.label, make("span", { class: "stack" }, ...parts));
+      const foil = item.label === item.word ? null : make("small", {}, item.label.slice(item.word.length));
+      return make("button", attributes, make("span", {}, item.word, foil), make("span", { class: "stack" }, ...parts));
     });
-    const lines = [title, `log-probability ${signed(log_prob)}`, verdict].filter(Boolean);
+    const lines = [title, `log-probability ${signed(log_prob)}`];
     const about = make("div", { class: "about quiet" }, ...lines.map((text) => make("span", {}, text)));
-    return make("div", { class: "sentence" }, about, make("div", { class: "line words" }, ...buttons));
+    const heard = verdict ? make("p", { class: "verdict" }, verdict) : null;
+    return make("div", { class: "sentence" }, about, make("div", { class: "line words" }, ...buttons), heard);
   }
 
   function gridCell(sample, place, columns = 1) {
@@ -168,17 +182,24 @@ function buildPanel(download) {
   }
 
   function draw() {
-    const sample = choice.encoder ? data.encoder : data.sentences[choice.sentence].words[choice.word];
+    const sentence = data.sentences[choice.sentence];
+    const sample = choice.encoder ? data.encoder : sentence.words[choice.word];
     const layer = sample.layers[choice.layer];
     if (!layer || (choice.head !== null && !layer.heads[choice.head])) Object.assign(choice, NOWHERE);
     const cell = pick(sample, choice);
     const within = ["layer", "head"]
       .filter((key) => choice[key] !== null)
       .map((key) => `, ${key} ${choice[key]}`);
-    const subject = choice.encoder ? "Where the encoder looked" : `Where the model looked for “${sample.word}”`;
+    const forWord = sample.dependence && sample.label === sample.word ? "" : ` for “${sample.word}”`; // or it stands beside
+    const subject = choice.encoder ? "Where the encoder looked" : `Where the model looked${forWord}`;
     const chance = sharesOf(data.chance);
 
     own("sentences").replaceChildren(...data.sentences.map(sentenceRow));
+    own("summary").textContent = sentence.summary;
+    own("foil").replaceChildren(
+      ...(sentence.foil ? answerRow(sentence.foil) : sentence.has_unclear_foil ? foilChoices(sentence) : []),
+    );
+    own("of-region").replaceChildren(...(sample.region ? answerRow(sample.region) : []));
     own("heading").textContent = data.has_shares ? subject + within.join("") : "";
     own("decoder").setAttribute("aria-pressed", !choice.encoder);
     own("encoder").setAttribute("aria-pressed", choice.encoder);
@@ -209,7 +230,7 @@ function buildPanel(download) {
     }
     data = next;
     const { words, foil } = data.sentences[choice.sentence];
-    choice.word = foil ?? (words[choice.word] ? choice.word : 0);
+    choice.word = foil?.position ?? (words[choice.word] ? choice.word : 0);
     choice.encoder &&= Boolean(data.encoder);
 
     const measures = data.partitions.map(({ name }) => name).concat(data.chance.delta === null ? [] : [""]); // Δ
@@ -223,6 +244,7 @@ function buildPanel(download) {
       ...data.used.map(({ text, alters }) => make(alters ? "mark" : "span", {}, text)),
     );
     own("warnings").replaceChildren(...data.warnings.map((text) => make("p", {}, text)));
+    own("download-error").textContent = "";
     choose({});
   }
 
@@ -240,7 +262,10 @@ function buildPanel(download) {
   own("encoder").onclick = () => choose({ encoder: true });
   own("norm").onchange = own("measure").onchange = draw;
   for (const button of panel.querySelectorAll(".download")) {
-    button.onclick = () => download({ kind: button.value, view: view(), sentence: choice.sentence });
+    button.onclick = unlessBusy(async () => {
+      const error = await download({ kind: button.value, view: view(), sentence: choice.sentence }, button);
+      own("download-error").textContent = error ?? "";
+    });
   }
   return { panel, show };
 }

@@ -39,6 +39,7 @@ function setConnected(now) {
   if (now === isConnected) return;
   isConnected = now;
   for (const ticket of waiting.keys()) settle(ticket, { error: LOST });
+  for (const end of uploadEnds.splice(0)) end();
   if (opening?.uploads) receiveScene({ error: `The upload did not arrive. ${LOST}` });
   if (now) resume();
   else showAge();

@@ -2,6 +2,7 @@
 let opening = null; // what was last asked for, until it has come
 let orphans = null; // the picture and boxes of the last upload, should it be sent again
 let detected = "";
+const uploadEnds = []; // each ends the sign of work for one upload
 
 // The dataset's referent whose box the target is, if there is one.
 const currentReferent = () => scene.known.find(({ bbox }) => isSame(bbox, boxOf("target")));
@@ -15,7 +16,7 @@ function drawCaption() {
   const about = scene.known.length
     ? own
       ? [place, said].filter(Boolean).join(": ")
-      : "This box is no referent of the data."
+      : "This box is not one of the dataset's objects."
     : "";
   find("#caption").textContent = [scene.caption, about, detected].filter(Boolean).join(" · ");
   if (!opening) find("#ref-id").value = own?.ref_id ?? "";
@@ -24,17 +25,20 @@ function drawCaption() {
     if (own) address.searchParams.set(name, own[name]);
     else address.searchParams.delete(name);
   }
+  if (scene.key !== `examples:${address.searchParams.get("example")}`) address.searchParams.delete("example");
   if (address.href !== location.href) history.replaceState(history.state, "", address);
 }
 
 // `kept` are boxes from before the page was loaded again, with the picture that they lay on.
 function receiveScene({ value, error }, kept = null) {
+  const isNamed = Boolean(opening?.ref_id); // then the box is the data's, which may have changed
   opening = null;
   if (error) {
     refuse(error);
     return showAge();
   }
-  const isKept = kept?.picture === value.picture;
+  const keptTarget = kept?.boxes.find(({ kind }) => kind === "target")?.box;
+  const isKept = kept?.picture === value.picture && (!isNamed || isSame(keptTarget, value.box));
   [scene, earlier, detected] = [value, [], ""];
   boxes = isKept ? kept.boxes : boxesOf(value.box, value.distractors);
   if (!isKept) clearTexts();
@@ -46,12 +50,12 @@ function receiveScene({ value, error }, kept = null) {
   refresh();
 }
 
-// By `key`, or by `ref_id` and perhaps `split`.
+// By `key`, by `number` in the data, or by `ref_id` and perhaps `split`.
 async function openScene(where, kept = null) {
   opening = where;
   refuse("");
   showAge();
-  const letter = await ask("scene", where);
+  const letter = await during("Opening the photograph…", ask("scene", where));
   if (opening !== where) return;
   if (letter.error && !scene && isConnected && where.key !== setup.first_key)
     await openScene({ key: setup.first_key });
@@ -61,7 +65,7 @@ async function openScene(where, kept = null) {
 function step(by) {
   const from = opening?.number ?? (scene && (currentReferent() ?? scene.known[0]))?.number ?? Number(by < 0);
   const number = ((from - 1 + by + setup.count) % setup.count) + 1;
-  openScene({ key: `data:${number}`, number });
+  openScene({ number });
 }
 
 find("#dataset").hidden = !setup.count;
@@ -76,27 +80,47 @@ for (const [key, src] of Object.entries(setup.examples)) {
 
 find("#find").hidden = !setup.detects;
 // Null if there is nothing to show.
-async function detections() {
+async function detections(button) {
   const asked = scene;
-  const { value, error } = await during("Finding objects…", ask("detect", { key: scene.key }));
+  const { value, error } = await during("Finding objects…", ask("detect", { key: scene.key }), button);
   if (scene === asked && error) refuse(error);
   return scene === asked ? (value ?? null) : null;
 }
 
-find("#find").onclick = async () => {
-  const value = await detections();
+// Intersection over union.
+function overlap([x1, y1, w1, h1], [x2, y2, w2, h2]) {
+  const side = (a, m, b, n) => Math.max(Math.min(a + m, b + n) - Math.max(a, b), 0);
+  const shared = side(x1, w1, x2, w2) * side(y1, h1, y2, h2);
+  return shared / (w1 * h1 + w2 * h2 - shared);
+}
+
+// No box is replaced: one that is around a detected object only gets its label.
+find("#find").onclick = unlessBusy(async (button) => {
+  const value = scene && (await detections(button));
   if (!value) return;
-  detected = value.note;
-  setBoxes([...boxesOf(value.box, value.distractors), ...boxesOfKind("partition")], 0);
-};
-// They take the place of any that were drawn, and can be changed like those.
-find("#use-objects").onclick = async () => {
-  const objects = scene.objects.length ? scene.objects : (await detections())?.objects;
+  const next = boxes.map(({ label, ...item }) => item);
+  for (const { box, label } of value.boxes) {
+    const fits = next.map((item) => (isObject(item) && !item.label ? overlap(item.box, box) : 0));
+    const [best, kind] = [Math.max(...fits), next.some((item) => item.kind === "target") ? "distractor" : "target"];
+    if (best >= setup.limits.overlap) next[fits.indexOf(best)].label = label;
+    else if (next.filter(isObject).length < setup.limits.boxes) next.push({ kind, box, label });
+  }
+  const shown = next.filter(({ label }) => label).length;
+  detected = `${value.note}${shown < value.count ? ` ${shown} of them are shown.` : ""} Click a box to describe it.`;
+  addBoxes(next);
+});
+
+find("#use-objects").onclick = unlessBusy(async (button) => {
+  const objects = scene.objects.length ? scene.objects : (await detections(button))?.objects;
   if (!objects) return;
-  const others = boxes.filter(({ kind }) => kind !== "partition");
-  if (objects.length === setup.limits.partitions) detected = `The largest ${objects.length} objects are partitions.`;
-  setBoxes([...others, ...objects.map(({ name, box }) => ({ kind: "partition", box, name }))], others.length);
-};
+  const drawn = boxesOfKind("partition");
+  const added = objects
+    .filter(({ name, box }) => !drawn.some((item) => item.name === name || isSame(item.box, box)))
+    .slice(0, setup.limits.partitions - drawn.length);
+  if (drawn.length + added.length === setup.limits.partitions)
+    detected = `The demo takes up to ${setup.limits.partitions} partitions, so some objects may be left out.`;
+  addBoxes([...boxes, ...added.map(({ name, box }) => ({ kind: "partition", box, name }))]);
+});
 
 const fileInput = () => document.querySelector("#upload").parentElement.querySelector("input[type=file]");
 find("#limits").textContent = setup.limits.uploads;
@@ -118,7 +142,10 @@ document.addEventListener(
     if (isLarge || !isConnected) {
       event.stopPropagation();
       event.target.value = "";
-    } else opening = { uploads: (opening?.uploads ?? 0) + 1 };
+    } else {
+      opening = { uploads: (opening?.uploads ?? 0) + 1 };
+      during("Uploading the photograph…", new Promise((resolve) => uploadEnds.push(resolve)));
+    }
     showAge();
   },
   { capture: true },
@@ -126,6 +153,7 @@ document.addEventListener(
 
 // Only if no other photograph was asked for since.
 function receiveUpload(letter) {
+  uploadEnds.shift()?.();
   if (opening?.uploads && !--opening.uploads) receiveScene(letter, orphans);
 }
 
