@@ -1,6 +1,6 @@
 """Redraw docs/images/demo.png, the README's picture of the demo. Needs Chromium and playwright.
 
-python docs/make_pictures.py [--model DIR] [--example coffee] [--box X,Y,W,H] [--word 0]
+python docs/make_pictures.py [--model DIR] [--example astronaut] [--box X,Y,W,H] [--word 0]
 """
 
 import io
@@ -10,40 +10,37 @@ from pathlib import Path
 
 import typer
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import sync_playwright
 
-from dataset_scripts.builtin.examples import EXAMPLES
 from modeling_reg.demo.app import build_demo, launch
+from modeling_reg.demo.photographs import FIRST_EXAMPLE
 from modeling_reg.inference.models import load_speaker
 
 PICTURE = Path(__file__).parent / "images" / "demo.png"
-LARGEST = 300_000  # bytes
+LARGEST = 250_000  # bytes
 
 
 def screenshot(url: str, example: str, box: str | None, word: int) -> Image.Image:
-    """The page from its title down to the table of layers and heads."""
+    """The page from its title down to the heat maps and their note."""
     with sync_playwright() as playwright:
         found = os.environ.get("REFEXP_BROWSER") or shutil.which("chromium")
         browser = playwright.chromium.launch(executable_path=found)
         page = browser.new_page(viewport={"width": 1200, "height": 1100})
-        page.goto(url)
-        if example != next(iter(EXAMPLES)):  # the first is on show already
-            page.get_by_alt_text(f"Example: {example}").click()
-        expect(page.locator("#caption")).to_contain_text(EXAMPLES[example].credit, timeout=60_000)
+        page.goto(f"{url}?example={example}")
+        page.locator("#said").wait_for(timeout=60_000)
         for index, value in enumerate(box.split(",") if box else ()):
             page.locator("#numbers input").nth(index).fill(value)
         page.keyboard.press("Enter")
         page.locator("#said").wait_for(timeout=60_000)
         page.locator(".word").nth(word).click()
-        page.wait_for_timeout(1000)  # Gradio fades its progress bar out
-        last = page.locator(".depth").bounding_box()
+        last = page.locator(".note").bounding_box()
         assert last is not None
-        clip = {"x": 0, "y": 0, "width": 1200, "height": last["y"] + last["height"] + 10}
+        clip = {"x": 0, "y": 0, "width": 1200, "height": last["y"] + last["height"] + 6}
         return Image.open(io.BytesIO(page.screenshot(clip=clip))).convert("RGB")
 
 
 def main(
-    model: str | None = None, example: str = "coffee", box: str | None = None, word: int = 0
+    model: str | None = None, example: str = FIRST_EXAMPLE, box: str | None = None, word: int = 0
 ) -> None:
     demo = build_demo(load_speaker(model))
     picture = screenshot(launch(demo, "127.0.0.1", prevent_thread_lock=True), example, box, word)
