@@ -6,12 +6,11 @@ MARKED = hub or browser or processes or slow
 PYTEST = OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest \
     -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: run demo test test-marked lint bundled bundled-small bundled-listener
+.PHONY: run demo test test-marked lint docs reference bundled bundled-small bundled-listener
 
 run: $(VENV)/.installed
-	$(BIN)/refexp describe examples:coffee
-	$(BIN)/refexp analyze --data examples --method all --output outputs/examples --overwrite
-	@echo "Open outputs/examples/report.html"
+	$(BIN)/refexp describe examples:astronaut --box 355,0,105,270
+	$(BIN)/refexp analyze --data examples --output outputs/examples --overwrite
 
 demo: $(VENV)/.installed
 	$(BIN)/refexp demo --open
@@ -28,10 +27,17 @@ lint: $(VENV)/.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The recipes write to runs/. MINI has the pictures (docs/data.md#a-subset), and FULL all annotations.
+docs: $(VENV)/.installed
+	$(BIN)/mkdocs build
+	@echo "The manual is site/index.html"
+
+reference: $(VENV)/.installed
+	$(BIN)/python scripts/write_reference.py
+
+# The recipes write to runs/. MINI has the pictures (docs/how-to/data.md#the-subset), and FULL all annotations.
 # A dataset is a table in such a folder, or is found there by its name.
 dataset = "$$(ls -d "$($(1))/$(2).jsonl"* 2>/dev/null | head -1 | grep . || echo "$($(1))")"
-need = $(if $($(1)),,$(error Give $(1)=FOLDER. See docs/bundled-model.md#the-recipes))
+need = $(if $($(1)),,$(error Give $(1)=FOLDER. See docs/how-to/train.md#rebuild-the-bundled-models))
 unless_finished = grep -qs '"finished": true' runs/$(1)/training.json ||
 UNPICTURED = --unpictured $(call dataset,FULL,refcoco) --unpictured $(call dataset,FULL,refcoco+)
 WITH_REFCOCOG = --data "$(MINI)" --data $(call dataset,MINI,refcocog)

@@ -8,12 +8,11 @@ validation:
   unrecognized_links: warn
   anchors: warn
 theme:
-  name: material
-  font: false  # the pages ask no other host for anything
-  features: [content.code.copy, navigation.footer]
+  name: readthedocs
+  highlightjs: false  # it would come from another host
+extra_css: [site.css]
 markdown_extensions:
-  - pymdownx.highlight
-  - pymdownx.superfences
+  - codehilite: {noclasses: true, guess_lang: false}
   - toc: {permalink: true, toc_depth: 3}
 
 nav:

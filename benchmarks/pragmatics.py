@@ -1,9 +1,9 @@
-"""The comparison in docs/results.md: objectives, comparison features, connections and decoders.
+"""The comparison of decodings and training objectives in docs/results/expressions.md.
 
     python benchmarks/pragmatics.py DATA RUNS          # train what RUNS lacks, and tune on val
     python benchmarks/pragmatics.py DATA RUNS --test   # then score the test splits
 
-DATA is refcoco-mini: RefCOCO, RefCOCO+ and RefCOCOg, as docs/data.md prepares them. Every
+DATA is refcoco-mini: RefCOCO, RefCOCO+ and RefCOCOg, from docs/how-to/data.md. Every
 speaker has the same frozen backbone, whose features are computed once and kept in training's cache.
 """
 

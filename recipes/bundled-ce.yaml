@@ -1,4 +1,4 @@
-# bundled, stage 1 of 2: cross-entropy. docs/bundled-model.md has the command.
+# bundled, stage 1 of 2: cross-entropy. docs/how-to/train.md has the command.
 preset: open
 name: [refcoco, refcoco+, refcocog]
 precision: int8

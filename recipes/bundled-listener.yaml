@@ -1,4 +1,4 @@
-# bundled-listener. docs/listener.md has the command.
+# bundled-listener. docs/how-to/train.md has the command.
 name: [refcoco, refcoco+]
 precision: int8
 other_objects: 0.5

@@ -1,4 +1,4 @@
-# The paper's transformer on a CPU, over cached features. docs/results.md has the command.
+# The paper's transformer on a CPU, over cached features. docs/results/paper.md has the command.
 preset: small  # for its vocabulary of whole words: BERT's would take three times as long
 backbone: timm/resnet50.a1_in1k
 model:  # the rest of the shape is the paper's

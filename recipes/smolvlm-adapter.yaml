@@ -1,4 +1,4 @@
-# A LoRA adapter for SmolVLM-256M, sized for a CPU. docs/results.md has the command.
+# A LoRA adapter for SmolVLM-256M, sized for a CPU. docs/results/paper.md has the command.
 from: HuggingFaceTB/SmolVLM-256M-Instruct
 name: [refcoco, refcoco+]
 limit: 600

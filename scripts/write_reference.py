@@ -176,9 +176,15 @@ def _flags(command: Any, context: typer.Context) -> list[Flag]:
     flags = []
     for parameter in command.params:
         usage, text = parameter.get_help_record(context)
-        choices = getattr(parameter.type, "choices", None)
-        usage, text = re.sub(r" <.*>", "", usage), re.sub(r"\s+\[([^\[\]]*)\]$", r" (\1)", text)
-        text = _prose(text) + (f" One of {_code(choices)}." if choices else "")
+        usage, _, kind = usage.removesuffix(">").partition(" <")
+        text, _, notes = text.removesuffix("]").partition("  [")
+        choices = f" One of {_code(kind.split('|'))}." * ("|" in kind)
+        notes = "".join(
+            f" {note[0].upper()}{note[1:]}."
+            for note in notes.split("; ")
+            if note and "x<" not in note and "x>" not in note
+        )
+        text = _prose(text + choices + notes)
         flags.append(Flag(parameter.rich_help_panel or "General", f"`{usage}`", text))
     return flags
 

@@ -1,4 +1,4 @@
-"""The example of docs/partitions.md, from training to the report."""
+"""The example of docs/how-to/partitions.md, from training to the report."""
 
 import json
 import re
@@ -56,7 +56,7 @@ def analysis(model):
 
 
 def test_the_docs_show_the_file_that_is_tested():
-    page = (DOCS / "partitions.md").read_text(encoding="utf-8")
+    page = (DOCS / "how-to/partitions.md").read_text(encoding="utf-8")
     assert PLUGIN.read_text(encoding="utf-8") in page
 
 

@@ -147,7 +147,7 @@ def test_processes_wait_hours_for_each_other(monkeypatch, start):
 
 
 def test_the_slurm_recipe_hands_its_cpus_to_srun():
-    page = (ROOT / "docs/scaling.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/how-to/hardware.md").read_text(encoding="utf-8")
     assert re.search(r"^srun --cpus-per-task=", page, re.MULTILINE)
 
 

@@ -42,8 +42,8 @@ class Analysis:
     """An analysis folder as DataFrames.
 
     `referents`, `words`, `encoder`, `objects` and `word_interactions` hold the single measurements,
-    and a report that joins runs has none of them. Their columns are in docs/reference/files.md. The
-    statistics are the tables below.
+    and a report that joins runs has none of them. For their columns, see
+    docs/reference/files.md#the-measurements-of-an-analysis. The statistics are the tables below.
 
     Attributes:
         folder, summary, warnings: Where it lies, all of `summary.json`, and the report's cautions.
@@ -147,7 +147,8 @@ class Analysis:
         average.
 
         Columns:
-            referent, sentence, position, method: Which word this is, and how it was measured.
+            referent, split, ref_id, sentence, position: Which word this is.
+            method: How it was measured.
             word, is_end, is_counted, log_prob: As in a `Result`.
             pos, role: Its part of speech, and whether it is a head noun or a subordinate noun.
             share_P, norm_P, delta: α, α-norm and Δ. They are null for a partition that the item
@@ -165,7 +166,7 @@ class Analysis:
         """The encoder's shares, in a row for each referent and method.
 
         Columns:
-            referent, method, share_P, norm_P, delta: As for words.
+            referent, split, ref_id, method, share_P, norm_P, delta: As for words.
         """
         return read_frame(self._run.folder / "encoder.parquet")
 

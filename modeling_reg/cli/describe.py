@@ -93,7 +93,7 @@ def describe_command(
     foil: Annotated[
         str | None,
         typer.Option(
-            "--foil", help="Explain the first word that differs from this text against it."
+            "--foil", help="Explain why the model did not say this word, or this whole text."
         ),
     ] = None,
     region: Annotated[

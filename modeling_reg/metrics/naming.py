@@ -1,6 +1,6 @@
 """Whether an expression names the right kind of thing, and if not, where its name may come from.
 
-docs/naming.md has the definitions. The rules are English, and need no model.
+docs/concepts/scores.md#naming has the definitions. The rules are English, and need no model.
 """
 
 import re

@@ -67,6 +67,7 @@ class RegConfig(SelfContained, PreTrainedConfig):
         kinds, namings, has_blank_kind, listener_size: The sizes of an open vocabulary, and of a
             listener that was trained along.
         training_protocol, partition_dropout, smallest_box_share: What results are checked against.
+        is_encoder_decoder, use_cache: As in transformers.
         format_version: A checkpoint keeps its own when it is saved again, and with it its
             fingerprint.
     """

@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 WIDTH, ROUNDS, MOST_SECONDS = 768, 5, 0.5
 SLOWER, WORTH_IT = 0.9, 1.3  # gains between these are within what a busy machine's timings swing
 LONG_JOB = 600  # seconds
-COSTS = "docs/precision.md says what it changes."
+COSTS = "docs/results/speed.md#precision says what it changes."
 
 
 @cache

@@ -185,7 +185,7 @@ class Prefill:
     def _check_length(self, processed: PromptInputs) -> None:
         count = len(processed.ids)
         most = getattr(self.model.config.get_text_config(), "max_position_embeddings", count + 1)
-        remedy = "--processor-option can give fewer: see docs/vlm.md."
+        remedy = "--processor-option can give fewer: see docs/how-to/vlm.md."
         if count >= most:
             raise InputError(
                 f"The prompt has {count:,} tokens, and the model holds {most:,}. {remedy}"

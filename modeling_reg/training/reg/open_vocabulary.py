@@ -26,7 +26,7 @@ from modeling_reg.training.options import TrainOptions
 
 logger = logging.getLogger(__name__)
 
-# Chosen on val: docs/bundled-model.md.
+# Chosen on val: docs/concepts/model.md#the-open-vocabulary.
 PENALTY, IMAGINED_WEIGHT, IMAGINED_LIKENESS = 2e-6, 0.3, 0.3
 IMAGINED_EACH, STEPS, STEP_SIZE = 2, 100, 10.0
 BLANK_WORD, BLANK_CAPTION, BLANK_VIEWS = "thing", "random noise", 64

@@ -1,6 +1,6 @@
 """Redraw docs/images/demo.png, the README's picture of the demo. Needs Chromium and playwright.
 
-python docs/make_pictures.py [--model DIR] [--example astronaut] [--box X,Y,W,H] [--word 0]
+python scripts/screenshot_demo.py [--model DIR] [--example astronaut] [--box X,Y,W,H] [--word 0]
 """
 
 import io
@@ -16,7 +16,7 @@ from modeling_reg.demo.app import build_demo, launch
 from modeling_reg.demo.photographs import FIRST_EXAMPLE
 from modeling_reg.inference.models import load_speaker
 
-PICTURE = Path(__file__).parent / "images" / "demo.png"
+PICTURE = Path(__file__).parents[1] / "docs/images/demo.png"
 LARGEST = 250_000  # bytes
 
 
