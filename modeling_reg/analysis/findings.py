@@ -32,17 +32,21 @@ SAME_WORDS = "One model in one style says the same of an object, whichever datas
 _NUMBERS = ("value", "low", "high", "sd", "chance", "excess", "excess_low", "excess_high")
 
 
+def side_of(low: float, high: float) -> int:
+    """1 for an interval above zero, −1 for one below, and 0 for one that includes it."""
+    # Rounding error must not decide the matter where a difference is exactly at its level.
+    return int(low > 1e-6) - int(high < -1e-6)
+
+
 def direction(record: Mapping[str, Any]) -> str:
     """A finding holds where the intervals put the difference above zero and above chance."""
     if record["low"] is None or record["excess_low"] is None:
         return TOO_FEW
-    # Rounding error must not decide the matter where a difference is exactly at its level.
-    above, beyond = record["low"] > 1e-6, record["excess_low"] > 1e-6
-    if above:
-        return "holds" if beyond else "not beyond chance"
-    if record["high"] < -1e-6 and record["excess_high"] < -1e-6:
-        return "reversed"
-    return "not shown"
+    of_zero = side_of(record["low"], record["high"])
+    of_chance = side_of(record["excess_low"], record["excess_high"])
+    if of_zero > 0:
+        return "holds" if of_chance > 0 else "not beyond chance"
+    return "reversed" if of_zero == of_chance == -1 else "not shown"
 
 
 def judged(seeds: Sequence[Statistic]) -> SummaryRecord:

@@ -183,12 +183,13 @@ def run_warnings(run: Run) -> list[str]:
     referents = run.referents
     warnings = setting_warnings(run.info)
     if (images := referents["image_id"].nunique()) < FEWEST_IMAGES:
-        needs = "a verdict" if run.info.has_paper_partitions else "a sound interval"
+        gain = "the intervals would be sound"
+        if run.info.has_paper_partitions:
+            gain = "the report would also test the findings of Schüz and Zarrieß (2023)"
         warnings.insert(
             0,
-            f"All of this rests on {counted(images, 'photograph')}, and {needs} needs "
-            f"{FEWEST_IMAGES}. Read the figures as an illustration, and analyse more data before "
-            "you conclude anything.",
+            f"All of this rests on {counted(images, 'photograph')}, so read it as an illustration. "
+            f"With {FEWEST_IMAGES} or more, {gain}.",
         )
     if referents["in_training"].any():
         seen = referents[referents["in_training"]]

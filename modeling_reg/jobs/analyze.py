@@ -52,8 +52,9 @@ from modeling_reg.jobs.edits import Editor, edit_digest
 from modeling_reg.jobs.items import Survey, applies, check_edits, survey_items
 from modeling_reg.jobs.job import Job, select_items, thinned
 from modeling_reg.jobs.options import AnalyzeOptions
+from modeling_reg.report.outcome import log_outcome, outcome_lines
 from modeling_reg.report.sweeps import check_curves
-from modeling_reg.report.write import log_outcome, write_report
+from modeling_reg.report.write import write_report
 from modeling_reg.speakers.abilities import Prompted
 from modeling_reg.speakers.base import Speaker
 from modeling_reg.speakers.options import InMemory
@@ -178,12 +179,11 @@ def _write_analysis(options: AnalyzeOptions, job: Job) -> dict[str, Any] | None:
             info = info.with_short_names()
             about = {"end_token": view.end_token, "word_classes": view.word_classes, "by": view.by}
             about |= {"pair": view.pair, "curves": view.curves}
-            run = Run.of_tables(scratch, info, view)
-            summary = write_report(
-                {selection.name: [run]}, scratch, {"run": info.to_json(), **about}
-            )
+            groups = {selection.name: [Run.of_tables(scratch, info, view)]}
+            summary = write_report(groups, scratch, {"run": info.to_json(), **about})
+            lines = outcome_lines(groups, summary)
         chunks.discard()
-    log_outcome(summary, output, warnings)
+    log_outcome(lines, [w for w in summary["warnings"] if w not in warnings], output)
     return summary
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from modeling_reg.analysis.findings import FEWEST_IMAGES, KEY
+from modeling_reg.analysis.findings import FEWEST_IMAGES, KEY, TOO_FEW
 from modeling_reg.analysis.statistic import SummaryRecord
 from modeling_reg.attribution.methods import leading_first
 from modeling_reg.report.table import DELTA, Cell, Column, Table, TableRow
@@ -31,13 +31,19 @@ def _names(finding: SummaryRecord) -> tuple[str, ...]:
 
 
 def difference_in_words(finding: SummaryRecord) -> str:
-    cell = _difference(finding)
-    column = replace(_DIFFERENCE, digits=3 if _rate(finding) else 2).on_page(cell)
-    column = replace(column, unit=" points" * bool(column.unit))
-    return (
-        f"{column.value(cell)} {column.interval(cell)}".strip()
-        + f" where chance gives {column.chance(cell)}"
-    )
+    cell, column = _difference(finding), _in_words(finding)
+    estimate = f"{column.value(cell)} {column.interval(cell)}".strip()
+    return f"{estimate} where chance gives {column.chance(cell)}"
+
+
+def excess_in_words(finding: SummaryRecord) -> str:
+    cell, column = _estimate(finding, "excess"), _in_words(finding)
+    return f"{column.value(cell)} {column.interval(cell)}"
+
+
+def _in_words(finding: SummaryRecord) -> Column:
+    column = replace(_DIFFERENCE, digits=3 if _rate(finding) else 2).on_page(_rate(finding))
+    return replace(column, unit=" points" * bool(column.unit))
 
 
 def _difference(finding: SummaryRecord) -> dict[str, Any]:
@@ -131,6 +137,12 @@ def breakdown_findings(name: str, by: str, parts: list[SummaryRecord]) -> Table:
     )
 
 
+def with_verdicts(table: Table) -> Table:
+    """The rows of a table of findings that have enough photographs."""
+    place = [column.key for column in table.columns].index("verdict")
+    return replace(table, rows=[row for row in table.rows if row.cells[place]["value"] != TOO_FEW])
+
+
 def evidence(findings: list[SummaryRecord], subsets: list[SummaryRecord]) -> dict[str, Any]:
     """What the page tabulates of one finding, from its records."""
     rows = [TableRow(_names(finding)[1:], _cells(finding)) for finding in findings]
@@ -138,7 +150,7 @@ def evidence(findings: list[SummaryRecord], subsets: list[SummaryRecord]) -> dic
     parts = [part for part in subsets if tuple(part[name] for name in KEY) in tested]
     has_methods = len({finding["method"] for finding in findings}) > 1
     return {
-        "table": Table("", "", "", _HEADINGS[1:], _COLUMNS, rows),
+        "table": Table("findings", "", "", _HEADINGS[1:], _COLUMNS, rows),
         "overview": _side_by_side(findings, "method") if has_methods else None,
         "robustness": _side_by_side(parts, "part") if parts else None,
         "caveats": _caveats(findings),
@@ -182,6 +194,6 @@ def _side_by_side(records: list[SummaryRecord], across: str) -> Table:
     rows = [
         TableRow(names, [row.get(name, {}) for name in headings]) for names, row in cells.items()
     ]
-    return Table(
-        "", "", "", ("Run", "Side") if across == "method" else _HEADINGS[1:], columns, rows
-    )
+    if across == "method":
+        return Table("findings", "", "", ("Run", "Side"), columns, rows)
+    return Table("firmness", "", "", _HEADINGS[1:], columns, rows)

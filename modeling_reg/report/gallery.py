@@ -16,6 +16,7 @@ from modeling_reg.core.layout import PartitionLayout
 from modeling_reg.core.private_paths import anonymous
 from modeling_reg.core.thumbnails import Thumbnails
 from modeling_reg.inference.flags import flag_messages
+from modeling_reg.report.highlights import is_doubtful
 from modeling_reg.report.maps import heat_layers, signed_peak, value_layers
 from modeling_reg.report.pictures import (
     FURTHER,
@@ -68,13 +69,18 @@ class GalleryEntry:
         return {m: self.sentences[m][0] for m in leading(self.sentences) if self.sentences[m]}
 
     @property
+    def is_doubtful(self) -> bool:
+        return bool(is_doubtful(self.named_run.run)[self.referent["referent"]])
+
+    @property
     def caveats(self) -> list[str]:
         text = self.referent["expression"] if self.named_run.run.is_generated else ""
         words = dict.fromkeys(text[start:end].lower() for start, end in word_spans(text))
         guesses = [
             f"“{w}” is a guess from looks, not a fact." for w in words if w in GENDERED_WORDS
         ]
-        return flag_messages(self.referent["flags"]) + guesses
+        misnamed = ["The name differs from the data's."] * bool(self.referent["naming"] == 0)
+        return flag_messages(self.referent["flags"]) + misnamed + guesses
 
 
 @dataclass(frozen=True)
@@ -85,16 +91,20 @@ class Gallery:
 
     @property
     def example(self) -> tuple[int, GalleryEntry] | None:
-        """The first of several words that has no caveat, if there is one."""
+        """The first of several words that has no caveat, or else no doubt about its name."""
 
-        def drawbacks(example: tuple[int, GalleryEntry]) -> tuple[bool, bool]:
+        def drawbacks(example: tuple[int, GalleryEntry]) -> tuple[bool, ...]:
             sentence, *_ = example[1].first_sentence.values()
-            return bool(example[1].caveats), " " not in sentence["text"]
+            return example[1].is_doubtful, bool(example[1].caveats), " " not in sentence["text"]
 
         examples = ((number, entries[0]) for number, entries in self.objects.items())
         return min(
             (pair for pair in examples if pair[1].first_sentence), key=drawbacks, default=None
         )
+
+    @property
+    def doubtful_last(self) -> list[int]:
+        return sorted(self.objects, key=lambda number: self.objects[number][0].is_doubtful)
 
     def photographs(self, number: int) -> list[str]:
         return next(entry.photographs for entry in self.objects[number] if entry.pictures)

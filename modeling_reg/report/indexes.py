@@ -1,17 +1,20 @@
 """Every referent and every word with its mean shares, for the page to search and as CSV."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from modeling_reg.analysis.comparison import NamedRun
-from modeling_reg.analysis.folder import Samples
+from modeling_reg.analysis.folder import Run, Samples
 from modeling_reg.attribution.methods import METHODS
 from modeling_reg.attribution.result import END_LABEL
 from modeling_reg.report.table import DELTA, UNAFFECTED, Column, rate_column
+
+WordKeys = Callable[[Samples], list[pd.Series]]
 
 _DETAILS = {
     column.key: column
@@ -40,6 +43,8 @@ class Index:
     details: pd.DataFrame
     shares: dict[str, pd.DataFrame]  # by method, with a row for each of `details`
     words: list[tuple[str, list[int]]] | None = None  # the rows in which each was said
+    # By method, that word's own shares in each of those rows, one word after the other.
+    word_shares: dict[str, pd.DataFrame] = field(default_factory=dict)
     featured: Sequence[str] | None = None  # of the items' own partitions, those on the page
 
     def rows(self, method: str) -> Iterator[Sequence[Any]]:
@@ -59,6 +64,7 @@ class Index:
             ],
             "shares": {method: self._columns(frame) for method, frame in self.shares.items()},
             "words": self.words,
+            "word_shares": {m: self._columns(frame) for m, frame in self.word_shares.items()},
             "objects": self.details["object"].tolist() if "object" in self.details else None,
         }
 
@@ -123,15 +129,24 @@ def referent_index(named_runs: Sequence[NamedRun]) -> Index:
             }
         )
 
-    rows: dict[str, dict[int, None]] = {}
-    start = 0
+    def occurrence(words: Samples) -> list[pd.Series]:
+        return [_spelled(words), words.rows["referent"]]
+
+    occurrences, keys, start = [], [], 0
     for named_run in named_runs:
-        places = start + named_run.objects.index.get_indexer(named_run.words.rows["referent"])
-        for word, place in zip(_spelled(named_run.words), places.tolist(), strict=True):
-            rows.setdefault(word, {})[place] = None
+        keys.append(key := pd.MultiIndex.from_arrays(occurrence(named_run.words)).unique())
+        rows = start + named_run.objects.index.get_indexer(key.get_level_values(1))
+        occurrences.append(pd.DataFrame({"word": key.get_level_values(0), "row": rows}))
         start += len(named_run.objects)
-    index = _index("referents", named_runs, details, lambda words: words.rows["referent"])
-    return replace(index, words=[(word, list(word_rows)) for word, word_rows in rows.items()])
+    by_word = pd.concat(occurrences, ignore_index=True).sort_values("word", kind="stable")
+    return replace(
+        _index("referents", named_runs, details, lambda words: [words.rows["referent"]]),
+        words=[(word, rows.tolist()) for word, rows in by_word.groupby("word", sort=False)["row"]],
+        word_shares={
+            method: shares.loc[by_word.index]
+            for method, shares in _mean_shares(named_runs, keys, occurrence).items()
+        },
+    )
 
 
 def word_index(named_runs: Sequence[NamedRun]) -> Index:
@@ -144,7 +159,7 @@ def word_index(named_runs: Sequence[NamedRun]) -> Index:
         counts.insert(0, "word", counts.index)
         return counts.sort_values("count", ascending=False, kind="stable")
 
-    return _index("words", named_runs, details, _spelled)
+    return _index("words", named_runs, details, lambda words: [_spelled(words)])
 
 
 def _spelled(words: Samples) -> pd.Series:
@@ -155,33 +170,33 @@ def _index(
     name: str,
     named_runs: Sequence[NamedRun],
     details: Callable[[NamedRun], pd.DataFrame],
-    group: Callable[[Samples], pd.Series],
+    group: WordKeys,
 ) -> Index:
     """`group` gives each word the key under which it stands in `details`."""
     frames = [details(named_run) for named_run in named_runs]
-
-    def means(named_run: NamedRun, method: str) -> pd.DataFrame:
-        names = named_run.run.partitions
-        if method not in named_run.run.methods or not (
-            words := named_run.run.samples("decoder", method)
-        ):
-            return pd.DataFrame()
-        measured, _ = words.measures(names)
-        values = {key: column for key, column in measured.items() if not key.startswith("norm_")}
-        if METHODS[method].signed:
-            values[UNAFFECTED.key] = words.rows[UNAFFECTED.key].to_numpy(float)
-        return pd.DataFrame(values).groupby(group(words).to_numpy()).mean()
-
-    shares = {}
-    for method in dict.fromkeys(
-        method for named_run in named_runs for method in named_run.run.methods
-    ):
-        by_run = (
-            means(m, method).reindex(frame.index)
-            for m, frame in zip(named_runs, frames, strict=True)
-        )
-        shares[method] = pd.concat(by_run, ignore_index=True)
+    shares = _mean_shares(named_runs, [frame.index for frame in frames], group)
     for named_run, frame in zip(named_runs, frames, strict=True):
         frame.insert(0, "run", named_run.name)
     featured = dict.fromkeys(name for m in named_runs for name in m.run.info.featured)
-    return Index(name, pd.concat(frames, ignore_index=True), shares, None, [*featured] or None)
+    return Index(name, pd.concat(frames, ignore_index=True), shares, featured=[*featured] or None)
+
+
+def _mean_shares(
+    named_runs: Sequence[NamedRun], keys: Sequence[pd.Index], group: WordKeys
+) -> dict[str, pd.DataFrame]:
+    """By method, a row for each of the runs' `keys`, one run after the other."""
+
+    def means(run: Run, method: str, run_keys: pd.Index) -> pd.DataFrame:
+        if method not in run.methods or not (words := run.samples("decoder", method)):
+            return pd.DataFrame(index=run_keys)
+        measured, _ = words.measures(run.partitions)
+        values = {key: column for key, column in measured.items() if not key.startswith("norm_")}
+        if METHODS[method].signed:
+            values[UNAFFECTED.key] = words.rows[UNAFFECTED.key].to_numpy(float)
+        return pd.DataFrame(values, words.rows.index).groupby(group(words)).mean().reindex(run_keys)
+
+    runs = [named_run.run for named_run in named_runs]
+    return {
+        method: pd.concat(map(means, runs, repeat(method), keys), ignore_index=True)
+        for method in dict.fromkeys(method for run in runs for method in run.methods)
+    }

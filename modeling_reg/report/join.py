@@ -13,8 +13,9 @@ from modeling_reg.analysis.run_info import portable_path
 from modeling_reg.core.errors import InputError
 from modeling_reg.core.outputs import output_folder, refuse_existing, refuse_inputs
 from modeling_reg.report.gallery import GalleryChoice
+from modeling_reg.report.outcome import log_outcome, outcome_lines
 from modeling_reg.report.sweeps import check_curves
-from modeling_reg.report.write import log_outcome, write_report
+from modeling_reg.report.write import write_report
 
 
 def join_runs(
@@ -67,7 +68,7 @@ def join_runs(
     ]
     with output_folder(output, overwrite, report_files) as scratch:
         summary = write_report(groups, scratch, {"runs": runs}, gallery)
-    log_outcome(summary, output)
+    log_outcome(outcome_lines(groups, summary), summary["warnings"], output)
     return summary
 
 

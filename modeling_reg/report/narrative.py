@@ -1,63 +1,27 @@
-"""A report's numbers in sentences: the mean shares, the paper's findings, and each condition with
-examples of what was said before and after.
+"""A report's numbers in sentences: the mean shares, and each condition with examples of what was
+said before and after.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import combinations
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from dataset_scripts.records import counted
-from modeling_reg.analysis.comparison import NamedRun, shared_objects
-from modeling_reg.analysis.findings import TOO_FEW
-from modeling_reg.analysis.folder import POOLED, Groups, Run
-from modeling_reg.analysis.robustness import DEPENDS, UNCHECKED
+from modeling_reg.analysis.comparison import NamedRun
+from modeling_reg.analysis.folder import POOLED
 from modeling_reg.analysis.run_info import ConditionInfo
-from modeling_reg.analysis.statistic import NOT_TESTABLE, SummaryRecord
-from modeling_reg.attribution.methods import METHODS, leading, leading_first
+from modeling_reg.attribution.methods import METHODS, leading
 from modeling_reg.decoding.settings import DECODINGS, tuning_options
-from modeling_reg.report.finding_tables import (
-    FINDING_NAMES,
-    difference_in_words,
-    evidence,
-    in_order,
-)
 from modeling_reg.report.remarks import listed, percent, printable
 from modeling_reg.report.table import DELTA, ROWS_SHOWN, SummaryTables
 
-_QUESTIONS = {
-    "target_bias": "Does the target get more than the context?",
-    "head_nouns": "Does the target get more for the noun that names it than for other nouns?",
-    "location": "Does the location get more where “left” and “right” may be said?",
+PARTITION_MEANINGS = {
+    "target": "the object in the box",
+    "location": "the box's place and size",
+    "context": "the rest of the photograph",
 }
-_NEEDS = {
-    "target_bias": "It needs a model with a target and a context.",
-    "head_nouns": "It needs a model with a target and a context.",
-    "location": "It needs two runs, joined by the command “refexp report”: on a dataset that "
-    "allows those words (RefCOCO), and on one that bans them (RefCOCO+).",
-}
-_ANSWERS = {
-    "holds": "yes",
-    "not beyond chance": "no more than by chance",
-    "reversed": "no, the opposite",
-    "not shown": "unclear",
-    DEPENDS: "only in one order of the prompt's pictures",
-    UNCHECKED: "unchecked in the other order of the prompt's pictures",
-    TOO_FEW: "too few photographs to say",
-    NOT_TESTABLE: NOT_TESTABLE,
-}
-_SIDES = {"encoder": "before it speaks (the encoder)", "decoder": "while it speaks (the decoder)"}
-
 EXAMPLES = 3
-
-
-class _Distinctions(NamedTuple):
-    """What tells a finding's results apart."""
-
-    label: bool
-    side: bool
-    leading: list[str]  # the report's leading methods
 
 
 def measure_name(method: str) -> str:
@@ -151,165 +115,6 @@ def _disagreement(words: Sequence[Mapping[str, Any]]) -> str:
         f"The two measures disagree on {round(rate * total):,} of the {counted(total, 'word')} "
         f"that the {cause}: the model looked most at another partition than the one that "
         "spoke most for the word."
-    )
-
-
-def finding_summaries(
-    groups: Groups, stats: SummaryTables, findings: Sequence[SummaryRecord]
-) -> list[dict[str, Any]]:
-    if not stats.has_paper_partitions:
-        return []
-    repeats, findings = _repeated_encoders(groups), in_order(findings)
-    methods = leading_first(method for runs in groups.values() for method in runs[0].methods)
-    summaries = []
-    for name, title in FINDING_NAMES.items():
-        of_finding = _distinct(
-            [finding for finding in findings if finding["finding"] == name], repeats
-        )
-        results: dict[tuple[Any, ...], list[SummaryRecord]] = {}
-        for finding in sorted(of_finding, key=lambda finding: finding["side"] == "encoder"):
-            results.setdefault((finding["label"], finding["against"], finding["side"]), []).append(
-                finding
-            )
-        distinctions = _Distinctions(
-            len(groups) > 1, len({side for *_, side in results}) > 1, leading(methods)
-        )
-        summaries.append(
-            {"key": name, "title": title, "question": _QUESTIONS[name], "needs": _NEEDS[name]}
-            | {"verdict": _overall(results.values())}
-            | {
-                "results": [
-                    line for r in results.values() for line in _results(r, stats, distinctions)
-                ]
-            }
-            | {"reasons": list(dict.fromkeys(f["reason"] for f in of_finding if "reason" in f))}
-            | evidence(of_finding, stats.tables["firmness"])
-        )
-    return summaries
-
-
-def _repeated_encoders(groups: Groups) -> dict[str, str]:
-    """Each label whose encoder an earlier one has read on mostly the same objects, with that one.
-
-    An encoder sees no words, so a style, a decoding or another dataset's sentences leave it alone.
-    """
-
-    def encoders(runs: Sequence[Run]) -> set[tuple[Any, ...]]:
-        return {
-            (
-                run.info.model.fingerprint,
-                run.info.settings.protocol,
-                *(run.layers or ()),
-            )
-            for run in runs
-        }
-
-    repeats: dict[str, str] = {}
-    for (first, first_runs), (label, runs) in combinations(groups.items(), 2):
-        if encoders(first_runs) == encoders(runs) and not repeats.keys() & {first, label}:
-            shared = shared_objects([first_runs[0], runs[0]])[1].referents
-            if 2 * len(shared) > len(runs[0].referents):
-                repeats[label] = first
-    return repeats
-
-
-def _distinct(findings: Sequence[SummaryRecord], repeats: Mapping[str, str]) -> list[SummaryRecord]:
-    """A repeated encoder's result is left to its first reading, unless their verdicts differ."""
-    kept: dict[tuple[Any, ...], SummaryRecord] = {}
-    for finding in findings:
-        rest = finding["against"], finding["method"], finding["side"]
-        first = kept.get((repeats.get(finding["label"]), *rest))
-        if first and finding["side"] == "encoder" and first["verdict"] == finding["verdict"]:
-            first["also"].append(finding["label"])
-        else:
-            kept[finding["label"], *rest] = finding | {"also": []}
-    return list(kept.values())
-
-
-def _overall(results: Iterable[Sequence[SummaryRecord]]) -> str:
-    each = [{finding["verdict"] for finding in methods} for methods in results]
-    each = [verdicts for verdicts in each if verdicts != {NOT_TESTABLE}] or each
-    verdicts = set().union(*each)
-    if len(verdicts) < 2:
-        return next(iter(verdicts), "not tested")
-    if "holds" not in verdicts:
-        return DEPENDS if DEPENDS in verdicts else "not shown"
-    if any("holds" in of_result and len(of_result) > 1 for of_result in each):
-        return "depends on the method"
-    return "holds in part"
-
-
-def _results(
-    records: Sequence[SummaryRecord], stats: SummaryTables, distinctions: _Distinctions
-) -> list[dict[str, str]]:
-    """One run's side under each leading method. The last line says how the others differ."""
-    count = len(leading(finding["method"] for finding in records))
-    shown, others = records[:count], records[count:]
-    lines = [_result(finding, stats, distinctions) for finding in shown]
-    verdicts: dict[str, list[str]] = {}
-    for other in others:
-        verdicts.setdefault(other["verdict"], []).append(other["method"])
-    verdict = shown[-1]["verdict"]
-    agreeing = verdicts.pop(verdict, [])
-    notes = [lines[-1]["notes"]]
-    if verdict != shown[0]["verdict"] and TOO_FEW not in (verdict, shown[0]["verdict"]):
-        notes.append("The two measures disagree.")
-    notes += [f"Under {listed(names)}: {_ANSWERS[other]}." for other, names in verdicts.items()]
-    if agreeing and verdict not in (TOO_FEW, NOT_TESTABLE):
-        notes.append(f"The same under {listed(agreeing)}.")
-    lines[-1]["notes"] = " ".join(notes).strip()
-    return lines
-
-
-def _result(
-    finding: SummaryRecord, stats: SummaryTables, distinctions: _Distinctions
-) -> dict[str, str]:
-    labels = listed([finding["label"], *finding["also"]]) + " (one encoder)" * bool(finding["also"])
-    method = finding["method"]
-    who = [
-        distinctions.label and labels,
-        finding["against"] and f"against {finding['against']}",
-        distinctions.side and _SIDES[finding["side"]],
-        [method] != distinctions.leading
-        and f"by {measure_name(method) if method in distinctions.leading else method}",
-    ]
-    is_empty = finding["value"] is None and "reason" not in finding
-    return {
-        "who": ", ".join(part for part in who if part),
-        "answer": "nothing to compare" if is_empty else _ANSWERS[finding["verdict"]],
-        "basis": _basis(finding, stats),
-        "notes": f"But {'; '.join(finding['caveats'])}." * bool(finding["caveats"]),
-    }
-
-
-def _basis(finding: SummaryRecord, stats: SummaryTables) -> str:
-    rests_on = _rests_on(finding, "word" if finding["side"] == "decoder" else "referent")
-    if finding["finding"] == "head_nouns":
-        deltas = stats.records(
-            "shares",
-            label=finding["label"],
-            split=POOLED,
-            method=finding["method"],
-            measure="delta",
-        )
-        groups = {record["group"]: record for record in deltas}
-        rests_on = " against ".join(
-            _rests_on(groups.get(group, {}), noun)
-            for group, noun in (("head_nouns", "such noun"), ("subordinate_nouns", "other"))
-        )
-    if finding["value"] is None:
-        return "" if "reason" in finding else f"There are {rests_on}."
-    share = "Its share" if METHODS[finding["method"]].signed else "Allowing for its size, its share"
-    what = {"target_bias": "Δ is", "head_nouns": "Δ differs by"}.get(
-        finding["finding"], f"{share} differs by"
-    )
-    return f"{what} {difference_in_words(finding)}, from {rests_on}."
-
-
-def _rests_on(record: SummaryRecord, noun: str) -> str:
-    count = counted(record.get("samples", 0), noun)
-    return (
-        f"{count} in {counted(record['images'], 'photograph')}" if record.get("images") else count
     )
 
 

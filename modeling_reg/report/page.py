@@ -3,6 +3,7 @@
 import base64
 import functools
 import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,19 +20,24 @@ from modeling_reg.analysis.folder import Groups, Run
 from modeling_reg.analysis.run_info import ListenerInfo, ModelInfo
 from modeling_reg.analysis.warnings import tally
 from modeling_reg.attribution.methods import METHODS, leading
+from modeling_reg.report.breakdowns import breakdown_sentences
 from modeling_reg.report.checks import check_note
+from modeling_reg.report.finding_tables import with_verdicts
 from modeling_reg.report.gallery import Gallery
+from modeling_reg.report.gallery_command import gallery_command
+from modeling_reg.report.highlights import highlights, is_small_sample, misnamed_note
 from modeling_reg.report.indexes import Index
 from modeling_reg.report.maps import partition_colours
 from modeling_reg.report.narrative import (
+    PARTITION_MEANINGS,
     condition_notes,
-    finding_summaries,
     measure_name,
     share_summaries,
 )
 from modeling_reg.report.pictures import data_url
 from modeling_reg.report.remarks import HARDLY_AFFECTED, listed, percent
 from modeling_reg.report.table import DELTA, Cell, Column, SummaryTables, Table
+from modeling_reg.report.verdicts import finding_summaries
 
 
 def settings_summary(seeds: list[Run]) -> str:
@@ -52,6 +58,16 @@ def settings_summary(seeds: list[Run]) -> str:
         len(seeds) > 1 and f"mean ± SD of {len(seeds)} seeds",
     ]
     return ", ".join(part for part in parts if isinstance(part, str))
+
+
+def sample_summary(seeds: list[Run]) -> str:
+    run = seeds[0]
+    models = listed(dict.fromkeys(f"“{seed.info.model.name}”" for seed in seeds))
+    referents = counted(len(run.referents), "referent" if run.info.has_paper_partitions else "item")
+    photographs = counted(run.referents["image_id"].nunique(), "photograph")
+    return (
+        f"{models} on {referents} in {photographs} of “{run.info.dataset}” ({listed(run.splits)})"
+    )
 
 
 def _is_adapted(run: Run) -> bool:
@@ -138,13 +154,30 @@ class Section:
 
 @dataclass(frozen=True)
 class Contents:
+    folder: Path
     groups: Groups
     named_runs: list[NamedRun]
     stats: SummaryTables
     common: Section
     methods: dict[str, Section]
+    breakdowns: dict[str, dict[str, Table]]  # by the name that `--by` gave
     gallery: Gallery
     indexes: list[Index]
+
+
+def file_name(kind: str, name: str, suffix: str) -> str:
+    """Of a table or a figure, within the report's folder."""
+    return f"{kind}/" + re.sub(r"[^\w-]", "_", name) + suffix
+
+
+def _downloads(folder: Path, table: str, figure: str = "") -> dict[str, str]:
+    """By format, the files that were written of a table, and of the figure that draws it."""
+    files = {f: file_name("figures", figure, f".{f.lower()}") for f in ("PDF", "SVG", "PNG")}
+    files |= {
+        "CSV": file_name("tables", table, ".csv"),
+        "LaTeX": file_name("tables", table, ".tex"),
+    }
+    return {label: file for label, file in files.items() if (folder / file).exists()}
 
 
 def _embedded(png: Path) -> dict[str, Any]:
@@ -186,6 +219,9 @@ def _environment() -> Environment:
         "colours": partition_colours,
         "run_details": run_details,
         "embedded": _embedded,
+        "breakdown_sentences": breakdown_sentences,
+        "with_verdicts": with_verdicts,
+        "meanings": PARTITION_MEANINGS,
         "known_methods": METHODS,
     }
     return environment
@@ -195,8 +231,14 @@ def render_page(summary: Mapping[str, Any], contents: Contents) -> str:
     environment = _environment()
     script = environment.get_template("report.js").render()
     groups, stats, gallery = contents.groups, contents.stats, contents.gallery
+    is_small, first = is_small_sample(groups), contents.named_runs[0]
     return environment.get_template("report.html.jinja").render(
         vars(contents),
+        is_small=is_small,
+        highlights=highlights(first, gallery.objects) if is_small else [],
+        misnamed=misnamed_note(first.run) if is_small else "",
+        downloads=functools.partial(_downloads, contents.folder),
+        gallery_command=gallery_command(contents.named_runs, contents.folder, gallery.objects),
         summary=summary,
         leading=leading(contents.methods),
         shares=share_summaries(stats),

@@ -28,6 +28,7 @@ from modeling_reg.report.maps import boxed_photograph, outlined, partition_colou
 from modeling_reg.speakers.stimuli import Stimulus, open_stimuli
 
 PICTURES, MAPS = "gallery/pictures", "gallery/maps"
+VIEW_SIDE = 320  # pixels of the picture under a heat map, which a reader can enlarge
 Jpegs = dict[str | None, bytes]
 """JPEGs of what each partition shows, and under None of the photograph with its box or its
 partitions. Further photographs are under FURTHER and their number. Under OWNERS and a photograph's
@@ -70,7 +71,7 @@ def thumbnails(stimulus: Stimulus, layout: PartitionLayout, names: Sequence[str]
     views = [
         (None, first),
         *((f"{FURTHER}{number}", picture) for number, picture in enumerate(further, 1)),
-        *partition_views(images, layout, 160).items(),
+        *partition_views(images, layout, VIEW_SIDE).items(),
     ]
     return {name: encoded(picture, "JPEG") for name, picture in views} | owners
 

@@ -376,13 +376,15 @@ def _splits_then_pooled(records: list[SummaryRecord]) -> list[SummaryRecord]:
     return ordered
 
 
-def breakdown_tables(stats: SummaryTables) -> dict[str, Table]:
-    """Under their files' names, which all begin with `by_`."""
-    tables: dict[str, Table] = {}
+def breakdown_tables(stats: SummaryTables) -> dict[str, dict[str, Table]]:
+    """For each name of `--by`, its tables under their files' names. The findings are the first."""
+    tables: dict[str, dict[str, Table]] = {}
+    stems = set()
     for number, by in enumerate(dict.fromkeys(record["by"] for record in stats.tables["by"])):
         stem = "by_" + re.sub(r"[^a-z0-9]+", "_", by.lower())[:40]
-        stem += f"_{number}" * (f"{stem}_findings" in tables)
-        tables |= {table.name: table for table in _breakdown(stats, by, stem)}
+        stem += f"_{number}" * (stem in stems)
+        stems.add(stem)
+        tables[by] = {table.name: table for table in _breakdown(stats, by, stem)}
     return tables
 
 

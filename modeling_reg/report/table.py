@@ -1,5 +1,5 @@
-"""A table as it is shown: made from the records of summary.json, and written as CSV and LaTeX.
-Users' text stays text in both.
+"""A table as it is shown: made from the records of summary.json, and written as CSV, in which
+users' text stays text.
 """
 
 import csv
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from modeling_reg.analysis.bootstrap import RESAMPLES
-from modeling_reg.analysis.folder import POOLED
+from modeling_reg.analysis.folder import POOLED, Groups
 from modeling_reg.analysis.quality import MEASURES, NAMING
 from modeling_reg.analysis.shares import NOUN_CONTRAST
 from modeling_reg.analysis.statistic import SummaryRecord
@@ -24,14 +24,6 @@ _CSV_FIELDS = (
     *("excess", "excess_low", "excess_high", "verdict"),
 )
 ROWS_SHOWN = 4  # partitions, under each of a table's other names
-_LATEX = str.maketrans(
-    {sign: f"\\{sign}" for sign in "&%$#_{}"}
-    | {sign: f"{{{sign}}}" for sign in "[]*"}  # after \\ these would be read as arguments
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "`": "", "\n": " "}
-    | {"α": r"$\alpha$", "Δ": r"$\Delta$", "ρ": r"$\rho$", "±": r"$\pm$", "×": r"$\times$"}
-    | {"−": "$-$", "–": "--", "†": r"\dag{}", "“": "``", "”": "''", "\r": " ", "≤": r"$\leq$"}
-)
 
 
 @dataclass(frozen=True)
@@ -165,59 +157,6 @@ def write_rows(rows: Iterable[Sequence[Any]], path: Path) -> None:
         csv.writer(file).writerows(map(_spreadsheet_safe, line) for line in rows)
 
 
-def latex_text(text: str) -> str:
-    return text.translate(_LATEX)
-
-
-def to_latex(table: Table) -> str:
-    """A booktabs float. Under each row, in small type, stand its intervals, p-values and chance."""
-    named = len(table.name_headings)
-
-    def line(cells: Any, style: str = "") -> str:
-        texts = (f"{{{style} {latex_text(c)}}}" if style and c else latex_text(c) for c in cells)
-        return " & ".join(texts) + r" \\"
-
-    lines = [r"\toprule"]
-    if groups := table.column_groups:
-        spans = [rf"\multicolumn{{{count}}}{{c}}{{{latex_text(name)}}}" for name, count in groups]
-        lines.append(" & ".join([""] * named + spans) + r" \\")
-        start = named + 1
-        for name, count in groups:
-            lines += [rf"\cmidrule(lr){{{start}-{start + count - 1}}}"] if name else []
-            start += count
-    lines += [line([*table.name_headings, *(c.heading for c in table.columns)]), r"\midrule"]
-    for number, (row, names) in enumerate(zip(table.rows, table.shown_names(), strict=True)):
-        if number and not row.from_paper:
-            lines.append(r"\addlinespace[3pt]")
-        cells = list(zip(table.columns, row.cells, strict=True))
-        values = [cell.get("verdict") or column.value(cell) for column, cell in cells]
-        lines.append(line([*names, *values], r"\itshape" if row.from_paper else ""))
-        for name, texts in (
-            ("95% interval", [column.interval(cell) for column, cell in cells]),
-            ("", [column.p_value(cell) for column, cell in cells]),
-            (table.chance_name, [column.chance(cell) for column, cell in cells]),
-        ):
-            if any(texts):
-                lines[-1] += "[-2pt]"
-                lines.append(line([*[""] * (named - 1), name, *texts], r"\scriptsize"))
-    return "\n".join(
-        [
-            r"% Needs \usepackage{booktabs,graphicx}",
-            r"\begin{table*}",
-            r"\centering\small",
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{{'l' * named}{'c' * len(table.columns)}}}",
-            *lines,
-            r"\bottomrule",
-            r"\end{tabular}}",
-            rf"\caption{{{latex_text(table.caption)}}}",
-            rf"\label{{tab:{table.name}}}",
-            r"\end{table*}",
-            "",
-        ]
-    )
-
-
 GROUP_NAMES = {
     "encoder": "Encoder",
     "decoder": "Decoder",
@@ -246,6 +185,12 @@ class SummaryTables:
     tables: dict[str, list[SummaryRecord]]
     partitions: Sequence[str]
     has_paper_partitions: bool = True
+
+    @classmethod
+    def of(cls, summary: Mapping[str, Any], groups: Groups) -> "SummaryTables":
+        runs = [run for seeds in groups.values() for run in seeds]
+        partitions = list(dict.fromkeys(name for run in runs for name in run.featured))
+        return cls(summary["tables"], partitions, runs[0].info.has_paper_partitions)
 
     def records(self, table: str, **equal: Any) -> list[SummaryRecord]:
         """Those whose fields have the given values; a tuple allows any of its members."""

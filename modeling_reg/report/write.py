@@ -1,12 +1,10 @@
 """From saved runs to summary.json, tables/, figures/ and report.html. No model is involved."""
 
 import json
-import logging
 import re
 import shutil
 import warnings
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -21,11 +19,18 @@ from modeling_reg.analysis.summary import summarise
 from modeling_reg.attribution.methods import leading_first
 from modeling_reg.report import figures
 from modeling_reg.report.checks import check_table
-from modeling_reg.report.finding_tables import findings_table, in_order, robustness_table
+from modeling_reg.report.finding_tables import findings_table, robustness_table
 from modeling_reg.report.gallery import GalleryChoice, read_gallery
 from modeling_reg.report.indexes import referent_index, word_index
-from modeling_reg.report.narrative import share_summaries
-from modeling_reg.report.page import Contents, Section, render_page, settings_summary
+from modeling_reg.report.latex import to_latex
+from modeling_reg.report.page import (
+    Contents,
+    Section,
+    file_name,
+    render_page,
+    sample_summary,
+    settings_summary,
+)
 from modeling_reg.report.paper_tables import paper_tables, quality_table
 from modeling_reg.report.style import figure_style, save_figure
 from modeling_reg.report.supplementary_tables import (
@@ -35,9 +40,7 @@ from modeling_reg.report.supplementary_tables import (
     partition_tables,
 )
 from modeling_reg.report.sweeps import sweep_figure, sweep_points
-from modeling_reg.report.table import SummaryTables, Table, to_latex, write_csv, write_rows
-
-logger = logging.getLogger(__name__)
+from modeling_reg.report.table import SummaryTables, Table, write_csv, write_rows
 
 
 def write_report(
@@ -51,9 +54,8 @@ def write_report(
     summary = {"format_version": summary["format_version"], **about, **summary}
 
     runs = [run for seeds in groups.values() for run in seeds]
-    partitions = list(dict.fromkeys(name for run in runs for name in run.featured))
-    stats = SummaryTables(summary["tables"], partitions, runs[0].info.has_paper_partitions)
-    files = _Files(folder, _settings_note(groups))
+    stats = SummaryTables.of(summary, groups)
+    files = _Files(folder, _caption_notes(groups, summary["warnings"]))
     findings = {"findings": findings_table(summary["findings"]), "table1": quality_table(stats)}
     findings["firmness"] = robustness_table(summary["tables"]["firmness"])
     findings["check"] = check_table(named_runs)
@@ -61,7 +63,7 @@ def write_report(
     summary["warnings"] += undrawn
     with figure_style():
         common = Section(
-            files.tables(findings | common_tables(stats) | breakdown_tables(stats)),
+            files.tables(findings | common_tables(stats)),
             {"methods": files.figure("methods", figures.method_figure(stats))}
             | files.sweeps(sweeps),
         )
@@ -69,11 +71,13 @@ def write_report(
             method: _method_section(files, groups, stats, method)
             for method in leading_first(method for run in runs for method in run.methods)
         }
+    breakdowns = {by: files.tables(tables) for by, tables in breakdown_tables(stats).items()}
     indexes = [referent_index(named_runs), word_index(named_runs)]
     for index, method in product(indexes, methods):
         write_rows(index.rows(method), files.path("tables", f"{index.name}_{method}", ".csv"))
+    sections = common, methods, breakdowns
     page = render_page(
-        summary, Contents(groups, named_runs, stats, common, methods, gallery, indexes)
+        summary, Contents(folder, groups, named_runs, stats, *sections, gallery, indexes)
     )
     (folder / PAGE).write_text(page, encoding="utf-8", newline="\n")
     summary["files"] = [SUMMARY, *file_names(folder)]
@@ -100,37 +104,47 @@ def _method_section(files: "_Files", groups: Groups, stats: SummaryTables, metho
     return Section(tables, drawn)
 
 
-def _settings_note(groups: Groups) -> str:
+def _caption_notes(groups: Groups, cautions: Sequence[str]) -> list[str]:
     """What a LaTeX caption must say once its table has left the report."""
-    labels: dict[str, list[str]] = {}
+    samples: dict[str, list[str]] = {}
+    settings: dict[str, list[str]] = {}
     for label, runs in groups.items():
-        labels.setdefault(settings_summary(runs), []).append(label)
+        samples.setdefault(sample_summary(runs), []).append(label)
+        settings.setdefault(settings_summary(runs), []).append(label)
+
+    def sentence(heading: str, labels_by_text: Mapping[str, list[str]]) -> str:
+        texts = (
+            text if len(labels_by_text) == 1 else f"{', '.join(labels)}: {text}"
+            for text, labels in labels_by_text.items()
+        )
+        return f"{heading}: {'; '.join(texts)}."
+
     seeds = ", and include the spread of seeds" * any(len(runs) > 1 for runs in groups.values())
-    parts = [
-        text if len(labels) == 1 else f"{', '.join(names)}: {text}"
-        for text, names in labels.items()
-    ]
     pairs = [*dict.fromkeys(runs[0].view.pair for runs in groups.values() if runs[0].view.pair)]
-    seeds = f", those of one {' or '.join(pairs)} together" * bool(pairs) + seeds
-    return f"Intervals are bootstrapped over images{seeds}. Settings: {'; '.join(parts)}."
+    together = f", those of one {' or '.join(pairs)} together" * bool(pairs)
+    return [
+        sentence("Model and sample", samples),
+        sentence("Settings", settings),
+        f"Intervals are bootstrapped over images{together}{seeds}.",
+        *("Cautions: " * (number == 0) + caution for number, caution in enumerate(cautions)),
+    ]
 
 
 class _Files:
-    def __init__(self, folder: Path, settings_note: str) -> None:
-        self.folder, self.settings_note = folder, settings_note
+    def __init__(self, folder: Path, caption_notes: Sequence[str]) -> None:
+        self.folder, self.caption_notes = folder, caption_notes
 
     def path(self, kind: str, name: str, suffix: str) -> Path:
         (self.folder / kind).mkdir(exist_ok=True)
-        return self.folder / kind / (re.sub(r"[^\w-]", "_", name) + suffix)
+        return self.folder / file_name(kind, name, suffix)
 
     def tables(self, tables: dict[str, Table]) -> dict[str, Table]:
         """Write those that have rows, and return them as they are shown."""
         kept = {key: table.abridged() for key, table in tables.items() if table.rows}
         for key, table in kept.items():
             write_csv(tables[key], self.path("tables", table.name, ".csv"))
-            if key not in ("heads", "firmness"):  # they would not fit on a page
-                latex = to_latex(replace(table, caption=f"{table.caption} {self.settings_note}"))
-                self.path("tables", table.name, ".tex").write_text(latex, encoding="utf-8")
+            latex = to_latex(table, self.caption_notes)
+            self.path("tables", table.name, ".tex").write_text(latex, encoding="utf-8")
         return kept
 
     def sweeps(self, points: Mapping[str, pd.DataFrame]) -> dict[str, Path | None]:
@@ -159,27 +173,3 @@ class _Files:
             for suffix in vector_suffixes:
                 save_figure(figure, png.with_suffix(suffix))
         return png
-
-
-def log_outcome(summary: Mapping[str, Any], folder: Path, logged: tuple[str, ...] = ()) -> None:
-    """The mean shares, the findings, the warnings not yet `logged`, and where the page is."""
-    is_common = not any("partition" in record for record in summary["tables"]["shares"])
-    summaries = share_summaries(SummaryTables(summary["tables"], (), is_common))
-    for mean_word in summaries:
-        lines = [f"{measure['heading']}: {measure['text']}" for measure in mean_word["measures"]]
-        for line in filter(None, [*lines, mean_word["disagreement"]]):
-            logger.info(f"{mean_word['label']}: " * (len(summaries) > 1) + line)
-    table = findings_table(summary["findings"])
-    for row, finding in zip(table.rows, in_order(summary["findings"]), strict=True):
-        column, cell = table.columns[0], row.cells[0]
-        numbers = f"{column.value(cell)} {column.interval(cell)}".strip()
-        chance = f", chance {column.chance(cell)}" if column.chance(cell) else ""
-        verdict = finding["verdict" if "reason" in finding else "statement"]
-        measured = "" if finding["value"] is None else f"; {numbers}{chance}"
-        logger.info(f"{row.names[0]} ({', '.join(row.names[1:])}): {verdict}{measured}")
-    for reason in dict.fromkeys(f["reason"] for f in summary["findings"] if "reason" in f):
-        logger.info(f"Why a finding is not testable: {reason}")
-    for warning in summary["warnings"]:
-        if warning not in logged:
-            logger.warning(warning)
-    logger.info(f"The report is {folder / PAGE}")

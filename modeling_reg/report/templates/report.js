@@ -1,4 +1,4 @@
-// Searching, sorting and the choice of a method. Every number arrives as text, from indexes.py.
+// Searching, sorting, enlarging and the choice of a method. Every number arrives as text, from indexes.py.
 const PAGE_ROWS = 15;
 const main = document.querySelector("main");
 
@@ -10,23 +10,47 @@ function make(tag, properties = {}, ...children) {
 
 function buildIndex(element) {
   const data = JSON.parse(document.getElementById(`${element.dataset.index}-data`).textContent);
-  const [search, sorter, status, more] = ["input", "select", "[role=status]", "button"].map((own) =>
-    element.querySelector(own),
+  const [search, sorter, status, more] = ["input", "select", "[role=status]", "button"].map((selector) =>
+    element.querySelector(selector),
   );
   const all = data.facts[0].places.map((_, row) => row);
-  const columns = () => [...data.facts, ...data.shares[main.dataset.shown]];
+  const refIds = data.facts.find(({ key }) => key === "ref_id");
+  const refId = (row) => refIds?.texts[refIds.places[row]]?.toLowerCase();
   let limit = PAGE_ROWS;
 
-  // "object:3" and "word:left" are exact. Any other term may stand anywhere in a text.
-  function matcher(term) {
-    const [, kind, exact] = term.match(/^(object|word):(.+)$/) ?? [];
+  // Where each word's rows start among `word_shares`.
+  const occurrences = new Map();
+  let start = 0;
+  for (const [word, rows] of data.words ?? []) {
+    occurrences.set(word, { rows, start });
+    start += rows.length;
+  }
+
+  // The mean shares of each row's words, or those of one word alone.
+  function shareColumns(word) {
+    if (!occurrences.has(word)) return data.shares[main.dataset.shown];
+    const { rows, start } = occurrences.get(word);
+    return data.word_shares[main.dataset.shown].map((column) => ({
+      ...column,
+      places: Object.fromEntries(rows.map((row, number) => [row, column.places[start + number]])),
+    }));
+  }
+
+  // object:3, ref_id:25 and word:left are exact, and word:"teddy bear" has a space. Any other term may stand anywhere in a text.
+  function terms() {
+    const matches = search.value.toLowerCase().matchAll(/(?:(object|ref_id|word):\s*)?(?:"([^"]+)"|(\S+))/g);
+    return [...matches].map(([, kind, quoted, bare]) => ({ kind, exact: quoted ?? bare }));
+  }
+
+  function matcher({ kind, exact }) {
+    if (kind === "ref_id") return (row) => refId(row) === exact;
     if (kind === "object") return (row) => String(data.objects?.[row]) === exact;
     if (kind === "word" && data.words) {
-      const rows = new Set(data.words.find(([word]) => word === exact)?.[1]);
+      const rows = new Set(occurrences.get(exact)?.rows);
       return (row) => rows.has(row);
     }
     const searched = data.facts.filter(({ is_number, key }) => !is_number && key !== "object");
-    const hits = searched.map(({ texts }) => texts.map((text) => text.toLowerCase().includes(exact ?? term)));
+    const hits = searched.map(({ texts }) => texts.map((text) => text.toLowerCase().includes(exact)));
     return (row) => searched.some(({ places }, column) => hits[column][places[row]]);
   }
 
@@ -65,9 +89,15 @@ function buildIndex(element) {
   }
 
   function draw() {
-    const shown = columns();
-    const tests = search.value.toLowerCase().split(/\s+/).filter(Boolean).map(matcher);
+    const asked = terms();
+    const word = asked.find(({ kind }) => kind === "word")?.exact;
+    const shown = [...data.facts, ...shareColumns(word)];
+    const tests = asked.map(matcher);
     const rows = all.filter((row) => tests.every((test) => test(row)));
+    const isAskedFor = (row) => asked.some(({ exact }) => exact === refId(row));
+    if (asked.length) rows.sort((a, b) => isAskedFor(b) - isAskedFor(a));
+    const textContent = `The shares are those of the word “${word}” alone.`;
+    Object.assign(element.querySelector(".of-word"), { textContent, hidden: !occurrences.has(word) });
     const [key, direction] = sorter.value.split(":");
     const { places } = shown.find((column) => column.key === key) ?? {};
     const sign = direction === "descending" ? -1 : 1;
@@ -77,8 +107,8 @@ function buildIndex(element) {
       .slice(0, limit)
       .map((row) => make("tr", {}, ...shown.map((column) => cell(column, row))));
     element.querySelector("tbody").replaceChildren(...lines);
-    const [drawn, found, total] = [lines, rows, all].map(({ length }) => length.toLocaleString("en"));
-    status.textContent = `${tests.length ? `${found} of ${total} match` : `${total} in all`}${lines.length < rows.length ? `, ${drawn} shown` : ""}`;
+    const [drawn, matching, total] = [lines, rows, all].map(({ length }) => length.toLocaleString("en"));
+    status.textContent = `${tests.length ? `${matching} of ${total} match` : `${total} in all`}${lines.length < rows.length ? `, ${drawn} shown` : ""}`;
     more.hidden = lines.length === rows.length;
   }
 
@@ -105,27 +135,43 @@ function buildIndex(element) {
 }
 
 const indexes = Object.fromEntries(
-  [...document.querySelectorAll(".index")].map((own) => [own.dataset.index, buildIndex(own)]),
+  [...document.querySelectorAll(".index")].map((index) => [index.dataset.index, buildIndex(index)]),
 );
 
 addEventListener("click", ({ target }) => {
   const link = target.closest("a[href^='#']");
-  for (const kind of ["object", "word"])
-    if (link?.dataset[kind]) indexes.referents.find(`${kind}:${link.dataset[kind]}`);
+  for (const kind of ["object", "word"]) {
+    const text = link?.dataset[kind];
+    if (text) indexes.referents.find(`${kind}:${/\s/.test(text) ? `"${text}"` : text}`);
+  }
   const fold = link && document.getElementById(link.hash.slice(1))?.closest("details");
   if (fold) fold.open = true;
 });
 
+const enlarged = document.getElementById("enlarged");
+main.addEventListener("click", (event) => {
+  const figure = event.target.closest(".enlarge")?.firstElementChild;
+  const original = figure ?? event.target.closest(".maps")?.closest(".word");
+  if (!original) return;
+  event.preventDefault();
+  const copy = original.cloneNode(true);
+  if (figure && figure.width >= figure.getAttribute("width")) copy.width = figure.naturalWidth;
+  enlarged.lastElementChild.replaceChildren(copy);
+  enlarged.showModal();
+});
+enlarged.addEventListener("click", ({ target }) => target === enlarged && enlarged.close());
+enlarged.addEventListener("close", () => enlarged.lastElementChild.replaceChildren());
+
 // What stands above the reader may change its height with the method, so the first landmark in view is held in place.
 document.querySelector("#method select")?.addEventListener("change", ({ target }) => {
   const edge = document.getElementById("method").getBoundingClientRect().bottom;
-  const marks = [...main.querySelectorAll("h2, h3, summary, .account, .search")].filter((own) =>
-    own.checkVisibility(),
+  const marks = [...main.querySelectorAll("h2, h3, summary, .account, .search")].filter((node) =>
+    node.checkVisibility(),
   );
-  const top = (own) => own.getBoundingClientRect().top;
+  const top = (node) => node.getBoundingClientRect().top;
   const mark =
-    marks.find((own) => top(own) >= edge && top(own) < innerHeight) ??
-    marks.findLast((own) => top(own) < edge) ??
+    marks.find((node) => top(node) >= edge && top(node) < innerHeight) ??
+    marks.findLast((node) => top(node) < edge) ??
     main;
   const before = top(mark);
   main.dataset.shown = target.value;
@@ -136,8 +182,8 @@ document.querySelector("#method select")?.addEventListener("change", ({ target }
 let folded = [];
 addEventListener("beforeprint", () => {
   folded = [...document.querySelectorAll("details:not([open])")];
-  for (const own of folded) own.open = true;
+  for (const fold of folded) fold.open = true;
 });
 addEventListener("afterprint", () => {
-  for (const own of folded) own.open = false;
+  for (const fold of folded) fold.open = false;
 });
