@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from dataset_scripts.records import counted
 from modeling_reg.analysis.comparison import name_runs
 from modeling_reg.analysis.folder import PAGE, Groups
 from modeling_reg.analysis.robustness import with_other_orders

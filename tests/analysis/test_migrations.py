@@ -13,7 +13,10 @@ from tests.analysis.handmade import described, save_run
 
 
 def heat_maps(page):
-    return re.findall(r'<img class="p\d[^>]*src="([^"]*)"', Path(page).read_text(encoding="utf-8"))
+    """By the object's number."""
+    text = Path(page).read_text(encoding="utf-8")
+    articles = sorted(re.findall(r"<article.*?</article>", text, re.S))
+    return re.findall(r'<img class="p\d[^>]*src="([^"]*)"', "".join(articles))
 
 
 def test_every_referent_gets_the_summarys_layout_and_the_gallery_is_the_same(refexp, frozen):

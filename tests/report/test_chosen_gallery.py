@@ -1,9 +1,11 @@
 """`refexp report --gallery` against `refexp analyze --gallery`, which has the model at hand."""
 
 import base64
+import html
 import io
 import json
 import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -53,6 +55,22 @@ def test_any_referent_is_drawn_without_the_model(analyze, refexp, frozen, monkey
     assert "is not the object that" in refexp(*asked, "--data", "cat.jsonl").said
     assert refexp(*asked, "--data", "moved").status == 0
     assert gallery("out")[0] == expected
+
+
+def test_the_command_that_the_page_prints_draws_a_referent(analyze, refexp, frozen, monkeypatch):
+    analyze("my run", "--gallery", ref_ids("analysis")[0])
+    shutil.copytree("my run", "second")
+    refexp("report", "A b=my run", "B=second", "--no-end-token", "--output", "deep/joined")
+    for report in (frozen / "my run", frozen / "deep/joined"):
+        monkeypatch.chdir(report)
+        page = Path("report.html").read_text(encoding="utf-8")
+        (command,) = re.findall(r'<code class="command">refexp ([^<]+)', page)
+        arguments = shlex.split(html.unescape(command))
+        assert refexp(*arguments).status == 0 and str(frozen) not in page
+        drawn = Path("../chosen-gallery/report.html").read_text(encoding="utf-8")
+        caption = f"ref_id {arguments[arguments.index('--gallery') + 1]} in"
+        assert (caption in page, caption in drawn) == (False, True)
+    assert "<b>A b</b>" in drawn and "without the end token" in drawn
 
 
 def test_a_run_without_maps_gets_the_photograph_and_says_what_is_missing(analyze, refexp):

@@ -83,18 +83,17 @@ def test_tables_give_seeds_chance_and_the_papers_values_marked_as_not_comparable
 
 def test_the_page_states_all_three_findings(joined):
     page = (joined / "report.html").read_text(encoding="utf-8")
-    verdicts = re.findall(r'<h3>([^<]+) <span class="badge \w+">([^<]+)', page)
-    assert dict(verdicts) == {
-        "Target bias": "holds",
-        "Head nouns above subordinate nouns": "holds",
-        "More location on RefCOCO than on RefCOCO+": "holds, with a caveat",  # first words
-    }
+    verdicts = re.findall(r'<h3><a [^>]+>([^<]+)</a> <span class="badge \w+">([^<]+)', page)
+    target, head_nouns, location = (verdict for _, verdict in verdicts)
+    assert target == head_nouns == "holds"
+    assert location.startswith("holds, but most of it comes from first words")
+    assert "with a caveat" not in page
 
 
 def test_the_page_is_self_contained_and_users_text_stays_text(joined):
     page = (joined / "report.html").read_text(encoding="utf-8")
-    addresses = re.findall(r'(?:src="|href="|url\()(#|.{11})', page)
-    assert set(addresses) == {"data:image/", "#"}
+    addresses = re.findall(r'(?:src="|href="|url\()(#|tables/|figures/|.{11})', page)
+    assert set(addresses) == {"data:image/", "#", "tables/", "figures/"}
     assert page.count("<script") == 3 and "&lt;script&gt;" in page  # two indexes, and its own
     assert "x<b>" not in page and r"x&lt;b&gt;$\x_1$" in page
 

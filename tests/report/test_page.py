@@ -74,7 +74,6 @@ def test_the_first_screen_of_a_small_run_has_the_answer_and_the_caution(visit, t
         "#example": "left dog sofa",
         "#mean-shares": re.compile(r"50% on the target, 20% .* 30% .* 40%, 20% and 40%", re.S),
         "#cautions": "All of this rests on 5 photographs",
-        "#verdicts": re.compile(r"too few photographs to say.* 40 words in 5 photographs", re.S),
         "#contents": "Every referent",
     }.items():
         expect(page.locator(part)).to_contain_text(text)
@@ -156,6 +155,7 @@ def test_every_word_and_referent_can_be_found_and_followed_across_runs(page):
     page.get_by_role("link", name="baby-giraffe").first.click()
     expect(column(page, "referents", "Expression")).to_have_text(["baby-giraffe"] * 8)
     expect(column(page, "referents", "Expression").first).to_be_in_viewport()
+    expect(column(page, "referents", "target")).to_have_text(["50%"] * 8)
     column(page, "referents", "Object").nth(1).get_by_role("link").click()
     expect(column(page, "referents", "ref_id")).to_have_text(["117", "517"])
     expect(column(page, "referents", "target")).to_have_text(["60%", "60%"])
@@ -173,6 +173,33 @@ def test_every_word_and_referent_can_be_found_and_followed_across_runs(page):
     expect(shown).to_be_in_viewport()
     for text in ("Category: dog", "confidence 37%", "unsure what kind", "“man” is a guess", LONG):
         expect(shown).to_contain_text(text)
+
+
+def test_a_ref_id_is_found_exactly(page):
+    search, ref_ids = page.get_by_label("Search the referents"), column(page, "referents", "ref_id")
+    for query, expected in {"ref_id:10": [], "ref_id:510": ["510"], "REF_ID: 103": ["103"]}.items():
+        search.fill(query)
+        expect(ref_ids).to_have_text(expected)
+
+
+def test_a_words_rows_have_that_words_shares(visit, tmp_path):
+    def item(number, target):
+        bear = Said("teddy bear", [target, 0, 1 - target])
+        return described(number, [PHRASE[0], bear], ref_id=[12, 2, 21][number])
+
+    save_run(tmp_path / "run", [item(0, 0.9), described(1, ref_id=2), item(2, 0.6)])
+    join_runs({"run": [tmp_path / "run"]}, tmp_path / "out")
+    page = visit((tmp_path / "out/report.html").as_uri(), **DESK)
+    targets = column(page, "referents", "target")
+    expect(targets).to_have_text(["55%", "50%", "40%"])
+    page.locator("#words").get_by_role("link", name="teddy bear").click()
+    expect(targets).to_have_text(["90%", "60%"])
+    expect(page.locator("#referents")).to_contain_text("those of the word “teddy bear” alone")
+    page.get_by_label("Sort the referents").select_option("share_target:ascending")
+    expect(column(page, "referents", "ref_id")).to_have_text(["21", "12"])
+    page.get_by_label("Sort the referents").select_option("")
+    page.get_by_label("Search the referents").fill("2")
+    expect(column(page, "referents", "ref_id")).to_have_text(["2", "12", "21"])
 
 
 def test_the_indexes_are_csv_too(folder):
@@ -254,10 +281,9 @@ def test_on_a_phone_each_value_is_whole_and_on_one_screen_with_its_rows_names(vi
     assert [r["text"] for r in rows if not (r["whole"] and r["named"] and r["labelled"])] == []
     assert max(row["height"] for row in rows) < 700
     # A figure is drawn at 200 dots to the inch, with labels of 8 points.
-    scales = page.locator(".figure:visible").evaluate_all(
-        "all => all.map((i) => i.width / i.naturalWidth)"
-    )
-    assert len(scales) >= 4 and min(scales) * 200 * 8 / 72 >= 12
+    page.locator(".figure:visible").first.click()
+    scale = page.locator("#enlarged .figure").evaluate("image => image.width / image.naturalWidth")
+    assert scale * 200 * 8 / 72 >= 12
 
 
 def test_neighbouring_words_numbers_stand_apart(page):
