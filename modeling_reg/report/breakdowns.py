@@ -20,7 +20,7 @@ PARTS_NAMED, LONGEST_NAME = 6, 40
 def breakdown_sentences(stats: SummaryTables, by: str) -> list[str]:
     """Of the words, under each label's first leading method. The tables have the rest."""
     records = stats.records("by", by=by)
-    labels = list(dict.fromkeys(record["label"] for record in records))
+    labels = list(dict.fromkeys(record["label"] for record in stats.tables["shares"]))
     sentences = []
     for label in labels:
         of_label = [record for record in records if record["label"] == label]

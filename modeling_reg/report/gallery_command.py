@@ -29,7 +29,7 @@ def gallery_command(
         is_here = named_run.run.folder.resolve() == folder.resolve()
         if not (place := "." if is_here else portable_path(folder, named_run.run.folder)):
             place = f"FOLDER{number}"
-            blanks[place] = f"the folder of the run {named_run.name}"
+            blanks[place] = f"the full path of the run {named_run.name}"
         is_labelled = len(named_runs) > 1 and "=" not in named_run.label
         arguments.append(f"{named_run.label}=" * is_labelled + place)
 
@@ -42,6 +42,6 @@ def gallery_command(
     arguments += ["--no-end-token"] * (not run.view.end_token)
     if not run.info.source.get("source"):
         arguments += ["--data", "DATA"]
-        blanks["DATA"] = "the data that was analysed"
+        blanks["DATA"] = "the full path of the data that was analysed"
     words = ["refexp", "report", *arguments, "--output", OUTPUT, "--overwrite"]
     return GalleryCommand(shlex.join(words), ref_id, blanks)

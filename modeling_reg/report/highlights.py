@@ -105,7 +105,9 @@ def _doubt(referent: pd.Series) -> str:
 
 def _misplaced(run: Run, referents: pd.Series, words: pd.Series) -> set[int]:
     """Those of which a word names a side of the picture that the box is not on."""
-    misplaced = set()
+    misplaced: set[int] = set()
+    if "width" not in run.referents:  # the first release did not save the pictures' sizes
+        return misplaced
     for referent, word in zip(referents, words, strict=True):
         row = run.referents.loc[referent]
         if word in _SIDES and row["bbox"] is not None:

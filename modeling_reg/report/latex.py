@@ -9,13 +9,15 @@ import textwrap
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby, pairwise
 
 from modeling_reg.report.table import Table, TableRow
 
 PACKAGES = "booktabs,graphicx"
 FLOAT_LINES = 44  # of a float's rows
-FLOAT_LETTERS = 125  # across a float, with the gaps between its columns
-CELL_LETTERS, HEADING_LETTERS = 30, 14  # to a line
+FLOAT_LETTERS = 115  # across a float, with the gaps between its columns
+UNCUT_LETTERS = 150  # a table that is no wider is set smaller rather than cut
+CELL_LETTERS, HEADING_LETTERS = 21, 16  # to a line
 CAPTION_LETTERS = 1400  # half of a small page
 CAPTION_LETTERS_PER_LINE = 120  # that take the room of one line of the rows
 FLOATS_HELD = 8  # LaTeX stops with an error when too many wait for a page
@@ -99,7 +101,7 @@ def _float(table: Table, caption: str) -> list[str]:
         r"\midrule",
         *_body_lines(table),
         r"\bottomrule",
-        r"\end{tabular}}}\par",
+        r"\end{tabular}}}\par\medskip",
         r"\usebox8",
         r"\end{table*}",
     ]
@@ -169,7 +171,7 @@ def _row_parts(table: Table, first_lines: int) -> Iterator[Table]:
 
 
 def _column_parts(table: Table) -> Iterator[Table]:
-    """Each has all the columns of names."""
+    """Each has all the columns of names. Those under one heading stay together if they fit."""
     named = len(table.name_headings)
     headings = [*table.name_headings, *(column.heading for column in table.columns)]
     widths = [min(len(heading), HEADING_LETTERS) + 2 for heading in headings]
@@ -178,8 +180,19 @@ def _column_parts(table: Table) -> Iterator[Table]:
             scale = 0.75 if number else 1  # small type
             needed = (round(scale * min(len(text), CELL_LETTERS)) + 2 for text in texts)
             widths = list(map(max, widths, needed))
+    if sum(widths) <= UNCUT_LETTERS:
+        yield table
+        return
     room = max(FLOAT_LETTERS - sum(widths[:named]), FLOAT_LETTERS // 3)
-    for places in _filled(widths[named:], room, room):
+    starts = []
+    for group, members in groupby(enumerate(table.columns), lambda pair: pair[1].group):
+        numbers = [number for number, _ in members]
+        is_kept_whole = group and sum(widths[named + number] for number in numbers) <= room
+        starts += numbers[:1] if is_kept_whole else numbers
+    starts.append(len(table.columns))
+    block_widths = [sum(widths[named + start : named + end]) for start, end in pairwise(starts)]
+    for blocks in _filled(block_widths, room, room):
+        places = slice(starts[blocks.start], starts[blocks.stop])
         rows = [replace(row, cells=row.cells[places]) for row in table.rows]
         yield replace(table, columns=table.columns[places], rows=rows)
 
@@ -192,4 +205,4 @@ def _filled(sizes: Sequence[int], first_room: int, room: int) -> Iterator[slice]
             yield slice(start, place)
             start, left = place, room
         left -= size
-    yield slice(start, None)
+    yield slice(start, len(sizes))

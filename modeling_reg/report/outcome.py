@@ -60,6 +60,7 @@ def outcome_lines(groups: Groups, summary: Mapping[str, Any]) -> list[str]:
 
 def _mean_shares(stats: SummaryTables) -> Iterator[str]:
     summaries = share_summaries(stats)
+    yield "Percentages are each part's share in a word, and “chance” is an even spread."
     for mean_word in summaries:
         lines = [f"{measure['heading']}: {measure['text']}" for measure in mean_word["measures"]]
         for line in filter(None, [*lines, mean_word["disagreement"]]):

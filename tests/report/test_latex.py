@@ -52,7 +52,7 @@ def printed(rich_report, tmp_path_factory):
     assert done.returncode == 0, done.stdout[-2000:]
     assert "Float too large" not in done.stdout
     assert [
-        w for w in re.findall(r"Overfull \\.box \(([\d.]+)pt", done.stdout) if float(w) > 9
+        w for w in re.findall(r"Overfull \\.box \(([\d.]+)pt", done.stdout) if float(w) > 1
     ] == []
     pieces = []
 
