@@ -210,12 +210,13 @@ def commands_page() -> list[str]:
     for name, (text, flags) in commands.items():
         blocks += [f"## refexp {name}", *map(_prose, text.split("\n\n"))]
         rows = [(flag.usage, flag.help) for flag in flags if flag not in shared]
-        others = ", ".join(flag.usage for flag in flags if flag in shared)
-        blocks += [_table(["Option", "Meaning"], rows), f"It also takes {others}."]
+        panels = dict.fromkeys(flag.panel for flag in flags if flag in shared)
+        links = ", ".join(f"[{panel}](#{panel.lower().replace(' ', '-')})" for panel in panels)
+        blocks += [_table(["Option", "Meaning"], rows), f"It has further options under {links}."]
     blocks.append("## Shared options")
     for panel in dict.fromkeys(flag.panel for flag in shared):
-        rows = [(flag.usage, flag.help) for flag in shared if flag.panel == panel]
-        blocks += [f"### {panel}", _table(["Option", "Meaning"], rows)]
+        listed = [(f.usage, f.help, ", ".join(takers[f])) for f in shared if f.panel == panel]
+        blocks += [f"### {panel}", _table(["Option", "Meaning", "Commands"], listed)]
     return blocks
 
 

@@ -61,7 +61,7 @@ EXAMPLES = {
         (
             ("person", (20, 15, 345, 497)),
             ("helmet", (280, 343, 228, 169)),
-            ("model", (355, 0, 105, 270)),
+            ("space shuttle", (355, 0, 105, 270)),
         ),
     ),
     "rocket": ExamplePhotograph(
