@@ -12,6 +12,7 @@ from mkdocs.structure.files import File, Files
 from mkdocs.structure.pages import Page
 
 ROOT = Path(__file__).resolve().parents[1]
+INTERVAL = re.compile(r"(?<=\d )(\[[+−]?[\d.]+,) ([+−]?[\d.]+\])")  # is kept on one line
 OUTSIDE = {
     "CHANGELOG.md": "changelog.md",
     "CONTRIBUTING.md": "contributing.md",
@@ -40,4 +41,5 @@ def on_page_markdown(markdown: str, page: Page, config: MkDocsConfig, files: Fil
             return link[0]
         return Path(os.path.relpath(place, Path(page.file.src_uri).parent)).as_posix()
 
+    markdown = INTERVAL.sub("\\1\N{NO-BREAK SPACE}\\2", markdown)
     return re.sub(r"(?<=\]\()[^)#]+", moved, markdown)
