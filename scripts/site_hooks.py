@@ -17,6 +17,7 @@ OUTSIDE = {
     "CHANGELOG.md": "changelog.md",
     "CONTRIBUTING.md": "contributing.md",
     "LICENSE": "LICENSE.txt",
+    "recipes/paper-frozen.yaml": "paper-frozen.yaml",
     "modeling_reg/text/nouns.yaml": "nouns.yaml",
     **{
         f"modeling_reg/checkpoints/{name}/README.md": f"cards/{name}.md"

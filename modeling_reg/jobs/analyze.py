@@ -108,10 +108,22 @@ def _selection(options: AnalyzeOptions) -> Selection:
     return thinned(read, options.per_image, options.data.limit) if options.per_image else read
 
 
+def _refuse_foils(unused_columns: list[str]) -> None:
+    """Whoever writes such a column expects it to work as an item's `foil` does in the pipeline."""
+    for title in unused_columns:
+        if title.strip().lower() in ("foil", "foils"):
+            raise InputError(
+                f"The data has a column '{title}', but an analysis takes no foils. Give the "
+                "pipeline items with a `foil`, and average its results. If the column means "
+                f"something else, rename it or split by it: --by {title}."
+            )
+
+
 def _write_analysis(options: AnalyzeOptions, job: Job) -> dict[str, Any] | None:
     output = options.output
     by = dict.fromkeys(resolve_column(name, job.selection.columns) for name in options.by)
     pair = resolve_pair(options.pair, job.selection.columns)
+    _refuse_foils([title for title in job.selection.columns if title not in (*by, pair)])
     work, survey = _work(options, job)
     by |= dict.fromkeys([ITEM_KIND] * (len(survey.kinds) > 1))
     view = ReportView(None, options.end_token, options.user_classes, (*by,), pair, options.curve)

@@ -255,3 +255,12 @@ def test_an_output_is_replaced_only_when_asked_and_never_with_its_inputs(full, u
         analyze(untrained_folder, full[0], "--overwrite", "--images", full[0] / "tables")
     with pytest.raises(InputError, match="holds other things"):
         analyze(untrained_folder, untrained_folder.parent, "--overwrite")
+
+
+def test_a_column_of_foils_is_not_passed_over(refexp, untrained_folder, tmp_path):
+    Image.new("RGB", (64, 48), "red").save(tmp_path / "a.png")
+    (tmp_path / "boxes.csv").write_text("image,x,y,w,h,Foil\na.png,4,4,20,20,left\n")
+    command = ("analyze", "--data", tmp_path / "boxes.csv", "--model", untrained_folder)
+    refused = refexp(*command, "--output", tmp_path / "run")
+    assert refused.status == 2 and "takes no foils" in refused.said
+    assert refexp(*command, "--by", "foil", "--output", tmp_path / "run").status == 0
