@@ -9,7 +9,6 @@ validation:
   anchors: warn
 theme:
   name: readthedocs
-  sticky_navigation: false
   highlightjs: false  # it would come from another host
 extra_css: [site.css]
 markdown_extensions:

@@ -116,8 +116,8 @@ def _name(subject: Any, *members: str, module: str | None = "modeling_reg") -> s
     name = subject.__name__
     blocks = [f"### `{name}`"]
     if module:
-        call = f"`{name}{_signature(subject)}`" if inspect.isfunction(subject) else "A class"
-        blocks.append(f"{call}, from `{module}`.")
+        call = f"\n\n{name}{_signature(subject)}" if inspect.isfunction(subject) else ""
+        blocks.append(f"```python\nfrom {module} import {name}{call}\n```")
     blocks.append(_docstring(subject))
     for member in members:
         value = inspect.getattr_static(subject, member)
@@ -132,8 +132,8 @@ def python_page() -> list[str]:
     return [
         "# Python names",
         "These names are public: a program that uses them keeps working in later releases, as do "
-        "the [commands](commands.md) and the [files](files.md). Every other module and name is "
-        "internal. `help()` shows the same text as this page.",
+        "the [commands](commands.md), the [files](files.md) and the demo's route `/describe`. "
+        "Every other module and name is internal. `help()` shows the same text as this page.",
         "## Describing",
         _name(public.load_pipeline),
         _name(RegPipeline, "__call__", "save_pretrained", module=None),

@@ -10,6 +10,7 @@ import pandas as pd
 
 from modeling_reg.analysis.breakdown import Breakdown, parts_by_value
 from modeling_reg.analysis.folder import (
+    BASELINE,
     INTERACTIONS,
     OBJECTS,
     REFERENTS,
@@ -206,12 +207,14 @@ class Analysis:
 
     def under(self, condition: str, table: str = "referents") -> pd.DataFrame:
         """`referents`, `words`, `encoder` or `word_interactions` under a condition, which is named
-        as in the table `interventions`.
+        as in the table `interventions`. "none" is the run itself.
         """
         names = [info.name for info in self._run.info.conditions]
-        _check("condition", condition, names)
+        _check("condition", condition, [BASELINE, *names])
         kept = ["word_interactions"] * bool(self._run.info.kinds)
         _check("table", table, ["referents", "words", "encoder", *kept])
+        if condition == BASELINE:
+            return getattr(self, table)
         if table == "referents":
             return _referents(self._run.under_condition(names.index(condition)))
         table = table.removeprefix("word_")

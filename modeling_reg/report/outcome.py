@@ -7,13 +7,13 @@ from typing import Any
 
 from dataset_scripts.records import counted
 from modeling_reg.analysis.comparison import name_runs
-from modeling_reg.analysis.folder import PAGE, Groups
+from modeling_reg.analysis.folder import PAGE, POOLED, Groups
 from modeling_reg.analysis.robustness import with_other_orders
 from modeling_reg.report.breakdowns import breakdown_sentences
 from modeling_reg.report.highlights import highlights, is_small_sample, misnamed_note
 from modeling_reg.report.narrative import PARTITION_MEANINGS, share_summaries
 from modeling_reg.report.pictures import saved_thumbnails
-from modeling_reg.report.remarks import listed, printable
+from modeling_reg.report.remarks import listed, nats, percent, printable
 from modeling_reg.report.table import SummaryTables
 from modeling_reg.report.verdicts import finding_summaries
 
@@ -52,6 +52,7 @@ def outcome_lines(groups: Groups, summary: Mapping[str, Any]) -> list[str]:
         lines += filter(None, [misnamed_note(first.run)])
     else:
         lines += [*_mean_shares(stats), *_findings(groups, stats, summary)]
+    lines += _conditions(stats, is_joined=len(groups) > 1)
     for by in dict.fromkeys(record["by"] for record in stats.tables["by"]):
         lines += breakdown_sentences(stats, by)
     reasons = dict.fromkeys(f["reason"] for f in summary["findings"] if "reason" in f)
@@ -65,6 +66,27 @@ def _mean_shares(stats: SummaryTables) -> Iterator[str]:
         lines = [f"{measure['heading']}: {measure['text']}" for measure in mean_word["measures"]]
         for line in filter(None, [*lines, mean_word["disagreement"]]):
             yield f"{mean_word['label']}: " * (len(summaries) > 1) + line
+
+
+def _conditions(stats: SummaryTables, is_joined: bool) -> Iterator[str]:
+    """Each against the run itself, on the referents that it was run on."""
+    values: dict[tuple[str, str], dict[tuple[str, str], float]] = {}
+    for record in stats.records("interventions", split=POOLED, method=None):
+        if record["value"] is not None:
+            measures = values.setdefault((record["label"], record["intervention"]), {})
+            measures[record["kind"], record["measure"]] = record["value"]
+    for (label, condition), measures in values.items():
+        effects = []
+        if ("change", "same_expression") in measures:
+            same = percent(measures["value", "same_expression"])
+            effects.append(f"{same} of the expressions stay the same")
+        if (change := measures.get(("change", "naming"))) is not None:
+            right = measures["value", "naming"]
+            effects.append(f"{right:.0f}% have the right name ({change:+z.0f} points)")
+        if (change := measures.get(("change", "log_prob"))) is not None:
+            effects.append(f"the log-probability changes by {nats(change)} nats")
+        if effects:
+            yield f"{label}: " * is_joined + f"Under “{condition}”, {listed(effects)}."
 
 
 def _findings(groups: Groups, stats: SummaryTables, summary: Mapping[str, Any]) -> Iterator[str]:

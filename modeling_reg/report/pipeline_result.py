@@ -129,7 +129,9 @@ class Result(dict[str, Any]):
         return word_figure(described, thumbnails, described.position_of(word), self._conditions)
 
     def to_frame(self) -> "DataFrame":
-        """A DataFrame with a row for each word, and the columns of `Analysis.words`."""
+        """A DataFrame with a row for each word, and columns such as `signed_target` and
+        `share_target`. Both measures stand in one row, so there is no column `method`.
+        """
         return _frame(self._rows())
 
     def _rows(self) -> list[dict[str, Any]]:

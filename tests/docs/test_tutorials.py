@@ -57,7 +57,7 @@ def test_a_tutorial_prints_what_it_shows(
             exec(code, variables)
             printed = capsys.readouterr().out
         elif language == "sh":
-            for program, *arguments in map(shlex.split, code.splitlines()):
+            for program, *arguments in map(shlex.split, code.replace("\\\n", "").splitlines()):
                 run = refexp(*arguments)
                 assert (program, run.status) == ("refexp", 0), run.said
                 printed = "\n".join([run.out, *caplog.messages])

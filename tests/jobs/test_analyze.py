@@ -109,6 +109,22 @@ def test_interventions_hide_a_partition_and_add_noise(full):
     assert context("target noise 0.5", "change")["value"] != 0
 
 
+def test_the_terminal_says_what_each_condition_did(full):
+    from modeling_reg import load_analysis
+    from modeling_reg.analysis.folder import open_run
+    from modeling_reg.report.outcome import outcome_lines
+
+    analysis = load_analysis(full[0])
+    before, after = analysis.under("none"), analysis.under("hide context")
+    same, change = after.expression == before.expression, after.log_prob - before.log_prob
+    lines = outcome_lines({"my run": [open_run(full[0])]}, full[1])
+    hidden, unchanged, _ = (line for line in lines if line.startswith("Under "))
+    assert hidden.startswith(f"Under “hide context”, {same.mean():.0%} of the expressions stay")
+    assert f"{after.naming.mean():.0%} have the right name" in hidden
+    assert hidden.endswith(f"changes by {change.mean():+z.2f} nats.")
+    assert "100% of the expressions stay the same" in unchanged and "(+0 points)" in unchanged
+
+
 def test_report_redraws_the_same_tables(full, tmp_path):
     folder, summary = full
     again = refexp("report", f"scenes={folder}", output=tmp_path / "again")
