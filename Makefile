@@ -29,7 +29,7 @@ lint: $(VENV)/.installed
 
 docs: $(VENV)/.installed
 	$(BIN)/mkdocs build
-	@echo "The manual is site/index.html"
+	@echo "The manual is site/index.html. To search it, run $(BIN)/mkdocs serve"
 
 reference: $(VENV)/.installed
 	$(BIN)/python scripts/write_reference.py

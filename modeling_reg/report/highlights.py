@@ -68,6 +68,7 @@ def highlights(named_run: NamedRun, pictured: Collection[int]) -> list[Highlight
             "misplaced": rows["referent"].isin(_misplaced(run, rows["referent"], spelled)),
             "unpictured": ~rows["referent"].map(named_run.objects).isin(pictured),
             "word used": False,
+            "needed for the disagreement": looked_at >= 0,
             "guessed gender": spelled.isin(GENDERED_WORDS),
             "photograph used": False,
             "unclear": np.abs(signed).sum(1) - 2 * signed.max(1),

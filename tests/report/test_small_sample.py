@@ -48,6 +48,15 @@ def test_the_terminal_shows_three_sound_words_and_then_the_errors(refexp, run, t
     assert "too few" not in output and output.count("20 or more") == 1
 
 
+def test_the_clearest_name_is_kept_for_the_disagreement(refexp, tmp_path):
+    items = [described(0, [noun("dog", 9, AT_CONTEXT), noun("puppy", 4)])]
+    (tmp_path / "run").mkdir()
+    output = refexp(
+        "report", save_run(tmp_path / "run", items).folder, "--output", tmp_path / "out"
+    ).said
+    assert "target (+4.00 nats; location" in output and output.count("+9.00 nats") == 1
+
+
 def test_the_page_opens_with_them_and_says_once_what_more_would_add(refexp, run, tmp_path, visit):
     refexp("report", run.folder, "--output", tmp_path / "out")
     page = visit((tmp_path / "out/report.html").as_uri(), viewport={"width": 1280, "height": 900})
