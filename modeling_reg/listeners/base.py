@@ -49,11 +49,6 @@ def probabilities(scores: Sequence[float], listener: str) -> list[float]:
     return [value / total for value in odds]
 
 
-def verdict_of(scores: Sequence[float], listener: str) -> Verdict:
-    """From a score for each candidate, target first."""
-    return Verdict(probabilities(scores, listener)[0], scores[0] - max(scores[1:]) > TIE)
-
-
 @dataclass(frozen=True)
 class ListenerResult:
     """One referent's candidates, target first, and a verdict for each expression.
@@ -73,18 +68,35 @@ class ListenerResult:
         expressions: Sequence[str],
         verdicts: Sequence[Verdict],
         unknown: Sequence[bool],
-        probabilities: Sequence[Sequence[float]] = (),
+        probabilities: Sequence[Sequence[float]],
     ) -> "ListenerResult":
         if len(boxes) == 1:
             return cls(boxes, [None] * len(expressions))
         silence = Verdict(1 / len(boxes), False)  # a model would still favour some box
         pairs = zip(expressions, verdicts, strict=True)
         verdicts = [verdict if tokenize(text) else silence for text, verdict in pairs]
-        rows = zip(expressions, probabilities, strict=False)
+        rows = zip(expressions, probabilities, strict=True)
         even = [silence.probability] * len(boxes)
         return cls(
             boxes, verdicts, unknown, [row if tokenize(text) else even for text, row in rows]
         )
+
+    @classmethod
+    def of_scores(
+        cls,
+        boxes: Sequence[Box],
+        expressions: Sequence[str],
+        scores: Sequence[Sequence[float]],
+        unknown: Sequence[bool],
+        listener: str,
+    ) -> "ListenerResult":
+        """`scores` are [expressions][boxes], as in `BoxScores`."""
+        table = [probabilities(row, listener) for row in scores]
+        verdicts = [
+            Verdict(chances[0], row[0] - max(row[1:]) > TIE)
+            for row, chances in zip(scores, table, strict=True)
+        ]
+        return cls.of(boxes, expressions, verdicts, unknown, table)
 
     def choice(self, expression: int) -> int | None:
         """The place in `boxes` of the one that is likeliest. None if several are."""

@@ -5,13 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from dataset_scripts.schema import Referent
-from modeling_reg.listeners.base import (
-    BoxScores,
-    Listener,
-    ListenerResult,
-    probabilities,
-    verdict_of,
-)
+from modeling_reg.listeners.base import BoxScores, Listener, ListenerResult
 from modeling_reg.speakers.base import EncodingOptions, Speaker
 from modeling_reg.speakers.candidates import EncodingCache, likelihoods
 from modeling_reg.speakers.stimuli import Stimulus, open_stimuli
@@ -48,12 +42,12 @@ class SpeakerListener(Listener):
             for n, table in zip(part, tables, strict=True):
                 scores[n] = table.tolist()
         return [
-            ListenerResult.of(
+            ListenerResult.of_scores(
                 [stimulus.box for stimulus in group],
                 expressions[n],
-                [verdict_of(row, self.name) for row in scores.get(n, [])],
+                scores.get(n, []),
                 [sentence.has_unknown for sentence in sentences[n]],
-                [probabilities(row, self.name) for row in scores.get(n, [])],
+                self.name,
             )
             for n, group in enumerate(groups)
         ]

@@ -15,13 +15,7 @@ from modeling_reg.checkpoints.backbones import SIGLIP, TextTower, describe_backb
 from modeling_reg.checkpoints.bundle import SHIPPED, TRAINED
 from modeling_reg.checkpoints.provenance import read_training_images, weights_digest
 from modeling_reg.core.errors import InputError
-from modeling_reg.listeners.base import (
-    BoxScores,
-    Listener,
-    ListenerResult,
-    probabilities,
-    verdict_of,
-)
+from modeling_reg.listeners.base import BoxScores, Listener, ListenerResult
 from modeling_reg.listeners.embedding.head import load_head, looks_of, places_of
 from modeling_reg.model.backbone import SiglipBackbone
 from modeling_reg.model.configuration_reg import RegConfig
@@ -89,10 +83,8 @@ class EmbeddingListener(Listener):
         for stimulus, texts in zip(open_stimuli(referents), expressions, strict=True):
             group = stimulus.with_distractors()
             scores = self.score_boxes(group, texts).scores if len(group) > 1 and texts else []
-            verdicts = [verdict_of(row, self.name) for row in scores]
-            boxes = [candidate.box for candidate in group]
-            table = [probabilities(row, self.name) for row in scores]
-            hearings.append(ListenerResult.of(boxes, texts, verdicts, [False] * len(texts), table))
+            boxes, unknown = [candidate.box for candidate in group], [False] * len(texts)
+            hearings.append(ListenerResult.of_scores(boxes, texts, scores, unknown, self.name))
         return hearings
 
     @torch.no_grad()
