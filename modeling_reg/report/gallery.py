@@ -70,7 +70,7 @@ class GalleryEntry:
 
     @property
     def is_doubtful(self) -> bool:
-        return bool(is_doubtful(self.named_run.run)[self.referent["referent"]])
+        return is_doubtful(self.referent)
 
     @property
     def caveats(self) -> list[str]:

@@ -2,7 +2,7 @@
 that the model got wrong. A report opens with them where it has too few photographs for verdicts.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,7 +64,7 @@ def highlights(named_run: NamedRun, pictured: Collection[int]) -> list[Highlight
     }
     drawbacks = pd.DataFrame(
         {
-            "doubtful": rows["referent"].map(is_doubtful(run)),
+            "doubtful": rows["referent"].map(run.referents.apply(is_doubtful, axis=1)),
             "misplaced": rows["referent"].isin(_misplaced(run, rows["referent"], spelled)),
             "unpictured": ~rows["referent"].map(named_run.objects).isin(pictured),
             "word used": False,
@@ -92,10 +92,9 @@ def highlights(named_run: NamedRun, pictured: Collection[int]) -> list[Highlight
     return chosen
 
 
-def is_doubtful(run: Run) -> pd.Series:
-    """For each referent: the model was unsure of its kind, or named another kind."""
-    is_unsure = run.referents["flags"].map(lambda flags: "unsure_of_kind" in flags)
-    return is_unsure.astype(bool) | (run.referents["naming"] == 0)
+def is_doubtful(referent: Mapping[str, Any]) -> bool:
+    """The model was unsure of its kind, or named another kind."""
+    return "unsure_of_kind" in referent["flags"] or bool(referent["naming"] == 0)
 
 
 def _doubt(referent: pd.Series) -> str:
